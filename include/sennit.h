@@ -1,0 +1,1053 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * Sennit: messages and one-sided access between processes.
+ *
+ * This header is the contract and its reference text.
+ *
+ * PROMISES, on every transport
+ *
+ *  1. One completion. An accepted operation ends exactly once, through its queue or its counter.
+ *     A refused one (a negative return) never ends and keeps no pointer. A send ends at the level
+ *     asked for; only "delivered" and "matched" prove arrival. An inject is the one other form:
+ *     done on return, or SENNIT_ERR_AGAIN. No send or inject succeeds until the kernel, ring or
+ *     device has the bytes, unless it is flagged SENNIT_OP_MORE.
+ *  2. A completion gives the buffer back. After it, success or not, no thread, device or peer
+ *     writes that buffer, and nothing read from it later is delivered. Buffers come back through
+ *     a completion or when sennit_worker_destroy returns, never through a release.
+ *  3. Everything can be stopped. sennit_worker_cancel costs constant time and may be repeated or
+ *     late. An operation that has had no effect ends as cancelled; one under way runs on.
+ *     Aborting its endpoint or destroying the worker ends it with no help from the peer.
+ *  4. Handles cannot dangle. A null, stale or wrong-kind handle gives SENNIT_ERR_BAD_HANDLE, as
+ *     does one inherited through fork or made by another copy of the library. Objects may be
+ *     released in any order and from any thread: a release marks the handle stale and leaves the
+ *     teardown to the worker's next progress.
+ *  5. Order. Messages on one endpoint match in the order sent, whatever their sizes. An unmatched
+ *     message holds up no later one, up to the envelope limit. One-sided operations are unordered
+ *     until a fence; a flush ends when the target can see them.
+ *  6. Failure is always reported. A dead or cut-off peer fails its operations and raises one
+ *     endpoint event, after the completions that it had earned. Messages that had wholly arrived
+ *     stay receivable. A busy peer is not dead: only connecting and closing need it to progress
+ *     within a timeout.
+ *  7. Memory is bounded. Past the receiver's byte budget, messages wait at the sender and only
+ *     their envelopes travel; past its envelope limit the sender waits. Budgets are per worker,
+ *     with a small minimum per endpoint. Unpolled messages and notifications count; payloads that
+ *     the user keeps do not. Acks, grants and the data of matched messages wait behind neither.
+ *  8. A peer reaches only what it was given. Connecting needs the secret in the worker's address,
+ *     or the listener's consent. Each remote access is checked for key, bounds and rights. Bad
+ *     bytes end one connection and nothing else. Limits: shared memory joins processes of one
+ *     user, mapped access is checked by the initiator, and the wire is not encrypted.
+ *  9. A good guest. No constructors, signal handlers, allocator hooks, exit or abort. No thread
+ *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
+ *     child, and no file left behind.
+ * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
+ *     event loop: no wake-up is lost, and an idle worker uses no CPU.
+ *
+ * CONVENTIONS
+ *
+ * Results.  Every call returns an int32_t. Negative is a SENNIT_ERR_ status, and
+ *           sennit_last_error has the sentence for it. Otherwise the result is SENNIT_OK, or the
+ *           count that the call describes.
+ * Options.  A struct whose name ends in _options begins with its size. Zero means the default,
+ *           NULL means all defaults, a shorter struct is zero-extended, and unknown non-zero
+ *           bytes or flags are refused. Nothing in it is used after the call returns.
+ * Info.     Set `size` before the call; that many bytes are filled, with zero past the fields
+ *           that this library knows.
+ * Text.     A call that takes (char *text, uint32_t capacity) writes a terminated string, cut to
+ *           fit, and returns the uncut length. `text` may be NULL when `capacity` is 0.
+ * Blobs.    A call that takes (void *blob, uint32_t capacity) returns the blob's length. With
+ *           NULL and 0 it only measures; too little room is SENNIT_ERR_TOO_SMALL.
+ * Time.     Timeouts are nanoseconds. SENNIT_FOREVER, or any negative value, has no limit.
+ * Threads.  Calls on a context or a region, every _release and _retain, and sennit_worker_wake
+ *           are safe from any thread at any time. All other calls on a worker and its objects
+ *           follow the worker's mode.
+ */
+
+#ifndef SENNIT_H
+#define SENNIT_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Handles ------------------------------------------------------------------------------ */
+
+/* Settings, devices and registered memory. */
+typedef struct sennit_context sennit_context;
+/* A progress engine with an address, a tag space and one wait descriptor. */
+typedef struct sennit_worker sennit_worker;
+/* The way to one peer worker. */
+typedef struct sennit_endpoint sennit_endpoint;
+/* A host and port that yields connection requests. */
+typedef struct sennit_listener sennit_listener;
+/* Where operations end, as records. */
+typedef struct sennit_queue sennit_queue;
+/* Where operations end, as numbers. */
+typedef struct sennit_counter sennit_counter;
+/* A message or a connection request that the library holds for the user. */
+typedef struct sennit_message sennit_message;
+/* Memory that peers may be given access to. */
+typedef struct sennit_region sennit_region;
+/* The right to reach a peer's region through one endpoint. */
+typedef struct sennit_key sennit_key;
+
+/* ---- Statuses and the library ------------------------------------------------------------- */
+
+enum sennit_status {
+    SENNIT_OK = 0,
+    /* Not now: progress the worker and try again. */
+    SENNIT_ERR_AGAIN = -1,
+    /* An argument or an option is wrong. */
+    SENNIT_ERR_INVALID = -2,
+    /* A handle is null, stale, of another kind, or from another process or library copy. */
+    SENNIT_ERR_BAD_HANDLE = -3,
+    SENNIT_ERR_NO_MEMORY = -4,
+    /* Out of descriptors, threads or another resource of the system. */
+    SENNIT_ERR_NO_RESOURCE = -5,
+    /* A system call failed for another reason. */
+    SENNIT_ERR_SYSTEM = -6,
+    /* An unknown flag, field or format version, or something that this object cannot do. */
+    SENNIT_ERR_UNSUPPORTED = -7,
+    SENNIT_ERR_BAD_SETTING = -8,
+    /* A worker address is damaged, or a host does not resolve or cannot be bound. */
+    SENNIT_ERR_BAD_ADDRESS = -9,
+    SENNIT_ERR_ADDRESS_IN_USE = -10,
+    /* An index is past the end of a list. */
+    SENNIT_ERR_NOT_FOUND = -11,
+    /* The caller's buffer cannot hold the blob. */
+    SENNIT_ERR_TOO_SMALL = -12,
+    /* A size is past a stated limit. */
+    SENNIT_ERR_TOO_LARGE = -13,
+    SENNIT_ERR_TIMED_OUT = -14,
+    /* A signal handler ran during a wait. */
+    SENNIT_ERR_INTERRUPTED = -15,
+    /* sennit_worker_wake ended a wait. */
+    SENNIT_ERR_WOKEN = -16,
+    /* The operation ended before it had any effect. */
+    SENNIT_ERR_CANCELLED = -17,
+    /* The operation was under way when its endpoint was aborted: its outcome is unknown. */
+    SENNIT_ERR_ABORTED = -18,
+    /* A batch was cancelled after some of its entries had been done. */
+    SENNIT_ERR_PARTIAL = -19,
+    /* The message was longer than the buffer. */
+    SENNIT_ERR_TRUNCATED = -20,
+    /* The receiver declined, discarded or dropped the message. */
+    SENNIT_ERR_DECLINED = -21,
+    /* The endpoint or stream was closed, by either side. */
+    SENNIT_ERR_CLOSED = -22,
+    /* No route led to the peer. */
+    SENNIT_ERR_UNREACHABLE = -23,
+    /* The peer refused the connection: the listener's choice, or a wrong secret. */
+    SENNIT_ERR_REJECTED = -24,
+    /* The peer died, aborted or was cut off. The outcome of operations under way is unknown. */
+    SENNIT_ERR_PEER_LOST = -25,
+    /* The peer sent bytes that break the protocol. */
+    SENNIT_ERR_PROTOCOL = -26,
+    /* A remote key is damaged, revoked, or for another peer. */
+    SENNIT_ERR_BAD_KEY = -27,
+    /* The key lacks the right for this access. */
+    SENNIT_ERR_DENIED = -28,
+    SENNIT_ERR_OUT_OF_BOUNDS = -29,
+    SENNIT_ERR_MISALIGNED = -30,
+    /* The counter's error value rose during a wait. */
+    SENNIT_ERR_COUNTER = -31
+};
+
+enum sennit_constant {
+    /* The version of this header; sennit_library_query gives that of the library. */
+    SENNIT_VERSION_MAJOR = 0,
+    SENNIT_VERSION_MINOR = 1,
+    SENNIT_VERSION_PATCH = 0,
+    SENNIT_FOREVER = -1,
+    /* The length of every compact worker address. */
+    SENNIT_COMPACT_ADDRESS_SIZE = 64
+};
+
+enum sennit_feature {
+    SENNIT_FEATURE_TAGS = 1 << 0,
+    SENNIT_FEATURE_ACTIVE_MESSAGES = 1 << 1,
+    SENNIT_FEATURE_STREAMS = 1 << 2,
+    SENNIT_FEATURE_ONE_SIDED = 1 << 3,
+    SENNIT_FEATURE_ATOMICS = 1 << 4,
+    SENNIT_FEATURE_THREADS = 1 << 5
+};
+
+typedef struct sennit_library_info {
+    uint32_t size;
+    uint32_t version_major;
+    uint32_t version_minor;
+    uint32_t version_patch;
+    /* The newest wire format that this library speaks. */
+    uint32_t wire_version;
+    /* SENNIT_FEATURE_ bits. */
+    uint32_t features;
+} sennit_library_info;
+
+int32_t sennit_library_query(sennit_library_info *info);
+
+/* The stable name of a status, such as "SENNIT_ERR_AGAIN". */
+int32_t sennit_status_name(int32_t status, char *text, uint32_t capacity);
+
+/* The cause and cure of the calling thread's latest failed call. Successes leave it unchanged. */
+int32_t sennit_last_error(char *text, uint32_t capacity);
+
+/* ---- Contexts ----------------------------------------------------------------------------- */
+
+enum sennit_log_level {
+    SENNIT_LOG_ERROR = 1,
+    SENNIT_LOG_WARNING = 2,
+    SENNIT_LOG_INFO = 3,
+    SENNIT_LOG_DEBUG = 4
+};
+
+/*
+ * Takes one line of the log, with no newline and with control characters escaped. It runs on
+ * whichever thread is inside the library, and must not call the library.
+ */
+typedef void (*sennit_log_callback)(void *argument, uint32_t level, const char *line);
+
+/* Such as {"transports", "shm,tcp"}. Case and a SENNIT_ prefix in the name do not matter. */
+typedef struct sennit_setting {
+    const char *name;
+    const char *value;
+} sennit_setting;
+
+enum sennit_context_flag {
+    /* Do not read SENNIT_ variables. */
+    SENNIT_CONTEXT_NO_ENVIRONMENT = 1 << 0
+};
+
+typedef struct sennit_context_options {
+    uint32_t size;
+    uint32_t flags;
+    /* These take precedence over SENNIT_ variables. */
+    const sennit_setting *settings;
+    uint64_t setting_count;
+    /*
+     * Takes the log instead of standard error, and raises the default of the setting log_level
+     * from off to warning. Must stay callable while the context or any of its workers lives.
+     */
+    sennit_log_callback log;
+    void *log_argument;
+} sennit_context_options;
+
+/* A bad value, or an unknown name in the options, is SENNIT_ERR_BAD_SETTING. */
+int32_t sennit_context_create(const sennit_context_options *options, sennit_context **context);
+
+/* The context's workers and regions live on, and stay usable. */
+int32_t sennit_context_release(sennit_context *context);
+
+/* One line for each SENNIT_ variable that is no setting, with the nearest real name. */
+int32_t sennit_context_warnings(sennit_context *context, char *text, uint32_t capacity);
+
+enum sennit_setting_origin {
+    SENNIT_ORIGIN_DEFAULT = 0,
+    SENNIT_ORIGIN_ENVIRONMENT = 1,
+    SENNIT_ORIGIN_OPTIONS = 2
+};
+
+/* In this and the next two structs, strings are valid until the context is released. */
+typedef struct sennit_setting_info {
+    uint32_t size;
+    uint32_t origin;
+    const char *name;
+    const char *variable;
+    const char *meaning;
+    const char *accepts;
+    const char *default_value;
+    const char *value;
+} sennit_setting_info;
+
+enum sennit_transport_flag {
+    SENNIT_TRANSPORT_AVAILABLE = 1 << 0,
+    /* Library-allocated regions are mapped into the peer. */
+    SENNIT_TRANSPORT_MAPS_REGIONS = 1 << 1
+};
+
+typedef struct sennit_transport_info {
+    uint32_t size;
+    uint32_t flags;
+    const char *name;
+    const char *summary;
+    /* Empty when the transport is available. */
+    const char *why_unavailable;
+    /* Nominal costs, by which transports are ranked. They are not measurements. */
+    uint64_t latency_ns;
+    uint64_t bytes_per_second;
+    /* The largest frame, and the largest piece in which a long transfer moves. */
+    uint64_t max_frame;
+    uint64_t max_bulk;
+} sennit_transport_info;
+
+typedef struct sennit_device_info {
+    uint32_t size;
+    /* Non-zero if workers use it. */
+    uint32_t in_use;
+    const char *name;
+    const char *transport;
+    const char *address;
+} sennit_device_info;
+
+/* Each describes the item at `index`, from 0, or gives SENNIT_ERR_NOT_FOUND past the last. */
+int32_t sennit_context_setting(sennit_context *context, uint32_t index, sennit_setting_info *info);
+int32_t sennit_context_transport(sennit_context *context, uint32_t index,
+                                 sennit_transport_info *info);
+int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
+
+/* ---- Operations and completions ----------------------------------------------------------- */
+
+enum sennit_kind {
+    /* The ends of operations, which carry the caller's token. */
+    SENNIT_KIND_TAG_SEND = 1,
+    SENNIT_KIND_TAG_RECV = 2,
+    SENNIT_KIND_AM_SEND = 3,
+    SENNIT_KIND_MESSAGE_RECV = 4,
+    SENNIT_KIND_STREAM_SEND = 5,
+    SENNIT_KIND_STREAM_RECV = 6,
+    SENNIT_KIND_PUT = 7,
+    SENNIT_KIND_GET = 8,
+    SENNIT_KIND_ATOMIC = 9,
+    SENNIT_KIND_FLUSH = 10,
+    SENNIT_KIND_CHECK = 11,
+    SENNIT_KIND_CLOSE = 12,
+    /* The end of a multi-receive: its buffer is released, and `size` bytes of it were used. */
+    SENNIT_KIND_MULTI_RECV = 13,
+
+    /* Events, which no operation asked for. */
+
+    /* An active message. The token is the binding's. */
+    SENNIT_KIND_AM = 32,
+    /* A peer's put or get with SENNIT_OP_NOTIFY has finished. The token is the binding's. */
+    SENNIT_KIND_NOTIFICATION = 33,
+    /*
+     * `message` is the request to accept or reject, `data` and `size` are its private data, and
+     * `header` is the client's "host:port" as terminated text. The token is the listener's.
+     */
+    SENNIT_KIND_CONNECTION_REQUEST = 34,
+    /* A peer connected by address. Only with SENNIT_WORKER_REPORT_INBOUND. The token is 0. */
+    SENNIT_KIND_ENDPOINT_INBOUND = 35,
+    /*
+     * `source` could not connect, has failed, or was closed by the peer (SENNIT_ERR_CLOSED). It is
+     * not raised for an endpoint that this side closed, aborted or let go. The token is 0.
+     */
+    SENNIT_KIND_ENDPOINT_DOWN = 36
+};
+
+enum sennit_completion_flag {
+    /* `immediate` holds the sender's value. */
+    SENNIT_COMPLETION_IMMEDIATE = 1 << 0,
+    /* The payload is still at the sender and `data` is NULL: fetch it with sennit_message_recv. */
+    SENNIT_COMPLETION_RENDEZVOUS = 1 << 1,
+    /* One message of a multi-receive, which has not ended. */
+    SENNIT_COMPLETION_MORE = 1 << 2
+};
+
+/*
+ * The caller passes a stride, a multiple of 8 and at least 16, and gets that prefix of each
+ * record. A field that does not apply is zero. Messages, and so active messages, connection
+ * requests, claims and library-owned receives, need a stride that includes `message`: a shorter
+ * one releases them unseen.
+ */
+typedef struct sennit_completion {
+    uint64_t token;
+    int32_t status;
+    uint16_t kind;
+    uint16_t flags;
+
+    /* Bytes moved; for a message, its full size even when it was truncated or not fetched. */
+    uint64_t size;
+    /* The endpoint concerned. It is not retained, so it may be stale. */
+    sennit_endpoint *source;
+    uint64_t source_value;
+
+    /* Where received bytes lie; NULL for a vector. */
+    void *data;
+    /* The sender's immediate value, or what an atomic found. */
+    uint64_t immediate;
+    /* The tag, or the id of an active message or a notification. */
+    uint64_t tag;
+
+    /*
+     * If not NULL, the caller now owns it and must release or consume it. Its `header`, and its
+     * `data` if it has any, stay valid and writable until then, even after the worker is gone.
+     */
+    sennit_message *message;
+    void *header;
+    uint32_t header_size;
+    /* Names the text of an error for sennit_worker_explain. */
+    uint32_t detail;
+} sennit_completion;
+
+typedef struct sennit_iovec {
+    void *data;
+    uint64_t size;
+} sennit_iovec;
+
+enum sennit_level {
+    /* The buffer may be used again. */
+    SENNIT_LEVEL_REUSABLE = 0,
+    /* The whole message has reached the peer's worker. */
+    SENNIT_LEVEL_DELIVERED = 1,
+    /* The peer has received it: into a receive, or as a polled or handled active message. */
+    SENNIT_LEVEL_MATCHED = 2
+};
+
+enum sennit_op_flag {
+    /*
+     * Any call with a buffer and a size, but not a batch or a multi-receive: the buffer is an
+     * array of sennit_iovec, which is copied, and the size is its length.
+     */
+    SENNIT_OP_VECTOR = 1 << 0,
+    /*
+     * Sends and puts of up to max_inject bytes: copy now and make no completion, or refuse with
+     * SENNIT_ERR_AGAIN. Takes no queue, counter or level. If the target refuses an injected put,
+     * the next flush fails.
+     */
+    SENNIT_OP_INJECT = 1 << 1,
+    /* Sends and puts: more follows, so the bytes may wait until the next progress or arm. */
+    SENNIT_OP_MORE = 1 << 2,
+    /* Tagged and active sends: carry `immediate`. */
+    SENNIT_OP_IMMEDIATE = 1 << 3,
+    /*
+     * Tagged and active sends: the payload travels with the envelope, up to a quarter of the
+     * peer's receive_budget. While that budget is spent, this send and later ones wait.
+     */
+    SENNIT_OP_EAGER = 1 << 4,
+    /* Tagged and active sends: the payload waits here until the receiver asks for it. */
+    SENNIT_OP_RENDEZVOUS = 1 << 5,
+    /* Any operation with a counter: make no queue entry. */
+    SENNIT_OP_COUNTER_ONLY = 1 << 6,
+    /* Any operation with a counter: make a queue entry only on failure. */
+    SENNIT_OP_ERRORS_ONLY = 1 << 7,
+    /*
+     * Tagged and message receives: the library provides the memory, and the completion carries it
+     * as a message. The buffer is NULL, and the size is the most to accept, or 0 for no limit.
+     */
+    SENNIT_OP_ALLOCATE = 1 << 8,
+    /* Tagged receives and probes: take the message out of matching and hand over its handle. */
+    SENNIT_OP_CLAIM = 1 << 9,
+    /* Probes: drop the message that is found. */
+    SENNIT_OP_DISCARD = 1 << 10,
+    /*
+     * Tagged receives: pack many messages into the buffer, at multiples of 8 bytes. Each is
+     * reported as SENNIT_KIND_TAG_RECV with SENNIT_COMPLETION_MORE, and steps the counter. The
+     * operation ends as SENNIT_KIND_MULTI_RECV, always in its queue, once fewer than `min_free`
+     * bytes are left, a message does not fit, or it is cancelled.
+     */
+    SENNIT_OP_MULTI = 1 << 11,
+    /* Stream receives: end only when the buffer is full. */
+    SENNIT_OP_WAIT_ALL = 1 << 12,
+    /* Stream sends: these are the last bytes in this direction. */
+    SENNIT_OP_END = 1 << 13,
+    /* Puts, gets and batches: once done, notify `notify_id` at the target, with `immediate`. */
+    SENNIT_OP_NOTIFY = 1 << 14,
+    /* Flushes: first cancel every send and one-sided operation that has not started. */
+    SENNIT_OP_CANCEL_UNSENT = 1 << 15
+};
+
+/* A flag or a level that does not apply to the call is refused. */
+typedef struct sennit_op_options {
+    uint32_t size;
+    uint32_t flags;
+    /* Where the operation ends. The default is the worker's own queue. */
+    sennit_queue *queue;
+    /* Stepped when the operation ends, as well as the queue entry being made. */
+    sennit_counter *counter;
+    /* Receives the id for sennit_worker_cancel, or 0 if the operation has already ended. */
+    uint64_t *operation;
+    uint64_t immediate;
+    /* For SENNIT_OP_MULTI. The default is 1. */
+    uint64_t min_free;
+    /* A SENNIT_LEVEL_, for tagged and active sends and for checks. */
+    uint32_t level;
+    /* For SENNIT_OP_NOTIFY: 0 to 65535. */
+    uint32_t notify_id;
+} sennit_op_options;
+
+/* ---- Workers ------------------------------------------------------------------------------ */
+
+enum sennit_worker_mode {
+    /* No locks. Any thread may call, but calls must not overlap, destruction included. */
+    SENNIT_MODE_SINGLE = 0,
+    /* Any calls may overlap. */
+    SENNIT_MODE_SHARED = 1,
+    /* As shared, and a thread of the worker's own progresses it. */
+    SENNIT_MODE_THREADED = 2
+};
+
+enum sennit_worker_flag {
+    /* Raise SENNIT_KIND_ENDPOINT_INBOUND. */
+    SENNIT_WORKER_REPORT_INBOUND = 1 << 0
+};
+
+typedef struct sennit_worker_options {
+    uint32_t size;
+    uint32_t flags;
+    uint32_t mode;
+    /* Of library-owned payloads: a power of two up to 4096. They always have at least 16. */
+    uint32_t alignment;
+    /* For logs and peers, up to 63 bytes. The default is "host:pid". */
+    const char *name;
+} sennit_worker_options;
+
+int32_t sennit_worker_create(sennit_context *context, const sennit_worker_options *options,
+                             sennit_worker **worker);
+
+/*
+ * Aborts every endpoint, and drops every operation without a completion. On return all buffers
+ * are the caller's again, and the handles of the worker's objects are stale, except for messages
+ * that the caller owns, which must still be released. Waits in other threads end with
+ * SENNIT_ERR_BAD_HANDLE. Refused inside a callback.
+ */
+int32_t sennit_worker_destroy(sennit_worker *worker);
+
+typedef struct sennit_worker_info {
+    uint32_t size;
+    uint32_t mode;
+    uint64_t identity;
+    /* The worker's own queue. It lives as long as the worker, and cannot be released. */
+    sennit_queue *queue;
+    /* The wait descriptor: only ever poll it for reading. See sennit_worker_arm. */
+    int32_t descriptor;
+    uint32_t alignment;
+    uint32_t max_am_header;
+    uint32_t max_inject;
+    uint32_t max_private_data;
+    /* A larger message goes by rendezvous, unless the sender forces eager. */
+    uint32_t max_eager;
+    char name[64];
+} sennit_worker_info;
+
+int32_t sennit_worker_query(sennit_worker *worker, sennit_worker_info *info);
+
+enum sennit_address_form {
+    /* Identity, secret, name and every route. */
+    SENNIT_ADDRESS_FULL = 0,
+    /* Identity, secret and the best routes, in exactly SENNIT_COMPACT_ADDRESS_SIZE bytes. */
+    SENNIT_ADDRESS_COMPACT = 1
+};
+
+/* Whoever holds the address can connect to the worker: treat it as a secret. */
+int32_t sennit_worker_address(sennit_worker *worker, uint32_t form, void *blob, uint32_t capacity);
+
+/* Does the work that is ready, without blocking. Returns 1 if there was any, or else 0. */
+int32_t sennit_worker_progress(sennit_worker *worker);
+
+/*
+ * Prepares to sleep on the wait descriptor. After SENNIT_OK, the descriptor becomes readable once
+ * there is anything to do; it may also do so for nothing. SENNIT_ERR_AGAIN means do not sleep: a
+ * queue has entries, a counter has changed or a wake came since the last arm or worker wait, or
+ * work is left. Poll, and arm again. On a single-owner worker, arm again after any other call
+ * but a release.
+ */
+int32_t sennit_worker_arm(sennit_worker *worker);
+
+/*
+ * Progresses until any of the worker's queues has an entry or a counter has changed. Like every
+ * wait, it spins for the setting spin_time, then sleeps, and can end with SENNIT_ERR_TIMED_OUT,
+ * SENNIT_ERR_WOKEN or SENNIT_ERR_INTERRUPTED. Waits are refused inside a callback.
+ */
+int32_t sennit_worker_wait(sennit_worker *worker, int64_t timeout_ns);
+
+/* The same for up to 1024 workers at once. Returns the index of one that is ready or was woken. */
+int32_t sennit_worker_wait_any(sennit_worker *const *workers, uint32_t count, int64_t timeout_ns);
+
+/*
+ * Ends the waits under way, and makes an armed descriptor readable. If there is no wait, the next
+ * wait or arm returns at once.
+ */
+int32_t sennit_worker_wake(sennit_worker *worker);
+
+/*
+ * Returns 1 if the operation has now ended, or 0 if it had ended before or is under way. Three
+ * that are under way may still end early. A rendezvous send ends as cancelled if the peer finds it
+ * unmatched. A multi-receive takes no more messages. A batch stops between entries, as
+ * SENNIT_ERR_PARTIAL, with no notification.
+ */
+int32_t sennit_worker_cancel(sennit_worker *worker, uint64_t operation);
+
+/*
+ * The sentence for a completion's `status` and `detail`. The worker keeps the latest 256 details;
+ * an older one, or 0, gives the general sentence for the status.
+ */
+int32_t sennit_worker_explain(sennit_worker *worker, int32_t status, uint32_t detail, char *text,
+                              uint32_t capacity);
+
+/* One operation for sennit_worker_post. The fields are the arguments of the call for its kind. */
+typedef struct sennit_op {
+    /* SENNIT_KIND_ TAG_SEND, TAG_RECV, AM_SEND, STREAM_SEND, STREAM_RECV, PUT, GET or ATOMIC. */
+    uint32_t kind;
+    /* The id of an active message, or the atomic to apply. */
+    uint32_t code;
+    uint64_t token;
+    const sennit_op_options *options;
+    sennit_endpoint *endpoint;
+    /* For an atomic, `data` is where its result goes, or NULL. */
+    void *data;
+    uint64_t size;
+    uint64_t tag;
+    uint64_t mask;
+    const void *header;
+    uint64_t header_size;
+    sennit_key *key;
+    uint64_t offset;
+    uint64_t operand;
+    uint64_t compare;
+} sennit_op;
+
+/*
+ * Posts `count` operations, `stride` bytes apart, in order; a short stride is zero-extended.
+ * Stops at the first refusal. Returns how many were accepted, or that refusal if none was.
+ */
+int32_t sennit_worker_post(sennit_worker *worker, const sennit_op *ops, uint32_t stride,
+                           uint32_t count);
+
+typedef struct sennit_stats {
+    uint32_t size;
+    /* Endpoints that are connecting, open or closing. */
+    uint32_t endpoints;
+    /* Tagged and active messages, counted when their envelope leaves or arrives. */
+    uint64_t messages_sent;
+    uint64_t messages_received;
+    /* The payloads of those messages, and stream bytes. */
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t rendezvous_sent;
+    /* One-sided operations posted here, and the bytes that they name. */
+    uint64_t one_sided_operations;
+    uint64_t one_sided_bytes;
+    /* How often sending had to wait: for the transport, for the peer's budget, for connecting. */
+    uint64_t stalls_room;
+    uint64_t stalls_credit;
+    uint64_t stalls_connecting;
+    /* Arrivals that nobody takes, or whose endpoint ended before they were whole. */
+    uint64_t dropped;
+    /* What now counts against envelope_limit and receive_budget. */
+    uint64_t held_messages;
+    uint64_t held_bytes;
+} sennit_stats;
+
+/* Totals over all of the worker's endpoints, past and present. */
+int32_t sennit_worker_stats(sennit_worker *worker, sennit_stats *stats);
+
+/* ---- Queues and counters ------------------------------------------------------------------ */
+
+/* A queue grows as needed: it never overflows, and never drops an entry. */
+int32_t sennit_queue_create(sennit_worker *worker, sennit_queue **queue);
+
+/* Operations that were to end here run on, and their entries are discarded. */
+int32_t sennit_queue_release(sennit_queue *queue);
+
+/* Progresses the worker, then takes up to `capacity` entries. Returns how many. */
+int32_t sennit_queue_poll(sennit_queue *queue, sennit_completion *out, uint32_t stride,
+                          uint32_t capacity);
+
+/* The same, but waits for at least one entry. See sennit_worker_wait. */
+int32_t sennit_queue_wait(sennit_queue *queue, sennit_completion *out, uint32_t stride,
+                          uint32_t capacity, int64_t timeout_ns);
+
+/* A counter has two values, successes and errors, which start at 0. */
+int32_t sennit_counter_create(sennit_worker *worker, sennit_counter **counter);
+int32_t sennit_counter_release(sennit_counter *counter);
+
+/* Progresses the worker, then reads. Either pointer may be NULL. */
+int32_t sennit_counter_read(sennit_counter *counter, uint64_t *successes, uint64_t *errors);
+int32_t sennit_counter_add(sennit_counter *counter, uint64_t successes, uint64_t errors);
+
+/* Sets each value whose pointer is not NULL. */
+int32_t sennit_counter_set(sennit_counter *counter, const uint64_t *successes,
+                           const uint64_t *errors);
+
+/*
+ * Waits until the successes reach `threshold`. Until then, errors that no read or wait has
+ * reported yet end it with SENNIT_ERR_COUNTER. See sennit_worker_wait.
+ */
+int32_t sennit_counter_wait(sennit_counter *counter, uint64_t threshold, int64_t timeout_ns);
+
+/* ---- Endpoints and listeners -------------------------------------------------------------- */
+
+typedef struct sennit_endpoint_options {
+    uint32_t size;
+    uint32_t flags;
+    /* Reported as `source_value`. Zero leaves the value of an existing endpoint as it is. */
+    uint64_t value;
+    /* Where SENNIT_KIND_ENDPOINT_DOWN goes. The default is the worker's own queue. */
+    sennit_queue *queue;
+    /* For the other side of a listener's connection, up to max_private_data bytes. */
+    const void *private_data;
+    uint64_t private_size;
+    /* How long connecting may take. The default is the setting connect_timeout. */
+    int64_t timeout_ns;
+} sennit_endpoint_options;
+
+/*
+ * Connects to the worker with this address, which may be the caller's own. The endpoint is usable
+ * at once: operations wait while it connects, and fail if it cannot. There is one endpoint for
+ * each pair of workers, whichever side connected: connecting again returns it with one more
+ * reference, and after a close or a failure makes a new one.
+ */
+int32_t sennit_endpoint_connect(sennit_worker *worker, const void *address, uint32_t length,
+                                const sennit_endpoint_options *options, sennit_endpoint **endpoint);
+
+/*
+ * Connects to a listener, always with a new endpoint. `host` is an IPv4 or IPv6 address or a
+ * name; the call blocks while a name is looked up. Within a host it moves to shared memory.
+ */
+int32_t sennit_endpoint_dial(sennit_worker *worker, const char *host, uint32_t port,
+                             const sennit_endpoint_options *options, sennit_endpoint **endpoint);
+
+/*
+ * Connect, dial, accept and retain each give the caller one reference. An endpoint that the peer
+ * made by address also belongs to the worker, until the first progress after its
+ * SENNIT_KIND_ENDPOINT_DOWN has been polled. When the last reference goes, the handle is stale and
+ * the endpoint closes gracefully in the background.
+ */
+int32_t sennit_endpoint_retain(sennit_endpoint *endpoint);
+int32_t sennit_endpoint_release(sennit_endpoint *endpoint);
+
+/*
+ * Closes both directions: refuses new sends, finishes those under way, and ends when the peer has
+ * acknowledged them all. Once its own sends are done, it fails the peer's that still wait for a
+ * match. When time runs out, what is left fails with SENNIT_ERR_TIMED_OUT. A timeout of 0 means
+ * the setting close_timeout. Refused with the endpoint's status if that has already ended or this
+ * side is closing it. The handle must still be released.
+ */
+int32_t sennit_endpoint_close(sennit_endpoint *endpoint, int64_t timeout_ns,
+                              const sennit_op_options *options, uint64_t token);
+
+/*
+ * Ends the endpoint and all of its operations before it returns: as SENNIT_ERR_CANCELLED where
+ * they had not started, or else as SENNIT_ERR_ABORTED. May be repeated.
+ */
+int32_t sennit_endpoint_abort(sennit_endpoint *endpoint);
+
+/*
+ * Ends when the endpoint is connected and the peer is shown to be alive. At the default level the
+ * word of its kernel is enough; at SENNIT_LEVEL_DELIVERED its worker must answer.
+ */
+int32_t sennit_endpoint_check(sennit_endpoint *endpoint, const sennit_op_options *options,
+                              uint64_t token);
+
+/* Also applies to the entries that already wait in queues. */
+int32_t sennit_endpoint_set_value(sennit_endpoint *endpoint, uint64_t value);
+
+enum sennit_endpoint_state {
+    SENNIT_STATE_CONNECTING = 0,
+    SENNIT_STATE_OPEN = 1,
+    SENNIT_STATE_CLOSING = 2,
+    SENNIT_STATE_ENDED = 3
+};
+
+typedef struct sennit_endpoint_info {
+    uint32_t size;
+    uint32_t state;
+    /* Why it ended, and the detail for sennit_worker_explain. */
+    int32_t status;
+    uint32_t detail;
+    uint64_t value;
+    uint64_t peer_identity;
+    /* Empty until it has connected. */
+    char transport[16];
+    char peer_name[64];
+} sennit_endpoint_info;
+
+int32_t sennit_endpoint_query(sennit_endpoint *endpoint, sennit_endpoint_info *info);
+
+/* The peer, the state, the transport, and why each faster one was passed over. */
+int32_t sennit_endpoint_describe(sennit_endpoint *endpoint, char *text, uint32_t capacity);
+
+/* What the listener's side sent when it accepted or rejected; empty until then. */
+int32_t sennit_endpoint_private_data(sennit_endpoint *endpoint, void *blob, uint32_t capacity);
+
+int32_t sennit_endpoint_stats(sennit_endpoint *endpoint, sennit_stats *stats);
+
+typedef struct sennit_listener_options {
+    uint32_t size;
+    uint32_t flags;
+    /* Where SENNIT_KIND_CONNECTION_REQUEST goes, and its token. */
+    sennit_queue *queue;
+    uint64_t token;
+} sennit_listener_options;
+
+/*
+ * Binds exactly `host`: "0.0.0.0" is every IPv4 address, "::" every IPv6 address, NULL or "" both,
+ * and a name the first of its addresses that this host has. Port 0 picks a free one.
+ */
+int32_t sennit_listener_create(sennit_worker *worker, const char *host, uint32_t port,
+                               const sennit_listener_options *options, sennit_listener **listener);
+
+/*
+ * The port is free on return. Accepted endpoints, and requests already raised, are not affected.
+ */
+int32_t sennit_listener_release(sennit_listener *listener);
+
+typedef struct sennit_listener_info {
+    uint32_t size;
+    uint32_t port;
+    /* The numeric address that was bound. */
+    char host[64];
+} sennit_listener_info;
+
+int32_t sennit_listener_query(sennit_listener *listener, sennit_listener_info *info);
+
+/*
+ * Each consumes the request unless it fails; releasing a request also rejects it. If the client
+ * has gone, accepting still succeeds and the endpoint is reported down.
+ */
+int32_t sennit_listener_accept(sennit_message *request, const sennit_endpoint_options *options,
+                               sennit_endpoint **endpoint);
+int32_t sennit_listener_reject(sennit_message *request, const void *private_data,
+                               uint32_t private_size);
+
+/* ---- Tagged messages ---------------------------------------------------------------------- */
+
+/*
+ * In every operation the buffer belongs to the library until the completion. Once an endpoint is
+ * closing or has ended, new operations on it are refused with its status.
+ */
+int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size,
+                        const sennit_op_options *options, uint64_t token);
+
+/*
+ * Takes the earliest message whose tag equals `tag` in the bits set in `mask`, from one endpoint
+ * or, with NULL, from any. A longer message fills the buffer and ends as SENNIT_ERR_TRUNCATED.
+ * An endpoint that has ended fails the receives directed at it, but for those that a message
+ * which had arrived can satisfy.
+ */
+int32_t sennit_tag_recv(sennit_worker *worker, sennit_endpoint *from, uint64_t tag, uint64_t mask,
+                        void *buffer, uint64_t size, const sennit_op_options *options,
+                        uint64_t token);
+
+/*
+ * Progresses the worker and looks for the message that such a receive would take. Returns 1 and
+ * describes it in `out`, or returns 0. `flags` is 0, SENNIT_OP_CLAIM or SENNIT_OP_DISCARD.
+ */
+int32_t sennit_tag_probe(sennit_worker *worker, sennit_endpoint *from, uint64_t tag, uint64_t mask,
+                         uint32_t flags, sennit_completion *out, uint32_t stride);
+
+/* ---- Active messages ---------------------------------------------------------------------- */
+
+enum sennit_callback_result {
+    /* The library releases the message. */
+    SENNIT_CALLBACK_DONE = 0,
+    /* The user now owns the message. */
+    SENNIT_CALLBACK_KEEP = 1
+};
+
+/*
+ * Runs at the end of a progress, one at a time and in order of arrival, with no lock held. It may
+ * call the library, but may not wait on or destroy its worker. It may consume the message itself,
+ * and then its result does not matter.
+ */
+typedef int32_t (*sennit_callback)(void *argument, const sennit_completion *arrival);
+
+typedef struct sennit_binding_options {
+    uint32_t size;
+    /* SENNIT_OP_COUNTER_ONLY, for notifications. */
+    uint32_t flags;
+    /* A queue or a callback. The default is the worker's own queue. */
+    sennit_queue *queue;
+    sennit_callback callback;
+    void *argument;
+    /* Stepped at each arrival. */
+    sennit_counter *counter;
+    uint64_t token;
+} sennit_binding_options;
+
+/*
+ * Says where arrivals of `kind` (SENNIT_KIND_AM or SENNIT_KIND_NOTIFICATION) with this id (0 to
+ * 65535) go, replacing any earlier binding. Without one, active messages are counted and dropped,
+ * and notifications go to the worker's own queue. When either call returns, the earlier callback
+ * is not running in another thread and will not be called again.
+ */
+int32_t sennit_worker_bind(sennit_worker *worker, uint32_t kind, uint32_t id,
+                           const sennit_binding_options *options);
+int32_t sennit_worker_unbind(sennit_worker *worker, uint32_t kind, uint32_t id);
+
+/*
+ * The header, of up to max_am_header bytes, is copied before the call returns. Unless the sender
+ * forces eager, a payload of any size may arrive as SENNIT_COMPLETION_RENDEZVOUS: that is also how
+ * it waits when the receiver's budget is spent.
+ */
+int32_t sennit_am_send(sennit_endpoint *to, uint32_t id, const void *header, uint32_t header_size,
+                       const void *data, uint64_t size, const sennit_op_options *options,
+                       uint64_t token);
+
+/* ---- Messages that the user owns ---------------------------------------------------------- */
+
+/*
+ * Receives the payload of a claimed, active or library-owned message, and consumes the handle
+ * unless the call is refused. With SENNIT_OP_ALLOCATE the completion carries a new handle, with
+ * the same header.
+ */
+int32_t sennit_message_recv(sennit_message *message, void *buffer, uint64_t size,
+                            const sennit_op_options *options, uint64_t token);
+
+/* Returns a tagged message to matching, in its arrival position, and consumes the handle. */
+int32_t sennit_message_put_back(sennit_message *message);
+
+/* Frees the message. A sender that still waits for it gets SENNIT_ERR_DECLINED. */
+int32_t sennit_message_release(sennit_message *message);
+
+/* ---- Streams ------------------------------------------------------------------------------ */
+
+/* Each endpoint has one ordered byte stream each way, which is independent of its messages. */
+int32_t sennit_stream_send(sennit_endpoint *to, const void *data, uint64_t size,
+                           const sennit_op_options *options, uint64_t token);
+
+/*
+ * Ends as soon as it has any bytes, or with SENNIT_OP_WAIT_ALL when the buffer is full. When all
+ * that arrived has been read and the stream or its endpoint has ended, receives fail, or are
+ * refused, with SENNIT_ERR_CLOSED or the endpoint's status; `size` says what they had got.
+ */
+int32_t sennit_stream_recv(sennit_endpoint *from, void *buffer, uint64_t size,
+                           const sennit_op_options *options, uint64_t token);
+
+/* ---- Regions and keys --------------------------------------------------------------------- */
+
+enum sennit_right {
+    SENNIT_RIGHT_READ = 1 << 0,
+    SENNIT_RIGHT_WRITE = 1 << 1,
+    SENNIT_RIGHT_ATOMIC = 1 << 2
+};
+
+typedef struct sennit_region_options {
+    uint32_t size;
+    /* SENNIT_RIGHT_ bits. The default is all of them. */
+    uint32_t rights;
+} sennit_region_options;
+
+/*
+ * Opens the caller's memory to the holders of its keys, through any worker of the context. With
+ * the atomic right, `data` must be a multiple of 4, and of 8 for 64-bit atomics.
+ */
+int32_t sennit_region_register(sennit_context *context, void *data, uint64_t size,
+                               const sennit_region_options *options, sennit_region **region);
+
+/*
+ * The same for new, zeroed, page-aligned memory, which peers on this host map. Each such region
+ * holds one descriptor. A forked child does not inherit the memory.
+ */
+int32_t sennit_region_allocate(sennit_context *context, uint64_t size,
+                               const sennit_region_options *options, sennit_region **region);
+
+/*
+ * Revokes every key, and frees allocated memory. Waits for no peer. After it returns, no peer's
+ * write reaches memory that this process can see.
+ */
+int32_t sennit_region_release(sennit_region *region);
+
+typedef struct sennit_region_info {
+    uint32_t size;
+    uint32_t rights;
+    void *data;
+    uint64_t length;
+} sennit_region_info;
+
+int32_t sennit_region_query(sennit_region *region, sennit_region_info *info);
+
+/* Packs a key with some of the region's rights, or with 0 all of them. */
+int32_t sennit_region_pack_key(sennit_region *region, uint32_t rights, void *blob,
+                               uint32_t capacity);
+
+/*
+ * Makes a packed key usable through `endpoint`, with no traffic. A damaged one is refused here;
+ * a revoked or foreign one fails each operation with SENNIT_ERR_BAD_KEY.
+ */
+int32_t sennit_key_unpack(sennit_endpoint *endpoint, const void *blob, uint32_t length,
+                          sennit_key **key);
+
+/* Operations that use the key run on. */
+int32_t sennit_key_release(sennit_key *key);
+
+enum sennit_key_flag {
+    /* An access ends only when the target's worker progresses. */
+    SENNIT_KEY_NEEDS_PROGRESS = 1 << 0,
+    /* The region is mapped here, or will be at its first use; from then on it needs no progress. */
+    SENNIT_KEY_MAPPABLE = 1 << 1
+};
+
+typedef struct sennit_key_info {
+    uint32_t size;
+    uint16_t rights;
+    /* SENNIT_KEY_ bits. They can change when the endpoint connects and at first use. */
+    uint16_t flags;
+    uint64_t length;
+} sennit_key_info;
+
+int32_t sennit_key_query(sennit_key *key, sennit_key_info *info);
+
+/*
+ * A direct pointer to the region, valid until the key is released or its worker destroyed. Needs
+ * the read right, and is writable with the write or atomic right. Gives SENNIT_ERR_AGAIN while the
+ * mapping is on its way, and SENNIT_ERR_UNSUPPORTED if there will be none.
+ */
+int32_t sennit_key_pointer(sennit_key *key, void **pointer);
+
+/* ---- One-sided access --------------------------------------------------------------------- */
+
+/*
+ * An access outside the key's bounds or rights is refused. A put ends when its bytes are in the
+ * target's memory.
+ */
+int32_t sennit_put(sennit_key *key, uint64_t offset, const void *data, uint64_t size,
+                   const sennit_op_options *options, uint64_t token);
+int32_t sennit_get(sennit_key *key, uint64_t offset, void *buffer, uint64_t size,
+                   const sennit_op_options *options, uint64_t token);
+
+typedef struct sennit_extent {
+    uint64_t local_offset;
+    uint64_t remote_offset;
+    uint64_t length;
+} sennit_extent;
+
+/*
+ * Many blocks between one local buffer and one region, with one completion. The extents are
+ * checked and copied before the call returns, and one bad extent refuses them all.
+ */
+int32_t sennit_put_batch(sennit_key *key, const void *data, uint64_t size,
+                         const sennit_extent *extents, uint64_t count,
+                         const sennit_op_options *options, uint64_t token);
+int32_t sennit_get_batch(sennit_key *key, void *buffer, uint64_t size, const sennit_extent *extents,
+                         uint64_t count, const sennit_op_options *options, uint64_t token);
+
+enum sennit_atomic_code {
+    SENNIT_ATOMIC_ADD = 1,
+    SENNIT_ATOMIC_AND = 2,
+    SENNIT_ATOMIC_OR = 3,
+    SENNIT_ATOMIC_XOR = 4,
+    SENNIT_ATOMIC_SWAP = 5,
+    /* Stores `operand` if the word equals `compare`. */
+    SENNIT_ATOMIC_COMPARE_SWAP = 6,
+    /* Or this into any of the above for a 32-bit word. Its operands are cut to 32 bits. */
+    SENNIT_ATOMIC_32 = 1 << 8
+};
+
+/*
+ * Applies `code` to the naturally aligned word at `offset`, atomically against every other Sennit
+ * atomic and the owner's own CPU atomics. The word's earlier value is the completion's
+ * `immediate`, and is also stored, in the word's width, at `result` unless that is NULL.
+ */
+int32_t sennit_atomic(sennit_key *key, uint64_t offset, uint32_t code, uint64_t operand,
+                      uint64_t compare, void *result, const sennit_op_options *options,
+                      uint64_t token);
+
+/* One-sided operations posted after this take effect after those posted before it. */
+int32_t sennit_endpoint_fence(sennit_endpoint *endpoint);
+
+/*
+ * Ends when the one-sided operations posted before it, on one endpoint or on all, have ended and
+ * their targets can see them. It does not wait for messages.
+ */
+int32_t sennit_endpoint_flush(sennit_endpoint *endpoint, const sennit_op_options *options,
+                              uint64_t token);
+int32_t sennit_worker_flush(sennit_worker *worker, const sennit_op_options *options,
+                            uint64_t token);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

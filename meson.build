@@ -1,0 +1,44 @@
+project(
+  'sennit',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized', 'b_ndebug=true'],
+)
+
+cc = meson.get_compiler('c')
+if host_machine.system() != 'linux' or cc.sizeof('void *') != 8 or host_machine.endian() != 'little'
+  error('Sennit runs on 64-bit little-endian Linux.')
+endif
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wformat=2',
+    '-Wundef',
+    '-Wvla',
+  ),
+  language: 'c',
+)
+
+threads = dependency('threads')
+public_include = include_directories('include')
+install_headers('include/sennit.h')
+
+subdir('core')
+subdir('capi')
+
+if get_option('tools')
+  subdir('tools')
+endif
+if get_option('examples')
+  subdir('examples')
+endif
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests')
+endif
