@@ -1,0 +1,158 @@
+# shellcheck shell=bash
+# What ./dev and its parts share.
+#
+# A part is one file, scripts/{test,lint,bench}.d/NAME.sh. It is sourced in a shell of its own at
+# the project's root, under `set -euo pipefail`, with the user's arguments in "$@" and these
+# functions defined. FULL is 1 under `./dev test --full`, and otherwise empty. A test part reports
+# through run_pytest, run_meson_tests, check or tally; one that reports no pass has failed.
+
+ROOT=$PWD
+VENV=$ROOT/build/venv
+FULL=${FULL-}
+
+# Nothing started from here may offer itself to the network.
+export SENNIT_INTERFACES=lo
+
+die() {
+    echo "dev: $*" >&2
+    exit 1
+}
+
+# need_apt PACKAGE...: installs those that are missing on Debian 12, and names them elsewhere.
+need_apt() {
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    if ! grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+        echo "dev: if the next step fails, install what Debian 12 calls: ${missing[*]}" >&2
+        return 0
+    fi
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "dev: installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_pip [FILE...]: puts build/venv first on PATH, with requirements-dev.txt and these installed.
+# shellcheck disable=SC2120 # Only the parts pass files.
+need_pip() {
+    local file stamp
+    need_apt python3 python3-venv
+    [[ -x $VENV/bin/pip ]] || PATH=/usr/bin:$PATH python3 -m venv "$VENV"
+    for file in requirements-dev.txt "$@"; do
+        stamp=$VENV/installed-${file//\//-}
+        if ! cmp -s "$file" "$stamp"; then
+            echo "dev: installing $file" >&2
+            "$VENV/bin/pip" install --quiet --requirement "$file"
+            cp "$file" "$stamp"
+        fi
+    done
+    export PATH=$VENV/bin:$PATH VIRTUAL_ENV=$VENV
+}
+
+# configure VARIANT: sets up build/VARIANT and exports it as TEST_BUILD_DIR.
+configure() {
+    local dir=$ROOT/build/$1 options=(-Dwerror=true -Dexamples=true) again=() log
+    case $1 in
+    release) ;;
+    asan) options+=('-Db_sanitize=address,undefined' -Db_ndebug=false -Db_lto=false) ;;
+    tsan) options+=(-Db_sanitize=thread -Db_ndebug=false -Db_lto=false) ;;
+    *) die "there is no variant '$1'; the variants are: release asan tsan" ;;
+    esac
+    need_apt gcc libc6-dev meson ninja-build pkgconf
+    if pkg-config --exists cmocka; then
+        options+=(-Dtests=enabled)
+    else
+        options+=(-Dtests=disabled)
+    fi
+    if [[ $(cat "$dir/dev-options" 2>/dev/null) != "${options[*]}" ]]; then
+        [[ ! -e $dir/build.ninja ]] || again=(--reconfigure)
+        log=$(meson setup "${again[@]}" "${options[@]}" "$dir" 2>&1) || die "$log"
+        echo "${options[*]}" >"$dir/dev-options"
+    fi
+    export TEST_BUILD_DIR=$dir
+    export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
+}
+
+# build VARIANT [TARGET...]: the same, and compiles it. VARIANT is release, asan or tsan.
+build() {
+    configure "$1"
+    echo "dev: building build/$1" >&2
+    ninja --quiet -j "$(nproc)" -C "$TEST_BUILD_DIR" "${@:2}"
+}
+
+# tally PASSED FAILED [SKIPPED]: adds to the totals of ./dev test.
+tally() {
+    echo "$1 $2 ${3:-0}" >>"$TALLY"
+}
+
+# check COMMAND...: counts a command as one test. Call it with a program, or with a function that
+# ends in one, because `set -e` does not hold inside.
+check() {
+    if "$@"; then tally 1 0; else tally 0 1; fi
+}
+
+# tally_report FORMAT FILE STATUS: counts a runner's report; a runner that crashed is a failure.
+tally_report() {
+    python3 scripts/count_tests.py "$@" >>"$TALLY"
+    rm -f "$2"
+}
+
+# run_pytest DIRECTORY [ARG...]: runs and counts a suite, or only the file or case that ARG names.
+# Passes on --full. Set PYTEST_ENV=(NAME=VALUE...) for variables that only pytest should see.
+run_pytest() {
+    local report status=0 first=${2-}
+    [[ ! -e ${first%%::*} ]] || shift
+    need_pip
+    report=$(mktemp)
+    env "${PYTEST_ENV[@]}" python -m pytest -q -rsfE --junitxml "$report" ${FULL:+--full} "$@" ||
+        status=$?
+    tally_report junit "$report" "$status"
+}
+PYTEST_ENV=()
+
+# run_pytest_with_asan DIRECTORY [ARG...]: the same for a suite that loads build/asan's library into
+# Python, which needs the runtime loaded first and never frees all of its own memory.
+run_pytest_with_asan() {
+    local PYTEST_ENV=("LD_PRELOAD=$(cc -print-file-name=libasan.so)"
+        ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+    run_pytest "$@"
+}
+
+# run_meson_tests VARIANT [ARG...]: builds, runs `meson test`, and counts each cmocka case.
+run_meson_tests() {
+    local status=0
+    need_apt libcmocka-dev
+    build "$1"
+    rm -f "$TEST_BUILD_DIR/meson-logs/testlog.json"
+    meson test -C "$TEST_BUILD_DIR" --no-rebuild --print-errorlogs "${@:2}" || status=$?
+    tally_report meson "$TEST_BUILD_DIR/meson-logs/testlog.json" "$status"
+}
+
+# sources PATTERN...: the project's files that match, committed or not, one to a line.
+sources() {
+    local file
+    git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+        [[ ! -e $file ]] || echo "$file"
+    done
+}
+
+# need_abi_tools: what abi/gate.py runs on.
+need_abi_tools() {
+    need_apt abigail-tools binutils g++
+    need_pip
+}
+
+# abi_gate [--update]
+abi_gate() {
+    need_abi_tools
+    build release
+    python abi/gate.py --library "$TEST_BUILD_DIR/capi/libsennit.so.1" "$@"
+}

@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+# The header's promises, on every transport.
+build release
+run_pytest bindings-test/conformance "$@"
