@@ -637,6 +637,17 @@ int32_t sennit_worker_stats(sennit_worker *worker, sennit_stats *stats);
 /* A queue grows as needed: it never overflows, and never drops an entry. */
 int32_t sennit_queue_create(sennit_worker *worker, sennit_queue **queue);
 
+enum sennit_queue_flag {
+    /*
+     * For a queue that is read only on demand. Arming and worker waits treat it like a counter:
+     * they notice an entry once, when it is added, and not for as long as it lies there.
+     */
+    SENNIT_QUEUE_EDGE = 1 << 0
+};
+
+/* Replaces the queue's flags. This also works on the worker's own queue. */
+int32_t sennit_queue_set_flags(sennit_queue *queue, uint32_t flags);
+
 /* Operations that were to end here run on, and their entries are discarded. */
 int32_t sennit_queue_release(sennit_queue *queue);
 
