@@ -1,0 +1,61 @@
+"""The fixtures of the conformance suite. See harness/__init__.py for how a test reads."""
+
+import pytest
+from harness import LOOPBACK_ONLY, TRANSPORTS, World
+
+
+def pytest_generate_tests(metafunc):
+    if "transport" not in metafunc.fixturenames:
+        return
+    names = TRANSPORTS
+    if metafunc.definition.get_closest_marker("remote"):
+        names = [name for name in names if name != "self"]
+    if only := metafunc.definition.get_closest_marker("only"):
+        names = [name for name in names if name in only.args]
+    metafunc.parametrize("transport", names)
+
+
+@pytest.fixture
+def world():
+    with World() as owner:
+        yield owner
+
+
+@pytest.fixture
+def limits():
+    """Settings of both workers of the pair; with_settings and under_pressure replace it."""
+    return {}
+
+
+@pytest.fixture
+def pair(world, transport, limits):
+    return world.pair(transport, **limits)
+
+
+@pytest.fixture
+def a(pair):
+    """The worker that connected. It lives in this process."""
+    return pair[0]
+
+
+@pytest.fixture
+def b(pair):
+    """Its peer: a worker in another process, or on the self transport `a` itself."""
+    return pair[1]
+
+
+@pytest.fixture
+def worker(world):
+    """A worker with no peer, for what does not involve a transport."""
+    return world.worker()
+
+
+@pytest.fixture
+def context(world):
+    return world.context(LOOPBACK_ONLY)
+
+
+@pytest.fixture(params=[False, True], ids=["registered", "allocated"])
+def allocated(request):
+    """Whether the library or the user provides the memory of a region."""
+    return request.param

@@ -1,0 +1,122 @@
+"""Drives the raw ABI, so that a test reads as a straight script:
+
+    def test_hello(a, b):
+        a.send(b"hello", tag=7)
+        assert b.done(b.recv(5, tag=7)).payload == b"hello"
+
+`a` and `b` are connected Workers. `b` lives in another process, and its methods are called over a
+pipe. Handles and addresses are plain integers, valid in the process that they came from.
+
+Whenever the script waits, for a completion or for the other process, every worker progresses,
+unless it has been paused. They sleep on their wait descriptors, so a lost wake-up is a time-out.
+Queues are polled only when the script asks.
+
+The harness holds every operation of every test to promises 1 and 2: see ledger.py.
+"""
+
+import pytest
+
+from .abi import (
+    COMPLETION_SIZE,
+    HEADER,
+    LIBRARY,
+    Atomic,
+    Flag,
+    Key,
+    Kind,
+    Level,
+    Mode,
+    Op,
+    Refused,
+    Right,
+    State,
+    Status,
+    address_of,
+    blob,
+    call,
+    create,
+    ffi,
+    lib,
+    query,
+    refused,
+    struct,
+    text,
+)
+from .loop import PATIENCE, idle, settle, until
+from .memory import KIB, MIB, pattern
+from .worker import ALL_BITS, LOOPBACK_ONLY, Worker, create_context
+from .world import World, join, share
+
+# Every case runs on each of these. A new transport joins the suite by adding its name.
+TRANSPORTS = ["self", "shm", "tcp"]
+
+SECOND = 1_000_000_000
+MILLISECOND = 1_000_000
+
+# More than a ring and two socket buffers hold, so it moves only while both sides progress.
+BULK = 16 * MIB
+
+# Small enough that ordinary traffic runs out of every kind of room.
+TIGHT = {
+    "shm_ring_size": "16 KiB",
+    "tcp_buffer_size": "16 KiB",
+    "receive_budget": "128 KiB",
+    "envelope_limit": "64",
+}
+
+# Each side of every size at which a protocol, a frame, a page or a ring might change.
+SIZES = sorted(
+    {*range(130), *(2**power + step for power in range(8, 19) for step in (-1, 0, 1)), MIB + 3}
+)
+
+under_pressure = pytest.mark.parametrize("limits", [{}, TIGHT], ids=["roomy", "tight"])
+
+# One size for each way in which a payload travels.
+each_protocol = pytest.mark.parametrize(
+    "size", [8, 2000, 30_000, 300_000], ids=["short", "buffered", "long", "rendezvous"]
+)
+
+
+def with_settings(**settings):
+    return pytest.mark.parametrize("limits", [settings], ids=["tuned"])
+
+
+__all__ = [
+    "ALL_BITS",
+    "COMPLETION_SIZE",
+    "HEADER",
+    "KIB",
+    "LIBRARY",
+    "LOOPBACK_ONLY",
+    "PATIENCE",
+    "Atomic",
+    "Flag",
+    "Key",
+    "Kind",
+    "Level",
+    "Mode",
+    "Op",
+    "Refused",
+    "Right",
+    "State",
+    "Status",
+    "Worker",
+    "World",
+    "address_of",
+    "blob",
+    "call",
+    "create",
+    "create_context",
+    "ffi",
+    "idle",
+    "join",
+    "lib",
+    "pattern",
+    "query",
+    "refused",
+    "settle",
+    "share",
+    "struct",
+    "text",
+    "until",
+]

@@ -1,0 +1,133 @@
+"""What the kernel knows about the calling process, and private networks for it to live in."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWNET = 0x40000000
+_IP = shutil.which("ip", path=os.environ.get("PATH", "") + ":/usr/sbin:/sbin")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def descriptors():
+    """Maps each open descriptor to what it names."""
+    found = {}
+    for entry in Path("/proc/self/fd").iterdir():
+        # The descriptor that listed the directory is gone by now.
+        with contextlib.suppress(FileNotFoundError):
+            found[int(entry.name)] = str(entry.readlink())
+    return found
+
+
+def allow_descriptors(count=None):
+    """Sets this process's limit on descriptors, by default to the highest that it may have."""
+    _, highest = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (highest if count is None else count, highest))
+
+
+def thread_count():
+    return len(list(Path("/proc/self/task").iterdir()))
+
+
+def mapping_count():
+    return len(Path("/proc/self/maps").read_text().splitlines())
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def own_sockets(families, listening):
+    """Copies of this process's sockets, for the caller to close."""
+    found = []
+    for descriptor, name in descriptors().items():
+        if name.startswith("socket:"):
+            copy = socket.socket(fileno=os.dup(descriptor))
+            accepts = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            if copy.family in families and bool(accepts) == listening:
+                found.append(copy)
+            else:
+                copy.close()
+    return found
+
+
+def listening_addresses():
+    addresses = []
+    for copy in own_sockets((socket.AF_INET, socket.AF_INET6), listening=True):
+        with copy:
+            addresses.append(copy.getsockname()[:2])
+    return addresses
+
+
+def unix_socket_paths():
+    paths = []
+    for copy in own_sockets((socket.AF_UNIX,), listening=True):
+        with copy:
+            paths.append(os.fsdecode(copy.getsockname()))
+    return paths
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+def ip(command):
+    subprocess.run([_IP, *command.split()], check=True, capture_output=True, timeout=20)
+
+
+def _checked(result):
+    if result != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _enter_network(neighbour):
+    if neighbour is None:
+        user, group = os.getuid(), os.getgid()
+        _checked(_libc.unshare(_CLONE_NEWUSER))
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+        Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+    else:
+        with Path(f"/proc/{neighbour}/ns/user").open("rb") as namespace:
+            _checked(_libc.setns(namespace.fileno(), _CLONE_NEWUSER))
+    _checked(_libc.unshare(_CLONE_NEWNET))
+    ip("link set lo up")
+
+
+def isolated_process(world, neighbour=None):
+    """A process in a network namespace of its own, which `neighbour` may then wire up."""
+    if not _IP:
+        pytest.skip("the ip command of iproute2 is not installed")
+    process = world.process()
+    try:
+        process.run(_enter_network, neighbour and neighbour.pid)
+    except (OSError, subprocess.CalledProcessError) as error:
+        pytest.skip(f"cannot make a network namespace here: {error}")
+    return process
+
+
+def two_hosts(world):
+    """Two isolated processes, 192.0.2.1 and 192.0.2.2, joined by the interface `wire`."""
+    first = isolated_process(world)
+    second = isolated_process(world, first)
+    try:
+        first.run(ip, f"link add wire type veth peer name wire netns {second.pid}")
+    except subprocess.CalledProcessError as error:
+        pytest.skip(f"cannot make a veth pair here: {error.stderr}")
+    for number, host in enumerate([first, second], 1):
+        host.run(ip, f"address add 192.0.2.{number}/24 dev wire")
+        host.run(ip, "link set wire up")
+    return first, second

@@ -1,0 +1,196 @@
+"""What needs a network of its own: wildcard binds, unreachable hosts, and links that are cut."""
+
+import pytest
+from harness import (
+    BULK,
+    Kind,
+    Level,
+    Op,
+    Refused,
+    State,
+    Status,
+    idle,
+    join,
+    lib,
+    pattern,
+    refused,
+    system,
+    until,
+)
+
+LISTENING = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+IMPATIENT = {"peer_timeout": "2s", "keepalive_interval": "200ms"}
+
+
+@pytest.fixture
+def alone(world):
+    return system.isolated_process(world).worker()
+
+
+def reaches(worker, host, port):
+    endpoint = worker.dial(host, port)
+    kind = until(worker.events_left)[0].kind
+    worker.event(kind)
+    worker.abort(endpoint)
+    return kind == Kind.CONNECTION_REQUEST
+
+
+@pytest.mark.parametrize(
+    ("bound", "reached"),
+    [
+        ("127.0.0.1", {"127.0.0.1"}),
+        ("127.0.0.2", {"127.0.0.2"}),
+        ("::1", {"::1"}),
+        ("0.0.0.0", {"127.0.0.1", "127.0.0.2"}),
+        ("::", {"::1"}),
+        ("", {"127.0.0.1", "127.0.0.2", "::1"}),
+        (None, {"127.0.0.1", "127.0.0.2", "::1"}),
+    ],
+    ids=str,
+)
+def test_a_listener_binds_exactly_what_was_asked(alone, bound, reached):
+    if not alone.process.run(system.has_ipv6):
+        pytest.skip("the loopback has no IPv6 address")
+    _, port = alone.listen(bound)
+    hosts = ["127.0.0.1", "127.0.0.2", "::1"]
+    assert {host for host in hosts if alone.run(reaches, host, port)} == reached
+
+
+def test_an_address_of_another_host_cannot_be_bound(alone):
+    with refused(Status.BAD_ADDRESS, saying="192.0.2.7"):
+        alone.listen("192.0.2.7")
+
+
+def test_a_name_that_does_not_resolve_is_refused(alone):
+    with refused(Status.BAD_ADDRESS, saying="nowhere.invalid"):
+        alone.listen("nowhere.invalid")
+    with refused(Status.BAD_ADDRESS, saying="nowhere.invalid"):
+        alone.dial("nowhere.invalid", 1)
+
+
+def test_a_host_without_a_route_is_unreachable(alone):
+    alone.dial("192.0.2.7", 4000)
+    down = alone.event(Kind.ENDPOINT_DOWN)
+    assert down.status == Status.UNREACHABLE
+    assert "192.0.2.7" in alone.explain(down)
+
+
+def attempt(worker, address):
+    """Sends by this address, and returns how that ended."""
+    try:
+        endpoint = worker.connect(address)
+        status = worker.status(worker.send(b"!", to=endpoint, level=Level.DELIVERED))
+    except Refused as refusal:
+        return refusal.status
+    worker.call("endpoint_release", endpoint)
+    return status
+
+
+def flipped(address, index):
+    return address[:index] + bytes([address[index] ^ 0x10]) + address[index + 1 :]
+
+
+@pytest.mark.parametrize("form", [lib.SENNIT_ADDRESS_FULL, lib.SENNIT_ADDRESS_COMPACT])
+def test_an_address_with_any_bit_flipped_lets_nothing_through(world, transport, form):
+    # A flipped route may name any host, so this runs where there is none.
+    process = system.isolated_process(world)
+    b = process.worker(transports=transport)
+    a = b if transport == "self" else process.worker(transports=transport, connect_timeout="1s")
+    address = b.blob("worker_address", b.handle, form)
+    outcomes = [a.run(attempt, flipped(address, index)) for index in range(len(address))]
+    assert Status.OK not in outcomes
+    assert b.probe() is None
+    assert a.run(attempt, address) == Status.OK
+
+
+def hosts(world, **settings):
+    first, second = system.two_hosts(world)
+    settings |= {"interfaces": "all"}
+    return first.worker(**settings), second.worker(options=LISTENING, **settings)
+
+
+def connected_hosts(world, **settings):
+    a, b = hosts(world, **settings)
+    ours, theirs = join(a, b)
+    a.use(ours)
+    b.use(theirs)
+    return a, b
+
+
+def cut(host):
+    """From now on, the host drops every packet without a word."""
+    host.process.run(system.ip, "address flush dev wire")
+
+
+@pytest.mark.parametrize("form", [lib.SENNIT_ADDRESS_FULL, lib.SENNIT_ADDRESS_COMPACT])
+def test_workers_on_two_hosts_find_the_route_and_say_why_it_is_tcp(world, form):
+    a, b = hosts(world)
+    a.use(a.connect(b.blob("worker_address", b.handle, form)))
+    a.send(pattern(1_000_000))
+    assert b.receive(1_000_000) == pattern(1_000_000)
+    assert a.link().transport == "tcp"
+    assert "shm" in a.text("endpoint_describe", a.endpoint)
+
+
+def test_a_dialled_connection_between_hosts_stays_on_tcp(world):
+    a, b = hosts(world)
+    a.use(a.dial("192.0.2.2", b.listen("192.0.2.2")[1]))
+    b.use(b.accept(b.event(Kind.CONNECTION_REQUEST)))
+    a.send(b"far")
+    assert b.receive(3) == b"far"
+    assert a.link().transport == b.link().transport == "tcp"
+
+
+def test_a_worker_listens_only_on_the_named_interfaces(world):
+    first, _ = system.two_hosts(world)
+    first.worker(interfaces="wire")
+    listening = {host for host, _ in first.run(system.listening_addresses)}
+    assert "192.0.2.1" in listening
+    assert not listening & {"0.0.0.0", "::", "127.0.0.1", "::1"}
+
+
+def test_connecting_to_a_silent_host_times_out(world):
+    a, b = connected_hosts(world)
+    a.abort()
+    cut(b)
+    a.connect(b.address, timeout_ns=100_000_000)
+    assert a.event(Kind.ENDPOINT_DOWN).status in {Status.TIMED_OUT, Status.UNREACHABLE}
+
+
+def test_a_cut_link_is_noticed_when_idle_and_when_sending(world):
+    idle_pair, busy_pair = (connected_hosts(world, **IMPATIENT) for _ in range(2))
+    for _, b in (idle_pair, busy_pair):
+        cut(b)
+    quiet, sender = idle_pair[0], busy_pair[0]
+    waiting = {
+        quiet: quiet.recv(8, source=quiet.endpoint),
+        sender: sender.send(bytes(BULK), flags=Op.EAGER, level=Level.DELIVERED),
+    }
+    for worker, token in waiting.items():
+        assert worker.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
+        assert worker.status(token) == Status.PEER_LOST
+
+
+@pytest.mark.full
+def test_without_keepalive_only_a_check_notices_a_cut(world):
+    a, b = connected_hosts(world, peer_timeout="1s", keepalive_interval="off")
+    cut(b)
+    idle(4)
+    assert a.link().state == State.OPEN
+    assert a.status(a.check()) == Status.PEER_LOST
+    assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
+
+
+@pytest.mark.full
+def test_keepalive_reaches_every_endpoint_in_small_rounds(world):
+    a, b = hosts(world, keepalive_batch="2", **IMPATIENT)
+    _, port = b.listen("192.0.2.2")
+    endpoints = [a.dial("192.0.2.2", port) for _ in range(7)]
+    for arrival in b.events(Kind.CONNECTION_REQUEST, 7):
+        b.accept(arrival)
+    for endpoint in endpoints:
+        a.ping(endpoint)
+    cut(b)
+    for endpoint in endpoints:
+        a.send(b"lost", to=endpoint)
+    assert {down.source for down in a.events(Kind.ENDPOINT_DOWN, 7)} == set(endpoints)
