@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+
+#include "run.h"
+
+#include "one_sided.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    MAX_SAMPLES = 10000,
+    MAX_VERIFIED_BYTES = 256 << 20,
+    BUFFER_ALIGNMENT = 4096
+};
+
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Written to, since untouched pages would all be the kernel's one page of zeros. */
+static unsigned char *new_buffer(uint64_t size)
+{
+    void *buffer =
+        aligned_alloc(BUFFER_ALIGNMENT, (size / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT);
+    if (!buffer)
+        fail("out of memory for a buffer of %" PRIu64 " bytes", size);
+    return memset(buffer, 0x5a, size);
+}
+
+static uint64_t choose_window(const struct plan *plan)
+{
+    uint64_t window = plan->test->shape == SHAPE_STREAM ? MAX_IN_FLIGHT : 1;
+    while (plan->verify && window > 1 && window * plan->size > MAX_VERIFIED_BYTES)
+        window /= 2;
+    return window;
+}
+
+static struct run set_up(struct link *link, const struct plan *plan)
+{
+    struct run run = {
+        .link = link, .size = plan->size, .verify = plan->verify, .window = choose_window(plan)};
+    if (plan->test->one_sided) {
+        uint64_t room = run.size * (run.verify ? run.window : 1);
+        /* It puts from and gets into the same memory. */
+        run.outgoing = new_buffer(room);
+        open_regions(&run, room);
+    } else {
+        run.outgoing = new_buffer(run.size);
+        run.incoming = new_buffer(run.size);
+    }
+    if (plan->test->contiguous)
+        run.extents = scatter_blocks(run.size / BATCH_BLOCK);
+    return run;
+}
+
+static void tear_down(struct run *run)
+{
+    link_barrier(run->link);
+    if (run->region)
+        close_regions(run);
+    free(run->outgoing);
+    free(run->incoming);
+    free(run->extents);
+}
+
+/* Returns the nanoseconds that an iteration took on average. */
+static double time_pass(struct run *run, pass_function *pass, uint64_t count)
+{
+    link_barrier(run->link);
+    int64_t start = now_ns();
+    run->sampled_at = start;
+    pass(run, count);
+    return (double)(now_ns() - start) / (double)count;
+}
+
+static double warm_up_and_time(struct run *run, pass_function *pass, uint64_t count)
+{
+    time_pass(run, pass, (count + 9) / 10);
+    return time_pass(run, pass, count);
+}
+
+/* Iterations that end in one poll share the time since the one before. */
+void run_take_samples(struct run *run, uint64_t finished)
+{
+    int64_t now = now_ns();
+    for (uint64_t i = 0; i < finished; i++)
+        run->samples[run->sample_count++] = (double)(now - run->sampled_at) / (double)finished;
+    run->sampled_at = now;
+}
+
+static int compare_samples(const void *left, const void *right)
+{
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* The least of the sorted samples that `percent` of them do not exceed. */
+static double percentile(const double *sorted, uint64_t count, uint64_t percent)
+{
+    return sorted[(count * percent + 99) / 100 - 1];
+}
+
+struct result run_plan(struct link *link, const struct plan *plan)
+{
+    const struct test *test = plan->test;
+    double legs = test->shape == SHAPE_PING_PONG && !link_is_alone(link) ? 2 : 1;
+    struct run run = set_up(link, plan);
+    struct result result = {.mean_ns = warm_up_and_time(&run, test->pass, plan->iterations) / legs};
+    if (test->contiguous)
+        result.contiguous_ns = warm_up_and_time(&run, test->contiguous, plan->iterations);
+
+    uint64_t count = plan->iterations < MAX_SAMPLES ? plan->iterations : MAX_SAMPLES;
+    double *samples = allocate(count, sizeof *samples);
+    run.samples = link->is_client ? samples : NULL;
+    time_pass(&run, test->pass, count);
+    qsort(samples, count, sizeof *samples, compare_samples);
+    result.median_ns = percentile(samples, count, 50) / legs;
+    result.p99_ns = percentile(samples, count, 99) / legs;
+    free(samples);
+
+    tear_down(&run);
+    return result;
+}
