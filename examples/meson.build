@@ -1,0 +1,3 @@
+foreach name : ['hello', 'kv_cache']
+  executable(name, name + '.c', dependencies: sennit_dep)
+endforeach
