@@ -150,7 +150,7 @@ need_abi_tools() {
     need_pip
 }
 
-# abi_gate [--update]
+# abi_gate [--update | --freeze VERSION]
 abi_gate() {
     need_abi_tools
     build release
