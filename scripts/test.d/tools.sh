@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# sennit-info, sennit-perf, the examples, and what "meson install" gives.
+need_apt binutils
+build release
+run_pytest tests/tools "$@"

@@ -1,0 +1,82 @@
+"""The project's own checks must be able to fail."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+
+@pytest.mark.parametrize(
+    ("part", "status", "totals"),
+    [
+        ("tally 3 0 1", 0, "5 passed, 0 failed, 1 skipped"),
+        ("check true; check false", 1, "3 passed, 1 failed"),
+        ("true", 1, "2 passed, 1 failed"),
+        ("tally 0 0 4", 1, "2 passed, 1 failed, 4 skipped"),
+        ("tally 1 0; false; tally 1 0", 1, "3 passed, 1 failed"),
+        ("tally 1 0; kill -KILL $$", 1, "3 passed, 1 failed"),
+    ],
+)
+def test_dev_totals_its_parts(root, tmp_path, part, status, totals):
+    parts = tmp_path / "scripts/test.d"
+    parts.mkdir(parents=True)
+    shutil.copy(root / "dev", tmp_path)
+    shutil.copy(root / "scripts/lib.sh", tmp_path / "scripts")
+    (parts / "first.sh").write_text(part)
+    (parts / "second.sh").write_text("tally 2 0")
+    result = run(tmp_path / "dev", "test")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (status, totals)
+
+
+def meson_log(result, *lines):
+    return json.dumps({"result": result, "stdout": "\n".join(lines)})
+
+
+@pytest.mark.parametrize(
+    ("form", "report", "status", "counts"),
+    [
+        ("meson", meson_log("OK", "[       OK ] a", "[       OK ] b"), "0", "2 0 0"),
+        ("meson", meson_log("FAIL", "[       OK ] a", "[  FAILED  ] b"), "1", "1 1 0"),
+        ("meson", meson_log("FAIL", "[       OK ] a", "[ RUN      ] b"), "1", "1 1 0"),
+        ("meson", meson_log("FAIL", "ok 1 - a", "not ok 2 - b", "ok 3 # SKIP c"), "1", "1 1 1"),
+        ("meson", meson_log("OK"), "0", "1 0 0"),
+        ("meson", "", "0", "0 1 0"),
+        ("junit", "<s><testcase/><testcase><skipped/></testcase></s>", "0", "1 0 1"),
+        ("junit", "<s><testcase/><testcase><error/></testcase></s>", "1", "1 1 0"),
+        ("junit", "<s><testcase/></s>", "139", "1 1 0"),
+    ],
+)
+def test_reports_are_counted(root, tmp_path, form, report, status, counts):
+    (tmp_path / "report").write_text(report)
+    result = run(sys.executable, root / "scripts/count_tests.py", form, tmp_path / "report", status)
+    assert result.stdout == f"{counts}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "objection"),
+    [
+        ("capi/a.c", "worker/worker.h", ""),
+        ("core/worker/a.c", "base/list.h", ""),
+        ("tools/a.c", "sennit.h", ""),
+        ("core/base/a.c", "worker/worker.h", "core/base is below core/worker"),
+        ("core/transport/shm/a.c", "../../worker/worker.h", "core/transport is below"),
+        ("core/worker/a.c", "../../capi/call.h", "core/worker is below capi"),
+        ("core/worker/a.c", "worker.h", 'write it as "worker/worker.h"'),
+        ("tools/a.c", "../core/base/list.h", "include only sennit.h"),
+        ("examples/a.c", "base/list.h", "include only sennit.h"),
+    ],
+)
+def test_includes_point_only_down(root, tmp_path, source, name, objection):
+    headers = ["include/sennit.h", "core/base/list.h", "core/worker/worker.h", "capi/call.h"]
+    for file, text in {**dict.fromkeys(headers, ""), source: f'#include "{name}"'}.items():
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text(text)
+    result = run(sys.executable, root / "scripts/check_floors.py", tmp_path)
+    assert result.returncode == bool(objection)
+    assert objection in result.stderr

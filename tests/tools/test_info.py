@@ -1,0 +1,90 @@
+import json
+import os
+
+import pytest
+
+
+def describe(info, **variables):
+    output, errors = info.run("--json", **variables)
+    assert errors == ""
+    return json.loads(output)
+
+
+def named(items, name):
+    [item] = [item for item in items if item["name"] == name]
+    return item
+
+
+def test_json_describes_the_library(info):
+    report = describe(info)
+    assert report["version"] == info.run("--version")[0].strip()
+    assert "tags" in report["features"]
+    assert report["warnings"] == []
+    for name in "self", "shm", "tcp":
+        transport = named(report["transports"], name)
+        assert transport["available"] is True
+        assert transport["max_frame"] > 0
+    assert {device["name"] for device in report["devices"] if device["in_use"]} == {"lo"}
+
+
+def test_the_text_holds_all_that_the_json_does(info):
+    report = describe(info, SENNIT_TRANSPORTS="shm")
+    text, _ = info.run(SENNIT_TRANSPORTS="shm")
+    assert len(report["settings"]) > 10
+    for items, fields in (
+        ("settings", ["variable", "value", "meaning", "accepts", "default"]),
+        ("transports", ["name", "summary", "why_unavailable", "max_frame", "max_bulk"]),
+        ("devices", ["name", "address"]),
+    ):
+        for item in report[items]:
+            assert all(str(item[field]) in text for field in fields), item
+
+
+def test_an_unavailable_transport_says_why(info):
+    tcp = named(describe(info, SENNIT_TRANSPORTS="shm")["transports"], "tcp")
+    assert tcp["available"] is False
+    assert "transports" in tcp["why_unavailable"].lower()
+
+
+def test_a_setting_shows_where_its_value_came_from(info):
+    settings = describe(info, SENNIT_MAX_EAGER="8k")["settings"]
+    changed = named(settings, "max_eager")
+    assert changed["origin"] == "environment"
+    assert changed["value"] != changed["default"]
+    assert named(settings, "spin_time")["origin"] == "default"
+
+
+def test_a_misspelt_variable_is_reported_with_the_real_name(info):
+    [warning] = describe(info, SENNIT_MAX_EGAER="8k")["warnings"]
+    assert "SENNIT_MAX_EGAER" in warning
+    assert "SENNIT_MAX_EAGER" in warning
+    assert warning in info.run(SENNIT_MAX_EGAER="8k")[1]
+
+
+@pytest.mark.parametrize("odd", ['"', "\\", "\x1b[2J", "\t", "é€😀"])
+def test_odd_text_stays_text(info, odd):
+    [warning] = describe(info, **{f"SENNIT_A{odd}Z": "1"})["warnings"]
+    assert (odd if odd.isprintable() else "SENNIT_A") in warning
+    assert "\x1b" not in "".join(info.run(**{f"SENNIT_A{odd}Z": "1"}))
+
+
+@pytest.mark.parametrize("broken", [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xe2\x82"])
+def test_json_is_utf8_whatever_the_environment_holds(info, broken):
+    [warning] = describe(info, **{os.fsdecode(b"SENNIT_A" + broken + b"Z"): "1"})["warnings"]
+    assert "SENNIT_A" in warning
+
+
+def test_a_bad_value_is_an_error_that_names_the_setting(info):
+    output, errors = info.run("--json", status=1, SENNIT_MAX_EAGER="lots")
+    assert "max_eager" in errors.lower()
+    assert output == ""
+
+
+@pytest.mark.parametrize("argument", ["--jason", "-x", "tcp"])
+def test_a_wrong_command_line_is_explained(info, argument):
+    assert f"'{argument}'" in info.run(argument, status=2)[1]
+
+
+def test_output_that_cannot_be_written_is_an_error(info):
+    with open("/dev/full", "w") as full:
+        assert "cannot write" in info.run(stdout=full, status=1)[1]
