@@ -7,3 +7,5 @@ python3 -c 'import json, sys; print(*{each["file"] for each in json.load(sys.std
     (cd "$TEST_BUILD_DIR" && xargs -n 4 -P "$(nproc)" clang-tidy --quiet -p . \
         --extra-arg=-UNDEBUG --extra-arg=-fno-caret-diagnostics \
         --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument)
+# A test compiles this one itself.
+clang-tidy --quiet tests/tools/spoil.c -- -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics
