@@ -562,9 +562,10 @@ int32_t sennit_worker_wake(sennit_worker *worker);
 
 /*
  * Returns 1 if the operation has now ended, or 0 if it had ended before or is under way. Three
- * that are under way may still end early. A rendezvous send ends as cancelled if the peer finds it
- * unmatched. A multi-receive takes no more messages. A batch stops between entries, as
- * SENNIT_ERR_PARTIAL, with no notification.
+ * that are under way may still end early. A tagged send that waits for its match is cancelled if
+ * the peer finds it unmatched. A multi-receive takes no more messages. A batch stops as
+ * SENNIT_ERR_PARTIAL, with no notification, and `size` says how many of its bytes, in the order of
+ * its extents, were moved.
  */
 int32_t sennit_worker_cancel(sennit_worker *worker, uint64_t operation);
 

@@ -1,0 +1,155 @@
+/* Puts, gets, atomics, and their order. */
+#include "memory/atomic.h"
+#include "operation.h"
+#include "protocol/order.h"
+#include "worker/contact.h"
+
+static inline struct sn_engine *engine_of(const struct sn_key *key)
+{
+    return key->peer->endpoint.engine;
+}
+
+int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t offset,
+                         const void *data, uint64_t size, const sennit_op_options *options,
+                         uint64_t token)
+{
+    struct sn_posting posting;
+    uint32_t allowed =
+        SENNIT_OP_NOTIFY | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
+    int32_t status = sn_posting_begin(&posting, engine_of(key), kind, options, allowed, token);
+    if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0 &&
+        (posting.buffer.scatter ||
+         !sn_access_direct(key, offset, posting.buffer.data, size, &posting.op.ending)))
+        status = sn_access_transfer(key, offset, &posting.buffer, &posting.op);
+    return sn_posting_end(&posting, engine_of(key), status);
+}
+
+SN_HOT_INLINE int32_t transfer(sennit_key *handle, enum sennit_kind kind, uint64_t offset,
+                               void *data, uint64_t size, const sennit_op_options *options,
+                               uint64_t token)
+{
+    struct sn_key *key = sn_enter(handle, SN_HANDLE_KEY);
+    if (SN_UNLIKELY(!key))
+        return sn_bad_handle();
+    struct sn_engine *engine = engine_of(key);
+    struct sn_ending plain = {.queue = engine->queue, .token = token, .kind = kind};
+    int32_t status = SENNIT_OK;
+    if (options || !data || !sn_access_direct(key, offset, data, size, &plain))
+        status = sn_post_transfer(key, kind, offset, data, size, options, token);
+    return sn_leave(handle, engine, status);
+}
+
+int32_t sennit_put(sennit_key *key, uint64_t offset, const void *data, uint64_t size,
+                   const sennit_op_options *options, uint64_t token)
+{
+    return transfer(key, SENNIT_KIND_PUT, offset, (void *)data, size, options, token);
+}
+
+int32_t sennit_get(sennit_key *key, uint64_t offset, void *buffer, uint64_t size,
+                   const sennit_op_options *options, uint64_t token)
+{
+    return transfer(key, SENNIT_KIND_GET, offset, buffer, size, options, token);
+}
+
+static int32_t batch(sennit_key *handle, enum sennit_kind kind, void *data, uint64_t size,
+                     const sennit_extent *extents, uint64_t count, const sennit_op_options *options,
+                     uint64_t token)
+{
+    struct sn_key *key = sn_enter(handle, SN_HANDLE_KEY);
+    struct sn_posting posting;
+    if (!key)
+        return sn_bad_handle();
+    int32_t status =
+        sn_posting_begin(&posting, engine_of(key), kind, options, SENNIT_OP_NOTIFY, token);
+    if (status >= 0 && count > 0)
+        status = sn_require(extents, "extents");
+    if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0)
+        status = sn_access_batch(key, data, size, extents, count, &posting.op);
+    return sn_leave(handle, engine_of(key), sn_posting_end(&posting, engine_of(key), status));
+}
+
+int32_t sennit_put_batch(sennit_key *key, const void *data, uint64_t size,
+                         const sennit_extent *extents, uint64_t count,
+                         const sennit_op_options *options, uint64_t token)
+{
+    return batch(key, SENNIT_KIND_PUT, (void *)data, size, extents, count, options, token);
+}
+
+int32_t sennit_get_batch(sennit_key *key, void *buffer, uint64_t size, const sennit_extent *extents,
+                         uint64_t count, const sennit_op_options *options, uint64_t token)
+{
+    return batch(key, SENNIT_KIND_GET, buffer, size, extents, count, options, token);
+}
+
+int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+                       const sennit_op_options *options, uint64_t token)
+{
+    struct sn_posting posting;
+    if (SN_UNLIKELY(!sn_atomic_known(args->code)))
+        return SN_FAIL(SENNIT_ERR_INVALID, "0x%x is not the code of an atomic.", args->code);
+    int32_t status =
+        sn_posting_begin(&posting, engine_of(key), SENNIT_KIND_ATOMIC, options, 0, token);
+    if (status >= 0)
+        status = sn_access_atomic(key, offset, args, &posting.op);
+    return sn_posting_end(&posting, engine_of(key), status);
+}
+
+int32_t sennit_atomic(sennit_key *handle, uint64_t offset, uint32_t code, uint64_t operand,
+                      uint64_t compare, void *result, const sennit_op_options *options,
+                      uint64_t token)
+{
+    struct sn_key *key = sn_enter(handle, SN_HANDLE_KEY);
+    if (SN_UNLIKELY(!key))
+        return sn_bad_handle();
+    struct sn_atomic_args args = {code, operand, compare, result};
+    return sn_leave(handle, engine_of(key), sn_post_atomic(key, offset, &args, options, token));
+}
+
+int32_t sennit_endpoint_fence(sennit_endpoint *handle)
+{
+    struct sn_peer *peer = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!peer)
+        return sn_bad_handle();
+    return sn_leave(handle, peer->endpoint.engine, sn_order_fence(peer));
+}
+
+static int32_t flush_all(struct sn_worker *worker, struct sn_op *op)
+{
+    if (op->ending.flags & SENNIT_OP_CANCEL_UNSENT) {
+        SN_LIST_EACH (node, &worker->contacts)
+            sn_order_cancel_unsent(&SN_CONTAINER(node, struct sn_contact, member)->peer);
+    }
+    return sn_order_flush_all(&worker->protocol, op);
+}
+
+/* Without a peer, flushes the whole worker. */
+static int32_t flush(struct sn_engine *engine, struct sn_peer *peer,
+                     const sennit_op_options *options, uint64_t token)
+{
+    struct sn_posting posting;
+    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_FLUSH, options,
+                                      SENNIT_OP_CANCEL_UNSENT, token);
+    if (status >= 0)
+        status =
+            peer ? sn_order_flush(peer, &posting.op) : flush_all(sn_worker_of(engine), &posting.op);
+    return sn_posting_end(&posting, engine, status);
+}
+
+int32_t sennit_endpoint_flush(sennit_endpoint *handle, const sennit_op_options *options,
+                              uint64_t token)
+{
+    struct sn_peer *peer = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!peer)
+        return sn_bad_handle();
+    return sn_leave(handle, peer->endpoint.engine,
+                    flush(peer->endpoint.engine, peer, options, token));
+}
+
+int32_t sennit_worker_flush(sennit_worker *handle, const sennit_op_options *options, uint64_t token)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    return sn_leave(handle, engine, flush(engine, NULL, options, token));
+}

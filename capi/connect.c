@@ -1,0 +1,181 @@
+/* The calls that make endpoints: connecting, listening, and answering requests. */
+#include "message.h"
+#include "worker/answer.h"
+#include "worker/dial.h"
+
+static int32_t check_private_data(const void *data, uint64_t size)
+{
+    if (size > SN_MAX_PRIVATE_DATA)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                       "Private data of %" PRIu64 " bytes is past the limit, %u.", size,
+                       SN_MAX_PRIVATE_DATA);
+    return size > 0 ? sn_require(data, "private_data") : SENNIT_OK;
+}
+
+static int32_t check_port(uint32_t port, uint32_t least)
+{
+    if (port < least || port > UINT16_MAX)
+        return SN_FAIL(SENNIT_ERR_INVALID, "The port %u is not from %u to 65535.", port, least);
+    return SENNIT_OK;
+}
+
+static int32_t read_options(struct sn_contact_options *result, struct sn_worker *worker,
+                            const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+{
+    sennit_endpoint_options options;
+    int32_t status = sn_require(endpoint, "endpoint");
+    if (status < 0 || (status = sn_read_options(&options, sizeof options, given)) < 0 ||
+        (status = sn_check_flags(options.flags, 0)) < 0 ||
+        (status = check_private_data(options.private_data, options.private_size)) < 0)
+        return status;
+    if (options.timeout_ns == 0)
+        options.timeout_ns = (int64_t)sn_worker_setting(worker, SN_SETTING_CONNECT_TIMEOUT);
+    *result = (struct sn_contact_options){.value = options.value,
+                                          .private_data = options.private_data,
+                                          .private_size = (uint32_t)options.private_size,
+                                          .deadline = sn_deadline(options.timeout_ns)};
+    return sn_find_sibling(sn_worker_engine(worker), options.queue, SN_HANDLE_QUEUE,
+                           &result->queue);
+}
+
+int32_t sennit_endpoint_connect(sennit_worker *handle, const void *blob, uint32_t length,
+                                const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    struct sn_contact_options options;
+    struct sn_address address;
+    struct sn_contact *contact;
+    if (!worker)
+        return sn_bad_handle();
+    int32_t status = read_options(&options, worker, given, endpoint);
+    if (status >= 0 && options.private_size > 0)
+        status = SN_FAIL(SENNIT_ERR_INVALID, "Private data goes only through a listener.");
+    if (status >= 0 && (status = sn_require(blob, "address")) >= 0 &&
+        (status = sn_address_parse(&address, blob, length)) >= 0 &&
+        (status = sn_dial_address(worker, &address, &options, &contact)) >= 0)
+        *endpoint = sn_contact_handle(contact);
+    return sn_leave(handle, sn_worker_engine(worker), status);
+}
+
+/* Looking up a name may take seconds, so other threads get the worker meanwhile. */
+static int32_t resolve(struct sn_worker *worker, const char *host, uint32_t port,
+                       struct sn_routes *routes)
+{
+    int32_t place = sn_require(host, "host");
+    if (place < 0 || (place = check_port(port, 1)) < 0 ||
+        (place = sn_worker_listener_port(worker)) < 0)
+        return place;
+    const struct sn_listener_ops *ops = worker->ports[place]->transport->listeners;
+    routes->count = 0;
+    sn_worker_step_out(worker);
+    int32_t status = ops->resolve(host, (uint16_t)port, routes);
+    sn_worker_step_in(worker);
+    return status;
+}
+
+int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t port,
+                             const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    struct sn_contact_options options;
+    struct sn_routes routes;
+    struct sn_contact *contact;
+    if (!worker)
+        return sn_bad_handle();
+    int32_t status = resolve(worker, host, port, &routes);
+    if (status >= 0 && (status = read_options(&options, worker, given, endpoint)) >= 0 &&
+        (status = sn_dial_listener(worker, &routes, &options, &contact)) >= 0)
+        *endpoint = sn_contact_handle(contact);
+    return sn_leave(handle, sn_worker_engine(worker), status);
+}
+
+static int32_t create_listener(struct sn_worker *worker, const char *host, uint32_t port,
+                               const sennit_listener_options *given, sennit_listener **result)
+{
+    struct sn_engine *engine = sn_worker_engine(worker);
+    struct sn_ending ending = {.kind = SENNIT_KIND_CONNECTION_REQUEST};
+    sennit_listener_options options;
+    struct sn_listener *listener;
+    int32_t status = sn_require(result, "listener");
+    if (status < 0 || (status = check_port(port, 0)) < 0 ||
+        (status = sn_read_options(&options, sizeof options, given)) < 0 ||
+        (status = sn_check_flags(options.flags, 0)) < 0 ||
+        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0)
+        return status;
+    ending.queue = ending.queue ? ending.queue : engine->queue;
+    ending.token = options.token;
+    if ((status = sn_listener_create(worker, host, (uint16_t)port, &ending, &listener)) >= 0)
+        *result = (sennit_listener *)listener->object.handle;
+    return status;
+}
+
+int32_t sennit_listener_create(sennit_worker *handle, const char *host, uint32_t port,
+                               const sennit_listener_options *options, sennit_listener **listener)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    return sn_leave(handle, sn_worker_engine(worker),
+                    create_listener(worker, host, port, options, listener));
+}
+
+int32_t sennit_listener_release(sennit_listener *handle)
+{
+    struct sn_gate *gate;
+    struct sn_listener *listener =
+        sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_LISTENER, &gate);
+    if (!listener)
+        return sn_bad_handle();
+    listener->ops->unbind(listener->listening);
+    sn_gate_post_release(gate, &listener->object, true);
+    pthread_mutex_unlock(&gate->mailbox);
+    return SENNIT_OK;
+}
+
+int32_t sennit_listener_query(sennit_listener *handle, sennit_listener_info *info)
+{
+    struct sn_listener *listener = sn_enter(handle, SN_HANDLE_LISTENER);
+    if (!listener)
+        return sn_bad_handle();
+    sennit_listener_info known = {.port = listener->listening->port};
+    memcpy(known.host, listener->listening->host, sizeof known.host);
+    return sn_leave(handle, sn_worker_engine(listener->worker),
+                    sn_write_info(info, &known, sizeof known));
+}
+
+static int32_t check_request(const struct sn_message *message)
+{
+    if (message->envelope.kind != SENNIT_KIND_CONNECTION_REQUEST)
+        return SN_FAIL(SENNIT_ERR_INVALID, "The message is not a connection request.");
+    return SENNIT_OK;
+}
+
+int32_t sennit_listener_accept(sennit_message *handle, const sennit_endpoint_options *given,
+                               sennit_endpoint **endpoint)
+{
+    struct sn_message *request = sn_enter_message(handle);
+    struct sn_contact_options options;
+    struct sn_contact *contact;
+    if (!request)
+        return sn_bad_handle();
+    struct sn_engine *engine = &request->protocol->engine;
+    int32_t status = check_request(request);
+    if (status >= 0 &&
+        (status = read_options(&options, sn_worker_of(engine), given, endpoint)) >= 0 &&
+        (status = sn_answer_accept(request, &options, &contact)) >= 0)
+        *endpoint = sn_contact_handle(contact);
+    return sn_leave_message(handle, request, engine, status);
+}
+
+int32_t sennit_listener_reject(sennit_message *handle, const void *private_data,
+                               uint32_t private_size)
+{
+    struct sn_message *request = sn_enter_message(handle);
+    if (!request)
+        return sn_bad_handle();
+    struct sn_engine *engine = &request->protocol->engine;
+    int32_t status = check_request(request);
+    if (status >= 0 && (status = check_private_data(private_data, private_size)) >= 0)
+        sn_answer_reject(request, private_data, private_size);
+    return sn_leave_message(handle, request, engine, status);
+}

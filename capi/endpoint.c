@@ -1,0 +1,127 @@
+#include "operation.h"
+#include "protocol/check.h"
+#include "protocol/close.h"
+#include "worker/contact.h"
+
+static struct sn_engine *engine_of(const struct sn_contact *contact)
+{
+    return contact->peer.endpoint.engine;
+}
+
+int32_t sennit_endpoint_retain(sennit_endpoint *handle)
+{
+    struct sn_gate *gate;
+    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!contact)
+        return sn_bad_handle();
+    contact->references++;
+    pthread_mutex_unlock(&gate->mailbox);
+    return SENNIT_OK;
+}
+
+int32_t sennit_endpoint_release(sennit_endpoint *handle)
+{
+    struct sn_gate *gate;
+    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!contact)
+        return sn_bad_handle();
+    bool referenced = contact->references > 0;
+    if (referenced && --contact->references == 0 && !contact->worker_owned)
+        sn_gate_post_release(gate, &contact->peer.endpoint.object, true);
+    pthread_mutex_unlock(&gate->mailbox);
+    return sn_result(referenced
+                         ? SENNIT_OK
+                         : SN_FAIL(SENNIT_ERR_INVALID, "The endpoint belongs to its worker: "
+                                                       "release only what you have retained."));
+}
+
+int32_t sennit_endpoint_close(sennit_endpoint *handle, int64_t timeout_ns,
+                              const sennit_op_options *options, uint64_t token)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_posting posting;
+    if (!contact)
+        return sn_bad_handle();
+    struct sn_engine *engine = engine_of(contact);
+    if (timeout_ns == 0)
+        timeout_ns = (int64_t)sn_worker_setting(sn_worker_of(engine), SN_SETTING_CLOSE_TIMEOUT);
+    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_CLOSE, options, 0, token);
+    if (status >= 0)
+        status = sn_close_post(&contact->peer, sn_deadline(timeout_ns), &posting.op);
+    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+}
+
+int32_t sennit_endpoint_abort(sennit_endpoint *handle)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!contact)
+        return sn_bad_handle();
+    sn_contact_abort(contact);
+    return sn_leave(handle, engine_of(contact), SENNIT_OK);
+}
+
+int32_t sennit_endpoint_check(sennit_endpoint *handle, const sennit_op_options *options,
+                              uint64_t token)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_posting posting;
+    if (!contact)
+        return sn_bad_handle();
+    struct sn_engine *engine = engine_of(contact);
+    int32_t status =
+        sn_posting_begin(&posting, engine, SENNIT_KIND_CHECK, options, SN_TAKES_LEVEL, token);
+    if (status >= 0 && posting.op.level == SENNIT_LEVEL_MATCHED)
+        status = SN_FAIL(SENNIT_ERR_INVALID, "A check has nothing to match.");
+    if (status >= 0)
+        status = sn_check_post(&contact->peer, &posting.op);
+    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+}
+
+int32_t sennit_endpoint_set_value(sennit_endpoint *handle, uint64_t value)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!contact)
+        return sn_bad_handle();
+    sn_endpoint_set_value(&contact->peer.endpoint, value);
+    return sn_leave(handle, engine_of(contact), SENNIT_OK);
+}
+
+int32_t sennit_endpoint_query(sennit_endpoint *handle, sennit_endpoint_info *info)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    sennit_endpoint_info known;
+    if (!contact)
+        return sn_bad_handle();
+    sn_contact_query(contact, &known);
+    return sn_leave(handle, engine_of(contact), sn_write_info(info, &known, sizeof known));
+}
+
+int32_t sennit_endpoint_describe(sennit_endpoint *handle, char *text, uint32_t capacity)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    char whole[256 + SN_NOTES_SIZE + SN_ERROR_TEXT_SIZE];
+    if (!contact)
+        return sn_bad_handle();
+    struct sn_text description = sn_text_on(whole, sizeof whole);
+    sn_contact_describe(contact, &description);
+    return sn_leave(handle, engine_of(contact), sn_write_text(text, capacity, whole));
+}
+
+int32_t sennit_endpoint_private_data(sennit_endpoint *handle, void *blob, uint32_t capacity)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!contact)
+        return sn_bad_handle();
+    return sn_leave(handle, engine_of(contact),
+                    sn_write_blob(blob, capacity, contact->private_data, contact->private_size));
+}
+
+int32_t sennit_endpoint_stats(sennit_endpoint *handle, sennit_stats *stats)
+{
+    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    sennit_stats known = {0};
+    if (!contact)
+        return sn_bad_handle();
+    sn_contact_stats(contact, &known);
+    return sn_leave(handle, engine_of(contact), sn_write_info(stats, &known, sizeof known));
+}

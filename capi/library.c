@@ -1,0 +1,25 @@
+#include "call.h"
+
+int32_t sennit_library_query(sennit_library_info *info)
+{
+    const sennit_library_info known = {
+        .version_major = SENNIT_VERSION_MAJOR,
+        .version_minor = SENNIT_VERSION_MINOR,
+        .version_patch = SENNIT_VERSION_PATCH,
+        .wire_version = SN_WIRE_VERSION,
+        .features = SENNIT_FEATURE_TAGS | SENNIT_FEATURE_ACTIVE_MESSAGES | SENNIT_FEATURE_STREAMS |
+                    SENNIT_FEATURE_ONE_SIDED | SENNIT_FEATURE_ATOMICS | SENNIT_FEATURE_THREADS};
+    return sn_result(sn_write_info(info, &known, sizeof known));
+}
+
+int32_t sennit_status_name(int32_t status, char *text, uint32_t capacity)
+{
+    const char *name = sn_status_name(status);
+    return sn_result(name ? sn_write_text(text, capacity, name)
+                          : SN_FAIL(SENNIT_ERR_INVALID, "%d is not a status.", status));
+}
+
+int32_t sennit_last_error(char *text, uint32_t capacity)
+{
+    return sn_result(sn_write_text(text, capacity, sn_error_published()));
+}

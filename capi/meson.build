@@ -1,0 +1,58 @@
+capi_sources = files(
+  'access.c',
+  'call.c',
+  'connect.c',
+  'context.c',
+  'counter.c',
+  'endpoint.c',
+  'key.c',
+  'library.c',
+  'message.c',
+  'operation.c',
+  'post.c',
+  'queue.c',
+  'region.c',
+  'send.c',
+  'stream.c',
+  'tag.c',
+  'wait.c',
+  'worker.c',
+)
+
+version_script = meson.project_source_root() / 'abi' / 'sennit.map'
+
+# nodelete: the fork handlers cannot be taken back, so their code must stay.
+sennit = both_libraries(
+  'sennit',
+  core_sources + capi_sources,
+  include_directories: [public_include, core_include],
+  dependencies: threads,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+  version: '1.0.0',
+  link_args: [
+    '-Wl,--version-script=' + version_script,
+    '-Wl,--no-undefined-version',
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: version_script,
+  install: true,
+)
+
+sennit_dep = declare_dependency(
+  link_with: sennit.get_shared_lib(),
+  include_directories: public_include,
+)
+sennit_static_dep = declare_dependency(
+  link_with: sennit.get_static_lib(),
+  include_directories: public_include,
+  dependencies: threads,
+)
+meson.override_dependency('sennit', sennit_dep)
+
+import('pkgconfig').generate(
+  sennit.get_shared_lib(),
+  name: 'Sennit',
+  filebase: 'sennit',
+  description: 'Messages and one-sided access between processes',
+)

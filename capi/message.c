@@ -1,0 +1,78 @@
+#include "message.h"
+
+#include "operation.h"
+#include "protocol/tag.h"
+
+struct sn_message *sn_enter_message(sennit_message *handle)
+{
+    struct sn_gate *gate = NULL;
+    bool shared = (uint64_t)handle & SN_HANDLE_SHARED;
+    if (shared && !sn_gate_enter_shared((uint64_t)handle, SN_HANDLE_MESSAGE, &gate))
+        return NULL;
+    struct sn_gate *locked = gate;
+    struct sn_message *message = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_MESSAGE, &gate);
+    if (message) {
+        bool orphan = !gate->owner;
+        if (orphan)
+            sn_note_cause("The message's worker was destroyed: it can only be released.");
+        else
+            sn_slot_invalidate(message->object.slot);
+        pthread_mutex_unlock(&gate->mailbox);
+        if (!orphan)
+            return message;
+    }
+    if (locked)
+        pthread_mutex_unlock(&locked->lock);
+    return NULL;
+}
+
+int32_t sn_leave_message(sennit_message *handle, struct sn_message *message,
+                         struct sn_engine *engine, int32_t status)
+{
+    if (status < 0)
+        atomic_store_explicit(&message->object.slot->handle, (uint64_t)handle,
+                              memory_order_release);
+    return sn_leave(handle, engine, status);
+}
+
+int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,
+                            const sennit_op_options *options, uint64_t token)
+{
+    struct sn_message *message = sn_enter_message(handle);
+    struct sn_posting posting;
+    if (!message)
+        return sn_bad_handle();
+    struct sn_engine *engine = &message->protocol->engine;
+    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_MESSAGE_RECV, options,
+                                      SENNIT_OP_VECTOR | SENNIT_OP_ALLOCATE, token);
+    if (status >= 0 && (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
+        status = sn_recv_message(message, &posting.buffer, &posting.op);
+    return sn_leave_message(handle, message, engine, sn_posting_end(&posting, engine, status));
+}
+
+int32_t sennit_message_put_back(sennit_message *handle)
+{
+    struct sn_message *message = sn_enter_message(handle);
+    if (!message)
+        return sn_bad_handle();
+    struct sn_engine *engine = &message->protocol->engine;
+    return sn_leave_message(handle, message, engine, sn_tag_put_back(message));
+}
+
+int32_t sennit_message_release(sennit_message *handle)
+{
+    struct sn_gate *gate;
+    struct sn_message *message = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_MESSAGE, &gate);
+    if (!message)
+        return sn_bad_handle();
+    if (gate->owner) {
+        sn_gate_post_release(gate, &message->object, message->release_is_urgent);
+        pthread_mutex_unlock(&gate->mailbox);
+        return SENNIT_OK;
+    }
+    sn_slot_invalidate(message->object.slot);
+    sn_slot_free(message->object.slot);
+    sn_message_free_memory(message);
+    sn_gate_unreference_and_unlock(gate);
+    return SENNIT_OK;
+}

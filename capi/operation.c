@@ -1,0 +1,98 @@
+#include "operation.h"
+
+enum {
+    KNOWN_FLAGS = 2 * SENNIT_OP_CANCEL_UNSENT - 1
+};
+
+static int32_t check_combination(uint32_t flags)
+{
+    static const struct {
+        uint32_t one, others;
+    } clashes[] = {
+        {SENNIT_OP_RENDEZVOUS, SENNIT_OP_EAGER | SENNIT_OP_INJECT},
+        {SENNIT_OP_COUNTER_ONLY, SENNIT_OP_ERRORS_ONLY},
+        {SENNIT_OP_ALLOCATE,
+         SENNIT_OP_VECTOR | SENNIT_OP_CLAIM | SENNIT_OP_MULTI | SN_ANY_OP_FLAGS},
+        {SENNIT_OP_CLAIM, SENNIT_OP_VECTOR | SENNIT_OP_MULTI | SN_ANY_OP_FLAGS},
+        {SENNIT_OP_MULTI, SENNIT_OP_VECTOR},
+    };
+    for (size_t i = 0; (flags & (flags - 1)) != 0 && i < SN_COUNT(clashes); i++) {
+        if ((flags & clashes[i].one) && (flags & clashes[i].others))
+            return SN_FAIL(SENNIT_ERR_INVALID, "The flag 0x%x cannot go with 0x%x.", clashes[i].one,
+                           flags & clashes[i].others);
+    }
+    return SENNIT_OK;
+}
+
+static int32_t check_options(const sennit_op_options *options, uint32_t allowed)
+{
+    uint32_t flags = options->flags, stray = flags & ~(allowed | SN_ANY_OP_FLAGS);
+    if (flags & ~(uint32_t)KNOWN_FLAGS)
+        return sn_check_flags(flags, KNOWN_FLAGS);
+    if (stray)
+        return SN_FAIL(SENNIT_ERR_INVALID, "The flags 0x%x do not apply to this call.", stray);
+    if (options->level > (allowed & SN_TAKES_LEVEL ? SENNIT_LEVEL_MATCHED : 0))
+        return SN_FAIL(SENNIT_ERR_INVALID, "The level %u does not apply to this call.",
+                       options->level);
+    if (options->notify_id > UINT16_MAX)
+        return SN_FAIL(SENNIT_ERR_INVALID, "The notify_id %u is past 65535.", options->notify_id);
+    if ((flags & SN_ANY_OP_FLAGS) && !options->counter)
+        return SN_FAIL(SENNIT_ERR_INVALID, "An operation that may make no entry needs a counter.");
+    if ((flags & SENNIT_OP_INJECT) && (options->queue || options->counter || options->level != 0))
+        return SN_FAIL(SENNIT_ERR_INVALID, "An inject takes no queue, counter or level.");
+    return check_combination(flags);
+}
+
+int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *engine,
+                                const sennit_op_options *given, uint32_t allowed)
+{
+    struct sn_ending *ending = &posting->op.ending;
+    sennit_op_options options;
+    struct sn_queue *queue = NULL;
+    int32_t status = SENNIT_OK;
+    if (given->size == sizeof options)
+        options = *given;
+    else
+        status = sn_read_options(&options, sizeof options, given);
+    if (status < 0 || (status = check_options(&options, allowed)) < 0 ||
+        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &queue)) < 0 ||
+        (status = sn_find_sibling(engine, options.counter, SN_HANDLE_COUNTER, &ending->counter)) <
+            0)
+        return status;
+
+    if ((options.flags & (SENNIT_OP_INJECT | SENNIT_OP_COUNTER_ONLY)) &&
+        !(options.flags & SENNIT_OP_MULTI))
+        ending->queue = NULL;
+    else if (queue)
+        ending->queue = queue;
+    ending->flags = options.flags;
+    posting->op.level = options.level;
+    posting->op.notify_id = options.notify_id;
+    posting->op.immediate = options.immediate;
+    posting->op.min_free = options.min_free;
+    posting->id_out = options.operation;
+    return SENNIT_OK;
+}
+
+int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data, uint64_t size)
+{
+    uint32_t flags = posting->op.ending.flags;
+    if (flags & (SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM)) {
+        posting->buffer = sn_buffer_of(NULL, size);
+        return data ? SN_FAIL(SENNIT_ERR_INVALID,
+                              "A claim or a library-owned receive takes no buffer.")
+                    : SENNIT_OK;
+    }
+    if (!data && (size > 0 || (flags & SENNIT_OP_MULTI)))
+        return SN_FAIL(SENNIT_ERR_INVALID, "The buffer is NULL.");
+    if (size > INT64_MAX)
+        return SN_FAIL(SENNIT_ERR_INVALID, "No buffer has the size %" PRIu64 ".", size);
+    posting->buffer = sn_buffer_of(data, size);
+    int32_t status =
+        flags & SENNIT_OP_VECTOR ? sn_buffer_from_vector(&posting->buffer, data, size) : SENNIT_OK;
+    if (status >= 0 && (flags & SENNIT_OP_INJECT) && posting->buffer.size > SN_MAX_INJECT)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                       "An inject of %" PRIu64 " bytes is past max_inject, %u.",
+                       posting->buffer.size, SN_MAX_INJECT);
+    return status;
+}

@@ -1,0 +1,77 @@
+/* Reads the arguments that all operations share, and posts each kind on an entered worker. */
+#ifndef SN_CAPI_OPERATION_H
+#define SN_CAPI_OPERATION_H
+
+#include "call.h"
+#include "protocol/access.h"
+#include "protocol/send.h"
+
+enum {
+    SN_ANY_OP_FLAGS = SENNIT_OP_COUNTER_ONLY | SENNIT_OP_ERRORS_ONLY,
+    SN_ANY_SEND_FLAGS = SENNIT_OP_VECTOR | SENNIT_OP_INJECT | SENNIT_OP_MORE,
+    /* Not a flag of the ABI: says to sn_posting_begin that the call takes a level. */
+    SN_TAKES_LEVEL = 1 << 30
+};
+
+struct sn_posting {
+    struct sn_op op;
+    struct sn_buffer buffer;
+    uint64_t *id_out;
+};
+
+int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *engine,
+                                const sennit_op_options *options, uint32_t allowed);
+
+/* `allowed` are the flags that apply to the call, besides those that apply to all. */
+SN_HOT_INLINE int32_t sn_posting_begin(struct sn_posting *posting, struct sn_engine *engine,
+                                       enum sennit_kind kind, const sennit_op_options *options,
+                                       uint32_t allowed, uint64_t token)
+{
+    posting->op.ending = (struct sn_ending){.queue = engine->queue, .token = token, .kind = kind};
+    posting->op.level = posting->op.notify_id = 0;
+    posting->op.immediate = posting->op.min_free = posting->op.id = 0;
+    posting->buffer = sn_buffer_of(NULL, 0);
+    posting->id_out = NULL;
+    return options ? sn_posting_read_options(posting, engine, options, allowed) : SENNIT_OK;
+}
+
+int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data, uint64_t size);
+
+SN_HOT_INLINE int32_t sn_posting_set_buffer(struct sn_posting *posting, const void *data,
+                                            uint64_t size)
+{
+    if (SN_UNLIKELY(!data || size > INT64_MAX || posting->op.ending.flags != 0))
+        return sn_posting_read_odd_buffer(posting, data, size);
+    posting->buffer = sn_buffer_of(data, size);
+    return SENNIT_OK;
+}
+
+/* Returns `status`, the protocol's answer. */
+SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_engine *engine,
+                                     int32_t status)
+{
+    if (SN_UNLIKELY(status < 0 || (posting->op.ending.flags & SENNIT_OP_INJECT)))
+        sn_buffer_free(&posting->buffer);
+    if (SN_UNLIKELY(posting->id_out) && status >= 0)
+        *posting->id_out = sn_ids_find(&engine->requests, posting->op.id) ? posting->op.id : 0;
+    return status;
+}
+
+/* The arguments are those of the public calls, with the handles resolved. */
+int32_t sn_post_message(struct sn_peer *to, const struct sn_label *label, const void *data,
+                        uint64_t size, const sennit_op_options *options, uint64_t token);
+int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t header_size,
+                   const void *data, uint64_t size, const sennit_op_options *options,
+                   uint64_t token);
+int32_t sn_post_tag_recv(struct sn_protocol *protocol, const struct sn_pattern *pattern,
+                         void *buffer, uint64_t size, const sennit_op_options *options,
+                         uint64_t token);
+int32_t sn_post_stream(struct sn_peer *peer, enum sennit_kind kind, const void *data, uint64_t size,
+                       const sennit_op_options *options, uint64_t token);
+int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t offset,
+                         const void *data, uint64_t size, const sennit_op_options *options,
+                         uint64_t token);
+int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+                       const sennit_op_options *options, uint64_t token);
+
+#endif

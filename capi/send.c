@@ -1,0 +1,82 @@
+/* Tagged and active sends. */
+#include "operation.h"
+
+int32_t sn_post_message(struct sn_peer *to, const struct sn_label *label, const void *data,
+                        uint64_t size, const sennit_op_options *options, uint64_t token)
+{
+    enum {
+        ALLOWED = SN_ANY_SEND_FLAGS | SENNIT_OP_IMMEDIATE | SENNIT_OP_EAGER | SENNIT_OP_RENDEZVOUS |
+                  SN_TAKES_LEVEL
+    };
+    struct sn_engine *engine = to->endpoint.engine;
+    struct sn_posting posting;
+    enum sennit_kind kind =
+        label->type == SN_FRAME_TAG ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND;
+    int32_t status = sn_posting_begin(&posting, engine, kind, options, ALLOWED, token);
+    if (status < 0 || (status = sn_posting_set_buffer(&posting, data, size)) < 0)
+        return sn_posting_end(&posting, engine, status);
+    bool plain = (posting.op.ending.flags & ~(uint32_t)SENNIT_OP_ERRORS_ONLY) == 0 &&
+                 posting.op.level == 0 && label->header_size == 0;
+    if (!plain || !sn_send_short(to, label->type, label->id, label->tag, data, size,
+                                 posting.op.ending, &posting.op.id))
+        status = sn_send_post(to, label, &posting.buffer, &posting.op);
+    return sn_posting_end(&posting, engine, status);
+}
+
+int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t header_size,
+                   const void *data, uint64_t size, const sennit_op_options *options,
+                   uint64_t token)
+{
+    if (id > UINT16_MAX)
+        return SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);
+    if (header_size > SN_MAX_AM_HEADER)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                       "A header of %" PRIu64 " bytes is past max_am_header, %u.", header_size,
+                       SN_MAX_AM_HEADER);
+    if (header_size > 0 && !header)
+        return sn_require(header, "header");
+    struct sn_label label = {.type = SN_FRAME_AM,
+                             .id = (uint16_t)id,
+                             .header_size = (uint16_t)header_size,
+                             .header = header};
+    return sn_post_message(to, &label, data, size, options, token);
+}
+
+/* With no options there is nothing to read, and the whole send is inlined into the call. */
+SN_HOT_INLINE bool send_plainly(struct sn_peer *to, uint8_t type, uint16_t id, uint64_t tag,
+                                const void *data, uint64_t size, uint64_t token)
+{
+    struct sn_ending ending = {.queue = to->endpoint.engine->queue,
+                               .token = token,
+                               .kind = type == SN_FRAME_TAG ? SENNIT_KIND_TAG_SEND
+                                                            : SENNIT_KIND_AM_SEND};
+    uint64_t operation;
+    return data && sn_send_short(to, type, id, tag, data, size, ending, &operation);
+}
+
+int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
+                        const sennit_op_options *options, uint64_t token)
+{
+    struct sn_peer *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (SN_UNLIKELY(!to))
+        return sn_bad_handle();
+    int32_t status = SENNIT_OK;
+    if (options || !send_plainly(to, SN_FRAME_TAG, 0, tag, data, size, token))
+        status = sn_post_message(to, &(struct sn_label){.type = SN_FRAME_TAG, .tag = tag}, data,
+                                 size, options, token);
+    return sn_leave(handle, to->endpoint.engine, status);
+}
+
+int32_t sennit_am_send(sennit_endpoint *handle, uint32_t id, const void *header,
+                       uint32_t header_size, const void *data, uint64_t size,
+                       const sennit_op_options *options, uint64_t token)
+{
+    struct sn_peer *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (SN_UNLIKELY(!to))
+        return sn_bad_handle();
+    int32_t status = SENNIT_OK;
+    if (options || header_size > 0 || id > UINT16_MAX ||
+        !send_plainly(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, token))
+        status = sn_post_am(to, id, header, header_size, data, size, options, token);
+    return sn_leave(handle, to->endpoint.engine, status);
+}

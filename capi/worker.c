@@ -1,0 +1,166 @@
+#include "operation.h"
+#include "protocol/binding.h"
+#include "worker/contact.h"
+
+static int32_t read_options(sennit_worker_options *options, const sennit_worker_options *given)
+{
+    int32_t status = sn_read_options(options, sizeof *options, given);
+    if (status < 0 || (status = sn_check_flags(options->flags, SENNIT_WORKER_REPORT_INBOUND)) < 0)
+        return status;
+    if (options->mode > SENNIT_MODE_THREADED)
+        return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a worker mode.", options->mode);
+    if (options->alignment > 4096 || (options->alignment & (options->alignment - 1)))
+        return SN_FAIL(SENNIT_ERR_INVALID, "The alignment %u is not a power of two up to 4096.",
+                       options->alignment);
+    if (options->name && strnlen(options->name, SN_NAME_SIZE) == SN_NAME_SIZE)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE, "A worker's name has at most %u bytes.",
+                       SN_NAME_SIZE - 1);
+    return SENNIT_OK;
+}
+
+int32_t sennit_worker_create(sennit_context *handle, const sennit_worker_options *given,
+                             sennit_worker **worker)
+{
+    sennit_worker_options options;
+    struct sn_context *context = sn_enter(handle, SN_HANDLE_CONTEXT);
+    if (!context)
+        return sn_bad_handle();
+    context->references++;
+    sn_leave_gate(context->gate, SENNIT_OK);
+    int32_t status = sn_require(worker, "worker");
+    if (status >= 0 && (status = read_options(&options, given)) >= 0)
+        status = sn_worker_create(context, &options, worker);
+    sn_context_unreference(context);
+    return sn_result(status);
+}
+
+int32_t sennit_worker_destroy(sennit_worker *handle)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    if (sn_worker_in_own_callback(worker))
+        return sn_leave(handle, sn_worker_engine(worker),
+                        SN_FAIL(SENNIT_ERR_INVALID, "A callback may not destroy its worker."));
+    sn_worker_destroy(worker);
+    return SENNIT_OK;
+}
+
+int32_t sennit_worker_query(sennit_worker *handle, sennit_worker_info *info)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    sennit_worker_info known = {.mode = worker->mode,
+                                .identity = worker->address.identity,
+                                .queue = (sennit_queue *)engine->queue->object.handle,
+                                .descriptor = sn_worker_descriptor(worker),
+                                .alignment = worker->protocol.alignment,
+                                .max_am_header = SN_MAX_AM_HEADER,
+                                .max_inject = SN_MAX_INJECT,
+                                .max_private_data = SN_MAX_PRIVATE_DATA,
+                                .max_eager = (uint32_t)worker->protocol.max_eager};
+    memcpy(known.name, worker->address.name, sizeof known.name);
+    return sn_leave(handle, engine, sn_write_info(info, &known, sizeof known));
+}
+
+int32_t sennit_worker_address(sennit_worker *handle, uint32_t form, void *blob, uint32_t capacity)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    uint8_t packed[SN_ADDRESS_MOST];
+    if (!worker)
+        return sn_bad_handle();
+    return sn_leave(handle, sn_worker_engine(worker),
+                    form > SENNIT_ADDRESS_COMPACT
+                        ? SN_FAIL(SENNIT_ERR_INVALID, "%u is not a form of address.", form)
+                        : sn_write_blob(blob, capacity, packed,
+                                        sn_address_pack(&worker->address, form, packed)));
+}
+
+int32_t sennit_worker_cancel(sennit_worker *handle, uint64_t operation)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    return sn_leave(handle, engine, sn_request_cancel(engine, operation));
+}
+
+int32_t sennit_worker_explain(sennit_worker *handle, int32_t status, uint32_t detail, char *text,
+                              uint32_t capacity)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    return sn_leave(handle, engine,
+                    sn_status_name(status)
+                        ? sn_write_text(text, capacity, sn_engine_explain(engine, status, detail))
+                        : SN_FAIL(SENNIT_ERR_INVALID, "%d is not a status.", status));
+}
+
+int32_t sennit_worker_stats(sennit_worker *handle, sennit_stats *stats)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    sennit_stats known = {0};
+    if (!worker)
+        return sn_bad_handle();
+    sn_worker_stats(worker, &known);
+    return sn_leave(handle, sn_worker_engine(worker), sn_write_info(stats, &known, sizeof known));
+}
+
+static int32_t read_binding(struct sn_engine *engine, uint32_t kind,
+                            const sennit_binding_options *given, struct sn_binding *binding)
+{
+    sennit_binding_options options;
+    struct sn_ending ending = {.kind = (uint16_t)kind};
+    int32_t status = sn_read_options(&options, sizeof options, given);
+    if (status < 0 || (status = sn_check_flags(options.flags, SENNIT_OP_COUNTER_ONLY)) < 0 ||
+        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0 ||
+        (status = sn_find_sibling(engine, options.counter, SN_HANDLE_COUNTER, &ending.counter)) < 0)
+        return status;
+    if ((options.queue != NULL) + (options.callback != NULL) + (options.flags != 0) > 1)
+        return SN_FAIL(SENNIT_ERR_INVALID, "A binding has a queue, a callback or only a counter.");
+    if (options.flags != 0 && (!options.counter || kind != SENNIT_KIND_NOTIFICATION))
+        return SN_FAIL(SENNIT_ERR_INVALID,
+                       "Only notifications, with a counter, can be counter-only.");
+    if (!options.queue && !options.callback && options.flags == 0)
+        ending.queue = engine->queue;
+    ending.token = options.token;
+    *binding = (struct sn_binding){ending, options.callback, options.argument};
+    return SENNIT_OK;
+}
+
+static int32_t rebind(sennit_worker *handle, uint32_t kind, uint32_t id, bool bind,
+                      const sennit_binding_options *options)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    struct sn_binding binding;
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    int32_t status = SENNIT_OK;
+    if (kind != SENNIT_KIND_AM && kind != SENNIT_KIND_NOTIFICATION)
+        status = SN_FAIL(SENNIT_ERR_INVALID, "Only active messages and notifications are bound.");
+    else if (id > UINT16_MAX)
+        status = SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);
+    else if (bind)
+        status = read_binding(engine, kind, options, &binding);
+    if (status >= 0)
+        status = sn_binding_set(&worker->protocol, kind, (uint16_t)id, bind ? &binding : NULL);
+    if (status >= 0)
+        sn_worker_await_callback(worker);
+    return sn_leave(handle, engine, status);
+}
+
+int32_t sennit_worker_bind(sennit_worker *worker, uint32_t kind, uint32_t id,
+                           const sennit_binding_options *options)
+{
+    return rebind(worker, kind, id, true, options);
+}
+
+int32_t sennit_worker_unbind(sennit_worker *worker, uint32_t kind, uint32_t id)
+{
+    return rebind(worker, kind, id, false, NULL);
+}

@@ -1,0 +1,87 @@
+#include "base/fd.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t *open_bits;
+static size_t word_count;
+
+void sn_fd_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void sn_fd_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static bool cover(size_t word)
+{
+    if (word < word_count)
+        return true;
+    size_t count = 2 * word + 16;
+    uint64_t *bits = realloc(open_bits, count * sizeof *bits);
+    if (!bits)
+        return false;
+    memset(bits + word_count, 0, (count - word_count) * sizeof *bits);
+    open_bits = bits;
+    word_count = count;
+    return true;
+}
+
+int sn_fd_record(int fd)
+{
+    if (fd < 0)
+        return fd;
+    if (!cover((size_t)fd / 64)) {
+        close(fd);
+        errno = ENOMEM;
+        return -1;
+    }
+    open_bits[fd / 64] |= UINT64_C(1) << fd % 64;
+    return fd;
+}
+
+int sn_fd_record_and_unlock(int fd)
+{
+    fd = sn_fd_record(fd);
+    sn_fd_unlock();
+    return fd;
+}
+
+void sn_fd_close(int *fd)
+{
+    if (*fd < 0)
+        return;
+    int saved = errno;
+    sn_fd_lock();
+    open_bits[*fd / 64] &= ~(UINT64_C(1) << *fd % 64);
+    close(*fd);
+    sn_fd_unlock();
+    *fd = -1;
+    errno = saved;
+}
+
+void sn_fd_close_all_in_child(void)
+{
+    for (size_t word = 0; word < word_count; word++) {
+        for (; open_bits[word]; open_bits[word] &= open_bits[word] - 1)
+            close((int)word * 64 + __builtin_ctzll(open_bits[word]));
+    }
+}
+
+void sn_fd_signal(int fd)
+{
+    eventfd_write(fd, 1);
+}
+
+void sn_fd_drain(int fd)
+{
+    eventfd_t count;
+    eventfd_read(fd, &count);
+}

@@ -1,0 +1,9 @@
+#ifndef SN_BASE_FORK_H
+#define SN_BASE_FORK_H
+
+#include "base/basics.h"
+
+/* From now on, a forked child has none of the library's descriptors or handles. */
+int32_t sn_fork_guard(void);
+
+#endif

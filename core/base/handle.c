@@ -1,0 +1,84 @@
+#include "base/handle.h"
+
+#include "base/error.h"
+#include "base/secret.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+_Atomic(struct sn_slot *) sn_slot_chunks[SN_SLOT_CHUNKS];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sn_slot *free_slots;
+static uint32_t slots_made;
+static uint64_t first_generation;
+
+static struct sn_slot *make_slot(void)
+{
+    if (slots_made == SN_SLOT_CHUNKS * SN_SLOTS_PER_CHUNK)
+        return NULL;
+    if (slots_made == 0 && sn_random(&first_generation, sizeof first_generation) < 0)
+        return NULL;
+    struct sn_slot *chunk = sn_slot_chunks[slots_made / SN_SLOTS_PER_CHUNK];
+    if (!chunk && !(chunk = calloc(SN_SLOTS_PER_CHUNK, sizeof *chunk)))
+        return NULL;
+    sn_slot_chunks[slots_made / SN_SLOTS_PER_CHUNK] = chunk;
+    struct sn_slot *slot = &chunk[slots_made % SN_SLOTS_PER_CHUNK];
+    slot->handle = first_generation * SN_HANDLE_GENERATION + slots_made++;
+    return slot;
+}
+
+struct sn_slot *sn_slot_allocate(void)
+{
+    sn_handles_lock();
+    struct sn_slot *slot = free_slots;
+    if (slot)
+        free_slots = slot->object;
+    else
+        slot = make_slot();
+    sn_handles_unlock();
+    return slot;
+}
+
+void sn_slot_free(struct sn_slot *slot)
+{
+    sn_handles_lock();
+    slot->object = free_slots;
+    free_slots = slot;
+    sn_handles_unlock();
+}
+
+void sn_handle_explain(uint64_t handle, enum sn_handle_kind kind)
+{
+    static const char *const names[] = {NULL,    "context", "worker",  "endpoint", "listener",
+                                        "queue", "counter", "message", "region",   "key"};
+    enum sn_handle_kind given = sn_handle_kind(handle);
+    if (handle == 0)
+        sn_note_cause("The %s handle is NULL.", names[kind]);
+    else if (given != kind && given != 0 && given < SN_COUNT(names) && sn_slot_find(handle, given))
+        sn_note_cause("A handle of kind %s was given in place of kind %s.", names[given],
+                      names[kind]);
+    else
+        sn_note_cause("The %s handle is stale: it was released, its worker was destroyed, or it "
+                      "comes from a parent process or another copy of the library.",
+                      names[kind]);
+}
+
+void sn_handles_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void sn_handles_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The parent's objects may be in mid-change, so they are abandoned and not freed. */
+void sn_handles_forget_in_child(void)
+{
+    for (uint32_t i = 0; i * SN_SLOTS_PER_CHUNK < slots_made; i++)
+        sn_slot_chunks[i] = NULL;
+    free_slots = NULL;
+    slots_made = 0;
+}

@@ -1,0 +1,92 @@
+/*
+ * The process-wide table behind every public handle. Its slots are never freed, so any value at
+ * all can be looked up safely.
+ *
+ *     63            29   28     27  24 23         0
+ *     | generation    | shared | kind | slot index |
+ *
+ * Generations start from a random number, drawn again after fork, so the handles of a parent
+ * process or of another copy of the library do not resolve.
+ */
+#ifndef SN_BASE_HANDLE_H
+#define SN_BASE_HANDLE_H
+
+#include "base/basics.h"
+
+#include <stdatomic.h>
+
+enum sn_handle_kind {
+    SN_HANDLE_CONTEXT = 1,
+    SN_HANDLE_WORKER,
+    SN_HANDLE_ENDPOINT,
+    SN_HANDLE_LISTENER,
+    SN_HANDLE_QUEUE,
+    SN_HANDLE_COUNTER,
+    SN_HANDLE_MESSAGE,
+    SN_HANDLE_REGION,
+    SN_HANDLE_KEY
+};
+
+enum {
+    SN_HANDLE_KIND_SHIFT = 24,
+    SN_HANDLE_KIND_MASK = 15 << SN_HANDLE_KIND_SHIFT,
+    /* Calls on the object take its gate's lock. */
+    SN_HANDLE_SHARED = 1 << 28,
+    SN_HANDLE_GENERATION = 1 << 29,
+    SN_SLOTS_PER_CHUNK = 1 << 11,
+    SN_SLOT_CHUNKS = (1 << SN_HANDLE_KIND_SHIFT) / SN_SLOTS_PER_CHUNK
+};
+
+struct sn_gate;
+
+struct sn_slot {
+    /* While no handle is valid, the kind is 0 and the rest is kept. */
+    _Atomic uint64_t handle;
+    _Atomic(struct sn_gate *) gate;
+    /* In a free slot, the next free one. */
+    void *object;
+};
+
+extern _Atomic(struct sn_slot *) sn_slot_chunks[SN_SLOT_CHUNKS];
+
+static inline enum sn_handle_kind sn_handle_kind(uint64_t handle)
+{
+    return (handle & SN_HANDLE_KIND_MASK) >> SN_HANDLE_KIND_SHIFT;
+}
+
+static inline bool sn_slot_holds(struct sn_slot *slot, uint64_t handle)
+{
+    return atomic_load_explicit(&slot->handle, memory_order_acquire) == handle;
+}
+
+/* The slot of a handle that is valid now and of this kind, or NULL. */
+SN_HOT_INLINE struct sn_slot *sn_slot_find(uint64_t handle, enum sn_handle_kind kind)
+{
+    struct sn_slot *chunk = atomic_load_explicit(
+        &sn_slot_chunks[handle / SN_SLOTS_PER_CHUNK % SN_SLOT_CHUNKS], memory_order_acquire);
+    if (SN_UNLIKELY(!chunk || sn_handle_kind(handle) != kind))
+        return NULL;
+    struct sn_slot *slot = &chunk[handle % SN_SLOTS_PER_CHUNK];
+    return SN_LIKELY(sn_slot_holds(slot, handle)) ? slot : NULL;
+}
+
+static inline void sn_slot_invalidate(struct sn_slot *slot)
+{
+    uint64_t handle = atomic_load_explicit(&slot->handle, memory_order_relaxed);
+    atomic_store_explicit(&slot->handle, handle & ~(uint64_t)SN_HANDLE_KIND_MASK,
+                          memory_order_release);
+}
+
+/* NULL if memory or the table has run out. */
+struct sn_slot *sn_slot_allocate(void);
+void sn_slot_free(struct sn_slot *slot);
+
+/* Says what is wrong with a handle that was not found. */
+void sn_handle_explain(uint64_t handle, enum sn_handle_kind kind) __attribute__((cold));
+
+/* Around fork. */
+void sn_handles_lock(void);
+void sn_handles_unlock(void);
+void sn_handles_forget_in_child(void);
+
+#endif

@@ -1,0 +1,47 @@
+#include "base/multimap.h"
+
+#include <stdlib.h>
+
+void sn_multimap_init(struct sn_multimap *map, uint64_t seed)
+{
+    *map = (struct sn_multimap){
+        .buckets = map->first_buckets, .multiplier = seed | 1, .shift = 64 - SN_MAP_FIRST_BITS};
+}
+
+void sn_multimap_free(struct sn_multimap *map)
+{
+    if (map->buckets != map->first_buckets)
+        free(map->buckets);
+    sn_multimap_init(map, map->multiplier);
+}
+
+void sn_multimap_grow(struct sn_multimap *map)
+{
+    size_t old_count = (size_t)1 << (64 - map->shift);
+    struct sn_map_node **old = map->buckets;
+    struct sn_map_node **fresh = calloc(old_count * 4, sizeof(struct sn_map_node *));
+    if (!fresh)
+        return;
+    map->buckets = fresh;
+    map->shift -= 2;
+    for (size_t i = 0; i < old_count; i++) {
+        for (struct sn_map_node *node = old[i], *next; node; node = next) {
+            next = node->next;
+            struct sn_map_node **bucket = sn_multimap_bucket(map, node->key, node->subkey);
+            sn_map_chain(bucket, node, *bucket);
+        }
+    }
+    if (old != map->first_buckets)
+        free(old);
+}
+
+void sn_multimap_move_before(struct sn_map_node *node, struct sn_map_node *place)
+{
+    assert(!node->chained_at);
+    sn_list_remove(&node->run);
+    sn_list_append(&place->run, &node->run);
+    if (place->chained_at) {
+        sn_map_chain(place->chained_at, node, place->next);
+        place->chained_at = NULL;
+    }
+}

@@ -1,0 +1,79 @@
+/*
+ * A worker's descriptors and timers, behind one epoll descriptor. Asking the kernel costs more
+ * than a message in shared memory, so a spinning worker asks only on some progress calls: on each
+ * just after an event, then ever more rarely, down to once in a few microseconds.
+ */
+#ifndef SN_BASE_REACTOR_H
+#define SN_BASE_REACTOR_H
+
+#include "base/timer.h"
+
+#include <sys/epoll.h>
+
+enum {
+    SN_REACTOR_BATCH = 64
+};
+
+struct sn_watch {
+    int fd;
+    /* The EPOLL bits asked for; 0 while the reactor does not watch it. */
+    uint32_t events;
+    /* Returns whether more events are likely soon. */
+    bool (*ready)(struct sn_watch *watch, uint32_t events);
+};
+
+struct sn_reactor {
+    uint32_t countdown, stride;
+    uint64_t polled_at, polled_at_coarse;
+    /* How many watched descriptors carry messages, and so are worth asking about more often. */
+    uint32_t data_sockets;
+    int epoll_fd;
+    struct sn_timers timers;
+    struct sn_watch alarm;
+    uint64_t alarm_at;
+    struct epoll_event batch[SN_REACTOR_BATCH];
+    int batch_size;
+};
+
+/* On failure it must still be closed. */
+int32_t sn_reactor_open(struct sn_reactor *reactor);
+void sn_reactor_close(struct sn_reactor *reactor);
+
+/* Starts, changes or, with 0, stops watching. */
+int32_t sn_reactor_watch(struct sn_reactor *reactor, struct sn_watch *watch, uint32_t events);
+
+/* Stops watching and closes the descriptor. The watch may be freed at once, even in a handler. */
+void sn_reactor_discard(struct sn_reactor *reactor, struct sn_watch *watch);
+
+void sn_reactor_start_timer(struct sn_reactor *reactor, struct sn_timer *timer, uint64_t deadline);
+void sn_reactor_stop_timer(struct sn_reactor *reactor, struct sn_timer *timer);
+
+/* Returns whether anything happened. */
+bool sn_reactor_poll(struct sn_reactor *reactor);
+
+/*
+ * Whether the latest poll found a timer due. The owner runs the timers after it has read what
+ * arrived, so that its own absence is not taken for a peer's silence.
+ */
+static inline bool sn_reactor_timers_due(const struct sn_reactor *reactor)
+{
+    return reactor->alarm_at <= reactor->polled_at;
+}
+
+void sn_reactor_run_timers(struct sn_reactor *reactor);
+
+/* The coarse clock catches a caller that used to spin and now calls seldom. */
+static inline bool sn_reactor_due(struct sn_reactor *reactor)
+{
+    if (SN_LIKELY(--reactor->countdown % 8 != 0))
+        return false;
+    return reactor->countdown == 0 || sn_now_coarse() != reactor->polled_at_coarse;
+}
+
+/* Makes the next progress poll. */
+static inline void sn_reactor_hurry(struct sn_reactor *reactor)
+{
+    reactor->countdown = 1;
+}
+
+#endif

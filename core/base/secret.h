@@ -1,0 +1,15 @@
+/* Random bytes, and the keyed hash that proves knowledge of a secret without showing it. */
+#ifndef SN_BASE_SECRET_H
+#define SN_BASE_SECRET_H
+
+#include "base/basics.h"
+
+int32_t sn_random(void *bytes, size_t size);
+
+/* SipHash-2-4. A key shorter than 16 bytes is padded with zeros. */
+uint64_t sn_keyed_hash(const void *key, size_t key_size, const void *bytes, size_t size);
+
+/* Takes the same time wherever they differ. */
+bool sn_secrets_equal(const void *a, const void *b, size_t size);
+
+#endif

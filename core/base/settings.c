@@ -1,0 +1,281 @@
+#include "base/settings.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+
+enum form {
+    LIST,
+    SIZE,
+    POWER_OF_TWO,
+    COUNT,
+    DURATION,
+    LEVEL
+};
+
+#define PREFIX "SENNIT_"
+#define DAY (86400 * SN_SECOND)
+
+static const struct row {
+    const char *name, *variable, *default_value;
+    enum form form;
+    uint64_t least, most;
+    const char *accepts, *meaning;
+} rows[SN_SETTING_COUNT] = {
+    {"transports", PREFIX "TRANSPORTS", "all", LIST, 0, 0,
+     "all, or a list of transports such as shm,tcp",
+     "The transports that may carry messages. Each endpoint takes the fastest that works."},
+    {"interfaces", PREFIX "INTERFACES", "all", LIST, 0, 0,
+     "all, or a list of network interfaces such as lo,eth0",
+     "The network interfaces on which a worker can be reached through its address."},
+    {"receive_budget", PREFIX "RECEIVE_BUDGET", "64 MiB", SIZE, 0, UINT64_C(1) << 44,
+     "a size up to 16 TiB, such as 64 MiB",
+     "The payload bytes that a worker holds for messages and streams not yet received."},
+    {"envelope_limit", PREFIX "ENVELOPE_LIMIT", "262144", COUNT, 0, 1 << 23,
+     "a number up to 8388608",
+     "The messages and notifications that a worker holds before their senders wait."},
+    {"max_eager", PREFIX "MAX_EAGER", "32 KiB", SIZE, 0, 1 << 30,
+     "a size up to 1 GiB, such as 32 KiB",
+     "A larger message waits at the sender until it is received."},
+    {"shm_ring_size", PREFIX "SHM_RING_SIZE", "256 KiB", POWER_OF_TWO, 1 << 14, 1 << 26,
+     "a power of two from 16 KiB to 64 MiB",
+     "The ring for each direction of a shm or self endpoint. The connecting side's value counts."},
+    {"tcp_buffer_size", PREFIX "TCP_BUFFER_SIZE", "0", SIZE, 0, 1 << 30,
+     "a size up to 1 GiB, such as 4 MiB, or 0",
+     "The kernel's send and receive buffers for each socket. With 0 the kernel tunes them."},
+    {"connect_timeout", PREFIX "CONNECT_TIMEOUT", "30 s", DURATION, SN_MILLISECOND, DAY,
+     "a time from 1 ms to 24 h with its unit, such as 1.5s",
+     "How long connecting may take. Both workers must progress within it."},
+    {"close_timeout", PREFIX "CLOSE_TIMEOUT", "5 s", DURATION, SN_MILLISECOND, DAY,
+     "a time from 1 ms to 24 h with its unit, such as 1.5s",
+     "How long a graceful close may take when the call gives no timeout."},
+    {"peer_timeout", PREFIX "PEER_TIMEOUT", "8 s", DURATION, SN_SECOND, 3600 * SN_SECOND,
+     "a time from 1 s to 1 h with its unit, such as 8s",
+     "How long a peer's host may be silent before its endpoint fails."},
+    {"keepalive_interval", PREFIX "KEEPALIVE_INTERVAL", "1 s", DURATION, 0, 3600 * SN_SECOND,
+     "off, or a time up to 1 h with its unit, such as 500ms",
+     "The time between rounds of checks for peers that were cut off."},
+    {"keepalive_batch", PREFIX "KEEPALIVE_BATCH", "128", COUNT, 1, 1 << 20,
+     "a number from 1 to 1048576",
+     "The endpoints with unconfirmed data that each keepalive round checks."},
+    {"spin_time", PREFIX "SPIN_TIME", "30 us", DURATION, 0, 10 * SN_SECOND,
+     "off, or a time up to 10 s with its unit, such as 30us",
+     "How long a wait polls before it sleeps."},
+    {"log_level", PREFIX "LOG_LEVEL", "off", LEVEL, 0, SENNIT_LOG_DEBUG,
+     "off, error, warning, info or debug",
+     "What is logged, to standard error or the context's log callback."},
+};
+
+static const char *const level_names[] = {"off", "error", "warning", "info", "debug"};
+
+struct scale {
+    const char *suffix;
+    uint64_t value;
+};
+
+static bool means_off(struct sn_span text)
+{
+    return sn_parse_is(text, "off") || sn_parse_is(text, "none") || sn_parse_is(text, "no") ||
+           sn_parse_is(text, "false") || sn_parse_is(text, "0");
+}
+
+static bool parse_level(struct sn_span text, uint64_t *level)
+{
+    for (*level = 0; *level < SN_COUNT(level_names); ++*level) {
+        if (sn_parse_is(text, level_names[*level]))
+            return true;
+    }
+    *level = SENNIT_LOG_WARNING;
+    return sn_parse_is(text, "warn");
+}
+
+static bool parse_number(const struct row *row, struct sn_span text, uint64_t *number)
+{
+    *number = 0;
+    if ((row->form == DURATION || row->form == LEVEL) && means_off(text))
+        return row->least == 0;
+    if (row->form == LEVEL)
+        return parse_level(text, number);
+    if (!(row->form == DURATION ? sn_parse_duration(text, number) : sn_parse_size(text, number)))
+        return false;
+    return *number >= row->least && *number <= row->most &&
+           (row->form != POWER_OF_TWO || sn_is_power_of_two(*number));
+}
+
+static void spell_number(struct sn_text *text, enum form form, uint64_t number)
+{
+    static const struct scale sizes[] = {
+        {" GiB", 1 << 30}, {" MiB", SN_MIB}, {" KiB", SN_KIB}, {"", 1}};
+    static const struct scale times[] = {
+        {" s", SN_SECOND}, {" ms", SN_MILLISECOND}, {" us", SN_MICROSECOND}, {" ns", 1}};
+    const struct scale *scale = form == DURATION ? times : sizes;
+    if (form == LEVEL || (form == DURATION && number == 0)) {
+        sn_text_add(text, "%s", level_names[number]);
+    } else if (form == COUNT || number == 0) {
+        sn_text_add(text, "%" PRIu64, number);
+    } else {
+        while (number % scale->value != 0)
+            scale++;
+        sn_text_add(text, "%" PRIu64 "%s", number / scale->value, scale->suffix);
+    }
+}
+
+static bool spell_list(struct sn_text *text, struct sn_span list, bool lower_case)
+{
+    struct sn_span item;
+    while (sn_parse_next_item(&list, &item)) {
+        sn_text_add(text, "%s", text->length ? "," : "");
+        sn_text_add_escaped(text, item.data, item.size);
+    }
+    for (char *c = text->data; lower_case && *c; c++)
+        *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+    return text->length > 0 && text->length < text->capacity;
+}
+
+static int32_t refuse(enum sn_setting which, uint32_t origin, const char *value,
+                      const char *accepts)
+{
+    const struct row *row = &rows[which];
+    return SN_FAIL(SENNIT_ERR_BAD_SETTING, "The setting %s (%s%s) cannot be \"%s\": it accepts %s.",
+                   row->name, origin == SENNIT_ORIGIN_ENVIRONMENT ? "from " : "", row->variable,
+                   sn_quote(value).text, accepts);
+}
+
+/* An empty value leaves the setting as it is. */
+static int32_t assign(struct sn_settings *settings, enum sn_setting which, const char *value,
+                      uint32_t origin)
+{
+    const struct row *row = &rows[which];
+    struct sn_span span = sn_parse_trim(sn_span_of(value));
+    char spelling[1024];
+    struct sn_text text = sn_text_on(spelling, sizeof spelling);
+    if (span.size == 0)
+        return SENNIT_OK;
+    if (!(row->form == LIST ? spell_list(&text, span, which == SN_SETTING_TRANSPORTS)
+                            : parse_number(row, span, &settings->number[which])))
+        return refuse(which, origin, value, row->accepts);
+    if (row->form != LIST)
+        spell_number(&text, row->form, settings->number[which]);
+
+    free(settings->text[which]);
+    settings->origin[which] = origin;
+    settings->text[which] = strdup(spelling);
+    return settings->text[which] ? SENNIT_OK : sn_fail_memory();
+}
+
+static bool strip_prefix(struct sn_span *name)
+{
+    size_t length = strlen(PREFIX);
+    if (name->size < length || !sn_parse_is((struct sn_span){name->data, length}, PREFIX))
+        return false;
+    *name = (struct sn_span){name->data + length, name->size - length};
+    return true;
+}
+
+static enum sn_setting nearest(struct sn_span name)
+{
+    enum sn_setting best = 0;
+    for (enum sn_setting which = 1; which < SN_SETTING_COUNT; which++) {
+        if (sn_parse_distance(name, rows[which].name) < sn_parse_distance(name, rows[best].name))
+            best = which;
+    }
+    return best;
+}
+
+static int32_t load_given(struct sn_settings *settings, const sennit_setting *given)
+{
+    if (!given->name || !given->value)
+        return SN_FAIL(SENNIT_ERR_INVALID, "A setting's name or value is NULL.");
+    struct sn_span name = sn_parse_trim(sn_span_of(given->name));
+    strip_prefix(&name);
+    enum sn_setting which = nearest(name);
+    if (!sn_parse_is(name, rows[which].name))
+        return SN_FAIL(SENNIT_ERR_BAD_SETTING, "There is no setting \"%s\"; the nearest is %s.",
+                       sn_quote(given->name).text, rows[which].name);
+    return assign(settings, which, given->value, SENNIT_ORIGIN_OPTIONS);
+}
+
+/* An unknown variable is only a warning: it may be meant for a later version. */
+static int32_t load_variable(struct sn_settings *settings, const char *entry,
+                             struct sn_text *warnings)
+{
+    const char *equals = strchr(entry, '=');
+    struct sn_span name = {entry, equals ? (size_t)(equals - entry) : 0};
+    if (!equals || !strip_prefix(&name))
+        return SENNIT_OK;
+    enum sn_setting which = nearest(name);
+    if (!sn_parse_is(name, rows[which].name)) {
+        sn_text_add_escaped(warnings, entry, (size_t)(equals - entry));
+        sn_text_add(warnings, " is not a setting; the nearest is %s.\n", rows[which].variable);
+        return SENNIT_OK;
+    }
+    if (settings->origin[which] == SENNIT_ORIGIN_OPTIONS)
+        return SENNIT_OK;
+    return assign(settings, which, equals + 1, SENNIT_ORIGIN_ENVIRONMENT);
+}
+
+int32_t sn_settings_load(struct sn_settings *settings, char *const *environment,
+                         const sennit_setting *given, uint64_t count)
+{
+    int32_t status = SENNIT_OK;
+    *settings = (struct sn_settings){0};
+    struct sn_text warnings = sn_text_on(settings->warnings, sizeof settings->warnings);
+    for (enum sn_setting which = 0; status >= 0 && which < SN_SETTING_COUNT; which++)
+        status = assign(settings, which, rows[which].default_value, SENNIT_ORIGIN_DEFAULT);
+    for (uint64_t i = 0; status >= 0 && i < count; i++)
+        status = load_given(settings, &given[i]);
+    for (; status >= 0 && environment && *environment; environment++)
+        status = load_variable(settings, *environment, &warnings);
+    return status;
+}
+
+void sn_settings_free(struct sn_settings *settings)
+{
+    for (enum sn_setting which = 0; which < SN_SETTING_COUNT; which++)
+        free(settings->text[which]);
+}
+
+void sn_settings_describe(const struct sn_settings *settings, enum sn_setting which,
+                          sennit_setting_info *info)
+{
+    const struct row *row = &rows[which];
+    *info = (sennit_setting_info){.origin = settings->origin[which],
+                                  .name = row->name,
+                                  .variable = row->variable,
+                                  .meaning = row->meaning,
+                                  .accepts = row->accepts,
+                                  .default_value = row->default_value,
+                                  .value = settings->text[which]};
+}
+
+bool sn_settings_list_has(const char *list, struct sn_span item)
+{
+    struct sn_span rest = sn_span_of(list), entry;
+    while (sn_parse_next_item(&rest, &entry)) {
+        if (sn_parse_is(entry, "all") ||
+            (entry.size == item.size && strncasecmp(entry.data, item.data, item.size) == 0))
+            return true;
+    }
+    return false;
+}
+
+bool sn_settings_allow(const struct sn_settings *settings, enum sn_setting which, const char *item)
+{
+    return sn_settings_list_has(settings->text[which], sn_span_of(item));
+}
+
+int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,
+                               const char *known)
+{
+    struct sn_span rest = sn_span_of(settings->text[which]), item;
+    while (sn_parse_next_item(&rest, &item)) {
+        if (sn_parse_is(item, "all") || sn_settings_list_has(known, item))
+            continue;
+        char accepts[256];
+        struct sn_text text = sn_text_on(accepts, sizeof accepts);
+        sn_text_add(&text, "all, or a list from %s", known);
+        return refuse(which, settings->origin[which], settings->text[which], accepts);
+    }
+    return SENNIT_OK;
+}

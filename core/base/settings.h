@@ -1,0 +1,52 @@
+/* The table of settings, and their values for one context. */
+#ifndef SN_BASE_SETTINGS_H
+#define SN_BASE_SETTINGS_H
+
+#include "base/parse.h"
+#include "base/text.h"
+
+enum sn_setting {
+    SN_SETTING_TRANSPORTS,
+    SN_SETTING_INTERFACES,
+    SN_SETTING_RECEIVE_BUDGET,
+    SN_SETTING_ENVELOPE_LIMIT,
+    SN_SETTING_MAX_EAGER,
+    SN_SETTING_SHM_RING_SIZE,
+    SN_SETTING_TCP_BUFFER_SIZE,
+    SN_SETTING_CONNECT_TIMEOUT,
+    SN_SETTING_CLOSE_TIMEOUT,
+    SN_SETTING_PEER_TIMEOUT,
+    SN_SETTING_KEEPALIVE_INTERVAL,
+    SN_SETTING_KEEPALIVE_BATCH,
+    SN_SETTING_SPIN_TIME,
+    SN_SETTING_LOG_LEVEL,
+    SN_SETTING_COUNT
+};
+
+struct sn_settings {
+    /* Bytes, nanoseconds, a count or a level. Lists have only their text. */
+    uint64_t number[SN_SETTING_COUNT];
+    /* The value in its regular spelling. */
+    char *text[SN_SETTING_COUNT];
+    uint32_t origin[SN_SETTING_COUNT];
+    /* Lines about variables that are no setting. */
+    char warnings[1024];
+};
+
+/* Defaults, then `environment` (which may be NULL), then `given`. On failure, still free them. */
+int32_t sn_settings_load(struct sn_settings *settings, char *const *environment,
+                         const sennit_setting *given, uint64_t count);
+void sn_settings_free(struct sn_settings *settings);
+
+void sn_settings_describe(const struct sn_settings *settings, enum sn_setting which,
+                          sennit_setting_info *info);
+
+/* Whether a list names `item`, or is "all". */
+bool sn_settings_list_has(const char *list, struct sn_span item);
+bool sn_settings_allow(const struct sn_settings *settings, enum sn_setting which, const char *item);
+
+/* Fails if a list has an item that the comma-separated `known` lacks. */
+int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,
+                               const char *known);
+
+#endif

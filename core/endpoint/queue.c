@@ -1,0 +1,102 @@
+#include "endpoint/queue.h"
+
+#include <stdlib.h>
+
+int32_t sn_queue_create(struct sn_engine *engine, struct sn_queue **result)
+{
+    struct sn_queue *queue = calloc(1, sizeof *queue);
+    if (!queue || !sn_object_prepare(&queue->object, engine->gate)) {
+        free(queue);
+        return sn_fail_memory();
+    }
+    queue->engine = engine;
+    queue->tally = &engine->entries_made;
+    sn_list_append(&engine->queues, &queue->member);
+    sn_object_publish(&queue->object, engine->gate, SN_HANDLE_QUEUE);
+    *result = queue;
+    return SENNIT_OK;
+}
+
+static bool is_ordinary(const struct sn_queue *queue)
+{
+    return queue->tally == &queue->engine->entries_made;
+}
+
+static void set_tally(struct sn_queue *queue, uint64_t *tally)
+{
+    if (tally == queue->tally)
+        return;
+    if (is_ordinary(queue))
+        queue->engine->entries_taken += queue->count;
+    queue->tally = tally;
+    *tally += queue->count;
+}
+
+void sn_queue_set_edge(struct sn_queue *queue, bool edge)
+{
+    set_tally(queue, edge ? &queue->engine->news : &queue->engine->entries_made);
+}
+
+void sn_queue_release(struct sn_queue *queue)
+{
+    set_tally(queue, &queue->engine->entries_to_discard);
+    sn_list_remove(&queue->member);
+    sn_list_append(&queue->engine->released_queues, &queue->member);
+    queue->engine->entries_to_discard++;
+}
+
+void sn_queue_free(struct sn_queue *queue)
+{
+    sn_list_remove(&queue->member);
+    sn_object_finish(&queue->object, queue->engine->gate);
+    free(queue->entries);
+    free(queue);
+}
+
+void sn_queues_sweep(struct sn_engine *engine)
+{
+    engine->entries_to_discard = 0;
+    SN_LIST_EACH (node, &engine->released_queues) {
+        struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
+        uint64_t unread;
+        while (sn_queue_take(queue, &unread, sizeof unread, 1) > 0) {
+        }
+        if (queue->spare == queue->capacity)
+            sn_queue_free(queue);
+    }
+}
+
+bool sn_queue_grow(struct sn_queue *queue)
+{
+    uint64_t capacity = sn_max(16, 2 * queue->capacity);
+    struct sn_entry *entries = malloc(capacity * sizeof *entries);
+    if (!entries)
+        return false;
+    for (uint64_t i = 0; i < queue->count; i++)
+        entries[i] = *sn_queue_at(queue, i);
+    free(queue->entries);
+    queue->entries = entries;
+    queue->spare += capacity - queue->capacity;
+    queue->capacity = capacity;
+    queue->first = 0;
+    return true;
+}
+
+uint32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity)
+{
+    uint32_t count = (uint32_t)sn_min(queue->count, capacity);
+    for (uint32_t i = 0; i < count; i++) {
+        struct sn_entry *entry = sn_queue_at(queue, i);
+        /* A parcel makes no entry and no reservation, so the ring holds still. */
+        if (entry->parcel)
+            entry->parcel->taken(entry->parcel, &entry->completion, sn_stride_has_message(stride));
+        sn_completion_copy_out((char *)out + (size_t)i * stride, &entry->completion, stride);
+    }
+    queue->count -= count;
+    queue->spare += count;
+    /* Starting again from the front keeps a queue that is polled promptly in a few cache lines. */
+    queue->first = queue->count == 0 ? 0 : queue->first + count;
+    if (is_ordinary(queue))
+        queue->engine->entries_taken += count;
+    return count;
+}

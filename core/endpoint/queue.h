@@ -1,0 +1,101 @@
+/*
+ * A completion queue. Whoever will make an entry reserves its place first, when it can still
+ * refuse, so making one never fails. A reservation also keeps a released queue in being.
+ */
+#ifndef SN_ENDPOINT_QUEUE_H
+#define SN_ENDPOINT_QUEUE_H
+
+#include "endpoint/engine.h"
+
+/* What an entry brings with it, and must hear of its being taken. */
+struct sn_parcel {
+    /* With `seen`, the user gets the whole record, and this may add the message's handle. */
+    void (*taken)(struct sn_parcel *parcel, sennit_completion *completion, bool seen);
+};
+
+struct sn_entry {
+    sennit_completion completion;
+    struct sn_parcel *parcel;
+};
+
+struct sn_queue {
+    struct sn_object object;
+    struct sn_engine *engine;
+    /* A ring, of a power of two. */
+    struct sn_entry *entries;
+    uint64_t capacity, first, count;
+    /* The places that are neither filled nor reserved. */
+    uint64_t spare;
+    /* The engine's count that each new entry steps. */
+    uint64_t *tally;
+    struct sn_list member;
+};
+
+int32_t sn_queue_create(struct sn_engine *engine, struct sn_queue **queue);
+void sn_queue_set_edge(struct sn_queue *queue, bool edge);
+void sn_queue_release(struct sn_queue *queue);
+void sn_queue_free(struct sn_queue *queue);
+
+/* Discards the entries of released queues, and frees those that nothing refers to. */
+void sn_queues_sweep(struct sn_engine *engine);
+
+bool sn_queue_grow(struct sn_queue *queue);
+
+static inline bool sn_queue_reserve(struct sn_queue *queue)
+{
+    if (SN_UNLIKELY(queue->spare == 0) && !sn_queue_grow(queue))
+        return false;
+    queue->spare--;
+    return true;
+}
+
+static inline void sn_queue_unreserve(struct sn_queue *queue)
+{
+    queue->spare++;
+}
+
+static inline struct sn_entry *sn_queue_at(const struct sn_queue *queue, uint64_t index)
+{
+    return &queue->entries[(queue->first + index) & (queue->capacity - 1)];
+}
+
+/* Uses a reservation. The entry is valid until the queue is next reserved or polled. */
+SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t token,
+                                               int32_t status, uint16_t kind,
+                                               struct sn_parcel *parcel)
+{
+    struct sn_entry *entry = sn_queue_at(queue, queue->count++);
+    ++*queue->tally;
+    sennit_completion *completion = &entry->completion;
+    /* Field by field, because compilers turn a whole-struct store into a slow `rep stos`. */
+    completion->token = token;
+    completion->status = status;
+    completion->kind = kind;
+    completion->flags = 0;
+    memset(&completion->size, 0, sizeof *completion - offsetof(sennit_completion, size));
+    entry->parcel = parcel;
+    return completion;
+}
+
+/* Copies a record for a caller whose stride is a multiple of 8. */
+static inline void sn_completion_copy_out(void *out, const sennit_completion *completion,
+                                          uint32_t stride)
+{
+    if (stride >= sizeof *completion) {
+        memcpy(out, completion, sizeof *completion);
+        if (SN_UNLIKELY(stride > sizeof *completion))
+            memset((char *)out + sizeof *completion, 0, stride - sizeof *completion);
+        return;
+    }
+    for (uint32_t at = 0; at < stride; at += 8)
+        sn_store64((char *)out + at, sn_load64((const char *)completion + at));
+}
+
+static inline bool sn_stride_has_message(uint32_t stride)
+{
+    return stride > offsetof(sennit_completion, message);
+}
+
+uint32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity);
+
+#endif

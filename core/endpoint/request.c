@@ -1,0 +1,98 @@
+#include "endpoint/request.h"
+
+void *sn_request_create_zeroed(struct sn_engine *engine, const struct sn_request_ops *ops,
+                               struct sn_op *op, const struct sn_buffer *buffer)
+{
+    struct sn_op own = {0};
+    struct sn_buffer none = {0};
+    char *request = sn_request_create(engine, ops, op ? op : &own, buffer ? buffer : &none);
+    if (request)
+        memset(request + sizeof(struct sn_request), 0, SN_REQUEST_SIZE - sizeof(struct sn_request));
+    return request;
+}
+
+void sn_request_enqueue(struct sn_request *request, enum sn_lane lane)
+{
+    sn_list_append(&request->endpoint->lanes[lane], &request->lane);
+    sn_endpoint_schedule(request->endpoint);
+}
+
+void sn_request_submit(struct sn_request *request, enum sn_lane lane)
+{
+    struct sn_endpoint *endpoint = request->endpoint;
+    bool first = sn_endpoint_lane_free(endpoint, lane);
+    sn_list_append(&endpoint->lanes[lane], &request->lane);
+    if (!endpoint->link)
+        endpoint->stats[SN_STAT_STALLS_CONNECTING]++;
+    if (first && request->ops->resume(request) == SN_STEP_MORE)
+        sn_endpoint_schedule(endpoint);
+}
+
+void sn_request_detach(struct sn_request *request)
+{
+    struct sn_endpoint *endpoint = request->endpoint;
+    sn_list_remove(&request->lane);
+    sn_list_remove(&request->member);
+    endpoint->outgoing -= request->outgoing;
+    request->endpoint = NULL;
+    request->outgoing = false;
+    if (endpoint->closing)
+        sn_endpoint_schedule(endpoint);
+}
+
+sennit_completion *sn_request_finish(struct sn_request *request, int32_t status)
+{
+    const struct sn_endpoint *endpoint = request->endpoint;
+    sennit_completion *completion =
+        sn_ending_report(request->engine, &request->ending, status, NULL);
+    if (endpoint) {
+        sn_endpoint_sign(endpoint, completion);
+        if (status < 0 && status == endpoint->status)
+            completion->detail = endpoint->detail;
+    }
+    sn_request_free(request);
+    return completion;
+}
+
+void sn_request_succeed(struct sn_request *request)
+{
+    uint64_t size = request->buffer.size;
+    sn_request_finish(request, SENNIT_OK)->size = size;
+}
+
+void sn_request_abort(struct sn_request *request, int32_t status)
+{
+    sn_request_finish(request, status);
+}
+
+void sn_request_settle(struct sn_request *request)
+{
+    struct sn_endpoint *endpoint = request->endpoint;
+    request->started = true;
+    if (endpoint->link->handed_over == endpoint->link->taken ||
+        (request->ending.flags & SENNIT_OP_MORE)) {
+        sn_request_succeed(request);
+        return;
+    }
+    request->last_byte = endpoint->link->taken;
+    sn_list_remove(&request->lane);
+    sn_list_append(&endpoint->handing_over, &request->lane);
+}
+
+bool sn_request_cancel(struct sn_engine *engine, uint64_t id)
+{
+    struct sn_request *request = sn_ids_find(&engine->requests, id);
+    if (!request || request->ending.kind == 0)
+        return false;
+    if (request->started) {
+        if (request->ops->hasten)
+            request->ops->hasten(request);
+    } else {
+        /* What stood behind it may be able to go. */
+        if (request->endpoint && sn_list_linked(&request->lane))
+            sn_endpoint_schedule(request->endpoint);
+        request->ops->abort(request, SENNIT_ERR_CANCELLED);
+    }
+    request = sn_ids_find(&engine->requests, id);
+    return !request || request->ending.kind == 0;
+}

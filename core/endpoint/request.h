@@ -1,0 +1,122 @@
+/* An operation that outlasts its call. Each protocol extends this with its own state. */
+#ifndef SN_ENDPOINT_REQUEST_H
+#define SN_ENDPOINT_REQUEST_H
+
+#include "endpoint/endpoint.h"
+#include "memory/buffer.h"
+
+/* What every extension of struct sn_request must fit in. */
+enum {
+    SN_REQUEST_SIZE = 320
+};
+
+enum sn_step {
+    /* The request has left its lane. */
+    SN_STEP_DONE,
+    /* It has done a piece, and has more. */
+    SN_STEP_MORE,
+    /* It is waiting for something that will schedule the endpoint. */
+    SN_STEP_BLOCKED
+};
+
+struct sn_request;
+
+struct sn_request_ops {
+    /* Called while the request is first in its lane and the endpoint is clear. */
+    enum sn_step (*resume)(struct sn_request *request);
+    /* Ends it now, whatever its state. */
+    void (*abort)(struct sn_request *request, int32_t status);
+    /* The user has cancelled it after it started. NULL if it just runs on. */
+    void (*hasten)(struct sn_request *request);
+    /* The peer's ack has come. Fails if none was due. NULL if none ever is. */
+    int32_t (*acked)(struct sn_request *request, int32_t status, uint64_t value);
+};
+
+struct sn_request {
+    struct sn_id_item item;
+    const struct sn_request_ops *ops;
+    struct sn_engine *engine;
+    struct sn_ending ending;
+    struct sn_buffer buffer;
+    /* It has had an effect. */
+    bool started;
+    bool outgoing;
+    /* The rest is set only once it has an endpoint. */
+    struct sn_endpoint *endpoint;
+    struct sn_list lane, member;
+    uint64_t last_byte;
+};
+
+/*
+ * Reserves the ending and takes over the buffer. Returns NULL, having done neither, if memory has
+ * run out. The extension's fields are not initialised.
+ */
+SN_HOT_INLINE void *sn_request_create(struct sn_engine *engine, const struct sn_request_ops *ops,
+                                      struct sn_op *op, const struct sn_buffer *buffer)
+{
+    if (SN_UNLIKELY(!sn_ids_ready(&engine->requests) || !sn_ending_reserve(&op->ending)))
+        return NULL;
+    struct sn_request *request = sn_ids_take(&engine->requests);
+    request->ops = ops;
+    request->engine = engine;
+    request->ending = op->ending;
+    request->buffer = *buffer;
+    request->started = request->outgoing = false;
+    request->endpoint = NULL;
+    op->id = request->item.id;
+    return request;
+}
+
+/* The same with the extension zeroed. Without `op` it is the library's own. */
+void *sn_request_create_zeroed(struct sn_engine *engine, const struct sn_request_ops *ops,
+                               struct sn_op *op, const struct sn_buffer *buffer);
+
+static inline void sn_request_attach(struct sn_request *request, struct sn_endpoint *endpoint,
+                                     bool outgoing)
+{
+    assert(!request->endpoint && !endpoint->ended);
+    request->endpoint = endpoint;
+    request->outgoing = outgoing;
+    endpoint->outgoing += outgoing;
+    sn_list_init(&request->lane);
+    sn_list_append(&endpoint->requests, &request->member);
+}
+
+/* The request with an id that a peer sent, if it is of this kind and concerns that peer. */
+static inline void *sn_request_find(const struct sn_endpoint *endpoint, uint64_t id,
+                                    const struct sn_request_ops *ops)
+{
+    struct sn_request *request = sn_ids_find(&endpoint->engine->requests, id);
+    return request && request->endpoint == endpoint && (!ops || request->ops == ops) ? request
+                                                                                     : NULL;
+}
+
+/* Puts an attached request at the end of a lane, for the next progress. */
+void sn_request_enqueue(struct sn_request *request, enum sn_lane lane);
+
+/* The same, but takes its first step now if nothing is ahead of it. It may end in the call. */
+void sn_request_submit(struct sn_request *request, enum sn_lane lane);
+
+void sn_request_detach(struct sn_request *request);
+
+/* Frees a request whose ending has been reported or unreserved. */
+SN_HOT_INLINE void sn_request_free(struct sn_request *request)
+{
+    if (request->endpoint)
+        sn_request_detach(request);
+    sn_buffer_free(&request->buffer);
+    sn_ids_give_back(&request->engine->requests, &request->item);
+}
+
+/* Each reports the request's end and frees it. The record is for the caller to add to. */
+sennit_completion *sn_request_finish(struct sn_request *request, int32_t status);
+void sn_request_succeed(struct sn_request *request);
+void sn_request_abort(struct sn_request *request, int32_t status);
+
+/* Ends it well, as soon as the link has handed over all that it has taken so far. */
+void sn_request_settle(struct sn_request *request);
+
+/* See sennit_worker_cancel. */
+bool sn_request_cancel(struct sn_engine *engine, uint64_t id);
+
+#endif

@@ -1,0 +1,96 @@
+#include "memory/buffer.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+int32_t sn_buffer_start_scatter(struct sn_buffer *buffer, uint64_t count)
+{
+    *buffer = (struct sn_buffer){0};
+    if (count > UINT32_MAX)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE, "A list of %" PRIu64 " pieces is past the limit, %u.",
+                       count, UINT32_MAX);
+    buffer->scatter = malloc(sizeof *buffer->scatter + count * sizeof(struct iovec));
+    if (!buffer->scatter)
+        return sn_fail_memory();
+    *buffer->scatter = (struct sn_scatter){0};
+    return SENNIT_OK;
+}
+
+void sn_buffer_add(struct sn_buffer *buffer, void *data, uint64_t size)
+{
+    struct sn_scatter *scatter = buffer->scatter;
+    struct iovec *last = scatter->count ? &scatter->pieces[scatter->count - 1] : NULL;
+    buffer->size += size;
+    if (last && (char *)last->iov_base + last->iov_len == data)
+        last->iov_len += size;
+    else if (size > 0)
+        scatter->pieces[scatter->count++] = (struct iovec){data, size};
+}
+
+int32_t sn_buffer_from_vector(struct sn_buffer *buffer, const sennit_iovec *vector, uint64_t count)
+{
+    int32_t status = sn_buffer_start_scatter(buffer, count);
+    for (uint64_t i = 0; status >= 0 && i < count; i++) {
+        sennit_iovec piece = vector[i];
+        if (!piece.data && piece.size > 0)
+            status = SN_FAIL(SENNIT_ERR_INVALID, "Piece %" PRIu64 " of the vector is NULL.", i);
+        else if (!sn_fits(buffer->size, piece.size, INT64_MAX))
+            status = SN_FAIL(SENNIT_ERR_INVALID, "The sizes in the vector overflow.");
+        else
+            sn_buffer_add(buffer, piece.data, piece.size);
+    }
+    if (status < 0)
+        sn_buffer_free(buffer);
+    return status;
+}
+
+void sn_buffer_free_scatter(struct sn_buffer *buffer)
+{
+    free(buffer->scatter);
+    buffer->scatter = NULL;
+}
+
+/* The bytes from `offset`, which is within the buffer, to the end of their piece. */
+static struct iovec piece_at(const struct sn_buffer *buffer, uint64_t offset)
+{
+    struct sn_scatter *scatter = buffer->scatter;
+    assert(offset < buffer->size);
+    if (!scatter)
+        return (struct iovec){buffer->data + offset, buffer->size - offset};
+    while (offset < scatter->at_offset)
+        scatter->at_offset -= scatter->pieces[--scatter->at_index].iov_len;
+    while (offset - scatter->at_offset >= scatter->pieces[scatter->at_index].iov_len)
+        scatter->at_offset += scatter->pieces[scatter->at_index++].iov_len;
+    const struct iovec *piece = &scatter->pieces[scatter->at_index];
+    uint64_t within = offset - scatter->at_offset;
+    return (struct iovec){(char *)piece->iov_base + within, piece->iov_len - within};
+}
+
+unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
+                         struct iovec *pieces, unsigned capacity)
+{
+    unsigned count = 0;
+    uint64_t covered = 0;
+    for (; covered < *size && count < capacity; count++) {
+        pieces[count] = piece_at(buffer, offset + covered);
+        pieces[count].iov_len = sn_min(pieces[count].iov_len, *size - covered);
+        covered += pieces[count].iov_len;
+    }
+    *size = covered;
+    return count;
+}
+
+void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, void *flat,
+                              uint64_t size, bool into_buffer)
+{
+    for (uint64_t done = 0; done < size;) {
+        struct iovec piece = piece_at(buffer, offset + done);
+        uint64_t length = sn_min(piece.iov_len, size - done);
+        if (into_buffer)
+            memcpy(piece.iov_base, (char *)flat + done, length);
+        else
+            memcpy((char *)flat + done, piece.iov_base, length);
+        done += length;
+    }
+}

@@ -1,0 +1,50 @@
+#include "memory/packed_key.h"
+
+#include "base/error.h"
+#include "base/secret.h"
+
+enum {
+    MAGIC = 'K',
+    VERSION = 1
+};
+
+static_assert(sizeof(struct sn_packed_key) == 32, "a key has no padding");
+
+static uint32_t checksum(struct sn_packed_key key)
+{
+    key.checksum = 0;
+    return (uint32_t)sn_keyed_hash(NULL, 0, &key, sizeof key);
+}
+
+struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights)
+{
+    struct sn_packed_key key = {
+        .magic = MAGIC,
+        .version = VERSION,
+        .rights = (uint8_t)rights,
+        .flags = (region->fd >= 0 ? SN_KEY_ALLOCATED : 0) |
+                 ((uintptr_t)region->data % 8 != 0 ? SN_KEY_HALF_ALIGNED : 0),
+        .length = region->length,
+        .ticket = {region->item.id, region->secrets[rights - 1]},
+    };
+    key.checksum = checksum(key);
+    return key;
+}
+
+int32_t sn_key_parse(struct sn_packed_key *key, const void *blob, uint32_t length)
+{
+    const uint8_t *bytes = blob;
+    if (length < 2 || bytes[0] != MAGIC)
+        return SN_FAIL(SENNIT_ERR_BAD_KEY, "These %u bytes are not a packed key.", length);
+    if (bytes[1] != VERSION)
+        return SN_FAIL(SENNIT_ERR_BAD_KEY,
+                       "The key has format version %u, and this library reads %u: upgrade it.",
+                       bytes[1], VERSION);
+    if (length != sizeof *key)
+        return SN_FAIL(SENNIT_ERR_BAD_KEY, "The key has %u bytes in place of %zu: pass it whole.",
+                       length, sizeof *key);
+    memcpy(key, blob, sizeof *key);
+    if (key->checksum != checksum(*key) || key->length > INT64_MAX)
+        return SN_FAIL(SENNIT_ERR_BAD_KEY, "The key is damaged: its checksum does not match.");
+    return SENNIT_OK;
+}

@@ -1,0 +1,25 @@
+/* The blob that gives a peer access to a region. */
+#ifndef SN_MEMORY_PACKED_KEY_H
+#define SN_MEMORY_PACKED_KEY_H
+
+#include "memory/region.h"
+
+enum sn_packed_key_flag {
+    /* The region is a segment that a peer on its host can map. */
+    SN_KEY_ALLOCATED = 1 << 0,
+    /* The region starts at an odd multiple of 4, which decides where 64-bit words are aligned. */
+    SN_KEY_HALF_ALIGNED = 1 << 1
+};
+
+struct sn_packed_key {
+    uint8_t magic, version, rights, flags;
+    /* Of the whole with this field 0. It finds damage; the target checks the rest again. */
+    uint32_t checksum;
+    uint64_t length;
+    struct sn_ticket ticket;
+};
+
+struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights);
+int32_t sn_key_parse(struct sn_packed_key *key, const void *blob, uint32_t length);
+
+#endif

@@ -1,0 +1,66 @@
+/* A context's registered memory, which all of its workers serve to their peers. */
+#ifndef SN_MEMORY_REGION_H
+#define SN_MEMORY_REGION_H
+
+#include "base/gate.h"
+#include "base/ids.h"
+#include "memory/segment.h"
+
+enum {
+    SN_ALL_RIGHTS = SENNIT_RIGHT_READ | SENNIT_RIGHT_WRITE | SENNIT_RIGHT_ATOMIC
+};
+
+/* What an initiator shows with each access. This is its form on the wire too. */
+struct sn_ticket {
+    uint64_t region;
+    /* Random, and different for each set of rights, so a key cannot be widened. */
+    uint64_t secret;
+};
+
+struct sn_region {
+    struct sn_id_item item;
+    struct sn_object object;
+    char *data;
+    uint64_t length;
+    uint32_t rights;
+    /* For an allocated region; otherwise -1. */
+    int fd;
+    struct sn_segment segment;
+    /* By rights - 1. */
+    uint64_t secrets[SN_ALL_RIGHTS];
+};
+
+struct sn_regions {
+    /* Read-held while a peer's access touches a region, which is never for long. */
+    pthread_rwlock_t lock;
+    struct sn_ids table;
+};
+
+/*
+ * An allocated region's segment is its data, and then a line whose first word is non-zero once it
+ * has been revoked. Peers that map it look there before each access.
+ */
+static inline uint64_t sn_region_flag_offset(uint64_t length)
+{
+    return sn_align_up(length, UINT64_C(2) * SN_CACHE_LINE);
+}
+
+static inline uint64_t sn_region_segment_size(uint64_t length)
+{
+    return sn_region_flag_offset(length) + SN_CACHE_LINE;
+}
+
+void sn_regions_init(struct sn_regions *regions, uint64_t seed);
+void sn_regions_free(struct sn_regions *regions);
+
+/* Registers `data`, or with `allocate` makes the memory. The caller prepares the object. */
+int32_t sn_region_create(struct sn_regions *regions, void *data, uint64_t length, uint32_t rights,
+                         bool allocate, struct sn_region **region);
+void sn_region_destroy(struct sn_regions *regions, struct sn_region *region);
+
+/* Checks a peer's ticket. On success the region stays until sn_regions_unpin. Notes no cause. */
+int32_t sn_regions_pin(struct sn_regions *regions, const struct sn_ticket *ticket, uint32_t needed,
+                       const struct sn_region **region);
+void sn_regions_unpin(struct sn_regions *regions);
+
+#endif

@@ -1,0 +1,49 @@
+#include "memory/segment.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int32_t map(struct sn_segment *segment, int fd, uint64_t size, bool writable)
+{
+    void *base = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+    if (base == MAP_FAILED)
+        return sn_fail_errno("Cannot map shared memory");
+    madvise(base, size, MADV_DONTFORK);
+    *segment = (struct sn_segment){base, size};
+    return SENNIT_OK;
+}
+
+int32_t sn_segment_create(struct sn_segment *segment, const char *name, uint64_t size, int *fd)
+{
+    *fd = SN_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    bool made = *fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
+                fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+    int32_t status =
+        made ? map(segment, *fd, size, true) : sn_fail_errno("Cannot create shared memory");
+    if (status < 0)
+        sn_fd_close(fd);
+    return status;
+}
+
+int32_t sn_segment_map(struct sn_segment *segment, int fd, uint64_t size, bool writable)
+{
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) < 0 ||
+        (uint64_t)file.st_size < size)
+        return SN_FAIL(SENNIT_ERR_PROTOCOL,
+                       "The peer's shared memory is not sealed, or too small.");
+    return map(segment, fd, size, writable);
+}
+
+void sn_segment_unmap(struct sn_segment *segment)
+{
+    if (segment->base)
+        munmap(segment->base, segment->size);
+    *segment = (struct sn_segment){0};
+}

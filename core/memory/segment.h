@@ -1,0 +1,21 @@
+/* Shared memory as sealed memfds: they leave no file, and no peer can shrink one under us. */
+#ifndef SN_MEMORY_SEGMENT_H
+#define SN_MEMORY_SEGMENT_H
+
+#include "base/basics.h"
+
+struct sn_segment {
+    char *base;
+    uint64_t size;
+};
+
+/* Makes zeroed memory and maps it. The caller closes *fd. */
+int32_t sn_segment_create(struct sn_segment *segment, const char *name, uint64_t size, int *fd);
+
+/* Maps the first `size` bytes of a peer's segment, having checked that they will stay there. */
+int32_t sn_segment_map(struct sn_segment *segment, int fd, uint64_t size, bool writable);
+
+/* Harmless if nothing is mapped. */
+void sn_segment_unmap(struct sn_segment *segment);
+
+#endif

@@ -1,0 +1,464 @@
+#include "protocol/access.h"
+
+#include "memory/atomic.h"
+#include "protocol/control.h"
+#include "protocol/credit.h"
+#include "protocol/data.h"
+#include "protocol/order.h"
+
+#include <stdlib.h>
+
+/* A get asks for its bytes in parts, a few at a time, so that a cancel can stop it. */
+enum {
+    GET_PART = 4 * SN_MIB,
+    GET_PARTS_IN_FLIGHT = 8
+};
+
+struct access {
+    struct sn_ordered ordered;
+    struct sn_ticket ticket;
+    struct sn_mapping *mapping;
+    /* What is left of the remote side; and a batch's list, which it owns. */
+    struct sn_extents remote;
+    struct sn_extent *list;
+    union {
+        struct sn_atomic_args atomic;
+        struct {
+            /* Bytes that have been copied, sent or asked for; and of a get, those that came. */
+            uint64_t issued, received;
+            uint64_t immediate;
+            uint16_t notify_id;
+        } transfer;
+    };
+    uint32_t unanswered;
+    int32_t status;
+    /* Only a notification is left to send. */
+    bool notifying;
+    /* It issues nothing more. */
+    bool issued_all;
+};
+static_assert(sizeof(struct access) <= SN_REQUEST_SIZE, "an access is a request");
+
+static struct sn_request *request_of(struct access *access)
+{
+    return &access->ordered.request;
+}
+
+static struct sn_peer *peer_of(struct access *access)
+{
+    return sn_peer_of(request_of(access)->endpoint);
+}
+
+static bool is_kind(struct access *access, enum sennit_kind kind)
+{
+    return request_of(access)->ending.kind == kind;
+}
+
+static bool should_notify(struct access *access)
+{
+    return (request_of(access)->ending.flags & SENNIT_OP_NOTIFY) && access->status == SENNIT_OK;
+}
+
+static uint64_t bytes_left(struct access *access)
+{
+    uint64_t left = request_of(access)->buffer.size - access->transfer.issued;
+    return access->status == SENNIT_OK ? left : 0;
+}
+
+/* ---- Ending ---- */
+
+static void store_result(const struct sn_atomic_args *args, uint64_t value)
+{
+    if (args->result)
+        memcpy(args->result, &value, sn_atomic_width(args->code));
+}
+
+static enum sn_step finish(struct access *access, int32_t status, uint64_t value)
+{
+    uint64_t size = is_kind(access, SENNIT_KIND_ATOMIC) ? sn_atomic_width(access->atomic.code)
+                                                        : access->transfer.issued;
+    if (status == SENNIT_OK && is_kind(access, SENNIT_KIND_ATOMIC))
+        store_result(&access->atomic, value);
+    sn_mapping_unreference(access->mapping);
+    free(access->list);
+    sn_ordered_finish(&access->ordered, status,
+                      status == SENNIT_OK || status == SENNIT_ERR_PARTIAL ? size : 0, value);
+    return SN_STEP_DONE;
+}
+
+static void abort_access(struct sn_request *request, int32_t status)
+{
+    finish((struct access *)request, status, 0);
+}
+
+static enum sn_step await_acks(struct access *access)
+{
+    access->issued_all = true;
+    sn_list_remove(&request_of(access)->lane);
+    return SN_STEP_DONE;
+}
+
+static void note_frame_to_ack(struct access *access)
+{
+    request_of(access)->started = true;
+    access->unanswered++;
+    peer_of(access)->one_sided->unanswered++;
+}
+
+static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
+{
+    struct access *access = (struct access *)request;
+    if (access->unanswered == 0)
+        return sn_violation("an ack for an access that it cannot have");
+    access->unanswered--;
+    peer_of(access)->one_sided->unanswered--;
+    if (!sn_list_empty(&request->endpoint->lanes[SN_LANE_ONE_SIDED]))
+        sn_endpoint_schedule(request->endpoint);
+    if (status < 0)
+        access->status = status;
+    if (access->unanswered > 0 || !access->issued_all)
+        return SENNIT_OK;
+    if (is_kind(access, SENNIT_KIND_GET) && access->status == SENNIT_OK &&
+        access->transfer.received != access->transfer.issued)
+        return sn_violation("an ack for a get whose bytes did not come");
+    if (!is_kind(access, SENNIT_KIND_GET) || !should_notify(access)) {
+        finish(access, access->status, value);
+        return SENNIT_OK;
+    }
+    /* At the front, since a fence further back may be waiting for this very get. */
+    access->notifying = true;
+    sn_list_append(request->endpoint->lanes[SN_LANE_ONE_SIDED].next, &request->lane);
+    sn_endpoint_schedule(request->endpoint);
+    return SENNIT_OK;
+}
+
+/* Only a batch stops early. Once all is issued, it is as good as done. */
+static void hasten(struct sn_request *request)
+{
+    struct access *access = (struct access *)request;
+    if (!access->list || bytes_left(access) == 0)
+        return;
+    access->status = SENNIT_ERR_PARTIAL;
+    sn_endpoint_schedule(request->endpoint);
+}
+
+/* ---- Steps ---- */
+
+static enum sn_step send_notification(struct access *access)
+{
+    struct sn_peer *peer = peer_of(access);
+    if (!sn_credit_covers(peer, SN_ENVELOPES, 1))
+        return sn_credit_hopeless(peer, SN_ENVELOPES) ? finish(access, SENNIT_ERR_CLOSED, 0)
+                                                      : SN_STEP_BLOCKED;
+    if (!sn_control_try(peer, SN_FRAME_NOTIFY, access->transfer.notify_id,
+                        (struct sn_control){{access->transfer.immediate}}))
+        return SN_STEP_BLOCKED;
+    peer->accounts[SN_ENVELOPES].credit--;
+    return finish(access, SENNIT_OK, 0);
+}
+
+static void copy_slice(struct access *access, char *region)
+{
+    const struct sn_buffer *buffer = &request_of(access)->buffer;
+    uint64_t end = access->transfer.issued + sn_min(bytes_left(access), SN_ACCESS_SLICE);
+    while (access->transfer.issued < end) {
+        struct sn_extent extent = sn_extents_take(&access->remote, end - access->transfer.issued);
+        if (is_kind(access, SENNIT_KIND_PUT))
+            sn_buffer_read(buffer, access->transfer.issued, region + extent.offset, extent.length);
+        else
+            sn_buffer_write(buffer, access->transfer.issued, region + extent.offset, extent.length);
+        access->transfer.issued += extent.length;
+    }
+}
+
+static enum sn_step step_mapped(struct access *access, char *region)
+{
+    if (sn_mapping_revoked(access->mapping))
+        return finish(access, SENNIT_ERR_BAD_KEY, 0);
+    request_of(access)->started = true;
+    if (is_kind(access, SENNIT_KIND_ATOMIC))
+        return finish(access, SENNIT_OK,
+                      sn_atomic_apply(region + access->remote.current.offset, access->atomic.code,
+                                      access->atomic.operand, access->atomic.compare));
+    copy_slice(access, region);
+    if (bytes_left(access) > 0)
+        return SN_STEP_MORE;
+    access->notifying = should_notify(access);
+    return access->notifying ? send_notification(access) : finish(access, access->status, 0);
+}
+
+struct put_frame {
+    struct sn_access_frame frame;
+    struct iovec pieces[SN_FRAME_PIECES];
+    unsigned piece_count;
+    uint64_t size;
+};
+
+/* Takes what one frame can hold of both sides. */
+static void build_put(struct put_frame *put, const struct sn_buffer *buffer, uint64_t offset,
+                      struct sn_extents *remote)
+{
+    sn_buffer_slice(buffer, offset, &put->size, put->pieces + 1, SN_FRAME_PIECES - 1);
+    unsigned extents =
+        sn_extents_take_many(remote, &put->size, put->frame.extents, SN_FRAME_EXTENTS);
+    put->pieces[0] =
+        (struct iovec){&put->frame, sizeof put->frame.head + extents * sizeof(struct sn_extent)};
+    put->piece_count =
+        1 + sn_buffer_slice(buffer, offset, &put->size, put->pieces + 1, SN_FRAME_PIECES - 1);
+}
+
+static bool send_put(struct sn_peer *peer, const struct put_frame *put, uint32_t flags,
+                     uint32_t send_flags)
+{
+    uint32_t head_size = (uint32_t)put->pieces[0].iov_len;
+    if ((flags & SN_PUT_NOTIFY) && !sn_credit_covers(peer, SN_ENVELOPES, 1))
+        return false;
+    if (!sn_endpoint_send(&peer->endpoint,
+                          sn_lead(SN_FRAME_PUT, flags, head_size, head_size + put->size),
+                          put->pieces, put->piece_count, send_flags))
+        return false;
+    peer->accounts[SN_ENVELOPES].credit -= flags & SN_PUT_NOTIFY ? 1 : 0;
+    return true;
+}
+
+static enum sn_step step_put(struct access *access)
+{
+    struct sn_request *request = request_of(access);
+    struct sn_peer *peer = peer_of(access);
+    if (should_notify(access) && sn_credit_hopeless(peer, SN_ENVELOPES))
+        access->status = SENNIT_ERR_CLOSED;
+    struct sn_extents remote = access->remote;
+    struct put_frame put;
+    put.frame.head = (struct sn_access_head){
+        access->ticket, request->item.id, access->transfer.immediate, access->transfer.notify_id};
+    put.size = sn_min(bytes_left(access), request->endpoint->link->max_bulk);
+    build_put(&put, &request->buffer, access->transfer.issued, &remote);
+    bool last = put.size == bytes_left(access);
+    uint32_t flags = !last ? 0 : should_notify(access) ? SN_PUT_LAST | SN_PUT_NOTIFY : SN_PUT_LAST;
+    if (!send_put(peer, &put, flags, sn_send_flags(request->ending.flags)))
+        return SN_STEP_BLOCKED;
+    request->started = true;
+    access->remote = remote;
+    access->transfer.issued += put.size;
+    if (!last)
+        return SN_STEP_MORE;
+    note_frame_to_ack(access);
+    return await_acks(access);
+}
+
+static enum sn_step step_get(struct access *access)
+{
+    struct sn_request *request = request_of(access);
+    if (access->status != SENNIT_OK)
+        return access->unanswered > 0 ? await_acks(access) : finish(access, access->status, 0);
+    if (access->unanswered == GET_PARTS_IN_FLIGHT)
+        return SN_STEP_BLOCKED;
+    struct sn_extents remote = access->remote;
+    struct sn_access_frame frame;
+    frame.head =
+        (struct sn_access_head){access->ticket, request->item.id, access->transfer.issued, 0};
+    uint64_t size = sn_min(bytes_left(access), GET_PART);
+    unsigned count = sn_extents_take_many(&remote, &size, frame.extents, SN_FRAME_EXTENTS);
+    struct iovec piece = {&frame, sizeof frame.head + count * sizeof(struct sn_extent)};
+    if (!sn_endpoint_send(request->endpoint, sn_lead(SN_FRAME_GET, 0, 0, piece.iov_len), &piece, 1,
+                          0))
+        return SN_STEP_BLOCKED;
+    access->remote = remote;
+    access->transfer.issued += size;
+    note_frame_to_ack(access);
+    return bytes_left(access) > 0 ? SN_STEP_MORE : await_acks(access);
+}
+
+static enum sn_step step_atomic(struct access *access)
+{
+    struct sn_request *request = request_of(access);
+    struct sn_atomic_frame frame = {access->ticket, request->item.id, access->remote.current.offset,
+                                    access->atomic.operand, access->atomic.compare};
+    struct iovec piece = {&frame, sizeof frame};
+    if (!sn_endpoint_send(request->endpoint,
+                          sn_lead(SN_FRAME_ATOMIC, 0, access->atomic.code, sizeof frame), &piece, 1,
+                          0))
+        return SN_STEP_BLOCKED;
+    note_frame_to_ack(access);
+    return await_acks(access);
+}
+
+static enum sn_step resume(struct sn_request *request)
+{
+    struct access *access = (struct access *)request;
+    if (access->notifying)
+        return send_notification(access);
+    if (access->mapping && !sn_mapping_settle(access->mapping))
+        return SN_STEP_BLOCKED;
+    if (access->mapping && access->mapping->segment.base)
+        return step_mapped(access, access->mapping->segment.base);
+    if (peer_of(access)->one_sided->unanswered >= SN_MOST_UNANSWERED)
+        return SN_STEP_BLOCKED;
+    if (is_kind(access, SENNIT_KIND_ATOMIC))
+        return step_atomic(access);
+    return is_kind(access, SENNIT_KIND_PUT) ? step_put(access) : step_get(access);
+}
+
+static const struct sn_request_ops ops = {
+    .resume = resume, .abort = abort_access, .hasten = hasten, .acked = acked};
+
+int32_t sn_access_place(struct sn_peer *peer, struct sn_bulk *bulk)
+{
+    struct sn_data_head head = sn_data_head_of(bulk);
+    struct access *access = sn_request_find(&peer->endpoint, head.operation, &ops);
+    if (!access || !is_kind(access, SENNIT_KIND_GET) || access->unanswered == 0)
+        return sn_violation("data for a get that was not asked for");
+    bulk->target = access;
+    return sn_data_place(bulk, &request_of(access)->buffer, head.offset, access->transfer.issued);
+}
+
+void sn_access_placed(const struct sn_bulk *bulk, uint32_t size)
+{
+    ((struct access *)bulk->target)->transfer.received += size;
+}
+
+/* ---- Posting ---- */
+
+static struct access *create(struct sn_key *key, struct sn_op *op, const struct sn_buffer *buffer)
+{
+    struct access *access = sn_ordered_create(key->peer, &ops, op, buffer);
+    if (!access)
+        return NULL;
+    access->ticket = key->packed.ticket;
+    access->mapping = key->mapping;
+    if (key->mapping)
+        key->mapping->references++;
+    access->transfer.immediate = op->immediate;
+    access->transfer.notify_id = (uint16_t)op->notify_id;
+    sn_access_count(&key->peer->endpoint, buffer->size);
+    return access;
+}
+
+static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
+                          const struct sn_op *op)
+{
+    struct sn_peer *peer = key->peer;
+    bool notify = op->ending.flags & SENNIT_OP_NOTIFY;
+    if (peer->one_sided->fences > 0 || (key->mapping && !sn_mapping_settle(key->mapping)))
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    char *region = sn_key_direct(key);
+    if (region && !notify) {
+        sn_buffer_read(buffer, 0, region + offset, buffer->size);
+        sn_access_count(&peer->endpoint, buffer->size);
+        return SENNIT_OK;
+    }
+    char flat[SN_MAX_INJECT];
+    struct sn_buffer copy = sn_buffer_of(flat, buffer->size);
+    struct sn_extents remote = {.current = {offset, buffer->size}};
+    struct put_frame put;
+    sn_buffer_read(buffer, 0, flat, buffer->size);
+    put.frame.head = (struct sn_access_head){key->packed.ticket, 0, op->immediate, op->notify_id};
+    put.size = buffer->size;
+    build_put(&put, &copy, 0, &remote);
+    if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_ONE_SIDED) ||
+        !send_put(peer, &put, SN_PUT_LAST | (notify ? SN_PUT_NOTIFY : 0),
+                  sn_send_flags(op->ending.flags)))
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    peer->one_sided->injected = true;
+    sn_access_count(&peer->endpoint, buffer->size);
+    return SENNIT_OK;
+}
+
+static uint32_t right_for(const struct sn_op *op)
+{
+    return op->ending.kind == SENNIT_KIND_GET ? SENNIT_RIGHT_READ : SENNIT_RIGHT_WRITE;
+}
+
+int32_t sn_access_transfer(struct sn_key *key, uint64_t offset, struct sn_buffer *buffer,
+                           struct sn_op *op)
+{
+    int32_t status = sn_key_check(key, right_for(op), offset, buffer->size);
+    if (status < 0)
+        return status;
+    if (op->ending.flags & SENNIT_OP_INJECT)
+        return inject_put(key, offset, buffer, op);
+    struct access *access = create(key, op, buffer);
+    if (!access)
+        return sn_fail_memory();
+    access->remote.current = (struct sn_extent){offset, buffer->size};
+    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    return SENNIT_OK;
+}
+
+/* Checks and copies a batch in one pass, merging neighbours on each side separately. */
+static int32_t split_batch(const struct sn_key *key, struct sn_buffer whole,
+                           const sennit_extent *extents, uint64_t count, struct sn_buffer *local,
+                           struct sn_extent **remote_end)
+{
+    struct sn_extent *last = NULL;
+    for (uint64_t i = 0; i < count; i++) {
+        sennit_extent extent = extents[i];
+        bool fits_here = sn_fits(extent.local_offset, extent.length, whole.size);
+        if (!fits_here || !sn_fits(extent.remote_offset, extent.length, key->packed.length) ||
+            !sn_fits(local->size, extent.length, INT64_MAX))
+            return SN_FAIL(SENNIT_ERR_OUT_OF_BOUNDS,
+                           "Extent %" PRIu64 " of the batch is outside the %s's %" PRIu64 " bytes.",
+                           i, fits_here ? "region" : "buffer",
+                           fits_here ? key->packed.length : whole.size);
+        if (extent.length == 0)
+            continue;
+        sn_buffer_add(local, whole.data + extent.local_offset, extent.length);
+        if (last && last->offset + last->length == extent.remote_offset) {
+            last->length += extent.length;
+        } else {
+            last = (*remote_end)++;
+            *last = (struct sn_extent){extent.remote_offset, extent.length};
+        }
+    }
+    return SENNIT_OK;
+}
+
+int32_t sn_access_batch(struct sn_key *key, char *data, uint64_t size, const sennit_extent *extents,
+                        uint64_t count, struct sn_op *op)
+{
+    struct sn_buffer local;
+    int32_t status = sn_key_check(key, right_for(op), 0, 0);
+    if (status < 0 || (status = sn_buffer_start_scatter(&local, count)) < 0)
+        return status;
+    struct sn_extent *list = malloc(sn_max(count, 1) * sizeof *list), *end = list;
+    status = list ? split_batch(key, sn_buffer_of(data, size), extents, count, &local, &end)
+                  : sn_fail_memory();
+    struct access *access = status < 0 ? NULL : create(key, op, &local);
+    if (!access) {
+        free(list);
+        sn_buffer_free(&local);
+        return status < 0 ? status : sn_fail_memory();
+    }
+    access->list = list;
+    access->remote = (struct sn_extents){.next = list, .end = end};
+    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    return SENNIT_OK;
+}
+
+int32_t sn_access_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+                         struct sn_op *op)
+{
+    uint32_t width = sn_atomic_width(args->code);
+    int32_t status = sn_key_check(key, SENNIT_RIGHT_ATOMIC, offset, width);
+    if (status < 0)
+        return status;
+    if ((offset + (key->packed.flags & SN_KEY_HALF_ALIGNED ? 4 : 0)) & (width - 1))
+        return SN_FAIL(SENNIT_ERR_MISALIGNED,
+                       "The word at offset %" PRIu64 " is not aligned to its %u bytes.", offset,
+                       width);
+    char *region = sn_key_direct(key);
+    if (region && sn_ending_reserve(&op->ending)) {
+        uint64_t value = sn_atomic_apply(region + offset, args->code, args->operand, args->compare);
+        store_result(args, value);
+        sn_access_report(key, &op->ending, width)->immediate = value;
+        return SENNIT_OK;
+    }
+    struct sn_buffer word = sn_buffer_of(NULL, width);
+    struct access *access = create(key, op, &word);
+    if (!access)
+        return sn_fail_memory();
+    access->atomic = *args;
+    access->remote.current = (struct sn_extent){offset, width};
+    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    return SENNIT_OK;
+}

@@ -1,0 +1,66 @@
+/*
+ * The initiator's side of puts, gets and atomics. A mapped region is reached with plain
+ * instructions; any other by frames that the target's worker serves and acks.
+ */
+#ifndef SN_PROTOCOL_ACCESS_H
+#define SN_PROTOCOL_ACCESS_H
+
+#include "protocol/extents.h"
+#include "protocol/key.h"
+
+/* The most that is copied in one call or step, so that neither takes long. */
+enum {
+    SN_ACCESS_SLICE = 256 * SN_KIB
+};
+
+struct sn_atomic_args {
+    uint32_t code;
+    uint64_t operand, compare;
+    void *result;
+};
+
+/* The op's kind says whether it is a put or a get. Takes over the buffer if it succeeds. */
+int32_t sn_access_transfer(struct sn_key *key, uint64_t offset, struct sn_buffer *buffer,
+                           struct sn_op *op);
+int32_t sn_access_batch(struct sn_key *key, char *data, uint64_t size, const sennit_extent *extents,
+                        uint64_t count, struct sn_op *op);
+int32_t sn_access_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+                         struct sn_op *op);
+
+int32_t sn_access_place(struct sn_peer *peer, struct sn_bulk *bulk);
+void sn_access_placed(const struct sn_bulk *bulk, uint32_t size);
+
+static inline void sn_access_count(struct sn_endpoint *endpoint, uint64_t size)
+{
+    endpoint->stats[SN_STAT_ONE_SIDED_OPERATIONS]++;
+    endpoint->stats[SN_STAT_ONE_SIDED_BYTES] += size;
+}
+
+/* Reports an access that was done within its call, and whose ending is reserved. */
+SN_HOT_INLINE sennit_completion *sn_access_report(struct sn_key *key,
+                                                  const struct sn_ending *ending, uint64_t size)
+{
+    struct sn_endpoint *endpoint = &key->peer->endpoint;
+    sennit_completion *completion = sn_ending_report(endpoint->engine, ending, SENNIT_OK, NULL);
+    sn_access_count(endpoint, size);
+    sn_endpoint_sign(endpoint, completion)->size = size;
+    return completion;
+}
+
+/* The fast path for a contiguous buffer. Returns false, having done nothing, if it is not open. */
+SN_HOT_INLINE bool sn_access_direct(struct sn_key *key, uint64_t offset, void *data, uint64_t size,
+                                    const struct sn_ending *ending)
+{
+    bool put = ending->kind == SENNIT_KIND_PUT;
+    char *region = sn_key_direct(key);
+    if (SN_UNLIKELY(!region || size > SN_ACCESS_SLICE || (ending->flags & SENNIT_OP_NOTIFY) ||
+                    sn_key_check(key, put ? SENNIT_RIGHT_WRITE : SENNIT_RIGHT_READ, offset, size) <
+                        0 ||
+                    !sn_ending_reserve(ending)))
+        return false;
+    sn_copy(put ? region + offset : data, put ? data : region + offset, size);
+    sn_access_report(key, ending, size);
+    return true;
+}
+
+#endif

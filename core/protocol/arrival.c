@@ -1,0 +1,156 @@
+#include "protocol/arrival.h"
+
+#include "protocol/binding.h"
+#include "protocol/credit.h"
+#include "protocol/data.h"
+#include "protocol/tag.h"
+
+/* A message's frame, read from its end. Each field is read once: the peer can still change it. */
+struct reader {
+    const char *bytes;
+    uint64_t left;
+    bool overrun;
+};
+
+SN_HOT_INLINE const char *read_back(struct reader *reader, uint64_t size)
+{
+    reader->overrun |= size > reader->left;
+    reader->left = sn_excess(reader->left, size);
+    return reader->bytes + reader->left;
+}
+
+SN_HOT_INLINE uint64_t read_word_if(struct reader *reader, bool present)
+{
+    const char *word = read_back(reader, present ? sizeof(uint64_t) : 0);
+    return present && !reader->overrun ? sn_load64(word) : 0;
+}
+
+static int32_t route(struct sn_message *message)
+{
+    const struct sn_envelope *envelope = &message->envelope;
+    if (envelope->kind == SENNIT_KIND_AM)
+        return sn_binding_deliver(message);
+    if (message->data && (envelope->flags & SN_MESSAGE_DELIVERED))
+        sn_message_answer(message, SENNIT_OK);
+    sn_matcher_stamp(&message->protocol->matcher, &message->waiting, envelope->tag,
+                     (uintptr_t)envelope->peer);
+    sn_tag_match_message(message);
+    return SENNIT_OK;
+}
+
+static int32_t store(const struct sn_envelope *envelope, const char *header, uint32_t header_size,
+                     const char *payload)
+{
+    struct sn_peer *peer = envelope->peer;
+    struct sn_message *message =
+        sn_message_create(sn_peer_protocol(peer), envelope, header, header_size, payload);
+    if (!message)
+        return sn_fail_memory();
+    if (!(envelope->flags & SN_MESSAGE_LONG))
+        return route(message);
+    /* It cannot be answered before it is whole. */
+    sn_list_remove(&message->awaited);
+    sn_message_set_held(message, true);
+    peer->partial = message;
+    return SENNIT_OK;
+}
+
+/* Straight into a posted receive if there is an ordinary one, or else into memory of its own. */
+SN_HOT_INLINE int32_t admit(const struct sn_envelope *envelope, const char *header,
+                            uint32_t header_size, const char *payload)
+{
+    struct sn_peer *peer = envelope->peer;
+    if (SN_UNLIKELY(peer->partial || peer->close_received ||
+                    !sn_credit_charge(peer, SN_ENVELOPES, sn_envelope_cost(header_size)) ||
+                    !sn_credit_charge(peer, SN_BYTES,
+                                      envelope->flags & SN_MESSAGE_OFFER ? 0 : envelope->size)))
+        return sn_violation("a message out of turn, or without credit");
+    peer->endpoint.stats[SN_STAT_MESSAGES_RECEIVED]++;
+    peer->endpoint.stats[SN_STAT_BYTES_RECEIVED] += envelope->size;
+
+    int32_t status = SENNIT_OK;
+    struct sn_posted *posted =
+        envelope->kind == SENNIT_KIND_TAG_RECV && !(envelope->flags & SN_MESSAGE_LONG)
+            ? sn_matcher_find_posted(&sn_peer_protocol(peer)->matcher, envelope->tag,
+                                     (uintptr_t)peer)
+            : NULL;
+    if (posted && SN_LIKELY(!(sn_recv_of(posted)->request.ending.flags & SN_RECV_SPECIAL)))
+        sn_recv_deliver(sn_recv_of(posted), envelope, payload);
+    else
+        status = store(envelope, header, header_size, payload);
+    sn_credit_keep_up(peer, SN_ENVELOPES);
+    sn_credit_keep_up(peer, SN_BYTES);
+    return status;
+}
+
+static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline_size)
+{
+    uint32_t flags = envelope->flags;
+    bool sized = flags & SN_MESSAGE_HAS_SIZE;
+    return !(flags & ~SN_MESSAGE_KNOWN) && (flags & SN_MESSAGE_HAS_SIZE) != SN_MESSAGE_HAS_SIZE &&
+           !(sized && inline_size > 0) && !((flags & SN_MESSAGE_LONG) && envelope->size == 0) &&
+           !(flags & SN_MESSAGE_HAS_OPERATION) == !envelope->operation &&
+           envelope->size <= INT64_MAX;
+}
+
+/* Inlined twice, so that a message with no flag, the usual one, pays for none of them. */
+SN_HOT_INLINE int32_t take(struct sn_peer *peer, uint64_t lead, const char *bytes, bool tagged,
+                           uint8_t flags)
+{
+    struct reader reader = {bytes, sn_lead_length(lead), false};
+    struct sn_envelope envelope = {
+        .peer = peer, .flags = flags, .kind = tagged ? SENNIT_KIND_TAG_RECV : SENNIT_KIND_AM};
+    envelope.tag = tagged ? read_word_if(&reader, true) : sn_lead_id(lead);
+    uint64_t header_size = read_word_if(&reader, flags & SN_MESSAGE_HEADER);
+    envelope.immediate = read_word_if(&reader, flags & SN_MESSAGE_IMMEDIATE);
+    envelope.operation = read_word_if(&reader, flags & SN_MESSAGE_HAS_OPERATION);
+    envelope.size = read_word_if(&reader, flags & SN_MESSAGE_HAS_SIZE);
+    const char *header = read_back(&reader, header_size);
+    if (reader.overrun || header_size > (tagged ? 0 : SN_MAX_AM_HEADER) ||
+        (flags != 0 && !flags_make_sense(&envelope, reader.left)))
+        return sn_violation("a malformed message");
+    if (flags & SN_MESSAGE_HAS_SIZE)
+        return admit(&envelope, header, (uint32_t)header_size, NULL);
+    envelope.size = reader.left;
+    return admit(&envelope, header, (uint32_t)header_size, bytes);
+}
+
+int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    bool tagged = sn_lead_type(lead) == SN_FRAME_TAG;
+    if (SN_LIKELY(tagged && sn_lead_flags(lead) == 0))
+        return take(peer, lead, bytes, true, 0);
+    return take(peer, lead, bytes, tagged, sn_lead_flags(lead));
+}
+
+int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk)
+{
+    const struct sn_message *message = peer->partial;
+    uint64_t offset = sn_data_head_of(bulk).offset;
+    if (!message || offset + bulk->done != message->filled)
+        return sn_violation("a fragment out of turn");
+    struct sn_buffer buffer = sn_buffer_of(message->data, message->envelope.size);
+    return sn_data_place(bulk, &buffer, offset, buffer.size);
+}
+
+int32_t sn_arrival_fragment_placed(struct sn_peer *peer, uint32_t size)
+{
+    struct sn_message *message = peer->partial;
+    message->filled += size;
+    if (message->filled < message->envelope.size)
+        return SENNIT_OK;
+    peer->partial = NULL;
+    if (message->envelope.operation != 0)
+        sn_list_append(&peer->awaited, &message->awaited);
+    return route(message);
+}
+
+void sn_arrival_end(struct sn_peer *peer)
+{
+    if (peer->partial) {
+        peer->endpoint.stats[SN_STAT_DROPPED]++;
+        sn_message_free(peer->partial);
+        peer->partial = NULL;
+    }
+    sn_messages_give_up_awaited(peer, SENNIT_ERR_CLOSED);
+}

@@ -1,0 +1,136 @@
+#include "protocol/binding.h"
+
+#include "protocol/credit.h"
+
+#include <stdlib.h>
+
+enum {
+    PAGE_SIZE_IN_IDS = (UINT16_MAX + 1) / SN_BINDING_PAGES
+};
+
+static struct sn_binding **page_for(struct sn_protocol *protocol, uint32_t kind, uint16_t id)
+{
+    return &protocol->bindings[kind == SENNIT_KIND_NOTIFICATION][id / PAGE_SIZE_IN_IDS];
+}
+
+int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
+                       const struct sn_binding *binding)
+{
+    struct sn_binding **page = page_for(protocol, kind, id);
+    if (!*page && !binding)
+        return SENNIT_OK;
+    if (!*page && !(*page = calloc(PAGE_SIZE_IN_IDS, sizeof **page)))
+        return sn_fail_memory();
+    if (binding && !sn_ending_reserve(&binding->ending))
+        return sn_fail_memory();
+    struct sn_binding *place = &(*page)[id % PAGE_SIZE_IN_IDS];
+    sn_ending_unreserve(&place->ending);
+    *place = binding ? *binding : (struct sn_binding){0};
+    return SENNIT_OK;
+}
+
+void sn_bindings_free(struct sn_protocol *protocol)
+{
+    for (size_t kind = 0; kind < SN_BINDING_KINDS; kind++) {
+        for (size_t page = 0; page < SN_BINDING_PAGES; page++)
+            free(protocol->bindings[kind][page]);
+    }
+}
+
+/* Its kind is 0 if nobody takes the message. */
+static struct sn_binding binding_for(struct sn_message *message)
+{
+    const struct sn_envelope *envelope = &message->envelope;
+    const struct sn_binding *page =
+        *page_for(message->protocol, envelope->kind, (uint16_t)envelope->tag);
+    struct sn_binding binding =
+        page ? page[envelope->tag % PAGE_SIZE_IN_IDS] : (struct sn_binding){0};
+    if (binding.ending.kind == 0 && envelope->kind == SENNIT_KIND_NOTIFICATION)
+        binding.ending = (struct sn_ending){.queue = message->protocol->engine.queue,
+                                            .kind = SENNIT_KIND_NOTIFICATION};
+    return binding;
+}
+
+static void drop(struct sn_message *message, int32_t status)
+{
+    const struct sn_envelope *envelope = &message->envelope;
+    envelope->peer->endpoint.stats[SN_STAT_DROPPED]++;
+    sn_log(message->protocol->engine.host.log, SENNIT_LOG_DEBUG,
+           "Dropped an active message with id %" PRIu64 ": %s", envelope->tag,
+           sn_status_sentence(status));
+    sn_message_answer(message, status);
+    sn_message_free(message);
+}
+
+static int32_t enqueue(struct sn_message *message, const struct sn_ending *ending)
+{
+    if (!sn_ending_reserve(ending)) {
+        sn_message_free(message);
+        return sn_fail_memory();
+    }
+    sn_message_describe(
+        message, sn_ending_report(&message->protocol->engine, ending, SENNIT_OK, &message->parcel));
+    if (!ending->queue)
+        sn_message_free(message);
+    return SENNIT_OK;
+}
+
+int32_t sn_binding_deliver(struct sn_message *message)
+{
+    struct sn_binding binding = binding_for(message);
+    bool closed_here = message->envelope.peer->close_sent;
+    if (binding.ending.kind == 0 || (closed_here && !message->data)) {
+        drop(message, binding.ending.kind == 0 ? SENNIT_ERR_DECLINED : SENNIT_ERR_CLOSED);
+        return SENNIT_OK;
+    }
+    if (message->data && (message->envelope.flags & SN_MESSAGE_DELIVERED))
+        sn_message_answer(message, SENNIT_OK);
+    if (closed_here)
+        sn_message_answer(message, SENNIT_ERR_CLOSED);
+    sn_message_set_held(message, true);
+    if (!binding.callback)
+        return enqueue(message, &binding.ending);
+    sn_list_append(&message->protocol->callbacks, &message->waiting.arrival);
+    return SENNIT_OK;
+}
+
+int32_t sn_binding_notify(struct sn_peer *peer, uint16_t id, uint64_t immediate)
+{
+    struct sn_envelope envelope = {.peer = peer,
+                                   .tag = id,
+                                   .immediate = immediate,
+                                   .flags = SN_MESSAGE_IMMEDIATE,
+                                   .kind = SENNIT_KIND_NOTIFICATION};
+    struct sn_message *message =
+        sn_message_create(sn_peer_protocol(peer), &envelope, NULL, 0, NULL);
+    int32_t status = message ? sn_binding_deliver(message) : sn_fail_memory();
+    sn_credit_keep_up(peer, SN_ENVELOPES);
+    return status;
+}
+
+bool sn_binding_next_callback(struct sn_protocol *protocol, struct sn_binding *binding,
+                              sennit_completion *arrival)
+{
+    while (!sn_list_empty(&protocol->callbacks)) {
+        struct sn_message *message =
+            SN_CONTAINER(sn_list_pop(&protocol->callbacks), struct sn_message, waiting.arrival);
+        *binding = binding_for(message);
+        if (!binding->callback) {
+            /* An earlier callback has changed the binding. */
+            struct sn_endpoint *source = &message->envelope.peer->endpoint;
+            source->pins++;
+            if (sn_binding_deliver(message) < 0)
+                sn_endpoint_fault(source, SENNIT_ERR_NO_MEMORY);
+            sn_endpoint_unpin(source);
+            continue;
+        }
+        if (binding->ending.counter)
+            sn_counter_add(binding->ending.counter, 1, 0);
+        *arrival =
+            (sennit_completion){.token = binding->ending.token, .kind = binding->ending.kind};
+        sn_message_describe(message, arrival);
+        sn_message_hand_over(message, arrival, true);
+        return true;
+    }
+    return false;
+}

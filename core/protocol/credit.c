@@ -1,0 +1,232 @@
+#include "protocol/credit.h"
+
+#include "protocol/control.h"
+
+/* A window starts at `first` and doubles, up to `most`, each time that half of it is used. */
+static const struct {
+    uint32_t minimum, first, most;
+} sizes[SN_RESOURCE_COUNT] = {
+    [SN_ENVELOPES] = {SN_MINIMUM_ENVELOPES, 1024, 8192},
+    [SN_BYTES] = {SN_MINIMUM_BYTES, 256 * SN_KIB, 2 * SN_MIB},
+    [SN_STREAM_BYTES] = {SN_MINIMUM_BYTES, 256 * SN_KIB, 4 * SN_MIB},
+};
+
+void sn_credit_init(struct sn_peer *peer)
+{
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++) {
+        peer->accounts[resource] = (struct sn_account){.credit = sizes[resource].minimum,
+                                                       .granted = sizes[resource].minimum,
+                                                       .window = sizes[resource].first};
+    }
+    sn_list_init(&peer->starved);
+    sn_list_init(&peer->creditor);
+}
+
+void sn_credit_ask(struct sn_peer *peer, enum sn_resource resource, uint64_t amount)
+{
+    struct sn_account *account = &peer->accounts[resource];
+    if (account->asked_for != 0 && !(account->denied && amount < account->asked_for))
+        return;
+    account->asked_for = amount;
+    account->denied = false;
+    peer->endpoint.stats[SN_STAT_STALLS_CREDIT]++;
+    sn_control_send(peer, SN_FRAME_ASK, resource, (struct sn_control){{amount}});
+}
+
+/* Arrivals do not touch the budget's `promised`; it is brought up to date here. */
+static void update_promise(struct sn_peer *peer, enum sn_resource resource)
+{
+    struct sn_account *account = &peer->accounts[resource];
+    struct sn_budget *budget = sn_budget_for(peer, resource);
+    budget->promised -= account->promised;
+    account->promised = sn_excess(account->granted, sizes[resource].minimum);
+    budget->promised += account->promised;
+}
+
+static void grant(struct sn_peer *peer, enum sn_resource resource, uint64_t amount,
+                  enum sn_grant_answer answer)
+{
+    peer->accounts[resource].granted += amount;
+    update_promise(peer, resource);
+    if (peer->accounts[resource].promised > 0) {
+        sn_list_remove(&peer->creditor);
+        sn_list_append(&sn_peer_protocol(peer)->creditors, &peer->creditor);
+    }
+    sn_control_send(peer, SN_FRAME_GRANT, resource, (struct sn_control){{amount, answer}});
+}
+
+static uint64_t unused(const struct sn_budget *budget)
+{
+    return sn_excess(budget->limit, budget->held + budget->promised);
+}
+
+/* What the endpoint can have of its own minimum, whatever the state of the budget. */
+static uint64_t own_share(const struct sn_peer *peer, enum sn_resource resource)
+{
+    const struct sn_account *account = &peer->accounts[resource];
+    return sn_excess(sizes[resource].minimum, account->granted + account->held);
+}
+
+/* Idle peers would otherwise keep their windows for ever. */
+static void reclaim_from_idlest(struct sn_peer *needy)
+{
+    struct sn_list *creditors = &sn_peer_protocol(needy)->creditors;
+    if (sn_list_empty(creditors) || creditors->next == &needy->creditor)
+        return;
+    struct sn_peer *idlest = SN_CONTAINER(sn_list_pop(creditors), struct sn_peer, creditor);
+    sn_control_send(idlest, SN_FRAME_RECLAIM, 0, (struct sn_control){0});
+}
+
+/*
+ * What to grant towards a full window. Windows together take only a part of the budget, which
+ * leaves the rest for stated needs, and each takes only a slice of what is left of that part.
+ */
+static uint64_t window_share(struct sn_peer *peer, enum sn_resource resource, uint64_t part)
+{
+    const struct sn_account *account = &peer->accounts[resource];
+    const struct sn_budget *budget = sn_budget_for(peer, resource);
+    update_promise(peer, resource);
+    uint64_t lacking = sn_excess(account->window, account->granted);
+    uint64_t slice = sn_min(unused(budget), sn_excess(part, budget->promised)) / 4;
+    return sn_min(lacking, sn_max(slice, own_share(peer, resource)));
+}
+
+void sn_credit_open(struct sn_peer *peer)
+{
+    for (enum sn_resource resource = SN_ENVELOPES; resource <= SN_BYTES; resource++) {
+        uint64_t amount = window_share(peer, resource, sn_budget_for(peer, resource)->limit / 4);
+        if (amount >= sizes[resource].minimum)
+            grant(peer, resource, amount, SN_GRANT_UNASKED);
+    }
+}
+
+void sn_credit_refill(struct sn_peer *peer, enum sn_resource resource)
+{
+    struct sn_account *account = &peer->accounts[resource];
+    const struct sn_budget *budget = sn_budget_for(peer, resource);
+    uint64_t amount = window_share(peer, resource, budget->limit / 2);
+    if (amount < sn_max(sizes[resource].minimum, account->granted) / 2)
+        return;
+    if (amount >= account->window / 2)
+        account->window = (uint32_t)sn_min(UINT64_C(2) * account->window, sizes[resource].most);
+    else if (budget->promised > budget->limit / 4)
+        reclaim_from_idlest(peer);
+    grant(peer, resource, amount, SN_GRANT_UNASKED);
+}
+
+/* All or nothing: part-grants to several peers could leave every one of them short for ever. */
+static bool meet_need(struct sn_peer *peer, enum sn_resource resource)
+{
+    struct sn_account *account = &peer->accounts[resource];
+    const struct sn_budget *budget = sn_budget_for(peer, resource);
+    uint64_t amount = window_share(peer, resource, budget->limit / 2);
+    uint64_t needed = sn_excess(account->wanted, account->granted);
+    if (needed > sn_max(unused(budget), own_share(peer, resource)))
+        return false;
+    account->wanted = 0;
+    grant(peer, resource, sn_max(amount, needed), SN_GRANT_ENOUGH);
+    return true;
+}
+
+void sn_credit_feed_starved(struct sn_protocol *protocol)
+{
+    protocol->budget_freed = false;
+    SN_LIST_EACH (node, &protocol->starved) {
+        struct sn_peer *peer = SN_CONTAINER(node, struct sn_peer, starved);
+        bool fed = true;
+        for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++)
+            fed &= peer->accounts[resource].wanted == 0 || meet_need(peer, resource);
+        if (fed)
+            sn_list_remove(node);
+    }
+}
+
+static int32_t take_ask(struct sn_peer *peer, enum sn_resource resource, uint64_t amount)
+{
+    struct sn_protocol *protocol = sn_peer_protocol(peer);
+    const struct sn_budget *budget = sn_budget_for(peer, resource);
+    if (amount > (resource == SN_ENVELOPES ? SN_MINIMUM_ENVELOPES : sn_credit_max_eager(protocol)))
+        return sn_violation("a request for more credit than there can be");
+    peer->accounts[resource].wanted = amount;
+    if (!meet_need(peer, resource)) {
+        sn_list_enlist(&protocol->starved, &peer->starved);
+        grant(peer, resource, 0, SN_GRANT_DENIED);
+    }
+    if (budget->promised > budget->limit / 4 || peer->accounts[resource].wanted != 0)
+        reclaim_from_idlest(peer);
+    return SENNIT_OK;
+}
+
+static int32_t take_grant(struct sn_peer *peer, enum sn_resource resource, uint64_t amount,
+                          uint64_t answer)
+{
+    struct sn_account *account = &peer->accounts[resource];
+    if (!sn_fits(account->credit, amount, INT64_MAX))
+        return sn_violation("a grant that overflows");
+    account->credit += amount;
+    if (answer != SN_GRANT_UNASKED)
+        account->denied = answer == SN_GRANT_DENIED;
+    if (answer == SN_GRANT_ENOUGH)
+        account->asked_for = 0;
+    sn_endpoint_schedule(&peer->endpoint);
+    return SENNIT_OK;
+}
+
+/* A lane that is waiting keeps its credit, but the answer still goes, to say that it has some. */
+static void give_back(struct sn_peer *peer)
+{
+    static const enum sn_lane lanes[] = {SN_LANE_MESSAGES, SN_LANE_MESSAGES, SN_LANE_STREAM};
+    struct sn_control control = {0};
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++) {
+        struct sn_account *account = &peer->accounts[resource];
+        if (sn_list_empty(&peer->endpoint.lanes[lanes[resource]]))
+            control.words[resource] = sn_excess(account->credit, sizes[resource].minimum);
+        account->credit -= control.words[resource];
+    }
+    sn_control_send(peer, SN_FRAME_RETURN, 0, control);
+}
+
+static int32_t take_return(struct sn_peer *peer, const struct sn_control *control)
+{
+    struct sn_protocol *protocol = sn_peer_protocol(peer);
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++) {
+        if (!sn_credit_charge(peer, resource, control->words[resource]))
+            return sn_violation("a return of credit that it did not have");
+        update_promise(peer, resource);
+        if (control->words[resource] > 0)
+            peer->accounts[resource].window = sizes[resource].first;
+        if (peer->accounts[resource].promised > 0)
+            sn_list_enlist(&protocol->creditors, &peer->creditor);
+    }
+    protocol->budget_freed = !sn_list_empty(&protocol->starved);
+    return SENNIT_OK;
+}
+
+int32_t sn_credit_take_frame(struct sn_peer *peer, uint64_t lead, const struct sn_control *control)
+{
+    if (sn_lead_id(lead) >= SN_RESOURCE_COUNT)
+        return sn_violation("credit of an unknown kind");
+    switch (sn_lead_type(lead)) {
+    case SN_FRAME_GRANT:
+        return take_grant(peer, sn_lead_id(lead), control->words[0], control->words[1]);
+    case SN_FRAME_ASK:
+        return take_ask(peer, sn_lead_id(lead), control->words[0]);
+    case SN_FRAME_RETURN:
+        return take_return(peer, control);
+    default:
+        give_back(peer);
+        return SENNIT_OK;
+    }
+}
+
+void sn_credit_end(struct sn_peer *peer)
+{
+    struct sn_protocol *protocol = sn_peer_protocol(peer);
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++) {
+        peer->accounts[resource].granted = 0;
+        update_promise(peer, resource);
+    }
+    sn_list_remove(&peer->starved);
+    sn_list_remove(&peer->creditor);
+    protocol->budget_freed = !sn_list_empty(&protocol->starved);
+}

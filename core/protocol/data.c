@@ -1,0 +1,33 @@
+#include "protocol/data.h"
+
+uint64_t sn_data_send(struct sn_endpoint *endpoint, enum sn_frame_type type,
+                      struct sn_data_head head, const struct sn_buffer *buffer, uint64_t offset,
+                      uint64_t end)
+{
+    struct iovec pieces[SN_FRAME_PIECES];
+    uint64_t size = sn_min(end - offset, endpoint->link->max_bulk);
+    pieces[0] = (struct iovec){&head, sizeof head};
+    unsigned count = 1 + sn_buffer_slice(buffer, offset, &size, pieces + 1, SN_FRAME_PIECES - 1);
+    uint64_t lead = sn_lead(type, 0, sizeof head, sizeof head + size);
+    return sn_endpoint_send(endpoint, lead, pieces, count, 0) ? size : 0;
+}
+
+struct sn_data_head sn_data_head_of(const struct sn_bulk *bulk)
+{
+    struct sn_data_head head = {0};
+    if (sn_lead_id(bulk->lead) == sizeof head)
+        memcpy(&head, bulk->head, sizeof head);
+    return head;
+}
+
+int32_t sn_data_place(struct sn_bulk *bulk, const struct sn_buffer *buffer, uint64_t offset,
+                      uint64_t end)
+{
+    uint64_t body_size = sn_bulk_body_size(bulk->lead), size = body_size - bulk->done;
+    if (!sn_fits(offset, body_size, end))
+        return sn_violation("more data than was asked for");
+    bulk->count =
+        sn_buffer_slice(buffer, offset + bulk->done, &size, bulk->pieces, SN_FRAME_PIECES);
+    bulk->size = (uint32_t)size;
+    return SENNIT_OK;
+}

@@ -1,0 +1,166 @@
+#include "protocol/key.h"
+
+#include "protocol/control.h"
+
+#include <stdlib.h>
+
+struct sn_one_sided *sn_one_sided_of(struct sn_peer *peer)
+{
+    struct sn_protocol *protocol = sn_peer_protocol(peer);
+    if (peer->one_sided || !(peer->one_sided = calloc(1, sizeof *peer->one_sided)))
+        return peer->one_sided;
+    peer->one_sided->peer = peer;
+    sn_list_init(&peer->one_sided->outstanding);
+    sn_list_init(&peer->one_sided->keys);
+    sn_list_append(&protocol->one_sided_peers, &peer->one_sided->member);
+    sn_multimap_init(&peer->one_sided->mappings, protocol->engine.host.seed);
+    return peer->one_sided;
+}
+
+void sn_one_sided_free(struct sn_peer *peer)
+{
+    if (!peer->one_sided)
+        return;
+    assert(peer->one_sided->mappings.keys == 0);
+    sn_list_remove(&peer->one_sided->member);
+    sn_multimap_free(&peer->one_sided->mappings);
+    free(peer->one_sided);
+}
+
+/* ---- Mappings ---- */
+
+/* A key without one still works, by message. */
+static struct sn_mapping *share_mapping(struct sn_one_sided *owner, const struct sn_packed_key *key)
+{
+    struct sn_map_node *known =
+        sn_multimap_find(&owner->mappings, key->ticket.region, key->ticket.secret);
+    struct sn_mapping *mapping = known ? SN_CONTAINER(known, struct sn_mapping, node)
+                                       : sn_ids_take(&sn_peer_protocol(owner->peer)->mappings);
+    if (mapping && !known) {
+        *mapping = (struct sn_mapping){
+            .item = mapping->item, .rights = key->rights, .length = key->length, .owner = owner};
+        sn_multimap_insert(&owner->mappings, &mapping->node, key->ticket.region,
+                           key->ticket.secret);
+    }
+    if (!mapping || mapping->rights != key->rights || mapping->length != key->length)
+        return NULL;
+    mapping->references++;
+    return mapping;
+}
+
+void sn_mapping_unreference(struct sn_mapping *mapping)
+{
+    if (!mapping || --mapping->references > 0)
+        return;
+    sn_segment_unmap(&mapping->segment);
+    sn_multimap_remove(&mapping->owner->mappings, &mapping->node);
+    sn_ids_give_back(&sn_peer_protocol(mapping->owner->peer)->mappings, &mapping->item);
+}
+
+bool sn_mapping_settle(struct sn_mapping *mapping)
+{
+    struct sn_peer *peer = mapping->owner->peer;
+    const struct sn_link *link = peer->endpoint.link;
+    if (mapping->state == SN_MAPPING_UNASKED && link) {
+        mapping->state = link->ops->share ? SN_MAPPING_ASKED : SN_MAPPING_NONE;
+        if (link->ops->share)
+            sn_control_send(peer, SN_FRAME_MAP, mapping->rights,
+                            (struct sn_control){{mapping->node.key, mapping->node.subkey,
+                                                 mapping->length, mapping->item.id}});
+    }
+    return mapping->state == SN_MAPPING_READY || mapping->state == SN_MAPPING_NONE;
+}
+
+void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd)
+{
+    struct sn_protocol *protocol = sn_peer_protocol(peer);
+    struct sn_mapping *mapping = sn_ids_find(&protocol->mappings, cookie);
+    if (!mapping || mapping->owner != peer->one_sided || mapping->state != SN_MAPPING_ASKED)
+        return;
+    if (fd >= 0 && sn_segment_map(&mapping->segment, fd, sn_region_segment_size(mapping->length),
+                                  mapping->rights != SENNIT_RIGHT_READ) < 0)
+        sn_log(protocol->engine.host.log, SENNIT_LOG_WARNING,
+               "A peer's region will be reached by message. %s", sn_cause());
+    mapping->state = mapping->segment.base ? SN_MAPPING_READY : SN_MAPPING_NONE;
+    sn_endpoint_schedule(&peer->endpoint);
+}
+
+/* ---- Keys ---- */
+
+int32_t sn_key_unpack(struct sn_peer *peer, const void *blob, uint32_t length,
+                      struct sn_key **result)
+{
+    struct sn_gate *gate = peer->endpoint.engine->gate;
+    struct sn_packed_key packed;
+    int32_t status = sn_key_parse(&packed, blob, length);
+    if (status < 0)
+        return status;
+    struct sn_one_sided *one_sided = sn_one_sided_of(peer);
+    struct sn_key *key = one_sided ? malloc(sizeof *key) : NULL;
+    if (!key || !sn_object_prepare(&key->object, gate)) {
+        free(key);
+        return sn_fail_memory();
+    }
+    key->peer = peer;
+    key->packed = packed;
+    key->mapping = packed.flags == SN_KEY_ALLOCATED ? share_mapping(one_sided, &packed) : NULL;
+    sn_list_append(&one_sided->keys, &key->member);
+    peer->endpoint.pins++;
+    sn_object_publish(&key->object, gate, SN_HANDLE_KEY);
+    *result = key;
+    return SENNIT_OK;
+}
+
+void sn_key_free(struct sn_key *key)
+{
+    struct sn_endpoint *endpoint = &key->peer->endpoint;
+    sn_mapping_unreference(key->mapping);
+    sn_list_remove(&key->member);
+    sn_object_finish(&key->object, endpoint->engine->gate);
+    free(key);
+    sn_endpoint_unpin(endpoint);
+}
+
+void sn_key_describe(const struct sn_key *key, sennit_key_info *info)
+{
+    const struct sn_link *link = key->peer->endpoint.link;
+    enum sn_mapping_state state = key->mapping ? key->mapping->state : SN_MAPPING_NONE;
+    bool mappable =
+        state == SN_MAPPING_READY || (state != SN_MAPPING_NONE && link && link->ops->share);
+    *info = (sennit_key_info){.rights = key->packed.rights,
+                              .flags = (mappable ? SENNIT_KEY_MAPPABLE : 0) |
+                                       (state == SN_MAPPING_READY ? 0 : SENNIT_KEY_NEEDS_PROGRESS),
+                              .length = key->packed.length};
+}
+
+int32_t sn_key_pointer(struct sn_key *key, void **pointer)
+{
+    int32_t status = sn_key_check(key, SENNIT_RIGHT_READ, 0, 0);
+    if (status < 0)
+        return status;
+    if (key->mapping && !sn_mapping_settle(key->mapping))
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    if (!key->mapping || !key->mapping->segment.base)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                       "The region is not mapped here. That needs a key that is still valid, for a "
+                       "region from sennit_region_allocate, and an endpoint on shm or self.");
+    if (sn_mapping_revoked(key->mapping))
+        return sn_fail_plain(SENNIT_ERR_BAD_KEY);
+    *pointer = key->mapping->segment.base;
+    return SENNIT_OK;
+}
+
+int32_t sn_key_refuse(const struct sn_key *key, uint32_t right, uint64_t offset, uint64_t size)
+{
+    const char *name = right == SENNIT_RIGHT_READ    ? "read"
+                       : right == SENNIT_RIGHT_WRITE ? "write"
+                                                     : "atomic";
+    if (key->peer->endpoint.closing)
+        return sn_endpoint_refuse(&key->peer->endpoint);
+    if (!(key->packed.rights & right))
+        return SN_FAIL(SENNIT_ERR_DENIED,
+                       "The key lacks the %s right: ask the owner for one with it.", name);
+    return SN_FAIL(SENNIT_ERR_OUT_OF_BOUNDS,
+                   "%" PRIu64 " bytes at offset %" PRIu64 " are outside the region's %" PRIu64 ".",
+                   size, offset, key->packed.length);
+}

@@ -1,0 +1,97 @@
+/* Unpacked keys, and the mappings of peers' regions that keys which are alike share. */
+#ifndef SN_PROTOCOL_KEY_H
+#define SN_PROTOCOL_KEY_H
+
+#include "memory/packed_key.h"
+#include "protocol/peer.h"
+
+/* What one-sided access keeps for an endpoint, from its first key or fence. */
+struct sn_one_sided {
+    struct sn_peer *peer;
+    /* Fences that have not been passed. */
+    uint32_t fences;
+    /* Frames whose ack has not come. */
+    uint32_t unanswered;
+    /* Puts were injected that no ack covers yet; and the first refusal of any. */
+    bool injected;
+    int32_t inject_status;
+    /* Operations and flushes that have not ended, oldest first. */
+    struct sn_list outstanding;
+    struct sn_list keys, member;
+    struct sn_multimap mappings;
+};
+
+enum sn_mapping_state {
+    SN_MAPPING_UNASKED,
+    SN_MAPPING_ASKED,
+    SN_MAPPING_READY,
+    SN_MAPPING_NONE
+};
+
+/* Its id is the cookie by which the peer answers the request for it. */
+struct sn_mapping {
+    struct sn_id_item item;
+    struct sn_segment segment;
+    enum sn_mapping_state state;
+    uint32_t rights;
+    uint64_t length, references;
+    struct sn_one_sided *owner;
+    /* By ticket. */
+    struct sn_map_node node;
+};
+
+struct sn_key {
+    struct sn_object object;
+    struct sn_peer *peer;
+    struct sn_packed_key packed;
+    /* NULL for a region that cannot be mapped. */
+    struct sn_mapping *mapping;
+    struct sn_list member;
+};
+
+/* NULL if memory has run out. */
+struct sn_one_sided *sn_one_sided_of(struct sn_peer *peer);
+/* After its keys and operations have gone. */
+void sn_one_sided_free(struct sn_peer *peer);
+
+int32_t sn_key_unpack(struct sn_peer *peer, const void *blob, uint32_t length, struct sn_key **key);
+void sn_key_free(struct sn_key *key);
+void sn_key_describe(const struct sn_key *key, sennit_key_info *info);
+int32_t sn_key_pointer(struct sn_key *key, void **pointer);
+
+int32_t sn_key_refuse(const struct sn_key *key, uint32_t right, uint64_t offset, uint64_t size)
+    __attribute__((cold));
+
+static inline int32_t sn_key_check(const struct sn_key *key, uint32_t right, uint64_t offset,
+                                   uint64_t size)
+{
+    if (SN_LIKELY(!key->peer->endpoint.closing && (key->packed.rights & right) &&
+                  sn_fits(offset, size, key->packed.length)))
+        return SENNIT_OK;
+    return sn_key_refuse(key, right, offset, size);
+}
+
+static inline bool sn_mapping_revoked(const struct sn_mapping *mapping)
+{
+    const char *flag = mapping->segment.base + sn_region_flag_offset(mapping->length);
+    return atomic_load_explicit((const _Atomic uint32_t *)flag, memory_order_acquire) != 0;
+}
+
+/* The region's memory if an access may touch it right now, or else NULL. */
+static inline char *sn_key_direct(const struct sn_key *key)
+{
+    const struct sn_mapping *mapping = key->mapping;
+    if (!mapping || !mapping->segment.base || mapping->owner->fences > 0 ||
+        sn_mapping_revoked(mapping))
+        return NULL;
+    return mapping->segment.base;
+}
+
+/* Asks for the mapping if that is due. Returns whether it is settled, one way or the other. */
+bool sn_mapping_settle(struct sn_mapping *mapping);
+void sn_mapping_unreference(struct sn_mapping *mapping);
+
+/* The peer's answer. With `fd` -1, access goes by message. */
+void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd);
+
+#endif

@@ -1,0 +1,175 @@
+#include "protocol/matcher.h"
+
+#include <stdlib.h>
+
+/* Past this many shapes, or without memory for an index, the list is searched from the front. */
+enum {
+    MOST_INDEXES = 16,
+    GLANCE = 8
+};
+
+struct sn_index_entry {
+    struct sn_map_node node;
+    struct sn_shape *index;
+    struct sn_waiting *waiting;
+    /* The same message's entry in another index. */
+    struct sn_index_entry *next;
+};
+
+static struct sn_waiting *waiting_at(struct sn_list *node)
+{
+    return SN_CONTAINER(node, struct sn_waiting, arrival);
+}
+
+static struct sn_shape *add_shape(struct sn_shape **list, const struct sn_pattern *pattern,
+                                  uint64_t seed)
+{
+    struct sn_shape *shape = malloc(sizeof *shape);
+    if (!shape)
+        return NULL;
+    shape->mask = pattern->mask;
+    shape->source_mask = pattern->source ? UINT64_MAX : 0;
+    shape->next = *list;
+    sn_multimap_init(&shape->map, seed);
+    return *list = shape;
+}
+
+static void drop_shape(struct sn_shape **at)
+{
+    struct sn_shape *shape = *at;
+    *at = shape->next;
+    sn_multimap_free(&shape->map);
+    free(shape);
+}
+
+struct sn_shape *sn_matcher_add_group(struct sn_matcher *matcher, const struct sn_pattern *pattern)
+{
+    struct sn_shape *group = add_shape(&matcher->groups, pattern, matcher->seed);
+    matcher->group_count += group != NULL;
+    return group;
+}
+
+void sn_matcher_drop_group(struct sn_matcher *matcher, struct sn_shape *group)
+{
+    struct sn_shape **at = &matcher->groups;
+    while (*at != group)
+        at = &(*at)->next;
+    drop_shape(at);
+    matcher->group_count--;
+}
+
+static void remove_entries(struct sn_waiting *waiting)
+{
+    while (waiting->entries) {
+        struct sn_index_entry *entry = waiting->entries;
+        waiting->entries = entry->next;
+        sn_multimap_remove(&entry->index->map, &entry->node);
+        free(entry);
+    }
+}
+
+static void drop_indexes(struct sn_matcher *matcher)
+{
+    SN_LIST_EACH (node, &matcher->waiting)
+        remove_entries(waiting_at(node));
+    while (matcher->indexes)
+        drop_shape(&matcher->indexes);
+    matcher->index_count = 0;
+}
+
+static struct sn_index_entry *next_in_run(const struct sn_index_entry *entry)
+{
+    return SN_CONTAINER(entry->node.run.next, struct sn_index_entry, node.run);
+}
+
+static bool add_entry(struct sn_shape *index, struct sn_waiting *waiting, bool latest)
+{
+    struct sn_index_entry *entry = malloc(sizeof *entry);
+    if (!entry)
+        return false;
+    *entry = (struct sn_index_entry){.index = index, .waiting = waiting, .next = waiting->entries};
+    waiting->entries = entry;
+    sn_multimap_insert(&index->map, &entry->node, waiting->tag & index->mask,
+                       waiting->source & index->source_mask);
+    if (latest)
+        return true;
+    struct sn_index_entry *place = next_in_run(entry);
+    while (place->waiting->order < waiting->order)
+        place = next_in_run(place);
+    if (place != entry)
+        sn_multimap_move_before(&entry->node, &place->node);
+    return true;
+}
+
+void sn_matcher_keep(struct sn_matcher *matcher, struct sn_waiting *waiting)
+{
+    struct sn_list *place = &matcher->waiting;
+    bool latest = sn_list_empty(place) || waiting_at(place->prev)->order < waiting->order;
+    if (!latest) {
+        for (place = place->next; waiting_at(place)->order < waiting->order;)
+            place = place->next;
+    }
+    sn_list_append(place, &waiting->arrival);
+    waiting->entries = NULL;
+    for (struct sn_shape *index = matcher->indexes; index; index = index->next) {
+        if (!add_entry(index, waiting, latest)) {
+            drop_indexes(matcher);
+            return;
+        }
+    }
+}
+
+void sn_matcher_remove(struct sn_matcher *matcher, struct sn_waiting *waiting)
+{
+    sn_list_remove(&waiting->arrival);
+    remove_entries(waiting);
+    if (matcher->indexes && sn_list_empty(&matcher->waiting))
+        drop_indexes(matcher);
+}
+
+static struct sn_shape *build_index(struct sn_matcher *matcher, const struct sn_pattern *pattern)
+{
+    if (matcher->index_count == MOST_INDEXES ||
+        !add_shape(&matcher->indexes, pattern, matcher->seed))
+        return NULL;
+    matcher->index_count++;
+    SN_LIST_EACH (node, &matcher->waiting) {
+        if (!add_entry(matcher->indexes, waiting_at(node), true)) {
+            drop_indexes(matcher);
+            break;
+        }
+    }
+    return matcher->indexes;
+}
+
+struct sn_waiting *sn_matcher_find_waiting(struct sn_matcher *matcher,
+                                           const struct sn_pattern *pattern)
+{
+    struct sn_shape *index = sn_shape_find(matcher->indexes, pattern);
+    uint64_t looked_at = 0;
+    for (struct sn_list *node = matcher->waiting.next; !index && node != &matcher->waiting;
+         node = node->next) {
+        struct sn_waiting *waiting = waiting_at(node);
+        if (((waiting->tag ^ pattern->tag) & pattern->mask) == 0 &&
+            (pattern->source == 0 || pattern->source == waiting->source))
+            return waiting;
+        if (++looked_at == GLANCE)
+            index = build_index(matcher, pattern);
+    }
+    struct sn_map_node *found =
+        index ? sn_multimap_find(&index->map, pattern->tag & pattern->mask, pattern->source) : NULL;
+    return found ? SN_CONTAINER(found, struct sn_index_entry, node)->waiting : NULL;
+}
+
+void sn_matcher_init(struct sn_matcher *matcher, uint64_t seed)
+{
+    *matcher = (struct sn_matcher){.seed = seed};
+    sn_list_init(&matcher->waiting);
+}
+
+void sn_matcher_free(struct sn_matcher *matcher)
+{
+    assert(sn_list_empty(&matcher->waiting) && !matcher->indexes);
+    while (matcher->groups)
+        drop_shape(&matcher->groups);
+}

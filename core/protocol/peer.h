@@ -1,0 +1,110 @@
+/* What the protocols keep for a whole worker, and for each endpoint. */
+#ifndef SN_PROTOCOL_PEER_H
+#define SN_PROTOCOL_PEER_H
+
+#include "endpoint/request.h"
+#include "protocol/matcher.h"
+#include "protocol/wire.h"
+
+/* What a sender needs credit for. Stream bytes draw on the same budget as payload bytes. */
+enum sn_resource {
+    SN_ENVELOPES,
+    SN_BYTES,
+    SN_STREAM_BYTES,
+    SN_RESOURCE_COUNT
+};
+
+/* See credit.h. */
+struct sn_account {
+    /* As the sender: what may be sent, and the unanswered need. */
+    uint64_t credit, asked_for;
+    /* As the receiver: the credit that is out, and what has arrived and is still held. */
+    uint64_t granted, held;
+    /* What of `granted` stands against the budget, and the peer's unmet need. */
+    uint64_t promised, wanted;
+    /* How much credit to keep out. */
+    uint32_t window;
+    /* As the sender: the peer's budget is spent. */
+    bool denied;
+};
+
+struct sn_budget {
+    uint64_t limit, held, promised;
+};
+
+enum {
+    SN_BINDING_KINDS = 2,
+    SN_BINDING_PAGES = 256
+};
+
+struct sn_peer;
+
+struct sn_protocol {
+    struct sn_engine engine;
+    struct sn_matcher matcher;
+    uint64_t max_eager;
+    uint32_t alignment;
+    /* Of envelopes and of bytes. */
+    struct sn_budget budgets[2];
+    /* Peers that were denied credit; and something has been freed since they were last tried. */
+    struct sn_list starved;
+    bool budget_freed;
+    /* Peers with credit from the budget, the longest idle first. */
+    struct sn_list creditors;
+    /* Every message, and those that wait for their callback. */
+    struct sn_list messages, callbacks;
+    /* Called after the peer's operations have ended. It must not free the peer. */
+    void (*peer_ended)(struct sn_peer *peer);
+    struct sn_list one_sided_peers;
+    struct sn_ids mappings;
+    struct sn_regions *regions;
+    struct sn_binding *bindings[SN_BINDING_KINDS][SN_BINDING_PAGES];
+};
+
+struct sn_peer {
+    struct sn_endpoint endpoint;
+    struct sn_account accounts[SN_RESOURCE_COUNT];
+    /* The largest payload that it will ever give credit for. */
+    uint64_t max_eager;
+    /* The largest that is eager by default and fits one frame. */
+    uint64_t max_short;
+    /* The long eager message that is arriving. */
+    struct sn_message *partial;
+    /* Its messages that are here, and whose senders wait for word of them. */
+    struct sn_list awaited;
+    struct sn_list starved, creditor;
+    /* Escaped, and NULL until it is known. */
+    char *name;
+    /* Each is made at first use. */
+    struct sn_stream *stream;
+    struct sn_one_sided *one_sided;
+    struct sn_closer *closer;
+    uint32_t queued_controls, queued_replies;
+    /* The first refusal among the frames of the put that is arriving. */
+    int32_t put_status;
+    /* The steps of a close. */
+    bool closed_here, close_sent, close_received, close_ack_sent, close_ack_received;
+};
+
+static inline struct sn_protocol *sn_protocol_of(const struct sn_engine *engine)
+{
+    return SN_CONTAINER(engine, struct sn_protocol, engine);
+}
+
+static inline struct sn_protocol *sn_peer_protocol(const struct sn_peer *peer)
+{
+    return sn_protocol_of(peer->endpoint.engine);
+}
+
+static inline struct sn_peer *sn_peer_of(const struct sn_endpoint *endpoint)
+{
+    return SN_CONTAINER(endpoint, struct sn_peer, endpoint);
+}
+
+/* The status that a frame's handler returns for a peer that breaks the protocol. */
+static inline int32_t sn_violation(const char *what)
+{
+    return SN_FAIL(SENNIT_ERR_PROTOCOL, "it broke the protocol with %s", what);
+}
+
+#endif

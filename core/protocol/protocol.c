@@ -1,0 +1,262 @@
+#include "protocol/protocol.h"
+
+#include "protocol/access.h"
+#include "protocol/arrival.h"
+#include "protocol/binding.h"
+#include "protocol/close.h"
+#include "protocol/control.h"
+#include "protocol/credit.h"
+#include "protocol/send.h"
+#include "protocol/stream.h"
+#include "protocol/tag.h"
+#include "protocol/target.h"
+
+#include <stdlib.h>
+
+/* ---- Frames ---- */
+
+/* An ack for an operation that has already ended is harmless: a check may end before its ack. */
+static int32_t take_ack(struct sn_peer *peer, const struct sn_control *ack)
+{
+    int32_t status = (int32_t)ack->words[1];
+    if (!sn_status_name(status))
+        return sn_violation("an ack with an unknown status");
+    if (ack->words[0] == 0 && peer->one_sided && peer->one_sided->inject_status == SENNIT_OK)
+        peer->one_sided->inject_status = status;
+    struct sn_request *request = sn_request_find(&peer->endpoint, ack->words[0], NULL);
+    if (!request)
+        return SENNIT_OK;
+    if (!request->ops->acked)
+        return sn_violation("an ack that nothing waited for");
+    return request->ops->acked(request, status, ack->words[2]);
+}
+
+static int32_t take_control(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    struct sn_control control;
+    if (sn_lead_length(lead) != sizeof control)
+        return sn_violation("a frame of an unknown type or the wrong length");
+    memcpy(&control, bytes, sizeof control);
+    switch (sn_lead_type(lead)) {
+    case SN_FRAME_ACK:
+        return take_ack(peer, &control);
+    case SN_FRAME_FETCH:
+        return sn_send_take_fetch(peer, &control);
+    case SN_FRAME_GRANT:
+    case SN_FRAME_ASK:
+    case SN_FRAME_RECLAIM:
+    case SN_FRAME_RETURN:
+        return sn_credit_take_frame(peer, lead, &control);
+    case SN_FRAME_CLOSE:
+    case SN_FRAME_CLOSE_ACK:
+        return sn_close_take_frame(peer, sn_lead_type(lead));
+    case SN_FRAME_NOTIFY:
+        return sn_target_take_notify(peer, sn_lead_id(lead), control.words[0]);
+    case SN_FRAME_RETRACT:
+        sn_tag_take_retraction(peer, control.words[0]);
+        return SENNIT_OK;
+    case SN_FRAME_PING:
+        sn_control_ack(peer, control.words[0], SENNIT_OK, 0);
+        return SENNIT_OK;
+    case SN_FRAME_MAP:
+        sn_target_take_map(peer, sn_lead_id(lead), &control);
+        return SENNIT_OK;
+    case SN_FRAME_NO_MAP:
+        sn_mapping_take_answer(peer, control.words[0], -1);
+        return SENNIT_OK;
+    default:
+        return sn_violation("a frame of an unknown type");
+    }
+}
+
+__attribute__((noinline)) static int32_t take_other(struct sn_peer *peer, uint64_t lead,
+                                                    const char *bytes)
+{
+    switch (sn_lead_type(lead)) {
+    case SN_FRAME_STREAM:
+        return sn_stream_take_frame(peer, lead, bytes);
+    case SN_FRAME_GET:
+        return sn_target_take_get(peer, lead, bytes);
+    case SN_FRAME_ATOMIC:
+        return sn_target_take_atomic(peer, lead, bytes);
+    default:
+        return take_control(peer, lead, bytes);
+    }
+}
+
+static void failed(struct sn_link *link, int32_t status, const char *why)
+{
+    sn_peer_lose_link(link->owner, status, why);
+}
+
+static bool survives(struct sn_link *link, int32_t status)
+{
+    if (SN_LIKELY(status >= 0))
+        return true;
+    failed(link, status,
+           status == SENNIT_ERR_NO_MEMORY ? "this side is out of memory" : sn_cause());
+    return false;
+}
+
+static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+{
+    bool is_message = sn_lead_type(lead) == SN_FRAME_TAG || sn_lead_type(lead) == SN_FRAME_AM;
+    survives(link, SN_LIKELY(is_message) ? sn_arrival_take(link->owner, lead, bytes)
+                                         : take_other(link->owner, lead, bytes));
+}
+
+static bool place(struct sn_link *link, struct sn_bulk *bulk)
+{
+    switch (sn_lead_type(bulk->lead)) {
+    case SN_FRAME_FRAGMENT:
+        return survives(link, sn_arrival_place_fragment(link->owner, bulk));
+    case SN_FRAME_DATA:
+        return survives(link, sn_recv_place(link->owner, bulk));
+    case SN_FRAME_GET_DATA:
+        return survives(link, sn_access_place(link->owner, bulk));
+    case SN_FRAME_PUT:
+        return survives(link, sn_target_place_put(link->owner, bulk));
+    default:
+        return survives(link, sn_violation("a bulk frame of an unknown type"));
+    }
+}
+
+static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t size)
+{
+    switch (sn_lead_type(bulk->lead)) {
+    case SN_FRAME_FRAGMENT:
+        survives(link, sn_arrival_fragment_placed(link->owner, size));
+        break;
+    case SN_FRAME_DATA:
+        sn_recv_placed(bulk, size);
+        break;
+    case SN_FRAME_GET_DATA:
+        sn_access_placed(bulk, size);
+        break;
+    default:
+        survives(link, sn_target_put_placed(link->owner, bulk, size));
+    }
+}
+
+static void sent(struct sn_link *link)
+{
+    struct sn_peer *peer = link->owner;
+    if (link == peer->endpoint.link)
+        sn_endpoint_handed_over(&peer->endpoint);
+}
+
+static void room(struct sn_link *link)
+{
+    sn_endpoint_has_room(&((struct sn_peer *)link->owner)->endpoint);
+}
+
+static void shared(struct sn_link *link, uint64_t cookie, int fd)
+{
+    sn_mapping_take_answer(link->owner, cookie, fd);
+}
+
+/* ---- Peers ---- */
+
+void sn_peer_init(struct sn_peer *peer, struct sn_protocol *protocol)
+{
+    sn_endpoint_init(&peer->endpoint, &protocol->engine);
+    sn_credit_init(peer);
+    sn_list_init(&peer->awaited);
+    peer->max_eager = UINT64_MAX;
+}
+
+void sn_peer_listen_to(struct sn_peer *peer, struct sn_link *link)
+{
+    static const struct sn_link_events events = {.received = received,
+                                                 .place = place,
+                                                 .placed = placed,
+                                                 .sent = sent,
+                                                 .room = room,
+                                                 .shared = shared,
+                                                 .failed = failed};
+    link->events = &events;
+    link->owner = peer;
+}
+
+void sn_peer_open(struct sn_peer *peer, struct sn_link *link, uint64_t max_eager)
+{
+    sn_peer_listen_to(peer, link);
+    peer->endpoint.link = link;
+    peer->max_eager = sn_max(max_eager, SN_MINIMUM_BYTES);
+    peer->max_short = sn_min(sn_min(peer->max_eager, sn_peer_protocol(peer)->max_eager),
+                             link->max_frame - sizeof(uint64_t));
+    sn_endpoint_has_room(&peer->endpoint);
+    sn_credit_open(peer);
+}
+
+void sn_peer_free_state(struct sn_peer *peer)
+{
+    sn_stream_free(peer);
+    sn_one_sided_free(peer);
+    free(peer->name);
+}
+
+/* ---- The worker's share ---- */
+
+static void teardown(struct sn_endpoint *endpoint, int32_t status)
+{
+    sn_peer_end(sn_peer_of(endpoint), status);
+}
+
+void sn_protocol_init(struct sn_protocol *protocol, struct sn_regions *regions, uint32_t alignment)
+{
+    const struct sn_host *host = &protocol->engine.host;
+    protocol->engine.teardown = teardown;
+    protocol->regions = regions;
+    protocol->alignment = alignment;
+    protocol->max_eager = host->settings->number[SN_SETTING_MAX_EAGER];
+    protocol->budgets[SN_ENVELOPES].limit = host->settings->number[SN_SETTING_ENVELOPE_LIMIT];
+    protocol->budgets[SN_BYTES].limit = host->settings->number[SN_SETTING_RECEIVE_BUDGET];
+    sn_matcher_init(&protocol->matcher, host->seed);
+    sn_ids_init(&protocol->mappings, sizeof(struct sn_mapping), host->seed);
+    sn_list_init(&protocol->starved);
+    sn_list_init(&protocol->creditors);
+    sn_list_init(&protocol->messages);
+    sn_list_init(&protocol->callbacks);
+    sn_list_init(&protocol->one_sided_peers);
+}
+
+static void drop_keys(struct sn_one_sided *one_sided)
+{
+    SN_LIST_EACH (node, &one_sided->keys) {
+        struct sn_key *key = SN_CONTAINER(node, struct sn_key, member);
+        sn_slot_invalidate(key->object.slot);
+        sn_key_free(key);
+    }
+}
+
+void sn_protocol_drop_all(struct sn_protocol *protocol)
+{
+    for (uint32_t index = 0; index < protocol->engine.requests.count; index++) {
+        struct sn_request *request = sn_ids_in_use(&protocol->engine.requests, index);
+        if (request)
+            request->ops->abort(request, SENNIT_ERR_CANCELLED);
+    }
+    while (!sn_list_empty(&protocol->matcher.waiting))
+        sn_matcher_remove(&protocol->matcher,
+                          SN_CONTAINER(protocol->matcher.waiting.next, struct sn_waiting, arrival));
+    SN_LIST_EACH (node, &protocol->one_sided_peers)
+        drop_keys(SN_CONTAINER(node, struct sn_one_sided, member));
+    SN_LIST_EACH (node, &protocol->messages) {
+        struct sn_message *message = SN_CONTAINER(node, struct sn_message, member);
+        if (!sn_object_valid(&message->object)) {
+            sn_message_free(message);
+            continue;
+        }
+        if (message->attachment)
+            message->attachment->drop(message->attachment);
+        protocol->engine.gate->references++;
+    }
+}
+
+void sn_protocol_free(struct sn_protocol *protocol)
+{
+    sn_matcher_free(&protocol->matcher);
+    sn_bindings_free(protocol);
+    sn_ids_free(&protocol->mappings);
+}

@@ -1,0 +1,268 @@
+#include "protocol/recv.h"
+
+#include "protocol/control.h"
+#include "protocol/data.h"
+
+SN_HOT_INLINE void unpost(struct sn_recv *recv)
+{
+    if (recv->posted.group)
+        sn_matcher_unpost(&sn_protocol_of(recv->request.engine)->matcher, &recv->posted);
+}
+
+/* ---- Multi-receives. Each message gets an ordinary receive for a part of the buffer. ---- */
+
+static void end_multi_if_done(struct sn_recv *multi)
+{
+    if (multi->posted.group || multi->multi.parts > 0)
+        return;
+    uint64_t used = multi->multi.used;
+    char *data = multi->request.buffer.data;
+    /* The counter counts the messages, and not the buffer. */
+    if (multi->request.ending.counter)
+        sn_counter_unreference(multi->request.ending.counter);
+    multi->request.ending = (struct sn_ending){.queue = multi->request.ending.queue,
+                                               .token = multi->request.ending.token,
+                                               .kind = SENNIT_KIND_MULTI_RECV};
+    sennit_completion *completion = sn_request_finish(&multi->request, multi->multi.status);
+    completion->size = used;
+    completion->data = data;
+}
+
+static void stop_multi(struct sn_recv *multi, int32_t status)
+{
+    if (!multi->posted.group)
+        return;
+    unpost(multi);
+    multi->multi.status = status;
+    if (multi->multi.parts > 0 && multi->request.endpoint)
+        sn_request_detach(&multi->request);
+    end_multi_if_done(multi);
+}
+
+static struct sn_recv *carve_part(struct sn_recv *multi, uint64_t size)
+{
+    const struct sn_buffer *whole = &multi->request.buffer;
+    uint64_t left = whole->size - multi->multi.used;
+    if (size > left && multi->multi.used > 0) {
+        stop_multi(multi, SENNIT_OK);
+        return NULL;
+    }
+    struct sn_op op = {.ending = multi->request.ending};
+    op.ending.flags &= ~(uint32_t)SENNIT_OP_MULTI;
+    if (op.ending.flags & SENNIT_OP_COUNTER_ONLY)
+        op.ending.queue = NULL;
+    struct sn_buffer piece = sn_buffer_of(whole->data + multi->multi.used, sn_min(size, left));
+    struct sn_recv *part = sn_recv_create(sn_protocol_of(multi->request.engine), &op, &piece);
+    if (!part) {
+        stop_multi(multi, SENNIT_ERR_NO_MEMORY);
+        return NULL;
+    }
+    part->whole = multi;
+    multi->request.started = true;
+    multi->multi.parts++;
+    multi->multi.used += sn_min(sn_align_up(piece.size, 8), left);
+    if (whole->size - multi->multi.used < multi->multi.min_free)
+        stop_multi(multi, SENNIT_OK);
+    return part;
+}
+
+/* ---- Ending ---- */
+
+SN_COLD static uint32_t explain_failure(const struct sn_recv *recv,
+                                        const struct sn_envelope *envelope, int32_t status)
+{
+    if (status != SENNIT_ERR_TRUNCATED)
+        return envelope->peer->endpoint.detail;
+    sn_note_cause("A message of %" PRIu64 " bytes was cut to the %" PRIu64
+                  " that its receive had room for.",
+                  envelope->size, recv->request.buffer.size);
+    return sn_engine_keep_cause(recv->request.engine);
+}
+
+SN_HOT_INLINE void finish(struct sn_recv *recv, const struct sn_envelope *envelope, int32_t status,
+                          struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    struct sn_recv *multi = recv->whole;
+    sennit_completion *completion = sn_ending_report(request->engine, &request->ending, status,
+                                                     message ? &message->parcel : NULL);
+    sn_envelope_describe(envelope, completion);
+    completion->data = request->buffer.data;
+    if (message && !message->data)
+        completion->flags |= SENNIT_COMPLETION_RENDEZVOUS;
+    if (SN_UNLIKELY(status < 0))
+        completion->detail = explain_failure(recv, envelope, status);
+    sn_request_free(request);
+    if (SN_UNLIKELY(multi)) {
+        completion->flags |= SENNIT_COMPLETION_MORE;
+        multi->multi.parts--;
+        end_multi_if_done(multi);
+    }
+}
+
+static inline int32_t status_for_size(const struct sn_recv *recv, uint64_t size)
+{
+    return size > recv->request.buffer.size ? SENNIT_ERR_TRUNCATED : SENNIT_OK;
+}
+
+static void finish_fetch(struct sn_recv *recv)
+{
+    const struct sn_envelope envelope = recv->fetch.envelope;
+    if (envelope.flags & SN_MESSAGE_ACKED)
+        sn_control_ack(envelope.peer, envelope.operation, SENNIT_OK, 0);
+    finish(recv, &envelope, status_for_size(recv, envelope.size), recv->fetch.message);
+}
+
+static void abort_recv(struct sn_request *request, int32_t status)
+{
+    struct sn_recv *recv = (struct sn_recv *)request;
+    if (request->ending.flags & SENNIT_OP_MULTI) {
+        stop_multi(recv, status);
+    } else if (request->started) {
+        const struct sn_envelope envelope = recv->fetch.envelope;
+        if (recv->fetch.message) {
+            sn_message_free(recv->fetch.message);
+            request->buffer.data = NULL;
+        }
+        finish(recv, &envelope, status, NULL);
+    } else {
+        unpost(recv);
+        sn_request_finish(request, status);
+    }
+}
+
+static void hasten(struct sn_request *request)
+{
+    if (request->ending.flags & SENNIT_OP_MULTI)
+        stop_multi((struct sn_recv *)request, SENNIT_ERR_CANCELLED);
+}
+
+const struct sn_request_ops sn_recv_ops = {.abort = abort_recv, .hasten = hasten};
+
+/* ---- Rendezvous ---- */
+
+static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
+                        struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    if (!request->endpoint)
+        sn_request_attach(request, &envelope->peer->endpoint, false);
+    request->started = true;
+    recv->fetch.envelope = *envelope;
+    recv->fetch.message = message;
+    recv->fetch.received = 0;
+    recv->fetch.expected = request->buffer.data || request->buffer.scatter
+                               ? sn_min(envelope->size, request->buffer.size)
+                               : 0;
+    sn_control_send(
+        envelope->peer, SN_FRAME_FETCH, 0,
+        (struct sn_control){{envelope->operation, request->item.id, recv->fetch.expected}});
+    if (recv->fetch.expected == 0)
+        finish_fetch(recv);
+}
+
+int32_t sn_recv_place(struct sn_peer *peer, struct sn_bulk *bulk)
+{
+    struct sn_data_head head = sn_data_head_of(bulk);
+    struct sn_recv *recv = sn_request_find(&peer->endpoint, head.operation, &sn_recv_ops);
+    if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
+        head.offset + bulk->done != recv->fetch.received)
+        return sn_violation("data that was not fetched");
+    bulk->target = recv;
+    return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
+}
+
+void sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
+{
+    struct sn_recv *recv = bulk->target;
+    recv->fetch.received += size;
+    if (recv->fetch.received == recv->fetch.expected)
+        finish_fetch(recv);
+}
+
+/* ---- Taking a message ---- */
+
+void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, const char *payload)
+{
+    const struct sn_buffer *buffer = &recv->request.buffer;
+    unpost(recv);
+    if (SN_UNLIKELY(!payload)) {
+        start_fetch(recv, envelope, NULL);
+        return;
+    }
+    if (SN_LIKELY(buffer->data || buffer->scatter))
+        sn_buffer_write(buffer, 0, payload, sn_min(envelope->size, buffer->size));
+    if (SN_UNLIKELY(envelope->operation != 0))
+        sn_control_ack(envelope->peer, envelope->operation, SENNIT_OK, 0);
+    finish(recv, envelope, status_for_size(recv, envelope->size), NULL);
+}
+
+static void copy_and_free(struct sn_recv *recv, struct sn_message *message)
+{
+    struct sn_envelope envelope = sn_message_take_envelope(message);
+    sn_recv_deliver(recv, &envelope, message->data);
+    sn_message_free(message);
+}
+
+static bool is_over_limit(const struct sn_buffer *limit, const struct sn_message *message)
+{
+    return limit->size != 0 && message->envelope.size > limit->size;
+}
+
+/* The message becomes the receive's result. It has memory for its payload by now. */
+static void give_whole(struct sn_recv *recv, struct sn_message *message, bool must_fetch)
+{
+    recv->request.buffer = sn_buffer_of(message->data, message->envelope.size);
+    if (must_fetch) {
+        struct sn_envelope envelope = sn_message_take_envelope(message);
+        start_fetch(recv, &envelope, message);
+        return;
+    }
+    sn_message_answer(message, SENNIT_OK);
+    finish(recv, &message->envelope, SENNIT_OK, message);
+}
+
+bool sn_recv_take(struct sn_recv *recv, struct sn_message *message)
+{
+    uint32_t flags = recv->request.ending.flags;
+    if ((flags & SENNIT_OP_MULTI) && !(recv = carve_part(recv, message->envelope.size)))
+        return false;
+    unpost(recv);
+    sn_message_set_held(message, false);
+    if (flags & SENNIT_OP_CLAIM) {
+        finish(recv, &message->envelope, SENNIT_OK, message);
+    } else if (!(flags & SENNIT_OP_ALLOCATE) || is_over_limit(&recv->request.buffer, message)) {
+        copy_and_free(recv, message);
+    } else if (message->data) {
+        give_whole(recv, message, false);
+    } else if (sn_message_allocate_data(message)) {
+        give_whole(recv, message, true);
+    } else {
+        finish(recv, &message->envelope, SENNIT_ERR_NO_MEMORY, NULL);
+        return false;
+    }
+    return true;
+}
+
+int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op)
+{
+    const struct sn_peer *peer = message->envelope.peer;
+    if (!peer)
+        return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
+    if (sn_message_is_void(message))
+        return sn_endpoint_refuse(&peer->endpoint);
+    struct sn_recv *recv = sn_recv_create(message->protocol, op, buffer);
+    if (!recv)
+        return sn_fail_memory();
+    if (!(op->ending.flags & SENNIT_OP_ALLOCATE) || message->data ||
+        is_over_limit(buffer, message)) {
+        sn_recv_take(recv, message);
+    } else if (sn_message_allocate_data(message)) {
+        give_whole(recv, message, true);
+    } else {
+        sn_ending_unreserve(&recv->request.ending);
+        sn_request_free(&recv->request);
+        return sn_fail_memory();
+    }
+    return SENNIT_OK;
+}

@@ -1,0 +1,295 @@
+#include "protocol/send.h"
+
+#include "protocol/control.h"
+#include "protocol/credit.h"
+#include "protocol/data.h"
+
+#include <stdlib.h>
+
+enum phase {
+    QUEUED,
+    SENDING_FRAGMENTS,
+    OFFERED,
+    SENDING_DATA,
+    AWAITING_ACK,
+    HANDING_OVER
+};
+
+struct outgoing {
+    struct sn_label label;
+    uint64_t immediate, operation;
+    /* SN_MESSAGE_ bits, and SENNIT_OP_ bits. */
+    uint32_t flags, op_flags;
+};
+
+struct send {
+    struct sn_request request;
+    struct outgoing message;
+    enum phase phase;
+    bool owns_header, retracting;
+    /* The stretch of the payload that is left to send, and the receiver's operation. */
+    uint64_t offset, end, receiver;
+};
+static_assert(sizeof(struct send) <= SN_REQUEST_SIZE, "a send is a request");
+
+enum form {
+    WAIT_FOR_CREDIT,
+    EAGER,
+    OFFER
+};
+
+static enum form choose_form(struct sn_peer *peer, const struct outgoing *message, uint64_t size)
+{
+    const struct sn_account *bytes = &peer->accounts[SN_BYTES];
+    if (!sn_credit_covers(peer, SN_ENVELOPES, sn_envelope_cost(message->label.header_size)))
+        return WAIT_FOR_CREDIT;
+    if (!(message->op_flags & (SENNIT_OP_EAGER | SENNIT_OP_INJECT)) &&
+        ((message->op_flags & SENNIT_OP_RENDEZVOUS) || (bytes->denied && bytes->credit < size) ||
+         size > sn_min(sn_peer_protocol(peer)->max_eager, peer->max_eager)))
+        return OFFER;
+    return sn_credit_covers(peer, SN_BYTES, size) ? EAGER : WAIT_FOR_CREDIT;
+}
+
+static size_t write_trailer(uint64_t *words, const struct outgoing *message, uint32_t flags,
+                            uint64_t size)
+{
+    size_t count = 0;
+    if (flags & SN_MESSAGE_HAS_SIZE)
+        words[count++] = size;
+    if (flags & SN_MESSAGE_HAS_OPERATION)
+        words[count++] = message->operation;
+    if (flags & SN_MESSAGE_IMMEDIATE)
+        words[count++] = message->immediate;
+    if (flags & SN_MESSAGE_HEADER)
+        words[count++] = message->label.header_size;
+    if (message->label.type == SN_FRAME_TAG)
+        words[count++] = message->label.tag;
+    return count * sizeof *words;
+}
+
+/* Sends the envelope, with an eager payload if one frame holds it, and notes the form in `flags`.
+ */
+static bool send_envelope(struct sn_peer *peer, struct outgoing *message,
+                          const struct sn_buffer *buffer, enum form form)
+{
+    const struct sn_label *label = &message->label;
+    struct iovec pieces[SN_FRAME_PIECES];
+    uint64_t trailer[4], inline_size = 0;
+    unsigned count = 0;
+    if (form == EAGER &&
+        buffer->size + label->header_size + sizeof trailer <= peer->endpoint.link->max_frame) {
+        inline_size = buffer->size;
+        count = sn_buffer_slice(buffer, 0, &inline_size, pieces, SN_FRAME_PIECES - 2);
+    }
+    uint32_t flags = message->flags;
+    if (form == OFFER || inline_size < buffer->size) {
+        flags |= form == OFFER ? SN_MESSAGE_OFFER : SN_MESSAGE_LONG;
+        inline_size = count = 0;
+    }
+    size_t trailer_size = write_trailer(trailer, message, flags, buffer->size);
+    pieces[count++] = (struct iovec){(void *)label->header, label->header_size};
+    pieces[count++] = (struct iovec){trailer, trailer_size};
+
+    uint64_t length = inline_size + label->header_size + trailer_size;
+    if (!sn_endpoint_send(&peer->endpoint, sn_lead(label->type, flags, label->id, length), pieces,
+                          count, sn_send_flags(message->op_flags)))
+        return false;
+    message->flags = flags;
+    sn_send_account(peer, sn_envelope_cost(label->header_size), form == EAGER ? buffer->size : 0,
+                    buffer->size);
+    peer->endpoint.stats[SN_STAT_RENDEZVOUS_SENT] += form == OFFER;
+    return true;
+}
+
+static void forget_header(struct send *send)
+{
+    if (send->owns_header)
+        free((void *)send->message.label.header);
+    send->owns_header = false;
+}
+
+static void abort_send(struct sn_request *request, int32_t status)
+{
+    forget_header((struct send *)request);
+    sn_request_finish(request, status);
+}
+
+static enum sn_step payload_sent(struct send *send)
+{
+    sn_list_remove(&send->request.lane);
+    send->phase = send->message.flags & SN_MESSAGE_ACKED ? AWAITING_ACK : HANDING_OVER;
+    if (send->phase == HANDING_OVER)
+        sn_request_settle(&send->request);
+    return SN_STEP_DONE;
+}
+
+static int32_t check_eager_size(const struct sn_peer *peer, uint32_t op_flags, uint64_t size)
+{
+    if (!(op_flags & SENNIT_OP_EAGER) || size <= peer->max_eager)
+        return SENNIT_OK;
+    return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                   "An eager message of %" PRIu64 " bytes is past the peer's limit of %" PRIu64
+                   ": raise its receive_budget, or do not force eager.",
+                   size, peer->max_eager);
+}
+
+static enum sn_step fail_unsent(struct send *send, int32_t status)
+{
+    uint32_t detail = sn_engine_keep_cause(send->request.engine);
+    forget_header(send);
+    sn_request_finish(&send->request, status)->detail = detail;
+    return SN_STEP_DONE;
+}
+
+static enum sn_step start(struct send *send, struct sn_peer *peer)
+{
+    const struct sn_buffer *buffer = &send->request.buffer;
+    int32_t status = check_eager_size(peer, send->message.op_flags, buffer->size);
+    if (status < 0)
+        return fail_unsent(send, status);
+    enum form form = choose_form(peer, &send->message, buffer->size);
+    if (form == WAIT_FOR_CREDIT &&
+        (sn_credit_hopeless(peer, SN_ENVELOPES) ||
+         ((send->message.op_flags & SENNIT_OP_EAGER) && sn_credit_hopeless(peer, SN_BYTES))))
+        return fail_unsent(send, sn_fail_plain(SENNIT_ERR_CLOSED));
+    if (form == WAIT_FOR_CREDIT || !send_envelope(peer, &send->message, buffer, form))
+        return SN_STEP_BLOCKED;
+
+    send->request.started = true;
+    forget_header(send);
+    if (form == OFFER) {
+        send->phase = OFFERED;
+        sn_list_remove(&send->request.lane);
+        return SN_STEP_DONE;
+    }
+    if (!(send->message.flags & SN_MESSAGE_LONG))
+        return payload_sent(send);
+    send->phase = SENDING_FRAGMENTS;
+    send->end = buffer->size;
+    return SN_STEP_MORE;
+}
+
+static enum sn_step resume(struct sn_request *request)
+{
+    struct send *send = (struct send *)request;
+    if (send->phase == QUEUED)
+        return start(send, sn_peer_of(request->endpoint));
+    uint64_t sent = sn_data_send(
+        request->endpoint, send->phase == SENDING_DATA ? SN_FRAME_DATA : SN_FRAME_FRAGMENT,
+        (struct sn_data_head){.operation = send->receiver, .offset = send->offset},
+        &request->buffer, send->offset, send->end);
+    if (sent == 0)
+        return SN_STEP_BLOCKED;
+    send->offset += sent;
+    return send->offset < send->end ? SN_STEP_MORE : payload_sent(send);
+}
+
+static void retract(struct sn_request *request)
+{
+    struct send *send = (struct send *)request;
+    bool may_be_unmatched = send->phase == OFFERED || (send->phase == AWAITING_ACK &&
+                                                       send->message.flags & SN_MESSAGE_MATCHED);
+    if (!may_be_unmatched || send->retracting || send->message.label.type != SN_FRAME_TAG)
+        return;
+    send->retracting = true;
+    sn_control_send(sn_peer_of(request->endpoint), SN_FRAME_RETRACT, 0,
+                    (struct sn_control){{request->item.id}});
+}
+
+static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
+{
+    const struct send *send = (struct send *)request;
+    (void)value;
+    if (send->phase != AWAITING_ACK && (send->phase != OFFERED || status == SENNIT_OK))
+        return sn_violation("an ack for a message that it cannot have");
+    if (status == SENNIT_OK)
+        sn_request_succeed(request);
+    else
+        sn_request_finish(request, status);
+    return SENNIT_OK;
+}
+
+static const struct sn_request_ops ops = {
+    .resume = resume, .abort = abort_send, .hasten = retract, .acked = acked};
+
+int32_t sn_send_take_fetch(struct sn_peer *peer, const struct sn_control *fetch)
+{
+    struct send *send = sn_request_find(&peer->endpoint, fetch->words[0], &ops);
+    if (!send || send->phase != OFFERED || fetch->words[2] > send->request.buffer.size)
+        return sn_violation("a fetch of something that was not offered");
+    send->phase = SENDING_DATA;
+    send->receiver = fetch->words[1];
+    send->end = fetch->words[2];
+    if (send->end == 0)
+        payload_sent(send);
+    else
+        sn_request_enqueue(&send->request, SN_LANE_REPLIES);
+    return SENNIT_OK;
+}
+
+uint64_t sn_send_await_handover(struct sn_peer *peer, uint64_t size, struct sn_ending ending)
+{
+    static const struct sn_request_ops handover_ops = {.abort = sn_request_abort};
+    struct sn_op op = {.ending = ending};
+    struct sn_buffer sent = sn_buffer_of(NULL, size);
+    struct sn_request *request =
+        sn_request_create(peer->endpoint.engine, &handover_ops, &op, &sent);
+    if (!request)
+        __builtin_unreachable(); /* The caller saw to a free request and a spare place. */
+    sn_request_attach(request, &peer->endpoint, true);
+    sn_request_settle(request);
+    return op.id;
+}
+
+static int32_t inject(struct sn_peer *peer, struct outgoing *message,
+                      const struct sn_buffer *buffer)
+{
+    if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_MESSAGES) ||
+        choose_form(peer, message, buffer->size) != EAGER ||
+        !send_envelope(peer, message, buffer, EAGER))
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    return SENNIT_OK;
+}
+
+static struct outgoing describe(const struct sn_label *label, const struct sn_op *op)
+{
+    static const uint32_t level_flags[] = {0, SN_MESSAGE_DELIVERED, SN_MESSAGE_MATCHED};
+    return (struct outgoing){
+        .label = *label,
+        .immediate = op->immediate,
+        .flags = level_flags[op->level] | (label->header_size > 0 ? SN_MESSAGE_HEADER : 0) |
+                 (op->ending.flags & SENNIT_OP_IMMEDIATE ? SN_MESSAGE_IMMEDIATE : 0),
+        .op_flags = op->ending.flags};
+}
+
+int32_t sn_send_post(struct sn_peer *peer, const struct sn_label *label, struct sn_buffer *buffer,
+                     struct sn_op *op)
+{
+    struct outgoing message = describe(label, op);
+    if (peer->endpoint.closing)
+        return sn_endpoint_refuse(&peer->endpoint);
+    if (message.op_flags & SENNIT_OP_INJECT)
+        return inject(peer, &message, buffer);
+    int32_t status = check_eager_size(peer, message.op_flags, buffer->size);
+    if (status < 0)
+        return status;
+
+    void *header = label->header_size > 0 ? malloc(label->header_size) : NULL;
+    struct send *send = header || label->header_size == 0
+                            ? sn_request_create(peer->endpoint.engine, &ops, op, buffer)
+                            : NULL;
+    if (!send) {
+        free(header);
+        return sn_fail_memory();
+    }
+    message.label.header = header ? memcpy(header, label->header, label->header_size) : NULL;
+    message.operation = op->id;
+    send->message = message;
+    send->phase = QUEUED;
+    send->owns_header = header != NULL;
+    send->retracting = false;
+    send->offset = send->end = send->receiver = 0;
+    sn_request_attach(&send->request, &peer->endpoint, true);
+    sn_request_submit(&send->request, SN_LANE_MESSAGES);
+    return SENNIT_OK;
+}

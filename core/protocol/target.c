@@ -1,0 +1,242 @@
+#include "protocol/target.h"
+
+#include "memory/atomic.h"
+#include "protocol/binding.h"
+#include "protocol/control.h"
+#include "protocol/credit.h"
+#include "protocol/data.h"
+#include "protocol/extents.h"
+
+#include <stdlib.h>
+
+static struct sn_regions *regions_of(const struct sn_peer *peer)
+{
+    return sn_peer_protocol(peer)->regions;
+}
+
+/* Copies the frame, which the peer could otherwise change after it was checked. */
+static int32_t read_frame(struct sn_access_frame *frame, const char *bytes, uint32_t size,
+                          struct sn_extents *extents, uint64_t *total)
+{
+    if (size < sizeof frame->head || size > sizeof *frame ||
+        (size - sizeof frame->head) % sizeof(struct sn_extent) != 0)
+        return sn_violation("a malformed access");
+    memcpy(frame, bytes, size);
+    size_t count = (size - sizeof frame->head) / sizeof(struct sn_extent);
+    *extents = (struct sn_extents){.next = frame->extents, .end = frame->extents + count};
+    *total = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (__builtin_add_overflow(*total, frame->extents[i].length, total))
+            return sn_violation("an access whose length overflows");
+    }
+    return SENNIT_OK;
+}
+
+static int32_t pin(struct sn_peer *peer, const struct sn_ticket *ticket, uint32_t right,
+                   struct sn_extents extents, char **data)
+{
+    const struct sn_region *region;
+    int32_t status = sn_regions_pin(regions_of(peer), ticket, right, &region);
+    if (status < 0)
+        return status;
+    bool fits = sn_fits(extents.current.offset, extents.current.length, region->length);
+    for (const struct sn_extent *at = extents.next; fits && at != extents.end; at++)
+        fits = sn_fits(at->offset, at->length, region->length);
+    *data = region->data;
+    if (fits)
+        return SENNIT_OK;
+    sn_regions_unpin(regions_of(peer));
+    return SENNIT_ERR_OUT_OF_BOUNDS;
+}
+
+static unsigned take_pieces(struct sn_extents *extents, char *data, uint64_t *size,
+                            struct iovec *pieces)
+{
+    struct sn_extent taken[SN_FRAME_EXTENTS];
+    unsigned count = sn_extents_take_many(extents, size, taken, SN_FRAME_EXTENTS);
+    for (unsigned i = 0; i < count; i++)
+        pieces[i] = (struct iovec){data + taken[i].offset, taken[i].length};
+    return count;
+}
+
+/* ---- Puts and notifications ---- */
+
+int32_t sn_target_place_put(struct sn_peer *peer, struct sn_bulk *bulk)
+{
+    struct sn_access_frame frame;
+    struct sn_extents extents;
+    uint64_t total;
+    char *data = NULL;
+    int32_t status = read_frame(&frame, bulk->head, sn_lead_id(bulk->lead), &extents, &total);
+    if (status < 0)
+        return status;
+    if (total != sn_bulk_body_size(bulk->lead))
+        return sn_violation("a put whose extents and bytes disagree");
+    if (peer->put_status == SENNIT_OK)
+        peer->put_status = pin(peer, &frame.head.ticket, SENNIT_RIGHT_WRITE, extents, &data);
+
+    uint64_t size = total - bulk->done;
+    bulk->size = (uint32_t)size;
+    bulk->count = 0;
+    if (peer->put_status != SENNIT_OK)
+        return SENNIT_OK;
+    for (uint64_t skipped = 0; skipped < bulk->done;)
+        skipped += sn_extents_take(&extents, bulk->done - skipped).length;
+    bulk->count = take_pieces(&extents, data, &size, bulk->pieces);
+    return SENNIT_OK;
+}
+
+int32_t sn_target_take_notify(struct sn_peer *peer, uint16_t id, uint64_t immediate)
+{
+    if (!sn_credit_charge(peer, SN_ENVELOPES, 1))
+        return sn_violation("a notification without credit");
+    return sn_binding_notify(peer, id, immediate);
+}
+
+int32_t sn_target_put_placed(struct sn_peer *peer, const struct sn_bulk *bulk, uint32_t size)
+{
+    int32_t outcome = peer->put_status;
+    uint32_t flags = sn_lead_flags(bulk->lead);
+    if (outcome == SENNIT_OK)
+        sn_regions_unpin(regions_of(peer));
+    if (bulk->done + size < sn_bulk_body_size(bulk->lead) || !(flags & SN_PUT_LAST))
+        return SENNIT_OK;
+
+    struct sn_access_head head;
+    memcpy(&head, bulk->head, sizeof head);
+    peer->put_status = SENNIT_OK;
+    if (head.operation != 0 || outcome != SENNIT_OK)
+        sn_control_ack(peer, head.operation, outcome, 0);
+    if (!(flags & SN_PUT_NOTIFY))
+        return SENNIT_OK;
+    if (outcome == SENNIT_OK)
+        return sn_target_take_notify(peer, (uint16_t)head.notify_id, head.value);
+    return sn_credit_charge(peer, SN_ENVELOPES, 1) ? SENNIT_OK
+                                                   : sn_violation("a put without credit");
+}
+
+/* ---- Gets ---- */
+
+struct reply {
+    struct sn_request request;
+    /* Its `value` moves on as bytes are sent. */
+    struct sn_access_head head;
+    struct sn_extents extents;
+    struct sn_extent *list;
+    uint64_t left;
+};
+
+static void discard_reply(struct sn_request *request, int32_t status)
+{
+    (void)status;
+    sn_peer_of(request->endpoint)->queued_replies--;
+    free(((struct reply *)request)->list);
+    sn_request_free(request);
+}
+
+static bool send_reply_data(struct reply *reply, char *data)
+{
+    struct sn_endpoint *endpoint = reply->request.endpoint;
+    struct sn_data_head head = {.operation = reply->head.operation, .offset = reply->head.value};
+    struct iovec pieces[SN_FRAME_PIECES];
+    struct sn_extents extents = reply->extents;
+    uint64_t size = sn_min(reply->left, endpoint->link->max_bulk);
+    pieces[0] = (struct iovec){&head, sizeof head};
+    unsigned count = 1 + take_pieces(&extents, data, &size, pieces + 1);
+    if (!sn_endpoint_send(endpoint, sn_lead(SN_FRAME_GET_DATA, 0, sizeof head, sizeof head + size),
+                          pieces, count, 0))
+        return false;
+    reply->extents = extents;
+    reply->head.value += size;
+    reply->left -= size;
+    return true;
+}
+
+static enum sn_step resume_reply(struct sn_request *request)
+{
+    struct reply *reply = (struct reply *)request;
+    struct sn_peer *peer = sn_peer_of(request->endpoint);
+    char *data = NULL;
+    int32_t outcome = pin(peer, &reply->head.ticket, SENNIT_RIGHT_READ, reply->extents, &data);
+    if (outcome == SENNIT_OK) {
+        bool sent = reply->left == 0 || send_reply_data(reply, data);
+        sn_regions_unpin(regions_of(peer));
+        if (reply->left > 0)
+            return sent ? SN_STEP_MORE : SN_STEP_BLOCKED;
+    }
+    sn_control_ack(peer, reply->head.operation, outcome, 0);
+    discard_reply(request, outcome);
+    return SN_STEP_DONE;
+}
+
+int32_t sn_target_take_get(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    static const struct sn_request_ops ops = {.resume = resume_reply, .abort = discard_reply};
+    struct sn_access_frame frame;
+    struct sn_extents extents;
+    uint64_t total;
+    int32_t status = read_frame(&frame, bytes, sn_lead_length(lead), &extents, &total);
+    if (status < 0)
+        return status;
+    if (peer->queued_replies == SN_MOST_UNANSWERED || peer->close_received)
+        return sn_violation("a get out of turn");
+
+    size_t count = (size_t)(extents.end - extents.next);
+    struct sn_extent *list = malloc(sn_max(count, 1) * sizeof *list);
+    struct reply *reply =
+        list ? sn_request_create_zeroed(peer->endpoint.engine, &ops, NULL, NULL) : NULL;
+    if (!reply) {
+        free(list);
+        return sn_fail_memory();
+    }
+    reply->head = frame.head;
+    reply->list = memcpy(list, frame.extents, count * sizeof *list);
+    reply->extents = (struct sn_extents){.next = list, .end = list + count};
+    reply->left = total;
+    peer->queued_replies++;
+    sn_request_attach(&reply->request, &peer->endpoint, false);
+    sn_request_submit(&reply->request, SN_LANE_REPLIES);
+    return SENNIT_OK;
+}
+
+/* ---- Atomics and mappings ---- */
+
+int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    struct sn_atomic_frame frame;
+    uint32_t code = sn_lead_id(lead), width = sn_atomic_width(code);
+    if (sn_lead_length(lead) != sizeof frame || !sn_atomic_known(code))
+        return sn_violation("a malformed atomic");
+    memcpy(&frame, bytes, sizeof frame);
+
+    char *data = NULL;
+    uint64_t value = 0;
+    struct sn_extents word = {.current = {frame.offset, width}};
+    int32_t outcome = pin(peer, &frame.ticket, SENNIT_RIGHT_ATOMIC, word, &data);
+    if (outcome == SENNIT_OK) {
+        if ((uintptr_t)(data + frame.offset) % width == 0)
+            value = sn_atomic_apply(data + frame.offset, code, frame.operand, frame.compare);
+        else
+            outcome = SENNIT_ERR_MISALIGNED;
+        sn_regions_unpin(regions_of(peer));
+    }
+    sn_control_ack(peer, frame.operation, outcome, value);
+    return SENNIT_OK;
+}
+
+/* A refusal names no cause: the access then goes by message, and that gets the precise status. */
+void sn_target_take_map(struct sn_peer *peer, uint32_t rights, const struct sn_control *control)
+{
+    struct sn_link *link = peer->endpoint.link;
+    struct sn_ticket ticket = {control->words[0], control->words[1]};
+    const struct sn_region *region;
+    bool shared = false;
+    if (link->ops->share &&
+        sn_regions_pin(regions_of(peer), &ticket, rights, &region) == SENNIT_OK) {
+        shared = region->fd >= 0 && region->length == control->words[2] &&
+                 link->ops->share(link, control->words[3], region->fd);
+        sn_regions_unpin(regions_of(peer));
+    }
+    if (!shared)
+        sn_control_send(peer, SN_FRAME_NO_MAP, 0, (struct sn_control){{control->words[3]}});
+}

@@ -1,0 +1,144 @@
+/*
+ * The frames of an open endpoint. All fields are little-endian, as every supported host is.
+ * Operations are named by generation-checked ids, and memory by key and offset.
+ */
+#ifndef SN_PROTOCOL_WIRE_H
+#define SN_PROTOCOL_WIRE_H
+
+#include "memory/region.h"
+#include "transport/frame.h"
+
+enum {
+    SN_WIRE_VERSION = 1,
+    SN_MAX_AM_HEADER = 1024,
+    SN_MAX_INJECT = 2048
+};
+
+enum sn_frame_type {
+    /*
+     * Messages. The payload comes first, so that a device can receive it aligned; each later
+     * field is there only if a flag says so. The lead's id is an active message's id.
+     *
+     *     | lead | payload | header | size | operation | immediate | tag, or header size |
+     */
+    SN_FRAME_TAG = 1,
+    SN_FRAME_AM = 2,
+    /* Stream bytes, and nothing else. */
+    SN_FRAME_STREAM = 3,
+    /* struct sn_access_head, then extents. */
+    SN_FRAME_GET = 4,
+    /* struct sn_atomic_frame. The lead's id is the atomic's code. */
+    SN_FRAME_ATOMIC = 5,
+
+    /* Control frames are struct sn_control. These are their words. */
+
+    /* Operation, status, value. Operation 0 says that an injected put failed. */
+    SN_FRAME_ACK = 16,
+    /* The sender's operation, the receiver's operation, the bytes wanted. */
+    SN_FRAME_FETCH = 17,
+    /* The sender's operation: drop its message if that is still unmatched. */
+    SN_FRAME_RETRACT = 18,
+    /* For these the lead's id is the resource. Amount, and an enum sn_grant_answer. */
+    SN_FRAME_GRANT = 19,
+    /* The credit needed. */
+    SN_FRAME_ASK = 20,
+    /* None: give back credit that is not in use. */
+    SN_FRAME_RECLAIM = 21,
+    /* The amount of each resource. */
+    SN_FRAME_RETURN = 22,
+    /* The operation to ack. */
+    SN_FRAME_PING = 23,
+    /* None: all operations of this side have ended, and it will start no more. */
+    SN_FRAME_CLOSE = 24,
+    /* None: this side has sent and received a close. It is the last frame. */
+    SN_FRAME_CLOSE_ACK = 25,
+    /* The immediate value. The lead's id is the notification's. */
+    SN_FRAME_NOTIFY = 26,
+    /* Region, secret, length, cookie. The lead's id is the rights. */
+    SN_FRAME_MAP = 27,
+    /* Cookie. */
+    SN_FRAME_NO_MAP = 28,
+
+    /* Types from here to SN_TYPE_BULK belong to the handshake. */
+    SN_FRAME_HANDSHAKE = 64,
+
+    /* Bulk frames, with a struct sn_data_head. */
+    SN_FRAME_FRAGMENT = SN_TYPE_BULK | 1,
+    SN_FRAME_DATA = SN_TYPE_BULK | 2,
+    SN_FRAME_GET_DATA = SN_TYPE_BULK | 3,
+    /* A bulk frame whose head is a struct sn_access_head, then extents. */
+    SN_FRAME_PUT = SN_TYPE_BULK | 4
+};
+
+enum sn_message_flag {
+    SN_MESSAGE_IMMEDIATE = 1 << 0,
+    /* Ack it at this level. */
+    SN_MESSAGE_DELIVERED = 1 << 1,
+    SN_MESSAGE_MATCHED = 1 << 2,
+    /* The payload waits at the sender, for a fetch. */
+    SN_MESSAGE_OFFER = 1 << 3,
+    /* The payload follows in fragments, before any other message. */
+    SN_MESSAGE_LONG = 1 << 4,
+    SN_MESSAGE_HEADER = 1 << 5,
+
+    SN_MESSAGE_ACKED = SN_MESSAGE_DELIVERED | SN_MESSAGE_MATCHED,
+    SN_MESSAGE_HAS_OPERATION = SN_MESSAGE_ACKED | SN_MESSAGE_OFFER,
+    SN_MESSAGE_HAS_SIZE = SN_MESSAGE_OFFER | SN_MESSAGE_LONG,
+    SN_MESSAGE_KNOWN = (1 << 6) - 1
+};
+
+enum {
+    SN_STREAM_END = 1 << 0
+};
+
+enum sn_put_flag {
+    SN_PUT_LAST = 1 << 0,
+    SN_PUT_NOTIFY = 1 << 1
+};
+
+enum sn_grant_answer {
+    SN_GRANT_UNASKED,
+    SN_GRANT_ENOUGH,
+    SN_GRANT_DENIED
+};
+
+struct sn_control {
+    uint64_t words[4];
+};
+
+/* With the lead it fills a cache line, so that a body in a ring starts on the next. */
+struct sn_data_head {
+    uint64_t operation, offset;
+    uint64_t reserved[5];
+};
+
+struct sn_access_head {
+    struct sn_ticket ticket;
+    uint64_t operation;
+    /* For a put, the immediate value; for a get, the offset that the reply's bytes start from. */
+    uint64_t value;
+    uint64_t notify_id;
+};
+
+struct sn_extent {
+    uint64_t offset, length;
+};
+
+/* An initiator has at most SN_MOST_UNANSWERED frames out that call for an ack. */
+enum {
+    SN_FRAME_EXTENTS = 128,
+    SN_MOST_UNANSWERED = 1024
+};
+
+struct sn_access_frame {
+    struct sn_access_head head;
+    struct sn_extent extents[SN_FRAME_EXTENTS];
+};
+static_assert(sizeof(struct sn_access_frame) <= SN_BULK_HEAD_MOST, "a put's head fits");
+
+struct sn_atomic_frame {
+    struct sn_ticket ticket;
+    uint64_t operation, offset, operand, compare;
+};
+
+#endif

@@ -1,0 +1,23 @@
+/* The transports of this build. A new one joins by adding its table here. */
+#ifndef SN_TRANSPORT_REGISTRY_H
+#define SN_TRANSPORT_REGISTRY_H
+
+#include "transport/transport.h"
+
+/* These stand in worker addresses, so they never change. */
+enum sn_wire_id {
+    SN_WIRE_SELF = 1,
+    SN_WIRE_SHM = 2,
+    SN_WIRE_TCP = 3
+};
+
+enum {
+    SN_TRANSPORT_COUNT = 3
+};
+
+extern const struct sn_transport sn_self_transport, sn_shm_transport, sn_tcp_transport;
+
+/* Fastest first, by the stated time for a message of middling size. */
+void sn_transports_rank(const struct sn_transport *ranked[SN_TRANSPORT_COUNT]);
+
+#endif

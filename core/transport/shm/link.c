@@ -1,0 +1,258 @@
+/*
+ * Sets up and ends links. The segment is laid out so that the dialler's ring starts near its own
+ * end. A link that has said little then touches a single page:
+ *
+ *     | unused | dialler's ring ..... start | both sides' words | start ..... acceptor's ring |
+ *                                   '--------------- one page ---------------'
+ */
+#include "base/error.h"
+#include "base/fd.h"
+#include "transport/shm/notice.h"
+#include "transport/shm/shm.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum {
+    PAGE = 4096,
+    MARGIN = (PAGE - 2 * sizeof(struct sn_shm_side)) / 2,
+    LEAST_RING = 16 * SN_KIB,
+    MOST_RING = 64 * SN_MIB,
+    NOTICES_PER_POLL = 8
+};
+
+static void lay_out(struct sn_shm_link *shm, uint64_t ring_size)
+{
+    char *first = shm->segment.base + MARGIN;
+    struct sn_shm_side *sides = (struct sn_shm_side *)(first + ring_size);
+    sn_ring_init(shm->dialled ? &shm->out : &shm->in, first, ring_size, ring_size - MARGIN,
+                 &sides[1].consumed);
+    sn_ring_init(shm->dialled ? &shm->in : &shm->out, (char *)(sides + 2), ring_size, 0,
+                 &sides[0].consumed);
+    shm->mine = &sides[shm->dialled ? 0 : 1];
+    shm->theirs = &sides[shm->dialled ? 1 : 0];
+    shm->link.max_frame = sn_ring_max_frame(ring_size);
+    shm->link.max_bulk = sn_ring_max_bulk(ring_size);
+}
+
+static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
+{
+    struct sn_multimap *bells = &sn_shm_port_of(shm->link.port)->peer_bells;
+    struct stat file;
+    if (fstat(fd, &file) < 0)
+        return sn_fail_errno("Cannot examine the peer's shared memory");
+    struct sn_map_node *known = sn_multimap_find(bells, file.st_ino, file.st_dev);
+    struct sn_peer_bell *bell =
+        known ? SN_CONTAINER(known, struct sn_peer_bell, node) : calloc(1, sizeof *bell);
+    if (!bell)
+        return sn_fail_memory();
+    if (!known) {
+        int32_t status = sn_segment_map(&bell->segment, fd, sizeof(struct sn_bell), true);
+        if (status < 0) {
+            free(bell);
+            return status;
+        }
+        sn_multimap_insert(bells, &bell->node, file.st_ino, file.st_dev);
+    }
+    bell->users++;
+    shm->peer_bell = bell;
+    return SENNIT_OK;
+}
+
+static void detach_peer_bell(struct sn_shm_port *port, struct sn_peer_bell *bell)
+{
+    if (!bell || --bell->users > 0)
+        return;
+    sn_multimap_remove(&port->peer_bells, &bell->node);
+    sn_segment_unmap(&bell->segment);
+    free(bell);
+}
+
+static int32_t send_setup(struct sn_shm_link *shm, int segment_fd)
+{
+    int fds[] = {sn_shm_port_of(shm->link.port)->bell_fd, segment_fd};
+    struct sn_notice setup = {SN_NOTICE_SETUP, shm->number, shm->out.size};
+    if (!sn_notice_send(shm->socket.fd, setup, fds, segment_fd < 0 ? 1 : 2))
+        return sn_fail_errno("Cannot pass shared memory to the peer");
+    return SENNIT_OK;
+}
+
+static int32_t join_segment(struct sn_shm_link *shm, uint64_t ring_size, int fd)
+{
+    if (!sn_is_power_of_two(ring_size) || ring_size < LEAST_RING || ring_size > MOST_RING)
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "a ring of %" PRIu64 " bytes was offered", ring_size);
+    int32_t status = sn_segment_map(&shm->segment, fd, 2 * ring_size + PAGE, true);
+    if (status < 0)
+        return status;
+    lay_out(shm, ring_size);
+    return send_setup(shm, -1);
+}
+
+static int32_t take_setup(struct sn_shm_link *shm, struct sn_notice setup, const int *fds)
+{
+    if (fds[0] < 0 || (!shm->dialled && fds[1] < 0))
+        return SN_FAIL(SENNIT_ERR_NO_RESOURCE, "no descriptor was received; raise `ulimit -n`");
+    int32_t status = shm->dialled ? SENNIT_OK : join_segment(shm, setup.value, fds[1]);
+    if (status >= 0)
+        status = attach_peer_bell(shm, fds[0]);
+    if (status < 0)
+        return status;
+    shm->peer_number = setup.number;
+    sn_shm_activate(shm);
+    shm->link.events->connected(&shm->link);
+    return SENNIT_OK;
+}
+
+static int32_t take_notice(struct sn_shm_link *shm, struct sn_notice notice, const int *fds)
+{
+    if (notice.kind == SN_NOTICE_SETUP && !shm->peer_bell)
+        return take_setup(shm, notice, fds);
+    if (!shm->peer_bell || (notice.kind != SN_NOTICE_WAKE && notice.kind != SN_NOTICE_SHARE))
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "an unexpected packet came on the Unix socket");
+    if (notice.kind == SN_NOTICE_SHARE)
+        shm->link.events->shared(&shm->link, notice.value, fds[0]);
+    return SENNIT_OK;
+}
+
+static int32_t take_hang_up(struct sn_shm_link *shm)
+{
+    if (shm->peer_bell)
+        sn_shm_drain(shm);
+    return SN_FAIL(SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
+}
+
+/* Returns whether a packet was read. */
+static bool read_notice(struct sn_shm_link *shm)
+{
+    struct sn_notice notice;
+    int fds[SN_NOTICE_FDS];
+    enum sn_notice_result result = sn_notice_receive(shm->socket.fd, &notice, fds);
+    if (result == SN_NOTICE_NONE)
+        return false;
+    int32_t status = result == SN_NOTICE_READ ? take_notice(shm, notice, fds) : take_hang_up(shm);
+    sn_fd_close(&fds[0]);
+    sn_fd_close(&fds[1]);
+    if (status < 0 && !shm->link.closed)
+        shm->link.events->failed(&shm->link, status, sn_cause());
+    return true;
+}
+
+/* One packet at a time: the usual one is a wake-up, and a second read would delay its message. */
+static bool socket_ready(struct sn_watch *watch, uint32_t events)
+{
+    struct sn_shm_link *shm = SN_CONTAINER(watch, struct sn_shm_link, socket);
+    int most = events & EPOLLHUP ? NOTICES_PER_POLL : 1;
+    while (most-- > 0 && !shm->link.closed && read_notice(shm)) {
+    }
+    return true;
+}
+
+static bool share(struct sn_link *link, uint64_t cookie, int fd)
+{
+    struct sn_notice notice = {.kind = SN_NOTICE_SHARE, .value = cookie};
+    return sn_notice_send(sn_shm_link_of(link)->socket.fd, notice, &fd, 1);
+}
+
+static enum sn_link_health check(struct sn_link *link)
+{
+    struct pollfd socket = {.fd = sn_shm_link_of(link)->socket.fd};
+    return poll(&socket, 1, 0) == 0 ? SN_LINK_QUIET : SN_LINK_UNCONFIRMED;
+}
+
+static void close_link(struct sn_link *link)
+{
+    sn_reactor_discard(&link->port->host->reactor, &sn_shm_link_of(link)->socket);
+    sn_link_bury(link);
+}
+
+static void free_link(struct sn_link *link)
+{
+    struct sn_shm_link *shm = sn_shm_link_of(link);
+    struct sn_shm_port *port = sn_shm_port_of(link->port);
+    sn_list_remove(&shm->active);
+    port->links[shm->number] = NULL;
+    port->first_free = (uint32_t)sn_min(port->first_free, shm->number);
+    port->port.busy = --port->link_count > 0;
+    detach_peer_bell(port, shm->peer_bell);
+    sn_segment_unmap(&shm->segment);
+    free(shm);
+}
+
+static const struct sn_link_ops link_ops = {.send_short = sn_shm_send_short,
+                                            .send = sn_shm_send,
+                                            .share = share,
+                                            .check = check,
+                                            .close = close_link,
+                                            .free = free_link};
+
+/* Leaves a free number in `first_free`. */
+static bool find_number(struct sn_shm_port *port)
+{
+    while (port->first_free < port->link_capacity && port->links[port->first_free])
+        port->first_free++;
+    if (port->first_free < port->link_capacity)
+        return true;
+    uint32_t capacity = 2 * port->link_capacity + 16;
+    struct sn_shm_link **links = realloc(port->links, capacity * sizeof(struct sn_shm_link *));
+    if (!links)
+        return false;
+    for (uint32_t number = port->link_capacity; number < capacity; number++)
+        links[number] = NULL;
+    port->links = links;
+    port->link_capacity = capacity;
+    return true;
+}
+
+static int32_t create_link(struct sn_shm_port *port, int fd, struct sn_shm_link **result)
+{
+    struct sn_shm_link *shm = find_number(port) ? malloc(sizeof *shm) : NULL;
+    if (!shm) {
+        sn_fd_close(&fd);
+        return sn_fail_memory();
+    }
+    *shm = (struct sn_shm_link){.link = {.ops = &link_ops, .reached = true, .port = &port->port},
+                                .number = port->first_free,
+                                .socket = {.fd = fd, .ready = socket_ready}};
+    sn_list_init(&shm->active);
+    port->links[shm->number] = shm;
+    port->link_count++;
+    port->port.busy = true;
+    *result = shm;
+    int32_t status = sn_reactor_watch(&port->port.host->reactor, &shm->socket, EPOLLIN);
+    if (status < 0)
+        close_link(&shm->link);
+    return status;
+}
+
+int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **link)
+{
+    struct sn_shm_link *shm;
+    int32_t status = create_link(port, fd, &shm);
+    if (status < 0)
+        return status;
+    int segment_fd;
+    uint64_t ring_size = port->port.host->settings->number[SN_SETTING_SHM_RING_SIZE];
+    shm->dialled = true;
+    status = sn_segment_create(&shm->segment, "sennit-link", 2 * ring_size + PAGE, &segment_fd);
+    if (status >= 0) {
+        lay_out(shm, ring_size);
+        status = send_setup(shm, segment_fd);
+        sn_fd_close(&segment_fd);
+    }
+    if (status < 0)
+        close_link(&shm->link);
+    else
+        *link = &shm->link;
+    return status;
+}
+
+void sn_shm_link_accepted(struct sn_shm_port *port, int fd)
+{
+    struct sn_host *host = port->port.host;
+    struct sn_shm_link *shm;
+    if (create_link(port, fd, &shm) < 0)
+        sn_log(host->log, SENNIT_LOG_WARNING, "Dropped a connection on shm: %s", sn_cause());
+    else
+        host->accepted(host, &shm->link, NULL);
+}

@@ -1,0 +1,154 @@
+/* A worker's socket, named after its identity in the abstract namespace, so it leaves no file. */
+#include "base/error.h"
+#include "base/fd.h"
+#include "transport/registry.h"
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static socklen_t socket_name(struct sockaddr_un *name, uint64_t identity)
+{
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length =
+        snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "sennit-%016" PRIx64, identity);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+static int32_t open_socket(int *fd)
+{
+    *fd = SN_FD_OPEN(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    return *fd < 0 ? sn_fail_errno("Cannot create a Unix socket") : SENNIT_OK;
+}
+
+static bool is_own_user(int fd)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+static int32_t connect_socket(int fd, uint64_t identity)
+{
+    struct sockaddr_un name;
+    socklen_t size = socket_name(&name, identity);
+    if (connect(fd, (struct sockaddr *)&name, size) == 0)
+        return is_own_user(fd) ? SENNIT_OK
+                               : SN_FAIL(SENNIT_ERR_UNREACHABLE, "the peer runs as another user");
+    if (errno == EAGAIN)
+        return SN_FAIL(SENNIT_ERR_AGAIN, "the peer's backlog is full");
+    if (errno == ECONNREFUSED)
+        return SN_FAIL(SENNIT_ERR_UNREACHABLE,
+                       "the peer is not on this host and in this network namespace");
+    return sn_fail_errno("Cannot connect to the peer's Unix socket");
+}
+
+static int32_t dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
+                    struct sn_link **link)
+{
+    (void)route;
+    int fd;
+    int32_t status = open_socket(&fd);
+    if (status >= 0)
+        status = connect_socket(fd, identity);
+    if (status >= 0)
+        return sn_shm_link_dialled(sn_shm_port_of(port), fd, link);
+    sn_fd_close(&fd);
+    return status;
+}
+
+static void accepted(struct sn_acceptor *acceptor, int fd)
+{
+    if (is_own_user(fd)) {
+        sn_shm_link_accepted(SN_CONTAINER(acceptor, struct sn_shm_port, acceptor), fd);
+        return;
+    }
+    sn_log(acceptor->host->log, SENNIT_LOG_INFO, "Dropped another user's connection on shm.");
+    sn_fd_close(&fd);
+}
+
+static int32_t start_accepting(struct sn_shm_port *port)
+{
+    struct sockaddr_un name;
+    socklen_t size = socket_name(&name, port->port.host->identity);
+    int fd;
+    int32_t status = open_socket(&fd);
+    if (status < 0)
+        return status;
+    if (bind(fd, (struct sockaddr *)&name, size) == 0)
+        return sn_acceptor_start(&port->acceptor, port->port.host, fd, accepted);
+    sn_fd_close(&fd);
+    return sn_fail_errno("Cannot bind a Unix socket");
+}
+
+static void close_port(struct sn_port *base)
+{
+    struct sn_shm_port *port = sn_shm_port_of(base);
+    sn_acceptor_stop(&port->acceptor);
+    sn_multimap_free(&port->peer_bells);
+    sn_segment_unmap(&port->bell_segment);
+    sn_fd_close(&port->bell_fd);
+    free(port->links);
+    free(port);
+}
+
+static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+{
+    struct sn_shm_port *port = calloc(1, sizeof *port);
+    if (!port)
+        return sn_fail_memory();
+    port->port = (struct sn_port){.transport = &sn_shm_transport, .host = host};
+    sn_list_init(&port->active);
+    sn_multimap_init(&port->peer_bells, host->seed);
+    int32_t status = sn_segment_create(&port->bell_segment, "sennit-bell", sizeof(struct sn_bell),
+                                       &port->bell_fd);
+    if (status >= 0)
+        status = start_accepting(port);
+    if (status < 0) {
+        close_port(&port->port);
+        return status;
+    }
+    port->bell = (struct sn_bell *)port->bell_segment.base;
+    sn_routes_add(routes, SN_WIRE_SHM, NULL, 0);
+    *result = &port->port;
+    return SENNIT_OK;
+}
+
+static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
+                     sennit_transport_info *info)
+{
+    info->max_frame = sn_ring_max_frame(settings->number[SN_SETTING_SHM_RING_SIZE]);
+    info->max_bulk = sn_ring_max_bulk(settings->number[SN_SETTING_SHM_RING_SIZE]);
+
+    struct sn_segment segment = {0};
+    int fd;
+    int32_t status = sn_segment_create(&segment, "sennit-probe", 1, &fd);
+    sn_segment_unmap(&segment);
+    sn_fd_close(&fd);
+    if (status >= 0)
+        status = open_socket(&fd);
+    sn_fd_close(&fd);
+    if (status < 0)
+        return status;
+    return sn_devices_add(devices, &sn_shm_transport, "memory", "",
+                          sn_settings_allow(settings, SN_SETTING_TRANSPORTS, "shm"));
+}
+
+const struct sn_transport sn_shm_transport = {
+    .name = "shm",
+    .summary = "Shared memory, between the processes of one user on one host.",
+    .wire_id = SN_WIRE_SHM,
+    .maps_regions = true,
+    .latency_ns = 150,
+    .bytes_per_second = 10 * SN_SECOND,
+    .probe = probe,
+    .open = open_port,
+    .close = close_port,
+    .dial = dial,
+    .progress = sn_shm_progress,
+    .arm = sn_shm_arm,
+};

@@ -1,0 +1,187 @@
+/*
+ * The data path, with parking and the bell.
+ *
+ * No wake-up is lost because each side writes first and looks second, with a full fence between:
+ * the writer publishes a frame and looks at `parked`; the reader sets `parked` and looks for a
+ * frame. The bell's `groups` and `asleep` pair up in the same way.
+ */
+#include "transport/shm/notice.h"
+#include "transport/shm/shm.h"
+
+enum {
+    FRAMES_PER_POLL = 32,
+    POLLS_PER_SWEEP = 4096
+};
+
+SN_COLD static void ring_bell(struct sn_shm_link *shm)
+{
+    if (!atomic_exchange(&shm->theirs->parked, 0))
+        return;
+    struct sn_bell *bell = (struct sn_bell *)shm->peer_bell->segment.base;
+    uint32_t word = shm->peer_number % SN_BELL_BITS / 64, group = word / SN_BELL_GROUP_WORDS;
+    atomic_fetch_or(&bell->links[group][word % SN_BELL_GROUP_WORDS], UINT64_C(1)
+                                                                         << shm->peer_number % 64);
+    atomic_fetch_or(&bell->groups, 1U << group);
+    /* A socket that is too full for this is already readable. */
+    if (atomic_load(&bell->asleep))
+        sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_WAKE}, NULL, 0);
+}
+
+SN_HOT_INLINE void tell_if_parked(struct sn_shm_link *shm, enum sn_parked reason)
+{
+    sn_full_fence();
+    if (SN_UNLIKELY(atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) & reason))
+        ring_bell(shm);
+}
+
+void sn_shm_activate(struct sn_shm_link *shm)
+{
+    shm->used_since_sweep = true;
+    if (sn_list_linked(&shm->active))
+        return;
+    atomic_store_explicit(&shm->mine->parked, 0, memory_order_relaxed);
+    sn_list_append(&sn_shm_port_of(shm->link.port)->active, &shm->active);
+}
+
+SN_HOT_INLINE bool finish_send(struct sn_shm_link *shm, bool written)
+{
+    if (SN_LIKELY(written)) {
+        tell_if_parked(shm, SN_PARKED_FOR_FRAMES);
+        return true;
+    }
+    shm->wants_room = true;
+    sn_shm_activate(shm);
+    return false;
+}
+
+bool sn_shm_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+                       uint64_t tail)
+{
+    struct sn_shm_link *shm = sn_shm_link_of(link);
+    return finish_send(shm, sn_ring_write_short(&shm->out, lead, payload, size, tail));
+}
+
+bool sn_shm_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+                 uint32_t flags)
+{
+    struct sn_shm_link *shm = sn_shm_link_of(link);
+    (void)flags;
+    return finish_send(shm, sn_ring_write(&shm->out, lead, pieces, count));
+}
+
+static void read_frames(struct sn_shm_link *shm, uint64_t most)
+{
+    while (most-- > 0 && !shm->link.closed) {
+        enum sn_ring_result result = sn_ring_read(&shm->in, &shm->link);
+        if (result == SN_RING_EMPTY)
+            break;
+        if (result == SN_RING_READ_AND_REPORTED && !shm->link.closed)
+            tell_if_parked(shm, SN_PARKED_FOR_ROOM);
+    }
+}
+
+void sn_shm_drain(struct sn_shm_link *shm)
+{
+    read_frames(shm, shm->in.size / SN_CACHE_LINE);
+}
+
+static bool room_came(const struct sn_shm_link *shm)
+{
+    return SN_UNLIKELY(shm->wants_room) && sn_ring_room_came(&shm->out);
+}
+
+SN_HOT_INLINE bool poll_link(struct sn_shm_link *shm)
+{
+    bool has_frame = sn_ring_has_frame(&shm->in), was_empty = shm->was_empty;
+    shm->was_empty = !has_frame;
+    if (has_frame) {
+        /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
+        read_frames(shm, was_empty ? 1 : FRAMES_PER_POLL);
+        shm->used_since_sweep = true;
+    }
+    if (!room_came(shm) || shm->link.closed)
+        return has_frame;
+    shm->wants_room = false;
+    shm->used_since_sweep = true;
+    shm->link.events->room(&shm->link);
+    return true;
+}
+
+/* Returns false, and leaves the link active, if it has work. */
+static bool park(struct sn_shm_link *shm)
+{
+    atomic_store_explicit(&shm->mine->parked,
+                          SN_PARKED_FOR_FRAMES | (shm->wants_room ? SN_PARKED_FOR_ROOM : 0),
+                          memory_order_relaxed);
+    sn_full_fence();
+    if (sn_ring_has_frame(&shm->in) || room_came(shm)) {
+        atomic_store_explicit(&shm->mine->parked, 0, memory_order_relaxed);
+        return false;
+    }
+    sn_list_remove(&shm->active);
+    return true;
+}
+
+/* A worker's only active link is cheap to poll, so it stays. */
+SN_COLD static void park_unused(struct sn_shm_port *port)
+{
+    SN_LIST_EACH (node, &port->active) {
+        struct sn_shm_link *shm = SN_CONTAINER(node, struct sn_shm_link, active);
+        if (!shm->used_since_sweep && port->active.next != port->active.prev)
+            park(shm);
+        shm->used_since_sweep = false;
+    }
+}
+
+static void activate_by_bit(struct sn_shm_port *port, uint32_t bit)
+{
+    for (uint32_t number = bit; number < port->link_capacity; number += SN_BELL_BITS) {
+        struct sn_shm_link *shm = port->links[number];
+        if (shm && shm->peer_bell)
+            sn_shm_activate(shm);
+    }
+}
+
+SN_COLD static void answer_bell(struct sn_shm_port *port)
+{
+    for (uint32_t groups = atomic_exchange(&port->bell->groups, 0); groups; groups &= groups - 1) {
+        uint32_t group = (uint32_t)__builtin_ctz(groups);
+        for (uint32_t word = 0; word < SN_BELL_GROUP_WORDS; word++) {
+            _Atomic uint64_t *at = &port->bell->links[group][word];
+            uint32_t first_bit = (group * SN_BELL_GROUP_WORDS + word) * 64;
+            for (uint64_t bits = *at ? atomic_exchange(at, 0) : 0; bits; bits &= bits - 1)
+                activate_by_bit(port, first_bit + (uint32_t)__builtin_ctzll(bits));
+        }
+    }
+}
+
+bool sn_shm_progress(struct sn_port *base)
+{
+    struct sn_shm_port *port = sn_shm_port_of(base);
+    if (SN_UNLIKELY(port->asleep)) {
+        port->asleep = false;
+        atomic_store_explicit(&port->bell->asleep, 0, memory_order_relaxed);
+    }
+    if (SN_UNLIKELY(atomic_load_explicit(&port->bell->groups, memory_order_relaxed)))
+        answer_bell(port);
+
+    /* Closed links stay in the list until they are freed, so events cannot upset this walk. */
+    bool worked = false;
+    for (struct sn_list *node = port->active.next; node != &port->active; node = node->next)
+        worked |= poll_link(SN_CONTAINER(node, struct sn_shm_link, active));
+    if (SN_UNLIKELY(++port->polls % POLLS_PER_SWEEP == 0))
+        park_unused(port);
+    return worked;
+}
+
+bool sn_shm_arm(struct sn_port *base)
+{
+    struct sn_shm_port *port = sn_shm_port_of(base);
+    port->asleep = true;
+    atomic_store(&port->bell->asleep, 1);
+    SN_LIST_EACH (node, &port->active) {
+        if (!park(SN_CONTAINER(node, struct sn_shm_link, active)))
+            return false;
+    }
+    return atomic_load(&port->bell->groups) == 0;
+}

@@ -1,0 +1,105 @@
+/*
+ * Shared memory between the processes of one user on one host. A link is a segment with two
+ * rings, and a Unix socket that passes descriptors, wakes a sleeper and reports a death.
+ *
+ * A worker polls only its active links. It parks the others, and all of them before it sleeps.
+ * Whoever writes to a parked link rings the reader's bell, a page that all its peers map.
+ */
+#ifndef SN_TRANSPORT_SHM_H
+#define SN_TRANSPORT_SHM_H
+
+#include "base/multimap.h"
+#include "memory/segment.h"
+#include "transport/acceptor.h"
+#include "transport/ring.h"
+
+enum {
+    SN_BELL_GROUPS = 32,
+    SN_BELL_GROUP_WORDS = 8,
+    SN_BELL_BITS = 32 * 8 * 64
+};
+
+struct sn_bell {
+    /* A bit for each group that may have bits set. */
+    _Alignas(128) _Atomic uint32_t groups;
+    /* The owner may be asleep, so a ringer also writes to its socket. Only the owner changes it. */
+    _Atomic uint32_t asleep;
+    /* A bit for each link, by its number modulo SN_BELL_BITS. */
+    _Alignas(128) _Atomic uint64_t links[SN_BELL_GROUPS][SN_BELL_GROUP_WORDS];
+};
+
+/* A peer's bell, mapped once for all links to that peer. */
+struct sn_peer_bell {
+    struct sn_map_node node;
+    struct sn_segment segment;
+    uint32_t users;
+};
+
+enum sn_parked {
+    SN_PARKED_FOR_FRAMES = 1 << 0,
+    SN_PARKED_FOR_ROOM = 1 << 1
+};
+
+/* One side's words. Each has a pair of lines, because neighbours are fetched together. */
+struct sn_shm_side {
+    _Alignas(128) _Atomic uint64_t consumed;
+    _Alignas(128) _Atomic uint32_t parked;
+};
+
+struct sn_shm_link {
+    struct sn_link link;
+    struct sn_ring out, in;
+    struct sn_shm_side *mine, *theirs;
+    /* In the port's active links, unless it is parked. */
+    struct sn_list active;
+    /* The latest poll found nothing. */
+    bool was_empty;
+    bool used_since_sweep, wants_room, dialled;
+    /* What each side calls this link in its own bell. */
+    uint32_t number, peer_number;
+    /* NULL until set-up has finished. */
+    struct sn_peer_bell *peer_bell;
+    struct sn_segment segment;
+    struct sn_watch socket;
+};
+
+struct sn_shm_port {
+    struct sn_port port;
+    struct sn_list active;
+    struct sn_bell *bell;
+    uint32_t polls;
+    bool asleep;
+    /* By number. No number below `first_free` is free. */
+    struct sn_shm_link **links;
+    uint32_t link_capacity, link_count, first_free;
+    struct sn_segment bell_segment;
+    int bell_fd;
+    struct sn_multimap peer_bells;
+    struct sn_acceptor acceptor;
+};
+
+static inline struct sn_shm_link *sn_shm_link_of(struct sn_link *link)
+{
+    return SN_CONTAINER(link, struct sn_shm_link, link);
+}
+
+static inline struct sn_shm_port *sn_shm_port_of(struct sn_port *port)
+{
+    return SN_CONTAINER(port, struct sn_shm_port, port);
+}
+
+/* rings.c: the data path. */
+bool sn_shm_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+                       uint64_t tail);
+bool sn_shm_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+                 uint32_t flags);
+void sn_shm_activate(struct sn_shm_link *shm);
+void sn_shm_drain(struct sn_shm_link *shm);
+bool sn_shm_progress(struct sn_port *port);
+bool sn_shm_arm(struct sn_port *port);
+
+/* link.c: set-up and teardown. Both take the socket. */
+int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **link);
+void sn_shm_link_accepted(struct sn_shm_port *port, int fd);
+
+#endif

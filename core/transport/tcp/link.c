@@ -1,0 +1,201 @@
+/* The life of a connection: making it, its socket's events, its failure and its end. */
+#include "base/error.h"
+#include "base/fd.h"
+#include "transport/tcp/inet.h"
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+bool sn_tcp_bytes_append(struct sn_tcp_bytes *bytes, const void *data, size_t size)
+{
+    if (size > bytes->capacity - bytes->end) {
+        uint32_t capacity = (uint32_t)sn_max(bytes->end + size, 2 * bytes->capacity + 1000);
+        char *grown = realloc(bytes->data, capacity);
+        if (!grown)
+            return false;
+        bytes->data = grown;
+        bytes->capacity = capacity;
+    }
+    if (size > 0)
+        sn_copy(bytes->data + bytes->end, data, size);
+    bytes->end += (uint32_t)size;
+    return true;
+}
+
+void sn_tcp_bytes_clear(struct sn_tcp_bytes *bytes)
+{
+    free(bytes->data);
+    *bytes = (struct sn_tcp_bytes){0};
+}
+
+void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
+{
+    char buffer[128];
+    const char *why = strerror_r(error, buffer, sizeof buffer);
+    if (error == 0 || error == ECONNRESET || error == EPIPE)
+        why = "the other side exited or aborted the connection";
+    else if (error == ETIMEDOUT && tcp->link.reached)
+        why = "its host did not answer within the setting peer_timeout";
+    tcp->link.events->failed(&tcp->link,
+                             error == ENOMEM ? SENNIT_ERR_NO_MEMORY : SENNIT_ERR_PEER_LOST, why);
+}
+
+void sn_tcp_fail_later(struct sn_tcp_link *tcp, int error)
+{
+    if (tcp->error == 0)
+        tcp->error = error;
+    sn_tcp_request_flush(tcp);
+}
+
+static void finish_connecting(struct sn_tcp_link *tcp)
+{
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(tcp->socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error == 0 && sn_reactor_watch(&tcp->link.port->host->reactor, &tcp->socket, EPOLLIN) < 0)
+        error = ENOMEM;
+    if (error != 0) {
+        sn_tcp_fail(tcp, error);
+        return;
+    }
+    tcp->link.reached = true;
+    tcp->link.events->connected(&tcp->link);
+}
+
+static bool socket_ready(struct sn_watch *watch, uint32_t events)
+{
+    enum {
+        MISSES_BEFORE_REPLACING = 8
+    };
+    struct sn_tcp_link *tcp = SN_CONTAINER(watch, struct sn_tcp_link, socket);
+    struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
+    bool was_hot = port->hot == tcp;
+    if (!tcp->link.reached) {
+        finish_connecting(tcp);
+        return true;
+    }
+    if (events & EPOLLOUT)
+        sn_tcp_flush_link(tcp);
+    if (tcp->link.closed || !(events & ~(uint32_t)EPOLLOUT) || !sn_tcp_receive(tcp))
+        return true;
+    if (!tcp->link.closed &&
+        (was_hot || !port->hot || port->hot_misses > MISSES_BEFORE_REPLACING)) {
+        port->hot = tcp;
+        port->hot_misses = 0;
+        port->port.busy = true;
+    }
+    return !was_hot;
+}
+
+static void name_peer(struct sn_link *link, struct sn_text *text)
+{
+    union sn_inet peer;
+    socklen_t size = sizeof peer;
+    if (getpeername(sn_tcp_link_of(link)->socket.fd, &peer.any, &size) == 0)
+        sn_inet_describe(&peer, text);
+}
+
+static void close_link(struct sn_link *link)
+{
+    struct sn_tcp_link *tcp = sn_tcp_link_of(link);
+    struct sn_tcp_port *port = sn_tcp_port_of(link->port);
+    sn_tcp_write_gathered(tcp);
+    /* Closing with unread bytes resets the connection, and loses what the kernel had not sent. */
+    recv(tcp->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
+    sn_reactor_discard(&port->port.host->reactor, &tcp->socket);
+    port->port.host->reactor.data_sockets--;
+    sn_list_remove(&tcp->needs_flush);
+    sn_list_remove(&tcp->unconfirmed);
+    if (port->hot == tcp)
+        port->hot = NULL;
+    sn_link_bury(link);
+}
+
+static void free_link(struct sn_link *link)
+{
+    struct sn_tcp_link *tcp = sn_tcp_link_of(link);
+    sn_tcp_bytes_clear(&tcp->in);
+    sn_tcp_bytes_clear(&tcp->out);
+    free(tcp);
+}
+
+static const struct sn_link_ops link_ops = {.send_short = sn_tcp_send_short,
+                                            .send = sn_tcp_send,
+                                            .check = sn_tcp_check,
+                                            .name_peer = name_peer,
+                                            .close = close_link,
+                                            .free = free_link};
+
+/* Takes the socket. */
+static int32_t create_link(struct sn_port *port, int fd, bool reached, struct sn_link **link)
+{
+    struct sn_tcp_link *tcp = malloc(sizeof *tcp);
+    if (!tcp) {
+        sn_fd_close(&fd);
+        return sn_fail_memory();
+    }
+    *tcp = (struct sn_tcp_link){.link = {.ops = &link_ops,
+                                         .max_frame = SN_FRAME_MOST,
+                                         .max_bulk = SN_TCP_MAX_BULK,
+                                         .reached = reached,
+                                         .port = port},
+                                .socket = {.fd = fd, .ready = socket_ready}};
+    sn_list_init(&tcp->needs_flush);
+    sn_list_init(&tcp->unconfirmed);
+    sn_tcp_start_keepalive(port->host->settings, fd);
+    port->host->reactor.data_sockets++;
+    int32_t status =
+        sn_reactor_watch(&port->host->reactor, &tcp->socket, reached ? EPOLLIN : EPOLLOUT);
+    if (status < 0)
+        close_link(&tcp->link);
+    else
+        *link = &tcp->link;
+    return status;
+}
+
+/* Accepted sockets inherit these options. */
+int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd)
+{
+    int on = 1, buffer_size = (int)host->settings->number[SN_SETTING_TCP_BUFFER_SIZE];
+    *fd = SN_FD_OPEN(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (*fd < 0)
+        return sn_fail_errno("Cannot create a TCP socket");
+    setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    if (buffer_size > 0) {
+        setsockopt(*fd, SOL_SOCKET, SO_SNDBUF, &buffer_size, sizeof buffer_size);
+        setsockopt(*fd, SOL_SOCKET, SO_RCVBUF, &buffer_size, sizeof buffer_size);
+    }
+    return SENNIT_OK;
+}
+
+int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
+                    struct sn_link **link)
+{
+    (void)identity;
+    union sn_inet peer;
+    int fd = -1;
+    int32_t status = sn_inet_from_route(&peer, route);
+    if (status >= 0)
+        status = sn_tcp_socket(port->host, peer.any.sa_family, &fd);
+    if (status < 0)
+        return status;
+    if (connect(fd, &peer.any, sn_inet_size(&peer)) == 0 || errno == EINPROGRESS)
+        return create_link(port, fd, false, link);
+    sn_fd_close(&fd);
+    return sn_fail_errno("Cannot connect");
+}
+
+void sn_tcp_accepted(struct sn_tcp_port *port, int fd, void *cookie)
+{
+    struct sn_host *host = port->port.host;
+    struct sn_link *link = NULL;
+    if (create_link(&port->port, fd, true, &link) < 0) {
+        sn_log(host->log, SENNIT_LOG_WARNING, "Dropped a connection on tcp: %s", sn_cause());
+        return;
+    }
+    host->accepted(host, link, cookie);
+    if (!link->closed)
+        link->events->connected(link);
+}

@@ -1,0 +1,131 @@
+/* Listening sockets, for users' listeners and for the worker's own address. */
+#include "base/error.h"
+#include "base/fd.h"
+#include "transport/acceptor.h"
+#include "transport/tcp/inet.h"
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct tcp_listening {
+    struct sn_listening listening;
+    struct sn_acceptor acceptor;
+    struct sn_tcp_port *port;
+    void *cookie;
+};
+
+static void accepted(struct sn_acceptor *acceptor, int fd)
+{
+    struct tcp_listening *tcp = SN_CONTAINER(acceptor, struct tcp_listening, acceptor);
+    sn_tcp_accepted(tcp->port, fd, tcp->cookie);
+}
+
+static int32_t fail_to_bind(const union sn_inet *inet)
+{
+    int error = errno;
+    char what[128];
+    struct sn_text text = sn_text_on(what, sizeof what);
+    sn_text_add(&text, "Cannot bind ");
+    sn_inet_describe(inet, &text);
+    errno = error;
+    return sn_fail_errno(what);
+}
+
+static int32_t bind_to(struct tcp_listening *tcp, union sn_inet inet, uint16_t number, bool dual)
+{
+    struct sn_host *host = tcp->port->port.host;
+    int fd, on = 1, v6_only = !dual;
+    int32_t status = sn_tcp_socket(host, inet.any.sa_family, &fd);
+    if (status < 0)
+        return status;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (inet.any.sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &v6_only, sizeof v6_only);
+    sn_inet_set_port(&inet, number);
+    socklen_t size = sn_inet_size(&inet);
+    if (bind(fd, &inet.any, size) < 0 || getsockname(fd, &inet.any, &size) < 0) {
+        sn_fd_close(&fd);
+        return fail_to_bind(&inet);
+    }
+    tcp->listening.port = sn_inet_port(&inet);
+    sn_inet_host(&inet, tcp->listening.host);
+    return sn_acceptor_start(&tcp->acceptor, host, fd, accepted);
+}
+
+static int32_t bind_everywhere(struct tcp_listening *tcp, uint16_t number)
+{
+    int32_t status = bind_to(tcp, (union sn_inet){.v6.sin6_family = AF_INET6}, number, true);
+    if (status == SENNIT_ERR_BAD_ADDRESS)
+        status = bind_to(tcp, (union sn_inet){.v4.sin_family = AF_INET}, number, false);
+    return status;
+}
+
+static int32_t bind_host(struct tcp_listening *tcp, const char *host, uint16_t number)
+{
+    struct addrinfo *list;
+    int32_t status = sn_inet_look_up(host, &list);
+    if (status < 0)
+        return status;
+    status = sn_fail_plain(SENNIT_ERR_BAD_ADDRESS);
+    for (struct addrinfo *at = list; at && status == SENNIT_ERR_BAD_ADDRESS; at = at->ai_next) {
+        union sn_inet inet;
+        if (sn_inet_from(&inet, at->ai_addr))
+            status = bind_to(tcp, inet, number, false);
+    }
+    freeaddrinfo(list);
+    return status;
+}
+
+static int32_t start(struct sn_port *port, const char *host, uint16_t number, void *cookie,
+                     struct sn_listening **listening)
+{
+    struct tcp_listening *tcp = calloc(1, sizeof *tcp);
+    if (!tcp)
+        return sn_fail_memory();
+    tcp->port = sn_tcp_port_of(port);
+    tcp->cookie = cookie;
+    int32_t status = host && *host ? bind_host(tcp, host, number) : bind_everywhere(tcp, number);
+    if (status < 0)
+        free(tcp);
+    else
+        *listening = &tcp->listening;
+    return status;
+}
+
+/* The worker may be using the descriptor's number, so that is kept, for something harmless. */
+static void unbind(struct sn_listening *listening)
+{
+    struct tcp_listening *tcp = SN_CONTAINER(listening, struct tcp_listening, listening);
+    shutdown(tcp->acceptor.watch.fd, SHUT_RDWR);
+    dup3(tcp->port->port.host->reactor.epoll_fd, tcp->acceptor.watch.fd, O_CLOEXEC);
+}
+
+static void stop(struct sn_listening *listening)
+{
+    struct tcp_listening *tcp = SN_CONTAINER(listening, struct tcp_listening, listening);
+    sn_acceptor_stop(&tcp->acceptor);
+    free(tcp);
+}
+
+static int32_t resolve(const char *host, uint16_t number, struct sn_routes *routes)
+{
+    struct addrinfo *list;
+    int32_t status = sn_inet_look_up(host, &list);
+    if (status < 0)
+        return status;
+    for (struct addrinfo *at = list; at; at = at->ai_next) {
+        union sn_inet inet;
+        if (!sn_inet_from(&inet, at->ai_addr))
+            continue;
+        sn_inet_set_port(&inet, number);
+        sn_inet_add_route(routes, &inet, false);
+    }
+    freeaddrinfo(list);
+    return SENNIT_OK;
+}
+
+const struct sn_listener_ops sn_tcp_listener_ops = {
+    .resolve = resolve, .listen = start, .unbind = unbind, .close = stop};

@@ -1,0 +1,94 @@
+/*
+ * Finds peers that were cut off, without mistaking a busy one for dead. An idle connection is left
+ * to the kernel's keepalive. That is silent while data is in flight, so links that wrote are
+ * checked in rounds, by TCP_INFO, until their peer's host has confirmed it all.
+ * (TCP_USER_TIMEOUT would also kill a live peer whose window is full.)
+ */
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+static int whole_seconds(uint64_t time)
+{
+    return (int)sn_max(1, time / SN_SECOND);
+}
+
+void sn_tcp_start_keepalive(const struct sn_settings *settings, int fd)
+{
+    enum {
+        MOST_PROBES = 127
+    };
+    uint64_t timeout = settings->number[SN_SETTING_PEER_TIMEOUT];
+    uint64_t interval = settings->number[SN_SETTING_KEEPALIVE_INTERVAL];
+    if (interval == 0)
+        return;
+    int on = 1, idle = whole_seconds(timeout / 2);
+    int probing = whole_seconds(timeout - (uint64_t)idle * SN_SECOND);
+    int between = whole_seconds(sn_min(interval, timeout / 2));
+    if (probing / between > MOST_PROBES)
+        between = probing / MOST_PROBES + 1;
+    int probes = (int)sn_max(1, (uint64_t)(probing / between));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &between, sizeof between);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
+/* Fails the link if its peer's host has ignored repeated tries for too long. */
+enum sn_link_health sn_tcp_check(struct sn_link *link)
+{
+    struct sn_tcp_link *tcp = sn_tcp_link_of(link);
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+    int unconfirmed;
+    if (tcp->error != 0 || getsockopt(tcp->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0 ||
+        ioctl(tcp->socket.fd, SIOCOUTQ, &unconfirmed) < 0 || info.tcpi_state != TCP_ESTABLISHED)
+        return SN_LINK_UNCONFIRMED;
+    if (unconfirmed == 0 && link->taken == link->handed_over)
+        return SN_LINK_QUIET;
+
+    uint64_t silence = sn_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * SN_MILLISECOND;
+    if ((info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2) &&
+        silence >= link->port->host->settings->number[SN_SETTING_PEER_TIMEOUT])
+        sn_tcp_fail_later(tcp, ETIMEDOUT);
+    bool window_closed = unconfirmed > 0 && info.tcpi_unacked == 0 && info.tcpi_probes == 0;
+    return window_closed ? SN_LINK_STALLED : SN_LINK_UNCONFIRMED;
+}
+
+static void check_round(struct sn_timer *timer);
+
+static void schedule_round(struct sn_tcp_port *port)
+{
+    struct sn_host *host = port->port.host;
+    uint64_t interval = host->settings->number[SN_SETTING_KEEPALIVE_INTERVAL];
+    if (interval == 0 || sn_timer_running(&port->keepalive) || sn_list_empty(&port->unconfirmed))
+        return;
+    port->keepalive.expire = check_round;
+    sn_reactor_start_timer(&host->reactor, &port->keepalive, sn_now() + interval);
+}
+
+static void check_round(struct sn_timer *timer)
+{
+    struct sn_tcp_port *port = SN_CONTAINER(timer, struct sn_tcp_port, keepalive);
+    uint64_t left = port->port.host->settings->number[SN_SETTING_KEEPALIVE_BATCH];
+    const struct sn_list *last = port->unconfirmed.prev;
+    for (struct sn_list *node = NULL;
+         left > 0 && node != last && !sn_list_empty(&port->unconfirmed); left--) {
+        node = sn_list_pop(&port->unconfirmed);
+        if (sn_tcp_check(&SN_CONTAINER(node, struct sn_tcp_link, unconfirmed)->link) !=
+            SN_LINK_QUIET)
+            sn_list_append(&port->unconfirmed, node);
+    }
+    schedule_round(port);
+}
+
+void sn_tcp_await_confirmation(struct sn_tcp_link *tcp)
+{
+    struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
+    sn_list_append(&port->unconfirmed, &tcp->unconfirmed);
+    schedule_round(port);
+}

@@ -1,0 +1,194 @@
+/* The host's interfaces, and a worker's routes through them. */
+#include "base/error.h"
+#include "transport/registry.h"
+#include "transport/tcp/inet.h"
+#include "transport/tcp/tcp.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdlib.h>
+
+static bool progress(struct sn_port *base)
+{
+    enum {
+        MISSES_BEFORE_COOLING = 2048
+    };
+    struct sn_tcp_port *port = sn_tcp_port_of(base);
+    if (port->hot && sn_tcp_receive(port->hot)) {
+        port->hot_misses = 0;
+        return true;
+    }
+    if (!port->hot || ++port->hot_misses > MISSES_BEFORE_COOLING) {
+        port->hot = NULL;
+        base->busy = false;
+    }
+    return false;
+}
+
+/* After a sleep epoll is asked anyway, so reading the hot link too would only cost time. */
+static bool arm(struct sn_port *base)
+{
+    sn_tcp_port_of(base)->hot = NULL;
+    return true;
+}
+
+static bool is_usable(const struct ifaddrs *entry, union sn_inet *inet)
+{
+    return (entry->ifa_flags & IFF_UP) && sn_inet_from(inet, entry->ifa_addr) &&
+           !(inet->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&inet->v6.sin6_addr));
+}
+
+static int32_t add_devices(const struct sn_settings *settings, const struct ifaddrs *list,
+                           struct sn_devices *devices)
+{
+    bool allowed = sn_settings_allow(settings, SN_SETTING_TRANSPORTS, "tcp");
+    for (; list; list = list->ifa_next) {
+        union sn_inet inet;
+        char address[SN_HOST_TEXT_SIZE];
+        if (!is_usable(list, &inet))
+            continue;
+        sn_inet_host(&inet, address);
+        bool in_use = allowed && sn_settings_allow(settings, SN_SETTING_INTERFACES, list->ifa_name);
+        int32_t status =
+            sn_devices_add(devices, &sn_tcp_transport, list->ifa_name, address, in_use);
+        if (status < 0)
+            return status;
+    }
+    return SENNIT_OK;
+}
+
+static int32_t check_interface_names(const struct sn_settings *settings, const struct ifaddrs *list)
+{
+    size_t capacity = 1;
+    for (const struct ifaddrs *at = list; at; at = at->ifa_next)
+        capacity += strlen(at->ifa_name) + 2;
+    char *names = malloc(capacity);
+    if (!names)
+        return sn_fail_memory();
+    struct sn_text text = sn_text_on(names, capacity);
+    for (const struct ifaddrs *at = list; at; at = at->ifa_next) {
+        if (!sn_settings_list_has(names, sn_span_of(at->ifa_name)))
+            sn_text_add(&text, "%s%s", text.length ? ", " : "", at->ifa_name);
+    }
+    int32_t status = sn_settings_check_list(settings, SN_SETTING_INTERFACES, names);
+    free(names);
+    return status;
+}
+
+static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
+                     sennit_transport_info *info)
+{
+    struct ifaddrs *list;
+    info->max_frame = SN_FRAME_MOST;
+    info->max_bulk = SN_TCP_MAX_BULK;
+    if (getifaddrs(&list) < 0)
+        return sn_fail_errno("Cannot list the network interfaces");
+    int32_t status = check_interface_names(settings, list);
+    if (status >= 0)
+        status = add_devices(settings, list, devices);
+    freeifaddrs(list);
+    return status;
+}
+
+static union sn_inet inet_of(const struct sn_device *device)
+{
+    union sn_inet inet = {.v6.sin6_family = AF_INET6};
+    if (inet_pton(AF_INET6, device->address, &inet.v6.sin6_addr) != 1) {
+        inet = (union sn_inet){.v4.sin_family = AF_INET};
+        inet_pton(AF_INET, device->address, &inet.v4.sin_addr);
+    }
+    return inet;
+}
+
+/* With every interface allowed, one socket serves them all; otherwise each address has its own. */
+static int32_t offer(struct sn_tcp_port *port, const struct sn_device *device,
+                     struct sn_routes *routes)
+{
+    bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
+    if (port->door_count == 0 || !everywhere) {
+        int32_t status =
+            sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : device->address, 0, NULL,
+                                       &port->doors[port->door_count]);
+        if (status < 0)
+            return status;
+        port->door_count++;
+    }
+    union sn_inet inet = inet_of(device);
+    sn_inet_set_port(&inet, port->doors[port->door_count - 1]->port);
+    sn_inet_add_route(routes, &inet, true);
+    return SENNIT_OK;
+}
+
+/* An address that cannot be bound, such as one that has just gone, is left out. */
+static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most,
+                          struct sn_routes *routes)
+{
+    const struct sn_devices *devices = port->port.host->devices;
+    for (uint32_t i = 0; i < devices->count && most > 0 && routes->count < SN_ROUTES_MOST; i++) {
+        const struct sn_device *device = &devices->at[i];
+        if (device->transport != &sn_tcp_transport || !device->in_use)
+            continue;
+        union sn_inet inet = inet_of(device);
+        if (sn_inet_is_loopback(&inet) != loopback)
+            continue;
+        int32_t status = offer(port, device, routes);
+        if (status >= 0)
+            most--;
+        else if (status != SENNIT_ERR_BAD_ADDRESS)
+            return status;
+    }
+    return SENNIT_OK;
+}
+
+static void close_port(struct sn_port *base)
+{
+    struct sn_tcp_port *port = sn_tcp_port_of(base);
+    while (port->door_count > 0)
+        sn_tcp_listener_ops.close(port->doors[--port->door_count]);
+    sn_reactor_stop_timer(&base->host->reactor, &port->keepalive);
+    free(port->scratch);
+    free(port);
+}
+
+static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+{
+    struct sn_tcp_port *port = calloc(1, sizeof *port);
+    if (!port)
+        return sn_fail_memory();
+    port->port = (struct sn_port){.transport = &sn_tcp_transport, .host = host};
+    sn_list_init(&port->needs_flush);
+    sn_list_init(&port->unconfirmed);
+    int32_t status = routes ? offer_some(port, true, 1, routes) : SENNIT_OK;
+    if (routes && status >= 0)
+        status = offer_some(port, false, SN_ROUTES_MOST, routes);
+    if (status < 0)
+        close_port(&port->port);
+    else
+        *result = &port->port;
+    return status;
+}
+
+static void describe_route(const struct sn_route *route, struct sn_text *text)
+{
+    union sn_inet inet;
+    if (sn_inet_from_route(&inet, route) != SENNIT_ERR_BAD_ADDRESS)
+        sn_inet_describe(&inet, text);
+}
+
+const struct sn_transport sn_tcp_transport = {
+    .name = "tcp",
+    .summary = "TCP over IPv4 or IPv6, with one connection for each endpoint.",
+    .wire_id = SN_WIRE_TCP,
+    .latency_ns = 10000,
+    .bytes_per_second = 2 * SN_SECOND,
+    .listeners = &sn_tcp_listener_ops,
+    .probe = probe,
+    .open = open_port,
+    .close = close_port,
+    .dial = sn_tcp_dial,
+    .describe_route = describe_route,
+    .progress = progress,
+    .flush = sn_tcp_flush,
+    .arm = arm,
+};

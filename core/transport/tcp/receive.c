@@ -1,0 +1,175 @@
+/*
+ * Reads many frames at a time into the port's scratch buffer. The body of a bulk frame is read
+ * straight into its place instead, so an idle link holds no buffer and a long one is not copied.
+ */
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+enum {
+    SCRATCH_SIZE = 128 * SN_KIB,
+    /* What follows a body is likely another head, whose own body should not land in scratch. */
+    AFTER_BULK_SIZE = SN_LEAD_SIZE + SN_BULK_HEAD_MOST,
+    READS_PER_POLL = 8
+};
+
+static bool lead_is_valid(uint64_t lead)
+{
+    if (sn_lead_mark(lead) > SN_TCP_MARK_VERDICT)
+        return false;
+    if (sn_lead_is_bulk(lead) && sn_lead_mark(lead) == 0)
+        return sn_bulk_head_fits(lead) && sn_bulk_body_size(lead) <= SN_TCP_MAX_BULK;
+    return sn_lead_length(lead) <= SN_FRAME_MOST;
+}
+
+static bool is_streamed(uint64_t lead)
+{
+    return sn_lead_is_bulk(lead) && sn_lead_mark(lead) == 0;
+}
+
+static size_t whole_size(uint64_t lead)
+{
+    return SN_LEAD_SIZE + sn_lead_length(lead) + sn_lead_mark(lead);
+}
+
+static void deliver_whole(struct sn_tcp_link *tcp, const char *frame)
+{
+    uint64_t lead = sn_load64(frame);
+    tcp->after_bulk = is_streamed(lead) && sn_bulk_body_size(lead) >= SN_FRAME_MOST;
+    if (sn_lead_mark(lead) == 0 || frame[whole_size(lead) - 1] != 0)
+        sn_link_deliver(&tcp->link, lead, frame + SN_LEAD_SIZE);
+}
+
+static void advance_bulk(struct sn_tcp_link *tcp, uint32_t size)
+{
+    tcp->bulk_done += size;
+    tcp->bulk_left -= size;
+    if (tcp->bulk_left > 0)
+        return;
+    tcp->after_bulk = tcp->bulk_done >= SN_FRAME_MOST;
+    sn_tcp_bytes_clear(&tcp->in);
+}
+
+/* Each of the take functions returns how many of the bytes it has used. */
+
+static size_t take_body(struct sn_tcp_link *tcp, const char *bytes, size_t size)
+{
+    uint32_t step = (uint32_t)sn_min(size, tcp->bulk_left);
+    sn_link_copy_bulk(&tcp->link, sn_load64(tcp->in.data), tcp->in.data + SN_LEAD_SIZE,
+                      tcp->bulk_done, bytes, step);
+    advance_bulk(tcp, step);
+    return step;
+}
+
+/* How much of a split frame must be kept before anything can be done with it. */
+static size_t wanted_in_stash(const struct sn_tcp_bytes *stash)
+{
+    if (stash->end < SN_LEAD_SIZE)
+        return SN_LEAD_SIZE;
+    uint64_t lead = sn_load64(stash->data);
+    return is_streamed(lead) ? (size_t)SN_LEAD_SIZE + sn_lead_id(lead) : whole_size(lead);
+}
+
+static size_t take_split_frame(struct sn_tcp_link *tcp, const char *bytes, size_t size)
+{
+    size_t step = sn_min(size, wanted_in_stash(&tcp->in) - tcp->in.end);
+    if (!sn_tcp_bytes_append(&tcp->in, bytes, step)) {
+        sn_tcp_fail(tcp, ENOMEM);
+        return step;
+    }
+    if (tcp->in.end < SN_LEAD_SIZE)
+        return step;
+    uint64_t lead = sn_load64(tcp->in.data);
+    if (!lead_is_valid(lead)) {
+        tcp->link.events->failed(&tcp->link, SENNIT_ERR_PROTOCOL, "its bytes are not a frame");
+    } else if (tcp->in.end == whole_size(lead)) {
+        deliver_whole(tcp, tcp->in.data);
+        sn_tcp_bytes_clear(&tcp->in);
+    } else if (tcp->in.end == wanted_in_stash(&tcp->in)) {
+        tcp->bulk_done = 0;
+        tcp->bulk_left = sn_bulk_body_size(lead);
+    }
+    return step;
+}
+
+static size_t take_some(struct sn_tcp_link *tcp, const char *bytes, size_t size)
+{
+    if (tcp->bulk_left > 0)
+        return take_body(tcp, bytes, size);
+    if (tcp->in.end > 0 || size < SN_LEAD_SIZE)
+        return take_split_frame(tcp, bytes, size);
+    uint64_t lead = sn_load64(bytes);
+    if (whole_size(lead) > size || !lead_is_valid(lead))
+        return take_split_frame(tcp, bytes, size);
+    deliver_whole(tcp, bytes);
+    return whole_size(lead);
+}
+
+static void take_all(struct sn_tcp_link *tcp, const char *bytes, size_t size)
+{
+    for (size_t used = 0; used < size && !tcp->link.closed;)
+        used += take_some(tcp, bytes + used, size - used);
+}
+
+/* Each of the read functions returns what recv did, and says whether more may be waiting. */
+
+static ssize_t read_frames(struct sn_tcp_link *tcp, char *scratch, bool *more)
+{
+    size_t wanted = tcp->after_bulk ? AFTER_BULK_SIZE : SCRATCH_SIZE;
+    ssize_t size = recv(tcp->socket.fd, scratch, wanted, MSG_DONTWAIT);
+    if (size <= 0)
+        return size < 0 ? -errno : 0;
+    *more = (size_t)size == wanted;
+    tcp->after_bulk = false;
+    take_all(tcp, scratch, (size_t)size);
+    return size;
+}
+
+static ssize_t read_body(struct sn_tcp_link *tcp, char *scratch, bool *more)
+{
+    struct sn_bulk bulk;
+    struct iovec pieces[SN_FRAME_PIECES + 1];
+    bulk.lead = sn_load64(tcp->in.data);
+    bulk.head = tcp->in.data + SN_LEAD_SIZE;
+    bulk.done = tcp->bulk_done;
+    if (!tcp->link.events->place(&tcp->link, &bulk))
+        return -EPROTO;
+    if (bulk.count == 0)
+        bulk.size = 0;
+    memcpy(pieces, bulk.pieces, bulk.count * sizeof *pieces);
+    pieces[bulk.count] = (struct iovec){scratch, bulk.count ? AFTER_BULK_SIZE : SCRATCH_SIZE};
+
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = bulk.count + 1};
+    ssize_t size = recvmsg(tcp->socket.fd, &message, MSG_DONTWAIT);
+    if (size < 0)
+        size = -errno;
+    uint32_t direct = size > 0 ? (uint32_t)sn_min((size_t)size, bulk.size) : 0;
+    tcp->link.events->placed(&tcp->link, &bulk, direct);
+    if (size <= 0)
+        return size;
+    *more = (size_t)size == bulk.size + pieces[bulk.count].iov_len;
+    advance_bulk(tcp, direct);
+    take_all(tcp, scratch, (size_t)size - direct);
+    return size;
+}
+
+bool sn_tcp_receive(struct sn_tcp_link *tcp)
+{
+    struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
+    if (!port->scratch && !(port->scratch = malloc(SCRATCH_SIZE))) {
+        sn_tcp_fail(tcp, ENOMEM);
+        return true;
+    }
+    bool more = true;
+    for (int reads = 0; more && reads < READS_PER_POLL && !tcp->link.closed; reads++) {
+        ssize_t result = tcp->bulk_left > 0 ? read_body(tcp, port->scratch, &more)
+                                            : read_frames(tcp, port->scratch, &more);
+        if (result == -EAGAIN || result == -EINTR)
+            return reads > 0;
+        if (result <= 0 && !tcp->link.closed)
+            sn_tcp_fail(tcp, tcp->error ? tcp->error : (int)-result);
+    }
+    return true;
+}

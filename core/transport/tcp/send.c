@@ -1,0 +1,186 @@
+/*
+ * The first frame after a progress is written at once, and small ones that follow are gathered
+ * until the next. A long frame goes to the kernel from the caller's memory; only a rest that the
+ * kernel refuses is copied, and then the link has no room until that has drained.
+ */
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+enum {
+    MOST_GATHERED_FRAME = 8 * SN_KIB,
+    MOST_GATHERED = 64 * SN_KIB,
+    MOST_FLAT_FRAME = 512
+};
+
+static uint32_t gathered(const struct sn_tcp_link *tcp)
+{
+    return tcp->out.end - tcp->out.start;
+}
+
+void sn_tcp_request_flush(struct sn_tcp_link *tcp)
+{
+    sn_list_enlist(&sn_tcp_port_of(tcp->link.port)->needs_flush, &tcp->needs_flush);
+    tcp->link.port->host->needs_flush = true;
+}
+
+static void set_stalled(struct sn_tcp_link *tcp, bool stalled)
+{
+    tcp->stalled = stalled;
+    uint32_t events = EPOLLIN | (stalled ? EPOLLOUT : 0);
+    if (sn_reactor_watch(&tcp->link.port->host->reactor, &tcp->socket, events) < 0)
+        sn_tcp_fail_later(tcp, ENOMEM);
+}
+
+/* Returns how many bytes the kernel took. */
+static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsigned count)
+{
+    enum {
+        FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT
+    };
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+    ssize_t written = count == 1 ? send(tcp->socket.fd, pieces->iov_base, pieces->iov_len, FLAGS)
+                                 : sendmsg(tcp->socket.fd, &message, FLAGS);
+    if (written < 0) {
+        if (errno != EAGAIN && errno != EINTR)
+            sn_tcp_fail_later(tcp, errno);
+        return 0;
+    }
+    tcp->link.handed_over += (size_t)written;
+    if (!sn_list_linked(&tcp->unconfirmed))
+        sn_tcp_await_confirmation(tcp);
+    return (size_t)written;
+}
+
+static void spend_gathered(struct sn_tcp_link *tcp, size_t size)
+{
+    tcp->out.start += (uint32_t)size;
+    if (gathered(tcp) == 0)
+        sn_tcp_bytes_clear(&tcp->out);
+}
+
+void sn_tcp_write_gathered(struct sn_tcp_link *tcp)
+{
+    if (gathered(tcp) == 0 || tcp->error != 0)
+        return;
+    struct iovec piece = {tcp->out.data + tcp->out.start, gathered(tcp)};
+    spend_gathered(tcp, write_pieces(tcp, &piece, 1));
+}
+
+/* Copies the pieces, less their first `skip` bytes, to the bytes that wait. */
+static void gather(struct sn_tcp_link *tcp, const struct iovec *pieces, unsigned count, size_t skip)
+{
+    for (unsigned i = 0; i < count; i++) {
+        size_t skipped = sn_min(skip, pieces[i].iov_len);
+        skip -= skipped;
+        if (skipped < pieces[i].iov_len &&
+            !sn_tcp_bytes_append(&tcp->out, (char *)pieces[i].iov_base + skipped,
+                                 pieces[i].iov_len - skipped))
+            sn_tcp_fail_later(tcp, ENOMEM);
+    }
+}
+
+/* Writes what was gathered and then the frame, whose pieces have a free place before them. */
+static size_t write_frame(struct sn_tcp_link *tcp, struct iovec *frame, unsigned count, size_t size)
+{
+    size_t before = gathered(tcp);
+    if (before > 0) {
+        frame[-1] = (struct iovec){tcp->out.data + tcp->out.start, before};
+        size_t written = write_pieces(tcp, frame - 1, count + 1);
+        spend_gathered(tcp, sn_min(written, before));
+        return sn_excess(written, before);
+    }
+    if (size > MOST_FLAT_FRAME)
+        return write_pieces(tcp, frame, count);
+    /* The kernel takes one piece faster than several. */
+    char flat[MOST_FLAT_FRAME];
+    struct iovec whole = {flat, 0};
+    for (unsigned i = 0; i < count; whole.iov_len += frame[i++].iov_len)
+        sn_copy(flat + whole.iov_len, frame[i].iov_base, frame[i].iov_len);
+    return write_pieces(tcp, &whole, 1);
+}
+
+static bool should_gather(struct sn_tcp_link *tcp, size_t size, uint32_t flags)
+{
+    const struct sn_host *host = tcp->link.port->host;
+    if ((flags & SN_SEND_NOW) || size > MOST_GATHERED_FRAME || gathered(tcp) + size > MOST_GATHERED)
+        return false;
+    return (flags & SN_SEND_MORE) || tcp->wrote_in_round == host->round || host->progressing;
+}
+
+static bool refuse(struct sn_tcp_link *tcp)
+{
+    tcp->wants_room = true;
+    return false;
+}
+
+bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+                 uint32_t flags)
+{
+    struct sn_tcp_link *tcp = sn_tcp_link_of(link);
+    if (tcp->stalled || tcp->error != 0)
+        return refuse(tcp);
+
+    struct iovec places[1 + 1 + SN_FRAME_PIECES + 1], *frame = places + 1;
+    size_t size = SN_LEAD_SIZE + sn_lead_length(lead);
+    uint8_t verdict = 1;
+    frame[0] = (struct iovec){&lead, SN_LEAD_SIZE};
+    memcpy(frame + 1, pieces, count++ * sizeof *pieces);
+    if (flags & SN_SEND_NOW) {
+        lead = sn_lead_marked(lead, SN_TCP_MARK_VERDICT);
+        frame[count++] = (struct iovec){&verdict, 1};
+        size++;
+    }
+    if (should_gather(tcp, size, flags)) {
+        gather(tcp, frame, count, 0);
+        link->taken += size;
+        sn_tcp_request_flush(tcp);
+        return true;
+    }
+
+    if (gathered(tcp) > 0)
+        sn_tcp_request_flush(tcp); /* For the `sent` event. */
+    size_t written = write_frame(tcp, frame, count, size);
+    tcp->wrote_in_round = link->port->host->round;
+    link->taken += written > 0 ? size : 0;
+    if (written == size)
+        return true;
+    verdict = 0;
+    if (written > 0)
+        gather(tcp, frame, count, written);
+    set_stalled(tcp, true);
+    return (written > 0 && !(flags & SN_SEND_NOW)) || refuse(tcp);
+}
+
+bool sn_tcp_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+                       uint64_t tail)
+{
+    struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_lead_length(lead) - size}};
+    return sn_tcp_send(link, lead, pieces, SN_COUNT(pieces), 0);
+}
+
+void sn_tcp_flush_link(struct sn_tcp_link *tcp)
+{
+    struct sn_link *link = &tcp->link;
+    sn_tcp_write_gathered(tcp);
+    set_stalled(tcp, gathered(tcp) > 0);
+    sn_list_remove(&tcp->needs_flush);
+    link->events->sent(link);
+    if (tcp->error != 0) {
+        while (!link->closed && sn_tcp_receive(tcp)) {
+        }
+        if (!link->closed)
+            sn_tcp_fail(tcp, tcp->error);
+    } else if (!link->closed && tcp->wants_room && !tcp->stalled) {
+        tcp->wants_room = false;
+        link->events->room(link);
+    }
+}
+
+void sn_tcp_flush(struct sn_port *base)
+{
+    struct sn_list *links = &sn_tcp_port_of(base)->needs_flush;
+    while (!sn_list_empty(links))
+        sn_tcp_flush_link(SN_CONTAINER(links->next, struct sn_tcp_link, needs_flush));
+}

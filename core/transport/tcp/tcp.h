@@ -1,0 +1,97 @@
+/* TCP: one connection for each link, with frames written one after another. */
+#ifndef SN_TRANSPORT_TCP_H
+#define SN_TRANSPORT_TCP_H
+
+#include "transport/transport.h"
+
+enum {
+    SN_TCP_MAX_BULK = 512 * SN_KIB,
+    /*
+     * A lead with this mark has one more byte after its frame, which is 0 if the frame is void.
+     * That lets a sender take back an inject of which the kernel accepted only a part.
+     */
+    SN_TCP_MARK_VERDICT = 1
+};
+
+/* A growing run of bytes, of which the first `start` are spent. It has no memory while empty. */
+struct sn_tcp_bytes {
+    char *data;
+    uint32_t start, end, capacity;
+};
+
+struct sn_tcp_link {
+    struct sn_link link;
+    struct sn_watch socket;
+    /* Frames that the kernel does not have yet. */
+    struct sn_tcp_bytes out;
+    /* The start of a frame that has not all come; for a bulk frame, its lead and head. */
+    struct sn_tcp_bytes in;
+    /* Of the body that is arriving. */
+    uint32_t bulk_done, bulk_left;
+    /* The host's `round` when a frame was last written at once. */
+    uint64_t wrote_in_round;
+    /* An errno that is to be reported once the socket has been read to its end. */
+    int error;
+    bool stalled, wants_room, after_bulk;
+    struct sn_list needs_flush, unconfirmed;
+};
+
+struct sn_tcp_port {
+    struct sn_port port;
+    /* The link that spoke last is read directly, which saves asking epoll first. */
+    struct sn_tcp_link *hot;
+    uint32_t hot_misses;
+    char *scratch;
+    struct sn_list needs_flush;
+    /* Links that wrote since their peer's host last confirmed everything. */
+    struct sn_list unconfirmed;
+    struct sn_timer keepalive;
+    /* The sockets behind the worker's address. */
+    struct sn_listening *doors[SN_ROUTES_MOST];
+    uint32_t door_count;
+};
+
+static inline struct sn_tcp_link *sn_tcp_link_of(struct sn_link *link)
+{
+    return SN_CONTAINER(link, struct sn_tcp_link, link);
+}
+
+static inline struct sn_tcp_port *sn_tcp_port_of(struct sn_port *port)
+{
+    return SN_CONTAINER(port, struct sn_tcp_port, port);
+}
+
+/* link.c */
+bool sn_tcp_bytes_append(struct sn_tcp_bytes *bytes, const void *data, size_t size);
+void sn_tcp_bytes_clear(struct sn_tcp_bytes *bytes);
+int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd);
+int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
+                    struct sn_link **link);
+void sn_tcp_accepted(struct sn_tcp_port *port, int fd, void *cookie);
+/* Reports the failure now; 0 is the end of the stream. */
+void sn_tcp_fail(struct sn_tcp_link *tcp, int error);
+/* Reports it at the next flush, after what had arrived. */
+void sn_tcp_fail_later(struct sn_tcp_link *tcp, int error);
+
+/* send.c */
+bool sn_tcp_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+                       uint64_t tail);
+bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+                 uint32_t flags);
+void sn_tcp_request_flush(struct sn_tcp_link *tcp);
+void sn_tcp_write_gathered(struct sn_tcp_link *tcp);
+void sn_tcp_flush_link(struct sn_tcp_link *tcp);
+void sn_tcp_flush(struct sn_port *port);
+
+/* receive.c. Returns whether anything came. */
+bool sn_tcp_receive(struct sn_tcp_link *tcp);
+
+/* liveness.c */
+void sn_tcp_start_keepalive(const struct sn_settings *settings, int fd);
+void sn_tcp_await_confirmation(struct sn_tcp_link *tcp);
+enum sn_link_health sn_tcp_check(struct sn_link *link);
+
+/* listen.c */
+extern const struct sn_listener_ops sn_tcp_listener_ops;
+
+#endif

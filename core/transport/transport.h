@@ -1,0 +1,233 @@
+/*
+ * What a transport offers, and the events by which it calls up. A transport is a static table;
+ * a port is its state in one worker; a link is one reliable, ordered connection that carries
+ * frames. Events are raised only from a port's progress and flush, or from the reactor, so never
+ * from within a send.
+ */
+#ifndef SN_TRANSPORT_TRANSPORT_H
+#define SN_TRANSPORT_TRANSPORT_H
+
+#include "base/list.h"
+#include "base/log.h"
+#include "base/reactor.h"
+#include "base/settings.h"
+#include "transport/frame.h"
+
+#include <sys/uio.h>
+
+/* One way to reach a worker. `wire_id` is that of the transport, which alone reads the bytes. */
+struct sn_route {
+    uint8_t wire_id, size;
+    uint8_t bytes[30];
+};
+
+enum {
+    SN_ROUTES_MOST = 32,
+    SN_HOST_TEXT_SIZE = 64
+};
+
+struct sn_routes {
+    uint32_t count;
+    struct sn_route at[SN_ROUTES_MOST];
+};
+
+struct sn_device {
+    const struct sn_transport *transport;
+    bool in_use;
+    char name[32], address[SN_HOST_TEXT_SIZE];
+};
+
+struct sn_devices {
+    uint32_t count;
+    struct sn_device *at;
+};
+
+/* A part of a bulk frame's body that is arriving. */
+struct sn_bulk {
+    uint64_t lead;
+    const char *head;
+    /* The bytes of the body that came before this part. */
+    uint32_t done;
+    /* Set by `place`: the pieces and their total size. With no piece, the bytes are dropped. */
+    uint32_t size;
+    unsigned count;
+    struct iovec pieces[SN_FRAME_PIECES];
+    /* Passed from `place` to `placed`. */
+    void *target;
+};
+
+struct sn_link;
+
+/* Any of these may close the link. */
+struct sn_link_events {
+    /* The link can now send. */
+    void (*connected)(struct sn_link *link);
+    /* A whole ordinary frame. Its bytes are valid only in the call, and a peer may change them. */
+    void (*received)(struct sn_link *link, uint64_t lead, const char *bytes);
+    /*
+     * Says where the next bytes of a bulk frame go, at least one byte unless the body is empty.
+     * If it returns true, `placed` follows before any other event, with how many were put there.
+     */
+    bool (*place)(struct sn_link *link, struct sn_bulk *bulk);
+    void (*placed)(struct sn_link *link, const struct sn_bulk *bulk, uint32_t size);
+    /* `handed_over` has grown. */
+    void (*sent)(struct sn_link *link);
+    /* A send that found no room may now succeed. */
+    void (*room)(struct sn_link *link);
+    /* The peer shared a segment. The descriptor is borrowed, and -1 if it was lost on the way. */
+    void (*shared)(struct sn_link *link, uint64_t cookie, int fd);
+    /* After all that had arrived. The owner must close the link. */
+    void (*failed)(struct sn_link *link, int32_t status, const char *why);
+};
+
+enum sn_send_flag {
+    /* Succeed only if the kernel, ring or device has the whole frame on return. */
+    SN_SEND_NOW = 1 << 0,
+    /* The frame may wait for the next flush. */
+    SN_SEND_MORE = 1 << 1
+};
+
+enum sn_link_health {
+    /* The peer's host has confirmed all that was sent. */
+    SN_LINK_QUIET,
+    /* It is alive, but takes no more bytes. */
+    SN_LINK_STALLED,
+    SN_LINK_UNCONFIRMED
+};
+
+/*
+ * A send takes the whole frame or, returning false, none of it; `room` follows. The frame's bytes
+ * are never used after the call. A link that has failed has no room.
+ */
+struct sn_link_ops {
+    /* A payload and, if the lead's length leaves room for them, 8 more bytes. */
+    bool (*send_short)(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+                       uint64_t tail);
+    bool (*send)(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+                 uint32_t flags);
+    /* Lets the peer map a segment. NULL if the transport cannot. */
+    bool (*share)(struct sn_link *link, uint64_t cookie, int fd);
+    /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
+    enum sn_link_health (*check)(struct sn_link *link);
+    /* The peer as "host:port". NULL if the transport has no listeners. */
+    void (*name_peer)(struct sn_link *link, struct sn_text *text);
+    /* Ends the connection. No event follows. */
+    void (*close)(struct sn_link *link);
+    /* Called by the host for a closed link, once no event can be using its memory. */
+    void (*free)(struct sn_link *link);
+};
+
+struct sn_link {
+    const struct sn_link_ops *ops;
+    const struct sn_link_events *events;
+    void *owner;
+    /* Of the bytes that sends took, those that the kernel, ring or device has. */
+    uint64_t taken, handed_over;
+    /* The longest ordinary frame, and the longest body of a bulk frame. */
+    uint32_t max_frame, max_bulk;
+    /* Something answered at the far end, though it may not have spoken yet. */
+    bool reached;
+    bool closed;
+    struct sn_port *port;
+    /* In the host's closed links. */
+    struct sn_list grave;
+};
+
+/* What a worker lends to its ports. */
+struct sn_host {
+    struct sn_reactor reactor;
+    /* Counts progress calls. */
+    uint64_t round;
+    /* The worker is progressing, so a flush follows every send. */
+    bool progressing;
+    /* A port needs its flush. */
+    bool needs_flush;
+    struct sn_list closed_links;
+    uint64_t identity, seed;
+    const struct sn_settings *settings;
+    const struct sn_devices *devices;
+    const struct sn_log *log;
+    /* A new inbound link, through the listener with this cookie or, with NULL, by address. */
+    void (*accepted)(struct sn_host *host, struct sn_link *link, void *cookie);
+};
+
+struct sn_port {
+    const struct sn_transport *transport;
+    struct sn_host *host;
+    /* While false, progress would do nothing and is not called. */
+    bool busy;
+};
+
+struct sn_listening {
+    uint16_t port;
+    char host[SN_HOST_TEXT_SIZE];
+};
+
+/* What the transport on which listeners start has besides. */
+struct sn_listener_ops {
+    int32_t (*resolve)(const char *host, uint16_t port, struct sn_routes *routes);
+    int32_t (*listen)(struct sn_port *port, const char *host, uint16_t number, void *cookie,
+                      struct sn_listening **listening);
+    /* Frees the port number. This alone is safe from any thread. */
+    void (*unbind)(struct sn_listening *listening);
+    void (*close)(struct sn_listening *listening);
+};
+
+struct sn_transport {
+    const char *name, *summary;
+    uint8_t wire_id;
+    bool own_worker_only, maps_regions;
+    uint64_t latency_ns, bytes_per_second;
+    const struct sn_listener_ops *listeners;
+
+    /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
+    int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,
+                     sennit_transport_info *info);
+    /* Adds the routes to the new port, best first; with NULL the port takes no one by address. */
+    int32_t (*open)(struct sn_host *host, struct sn_routes *routes, struct sn_port **port);
+    /* After every link and listener of it has been closed. */
+    void (*close)(struct sn_port *port);
+    /* Starts to connect, with no blocking. The caller sets the link's events and owner. */
+    int32_t (*dial)(struct sn_port *port, const struct sn_route *route, uint64_t identity,
+                    struct sn_link **link);
+    /* NULL if its routes have nothing to tell apart. */
+    void (*describe_route)(const struct sn_route *route, struct sn_text *text);
+    /* Returns whether it did anything. */
+    bool (*progress)(struct sn_port *port);
+    /* Hands over the frames that were gathered. NULL if none ever are. */
+    void (*flush)(struct sn_port *port);
+    /*
+     * Makes sure that the reactor's descriptor becomes readable when the port has work, until the
+     * next progress. Returns false if it has some now. NULL if that always holds.
+     */
+    bool (*arm)(struct sn_port *port);
+};
+
+/* ---- For transports ---- */
+
+int32_t sn_devices_add(struct sn_devices *devices, const struct sn_transport *transport,
+                       const char *name, const char *address, bool in_use);
+
+/* Returns false if the list is full. */
+bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes, size_t size);
+
+/* Marks a link closed, to be freed later. */
+void sn_link_bury(struct sn_link *link);
+void sn_host_free_closed_links(struct sn_host *host);
+
+/* Delivers `size` bytes of a bulk frame's body, from offset `done`, by copying. */
+void sn_link_copy_bulk(struct sn_link *link, uint64_t lead, const char *head, uint32_t done,
+                       const char *bytes, uint32_t size);
+
+/* Delivers a whole frame of either kind, whose length has been checked. */
+static inline void sn_link_deliver(struct sn_link *link, uint64_t lead, const char *bytes)
+{
+    if (SN_LIKELY(!sn_lead_is_bulk(lead)))
+        link->events->received(link, lead, bytes);
+    else if (!sn_bulk_head_fits(lead))
+        link->events->failed(link, SENNIT_ERR_PROTOCOL, "a bulk frame's head is too long");
+    else
+        sn_link_copy_bulk(link, lead, bytes, 0, bytes + sn_lead_id(lead), sn_bulk_body_size(lead));
+}
+
+#endif

@@ -1,0 +1,83 @@
+#include "worker/address.h"
+
+#include "base/error.h"
+
+enum {
+    VERSION = 1,
+    FORM_FULL = 'F',
+    FORM_COMPACT = 'C',
+    IDENTITY_AT = 2,
+    SECRET_AT = 10,
+    RECORDS_AT = SECRET_AT + SN_SECRET_SIZE,
+    RECORD_HEAD = 2,
+    NAME_RECORD = 0xff
+};
+
+/* Leaves out a record that would pass `limit`. Returns the new length. */
+static uint32_t add_record(uint8_t *blob, uint32_t length, uint32_t limit, uint8_t kind,
+                           const void *bytes, size_t size)
+{
+    if (length + RECORD_HEAD + size > limit)
+        return length;
+    blob[length] = kind;
+    blob[length + 1] = (uint8_t)size;
+    memcpy(blob + length + RECORD_HEAD, bytes, size);
+    return length + RECORD_HEAD + (uint32_t)size;
+}
+
+uint32_t sn_address_pack(const struct sn_address *address, enum sennit_address_form form,
+                         uint8_t blob[SN_ADDRESS_MOST])
+{
+    bool compact = form == SENNIT_ADDRESS_COMPACT;
+    uint32_t length = RECORDS_AT,
+             limit = compact ? SENNIT_COMPACT_ADDRESS_SIZE : SN_ADDRESS_MOST - 1;
+    memset(blob, 0, SN_ADDRESS_MOST);
+    blob[0] = VERSION;
+    blob[1] = compact ? FORM_COMPACT : FORM_FULL;
+    sn_store64(blob + IDENTITY_AT, address->identity);
+    memcpy(blob + SECRET_AT, address->secret, SN_SECRET_SIZE);
+    for (uint32_t i = 0; i < address->routes.count; i++) {
+        const struct sn_route *route = &address->routes.at[i];
+        length = add_record(blob, length, limit, route->wire_id, route->bytes, route->size);
+    }
+    if (compact)
+        return SENNIT_COMPACT_ADDRESS_SIZE;
+    return add_record(blob, length, limit, NAME_RECORD, address->name, strlen(address->name)) + 1;
+}
+
+/* Returns where the records end, or 0 if one runs past the blob. */
+static uint32_t parse_records(struct sn_address *address, const uint8_t *blob, uint32_t length)
+{
+    uint32_t at = RECORDS_AT;
+    while (at < length && blob[at] != 0) {
+        if (length - at < RECORD_HEAD || length - at - RECORD_HEAD < blob[at + 1])
+            return 0;
+        const uint8_t *bytes = blob + at + RECORD_HEAD;
+        if (blob[at] == NAME_RECORD)
+            memcpy(address->name, bytes, sn_min(blob[at + 1], SN_NAME_SIZE - 1));
+        else
+            sn_routes_add(&address->routes, blob[at], bytes, blob[at + 1]);
+        at += RECORD_HEAD + blob[at + 1];
+    }
+    return at;
+}
+
+int32_t sn_address_parse(struct sn_address *address, const uint8_t *blob, uint32_t length)
+{
+    if (length < IDENTITY_AT || (blob[1] != FORM_FULL && blob[1] != FORM_COMPACT))
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "These %u bytes are not a worker address.", length);
+    if (blob[0] != VERSION)
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS,
+                       "The address has format version %u, and this library reads %u: upgrade it.",
+                       blob[0], VERSION);
+    *address = (struct sn_address){0};
+    uint32_t end = length > RECORDS_AT ? parse_records(address, blob, length) : 0;
+    if (end == 0 || length != (blob[1] == FORM_COMPACT ? SENNIT_COMPACT_ADDRESS_SIZE : end + 1))
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS,
+                       "The address of %u bytes is cut short or damaged: pass it whole, with its "
+                       "exact length.",
+                       length);
+    address->identity = sn_load64(blob + IDENTITY_AT);
+    memcpy(address->secret, blob + SECRET_AT, SN_SECRET_SIZE);
+    return SENNIT_OK;
+}

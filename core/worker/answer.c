@@ -1,0 +1,364 @@
+#include "worker/answer.h"
+
+#include "base/secret.h"
+#include "protocol/close.h"
+#include "protocol/credit.h"
+#include "protocol/protocol.h"
+#include "worker/dial.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_PENDING_REQUESTS = 1 << 14,
+    ORIGIN_SIZE = SN_HOST_TEXT_SIZE + 8
+};
+
+/* An inbound link that is not an endpoint yet. */
+struct caller {
+    struct sn_worker *worker;
+    /* NULL if the client left after making its request. */
+    struct sn_link *link;
+    /* Set while it is a listener's way in, and in the worker's by_ticket. */
+    struct sn_listener *listener;
+    struct sn_map_node by_ticket;
+    struct sn_timer timer;
+    struct sn_list member;
+    /* Set once it has made a request. It then lasts as long as the request's message. */
+    struct sn_handshake *request;
+    struct sn_attachment attachment;
+    /* "host:port", or empty. */
+    char origin[ORIGIN_SIZE];
+};
+
+static void start_frame(struct sn_worker *worker, struct sn_handshake *frame,
+                        enum sn_handshake_type type)
+{
+    sn_handshake_start(frame, type, &worker->address, sn_credit_max_eager(&worker->protocol));
+}
+
+static bool carries_messages(const struct sn_worker *worker, const struct sn_link *link)
+{
+    return sn_settings_allow(&worker->context->settings, SN_SETTING_TRANSPORTS,
+                             link->port->transport->name);
+}
+
+/* ---- Callers ---- */
+
+static void stop_waiting(struct caller *caller)
+{
+    if (caller->listener)
+        sn_multimap_remove(&caller->worker->by_ticket, &caller->by_ticket);
+    caller->listener = NULL;
+    sn_reactor_stop_timer(&sn_worker_host(caller->worker)->reactor, &caller->timer);
+    sn_list_remove(&caller->member);
+}
+
+static void free_caller(struct caller *caller)
+{
+    stop_waiting(caller);
+    if (caller->link)
+        caller->link->ops->close(caller->link);
+    caller->worker->pending_requests -= caller->request != NULL;
+    free(caller->request);
+    free(caller);
+}
+
+static struct sn_link *take_link(struct caller *caller)
+{
+    struct sn_link *link = caller->link;
+    caller->link = NULL;
+    return link;
+}
+
+static void log_drop(const struct caller *caller, uint32_t level, const char *why)
+{
+    sn_log(&caller->worker->context->log, level, "Dropped a connection on %s%s%s: %s.",
+           caller->link->port->transport->name, caller->origin[0] ? " from " : "", caller->origin,
+           why);
+}
+
+static void refuse_with(struct caller *caller, enum sn_refusal refusal, const void *data,
+                        uint32_t size)
+{
+    struct sn_handshake frame;
+    start_frame(caller->worker, &frame, SN_REFUSAL);
+    frame.head.refusal = (uint16_t)refusal;
+    sn_handshake_set_data(&frame, data, size);
+    if (caller->link)
+        sn_handshake_send(caller->link, &frame);
+    free_caller(caller);
+}
+
+static void refuse(struct caller *caller, enum sn_refusal refusal, const char *why)
+{
+    log_drop(caller, refusal == SN_REFUSED_DUPLICATE ? SENNIT_LOG_DEBUG : SENNIT_LOG_WARNING, why);
+    refuse_with(caller, refusal, NULL, 0);
+}
+
+/* A link that cannot take the welcome has failed, and will say so. */
+static void send_welcome(struct sn_contact *contact, struct sn_link *link, const void *data,
+                         uint32_t size)
+{
+    struct sn_handshake frame;
+    start_frame(sn_contact_worker(contact), &frame, SN_WELCOME);
+    frame.head.incarnation = contact->incarnation;
+    sn_handshake_set_data(&frame, data, size);
+    sn_handshake_send(link, &frame);
+}
+
+/* ---- By address ---- */
+
+static struct sn_contact *create_inbound(struct sn_worker *worker, const struct sn_handshake *hello)
+{
+    struct sn_queue *queue = sn_worker_engine(worker)->queue;
+    bool report = worker->flags & SENNIT_WORKER_REPORT_INBOUND;
+    if (report && !sn_queue_reserve(queue))
+        return NULL;
+    struct sn_contact *contact = sn_contact_create(worker, NULL);
+    if (contact)
+        sn_contact_list(contact, hello->head.identity, hello->head.proof);
+    if (report && contact)
+        sn_endpoint_sign(&contact->peer.endpoint,
+                         sn_queue_push(queue, 0, SENNIT_OK, SENNIT_KIND_ENDPOINT_INBOUND, NULL));
+    else if (report)
+        sn_queue_unreserve(queue);
+    return contact;
+}
+
+/* A worker's endpoint to itself sends on the link that it dialled, and listens on this one. */
+static void close_loop(struct caller *caller, struct sn_contact *contact)
+{
+    contact->loop = take_link(caller);
+    send_welcome(contact, contact->loop, NULL, 0);
+    sn_peer_listen_to(&contact->peer, contact->loop);
+    free_caller(caller);
+}
+
+/* When both sides dial and both have shown a secret, the lower identity's connection is kept. */
+static bool is_duplicate(const struct sn_contact *known, const struct sn_handshake_head *hello)
+{
+    if (!known->dialer)
+        return hello->incarnation <= known->peer_incarnation;
+    return sn_dial_has_spoken(known) &&
+           sn_contact_worker(known)->address.identity < hello->identity;
+}
+
+static void take_hello(struct caller *caller, const struct sn_handshake *hello)
+{
+    struct sn_worker *worker = caller->worker;
+    if (caller->listener ||
+        !sn_secrets_equal(hello->head.secret, worker->address.secret, SN_SECRET_SIZE)) {
+        refuse(caller, SN_REFUSED_SECRET, "it showed the wrong secret");
+        return;
+    }
+    struct sn_contact *contact = sn_contact_find(worker, hello->head.identity, hello->head.proof);
+    bool from_itself = hello->head.identity == worker->address.identity;
+    if (from_itself && contact && contact->incarnation == hello->head.incarnation &&
+        !contact->loop) {
+        close_loop(caller, contact);
+        return;
+    }
+    if (from_itself || (contact && is_duplicate(contact, &hello->head))) {
+        refuse(caller, SN_REFUSED_DUPLICATE, "another connection joins the two workers");
+        return;
+    }
+    /* Whether the peer dialled too or has started afresh, it now has a stake in the endpoint. */
+    if (contact && contact->dialer) {
+        sn_contact_claim(contact, true);
+        sn_dial_stop(contact);
+    } else if (!(contact = create_inbound(worker, hello))) {
+        refuse(caller, SN_REFUSED_BUSY, "out of memory");
+        return;
+    }
+    send_welcome(contact, caller->link, NULL, 0);
+    sn_contact_open(contact, take_link(caller), hello, hello->notes);
+    free_caller(caller);
+}
+
+/* ---- Through a listener ---- */
+
+static void request_dropped(struct sn_attachment *attachment)
+{
+    refuse_with(SN_CONTAINER(attachment, struct caller, attachment), SN_REFUSED_BY_USER, NULL, 0);
+}
+
+static bool raise_request(struct caller *caller, const struct sn_handshake *request,
+                          const struct sn_ending *ending)
+{
+    struct sn_worker *worker = caller->worker;
+    struct sn_envelope envelope = {.size = request->head.data_size,
+                                   .kind = SENNIT_KIND_CONNECTION_REQUEST};
+    if (worker->pending_requests == MOST_PENDING_REQUESTS ||
+        !(caller->request = malloc(sizeof *caller->request)))
+        return false;
+    worker->pending_requests++;
+    *caller->request = *request;
+    struct sn_message *message =
+        sn_message_create(&worker->protocol, &envelope, caller->origin,
+                          (uint32_t)strlen(caller->origin) + 1, request->data);
+    if (message && !sn_ending_reserve(ending)) {
+        sn_message_free(message);
+        message = NULL;
+    }
+    if (!message)
+        return false;
+    caller->attachment.drop = request_dropped;
+    message->attachment = &caller->attachment;
+    sn_message_describe(
+        message, sn_ending_report(sn_worker_engine(worker), ending, SENNIT_OK, &message->parcel));
+    return true;
+}
+
+static void take_request(struct caller *caller, const struct sn_handshake *request)
+{
+    struct sn_map_node *node =
+        sn_multimap_find(&caller->worker->by_ticket, request->head.ticket, 0);
+    if (!node || !carries_messages(caller->worker, caller->link)) {
+        refuse(caller, SN_REFUSED_NO_LISTENER, "its request is for no listener");
+        return;
+    }
+    struct caller *way_in = SN_CONTAINER(node, struct caller, by_ticket);
+    const struct sn_listener *listener = way_in->listener;
+    if (way_in != caller) {
+        memcpy(caller->origin, way_in->origin, sizeof caller->origin);
+        free_caller(way_in);
+    }
+    stop_waiting(caller);
+    if (!raise_request(caller, request, &listener->ending))
+        refuse(caller, SN_REFUSED_BUSY, "too many requests wait, or memory has run out");
+}
+
+/* The answer's private data may be the request's own, so the message is freed last. */
+static struct caller *detach_caller(struct sn_message *request)
+{
+    struct caller *caller = SN_CONTAINER(request->attachment, struct caller, attachment);
+    request->attachment = NULL;
+    return caller;
+}
+
+int32_t sn_answer_accept(struct sn_message *request, const struct sn_contact_options *options,
+                         struct sn_contact **contact)
+{
+    if (!(*contact = sn_contact_create(sn_worker_of(&request->protocol->engine), options)))
+        return sn_fail_memory();
+    struct caller *caller = detach_caller(request);
+    if (caller->link) {
+        send_welcome(*contact, caller->link, options->private_data, options->private_size);
+        sn_contact_open(*contact, take_link(caller), caller->request, caller->request->notes);
+    } else {
+        sn_peer_end(&(*contact)->peer,
+                    SN_FAIL(SENNIT_ERR_PEER_LOST, "The client at %s left before it was accepted.",
+                            caller->origin));
+    }
+    free_caller(caller);
+    sn_message_free(request);
+    return SENNIT_OK;
+}
+
+void sn_answer_reject(struct sn_message *request, const void *private_data, uint32_t private_size)
+{
+    refuse_with(detach_caller(request), SN_REFUSED_BY_USER, private_data, private_size);
+    sn_message_free(request);
+}
+
+/* ---- Link events ---- */
+
+static void failed(struct sn_link *link, int32_t status, const char *why)
+{
+    struct caller *caller = link->owner;
+    log_drop(caller, status == SENNIT_ERR_PEER_LOST ? SENNIT_LOG_DEBUG : SENNIT_LOG_WARNING, why);
+    link->ops->close(take_link(caller));
+    if (!caller->request)
+        free_caller(caller);
+}
+
+static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+{
+    struct caller *caller = link->owner;
+    struct sn_handshake frame;
+    int32_t status = sn_handshake_parse(&frame, lead, bytes);
+    if (status == SENNIT_ERR_UNSUPPORTED && !caller->request)
+        refuse(caller, SN_REFUSED_VERSION, sn_cause());
+    else if (status < 0)
+        failed(link, status, sn_cause());
+    else if (frame.type == SN_HELLO && !caller->request)
+        take_hello(caller, &frame);
+    else if (frame.type == SN_REQUEST && !caller->request)
+        take_request(caller, &frame);
+    else
+        failed(link, SENNIT_ERR_PROTOCOL, "its handshake is out of order");
+}
+
+/* The worker's routes come in order of rank, so the faster ones are those before the link's own. */
+static void add_faster_routes(const struct caller *caller, struct sn_handshake *greeting)
+{
+    const struct sn_address *own = &caller->worker->address;
+    struct sn_address offer = {.identity = own->identity};
+    for (uint32_t i = 0; i < own->routes.count; i++) {
+        if (own->routes.at[i].wire_id == caller->link->port->transport->wire_id)
+            break;
+        offer.routes.at[offer.routes.count++] = own->routes.at[i];
+    }
+    greeting->head.data_size =
+        (uint16_t)sn_address_pack(&offer, SENNIT_ADDRESS_FULL, greeting->data);
+}
+
+static void greet(struct sn_link *link)
+{
+    struct caller *caller = link->owner;
+    struct sn_handshake frame;
+    start_frame(caller->worker, &frame, SN_GREETING);
+    frame.head.flags = carries_messages(caller->worker, link) ? SN_HANDSHAKE_CARRIES : 0;
+    if (caller->listener) {
+        frame.head.ticket = caller->by_ticket.key;
+        add_faster_routes(caller, &frame);
+    }
+    if (!sn_handshake_send(link, &frame))
+        failed(link, SENNIT_ERR_PEER_LOST, "it hung up");
+}
+
+static void time_out(struct sn_timer *timer)
+{
+    failed(SN_CONTAINER(timer, struct caller, timer)->link, SENNIT_ERR_TIMED_OUT,
+           "it said nothing within the setting connect_timeout");
+}
+
+void sn_answer_link(struct sn_host *host, struct sn_link *link, void *cookie)
+{
+    static const struct sn_link_events events = {.connected = greet,
+                                                 .received = received,
+                                                 .place = sn_handshake_refuse_bulk,
+                                                 .sent = sn_handshake_ignore,
+                                                 .room = sn_handshake_ignore,
+                                                 .shared = sn_handshake_ignore_shared,
+                                                 .failed = failed};
+    struct sn_worker *worker = sn_worker_of(SN_CONTAINER(host, struct sn_engine, host));
+    uint64_t ticket = 0;
+    struct caller *caller = calloc(1, sizeof *caller);
+    if (!caller || (cookie && sn_random(&ticket, sizeof ticket) < 0)) {
+        free(caller);
+        link->ops->close(link);
+        return;
+    }
+    *caller = (struct caller){
+        .worker = worker, .link = link, .listener = cookie, .timer.expire = time_out};
+    link->events = &events;
+    link->owner = caller;
+    struct sn_text origin = sn_text_on(caller->origin, sizeof caller->origin);
+    if (link->ops->name_peer)
+        link->ops->name_peer(link, &origin);
+    if (cookie)
+        sn_multimap_insert(&worker->by_ticket, &caller->by_ticket, ticket | 1, 0);
+    sn_list_append(&worker->callers, &caller->member);
+    sn_reactor_start_timer(&host->reactor, &caller->timer,
+                           sn_now() + sn_worker_setting(worker, SN_SETTING_CONNECT_TIMEOUT));
+}
+
+void sn_answer_drop_callers(struct sn_worker *worker, const struct sn_listener *listener)
+{
+    SN_LIST_EACH (node, &worker->callers) {
+        struct caller *caller = SN_CONTAINER(node, struct caller, member);
+        if (!listener || caller->listener == listener)
+            free_caller(caller);
+    }
+}

@@ -1,0 +1,319 @@
+#include "worker/wait.h"
+
+#include "base/fd.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static struct sn_gate *gate_of(struct sn_worker *worker)
+{
+    return sn_worker_engine(worker)->gate;
+}
+
+static bool is_shared(const struct sn_worker *worker)
+{
+    return worker->mode != SENNIT_MODE_SINGLE;
+}
+
+/* ---- Descriptors ---- */
+
+/* A kick that is meant for a sleeping leader must stay until the leader has woken. */
+static bool kicked(struct sn_watch *watch, uint32_t events)
+{
+    (void)events;
+    if (!SN_CONTAINER(watch, struct sn_sleepers, kick)->leader)
+        sn_fd_drain(watch->fd);
+    return false;
+}
+
+static bool add_to_outer(const struct sn_sleepers *sleepers, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    return epoll_ctl(sleepers->outer_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+int32_t sn_sleepers_open(struct sn_worker *worker)
+{
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
+    sleepers->kick.ready = kicked;
+    if ((sleepers->kick.fd = SN_FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
+        return sn_fail_errno("Cannot create an eventfd");
+    gate_of(worker)->kick_fd = sleepers->kick.fd;
+    int32_t status = sn_reactor_watch(reactor, &sleepers->kick, EPOLLIN);
+    if (status < 0 || !is_shared(worker))
+        return status;
+    if ((sleepers->notify_fd = SN_FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+        (sleepers->outer_fd = SN_FD_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+        !add_to_outer(sleepers, sleepers->notify_fd) ||
+        (worker->mode == SENNIT_MODE_SHARED && !add_to_outer(sleepers, reactor->epoll_fd)))
+        return sn_fail_errno("Cannot create the wait descriptor");
+    return SENNIT_OK;
+}
+
+void sn_sleepers_close(struct sn_worker *worker)
+{
+    sn_fd_close(&worker->sleepers.outer_fd);
+    sn_fd_close(&worker->sleepers.notify_fd);
+    sn_fd_close(&worker->sleepers.kick.fd);
+}
+
+int sn_worker_descriptor(struct sn_worker *worker)
+{
+    return is_shared(worker) ? worker->sleepers.outer_fd : sn_worker_host(worker)->reactor.epoll_fd;
+}
+
+/* ---- Alerting ---- */
+
+static uint64_t activity(struct sn_worker *worker)
+{
+    const struct sn_engine *engine = sn_worker_engine(worker);
+    return engine->entries_made + engine->news + engine->gate->wakes;
+}
+
+static void rouse_followers(struct sn_sleepers *sleepers)
+{
+    if (sleepers->followers == 0)
+        return;
+    sleepers->turn++;
+    syscall(SYS_futex, &sleepers->turn, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static void rouse_user(struct sn_sleepers *sleepers)
+{
+    if (sleepers->user && sleepers->notify_fd >= 0)
+        sn_fd_signal(sleepers->notify_fd);
+    sleepers->user = false;
+}
+
+void sn_worker_alert(struct sn_worker *worker)
+{
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    bool user_progresses = sleepers->user && worker->mode == SENNIT_MODE_SHARED;
+    bool has_work = (sleepers->leader || user_progresses) && !sn_worker_settle(worker);
+    bool has_news = activity(worker) != sleepers->alerted_at;
+    sleepers->alerted_at = activity(worker);
+    if (sleepers->leader && (has_work || (has_news && !sleepers->leader_is_own_thread)))
+        sn_fd_signal(sleepers->kick.fd);
+    if (has_news || (has_work && !sleepers->leader))
+        rouse_user(sleepers);
+    if (has_news || (!sleepers->leader && !worker->has_thread))
+        rouse_followers(sleepers);
+}
+
+void sn_worker_step_out(struct sn_worker *worker)
+{
+    if (!is_shared(worker))
+        return;
+    worker->absent_calls++;
+    sn_worker_unlock(worker);
+}
+
+void sn_worker_step_in(struct sn_worker *worker)
+{
+    if (!is_shared(worker))
+        return;
+    pthread_mutex_lock(&gate_of(worker)->lock);
+    worker->absent_calls--;
+    pthread_cond_broadcast(&worker->call_ended);
+}
+
+/* Before a sleep: tells those who already sleep of any news, which the caller itself has seen. */
+static void share_news(struct sn_worker *worker)
+{
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    if (activity(worker) == sleepers->alerted_at)
+        return;
+    sleepers->alerted_at = activity(worker);
+    if (sleepers->leader && !sleepers->leader_is_own_thread)
+        sn_fd_signal(sleepers->kick.fd);
+    rouse_user(sleepers);
+    rouse_followers(sleepers);
+}
+
+/* ---- Sleeping. Each returns false if a signal handler ran. ---- */
+
+static struct timespec *time_until(uint64_t deadline, struct timespec *storage)
+{
+    if (deadline == SN_NEVER)
+        return NULL;
+    *storage = sn_timespec(sn_excess(deadline, sn_now()));
+    return storage;
+}
+
+static bool lead(struct sn_worker *worker, uint64_t deadline, bool is_own_thread)
+{
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
+    struct pollfd ready = {.fd = reactor->epoll_fd, .events = POLLIN};
+    struct timespec storage;
+    share_news(worker);
+    sleepers->leader = true;
+    sleepers->leader_is_own_thread = is_own_thread;
+    sn_worker_step_out(worker);
+    bool interrupted = ppoll(&ready, 1, time_until(deadline, &storage), NULL) < 0 && errno == EINTR;
+    sn_worker_step_in(worker);
+    sleepers->leader = false;
+    sn_reactor_hurry(reactor);
+    return !interrupted;
+}
+
+static bool follow(struct sn_worker *worker, uint64_t deadline)
+{
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    /* With a timeout, a signal ends a futex wait even if its handler asks for restarts. */
+    struct timespec limit = sn_timespec(sn_min(sn_excess(deadline, sn_now()), 86400 * SN_SECOND));
+    share_news(worker);
+    uint32_t turn = sleepers->turn;
+    sleepers->followers++;
+    sn_worker_step_out(worker);
+    bool interrupted =
+        syscall(SYS_futex, &sleepers->turn, FUTEX_WAIT_PRIVATE, turn, &limit, NULL, 0) < 0 &&
+        errno == EINTR;
+    sn_worker_step_in(worker);
+    sleepers->followers--;
+    return !interrupted;
+}
+
+/* Gives other threads a chance at the lock between polls. */
+static void yield_lock(struct sn_worker *worker)
+{
+    sn_worker_step_out(worker);
+    sn_worker_step_in(worker);
+}
+
+/* ---- Waiting ---- */
+
+static bool take_wake(struct sn_worker *worker, uint32_t known_wakes)
+{
+    uint32_t wakes = gate_of(worker)->wakes;
+    if (wakes == known_wakes)
+        return false;
+    worker->sleepers.wakes_reported = wakes;
+    return true;
+}
+
+int32_t sn_worker_has_news(struct sn_worker *worker, void *argument)
+{
+    const struct sn_engine *engine = sn_worker_engine(worker);
+    uint64_t *known_news = argument;
+    if (engine->entries_made == engine->entries_taken && engine->news == *known_news)
+        return 0;
+    worker->sleepers.news_reported = engine->news;
+    return 1;
+}
+
+bool sn_worker_take_news(struct sn_worker *worker)
+{
+    uint64_t known_news = worker->sleepers.news_reported;
+    return sn_worker_has_news(worker, &known_news) ||
+           take_wake(worker, worker->sleepers.wakes_reported);
+}
+
+int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condition *condition,
+                       void *argument)
+{
+    enum {
+        POLLS_PER_CLOCK_READ = 16
+    };
+    const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
+    uint32_t known_wakes = worker->sleepers.wakes_reported;
+    uint64_t spin_until = 0, deadline = SN_NEVER;
+    bool spinning = false;
+    if (sn_worker_in_own_callback(worker))
+        return SN_FAIL(SENNIT_ERR_INVALID, "A callback may not wait on its worker.");
+    for (uint32_t polls = 0;; polls++) {
+        bool worked = !worker->dying && sn_worker_progress(worker);
+        if (worker->dying)
+            return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The worker was destroyed during the wait.");
+        int32_t result = condition(worker, argument);
+        if (result != 0)
+            return result;
+        if (take_wake(worker, known_wakes))
+            return sn_fail_plain(SENNIT_ERR_WOKEN);
+        if (spinning && polls % POLLS_PER_CLOCK_READ != 0 && !worked && !is_shared(worker))
+            continue;
+
+        uint64_t now = sn_now();
+        if (spin_until == 0) {
+            spin_until = now + spin_time;
+            deadline = timeout < 0 ? SN_NEVER : now + (uint64_t)timeout;
+        }
+        if (now >= deadline)
+            return sn_fail_plain(SENNIT_ERR_TIMED_OUT);
+        bool quiet = true;
+        spinning = now < spin_until;
+        if (worker->sleepers.leader || worker->has_thread)
+            quiet = follow(worker, deadline);
+        else if (worked || spinning)
+            yield_lock(worker);
+        else if (sn_worker_settle(worker) && (result = condition(worker, argument)) == 0 &&
+                 gate_of(worker)->wakes == known_wakes)
+            quiet = lead(worker, deadline, false);
+        if (result != 0)
+            return result;
+        if (!quiet)
+            return sn_fail_plain(SENNIT_ERR_INTERRUPTED);
+    }
+}
+
+int32_t sn_worker_arm(struct sn_worker *worker)
+{
+    enum {
+        TRIES = 3
+    };
+    struct sn_sleepers *sleepers = &worker->sleepers;
+    bool settled = worker->has_thread;
+    if (is_shared(worker))
+        sn_fd_drain(sleepers->notify_fd);
+    /* The first progress also clears whatever had made the descriptor readable. */
+    for (int i = 0; i < TRIES && !settled && !worker->dying; i++) {
+        if (i == 0)
+            sn_reactor_hurry(&sn_worker_host(worker)->reactor);
+        sn_worker_progress(worker);
+        settled = sn_worker_settle(worker);
+    }
+    if (sn_worker_take_news(worker))
+        return 1;
+    if (!settled)
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    share_news(worker);
+    sleepers->user = is_shared(worker);
+    return SENNIT_OK;
+}
+
+void *sn_worker_run(void *argument)
+{
+    struct sn_worker *worker = argument;
+    const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
+    uint64_t spin_until = 0;
+    sn_worker_step_in(worker);
+    while (!worker->dying) {
+        if (sn_worker_progress(worker))
+            spin_until = sn_now() + spin_time;
+        if (sn_now() >= spin_until && !worker->dying && sn_worker_settle(worker))
+            lead(worker, SN_NEVER, true);
+        else
+            yield_lock(worker);
+    }
+    pthread_mutex_unlock(&gate_of(worker)->lock);
+    return NULL;
+}
+
+void sn_worker_evict(struct sn_worker *worker)
+{
+    worker->dying = true;
+    while (worker->absent_calls > 0) {
+        sn_fd_signal(worker->sleepers.kick.fd);
+        rouse_followers(&worker->sleepers);
+        pthread_cond_wait(&worker->call_ended, &gate_of(worker)->lock);
+    }
+    if (worker->has_thread)
+        pthread_join(worker->thread, NULL);
+    worker->has_thread = false;
+}

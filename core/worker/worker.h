@@ -1,0 +1,101 @@
+/* A worker: its making and unmaking, and one round of progress. */
+#ifndef SN_WORKER_WORKER_H
+#define SN_WORKER_WORKER_H
+
+#include "protocol/peer.h"
+#include "worker/address.h"
+#include "worker/context.h"
+
+/* Who is, or may be, asleep on a worker. See wait.h. */
+struct sn_sleepers {
+    /* The user's event loop may be asleep on the descriptor. */
+    bool user;
+    /* A thread is asleep on the reactor; and that is the worker's own. */
+    bool leader, leader_is_own_thread;
+    /* Threads that wait while another leads. They sleep on `turn`. */
+    uint32_t followers;
+    _Atomic uint32_t turn;
+    /* The engine's news and the gate's wakes that an arm or wait has reported. */
+    uint64_t news_reported;
+    uint32_t wakes_reported;
+    /* The sum of entries, news and wakes when the sleepers were last alerted. */
+    uint64_t alerted_at;
+    /* The eventfd that rouses the leader. */
+    struct sn_watch kick;
+    /* In shared modes the user's descriptor is an epoll over this eventfd and the reactor. */
+    int notify_fd, outer_fd;
+};
+
+struct sn_worker {
+    struct sn_object object;
+    struct sn_protocol protocol;
+    /* In the order of the context's transports; NULL where one is not open. */
+    struct sn_port *ports[SN_TRANSPORT_COUNT];
+    /* Contacts that have ended, and whose connection's pin has yet to go. */
+    struct sn_list ended;
+    struct sn_sleepers sleepers;
+    uint32_t mode, flags;
+    /* Calls that have let go of the lock and will take it again. */
+    uint32_t absent_calls;
+    bool dying, in_callback, has_thread;
+    uint64_t callbacks_ended;
+    pthread_t thread, callback_thread;
+    /* Signalled when a callback or an absent call ends. */
+    pthread_cond_t call_ended;
+
+    struct sn_context *context;
+    struct sn_address address;
+    uint64_t incarnations;
+    struct sn_list contacts, callers, listeners;
+    /* Contacts by identity and proof; and callers on listeners by ticket. */
+    struct sn_multimap by_address, by_ticket;
+    uint32_t pending_requests;
+    /* Of the contacts that have been freed. */
+    uint64_t past_stats[SN_STAT_COUNT];
+};
+
+static inline struct sn_worker *sn_worker_of(const struct sn_engine *engine)
+{
+    return SN_CONTAINER(engine, struct sn_worker, protocol.engine);
+}
+
+static inline struct sn_engine *sn_worker_engine(struct sn_worker *worker)
+{
+    return &worker->protocol.engine;
+}
+
+static inline struct sn_host *sn_worker_host(struct sn_worker *worker)
+{
+    return &worker->protocol.engine.host;
+}
+
+static inline uint64_t sn_worker_setting(const struct sn_worker *worker, enum sn_setting which)
+{
+    return worker->context->settings.number[which];
+}
+
+/* The place among the worker's ports of the one on which listeners start, or a failure. */
+int sn_worker_listener_port(const struct sn_worker *worker);
+
+int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options *options,
+                         sennit_worker **handle);
+
+/* Called with the lock of a shared worker held, and lets go of it. */
+void sn_worker_destroy(struct sn_worker *worker);
+
+/* progress.c. A callback may run in it, so any object but the worker may be gone after it. */
+bool sn_worker_progress(struct sn_worker *worker);
+
+/* Hands over what was gathered and arms the transports. False if there is work to do first. */
+bool sn_worker_settle(struct sn_worker *worker);
+
+/* Whether the calling thread is inside one of the worker's callbacks. */
+static inline bool sn_worker_in_own_callback(const struct sn_worker *worker)
+{
+    return worker->in_callback && pthread_equal(worker->callback_thread, pthread_self());
+}
+
+/* Waits until a callback that runs in another thread has returned. */
+void sn_worker_await_callback(struct sn_worker *worker);
+
+#endif
