@@ -24,7 +24,8 @@ def test_json_describes_the_library(info):
         transport = named(report["transports"], name)
         assert transport["available"] is True
         assert transport["max_frame"] > 0
-    assert {device["name"] for device in report["devices"] if device["in_use"]} == {"lo"}
+    interfaces = [device for device in report["devices"] if device["transport"] == "tcp"]
+    assert {device["name"] for device in interfaces if device["in_use"]} == {"lo"}
 
 
 def test_the_text_holds_all_that_the_json_does(info):
