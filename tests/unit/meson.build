@@ -1,0 +1,10 @@
+# These reach inside the library, so they link it statically.
+foreach name : ['containers', 'formats', 'matcher', 'ring', 'text']
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    include_directories: core_include,
+    dependencies: [cmocka, sennit_static_dep],
+  )
+  test(name, program, suite: 'unit', timeout: 120)
+endforeach

@@ -1,0 +1,75 @@
+/* Addresses and keys, which come from users and peers. */
+#include "memory/packed_key.h"
+#include "support.h"
+#include "worker/address.h"
+
+static struct sn_address sample_address(void)
+{
+    struct sn_address address = {
+        .identity = 0x1122334455667788, .secret = "twelve bytes", .name = "name"};
+    sn_routes_add(&address.routes, 2, NULL, 0);
+    for (int i = 0; i < 3; i++)
+        sn_routes_add(&address.routes, 3, "eighteen bytes long", 18);
+    return address;
+}
+
+static void a_full_address_keeps_everything(void **state)
+{
+    struct sn_address address = sample_address(), parsed;
+    uint8_t blob[SN_ADDRESS_MOST];
+    (void)state;
+    uint32_t length = sn_address_pack(&address, SENNIT_ADDRESS_FULL, blob);
+    assert_int_equal(sn_address_parse(&parsed, blob, length), SENNIT_OK);
+    assert_int_equal(parsed.identity, address.identity);
+    assert_memory_equal(parsed.secret, address.secret, SN_SECRET_SIZE);
+    assert_string_equal(parsed.name, "name");
+    assert_memory_equal(&parsed.routes, &address.routes, sizeof address.routes);
+}
+
+static void a_compact_address_keeps_the_routes_that_fit(void **state)
+{
+    struct sn_address address = sample_address(), parsed;
+    uint8_t blob[SN_ADDRESS_MOST];
+    (void)state;
+    assert_int_equal(sn_address_pack(&address, SENNIT_ADDRESS_COMPACT, blob), 64);
+    assert_int_equal(sn_address_parse(&parsed, blob, 64), SENNIT_OK);
+    assert_int_equal(parsed.routes.count, 3);
+}
+
+static void an_address_of_any_other_length_is_refused(void **state)
+{
+    struct sn_address address = sample_address(), parsed;
+    uint8_t blob[SN_ADDRESS_MOST];
+    (void)state;
+    for (enum sennit_address_form form = 0; form <= SENNIT_ADDRESS_COMPACT; form++) {
+        uint32_t length = sn_address_pack(&address, form, blob);
+        for (uint32_t wrong = 0; wrong < length + 8; wrong++)
+            assert_int_equal(sn_address_parse(&parsed, blob, wrong),
+                             wrong == length ? SENNIT_OK : SENNIT_ERR_BAD_ADDRESS);
+    }
+}
+
+static void a_key_with_any_bit_changed_is_refused(void **state)
+{
+    const struct sn_region region = {.length = 100, .fd = -1, .secrets = {1, 2, 3}};
+    struct sn_packed_key key = sn_key_pack(&region, SENNIT_RIGHT_WRITE), parsed;
+    (void)state;
+    assert_int_equal(sn_key_parse(&parsed, &key, sizeof key), SENNIT_OK);
+    assert_int_equal(parsed.ticket.secret, 2);
+    for (size_t bit = 0; bit < 8 * sizeof key; bit++) {
+        struct sn_packed_key damaged = key;
+        ((uint8_t *)&damaged)[bit / 8] ^= 1 << bit % 8;
+        assert_int_equal(sn_key_parse(&parsed, &damaged, sizeof key), SENNIT_ERR_BAD_KEY);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_full_address_keeps_everything),
+        cmocka_unit_test(a_compact_address_keeps_the_routes_that_fit),
+        cmocka_unit_test(an_address_of_any_other_length_is_refused),
+        cmocka_unit_test(a_key_with_any_bit_changed_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
