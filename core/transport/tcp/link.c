@@ -97,13 +97,22 @@ static void name_peer(struct sn_link *link, struct sn_text *text)
         sn_inet_describe(&peer, text);
 }
 
+/* Closing with unread bytes resets the connection, and loses what the kernel had not sent. */
+static void discard_unread(int fd)
+{
+    char unread[4 * SN_KIB];
+    for (int reads = 0; reads < 256; reads++) {
+        if (recv(fd, unread, sizeof unread, MSG_DONTWAIT | MSG_TRUNC) != sizeof unread)
+            break;
+    }
+}
+
 static void close_link(struct sn_link *link)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
     struct sn_tcp_port *port = sn_tcp_port_of(link->port);
     sn_tcp_write_gathered(tcp);
-    /* Closing with unread bytes resets the connection, and loses what the kernel had not sent. */
-    recv(tcp->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
+    discard_unread(tcp->socket.fd);
     sn_reactor_discard(&port->port.host->reactor, &tcp->socket);
     port->port.host->reactor.data_sockets--;
     sn_list_remove(&tcp->needs_flush);
