@@ -1,0 +1,114 @@
+//! Active messages and notifications, which go by id to an inbox or a callback.
+
+use sennit_sys as sys;
+
+use crate::error::{Error, Result};
+use crate::ffi::{length32, sized};
+use crate::inbox::Decode;
+use crate::mode::Link;
+use crate::operation::Call;
+use crate::{
+    Arrival, Binding, Buffer, Counter, Endpoint, Envelope, Inbox, Mode, Operation, Runs, Worker,
+};
+
+impl<M: Mode> Endpoint<M> {
+    /// Sends an active message, and ends with the buffer. The header, of up to
+    /// [`max_header`](crate::WorkerInfo::max_header) bytes, is copied. The peer drops the message
+    /// unless it has an [inbox](Worker::inbox) or a [callback](Worker::on_active) for the id.
+    pub fn send_active<'a, B: Buffer>(
+        &'a self,
+        id: u16,
+        header: &'a [u8],
+        data: B,
+    ) -> Operation<'a, B, B, M> {
+        Operation::reading(&self.engine, Call::ActiveSend { to: self.handle, id, header }, data)
+    }
+
+    /// The same as a copy, now: see [`inject`](Self::inject).
+    pub fn inject_active(&self, id: u16, header: &[u8], data: &[u8]) -> Result<()> {
+        let (length, header) = (length32(header), header.as_ptr().cast());
+        let (size, data) = (data.len() as u64, data.as_ptr().cast());
+        // SAFETY: linked, and an inject keeps no pointer.
+        self.inject_by(|options| unsafe {
+            sys::sennit_am_send(self.handle.0, id.into(), header, length, data, size, options, 0)
+        })
+    }
+}
+
+impl<M: Mode> Worker<M> {
+    /// Collects the active messages with this id, for as long as the inbox lives.
+    ///
+    /// ```
+    /// # fn main() -> sennit::Result<()> {
+    /// # let worker = sennit::Worker::new()?;
+    /// # let endpoint = worker.connect(&worker.address()?)?;
+    /// let inbox = worker.inbox(3)?;
+    /// endpoint.send_active(3, b"store", vec![9; 1 << 20]).detach()?;
+    /// let arrival = inbox.recv().wait()?;
+    /// assert_eq!(arrival.header(), b"store");
+    /// assert_eq!(arrival.fetch().wait()?.data().len(), 1 << 20);
+    /// # Ok(()) }
+    /// ```
+    pub fn inbox(&self, id: u16) -> Result<Inbox<Arrival<M>, M>> {
+        self.collect(sys::SENNIT_KIND_AM, id, |record, engine| Some(Arrival::new(record, engine)))
+    }
+
+    /// Calls `callback` with each active message with this id, for as long as the binding lives.
+    /// It runs on the thread that progresses the worker, and may post operations but not wait.
+    ///
+    /// ```
+    /// # fn main() -> sennit::Result<()> {
+    /// # let worker = sennit::Worker::new()?;
+    /// # let endpoint = worker.connect(&worker.address()?)?;
+    /// let _greeter = worker.on_active(3, |arrival| {
+    ///     let reply = [b"hello, ", arrival.header()].concat();
+    ///     arrival.source().unwrap().send(7, reply).detach().unwrap();
+    /// })?;
+    /// endpoint.send_active(3, b"world", b"").wait()?;
+    /// assert_eq!(worker.recv(7).wait()?.data(), b"hello, world");
+    /// # Ok(()) }
+    /// ```
+    pub fn on_active<F>(&self, id: u16, callback: F) -> Result<Binding<M>>
+    where
+        F: FnMut(Arrival<M>) + 'static,
+        M: Runs<F>,
+    {
+        Binding::with_callback(&self.engine, sys::SENNIT_KIND_AM, id, Arrival::new, callback)
+    }
+
+    /// Collects the [notifications](Operation::notify) with this id, for as long as the inbox lives.
+    pub fn notifications(&self, id: u16) -> Result<Inbox<Envelope, M>> {
+        let kind = sys::SENNIT_KIND_NOTIFICATION;
+        self.collect(kind, id, |record, engine| Some(Envelope::of(&record, engine.serial)))
+    }
+
+    /// Calls `callback` with each notification with this id. See [`on_active`](Self::on_active).
+    pub fn on_notification<F>(&self, id: u16, callback: F) -> Result<Binding<M>>
+    where
+        F: FnMut(Envelope) + 'static,
+        M: Runs<F>,
+    {
+        let kind = sys::SENNIT_KIND_NOTIFICATION;
+        let decode = |record, engine: &Link<M>| Envelope::of(&record, engine.serial);
+        Binding::with_callback(&self.engine, kind, id, decode, callback)
+    }
+
+    /// Steps `counter` at each notification with this id, for as long as the binding lives.
+    pub fn count_notifications(&self, id: u16, counter: &Counter<M>) -> Result<Binding<M>> {
+        if counter.engine.serial != self.engine.serial {
+            return Err(Error::invalid("the counter belongs to another worker"));
+        }
+        let options = sized!(sennit_binding_options,
+            flags: sys::SENNIT_OP_COUNTER_ONLY,
+            counter: counter.handle.0,
+        );
+        Binding::new(&self.engine, sys::SENNIT_KIND_NOTIFICATION, id, &options)
+    }
+
+    fn collect<T>(&self, kind: u32, id: u16, decode: Decode<T, M>) -> Result<Inbox<T, M>> {
+        let mut inbox = Inbox::new(&self.engine, decode)?;
+        let options = sized!(sennit_binding_options, queue: inbox.queue.0);
+        inbox.binding = Some(Binding::new(&self.engine, kind, id, &options)?);
+        Ok(inbox)
+    }
+}

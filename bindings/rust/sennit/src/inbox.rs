@@ -1,0 +1,125 @@
+//! A queue of the library's that is read only on demand, so that what waits in it still counts
+//! against the worker's budgets and slows its senders.
+
+use std::fmt;
+
+use sennit_sys as sys;
+
+use crate::error::{Result, check};
+use crate::ffi::{Deadline, Handle};
+use crate::mode::Link;
+use crate::next::Source;
+use crate::record::{Record, STRIDE};
+use crate::{Binding, Mode, Next, Single};
+
+/// Makes an item of an entry, or passes it over.
+pub(crate) type Decode<T, M> = fn(Record, &Link<M>) -> Option<T>;
+
+/// Where active messages, notifications, connection requests or events wait, in order of arrival.
+///
+/// Messages that wait here count against the worker's budgets, so a slow reader slows the senders.
+/// Dropping the inbox drops them.
+pub struct Inbox<T, M: Mode = Single> {
+    pub(crate) binding: Option<Binding<M>>,
+    pub(crate) queue: Handle<sys::sennit_queue>,
+    decode: Decode<T, M>,
+    pub(crate) engine: Link<M>,
+}
+
+impl<T, M: Mode> Inbox<T, M> {
+    pub(crate) fn new(engine: &Link<M>, decode: Decode<T, M>) -> Result<Self> {
+        Self::over(engine, engine.create_queue()?, decode)
+    }
+
+    /// `queue` belongs to this worker.
+    pub(crate) fn over(
+        engine: &Link<M>,
+        queue: Handle<sys::sennit_queue>,
+        decode: Decode<T, M>,
+    ) -> Result<Self> {
+        let inbox = Self { binding: None, queue, decode, engine: engine.clone() };
+        engine.read_on_demand(queue).map(|()| inbox)
+    }
+
+    /// The next item: a `T`.
+    pub fn recv(&self) -> Next<'_, Self> {
+        Next::new(self, 0)
+    }
+
+    /// Progresses the worker without blocking, and takes up to `limit` of the items that have come.
+    pub fn take(&self, limit: usize) -> Result<Vec<T>> {
+        self.engine.poll()?;
+        let mut items = Vec::new();
+        let mut batch = [sys::sennit_completion::default(); 32];
+        while items.len() < limit {
+            let room = batch.len().min(limit - items.len());
+            // SAFETY: linked, and `batch` has that much room.
+            let count = self.engine.done(unsafe {
+                sys::sennit_queue_poll(self.queue.0, batch.as_mut_ptr(), STRIDE, room as u32)
+            })? as usize;
+            items.extend(batch[..count].iter().filter_map(|&entry| {
+                // SAFETY: the library wrote this many, and each is read once.
+                (self.decode)(unsafe { Record::new(entry) }, &self.engine)
+            }));
+            if count < room {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    /// Reads entries with `call`, one at a time, until there is an item or no entry.
+    fn read(&self, call: impl Fn(&mut sys::sennit_completion) -> i32) -> Result<Option<T>> {
+        // Whoever only reads an inbox must still see its detached operations cleared away.
+        self.engine.poll()?;
+        loop {
+            let mut entry = sys::sennit_completion::default();
+            // SAFETY: the library has just written it.
+            let record =
+                check(call(&mut entry)).map(|n| (n == 1).then(|| unsafe { Record::new(entry) }));
+            self.engine.stir();
+            let Some(record) = record? else { return Ok(None) };
+            if let Some(item) = (self.decode)(record, &self.engine) {
+                return Ok(Some(item));
+            }
+        }
+    }
+}
+
+impl<T, M: Mode> Source<'_> for Inbox<T, M> {
+    type Item = T;
+    type Mode = M;
+
+    fn engine(&self) -> &Link<M> {
+        &self.engine
+    }
+
+    fn attempt(&self, _: u64) -> Result<Option<T>> {
+        // SAFETY: linked, and there is room for one entry.
+        self.read(|out| unsafe { sys::sennit_queue_poll(self.queue.0, out, STRIDE, 1) })
+    }
+
+    fn block(&self, _: u64, deadline: Deadline) -> Result<T> {
+        let item = self.read(|out| {
+            // SAFETY: linked, and there is room for one entry.
+            deadline.wait(|ns| unsafe { sys::sennit_queue_wait(self.queue.0, out, STRIDE, 1, ns) })
+        });
+        item?.ok_or_else(crate::Error::timed_out)
+    }
+}
+
+impl<T, M: Mode> Drop for Inbox<T, M> {
+    fn drop(&mut self) {
+        self.binding = None;
+        if self.engine.events != Some(self.queue) {
+            // SAFETY: safe from any thread.
+            unsafe { sys::sennit_queue_release(self.queue.0) };
+        }
+    }
+}
+
+impl<T, M: Mode> fmt::Debug for Inbox<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inbox").field(&self.queue).finish()
+    }
+}

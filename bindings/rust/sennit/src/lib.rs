@@ -1,0 +1,124 @@
+//! Messages and one-sided access between processes, over shared memory and TCP.
+//!
+//! ```
+//! # fn main() -> sennit::Result<()> {
+//! let worker = sennit::Worker::new()?;
+//! let address = worker.address()?; // Hand this to the peer in any way you like.
+//!
+//! let peer = std::thread::spawn(move || -> sennit::Result<()> {
+//!     let worker = sennit::Worker::new()?;
+//!     let endpoint = worker.connect(&address)?;
+//!     endpoint.send(7, "ping").wait()?;
+//!     assert_eq!(worker.recv(7).wait()?.data(), b"pong");
+//!     Ok(())
+//! });
+//!
+//! let ping = worker.recv(7).wait()?;
+//! ping.source()?.send(7, "pong").wait()?;
+//! # peer.join().unwrap() }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Connect | [`Worker::connect`] by address; [`Worker::listen`] and [`Worker::dial`] by port |
+//! | Send and match by tag | [`Endpoint::send`], [`Worker::recv`], [`Worker::recv_into`] |
+//! | Send to an inbox or a callback | [`Endpoint::send_active`], [`Worker::inbox`] |
+//! | Stream bytes | [`Endpoint::stream`] |
+//! | Reach a peer's memory | [`Region`], [`Key`] |
+//! | Learn of failures | Each operation's [`Error`], and [`Worker::events`] |
+//!
+//! # Operations own their buffers
+//!
+//! A call such as [`Endpoint::send`] takes a [`Buffer`] by value and returns an [`Operation`], which
+//! hands the buffer back when it ends: in its result, or in its [`Error`]. No drop, `mem::forget` or
+//! panic can free or expose memory that a transfer still uses. Memory that peers can write is a
+//! [`Memory`], never a slice.
+//!
+//! # Threads
+//!
+//! A [`Worker<Single>`] has no locks, and the compiler keeps it and its objects on one thread. A
+//! [`Worker<Shared>`] and its objects are `Send` and `Sync`.
+//!
+//! # Tokio
+//!
+//! With the feature `tokio`, whatever has a `wait` method can be awaited instead, in a runtime with
+//! I/O enabled. Tasks sleep on the worker's descriptor. A shared worker gets a task that progresses
+//! it. A single-owner worker is progressed by its futures, all of which wake when it has work, so it
+//! suits a few tasks and not thousands.
+//!
+//! ```
+//! # #[cfg(feature = "tokio")] #[tokio::main]
+//! # async fn main() -> sennit::Result<()> {
+//! let worker = sennit::Worker::shared()?;
+//! let endpoint = worker.connect(&worker.address()?)?;
+//! tokio::spawn(async move { endpoint.send(7, vec![1; 1 << 20]).await });
+//!
+//! let mut ticks = tokio::time::interval(std::time::Duration::from_millis(1));
+//! let message = loop {
+//!     tokio::select! {
+//!         message = worker.recv(7) => break message?,
+//!         _ = ticks.tick() => {} // The receive is dropped, and no message is lost.
+//!     }
+//! };
+//! assert_eq!(message.data().len(), 1 << 20);
+//! # Ok(()) }
+//! # #[cfg(not(feature = "tokio"))] fn main() {}
+//! ```
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+mod active;
+mod binding;
+mod buffer;
+mod context;
+mod counter;
+mod endpoint;
+mod engine;
+mod error;
+mod event;
+mod ffi;
+mod inbox;
+mod key;
+mod ledger;
+mod listener;
+mod memory;
+mod message;
+mod mode;
+mod multi;
+mod next;
+mod operation;
+mod pending;
+#[cfg_attr(not(feature = "tokio"), path = "no_reactor.rs")]
+mod reactor;
+mod record;
+mod region;
+mod stats;
+mod stream;
+mod tag;
+mod worker;
+
+pub use binding::Binding;
+pub use buffer::{Buffer, BufferMut};
+pub use context::{
+    Context, ContextBuilder, DeviceInfo, LibraryInfo, LogLevel, LogLine, Origin, SettingInfo,
+    TransportInfo, library,
+};
+pub use counter::{Counter, Counts};
+pub use endpoint::{Endpoint, EndpointId, EndpointInfo, EndpointOptions, EndpointState};
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use inbox::Inbox;
+pub use key::{Atomic, Extent, Key, KeyInfo};
+pub use listener::{Listener, Request};
+pub use memory::Memory;
+pub use message::{Arrival, Envelope, Message, Payload};
+pub use mode::{Mode, Runs, Shared, Single};
+pub use multi::MultiRecv;
+pub use next::Next;
+pub use operation::{Level, Operation};
+pub use pending::Pending;
+pub use region::{Region, Rights};
+pub use stats::Stats;
+pub use stream::Stream;
+pub use tag::Filter;
+pub use worker::{Portable, WakeHandle, Worker, WorkerBuilder, WorkerInfo};

@@ -1,0 +1,299 @@
+//! Making a worker, and keeping it going.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use sennit_sys as sys;
+
+use crate::engine::Engine;
+use crate::error::{Error, Result, check};
+use crate::ffi::{self, Deadline, Handle, sized};
+use crate::mode::Link;
+use crate::operation::Call;
+use crate::{Context, Mode, Operation, Shared, Single, Stats};
+
+/// A progress engine with an address and a tag space. Clones refer to the same worker.
+///
+/// Its endpoints, operations, messages and other objects keep it alive. When the last of them goes
+/// the worker is destroyed, which aborts its connections: [close](crate::Endpoint::close) an
+/// endpoint first if what was sent must arrive.
+///
+/// It works while something waits on it, unless it is [`threaded`](Worker::threaded), or is
+/// [`shared`](Worker::shared) and has been awaited.
+pub struct Worker<M: Mode = Single> {
+    pub(crate) engine: Link<M>,
+}
+
+/// The options of a [`Worker`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerBuilder {
+    context: Context,
+    name: Option<String>,
+    alignment: u32,
+    flags: u32,
+}
+
+/// A single-owner worker on its way to another thread.
+pub struct Portable(Box<Engine<Single>>);
+
+/// Ends a worker's blocking waits from any thread. It does not keep the worker alive.
+#[derive(Clone, Debug)]
+pub struct WakeHandle(Handle<sys::sennit_worker>);
+
+/// A worker's name and limits.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerInfo {
+    /// For logs and peers.
+    pub name: String,
+    /// What peers see as [`peer_identity`](crate::EndpointInfo::peer_identity).
+    pub identity: u64,
+    /// Of the payloads of [`Message`](crate::Message)s.
+    pub alignment: usize,
+    /// The longest header of an active message.
+    pub max_header: usize,
+    /// The most that one `inject` call takes.
+    pub max_inject: usize,
+    /// The most private data that a connection carries.
+    pub max_private_data: usize,
+    /// A larger message goes by rendezvous, unless the sender forces eager.
+    pub max_eager: usize,
+}
+
+impl Context {
+    /// Begins a worker of this context.
+    pub fn worker(&self) -> WorkerBuilder {
+        WorkerBuilder { context: self.clone(), name: None, alignment: 0, flags: 0 }
+    }
+}
+
+impl WorkerBuilder {
+    /// For logs and peers, up to 63 bytes. The default is `host:pid`.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Aligns the payloads of messages: a power of two up to 4096. They always have at least 16.
+    pub fn alignment(mut self, alignment: usize) -> Self {
+        self.alignment = alignment.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// Keeps events for [`Worker::events`], where they pile up until they are read.
+    pub fn report_events(mut self) -> Self {
+        self.flags |= sys::SENNIT_WORKER_REPORT_INBOUND;
+        self
+    }
+
+    /// Makes a worker without locks, for one thread.
+    pub fn single(self) -> Result<Worker<Single>> {
+        self.build(sys::SENNIT_MODE_SINGLE)
+    }
+
+    /// Makes a worker for any number of threads.
+    pub fn shared(self) -> Result<Worker<Shared>> {
+        self.build(sys::SENNIT_MODE_SHARED)
+    }
+
+    /// Makes a shared worker that a thread of its own progresses.
+    pub fn threaded(self) -> Result<Worker<Shared>> {
+        self.build(sys::SENNIT_MODE_THREADED)
+    }
+
+    fn build<M: Mode>(self, mode: sys::sennit_worker_mode) -> Result<Worker<M>> {
+        let name = self.name.map(|name| ffi::c_string("the worker's name", &name)).transpose()?;
+        let options = sized!(sennit_worker_options,
+            flags: self.flags,
+            mode: mode,
+            alignment: self.alignment,
+            name: name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
+        );
+        Ok(Worker { engine: M::share(Engine::new(self.context, &options)?) })
+    }
+}
+
+impl Worker<Single> {
+    /// A worker for one thread, in a context of its own.
+    pub fn new() -> Result<Self> {
+        Context::new()?.worker().single()
+    }
+
+    /// Packs the worker to be sent to another thread. Gives it back if it still has a clone or any
+    /// other object, whose calls could then overlap with that thread's.
+    ///
+    /// ```
+    /// let portable = sennit::Worker::new().unwrap().into_portable().unwrap();
+    /// std::thread::spawn(move || portable.into_worker().progress()).join().unwrap().unwrap();
+    /// ```
+    pub fn into_portable(self) -> Result<Portable, Self> {
+        match Rc::try_unwrap(self.engine) {
+            Ok(engine) => Ok(Portable(Box::new(engine))),
+            Err(engine) => Err(Self { engine }),
+        }
+    }
+}
+
+impl Portable {
+    /// Unpacks the worker in this thread.
+    pub fn into_worker(self) -> Worker<Single> {
+        Worker { engine: self.0.into() }
+    }
+}
+
+impl Worker<Shared> {
+    /// A worker for any number of threads, in a context of its own.
+    pub fn shared() -> Result<Self> {
+        Context::new()?.worker().shared()
+    }
+
+    /// The same, progressed by a thread of its own.
+    pub fn threaded() -> Result<Self> {
+        Context::new()?.worker().threaded()
+    }
+}
+
+impl<M: Mode> Worker<M> {
+    /// The worker's context.
+    pub fn context(&self) -> &Context {
+        &self.engine.context
+    }
+
+    /// What a peer needs to [`connect`](Self::connect). Whoever holds it can: treat it as a secret.
+    pub fn address(&self) -> Result<Vec<u8>> {
+        self.address_as(sys::SENNIT_ADDRESS_FULL)
+    }
+
+    /// The same in exactly 64 bytes, with only the best routes.
+    pub fn compact_address(&self) -> Result<Vec<u8>> {
+        self.address_as(sys::SENNIT_ADDRESS_COMPACT)
+    }
+
+    fn address_as(&self, form: sys::sennit_address_form) -> Result<Vec<u8>> {
+        // SAFETY: linked, and `blob` passes a buffer with its capacity.
+        ffi::blob(|blob, capacity| unsafe {
+            sys::sennit_worker_address(self.engine.worker.0, form, blob, capacity)
+        })
+    }
+
+    /// The worker's name and limits.
+    pub fn info(&self) -> Result<WorkerInfo> {
+        let info = self.engine.info()?;
+        Ok(WorkerInfo {
+            name: ffi::array_string(&info.name),
+            identity: info.identity,
+            alignment: info.alignment as usize,
+            max_header: info.max_am_header as usize,
+            max_inject: info.max_inject as usize,
+            max_private_data: info.max_private_data as usize,
+            max_eager: info.max_eager as usize,
+        })
+    }
+
+    /// Totals over all of the worker's endpoints, past and present.
+    pub fn stats(&self) -> Result<Stats> {
+        // SAFETY: linked, and the struct states its size.
+        Stats::query(|stats| unsafe { sys::sennit_worker_stats(self.engine.worker.0, stats) })
+    }
+
+    /// Ends when the one-sided operations posted before it, on every endpoint, have ended and their
+    /// targets can see them.
+    pub fn flush(&self) -> Operation<'_, (), (), M> {
+        Operation::bare(&self.engine, Call::FlushWorker, |(), _, _| ())
+    }
+
+    /// Does the work that is ready, without blocking.
+    pub fn progress(&self) -> Result<()> {
+        self.engine.poll()
+    }
+
+    /// Progresses until an operation ends, something comes to an inbox or a counter changes. It
+    /// serves peers and runs callbacks meanwhile. Fails as [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// or [`Woken`](crate::ErrorKind::Woken); `Duration::MAX` has no limit.
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        Self::wait_any(&[self], timeout).map(drop)
+    }
+
+    /// The same for up to 1024 workers at once. Returns the index of one that is ready or, if there
+    /// are several workers, was woken.
+    pub fn wait_any(workers: &[&Self], timeout: Duration) -> Result<usize> {
+        let handles: Vec<_> = workers.iter().map(|worker| worker.engine.worker.0).collect();
+        // SAFETY: linked to each.
+        let ready = check(Deadline::after(timeout).wait(|timeout| unsafe {
+            match handles[..] {
+                [only] => sys::sennit_worker_wait(only, timeout),
+                _ => {
+                    sys::sennit_worker_wait_any(handles.as_ptr(), ffi::length32(&handles), timeout)
+                }
+            }
+        }));
+        // The wait has used up the notice that sleeping tasks would have had.
+        workers.iter().for_each(|worker| worker.engine.reactor.wake_all());
+        let index = ready? as usize;
+        workers[index].progress().map(|()| index)
+    }
+
+    /// For another event loop: prepares to sleep until [the descriptor](AsFd) is readable. `false`
+    /// means do not sleep: [`progress`](Self::progress), look at what you wait for, and arm again.
+    /// On a single-owner worker, also arm again after any other call.
+    pub fn arm(&self) -> Result<bool> {
+        self.engine.reactor.wake_all();
+        self.engine.arm()
+    }
+
+    /// A way for other threads to end this worker's blocking waits.
+    pub fn wake_handle(&self) -> WakeHandle {
+        WakeHandle(self.engine.worker)
+    }
+
+    /// Keeps the worker going until the future is dropped, and ends only if that fails. A task
+    /// needs this when it serves one-sided access or callbacks, and awaits nothing else.
+    #[cfg(feature = "tokio")]
+    pub async fn run(&self) -> Error {
+        use crate::reactor::{self, Ticket};
+
+        let (engine, mut ticket) = (&self.engine, Ticket::default());
+        let serve =
+            |_: &mut Ticket, _: &_| engine.poll().map(|()| None::<std::convert::Infallible>);
+        let Err(error) =
+            std::future::poll_fn(|cx| reactor::poll::<M, _>(engine, &mut ticket, cx, serve)).await;
+        error
+    }
+}
+
+impl WakeHandle {
+    /// Ends the blocking waits under way as [`Woken`](crate::ErrorKind::Woken), or the next one if
+    /// there is none. Futures take no notice. Fails if the worker is gone.
+    pub fn wake(&self) -> Result<(), Error> {
+        // SAFETY: safe from any thread, and a stale handle gives an error.
+        check(unsafe { sys::sennit_worker_wake(self.0.0) }).map(drop)
+    }
+}
+
+/// The wait descriptor: only ever poll it for reading, after [`Worker::arm`].
+impl<M: Mode> AsFd for Worker<M> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.engine.descriptor()
+    }
+}
+
+impl<M: Mode> Clone for Worker<M> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone() }
+    }
+}
+
+impl<M: Mode> fmt::Debug for Worker<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Worker").field(&self.engine.worker).finish()
+    }
+}
+
+impl fmt::Debug for Portable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Portable").field(&self.0.worker).finish()
+    }
+}

@@ -1,0 +1,14 @@
+//! The safe API against the real library, on every transport. It is one program, to link once.
+
+#![forbid(unsafe_code)]
+
+mod active;
+mod asynchronous;
+mod connections;
+mod dropping;
+mod forgetting;
+mod one_sided;
+mod streams;
+mod support;
+mod tagged;
+mod threads;
