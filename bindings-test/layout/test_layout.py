@@ -15,7 +15,9 @@ from pycparser import CParser, c_ast
 
 SOURCES = Path(__file__).resolve().parents[2] / "bindings/rust/sennit-sys/src"
 SCALARS = {"void": "core::ffi::c_void", "char": "core::ffi::c_char"} | {
-    f"{c}int{bits}_t": f"{rust}{bits}" for c, rust in (("", "i"), ("u", "u")) for bits in (16, 32, 64)
+    f"{c}int{bits}_t": f"{rust}{bits}"
+    for c, rust in (("", "i"), ("u", "u"))
+    for bits in (16, 32, 64)
 }
 
 
@@ -149,7 +151,10 @@ def test_a_changed_number_is_noticed(installed_header, tmp_path, old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("int32_t descriptor;", "uint32_t descriptor;"), ("uint64_t operation)", "uint32_t operation)")],
+    [
+        ("int32_t descriptor;", "uint32_t descriptor;"),
+        ("uint64_t operation)", "uint32_t operation)"),
+    ],
     ids=["field", "parameter"],
 )
 def test_a_changed_type_is_noticed(installed_header, tmp_path, old, new):

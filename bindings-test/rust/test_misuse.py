@@ -26,7 +26,14 @@ def crate_flags():
 def test_the_compiler_refuses(case, crate_flags, tmp_path):
     lines = enumerate(case.read_text().splitlines(), start=1)
     expected = {(at, code) for at, line in lines for code in re.findall(r"//~ (E\d+)", line)}
-    rustc = ["rustc", "--edition=2024", "--crate-type=lib", "--emit=metadata", "--out-dir", tmp_path]
+    rustc = [
+        "rustc",
+        "--edition=2024",
+        "--crate-type=lib",
+        "--emit=metadata",
+        "--out-dir",
+        tmp_path,
+    ]
     command = [*rustc, "--error-format=json", *crate_flags, case]
     output = subprocess.run(command, capture_output=True, check=False).stderr
     errors = [each for each in map(json.loads, output.splitlines()) if each["level"] == "error"]

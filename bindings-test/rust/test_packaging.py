@@ -1,4 +1,4 @@
-"""The crates as their users get them: from git or from `cargo package`, in a new crate elsewhere."""
+"""The crates as users get them: from git or from `cargo package`, in a new crate elsewhere."""
 
 import json
 import os

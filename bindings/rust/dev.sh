@@ -3,12 +3,12 @@
 
 export CARGO_TARGET_DIR=$ROOT/build/rust
 
-# need_rust [PACKAGE...]: a cargo of 1.85 or later. If that has to be Debian's, these come with it.
+# need_rust: Rust 1.85 or later, from Debian where there is none.
 need_rust() {
     local minor
     minor=$(cargo --version 2>/dev/null | cut -d . -f 2) || minor=0
     if ((minor < 85)) || [[ $(command -v cargo) == /usr/bin/cargo ]]; then
-        need_apt cargo-web rustc-web ca-certificates "$@"
+        need_apt cargo-web rustc-web rust-web-clippy rustfmt-web ca-certificates
         ((minor >= 85)) || export PATH=/usr/bin:$PATH
     fi
     minor=$(cargo --version 2>/dev/null | cut -d . -f 2) || minor=0
@@ -18,11 +18,11 @@ need_rust() {
 # install_library: installs build/release under build/rust/root, where pkg-config and the loader
 # then find it as they would a user's.
 install_library() {
-    local root=$CARGO_TARGET_DIR/root pc
+    local stage=$CARGO_TARGET_DIR/root pc
     build release
-    meson install -C "$TEST_BUILD_DIR" --quiet --no-rebuild --only-changed --destdir "$root"
-    pc=$(find "$root" -name sennit.pc)
-    export PKG_CONFIG_PATH=${pc%/*} PKG_CONFIG_SYSROOT_DIR=$root LD_LIBRARY_PATH=${pc%/*/*}
+    meson install -C "$TEST_BUILD_DIR" --quiet --no-rebuild --only-changed --destdir "$stage"
+    pc=$(find "$stage" -name sennit.pc)
+    export PKG_CONFIG_PATH=${pc%/*} PKG_CONFIG_SYSROOT_DIR=$stage LD_LIBRARY_PATH=${pc%/*/*}
 }
 
 # in_workspace COMMAND [ARG...]: runs a cargo command on the crates, with their locked dependencies.

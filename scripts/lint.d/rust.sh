@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The layout, lints and documentation of the Rust crates, with and without Tokio.
 source bindings/rust/dev.sh
-need_rust rust-web-clippy rustfmt-web
+need_rust
 need_apt git
 install_library
 sources '*.rs' ':!*/bindings.rs' | xargs rustfmt --check --edition 2024 --config-path bindings/rust

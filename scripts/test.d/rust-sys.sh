@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # sennit-sys against bindgen and the installed header. `--update` first rewrites its declarations.
 source bindings/rust/dev.sh
-need_rust rustfmt-web
+need_rust
 need_apt clang libclang-dev
 install_library
 

@@ -29,6 +29,10 @@ pub(crate) struct Ledger {
     parts: BTreeMap<usize, VecDeque<Record>>,
     /// Orphaned receives that had matched a message, which must not be lost.
     strays: Vec<(usize, Pattern)>,
+    /// How many slots are done.
+    done: usize,
+    /// Whether anything was filed since `take_news`.
+    news: bool,
 }
 
 /// What is left to do after a batch of completions.
@@ -59,7 +63,10 @@ impl Ledger {
             self.parts.remove(&slot);
         }
         match mem::replace(&mut self.slots[slot], Slot::Free) {
-            Slot::Done(record) => Some(record),
+            Slot::Done(record) => {
+                self.done -= 1;
+                Some(record)
+            }
             _ => None,
         }
     }
@@ -72,6 +79,12 @@ impl Ledger {
     #[inline]
     pub fn take(&mut self, slot: usize) -> Option<Record> {
         if self.is_done(slot) { self.close(slot) } else { None }
+    }
+
+    /// Whether a result may lie here that the user has not seen. Asking about one operation files
+    /// the completions of all, and the library then no longer knows of them.
+    pub fn take_news(&mut self) -> bool {
+        mem::take(&mut self.news) && (self.done > 0 || self.parts.values().any(|it| !it.is_empty()))
     }
 
     /// Swaps `waker` with the one that a running operation will wake.
@@ -109,12 +122,14 @@ impl Ledger {
             return None;
         }
         let slot = record.fields().token as usize;
+        self.news = true;
         if record.has(sys::SENNIT_COMPLETION_MORE) {
             after.multi_receive_changed = true;
             self.parts.entry(slot).or_default().push_back(record);
             return None;
         }
         after.multi_receive_changed |= record.kind() == sys::SENNIT_KIND_MULTI_RECV;
+        self.done += 1;
         match mem::replace(&mut self.slots[slot], Slot::Done(record)) {
             Slot::Running(None) => None,
             Slot::Running(Some(waker)) => {

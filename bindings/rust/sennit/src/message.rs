@@ -124,7 +124,8 @@ impl<M: Mode> Arrival<M> {
         self.0.source()
     }
 
-    /// Receives the payload, wherever it is, into memory that the library provides.
+    /// Receives the payload, wherever it is, into memory that the library provides. Dropping the
+    /// operation drops the message.
     pub fn fetch(self) -> Operation<'static, Message<M>, (), M> {
         let call = Call::MessageRecv(Box::new(self.0.record));
         Operation::bare(&self.0.engine, call, |(), record, engine| Message::new(record, engine))

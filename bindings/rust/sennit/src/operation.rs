@@ -264,8 +264,8 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
                 return Pending::refused(engine, finish, error.with(Some(buffer)));
             }
         }
-        let pending =
-            Pending::<T, B, M>::running(engine, finish, Flight { slot, id, buffer, pattern });
+        let flight = Flight { slot, id, cancelled: false.into(), buffer, pattern };
+        let pending = Pending::<T, B, M>::running(engine, finish, flight);
         pending.engine.stir();
         pending
     }

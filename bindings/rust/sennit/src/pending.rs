@@ -1,5 +1,6 @@
 //! An operation after it is posted.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, mem};
 
@@ -24,9 +25,23 @@ pub(crate) struct Flight<B> {
     pub slot: usize,
     /// For cancelling; 0 if that is too late.
     pub id: u64,
+    pub cancelled: AtomicBool,
     pub buffer: Lent<B>,
     /// Set if the operation ends with a message that can go back to matching.
     pub pattern: Option<Pattern>,
+}
+
+impl<B> Flight<B> {
+    fn cancel<M: Mode>(&self, engine: &Link<M>) -> bool {
+        let ended = engine.cancel(self.id);
+        self.cancelled.fetch_or(ended, Relaxed);
+        ended
+    }
+
+    /// Its pattern, unless it is known to have matched nothing.
+    fn stray(&self) -> Option<Pattern> {
+        self.pattern.filter(|_| !self.cancelled.load(Relaxed))
+    }
 }
 
 enum Stage<B> {
@@ -115,7 +130,7 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     /// Asks the operation to stop, and says whether that has ended it. Either way its result, with
     /// the buffer, is still to be collected.
     pub fn cancel(&self) -> bool {
-        matches!(&self.stage, Stage::Running(flight) if self.engine.cancel(flight.id))
+        matches!(&self.stage, Stage::Running(flight) if flight.cancel::<M>(&self.engine))
     }
 
     /// Lets the operation run to its end unwatched, for as long as the worker lives.
@@ -165,7 +180,7 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     fn give_up(&self, stage: Stage<B>, error: Error) -> Result<T, Error<B>> {
         let Stage::Running(flight) = stage else { unreachable!("only a running operation waits") };
         let slot = flight.slot;
-        let ended = self.engine.cancel(flight.id);
+        let ended = flight.cancel::<M>(&self.engine);
         let _ = self.engine.poll();
         let record = if ended {
             // Another thread may have the completion in its hands.
@@ -185,7 +200,8 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 
     /// Leaves the operation to the worker, or clears it away if it has ended.
     fn abandon(&self, flight: Flight<B>) {
-        let Flight { slot, buffer, pattern, .. } = flight;
+        let pattern = flight.stray();
+        let Flight { slot, buffer, .. } = flight;
         let mut waker = None;
         let (ended, reap) = self.engine.with(|state| {
             state.abandoned += 1;
@@ -215,11 +231,9 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 
     #[cold]
     fn drop_running(&mut self) {
-        let Stage::Running(mut flight) = mem::replace(&mut self.stage, Stage::Over) else { return };
-        if self.engine.cancel(flight.id) {
-            flight.pattern = None;
-        }
-        let has_matched = flight.pattern.is_some();
+        let Stage::Running(flight) = mem::replace(&mut self.stage, Stage::Over) else { return };
+        flight.cancel::<M>(&self.engine);
+        let has_matched = flight.stray().is_some();
         self.abandon(flight);
         if has_matched {
             // If the message is whole, it is back in its place before the next receive or probe.

@@ -210,8 +210,10 @@ impl<M: Mode> Worker<M> {
         self.engine.poll()
     }
 
-    /// Progresses until an operation ends, something comes to an inbox or a counter changes. It
-    /// serves peers and runs callbacks meanwhile. Fails as [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// Progresses until an operation ends, something comes to an inbox or a counter changes; it
+    /// may also return early. It serves peers and runs callbacks meanwhile.
+    ///
+    /// Fails as [`TimedOut`](crate::ErrorKind::TimedOut)
     /// or [`Woken`](crate::ErrorKind::Woken); `Duration::MAX` has no limit.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         Self::wait_any(&[self], timeout).map(drop)
@@ -220,6 +222,9 @@ impl<M: Mode> Worker<M> {
     /// The same for up to 1024 workers at once. Returns the index of one that is ready or, if there
     /// are several workers, was woken.
     pub fn wait_any(workers: &[&Self], timeout: Duration) -> Result<usize> {
+        if let Some(index) = workers.iter().position(|worker| worker.has_news()) {
+            return Ok(index);
+        }
         let handles: Vec<_> = workers.iter().map(|worker| worker.engine.worker.0).collect();
         // SAFETY: linked to each.
         let ready = check(Deadline::after(timeout).wait(|timeout| unsafe {
@@ -233,15 +238,23 @@ impl<M: Mode> Worker<M> {
         // The wait has used up the notice that sleeping tasks would have had.
         workers.iter().for_each(|worker| worker.engine.reactor.wake_all());
         let index = ready? as usize;
-        workers[index].progress().map(|()| index)
+        workers[index].progress()?;
+        // The caller is about to look.
+        workers[index].has_news();
+        Ok(index)
+    }
+
+    fn has_news(&self) -> bool {
+        self.engine.with(|state| state.ledger.take_news())
     }
 
     /// For another event loop: prepares to sleep until [the descriptor](AsFd) is readable. `false`
     /// means do not sleep: [`progress`](Self::progress), look at what you wait for, and arm again.
     /// On a single-owner worker, also arm again after any other call.
     pub fn arm(&self) -> Result<bool> {
+        let armed = !self.has_news() && self.engine.arm()?;
         self.engine.reactor.wake_all();
-        self.engine.arm()
+        Ok(armed)
     }
 
     /// A way for other threads to end this worker's blocking waits.

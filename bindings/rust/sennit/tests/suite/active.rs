@@ -137,3 +137,22 @@ fn a_callback_may_drop_its_own_binding_and_with_it_the_worker() {
         assert_eq!(reports.iter().collect::<Vec<_>>(), ["still here"]);
     });
 }
+
+#[test]
+fn a_receive_cancelled_in_a_callback_is_not_adopted() {
+    on_each_transport(|context| {
+        let (pair, (report, reports)) = (pair(context), mpsc::channel());
+        let worker = pair.worker.clone();
+        let callback = move |_| {
+            let cancelled = worker.recv(1).post();
+            cancelled.cancel();
+            drop(cancelled);
+            report.send(worker.recv(1).post()).unwrap();
+        };
+        let _binding = pair.worker.on_active(4, callback).unwrap();
+        pair.from_peer.send_active(4, b"", "").wait().unwrap();
+        pair.sync();
+        pair.from_peer.send(1, "mine").wait().unwrap();
+        assert_eq!(reports.recv().unwrap().wait().unwrap().data(), b"mine");
+    });
+}

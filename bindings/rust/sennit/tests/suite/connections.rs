@@ -147,3 +147,23 @@ fn waiting_on_several_workers_names_the_ready_one() {
         assert!(receive.is_done());
     });
 }
+
+#[test]
+fn a_result_that_came_with_another_is_not_slept_through() {
+    limited("self", || {
+        let worker = context("self").worker().single().unwrap();
+        let endpoint = worker.connect(&worker.address().unwrap()).unwrap();
+        let unseen = || {
+            let receive = worker.recv(1).post();
+            endpoint.send(1, "").wait().unwrap();
+            worker.progress().unwrap();
+            receive
+        };
+        let _first = unseen();
+        assert!(!worker.arm().unwrap());
+        until(|| worker.progress().is_ok() && worker.arm().unwrap());
+        let _second = unseen();
+        worker.wait(MOMENT).unwrap();
+        assert_eq!(worker.wait(MOMENT).unwrap_err().kind(), ErrorKind::TimedOut);
+    });
+}
