@@ -9,7 +9,7 @@ use crate::support::*;
 #[test]
 fn an_inbox_yields_headers_and_payloads_in_order() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         let inbox = worker.inbox(4).unwrap();
         assert_eq!(inbox.recv().wait_timeout(MOMENT).unwrap_err().kind(), ErrorKind::TimedOut);
         from_peer.inject_active(4, b"copied", b"a").unwrap();
@@ -46,7 +46,7 @@ fn an_unread_inbox_counts_against_the_budget() {
 #[test]
 fn an_id_is_bound_once_at_a_time() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         let first = worker.inbox(4).unwrap();
         assert_eq!(worker.on_active(4, drop).unwrap_err().kind(), ErrorKind::AddressInUse);
         from_peer.send_active(4, b"", "still bound").wait().unwrap();

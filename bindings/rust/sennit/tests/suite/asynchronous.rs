@@ -52,7 +52,8 @@ fn a_sleeping_task_is_woken_for_each_message() {
 
 #[test]
 fn select_loses_no_message_and_keeps_their_order() {
-    async fn test<M: Mode>(Pair { worker, from_peer, .. }: Pair<M>) {
+    async fn test<M: Mode>(pair: Pair<M>) {
+        let Pair { worker, from_peer, .. } = &pair;
         let size = |number: usize| if number % 10 == 3 { LARGE + number } else { number };
         for number in 0..60 {
             from_peer.send(1, pattern(size(number))).detach().unwrap();
@@ -78,7 +79,8 @@ fn select_loses_no_message_and_keeps_their_order() {
 
 #[test]
 fn inboxes_counters_and_multi_receives_wake_their_tasks() {
-    async fn test<M: Mode>(Pair { worker, from_peer, .. }: Pair<M>) {
+    async fn test<M: Mode>(pair: Pair<M>) {
+        let Pair { worker, from_peer, .. } = &pair;
         let (inbox, counter) = (worker.inbox(1).unwrap(), worker.counter().unwrap());
         let many = worker.recv_many(2, vec![0; 64], 1).unwrap();
         worker.recv(3).counter(&counter).detach().unwrap();
@@ -122,7 +124,8 @@ fn an_idle_worker_lets_the_runtime_sleep_even_with_an_unread_inbox() {
 
 #[test]
 fn run_serves_a_peer_while_nothing_else_is_awaited() {
-    async fn test<M: Mode>(Pair { worker, from_peer, .. }: Pair<M>) {
+    async fn test<M: Mode>(pair: Pair<M>) {
+        let Pair { worker, from_peer, .. } = &pair;
         let region = worker.context().register(vec![0; 4], Rights::ALL).unwrap();
         let key = from_peer.unpack_key(&region.pack_key(Rights::ALL).unwrap()).unwrap();
         tokio::select! {

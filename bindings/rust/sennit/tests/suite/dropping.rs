@@ -20,7 +20,7 @@ pub fn offered(context: &Context) -> (Stepped, Pending<Vec<u8>, Vec<u8>>) {
 #[test]
 fn a_dropped_receive_that_had_no_message_takes_none() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         for _ in 0..200 {
             drop((worker.recv(1).post(), worker.recv_into(1, vec![0; 64]).post()));
         }

@@ -34,7 +34,7 @@ pub fn context(transport: &str) -> Context {
     builder.setting("transports", transport).build().unwrap()
 }
 
-/// Two connected workers, and the endpoint of each to the other.
+/// Two connected workers, and the endpoint of each to the other. Dropping `to_peer` closes both.
 pub struct Pair<M: Mode, P: Mode = Shared> {
     pub worker: Worker<M>,
     pub to_peer: Endpoint<M>,
@@ -66,6 +66,7 @@ impl<M: Mode, P: Mode> Pair<M, P> {
         let marker = self.from_peer.send(u64::MAX, "").post();
         let seen = self.worker.recv(u64::MAX).post();
         self.run_until(|| marker.is_done() && seen.is_done());
+        seen.wait().unwrap();
     }
 }
 

@@ -42,7 +42,7 @@ fn each_kind_of_buffer_comes_back_itself() {
 #[test]
 fn lists_of_buffers_are_gathered_and_scattered() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         from_peer.send(1, vec![Bytes::from("ab"), Bytes::new(), "cde".into()]).wait().unwrap();
         let (parts, _) = worker.recv_into(1, vec![vec![0u8; 1], vec![0; 4]]).wait().unwrap();
         assert_eq!(parts, [&b"a"[..], b"bcde"]);
@@ -52,7 +52,7 @@ fn lists_of_buffers_are_gathered_and_scattered() {
 #[test]
 fn a_truncated_receive_gives_back_its_buffer_and_the_full_size() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         from_peer.send(5, "too long").wait().unwrap();
         let error = worker.recv_into(Filter::ANY, vec![0; 3]).wait().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Truncated);
@@ -89,7 +89,7 @@ fn a_refused_operation_gives_back_its_buffer_and_says_why() {
 #[test]
 fn a_timeout_cancels_and_gives_back_the_buffer() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         let error = worker.recv_into(1, vec![9; 4]).wait_timeout(MOMENT).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut);
         assert_eq!(error.into_buffer(), Some(vec![9; 4]));
@@ -132,7 +132,7 @@ fn a_matched_send_waits_for_its_receive() {
 #[test]
 fn claims_are_fetched_put_back_or_declined() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         assert!(worker.try_claim(1).unwrap().is_none());
         let sends = ["first", "second"].map(|text| from_peer.send(1, text).rendezvous().post());
         let claim = worker.claim(1).wait().unwrap();
@@ -188,7 +188,7 @@ fn inject_copies_or_says_again() {
 #[test]
 fn a_multi_receive_shows_each_message_and_ends_when_full() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = pair(context);
+        let Pair { worker, from_peer, .. } = &pair(context);
         let many = worker.recv_many(Filter::ANY, vec![0; 32], 9).unwrap();
         assert!(many.recv().now().unwrap().is_none());
         for tag in 0..4 {
@@ -208,7 +208,7 @@ fn a_multi_receive_shows_each_message_and_ends_when_full() {
 #[test]
 fn a_counter_counts_successes_and_errors() {
     on_each_transport(|context| {
-        let Pair { worker, to_peer, .. } = pair(context);
+        let Pair { worker, to_peer, .. } = &pair(context);
         let counter = worker.counter().unwrap();
         for _ in 0..200 {
             to_peer.send(1, vec![0; 100]).more().counter(&counter).detach().unwrap();

@@ -49,7 +49,7 @@ fn each_thread_gets_its_own_completions() {
 #[test]
 fn a_thread_times_out_and_cancels_while_another_sleeps() {
     on_each_transport(|context| {
-        let Pair { worker, from_peer, .. } = shared_pair(context);
+        let Pair { worker, from_peer, .. } = &shared_pair(context);
         thread::scope(|scope| {
             let sleeper = scope.spawn(|| worker.recv(1).wait());
             for _ in 0..5 {
