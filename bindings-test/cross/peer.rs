@@ -22,12 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let region = worker.context().allocate(payload.len(), Rights::ALL)?;
     let peer = worker.connect(&exchange(&worker.address()?)?)?;
 
-    peer.send(TAG_KEY, region.pack_key(Rights::WRITE)?)
-        .detach()?;
+    peer.send(TAG_KEY, region.pack_key(Rights::WRITE)?).detach()?;
     let sends = [
-        peer.send(TAG_PAYLOAD, payload.clone())
-            .immediate(payload.len() as u64)
-            .post(),
+        peer.send(TAG_PAYLOAD, payload.clone()).immediate(payload.len() as u64).post(),
         peer.send_active(ACTIVE_ID, b"rust", payload.clone()).post(),
     ];
     let key = peer.unpack_key(worker.recv(TAG_KEY).wait()?.data())?;
@@ -41,14 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     worker.recv(TAG_DONE).wait()?;
 
     fs::write("transport", peer.info()?.transport)?;
-    fs::write(
-        "immediate",
-        tagged
-            .envelope()
-            .immediate
-            .ok_or("no immediate")?
-            .to_string(),
-    )?;
+    fs::write("immediate", tagged.envelope().immediate.ok_or("no immediate")?.to_string())?;
     fs::write("tagged", tagged.data())?;
     fs::write("header", active.header())?;
     fs::write("active", active.data())?;
@@ -64,7 +54,5 @@ fn exchange(address: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
     println!();
     let line = io::stdin().lines().next().ok_or("no address")??;
     let pairs = line.as_bytes().chunks(2);
-    pairs
-        .map(|pair| Ok(u8::from_str_radix(std::str::from_utf8(pair)?, 16)?))
-        .collect()
+    pairs.map(|pair| Ok(u8::from_str_radix(std::str::from_utf8(pair)?, 16)?)).collect()
 }
