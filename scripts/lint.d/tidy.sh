@@ -1,11 +1,25 @@
 # shellcheck shell=bash
-# The checks of .clang-tidy, on each C file that the build compiles, with assertions on.
+# The checks of .clang-tidy, with assertions on, on each C file that the build compiles.
 need_apt clang-tidy libcmocka-dev
 configure release
-python3 -c 'import json, sys; print(*{each["file"] for each in json.load(sys.stdin)}, sep="\n")' \
-    <"$TEST_BUILD_DIR/compile_commands.json" |
-    (cd "$TEST_BUILD_DIR" && xargs -n 4 -P "$(nproc)" clang-tidy --quiet -p . \
-        --extra-arg=-UNDEBUG --extra-arg=-fno-caret-diagnostics \
-        --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument)
+
+compiled_files() {
+    sed -n 's|^ *"file": "\.\./\.\./\(.*\)",\?$|\1|p' "$TEST_BUILD_DIR/compile_commands.json" | sort -u
+}
+
+# The analyzer's default budget of nodes takes several times as long.
+tidy=(clang-tidy --quiet -p "$TEST_BUILD_DIR")
+for flag in -UNDEBUG -Wno-unknown-warning-option -Wno-ignored-optimization-argument \
+    -Xclang -analyzer-config -Xclang max-nodes=20000; do
+    tidy+=("--extra-arg=$flag")
+done
+
+# A finding in a header comes once for each file that includes it. Show it once.
+log=$TEST_BUILD_DIR/tidy.log
+if ! compiled_files | xargs -n 4 -P "$(nproc)" "${tidy[@]}" >"$log" 2>&1; then
+    grep 'error: ' "$log" | sed 's|^.*/\.\./\.\./||' | sort -u
+    die "the full report is in $log"
+fi
+
 # A test compiles this one itself.
 clang-tidy --quiet tests/tools/spoil.c -- -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics
