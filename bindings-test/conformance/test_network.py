@@ -46,7 +46,6 @@ def reaches(worker, host, port):
         ("", {"127.0.0.1", "127.0.0.2", "::1"}),
         (None, {"127.0.0.1", "127.0.0.2", "::1"}),
     ],
-    ids=str,
 )
 def test_a_listener_binds_exactly_what_was_asked(alone, bound, reached):
     if not alone.process.run(system.has_ipv6):
@@ -91,15 +90,24 @@ def flipped(address, index):
 
 
 @pytest.mark.parametrize("form", [lib.SENNIT_ADDRESS_FULL, lib.SENNIT_ADDRESS_COMPACT])
-def test_an_address_with_any_bit_flipped_lets_nothing_through(world, transport, form):
+def test_a_wrong_identity_or_secret_lets_nothing_through(world, transport, form):
     # A flipped route may name any host, so this runs where there is none.
     process = system.isolated_process(world)
     b = process.worker(transports=transport)
     a = b if transport == "self" else process.worker(transports=transport, connect_timeout="1s")
     address = b.blob("worker_address", b.handle, form)
-    outcomes = [a.run(attempt, flipped(address, index)) for index in range(len(address))]
+    identity = address.index(b.info.identity.to_bytes(8, "little"))
+    secret, routes = identity + 8, identity + 20
+    outcomes = [a.run(attempt, flipped(address, index)) for index in range(routes)]
     assert Status.OK not in outcomes
+    assert set(outcomes[secret:]) == {Status.REJECTED}
     assert b.probe() is None
+    # The rest holds routes and a name, which this connection may not need.
+    outcomes = [a.run(attempt, flipped(address, index)) for index in range(routes, len(address))]
+    assert set(outcomes) <= {Status.OK, Status.BAD_ADDRESS, Status.UNREACHABLE}
+    # Nor does an endpoint that exists stand in for the secret.
+    a.ping(a.connect(address))
+    assert a.run(attempt, flipped(address, secret)) == Status.REJECTED
     assert a.run(attempt, address) == Status.OK
 
 

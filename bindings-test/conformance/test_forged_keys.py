@@ -1,0 +1,95 @@
+"""The target checks each access itself, whatever a key claims (promise 8).
+
+This is the one file that knows the layout of a packed key, in order to alter one and still pass
+its checksum.
+"""
+
+import struct
+
+import pytest
+from harness import ALL_BITS, Atomic, Kind, Right, Status
+
+LAYOUT = struct.Struct("<BBBBIQQQ")
+FIELDS = ["magic", "version", "rights", "flags", "checksum", "length", "region", "secret"]
+
+
+def siphash(data):
+    """SipHash-2-4 under a key of zeros, of whole 8-byte words."""
+    v = list(struct.unpack(">4Q", b"somepseudorandomlygeneratedbytes"))
+
+    def rotated(word, bits):
+        return (word << bits | word >> 64 - bits) & ALL_BITS
+
+    def mix(rounds):
+        for x, y, bits in [(0, 1, 13), (2, 3, 16), (0, 3, 21), (2, 1, 17)] * rounds:
+            v[x] = v[x] + v[y] & ALL_BITS
+            v[y] = rotated(v[y], bits) ^ v[x]
+            if y == 1:
+                v[x] = rotated(v[x], 32)
+
+    for word in [*memoryview(data).cast("Q"), len(data) << 56]:
+        v[3] ^= word
+        mix(2)
+        v[0] ^= word
+    v[2] ^= 0xFF
+    mix(4)
+    return v[0] ^ v[1] ^ v[2] ^ v[3]
+
+
+def fields_of(packed):
+    return dict(zip(FIELDS, LAYOUT.unpack(packed), strict=True))
+
+
+def forge(packed, **changes):
+    fields = fields_of(packed) | changes | {"checksum": 0}
+    fields["checksum"] = siphash(LAYOUT.pack(*fields.values())) & 0xFFFF_FFFF
+    return LAYOUT.pack(*fields.values())
+
+
+def writes(worker, key, offset):
+    local = worker.alloc(b"\1" * 8)
+    return [
+        worker.put(key, offset, b"\1" * 8),
+        worker.atomic(key, offset, Atomic.SWAP, ALL_BITS),
+        worker.batch(Kind.PUT, key, local, 8, [(0, offset, 8)]),
+    ]
+
+
+def test_the_forger_reproduces_a_real_key(worker):
+    packed = worker.pack(worker.region(8)[0])
+    assert forge(packed) == packed
+
+
+def test_claiming_more_rights_gains_none(a, b, allocated):
+    region, address = b.region(8, allocated)
+    packed = b.pack(region, Right.READ)
+    honest, forged = a.unpack(packed), a.unpack(forge(packed, rights=7))
+    assert set(a.statuses(writes(a, forged, 0))) == {Status.DENIED}
+    assert a.done(a.get(honest, 0, 8)).payload == b.read(address, 8) == bytes(8)
+
+
+@pytest.mark.parametrize("offset", [64, 4096, 2**62])
+def test_claiming_a_greater_length_reaches_no_further(a, b, allocated, offset):
+    memory = None if allocated else b.alloc(bytes(8192))
+    region, address = b.region(64, allocated, address=memory)
+    key = a.unpack(forge(b.pack(region), length=2**63 - 1))
+    tokens = [*writes(a, key, offset), a.get(key, offset, 8), a.put(key, 60, b"\1" * 8)]
+    assert set(a.statuses(tokens)) == {Status.OUT_OF_BOUNDS}
+    assert not any(b.read(address, 64 if allocated else 8192))
+    a.ping()
+
+
+def test_one_regions_secret_does_not_open_another(a, b, allocated):
+    (given, _), (withheld, address) = (b.region(8, allocated) for _ in range(2))
+    target = fields_of(b.pack(withheld))
+    for changes in [{"secret": 0}, {"secret": target["secret"] ^ 1}, {}]:
+        key = a.unpack(forge(b.pack(given), region=target["region"], **changes))
+        assert set(a.statuses([*writes(a, key, 0), a.get(key, 0, 8)])) == {Status.BAD_KEY}
+    assert b.read(address, 8) == bytes(8)
+
+
+def test_claiming_another_alignment_makes_no_misaligned_atomic(a, b):
+    address = b.alloc(bytes(16)) + 4
+    key = a.unpack(forge(b.pack(b.region(8, address=address)[0]), flags=0))
+    assert a.status(a.atomic(key, 0, Atomic.SWAP, ALL_BITS)) == Status.MISALIGNED
+    assert b.read(address, 8) == bytes(8)
