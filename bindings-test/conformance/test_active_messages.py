@@ -19,6 +19,7 @@ from harness import (
     pattern,
     refused,
     settle,
+    take_turns_until,
     under_pressure,
     until,
     with_settings,
@@ -120,7 +121,7 @@ def test_a_partial_message_is_freed_when_its_endpoint_dies(a, b):
     a.pause()
     b.pause()
     a.am(1, bytes(BULK), flags=Op.EAGER)
-    until(lambda: a.progress() + b.progress() >= 0 and b.stats().held_bytes)
+    take_turns_until(a, b, lambda: b.stats().held_bytes)
     a.abort()
     b.event(Kind.ENDPOINT_DOWN)
     assert b.events_left() == []

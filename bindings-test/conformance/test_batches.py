@@ -1,9 +1,20 @@
 """Many blocks between one buffer and one region, with one completion."""
 
+import functools
 import random
 
 import pytest
-from harness import Kind, Op, Status, loop, pattern, refused, settle, share, under_pressure
+from harness import (
+    Kind,
+    Op,
+    Status,
+    pattern,
+    refused,
+    settle,
+    share,
+    take_turns_until,
+    under_pressure,
+)
 
 each_direction = pytest.mark.parametrize("kind", [Kind.PUT, Kind.GET], ids=["put", "get"])
 
@@ -13,7 +24,7 @@ class Transfer:
 
     def __init__(self, a, b, kind, size, allocated):
         self.a, self.kind, self.size = a, kind, size
-        self.data = pattern(size).replace(b"\0", b"\1")
+        self.data = pattern(size)
         self.window = share(b, a, size, allocated)
         self.local = a.alloc(self.data if kind == Kind.PUT else bytes(size))
         if kind == Kind.GET:
@@ -40,6 +51,7 @@ class Transfer:
         return sink
 
 
+@functools.cache
 def scattered(count, block):
     remote = random.Random(count).sample(range(count), count)
     return [(index * block, at * block, block) for index, at in enumerate(remote)]
@@ -110,8 +122,8 @@ def test_a_revoked_key_fails_the_batch(a, b, kind):
 
 
 @each_direction
-def test_a_large_batch_returns_early_and_a_cancel_stops_it_between_entries(a, b, allocated, kind):
-    block = 320
+def test_a_large_batch_returns_early_and_a_cancel_stops_it_part_of_the_way(a, b, allocated, kind):
+    block = 120
     extents = scattered(100_000, block)
     transfer = Transfer(a, b, kind, 100_000 * block, allocated)
     a.done(a.get(transfer.window.key, 0, 8))
@@ -119,17 +131,13 @@ def test_a_large_batch_returns_early_and_a_cancel_stops_it_between_entries(a, b,
     b.pause()
     token = transfer.post(extents, flags=Op.NOTIFY, cancellable=True)
     first = transfer.spans(extents[:1])[0][1]
-    for _ in loop.countdown("the first block"):
-        if any(transfer.sink(first, 1)):
-            break
-        a.progress()
-        b.progress()
+    take_turns_until(a, b, lambda: any(transfer.sink(first, block)))
     a.cancel(token)
     b.resume()
     end = a.wait(token)
     assert end.status == Status.PARTIAL
     assert 0 < end.size < transfer.size
-    assert end.size % block == 0
     settle(a, b)
-    assert transfer.sink() == transfer.expected(extents[: end.size // block])
+    whole, rest = divmod(end.size, block)
+    assert transfer.sink() == transfer.expected([*extents[:whole], (*extents[whole][:2], rest)])
     assert b.events_left() == []

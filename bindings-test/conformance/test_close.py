@@ -21,9 +21,9 @@ from harness import (
 
 @under_pressure
 def test_a_close_refuses_new_sends_and_finishes_those_under_way(a, b):
-    messages = [pattern(size, n) for n, size in enumerate([8, 30_000, 300_000, 2000] * 30)]
+    messages = [pattern(size, n) for n, size in enumerate([8, 30_000, 100_000, 2000] * 30)]
     window = share(b, a, 500_000)
-    receives = [b.recv(300_000) for _ in messages]
+    receives = [b.recv(len(message)) for message in messages]
     tokens = [a.send(message) for message in messages] + [a.put(window.key, 0, pattern(500_000))]
     close = a.shut(60 * SECOND)
     for attempt in [

@@ -21,6 +21,7 @@ from harness import (
     refused,
     settle,
     share,
+    take_turns_until,
     under_pressure,
     until,
     with_settings,
@@ -129,13 +130,15 @@ def test_arrived_messages_outlive_the_handle_of_their_endpoint(a, b):
 
 @with_settings(shm_ring_size="16 KiB", tcp_buffer_size="16 KiB")
 def test_a_message_that_was_cut_short_is_never_a_success(a, b):
-    receive = a.recv(BULK)
+    receive = a.recv(BULK // 4, source=a.endpoint)
+    anyone = a.recv(BULK // 4)
     a.pause()
     b.pause()
-    b.send(pattern(BULK), flags=Op.EAGER)
-    until(lambda: a.progress() + b.progress() >= 0 and a.stats().messages_received)
+    b.send(pattern(BULK // 4), flags=Op.EAGER)
+    take_turns_until(b, a, lambda: a.stats().messages_received)
     b.process.kill()
     assert a.status(receive) == Status.PEER_LOST
+    assert a.pending(anyone)
 
 
 def test_one_peers_death_leaves_the_others_alone(world, transport):

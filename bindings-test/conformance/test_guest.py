@@ -157,7 +157,7 @@ def starved(transport):
     before = system.descriptors()
     outcomes = []
     while Status.OK not in outcomes and len(outcomes) < 64:
-        system.allow_descriptors(max(before) + 1 + len(outcomes))
+        system.allow_descriptors(len(before) + len(outcomes))
         try:
             with World() as world:
                 a = world.worker(transports=transport, connect_timeout="100ms")

@@ -8,7 +8,6 @@ import threading
 
 import pytest
 from harness import (
-    BULK,
     COMPLETION_SIZE,
     HEADER,
     LIBRARY,
@@ -132,11 +131,12 @@ def test_a_released_handle_is_stale_at_once_and_for_good(world, worker, kind):
 
 def test_a_slot_that_is_used_again_and_again_never_revives_a_handle(worker):
     seen = set()
+    handle, counter = ffi.cast("sennit_worker *", worker.handle), ffi.new("sennit_counter **")
     for _ in range(70_000):
-        counter = worker.new_counter()
-        seen.add(counter)
-        call("counter_release", counter)
-        worker.progress()
+        assert lib.sennit_counter_create(handle, counter) == Status.OK
+        seen.add(counter[0])
+        lib.sennit_counter_release(counter[0])
+        lib.sennit_worker_progress(handle)
     assert len(seen) == 70_000
 
 
@@ -190,6 +190,7 @@ def in_a_forked_child(worker):
         status = 2
         try:
             # New objects take the places of the inherited ones.
+            worker.pause()
             fresh = Worker()
             one_of_each(fresh)
             status = 1 if accepting(handles) else 0
@@ -220,7 +221,7 @@ def test_another_copy_of_the_library_refuses_our_handles_and_we_refuse_its(world
 def busy_objects(a, b):
     """Objects of `a`, each with something under way."""
     queue, counter = a.new_queue(), a.new_counter()
-    window = share(b, a, BULK // 16)
+    window = share(b, a, 300_000)
     b.send(b"claimed", flags=Op.RENDEZVOUS, queue=b.new_queue())
     message = until(lambda: a.probe(flags=Op.CLAIM)).message
     a.recv(8, tag=1, source=a.endpoint, queue=queue, counter=counter)

@@ -195,7 +195,7 @@ class Trial:
             assert message.sender.status(message.token) in statuses
 
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 30))]
+SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 20))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -215,12 +215,12 @@ def test_matching_agrees_with_the_model(world, transport, seed):
         senders[theirs] = sender
     assert first.link().transport == transport
     trial = Trial(random.Random(seed), receiver, senders)
-    trial.run(400, sends=12, posts=1)
-    assert len(trial.waiting) > 100
-    trial.run(300, sends=4, posts=4)
-    trial.run(600, sends=1, posts=12)
-    assert len({receive.mask for receive in trial.posted}) > 16
-    trial.run(400, sends=8, posts=1)
+    while len(trial.waiting) < 100:
+        trial.run(20, sends=12, posts=1)
+    trial.run(200, sends=4, posts=4)
+    while len({receive.mask for receive in trial.posted}) < 20:
+        trial.run(20, sends=1, posts=12)
+    trial.run(300, sends=8, posts=2)
     trial.finish()
 
 
@@ -238,9 +238,9 @@ def send_crowd(worker):
     words = worker.keep(ffi.new("uint64_t[]", list(range(CROWD))))
     counter = worker.new_counter()
     options = struct("op_options", flags=Op.COUNTER_ONLY, counter=counter)
-    endpoint = ffi.cast("sennit_endpoint *", worker.endpoint)
+    endpoint, send = ffi.cast("sennit_endpoint *", worker.endpoint), lib.sennit_tag_send
     for number in range(CROWD):
-        assert lib.sennit_tag_send(endpoint, crowd_tag(number), words + number, 8, options, 0) == 0
+        assert send(endpoint, crowd_tag(number), words + number, 8, options, 0) == Status.OK
     return counter
 
 

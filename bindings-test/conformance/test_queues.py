@@ -11,6 +11,7 @@ from harness import (
     Status,
     call,
     ffi,
+    lib,
     refused,
     share,
     struct,
@@ -31,9 +32,10 @@ def cancelled_receives(worker, tokens, queue):
     """Puts one entry for each token into the queue, behind the ledger's back."""
     identity = ffi.new("uint64_t *")
     options = struct("op_options", queue=queue, operation=identity)
+    handle = ffi.cast("sennit_worker *", worker.handle)
     for token in tokens:
-        call("tag_recv", worker.handle, None, 0, 0, None, 0, options, token)
-        call("worker_cancel", worker.handle, identity[0])
+        lib.sennit_tag_recv(handle, ffi.NULL, 0, 0, ffi.NULL, 0, options, token)
+        assert lib.sennit_worker_cancel(handle, identity[0]) == 1
 
 
 def take(queue, capacity):

@@ -62,7 +62,7 @@ def test_sizes_are_read_as_people_type_them(world, typed, size):
     [
         ("receive_budget", ["1g", "1 GiB", "1024M", str(1024 * MIB)], "1023M"),
         ("connect_timeout", ["1.5s", "1500ms", "1500 ms", "1500000us", "'1.5 S'\r"], "1501ms"),
-        ("transports", ["shm,tcp", "SHM, tcp", ' "shm , Tcp"\r', "tcp,shm"], "tcp"),
+        ("transports", ["shm,tcp", "SHM, tcp", ' "shm , Tcp"\r'], "tcp"),
         ("log_level", ["error", "ERROR", " Error\r"], "off"),
         ("keepalive_interval", ["off", "OFF", '"off"'], "2s"),
     ],
@@ -86,7 +86,6 @@ def test_spellings_of_one_value_agree(world, name, same, different):
         ("connect_timeout", "-3s"),
         ("connect_timeout", "4 KiB"),
         ("connect_timeout", "99999999999999s"),
-        ("transports", "shm,pigeon"),
         ("log_level", "loud"),
     ],
 )
@@ -98,6 +97,12 @@ def test_a_bad_value_names_the_setting_and_what_it_accepts(world, monkeypatch, n
     monkeypatch.setenv(setting.variable, typed)
     with refused(Status.BAD_SETTING, saying=setting.variable):
         world.context({}, flags=0)
+
+
+def test_an_unknown_transport_is_refused_with_the_list_of_real_ones(world, transport):
+    for part in ["SENNIT_TRANSPORTS", "pigeon", transport]:
+        with refused(Status.BAD_SETTING, saying=part):
+            world.context({"transports": "pigeon"})
 
 
 @pytest.mark.parametrize("name", ["MAX_EAGER", "Max_Eager", "SENNIT_MAX_EAGER", "sennit_max_eager"])
@@ -118,7 +123,11 @@ def test_missing_names_and_values_are_refused():
         with refused(Status.INVALID, Status.BAD_SETTING):
             call("context_create", options, ffi.new("sennit_context **"))
     with refused(Status.INVALID):
-        call("context_create", struct("context_options", setting_count=1), ffi.new("void **"))
+        call(
+            "context_create",
+            struct("context_options", setting_count=1),
+            ffi.new("sennit_context **"),
+        )
 
 
 def test_options_win_over_the_environment_which_can_be_ignored(world, monkeypatch):

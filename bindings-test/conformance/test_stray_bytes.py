@@ -97,6 +97,7 @@ def test_dialling_a_server_of_another_protocol_fails_and_tells_it_no_secret(worl
     a = world.worker(transports=transport)
     with socket.create_server(("127.0.0.1", 0)) as server:
         a.dial("127.0.0.1", server.getsockname()[1])
+        until(lambda: loop.step(0, files=[server]))
         with server.accept()[0] as door:
             door.sendall(junk)
             assert a.event(Kind.ENDPOINT_DOWN).status in {Status.PROTOCOL, Status.UNREACHABLE}

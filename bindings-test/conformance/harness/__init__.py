@@ -42,7 +42,7 @@ from .abi import (
     struct,
     text,
 )
-from .loop import PATIENCE, idle, settle, until
+from .loop import PATIENCE, idle, settle, take_turns_until, until
 from .memory import KIB, MIB, pattern
 from .worker import ALL_BITS, LOOPBACK_ONLY, Worker, create_context
 from .world import World, join, share
@@ -117,6 +117,7 @@ __all__ = [
     "settle",
     "share",
     "struct",
+    "take_turns_until",
     "text",
     "until",
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import os
 import re
 from pathlib import Path
@@ -77,17 +78,23 @@ def _convert(ctype, value):
     return value
 
 
+@functools.cache
+def _function(name):
+    function = getattr(lib, f"sennit_{name}")
+    return function, ffi.typeof(function).args
+
+
 def call(name, *arguments):
     """Calls sennit_<name>. Integers and None stand for pointers; a failure raises Refused."""
-    function = getattr(lib, f"sennit_{name}")
-    result = function(*map(_convert, ffi.typeof(function).args, arguments))
+    function, types = _function(name)
+    result = function(*map(_convert, types, arguments))
     if result < 0:
         raise Refused(Status(result), text("last_error"))
     return result
 
 
 def _last_parameter(name):
-    return ffi.typeof(getattr(lib, f"sennit_{name}")).args[-1]
+    return _function(name)[1][-1]
 
 
 def create(name, *arguments):

@@ -141,7 +141,8 @@ class Ledger:
             content = operation.content()
             completion.payload = content[: completion.size]
             if completion.status == Status.OK and completion.kind != Kind.MULTI_RECV:
-                assert not content[completion.size :].strip(BLANK), "wrote past the message"
+                rest = content[completion.size :]
+                assert rest == BLANK * len(rest), "the library wrote past the message"
         self.ended[completion.token] = completion
         self.close(completion.token)
 

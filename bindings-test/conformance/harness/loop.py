@@ -48,10 +48,19 @@ def countdown(what, patience=None):
 
 def until(condition):
     """Waits for something that raises no event, and returns its first true value."""
-    for _ in countdown("a condition"):
+    for turn, _ in enumerate(countdown("a condition")):
         if value := condition():
             return value
-        step(2 * _NAP)
+        step(min(turn * _NAP / 10, _NAP))
+
+
+def take_turns_until(first, second, condition):
+    """Progresses two paused workers one step at a time, to catch a transfer half way."""
+    for _ in countdown("a condition"):
+        if condition():
+            return
+        first.progress()
+        second.progress()
 
 
 def idle(seconds):

@@ -11,6 +11,8 @@ BLANK = b"\xee"
 SPOILT = b"\xdd"
 GUARD = b"<guard-of-buffer>"
 
+_allocate = ffi.new_allocator(should_clear_after_alloc=False)
+
 # A prime, so that no block of a power-of-two size can stand in for another.
 _PERIOD = 65_537
 
@@ -41,12 +43,14 @@ class Buffer:
     def __init__(self, content):
         data = BLANK * content if isinstance(content, int) else content
         self.size = len(data)
-        self._memory = ffi.new("char[]", data + GUARD)
+        self._memory = _allocate("char[]", self.size + len(GUARD))
         self._view = ffi.buffer(self._memory)
+        self._view[: self.size] = data
+        self._view[self.size :] = GUARD
         self.address = address_of(self._memory)
 
     def content(self):
-        assert self._view[self.size : -1] == GUARD, "the library wrote past the end of a buffer"
+        assert self._view[self.size :] == GUARD, "the library wrote past the end of a buffer"
         return self._view[: self.size]
 
     def spoil(self):
