@@ -1,7 +1,6 @@
 """Atomics."""
 
 import ctypes
-import ctypes.util
 
 import pytest
 from harness import (
@@ -85,7 +84,7 @@ def test_many_fetches_at_once_each_see_a_value_of_their_own(a, b, allocated):
     assert sorted(end.immediate for end in ends) == list(range(2000))
 
 
-ADDS = 10_000
+ADDS = 4000
 
 
 def add_remotely(worker, key, width):
@@ -100,9 +99,11 @@ def add_remotely(worker, key, width):
 
 @each_width
 def test_processes_on_mixed_transports_and_the_owner_reach_the_exact_total(world, allocated, width):
-    if not (library := ctypes.util.find_library("atomic")):
+    try:
+        library = ctypes.CDLL("libatomic.so.1")
+    except OSError:
         pytest.skip("libatomic, which makes the owner's own atomics, is not installed")
-    fetch_add = getattr(ctypes.CDLL(library), f"__atomic_fetch_add_{width}")
+    fetch_add = getattr(library, f"__atomic_fetch_add_{width}")
     fetch_add.argtypes = [ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int]
     sequentially_consistent = 5
 

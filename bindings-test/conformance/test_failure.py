@@ -1,5 +1,6 @@
 """Promise 6: a dead peer is reported, and a busy one is not dead."""
 
+import contextlib
 import os
 import signal
 import time
@@ -117,6 +118,18 @@ def test_messages_whose_payload_died_with_the_peer_are_gone(a, b):
     assert a.receive(300_000, tag=2) == b"whole"
     assert outcome(a, lambda: a.recv(8, source=a.endpoint)) == Status.PEER_LOST
     assert a.stats().dropped >= 1
+
+
+def test_a_claim_whose_payload_died_with_the_peer_blocks_nothing_when_put_back(a, b):
+    b.send(bytes(300_000))
+    b.send(b"whole")
+    until(lambda: a.stats().held_messages == 2)
+    claimed = a.probe(flags=Op.CLAIM)
+    b.process.kill()
+    a.event(Kind.ENDPOINT_DOWN)
+    with contextlib.suppress(Refused):
+        a.call("message_put_back", claimed.message)
+    assert a.receive(300_000) == b"whole"
 
 
 def test_arrived_messages_outlive_the_handle_of_their_endpoint(a, b):

@@ -135,6 +135,18 @@ def test_a_message_that_came_before_the_arm_is_not_slept_through(a, b):
     assert status_of(call, "worker_arm", a.handle) == Status.AGAIN or readable(a, PATIENCE)
 
 
+@pytest.mark.remote
+@with_settings(**NO_TIMERS)
+def test_what_a_callback_did_is_not_slept_through(a, b):
+    handled = []
+    callback = a.keep(ffi.callback("sennit_callback", lambda *_: handled.append(True) or 0))
+    a.bind(Kind.AM, 1, callback=callback)
+    a.pause()
+    b.done(b.am(1))
+    if status_of(call, "worker_arm", a.handle) == Status.OK:
+        assert readable(a, 0 if handled else PATIENCE)
+
+
 def test_arm_says_again_while_any_queue_has_an_entry(worker):
     queue = worker.new_queue()
     worker.cancel(worker.recv(8, queue=queue, cancellable=True))

@@ -52,6 +52,9 @@ static void *play(void *argument)
     const struct node *node = &player->node;
     const sennit_op_options options = {.size = sizeof options, .queue = new_queue(node)};
 
+    /* On self, the partner's entries would otherwise keep this side from sleeping. */
+    if (player->blocks)
+        MUST(sennit_queue_set_flags(options.queue, SENNIT_QUEUE_EDGE));
     for (uint64_t stroke = 0; stroke < 2 * player->rounds; stroke++) {
         uint64_t ball = UINT64_MAX;
 
@@ -216,7 +219,9 @@ static void wakes_reach_a_blocking_wait(void **state)
     play_wakes(mode_of(state), true);
 }
 
+/* With no counter, it waits for any of its one worker. */
 struct sleeper {
+    sennit_worker *worker;
     sennit_counter *counter;
     atomic_int thread_id;
 };
@@ -227,7 +232,10 @@ static void *wait_to_be_woken(void *argument)
     const int64_t deadline = now_ns() + PATIENCE_NS;
 
     sleeper->thread_id = gettid();
-    REQUIRE(sennit_counter_wait(sleeper->counter, 1, PATIENCE_NS) == SENNIT_ERR_WOKEN);
+    if (sleeper->counter)
+        REQUIRE(sennit_counter_wait(sleeper->counter, 1, PATIENCE_NS) == SENNIT_ERR_WOKEN);
+    else
+        REQUIRE(sennit_worker_wait_any(&sleeper->worker, 1, PATIENCE_NS) == 0);
     REQUIRE(now_ns() < deadline);
     return NULL;
 }
@@ -235,18 +243,19 @@ static void *wait_to_be_woken(void *argument)
 static void one_wake_ends_every_wait_under_way(void **state)
 {
     struct node node = node_open(mode_of(state));
-    struct sleeper sleepers[3] = {0};
-    pthread_t threads[3];
+    struct sleeper sleepers[4] = {0};
+    pthread_t threads[4];
 
-    for (int i = 0; i < 3; i++) {
-        sleepers[i].counter = new_counter(&node);
+    for (int i = 0; i < 4; i++) {
+        sleepers[i].worker = node.worker;
+        sleepers[i].counter = i % 2 ? NULL : new_counter(&node);
         threads[i] = start(wait_to_be_woken, &sleepers[i]);
         while (sleepers[i].thread_id == 0)
             sched_yield();
         wait_until_asleep(sleepers[i].thread_id);
     }
     MUST(sennit_worker_wake(node.worker));
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 4; i++)
         join(threads[i]);
     assert_int_equal(sennit_worker_wait(node.worker, 0), SENNIT_ERR_TIMED_OUT);
     node_close(&node);
