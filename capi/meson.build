@@ -16,6 +16,7 @@ capi_sources = files(
   'stream.c',
   'tag.c',
   'wait.c',
+  'wait_any.c',
   'worker.c',
 )
 
@@ -27,6 +28,8 @@ sennit = both_libraries(
   core_sources + capi_sources,
   include_directories: [public_include, core_include],
   dependencies: threads,
+  # Packing neighbouring scalar stores into vectors only makes the hot paths slower.
+  c_args: cc.get_supported_arguments('-fno-tree-slp-vectorize'),
   gnu_symbol_visibility: 'hidden',
   pic: true,
   version: '1.0.0',

@@ -57,15 +57,15 @@ SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_engin
     return status;
 }
 
-/* The arguments are those of the public calls, with the handles resolved. */
+/* The arguments are those of the public calls, with the first handle resolved. */
 int32_t sn_post_message(struct sn_peer *to, const struct sn_label *label, const void *data,
                         uint64_t size, const sennit_op_options *options, uint64_t token);
 int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t header_size,
                    const void *data, uint64_t size, const sennit_op_options *options,
                    uint64_t token);
-int32_t sn_post_tag_recv(struct sn_protocol *protocol, const struct sn_pattern *pattern,
-                         void *buffer, uint64_t size, const sennit_op_options *options,
-                         uint64_t token);
+int32_t sn_post_tag_recv(struct sn_protocol *protocol, sennit_endpoint *from, uint64_t tag,
+                         uint64_t mask, void *buffer, uint64_t size,
+                         const sennit_op_options *options, uint64_t token);
 int32_t sn_post_stream(struct sn_peer *peer, enum sennit_kind kind, const void *data, uint64_t size,
                        const sennit_op_options *options, uint64_t token);
 int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t offset,

@@ -36,16 +36,6 @@ static int32_t post_on_key(struct sn_engine *engine, const sennit_op *op)
     return sn_post_atomic(key, op->offset, &args, op->options, op->token);
 }
 
-static int32_t post_tag_recv(struct sn_engine *engine, const sennit_op *op)
-{
-    struct sn_pattern pattern = {op->tag, op->mask, 0};
-    int32_t status = sn_find_sibling(engine, op->endpoint, SN_HANDLE_ENDPOINT, &pattern.source);
-    if (status < 0)
-        return status;
-    return sn_post_tag_recv(sn_protocol_of(engine), &pattern, op->data, op->size, op->options,
-                            op->token);
-}
-
 static int32_t post_one(struct sn_engine *engine, const void *given, uint32_t stride)
 {
     sennit_op op;
@@ -54,7 +44,8 @@ static int32_t post_one(struct sn_engine *engine, const void *given, uint32_t st
         return status;
     switch (op.kind) {
     case SENNIT_KIND_TAG_RECV:
-        return post_tag_recv(engine, &op);
+        return sn_post_tag_recv(sn_protocol_of(engine), op.endpoint, op.tag, op.mask, op.data,
+                                op.size, op.options, op.token);
     case SENNIT_KIND_TAG_SEND:
     case SENNIT_KIND_AM_SEND:
     case SENNIT_KIND_STREAM_SEND:

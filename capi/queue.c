@@ -63,6 +63,17 @@ static int32_t take(struct sn_worker *worker, void *taking)
     return take_now(taking);
 }
 
+/*
+ * A caller that is behind has not posted its next receives yet. Messages read ahead of it would
+ * each be stored and copied again, which would keep it behind.
+ */
+static inline uint32_t appetite(const struct sn_queue *queue, uint32_t capacity)
+{
+    if (queue->count == 0 || capacity == 0)
+        return SN_FULL_APPETITE;
+    return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_APPETITE), queue->count));
+}
+
 int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity)
 {
@@ -72,7 +83,7 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     struct sn_engine *engine = queue->engine;
     int32_t result = capacity == 0 ? SENNIT_OK : sn_check_completions(out, stride);
     if (SN_LIKELY(result >= 0)) {
-        sn_worker_progress(sn_worker_of(engine));
+        sn_worker_progress_by(sn_worker_of(engine), appetite(queue, capacity));
         result = take_now(&(struct taking){(uint64_t)handle, out, stride, capacity});
     }
     return sn_leave(handle, engine, result);

@@ -3,23 +3,20 @@
 
 #include "operation.h"
 
-SN_HOT_INLINE int32_t post(struct sn_protocol *protocol, const struct sn_pattern *pattern,
-                           void *buffer, uint64_t size, const sennit_op_options *options,
-                           uint64_t token)
+int32_t sn_post_tag_recv(struct sn_protocol *protocol, sennit_endpoint *from, uint64_t tag,
+                         uint64_t mask, void *buffer, uint64_t size,
+                         const sennit_op_options *options, uint64_t token)
 {
+    struct sn_engine *engine = &protocol->engine;
+    struct sn_pattern pattern = {tag, mask, 0};
     struct sn_posting posting;
-    int32_t status = sn_posting_begin(&posting, &protocol->engine, SENNIT_KIND_TAG_RECV, options,
+    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_TAG_RECV, options,
                                       SENNIT_OP_VECTOR | SN_RECV_SPECIAL, token);
-    if (status >= 0 && (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
-        status = sn_tag_post(protocol, pattern, &posting.buffer, &posting.op);
-    return sn_posting_end(&posting, &protocol->engine, status);
-}
-
-int32_t sn_post_tag_recv(struct sn_protocol *protocol, const struct sn_pattern *pattern,
-                         void *buffer, uint64_t size, const sennit_op_options *options,
-                         uint64_t token)
-{
-    return post(protocol, pattern, buffer, size, options, token);
+    if (status >= 0 &&
+        (status = sn_find_sibling(engine, from, SN_HANDLE_ENDPOINT, &pattern.source)) >= 0 &&
+        (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
+        status = sn_tag_post(protocol, &pattern, &posting.buffer, &posting.op);
+    return sn_posting_end(&posting, engine, status);
 }
 
 int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag, uint64_t mask,
@@ -29,11 +26,10 @@ int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t t
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (SN_UNLIKELY(!worker))
         return sn_bad_handle();
-    struct sn_pattern pattern = {tag, mask, 0};
-    int32_t status =
-        sn_find_sibling(sn_worker_engine(worker), from, SN_HANDLE_ENDPOINT, &pattern.source);
-    if (SN_LIKELY(status >= 0))
-        status = post(&worker->protocol, &pattern, buffer, size, options, token);
+    int32_t status = SENNIT_OK;
+    if (options || from || !buffer || size > INT64_MAX ||
+        !sn_tag_post_plain(&worker->protocol, tag, mask, buffer, size, token))
+        status = sn_post_tag_recv(&worker->protocol, from, tag, mask, buffer, size, options, token);
     return sn_leave(handle, sn_worker_engine(worker), status);
 }
 

@@ -1,6 +1,7 @@
 # The floors, from the ground up.
 core_include = include_directories('.')
 core_sources = files(
+  'base/barrier.c',
   'base/error.c',
   'base/fd.c',
   'base/fork.c',

@@ -4,26 +4,26 @@
 
 void sn_multimap_init(struct sn_multimap *map, uint64_t seed)
 {
-    *map = (struct sn_multimap){
-        .buckets = map->first_buckets, .multiplier = seed | 1, .shift = 64 - SN_MAP_FIRST_BITS};
+    *map = (struct sn_multimap){.multiplier = seed | 1, .capacity = SN_MAP_UNHASHED_KEYS};
 }
 
 void sn_multimap_free(struct sn_multimap *map)
 {
-    if (map->buckets != map->first_buckets)
-        free(map->buckets);
+
+    free(map->buckets);
     sn_multimap_init(map, map->multiplier);
 }
 
 void sn_multimap_grow(struct sn_multimap *map)
 {
-    size_t old_count = (size_t)1 << (64 - map->shift);
-    struct sn_map_node **old = map->buckets;
-    struct sn_map_node **fresh = calloc(old_count * 4, sizeof(struct sn_map_node *));
+    size_t old_count = map->buckets ? map->capacity : 1;
+    struct sn_map_node **old = map->buckets ? map->buckets : &map->chain;
+    struct sn_map_node **fresh = calloc(map->capacity * 4, sizeof(struct sn_map_node *));
     if (!fresh)
         return;
     map->buckets = fresh;
-    map->shift -= 2;
+    map->capacity *= 4;
+    map->shift = 64 - (unsigned)__builtin_ctzll(map->capacity);
     for (size_t i = 0; i < old_count; i++) {
         for (struct sn_map_node *node = old[i], *next; node; node = next) {
             next = node->next;
@@ -31,7 +31,7 @@ void sn_multimap_grow(struct sn_multimap *map)
             sn_map_chain(bucket, node, *bucket);
         }
     }
-    if (old != map->first_buckets)
+    if (old != &map->chain)
         free(old);
 }
 

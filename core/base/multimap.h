@@ -16,16 +16,18 @@ struct sn_map_node {
     struct sn_list run;
 };
 
+/* A table this small is one chain, which is quicker to walk than a key is to hash. */
 enum {
-    SN_MAP_FIRST_BITS = 3
+    SN_MAP_UNHASHED_KEYS = 4
 };
 
 /* Must not move once it is initialised. */
 struct sn_multimap {
+    /* NULL while `chain` is the only one. */
     struct sn_map_node **buckets;
-    uint64_t multiplier, keys;
+    struct sn_map_node *chain;
+    uint64_t multiplier, keys, capacity;
     unsigned shift;
-    struct sn_map_node *first_buckets[1 << SN_MAP_FIRST_BITS];
 };
 
 /* A random seed keeps a peer from choosing keys that collide. */
@@ -36,6 +38,8 @@ void sn_multimap_grow(struct sn_multimap *map);
 static inline struct sn_map_node **sn_multimap_bucket(const struct sn_multimap *map, uint64_t key,
                                                       uint64_t subkey)
 {
+    if (!map->buckets)
+        return (struct sn_map_node **)&map->chain;
     uint64_t hash = (key + subkey * 0x9e3779b97f4a7c15) * map->multiplier;
     hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
     return &map->buckets[hash >> map->shift];
@@ -80,7 +84,7 @@ SN_HOT_INLINE void sn_multimap_insert(struct sn_multimap *map, struct sn_map_nod
     }
     sn_list_init(&node->run);
     sn_map_chain(bucket, node, *bucket);
-    if (SN_UNLIKELY(++map->keys > UINT64_MAX >> map->shift))
+    if (SN_UNLIKELY(++map->keys > map->capacity))
         sn_multimap_grow(map);
 }
 

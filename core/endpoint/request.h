@@ -59,8 +59,15 @@ SN_HOT_INLINE void *sn_request_create(struct sn_engine *engine, const struct sn_
     struct sn_request *request = sn_ids_take(&engine->requests);
     request->ops = ops;
     request->engine = engine;
-    request->ending = op->ending;
-    request->buffer = *buffer;
+    /* Field by field: a wide load of what was just stored in pieces stalls the processor. */
+    request->ending.queue = op->ending.queue;
+    request->ending.counter = op->ending.counter;
+    request->ending.token = op->ending.token;
+    request->ending.flags = op->ending.flags;
+    request->ending.kind = op->ending.kind;
+    request->buffer.data = buffer->data;
+    request->buffer.size = buffer->size;
+    request->buffer.scatter = buffer->scatter;
     request->started = request->outgoing = false;
     request->endpoint = NULL;
     op->id = request->item.id;

@@ -28,6 +28,10 @@ struct sn_ring {
     uint64_t payload_end;
 };
 
+enum {
+    SN_RING_PREFETCH = 8 * SN_CACHE_LINE
+};
+
 enum sn_ring_result {
     SN_RING_EMPTY,
     SN_RING_READ,
@@ -92,6 +96,8 @@ SN_HOT_INLINE void sn_ring_publish(struct sn_ring *ring, uint64_t lead)
     ring->position = next;
     atomic_store_explicit(sn_ring_lead_at(ring, position),
                           sn_lead_marked(lead, sn_ring_mark(ring, position)), memory_order_release);
+    /* Takes a line from the reader's cache well before it is written. */
+    sn_prefetch_for_write((const void *)sn_ring_lead_at(ring, next + SN_RING_PREFETCH));
 }
 
 SN_HOT_INLINE bool sn_ring_write_short(struct sn_ring *ring, uint64_t lead, const void *payload,

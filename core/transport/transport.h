@@ -140,6 +140,8 @@ struct sn_host {
     uint64_t round;
     /* The worker is progressing, so a flush follows every send. */
     bool progressing;
+    /* How many frames to take from each link in this progress, where a port has the choice. */
+    uint32_t appetite;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;

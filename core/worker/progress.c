@@ -131,11 +131,12 @@ void sn_worker_await_callback(struct sn_worker *worker)
     pthread_cond_broadcast(&worker->call_ended);
 }
 
-bool sn_worker_progress(struct sn_worker *worker)
+bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite)
 {
     struct sn_host *host = sn_worker_host(worker);
     bool worked = false;
     host->round++;
+    host->appetite = appetite;
     host->progressing = true;
     if (has_cleaning(worker)) {
         clean(worker);

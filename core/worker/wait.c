@@ -84,8 +84,11 @@ static void rouse_followers(struct sn_sleepers *sleepers)
     syscall(SYS_futex, &sleepers->turn, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static void rouse_user(struct sn_sleepers *sleepers)
+/* Those who sleep on a descriptor: the user's event loop, and watchers. */
+static void rouse_pollers(struct sn_sleepers *sleepers)
 {
+    while (!sn_list_empty(&sleepers->watchers))
+        sn_fd_signal(SN_CONTAINER(sn_list_pop(&sleepers->watchers), struct sn_watcher, member)->fd);
     if (sleepers->user && sleepers->notify_fd >= 0)
         sn_fd_signal(sleepers->notify_fd);
     sleepers->user = false;
@@ -94,14 +97,15 @@ static void rouse_user(struct sn_sleepers *sleepers)
 void sn_worker_alert(struct sn_worker *worker)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
-    bool user_progresses = sleepers->user && worker->mode == SENNIT_MODE_SHARED;
-    bool has_work = (sleepers->leader || user_progresses) && !sn_worker_settle(worker);
+    bool poller_progresses =
+        !worker->has_thread && (sleepers->user || !sn_list_empty(&sleepers->watchers));
+    bool has_work = (sleepers->leader || poller_progresses) && !sn_worker_settle(worker);
     bool has_news = activity(worker) != sleepers->alerted_at;
     sleepers->alerted_at = activity(worker);
     if (sleepers->leader && (has_work || (has_news && !sleepers->leader_is_own_thread)))
         sn_fd_signal(sleepers->kick.fd);
     if (has_news || (has_work && !sleepers->leader))
-        rouse_user(sleepers);
+        rouse_pollers(sleepers);
     if (has_news || (!sleepers->leader && !worker->has_thread))
         rouse_followers(sleepers);
 }
@@ -132,7 +136,7 @@ static void share_news(struct sn_worker *worker)
     sleepers->alerted_at = activity(worker);
     if (sleepers->leader && !sleepers->leader_is_own_thread)
         sn_fd_signal(sleepers->kick.fd);
-    rouse_user(sleepers);
+    rouse_pollers(sleepers);
     rouse_followers(sleepers);
 }
 
@@ -208,11 +212,9 @@ int32_t sn_worker_has_news(struct sn_worker *worker, void *argument)
     return 1;
 }
 
-bool sn_worker_take_news(struct sn_worker *worker)
+bool sn_worker_take_news(struct sn_worker *worker, struct sn_known known)
 {
-    uint64_t known_news = worker->sleepers.news_reported;
-    return sn_worker_has_news(worker, &known_news) ||
-           take_wake(worker, worker->sleepers.wakes_reported);
+    return sn_worker_has_news(worker, &known.news) || take_wake(worker, known.wakes);
 }
 
 int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condition *condition,
@@ -262,7 +264,7 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
     }
 }
 
-int32_t sn_worker_arm(struct sn_worker *worker)
+bool sn_worker_arm(struct sn_worker *worker)
 {
     enum {
         TRIES = 3
@@ -278,13 +280,26 @@ int32_t sn_worker_arm(struct sn_worker *worker)
         sn_worker_progress(worker);
         settled = sn_worker_settle(worker);
     }
-    if (sn_worker_take_news(worker))
-        return 1;
-    if (!settled)
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    if (sn_worker_take_news(worker, sn_worker_known(worker)) || !settled)
+        return false;
     share_news(worker);
     sleepers->user = is_shared(worker);
-    return SENNIT_OK;
+    return true;
+}
+
+void sn_worker_add_watcher(struct sn_worker *worker, struct sn_watcher *watcher)
+{
+    share_news(worker);
+    sn_list_append(&worker->sleepers.watchers, &watcher->member);
+    worker->absent_calls++;
+}
+
+void sn_worker_remove_watcher(struct sn_worker *worker, struct sn_watcher *watcher)
+{
+    sn_worker_step_in(worker);
+    sn_list_remove(&watcher->member);
+    sn_reactor_hurry(&sn_worker_host(worker)->reactor);
+    sn_worker_unlock(worker);
 }
 
 void *sn_worker_run(void *argument)
@@ -311,6 +326,7 @@ void sn_worker_evict(struct sn_worker *worker)
     while (worker->absent_calls > 0) {
         sn_fd_signal(worker->sleepers.kick.fd);
         rouse_followers(&worker->sleepers);
+        rouse_pollers(&worker->sleepers);
         pthread_cond_wait(&worker->call_ended, &gate_of(worker)->lock);
     }
     if (worker->has_thread)

@@ -22,11 +22,32 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
 /* The condition of sennit_worker_wait, which gives 1. `argument` points to the news known. */
 int32_t sn_worker_has_news(struct sn_worker *worker, void *argument);
 
-/* Whether there is news or a wake that no arm or worker wait has reported. Now one has. */
-bool sn_worker_take_news(struct sn_worker *worker);
+/* What a waiter knew when it began: each of several reports what comes after that. */
+struct sn_known {
+    uint64_t news;
+    uint32_t wakes;
+};
 
-/* Returns 1 if there is news or a wake, SENNIT_ERR_AGAIN if there is work, or else SENNIT_OK. */
-int32_t sn_worker_arm(struct sn_worker *worker);
+static inline struct sn_known sn_worker_known(const struct sn_worker *worker)
+{
+    return (struct sn_known){worker->sleepers.news_reported, worker->sleepers.wakes_reported};
+}
+
+/* Whether there is an entry, news or a wake. */
+bool sn_worker_take_news(struct sn_worker *worker, struct sn_known known);
+
+/* Returns whether the user may sleep. */
+bool sn_worker_arm(struct sn_worker *worker);
+
+/* A sleeper on several workers, who is roused through an eventfd of its own. */
+struct sn_watcher {
+    struct sn_list member;
+    int fd;
+};
+
+/* For a shared worker that is settled. The watcher is an absent call from the one to the other. */
+void sn_worker_add_watcher(struct sn_worker *worker, struct sn_watcher *watcher);
+void sn_worker_remove_watcher(struct sn_worker *worker, struct sn_watcher *watcher);
 
 /* The body of a threaded worker's own thread. */
 void *sn_worker_run(void *worker);
@@ -39,7 +60,8 @@ void sn_worker_alert(struct sn_worker *worker);
 static inline void sn_worker_unlock(struct sn_worker *worker)
 {
     const struct sn_sleepers *sleepers = &worker->sleepers;
-    if (sleepers->user || sleepers->leader || sleepers->followers > 0)
+    if (sleepers->user || sleepers->leader || sleepers->followers > 0 ||
+        !sn_list_empty(&sleepers->watchers))
         sn_worker_alert(worker);
     pthread_mutex_unlock(&sn_worker_engine(worker)->gate->lock);
 }

@@ -74,6 +74,7 @@ static void init(struct sn_worker *worker, struct sn_context *context, struct sn
     worker->mode = options->mode;
     worker->flags = options->flags;
     worker->sleepers = (struct sn_sleepers){.kick.fd = -1, .notify_fd = -1, .outer_fd = -1};
+    sn_list_init(&worker->sleepers.watchers);
     pthread_cond_init(&worker->call_ended, NULL);
     set_name(worker, options->name);
     sn_list_init(&worker->ended);

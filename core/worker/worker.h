@@ -15,6 +15,8 @@ struct sn_sleepers {
     /* Threads that wait while another leads. They sleep on `turn`. */
     uint32_t followers;
     _Atomic uint32_t turn;
+    /* Threads that sleep on several workers at once, as struct sn_watcher. */
+    struct sn_list watchers;
     /* The engine's news and the gate's wakes that an arm or wait has reported. */
     uint64_t news_reported;
     uint32_t wakes_reported;
@@ -84,7 +86,16 @@ int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options
 void sn_worker_destroy(struct sn_worker *worker);
 
 /* progress.c. A callback may run in it, so any object but the worker may be gone after it. */
-bool sn_worker_progress(struct sn_worker *worker);
+bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite);
+
+enum {
+    SN_FULL_APPETITE = 32
+};
+
+static inline bool sn_worker_progress(struct sn_worker *worker)
+{
+    return sn_worker_progress_by(worker, SN_FULL_APPETITE);
+}
 
 /* Hands over what was gathered and arms the transports. False if there is work to do first. */
 bool sn_worker_settle(struct sn_worker *worker);

@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum {
-    FRAMES_PER_PROGRESS = 256
-};
-
 struct self_link {
     struct sn_link link;
     struct sn_ring out, in;
@@ -143,7 +139,7 @@ static bool progress_end(struct self_link *self)
         self->announced = true;
         link->events->connected(link);
     }
-    for (int i = 0; i < FRAMES_PER_PROGRESS && !link->closed; i++) {
+    for (uint32_t i = 0; i < link->port->host->appetite && !link->closed; i++) {
         if (sn_ring_read(&self->in, link) == SN_RING_EMPTY)
             break;
     }

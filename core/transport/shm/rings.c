@@ -4,13 +4,17 @@
  * No wake-up is lost because each side writes first and looks second, with a full fence between:
  * the writer publishes a frame and looks at `parked`; the reader sets `parked` and looks for a
  * frame. The bell's `groups` and `asleep` pair up in the same way.
+ *
+ * That fence makes a writer wait for each line in turn. So a reader that has polled a long run of
+ * frames waives it, and when it next parks the link, it pays for both sides with sn_barrier_all.
  */
+#include "base/barrier.h"
 #include "transport/shm/notice.h"
 #include "transport/shm/shm.h"
 
 enum {
-    FRAMES_PER_POLL = 32,
-    POLLS_PER_SWEEP = 4096
+    POLLS_PER_SWEEP = 4096,
+    FRAMES_BEFORE_WAIVER = 4096
 };
 
 SN_COLD static void ring_bell(struct sn_shm_link *shm)
@@ -27,11 +31,29 @@ SN_COLD static void ring_bell(struct sn_shm_link *shm)
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_WAKE}, NULL, 0);
 }
 
-SN_HOT_INLINE void tell_if_parked(struct sn_shm_link *shm, enum sn_parked reason)
+static void fence_and_tell(struct sn_shm_link *shm, enum sn_parked reason)
 {
     sn_full_fence();
-    if (SN_UNLIKELY(atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) & reason))
+    uint32_t parked = atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed);
+    if (parked & reason)
         ring_bell(shm);
+    else if (parked == SN_FENCE_WAIVED && !shm->may_skip_fence)
+        shm->may_skip_fence = sn_barrier_enlist();
+}
+
+SN_HOT_INLINE void tell_of_frame(struct sn_shm_link *shm)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) != SN_FENCE_WAIVED ||
+        !shm->may_skip_fence)
+        fence_and_tell(shm, SN_PARKED_FOR_FRAMES);
+}
+
+SN_COLD static void waive_fence(struct sn_shm_link *shm)
+{
+    shm->waived_fence = sn_barrier_enlist();
+    if (shm->waived_fence)
+        atomic_store_explicit(&shm->mine->parked, SN_FENCE_WAIVED, memory_order_relaxed);
 }
 
 void sn_shm_activate(struct sn_shm_link *shm)
@@ -46,7 +68,7 @@ void sn_shm_activate(struct sn_shm_link *shm)
 SN_HOT_INLINE bool finish_send(struct sn_shm_link *shm, bool written)
 {
     if (SN_LIKELY(written)) {
-        tell_if_parked(shm, SN_PARKED_FOR_FRAMES);
+        tell_of_frame(shm);
         return true;
     }
     shm->wants_room = true;
@@ -76,7 +98,9 @@ static void read_frames(struct sn_shm_link *shm, uint64_t most)
         if (result == SN_RING_EMPTY)
             break;
         if (result == SN_RING_READ_AND_REPORTED && !shm->link.closed)
-            tell_if_parked(shm, SN_PARKED_FOR_ROOM);
+            fence_and_tell(shm, SN_PARKED_FOR_ROOM);
+        if (SN_UNLIKELY(++shm->frames_since_parked == FRAMES_BEFORE_WAIVER))
+            waive_fence(shm);
     }
 }
 
@@ -96,7 +120,7 @@ SN_HOT_INLINE bool poll_link(struct sn_shm_link *shm)
     shm->was_empty = !has_frame;
     if (has_frame) {
         /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
-        read_frames(shm, was_empty ? 1 : FRAMES_PER_POLL);
+        read_frames(shm, was_empty ? 1 : shm->link.port->host->appetite);
         shm->used_since_sweep = true;
     }
     if (!room_came(shm) || shm->link.closed)
@@ -114,7 +138,9 @@ static bool park(struct sn_shm_link *shm)
                           SN_PARKED_FOR_FRAMES | (shm->wants_room ? SN_PARKED_FOR_ROOM : 0),
                           memory_order_relaxed);
     sn_full_fence();
-    if (sn_ring_has_frame(&shm->in) || room_came(shm)) {
+    shm->waived_fence = shm->waived_fence && !sn_barrier_all();
+    shm->frames_since_parked = 0;
+    if (shm->waived_fence || sn_ring_has_frame(&shm->in) || room_came(shm)) {
         atomic_store_explicit(&shm->mine->parked, 0, memory_order_relaxed);
         return false;
     }

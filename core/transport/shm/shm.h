@@ -37,7 +37,9 @@ struct sn_peer_bell {
 
 enum sn_parked {
     SN_PARKED_FOR_FRAMES = 1 << 0,
-    SN_PARKED_FOR_ROOM = 1 << 1
+    SN_PARKED_FOR_ROOM = 1 << 1,
+    /* Not parked, and the writer need not fence. */
+    SN_FENCE_WAIVED = 1 << 2
 };
 
 /* One side's words. Each has a pair of lines, because neighbours are fetched together. */
@@ -55,6 +57,9 @@ struct sn_shm_link {
     /* The latest poll found nothing. */
     bool was_empty;
     bool used_since_sweep, wants_room, dialled;
+    /* As the reader, and as the writer. */
+    bool waived_fence, may_skip_fence;
+    uint64_t frames_since_parked;
     /* What each side calls this link in its own bell. */
     uint32_t number, peer_number;
     /* NULL until set-up has finished. */
