@@ -66,7 +66,8 @@ static int32_t watch(struct wait *wait, uint32_t index, struct sn_worker *worker
     member->watcher.fd = *eventfd_of_wait;
     member->watched = worker;
     sn_worker_add_watcher(worker, &member->watcher);
-    return 0;
+    /* A wake takes no lock, so one may have come since the last look. */
+    return sn_worker_take_news(worker, member->known);
 }
 
 /* Gives a failure, the index of a ready worker, HAS_WORK or NONE_READY. */

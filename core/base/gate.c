@@ -39,6 +39,15 @@ struct sn_gate *sn_gate_create(void *owner, bool shared)
     return gate;
 }
 
+void sn_gate_lock(struct sn_gate *gate)
+{
+    if (pthread_mutex_trylock(&gate->lock) == 0)
+        return;
+    gate->contenders++;
+    pthread_mutex_lock(&gate->lock);
+    gate->contenders--;
+}
+
 void sn_gate_unreference_and_unlock(struct sn_gate *gate)
 {
     bool last = --gate->references == 0;
@@ -67,7 +76,10 @@ static void *lock_and_check(uint64_t handle, enum sn_handle_kind kind, bool mail
     if (slot) {
         *gate = atomic_load_explicit(&slot->gate, memory_order_relaxed);
         pthread_mutex_t *mutex = mailbox ? &(*gate)->mailbox : &(*gate)->lock;
-        pthread_mutex_lock(mutex);
+        if (mailbox)
+            pthread_mutex_lock(mutex);
+        else
+            sn_gate_lock(*gate);
         /* With the owner gone, the lock no longer keeps an object alive; the mailbox does. */
         if (sn_slot_holds(slot, handle) && (mailbox || (*gate)->owner))
             return slot->object;

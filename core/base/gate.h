@@ -32,6 +32,8 @@ struct sn_gate {
 
     /* Serialises calls on a shared owner. */
     pthread_mutex_t lock;
+    /* Threads that are blocked on that lock. */
+    _Atomic uint32_t contenders;
 
     /* Guards what follows. Taken after `lock`, and never held for long. */
     pthread_mutex_t mailbox;
@@ -44,6 +46,8 @@ struct sn_gate {
 };
 
 struct sn_gate *sn_gate_create(void *owner, bool shared);
+
+void sn_gate_lock(struct sn_gate *gate);
 
 /* Drops one reference, and unlocks the mailbox, which the caller holds. */
 void sn_gate_unreference_and_unlock(struct sn_gate *gate);

@@ -12,6 +12,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sn_slot *free_slots;
 static uint32_t slots_made;
 static uint64_t first_generation;
+/* Chained through one slot past each chunk, so that a leak checker can still reach them. */
+static struct sn_slot *inherited_chunks;
 
 static struct sn_slot *make_slot(void)
 {
@@ -20,7 +22,7 @@ static struct sn_slot *make_slot(void)
     if (slots_made == 0 && sn_random(&first_generation, sizeof first_generation) < 0)
         return NULL;
     struct sn_slot *chunk = sn_slot_chunks[slots_made / SN_SLOTS_PER_CHUNK];
-    if (!chunk && !(chunk = calloc(SN_SLOTS_PER_CHUNK, sizeof *chunk)))
+    if (!chunk && !(chunk = calloc(SN_SLOTS_PER_CHUNK + 1, sizeof *chunk)))
         return NULL;
     sn_slot_chunks[slots_made / SN_SLOTS_PER_CHUNK] = chunk;
     struct sn_slot *slot = &chunk[slots_made % SN_SLOTS_PER_CHUNK];
@@ -77,8 +79,12 @@ void sn_handles_unlock(void)
 /* The parent's objects may be in mid-change, so they are abandoned and not freed. */
 void sn_handles_forget_in_child(void)
 {
-    for (uint32_t i = 0; i * SN_SLOTS_PER_CHUNK < slots_made; i++)
+    for (uint32_t i = 0; i * SN_SLOTS_PER_CHUNK < slots_made; i++) {
+        struct sn_slot *chunk = sn_slot_chunks[i];
+        chunk[SN_SLOTS_PER_CHUNK].object = inherited_chunks;
+        inherited_chunks = chunk;
         sn_slot_chunks[i] = NULL;
+    }
     free_slots = NULL;
     slots_made = 0;
 }

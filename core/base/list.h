@@ -9,9 +9,12 @@ struct sn_list {
 };
 
 /* The body may remove `node`, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a declarator. */
 #define SN_LIST_EACH(node, list)                                                                   \
     for (struct sn_list *node = (list)->next, *node##_next = (node)->next; (node) != (list);       \
          (node) = node##_next, node##_next = (node)->next)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void sn_list_init(struct sn_list *list)
 {

@@ -197,9 +197,8 @@ int32_t sn_stream_recv(struct sn_peer *peer, struct sn_buffer *buffer, struct sn
 static int32_t keep(struct sn_peer *peer, const char *bytes, uint32_t size)
 {
     struct sn_list *chunks = &peer->stream->chunks;
-    struct chunk *last =
-        sn_list_empty(chunks) ? NULL : SN_CONTAINER(chunks->prev, struct chunk, member);
-    if (!last || last->capacity - last->end < size) {
+    struct chunk *last = SN_CONTAINER(chunks->prev, struct chunk, member);
+    if (sn_list_empty(chunks) || last->capacity - last->end < size) {
         uint32_t capacity = (uint32_t)sn_max(size, LEAST_CHUNK);
         if (!(last = malloc(sizeof *last + capacity)))
             return sn_fail_memory();

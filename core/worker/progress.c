@@ -4,7 +4,7 @@
 #include "worker/answer.h"
 #include "worker/wait.h"
 
-static void tear_down(struct sn_object *object)
+static void tear_down(struct sn_worker *worker, struct sn_object *object)
 {
     switch (sn_handle_kind(object->handle)) {
     case SN_HANDLE_MESSAGE:
@@ -17,9 +17,11 @@ static void tear_down(struct sn_object *object)
         sn_listener_free((struct sn_listener *)object);
         break;
     case SN_HANDLE_QUEUE:
+        worker->sleepers.releases++;
         sn_queue_release((struct sn_queue *)object);
         break;
     case SN_HANDLE_COUNTER:
+        worker->sleepers.releases++;
         sn_counter_unreference((struct sn_counter *)object);
         break;
     default:
@@ -54,7 +56,7 @@ __attribute__((noinline)) static void clean(struct sn_worker *worker)
         for (struct sn_object *object = sn_gate_collect(engine->gate), *next; object;
              object = next) {
             next = object->next_released;
-            tear_down(object);
+            tear_down(worker, object);
         }
     }
     if (engine->entries_to_discard != 0)

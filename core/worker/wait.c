@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -73,7 +74,7 @@ int sn_worker_descriptor(struct sn_worker *worker)
 static uint64_t activity(struct sn_worker *worker)
 {
     const struct sn_engine *engine = sn_worker_engine(worker);
-    return engine->entries_made + engine->news + engine->gate->wakes;
+    return engine->entries_made + engine->news + engine->gate->wakes + worker->sleepers.releases;
 }
 
 static void rouse_followers(struct sn_sleepers *sleepers)
@@ -122,7 +123,7 @@ void sn_worker_step_in(struct sn_worker *worker)
 {
     if (!is_shared(worker))
         return;
-    pthread_mutex_lock(&gate_of(worker)->lock);
+    sn_gate_lock(gate_of(worker));
     worker->absent_calls--;
     pthread_cond_broadcast(&worker->call_ended);
 }
@@ -167,12 +168,15 @@ static bool lead(struct sn_worker *worker, uint64_t deadline, bool is_own_thread
     return !interrupted;
 }
 
-static bool follow(struct sn_worker *worker, uint64_t deadline)
+static bool follow(struct sn_worker *worker, uint64_t deadline, uint32_t known_wakes)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
     /* With a timeout, a signal ends a futex wait even if its handler asks for restarts. */
     struct timespec limit = sn_timespec(sn_min(sn_excess(deadline, sn_now()), 86400 * SN_SECOND));
     share_news(worker);
+    /* A wake takes no lock, so one may have come just now and been shared with the others only. */
+    if (gate_of(worker)->wakes != known_wakes)
+        return true;
     uint32_t turn = sleepers->turn;
     sleepers->followers++;
     sn_worker_step_out(worker);
@@ -184,10 +188,16 @@ static bool follow(struct sn_worker *worker, uint64_t deadline)
     return !interrupted;
 }
 
-/* Gives other threads a chance at the lock between polls. */
+/* A mutex is not fair: a thread that polls would take it back before a contender had woken. */
 static void yield_lock(struct sn_worker *worker)
 {
+    enum {
+        MOST_YIELDS = 100
+    };
+    const struct sn_gate *gate = gate_of(worker);
     sn_worker_step_out(worker);
+    for (int yields = 0; gate->contenders > 0 && yields < MOST_YIELDS; yields++)
+        sched_yield();
     sn_worker_step_in(worker);
 }
 
@@ -251,7 +261,7 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
         bool quiet = true;
         spinning = now < spin_until;
         if (worker->sleepers.leader || worker->has_thread)
-            quiet = follow(worker, deadline);
+            quiet = follow(worker, deadline, known_wakes);
         else if (worked || spinning)
             yield_lock(worker);
         else if (sn_worker_settle(worker) && (result = condition(worker, argument)) == 0 &&
@@ -280,9 +290,9 @@ bool sn_worker_arm(struct sn_worker *worker)
         sn_worker_progress(worker);
         settled = sn_worker_settle(worker);
     }
+    share_news(worker);
     if (sn_worker_take_news(worker, sn_worker_known(worker)) || !settled)
         return false;
-    share_news(worker);
     sleepers->user = is_shared(worker);
     return true;
 }

@@ -20,7 +20,9 @@ struct sn_sleepers {
     /* The engine's news and the gate's wakes that an arm or wait has reported. */
     uint64_t news_reported;
     uint32_t wakes_reported;
-    /* The sum of entries, news and wakes when the sleepers were last alerted. */
+    /* Counts released queues and counters, which end the waits on them. */
+    uint64_t releases;
+    /* The sum of entries, news, wakes and releases when the sleepers were last alerted. */
     uint64_t alerted_at;
     /* The eventfd that rouses the leader. */
     struct sn_watch kick;
