@@ -81,16 +81,16 @@ int32_t sennit_get_batch(sennit_key *key, void *buffer, uint64_t size, const sen
     return batch(key, SENNIT_KIND_GET, buffer, size, extents, count, options, token);
 }
 
-int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, struct sn_atomic_args args,
                        const sennit_op_options *options, uint64_t token)
 {
     struct sn_posting posting;
-    if (SN_UNLIKELY(!sn_atomic_known(args->code)))
-        return SN_FAIL(SENNIT_ERR_INVALID, "0x%x is not the code of an atomic.", args->code);
+    if (SN_UNLIKELY(!sn_atomic_known(args.code)))
+        return SN_FAIL(SENNIT_ERR_INVALID, "0x%x is not the code of an atomic.", args.code);
     int32_t status =
         sn_posting_begin(&posting, engine_of(key), SENNIT_KIND_ATOMIC, options, 0, token);
     if (status >= 0)
-        status = sn_access_atomic(key, offset, args, &posting.op);
+        status = sn_access_atomic(key, offset, &args, &posting.op);
     return sn_posting_end(&posting, engine_of(key), status);
 }
 
@@ -101,8 +101,14 @@ int32_t sennit_atomic(sennit_key *handle, uint64_t offset, uint32_t code, uint64
     struct sn_key *key = sn_enter(handle, SN_HANDLE_KEY);
     if (SN_UNLIKELY(!key))
         return sn_bad_handle();
-    struct sn_atomic_args args = {code, operand, compare, result};
-    return sn_leave(handle, engine_of(key), sn_post_atomic(key, offset, &args, options, token));
+    struct sn_engine *engine = engine_of(key);
+    const struct sn_atomic_args args = {code, operand, compare, result};
+    const struct sn_ending plain = {
+        .queue = engine->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};
+    int32_t status = SENNIT_OK;
+    if (options || !sn_access_direct_atomic(key, offset, &args, &plain))
+        status = sn_post_atomic(key, offset, args, options, token);
+    return sn_leave(handle, engine, status);
 }
 
 int32_t sennit_endpoint_fence(sennit_endpoint *handle)

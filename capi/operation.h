@@ -71,7 +71,7 @@ int32_t sn_post_stream(struct sn_peer *peer, enum sennit_kind kind, const void *
 int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t offset,
                          const void *data, uint64_t size, const sennit_op_options *options,
                          uint64_t token);
-int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, const struct sn_atomic_args *args,
+int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, struct sn_atomic_args args,
                        const sennit_op_options *options, uint64_t token);
 
 #endif

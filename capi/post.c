@@ -33,7 +33,7 @@ static int32_t post_on_key(struct sn_engine *engine, const sennit_op *op)
         return sn_post_transfer(key, op->kind, op->offset, op->data, op->size, op->options,
                                 op->token);
     struct sn_atomic_args args = {op->code, op->operand, op->compare, op->data};
-    return sn_post_atomic(key, op->offset, &args, op->options, op->token);
+    return sn_post_atomic(key, op->offset, args, op->options, op->token);
 }
 
 static int32_t post_one(struct sn_engine *engine, const void *given, uint32_t stride)

@@ -341,7 +341,9 @@ enum sennit_completion_flag {
     /* The payload is still at the sender and `data` is NULL: fetch it with sennit_message_recv. */
     SENNIT_COMPLETION_RENDEZVOUS = 1 << 1,
     /* One message of a multi-receive, which has not ended. */
-    SENNIT_COMPLETION_MORE = 1 << 2
+    SENNIT_COMPLETION_MORE = 1 << 2,
+    /* A claim whose `data` is here, but whose sender waits until sennit_message_recv takes it. */
+    SENNIT_COMPLETION_AWAITED = 1 << 3
 };
 
 /*
@@ -538,16 +540,17 @@ int32_t sennit_worker_progress(sennit_worker *worker);
 /*
  * Prepares to sleep on the wait descriptor. After SENNIT_OK, the descriptor becomes readable once
  * there is anything to do; it may also do so for nothing. SENNIT_ERR_AGAIN means do not sleep: a
- * queue has entries, a counter has changed or a wake came since the last arm or worker wait, or
- * work is left. Poll, and arm again. On a single-owner worker, arm again after any other call
- * but a release.
+ * queue has entries; a counter has changed, a callback has run or a wake has come since the last
+ * arm or worker wait; or work is left. Poll, and arm again. On a single-owner worker, arm again
+ * after any other call but a release.
  */
 int32_t sennit_worker_arm(sennit_worker *worker);
 
 /*
- * Progresses until any of the worker's queues has an entry or a counter has changed. Like every
- * wait, it spins for the setting spin_time, then sleeps, and can end with SENNIT_ERR_TIMED_OUT,
- * SENNIT_ERR_WOKEN or SENNIT_ERR_INTERRUPTED. Waits are refused inside a callback.
+ * Progresses until any of the worker's queues has an entry, a counter has changed or a callback has
+ * run. Like every wait, it spins for the setting spin_time, then sleeps, and can end with
+ * SENNIT_ERR_TIMED_OUT, SENNIT_ERR_WOKEN or SENNIT_ERR_INTERRUPTED. Waits are refused inside a
+ * callback.
  */
 int32_t sennit_worker_wait(sennit_worker *worker, int64_t timeout_ns);
 

@@ -22,7 +22,7 @@ struct sn_engine {
     struct sn_list ready;
     /* Entries of ordinary queues. They differ while any is unpolled. */
     uint64_t entries_made, entries_taken;
-    /* Counts what wakes a sleeper only once: changes to counters, and entries of edge queues. */
+    /* Counts what wakes a sleeper only once: counter changes, callbacks, entries of edge queues. */
     uint64_t news;
     /* Entries made in released queues since those were last swept. */
     uint64_t entries_to_discard;

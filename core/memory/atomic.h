@@ -44,6 +44,8 @@ SN_DEFINE_ATOMIC(sn_atomic_apply64, uint64_t)
 static inline uint64_t sn_atomic_apply(void *word, uint32_t code, uint64_t operand,
                                        uint64_t compare)
 {
+    if (SN_LIKELY(code == SENNIT_ATOMIC_ADD))
+        return atomic_fetch_add((_Atomic uint64_t *)word, operand);
     if (code & SENNIT_ATOMIC_32)
         return sn_atomic_apply32(word, code ^ SENNIT_ATOMIC_32, (uint32_t)operand,
                                  (uint32_t)compare);

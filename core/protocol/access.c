@@ -1,6 +1,5 @@
 #include "protocol/access.h"
 
-#include "memory/atomic.h"
 #include "protocol/control.h"
 #include "protocol/credit.h"
 #include "protocol/data.h"
@@ -67,18 +66,12 @@ static uint64_t bytes_left(struct access *access)
 
 /* ---- Ending ---- */
 
-static void store_result(const struct sn_atomic_args *args, uint64_t value)
-{
-    if (args->result)
-        memcpy(args->result, &value, sn_atomic_width(args->code));
-}
-
 static enum sn_step finish(struct access *access, int32_t status, uint64_t value)
 {
     uint64_t size = is_kind(access, SENNIT_KIND_ATOMIC) ? sn_atomic_width(access->atomic.code)
                                                         : access->transfer.issued;
     if (status == SENNIT_OK && is_kind(access, SENNIT_KIND_ATOMIC))
-        store_result(&access->atomic, value);
+        sn_atomic_store_result(&access->atomic, value);
     sn_mapping_unreference(access->mapping);
     free(access->list);
     sn_ordered_finish(&access->ordered, status,
@@ -446,13 +439,8 @@ int32_t sn_access_atomic(struct sn_key *key, uint64_t offset, const struct sn_at
         return SN_FAIL(SENNIT_ERR_MISALIGNED,
                        "The word at offset %" PRIu64 " is not aligned to its %u bytes.", offset,
                        width);
-    char *region = sn_key_direct(key);
-    if (region && sn_ending_reserve(&op->ending)) {
-        uint64_t value = sn_atomic_apply(region + offset, args->code, args->operand, args->compare);
-        store_result(args, value);
-        sn_access_report(key, &op->ending, width)->immediate = value;
+    if (sn_access_direct_atomic(key, offset, args, &op->ending))
         return SENNIT_OK;
-    }
     struct sn_buffer word = sn_buffer_of(NULL, width);
     struct access *access = create(key, op, &word);
     if (!access)

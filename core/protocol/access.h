@@ -5,6 +5,7 @@
 #ifndef SN_PROTOCOL_ACCESS_H
 #define SN_PROTOCOL_ACCESS_H
 
+#include "memory/atomic.h"
 #include "protocol/extents.h"
 #include "protocol/key.h"
 
@@ -53,13 +54,38 @@ SN_HOT_INLINE bool sn_access_direct(struct sn_key *key, uint64_t offset, void *d
 {
     bool put = ending->kind == SENNIT_KIND_PUT;
     char *region = sn_key_direct(key);
-    if (SN_UNLIKELY(!region || size > SN_ACCESS_SLICE || (ending->flags & SENNIT_OP_NOTIFY) ||
-                    sn_key_check(key, put ? SENNIT_RIGHT_WRITE : SENNIT_RIGHT_READ, offset, size) <
-                        0 ||
-                    !sn_ending_reserve(ending)))
+    if (SN_UNLIKELY(
+            !region || size > SN_ACCESS_SLICE || (ending->flags & SENNIT_OP_NOTIFY) ||
+            !sn_key_allows(key, put ? SENNIT_RIGHT_WRITE : SENNIT_RIGHT_READ, offset, size) ||
+            !sn_ending_reserve(ending)))
         return false;
     sn_copy(put ? region + offset : data, put ? data : region + offset, size);
     sn_access_report(key, ending, size);
+    return true;
+}
+
+static inline void sn_atomic_store_result(const struct sn_atomic_args *args, uint64_t value)
+{
+    if (args->result && (args->code & SENNIT_ATOMIC_32))
+        memcpy(args->result, &value, sizeof(uint32_t));
+    else if (args->result)
+        sn_store64(args->result, value);
+}
+
+/* The same for an atomic. A mapped region is page-aligned. */
+SN_HOT_INLINE bool sn_access_direct_atomic(struct sn_key *key, uint64_t offset,
+                                           const struct sn_atomic_args *args,
+                                           const struct sn_ending *ending)
+{
+    uint32_t width = sn_atomic_width(args->code);
+    char *region = sn_key_direct(key);
+    if (SN_UNLIKELY(!region || !sn_atomic_known(args->code) || (offset & (width - 1)) ||
+                    !sn_key_allows(key, SENNIT_RIGHT_ATOMIC, offset, width) ||
+                    !sn_ending_reserve(ending)))
+        return false;
+    uint64_t value = sn_atomic_apply(region + offset, args->code, args->operand, args->compare);
+    sn_atomic_store_result(args, value);
+    sn_access_report(key, ending, width)->immediate = value;
     return true;
 }
 

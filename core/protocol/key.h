@@ -62,11 +62,17 @@ int32_t sn_key_pointer(struct sn_key *key, void **pointer);
 int32_t sn_key_refuse(const struct sn_key *key, uint32_t right, uint64_t offset, uint64_t size)
     __attribute__((cold));
 
+static inline bool sn_key_allows(const struct sn_key *key, uint32_t right, uint64_t offset,
+                                 uint64_t size)
+{
+    return !key->peer->endpoint.closing && (key->packed.rights & right) &&
+           sn_fits(offset, size, key->packed.length);
+}
+
 static inline int32_t sn_key_check(const struct sn_key *key, uint32_t right, uint64_t offset,
                                    uint64_t size)
 {
-    if (SN_LIKELY(!key->peer->endpoint.closing && (key->packed.rights & right) &&
-                  sn_fits(offset, size, key->packed.length)))
+    if (SN_LIKELY(sn_key_allows(key, right, offset, size)))
         return SENNIT_OK;
     return sn_key_refuse(key, right, offset, size);
 }

@@ -130,6 +130,8 @@ void sn_message_hand_over(struct sn_message *message, sennit_completion *complet
     sn_message_set_held(message, false);
     if (message->envelope.kind == SENNIT_KIND_AM && message->data)
         sn_message_answer(message, SENNIT_OK);
+    if (message->data && message->envelope.operation != 0)
+        completion->flags |= SENNIT_COMPLETION_AWAITED;
     message->release_is_urgent = message->envelope.operation != 0 || message->attachment;
     completion->data = message->data;
     completion->header = message->header;

@@ -94,6 +94,7 @@ static void call_back(struct sn_worker *worker, const struct sn_binding *binding
     int32_t result = binding->callback(binding->argument, arrival);
     sn_worker_step_in(worker);
     worker->callbacks_ended++;
+    sn_worker_engine(worker)->news++;
     /* The callback, or another thread, may have consumed or released the message. */
     struct sn_slot *slot =
         result == SENNIT_CALLBACK_KEEP ? NULL : sn_slot_find(handle, SN_HANDLE_MESSAGE);
