@@ -133,6 +133,14 @@ def test_releasing_the_last_reference_closes_in_the_background(a, b):
     assert a.events_left() == []
 
 
+def test_a_close_is_under_way_from_the_start_and_so_runs_on_if_cancelled(a, b):
+    send = a.send(b"x", flags=Op.RENDEZVOUS)
+    close = a.shut(-1, cancellable=True)
+    assert a.cancel(close) == 0
+    b.receive(1)
+    a.all_done([send, close])
+
+
 def test_a_close_can_be_cut_short_by_an_abort(a, b):
     tokens = [a.send(b"x", flags=Op.RENDEZVOUS), a.shut(-1)]
     settle(a, b)

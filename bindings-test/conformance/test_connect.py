@@ -1,5 +1,7 @@
 """Connecting by address, and the choice of a transport."""
 
+import os
+
 import pytest
 from harness import (
     MILLISECOND,
@@ -58,18 +60,6 @@ def test_operations_wait_in_order_while_the_endpoint_connects(strangers):
     b.resume()
     assert [b.receive(100_000) for _ in messages] == messages
     a.all_done(sends)
-
-
-@each_form
-def test_a_damaged_address_is_refused(worker, world, form):
-    other = world.worker()
-    address = other.blob("worker_address", other.handle, form)
-    damaged = [address[:length] for length in range(len(address))]
-    damaged += [address + b"\0", bytes(len(address)), pattern(len(address))]
-    for candidate in damaged:
-        with refused(Status.BAD_ADDRESS, Status.UNSUPPORTED):
-            worker.connect(candidate)
-    assert worker.stats().endpoints == 0
 
 
 def test_an_address_of_a_later_format_is_refused(worker):
@@ -191,6 +181,21 @@ def test_the_fastest_transport_that_reaches_the_peer_is_chosen(world):
     description = a.text("endpoint_describe", endpoints[2])
     for part in [far.info.name, "tcp", "shm"]:
         assert part in description
+
+
+def test_shared_memory_joins_only_processes_of_one_user(world):
+    if os.getuid() != 0:
+        pytest.skip("only root can start a peer as another user")
+    process = world.process()
+    try:
+        process.run(os.setuid, 65534)
+    except OSError as error:
+        pytest.skip(f"cannot become another user here: {error}")
+    a, b = world.worker(), process.worker()
+    for caller, callee in [(a, b), (b, world.worker())]:
+        caller.ping(caller.use(caller.connect(callee.address)))
+        assert caller.link().transport == "tcp"
+        assert "user" in caller.text("endpoint_describe", caller.endpoint)
 
 
 def test_the_user_value_follows_the_endpoint(a, b):

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shutil
+import socket
 import threading
 
 import pytest
@@ -46,7 +47,7 @@ def first_handle(name):
 
 CALLS = {kind: [name for name in PARAMETERS if first_handle(name) == kind] for kind in KINDS}
 
-NUMBERS = {"stride": COMPLETION_SIZE, "capacity": 1, "kind": Kind.AM, "code": 1, "port": 1}
+NUMBERS = {"stride": COMPLETION_SIZE, "capacity": 1, "kind": Kind.AM, "code": 1}
 
 
 def try_handle(name, handle, library=lib):
@@ -56,14 +57,19 @@ def try_handle(name, handle, library=lib):
     scratch = ffi.new("uint64_t[64]", [8])
     host = ffi.new("char[]", b"127.0.0.1")
     arguments = [ffi.cast(types[0], handle)]
+    # Should a dial be accepted after all, it goes to a port of our own.
+    placeholder = socket.socket()
+    placeholder.bind(("127.0.0.1", 0))
+    numbers = NUMBERS | {"port": placeholder.getsockname()[1]}
     for parameter, ctype in zip(PARAMETERS[name][1:], types[1:], strict=True):
         if ctype.kind != "pointer":
-            arguments.append(NUMBERS.get(parameter, 0))
+            arguments.append(numbers.get(parameter, 0))
         elif parameter in ("options", "from"):
             arguments.append(ffi.NULL)
         else:
             arguments.append(ffi.cast(ctype, host if parameter == "host" else scratch))
-    return function(*arguments)
+    with placeholder:
+        return function(*arguments)
 
 
 def accepting(handles, library=lib):

@@ -9,6 +9,7 @@ from harness import (
     Op,
     State,
     Status,
+    ffi,
     pattern,
     refused,
     settle,
@@ -34,6 +35,10 @@ def request(a, b, **fields):
     return b.event(Kind.CONNECTION_REQUEST)
 
 
+def terminated_text(_worker, address):
+    return ffi.string(ffi.cast("char *", address))
+
+
 def talk(a, b):
     for sender, receiver in [(a, b), (b, a)]:
         for size in [5, 100_000]:
@@ -50,7 +55,8 @@ def test_a_dialled_connection_ends_up_on_the_best_transport(a, b, transport, hos
     a.use(a.dial(host, port))
     arrival = b.event(Kind.CONNECTION_REQUEST)
     assert (arrival.token, arrival.size) == (77, 0)
-    client_host, client_port = b.read(arrival.header_address, 64).split(b"\0")[0].rsplit(b":", 1)
+    client = b.run(terminated_text, arrival.header_address)
+    client_host, client_port = client.rsplit(b":", 1)
     assert client_host in {b"127.0.0.1", b"[::1]"}
     assert int(client_port) not in {0, port}
     b.use(b.accept(arrival, value=9))

@@ -1,4 +1,5 @@
-"""What needs a network of its own: wildcard binds, unreachable hosts, and links that are cut."""
+"""What needs a network of its own: wildcard binds, unreachable hosts, links that are cut, and
+damaged addresses, which may name any host."""
 
 import pytest
 from harness import (
@@ -74,6 +75,17 @@ def test_a_host_without_a_route_is_unreachable(alone):
     assert "192.0.2.7" in alone.explain(down)
 
 
+@pytest.mark.parametrize("form", [lib.SENNIT_ADDRESS_FULL, lib.SENNIT_ADDRESS_COMPACT])
+def test_a_damaged_address_is_refused(alone, form):
+    address = alone.blob("worker_address", alone.handle, form)
+    damaged = [address[:length] for length in range(len(address))]
+    damaged += [address + b"\0", bytes(len(address)), pattern(len(address))]
+    for candidate in damaged:
+        with refused(Status.BAD_ADDRESS, Status.UNSUPPORTED):
+            alone.connect(candidate)
+    assert alone.stats().endpoints == 0
+
+
 def attempt(worker, address):
     """Sends by this address, and returns how that ended."""
     try:
@@ -91,7 +103,6 @@ def flipped(address, index):
 
 @pytest.mark.parametrize("form", [lib.SENNIT_ADDRESS_FULL, lib.SENNIT_ADDRESS_COMPACT])
 def test_a_wrong_identity_or_secret_lets_nothing_through(world, transport, form):
-    # A flipped route may name any host, so this runs where there is none.
     process = system.isolated_process(world)
     b = process.worker(transports=transport)
     a = b if transport == "self" else process.worker(transports=transport, connect_timeout="1s")

@@ -7,6 +7,7 @@ from harness import (
     BULK,
     MIB,
     SIZES,
+    TIGHT,
     Atomic,
     Flag,
     Kind,
@@ -22,6 +23,7 @@ from harness import (
     share,
     under_pressure,
     until,
+    with_settings,
 )
 
 
@@ -196,6 +198,22 @@ def test_a_cancelling_flush_drops_what_has_not_been_sent(a, b, flush):
     assert delivered < len(sends)
     a.send(tag=999)
     assert [each.tag for each in b.all_done(receives[: delivered + 1])] == [*range(delivered), 999]
+
+
+@pytest.mark.remote
+@with_settings(**TIGHT)
+def test_a_cancelling_flush_still_waits_for_injected_puts(a, b):
+    window = share(b, a, 64)
+    b.pause()
+    with refused(Status.AGAIN):
+        for number in range(1_000_000):
+            a.put(window.key, 0, pattern(64, number), flags=Op.INJECT)
+    flush = a.flush(flags=Op.CANCEL_UNSENT)
+    settle(a)
+    assert a.pending(flush)
+    b.resume()
+    a.done(flush)
+    assert window.read() == pattern(64, number - 1)
 
 
 def watch(worker, address, size):
