@@ -34,7 +34,7 @@ int32_t sn_release(const void *handle, enum sn_handle_kind kind, bool urgent)
     if (!object)
         return sn_bad_handle();
     sn_gate_post_release(gate, object, urgent);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }
 
@@ -113,8 +113,10 @@ int32_t sn_write_blob(void *blob, uint32_t capacity, const void *bytes, uint32_t
     return (int32_t)length;
 }
 
-int32_t sn_refuse_stride(uint32_t stride)
+int32_t sn_check_completions(const void *out, uint32_t stride)
 {
+    if (!out || sn_completions_fit(out, stride))
+        return sn_require(out, "out");
     return SN_FAIL(SENNIT_ERR_INVALID,
                    "A stride of %u is not a multiple of 8 that is at least 16: pass "
                    "sizeof(sennit_completion), or the offset of one of its fields.",

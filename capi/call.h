@@ -82,13 +82,11 @@ int32_t sn_write_info(void *info, const void *known, size_t known_size);
 int32_t sn_write_text(char *text, uint32_t capacity, const char *string);
 int32_t sn_write_blob(void *blob, uint32_t capacity, const void *bytes, uint32_t length);
 
-int32_t sn_refuse_stride(uint32_t stride) __attribute__((cold));
-
-static inline int32_t sn_check_completions(const void *out, uint32_t stride)
+static inline bool sn_completions_fit(const void *out, uint32_t stride)
 {
-    if (SN_UNLIKELY(stride < 16 || stride % 8 != 0))
-        return sn_refuse_stride(stride);
-    return sn_require(out, "out");
+    return out && stride >= 16 && stride % 8 == 0;
 }
+
+int32_t sn_check_completions(const void *out, uint32_t stride);
 
 #endif

@@ -128,7 +128,7 @@ int32_t sennit_listener_release(sennit_listener *handle)
         return sn_bad_handle();
     listener->ops->unbind(listener->listening);
     sn_gate_post_release(gate, &listener->object, true);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }
 

@@ -15,7 +15,7 @@ int32_t sennit_endpoint_retain(sennit_endpoint *handle)
     if (!contact)
         return sn_bad_handle();
     contact->references++;
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }
 
@@ -28,7 +28,7 @@ int32_t sennit_endpoint_release(sennit_endpoint *handle)
     bool referenced = contact->references > 0;
     if (referenced && --contact->references == 0 && !contact->worker_owned)
         sn_gate_post_release(gate, &contact->peer.endpoint.object, true);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return sn_result(referenced
                          ? SENNIT_OK
                          : SN_FAIL(SENNIT_ERR_INVALID, "The endpoint belongs to its worker: "

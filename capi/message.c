@@ -17,7 +17,7 @@ struct sn_message *sn_enter_message(sennit_message *handle)
             sn_note_cause("The message's worker was destroyed: it can only be released.");
         else
             sn_slot_invalidate(message->object.slot);
-        pthread_mutex_unlock(&gate->mailbox);
+        sn_latch_unlock(&gate->mailbox);
         if (!orphan)
             return message;
     }
@@ -67,7 +67,7 @@ int32_t sennit_message_release(sennit_message *handle)
         return sn_bad_handle();
     if (gate->owner) {
         sn_gate_post_release(gate, &message->object, message->release_is_urgent);
-        pthread_mutex_unlock(&gate->mailbox);
+        sn_latch_unlock(&gate->mailbox);
         return SENNIT_OK;
     }
     sn_slot_invalidate(message->object.slot);

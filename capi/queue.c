@@ -32,35 +32,32 @@ int32_t sennit_queue_release(sennit_queue *handle)
     bool is_own = queue == queue->engine->queue;
     if (!is_own)
         sn_gate_post_release(gate, &queue->object, true);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return sn_result(is_own
                          ? SN_FAIL(SENNIT_ERR_INVALID, "A worker's own queue cannot be released.")
                          : SENNIT_OK);
 }
 
 struct taking {
+    struct sn_slot *slot;
     uint64_t handle;
     void *out;
     uint32_t stride, capacity;
 };
 
-/* The handle is looked up again, because progress may have seen to the queue's release. */
-SN_HOT_INLINE int32_t take_now(const struct taking *taking)
+/* The handle is looked at again, because progress may have seen to the queue's release. */
+SN_HOT_INLINE int32_t take_now(struct taking taking)
 {
-    struct sn_slot *slot = sn_slot_find(taking->handle, SN_HANDLE_QUEUE);
-    if (SN_UNLIKELY(!slot))
+    if (SN_UNLIKELY(!sn_slot_holds(taking.slot, taking.handle)))
         return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The queue was released during the call.");
-    struct sn_queue *queue = slot->object;
-    if (queue->count == 0)
-        return 0;
-    return (int32_t)sn_queue_take(queue, taking->out, taking->stride,
-                                  (uint32_t)sn_min(taking->capacity, INT32_MAX));
+    struct sn_queue *queue = taking.slot->object;
+    return queue->count == 0 ? 0 : sn_queue_take(queue, taking.out, taking.stride, taking.capacity);
 }
 
 static int32_t take(struct sn_worker *worker, void *taking)
 {
     (void)worker;
-    return take_now(taking);
+    return take_now(*(struct taking *)taking);
 }
 
 /*
@@ -69,7 +66,7 @@ static int32_t take(struct sn_worker *worker, void *taking)
  */
 static inline uint32_t appetite(const struct sn_queue *queue, uint32_t capacity)
 {
-    if (queue->count == 0 || capacity == 0)
+    if (SN_LIKELY(queue->count == 0) || capacity == 0)
         return SN_FULL_APPETITE;
     return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_APPETITE), queue->count));
 }
@@ -81,12 +78,11 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     if (SN_UNLIKELY(!queue))
         return sn_bad_handle();
     struct sn_engine *engine = queue->engine;
-    int32_t result = capacity == 0 ? SENNIT_OK : sn_check_completions(out, stride);
-    if (SN_LIKELY(result >= 0)) {
-        sn_worker_progress_by(sn_worker_of(engine), appetite(queue, capacity));
-        result = take_now(&(struct taking){(uint64_t)handle, out, stride, capacity});
-    }
-    return sn_leave(handle, engine, result);
+    if (SN_UNLIKELY(!sn_completions_fit(out, stride)) && capacity > 0)
+        return sn_leave(handle, engine, sn_check_completions(out, stride));
+    const struct taking taking = {queue->object.slot, (uint64_t)handle, out, stride, capacity};
+    sn_worker_progress_by(sn_worker_of(engine), appetite(queue, capacity));
+    return sn_leave(handle, engine, take_now(taking));
 }
 
 int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t stride,
@@ -96,7 +92,7 @@ int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t
     if (!queue)
         return sn_bad_handle();
     struct sn_engine *engine = queue->engine;
-    struct taking taking = {(uint64_t)handle, out, stride, capacity};
+    struct taking taking = {queue->object.slot, (uint64_t)handle, out, stride, capacity};
     int32_t result = capacity == 0 ? SN_FAIL(SENNIT_ERR_INVALID, "A wait needs room for an entry.")
                                    : sn_check_completions(out, stride);
     if (result >= 0)

@@ -35,6 +35,6 @@ int32_t sennit_worker_wake(sennit_worker *handle)
     if (!sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_WORKER, &gate))
         return sn_bad_handle();
     sn_gate_wake(gate);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }

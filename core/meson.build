@@ -8,6 +8,7 @@ core_sources = files(
   'base/gate.c',
   'base/handle.c',
   'base/ids.c',
+  'base/latch.c',
   'base/log.c',
   'base/multimap.c',
   'base/parse.c',

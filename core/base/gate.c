@@ -1,7 +1,5 @@
 #include "base/gate.h"
 
-#include "base/fd.h"
-
 #include <stdlib.h>
 
 /* Guarded by the handle table's lock. */
@@ -22,7 +20,6 @@ static struct sn_gate *take_gate(void)
         return NULL;
     memset(gate, 0, size);
     pthread_mutex_init(&gate->lock, NULL);
-    pthread_mutex_init(&gate->mailbox, NULL);
     return gate;
 }
 
@@ -51,7 +48,7 @@ void sn_gate_lock(struct sn_gate *gate)
 void sn_gate_unreference_and_unlock(struct sn_gate *gate)
 {
     bool last = --gate->references == 0;
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     if (!last)
         return;
     sn_handles_lock();
@@ -69,44 +66,19 @@ void sn_gate_free_spare_slots(struct sn_gate *gate)
     }
 }
 
-static void *lock_and_check(uint64_t handle, enum sn_handle_kind kind, bool mailbox,
-                            struct sn_gate **gate)
+void *sn_gate_enter_shared(uint64_t handle, enum sn_handle_kind kind, struct sn_gate **gate)
 {
     struct sn_slot *slot = sn_slot_find(handle, kind);
     if (slot) {
         *gate = atomic_load_explicit(&slot->gate, memory_order_relaxed);
-        pthread_mutex_t *mutex = mailbox ? &(*gate)->mailbox : &(*gate)->lock;
-        if (mailbox)
-            pthread_mutex_lock(mutex);
-        else
-            sn_gate_lock(*gate);
-        /* With the owner gone, the lock no longer keeps an object alive; the mailbox does. */
-        if (sn_slot_holds(slot, handle) && (mailbox || (*gate)->owner))
+        sn_gate_lock(*gate);
+        /* With the owner gone, this lock no longer keeps an object alive. */
+        if (sn_slot_holds(slot, handle) && (*gate)->owner)
             return slot->object;
-        pthread_mutex_unlock(mutex);
+        pthread_mutex_unlock(&(*gate)->lock);
     }
     sn_handle_explain(handle, kind);
     return NULL;
-}
-
-void *sn_gate_enter_shared(uint64_t handle, enum sn_handle_kind kind, struct sn_gate **gate)
-{
-    return lock_and_check(handle, kind, false, gate);
-}
-
-void *sn_gate_open_mailbox(uint64_t handle, enum sn_handle_kind kind, struct sn_gate **gate)
-{
-    return lock_and_check(handle, kind, true, gate);
-}
-
-void sn_gate_post_release(struct sn_gate *gate, struct sn_object *object, bool urgent)
-{
-    sn_slot_invalidate(object->slot);
-    object->next_released = gate->released;
-    gate->released = object;
-    atomic_store_explicit(&gate->has_mail, true, memory_order_relaxed);
-    if (urgent && gate->kick_fd >= 0)
-        sn_fd_signal(gate->kick_fd);
 }
 
 void sn_gate_wake(struct sn_gate *gate)
@@ -117,11 +89,11 @@ void sn_gate_wake(struct sn_gate *gate)
 
 struct sn_object *sn_gate_collect(struct sn_gate *gate)
 {
-    pthread_mutex_lock(&gate->mailbox);
+    sn_latch_lock(&gate->mailbox);
     struct sn_object *newest = gate->released, *oldest = NULL;
     gate->released = NULL;
     atomic_store_explicit(&gate->has_mail, false, memory_order_relaxed);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     while (newest) {
         struct sn_object *object = newest;
         newest = object->next_released;
@@ -133,10 +105,10 @@ struct sn_object *sn_gate_collect(struct sn_gate *gate)
 
 bool sn_object_withdraw(struct sn_object *object, struct sn_gate *gate)
 {
-    pthread_mutex_lock(&gate->mailbox);
+    sn_latch_lock(&gate->mailbox);
     bool valid = sn_object_valid(object);
     sn_slot_invalidate(object->slot);
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return valid;
 }
 

@@ -6,7 +6,9 @@
 #ifndef SN_BASE_GATE_H
 #define SN_BASE_GATE_H
 
+#include "base/fd.h"
 #include "base/handle.h"
+#include "base/latch.h"
 
 #include <pthread.h>
 
@@ -36,7 +38,7 @@ struct sn_gate {
     _Atomic uint32_t contenders;
 
     /* Guards what follows. Taken after `lock`, and never held for long. */
-    pthread_mutex_t mailbox;
+    struct sn_latch mailbox;
     struct sn_object *released;
     /* The owner, and each object that may outlive it. */
     uint64_t references;
@@ -55,10 +57,33 @@ void sn_gate_free_spare_slots(struct sn_gate *gate);
 
 /* Each locks the gate, or its mailbox, of a valid handle and returns the object; or fails. */
 void *sn_gate_enter_shared(uint64_t handle, enum sn_handle_kind kind, struct sn_gate **gate);
-void *sn_gate_open_mailbox(uint64_t handle, enum sn_handle_kind kind, struct sn_gate **gate);
+
+SN_HOT_INLINE void *sn_gate_open_mailbox(uint64_t handle, enum sn_handle_kind kind,
+                                         struct sn_gate **gate)
+{
+    struct sn_slot *slot = sn_slot_find(handle, kind);
+    if (SN_LIKELY(slot)) {
+        *gate = atomic_load_explicit(&slot->gate, memory_order_relaxed);
+        sn_latch_lock(&(*gate)->mailbox);
+        if (SN_LIKELY(sn_slot_holds(slot, handle)))
+            return slot->object;
+        sn_latch_unlock(&(*gate)->mailbox);
+    }
+    sn_handle_explain(handle, kind);
+    return NULL;
+}
 
 /* With the mailbox held: makes the handle stale, and leaves the teardown to the owner. */
-void sn_gate_post_release(struct sn_gate *gate, struct sn_object *object, bool urgent);
+static inline void sn_gate_post_release(struct sn_gate *gate, struct sn_object *object, bool urgent)
+{
+    sn_slot_invalidate(object->slot);
+    object->next_released = gate->released;
+    gate->released = object;
+    atomic_store_explicit(&gate->has_mail, true, memory_order_relaxed);
+    if (urgent && gate->kick_fd >= 0)
+        sn_fd_signal(gate->kick_fd);
+}
+
 /* With the mailbox held. */
 void sn_gate_wake(struct sn_gate *gate);
 

@@ -11,7 +11,8 @@
 #include <sys/epoll.h>
 
 enum {
-    SN_REACTOR_BATCH = 64
+    SN_REACTOR_BATCH = 64,
+    SN_REACTOR_CLOCK_STRIDE = 16
 };
 
 struct sn_watch {
@@ -62,12 +63,17 @@ static inline bool sn_reactor_timers_due(const struct sn_reactor *reactor)
 
 void sn_reactor_run_timers(struct sn_reactor *reactor);
 
-/* The coarse clock catches a caller that used to spin and now calls seldom. */
-static inline bool sn_reactor_due(struct sn_reactor *reactor)
+/* Counts a progress call. Returns whether sn_reactor_due is worth asking. */
+static inline bool sn_reactor_tick(struct sn_reactor *reactor)
 {
-    if (SN_LIKELY(--reactor->countdown % 8 != 0))
-        return false;
-    return reactor->countdown == 0 || sn_now_coarse() != reactor->polled_at_coarse;
+    return --reactor->countdown % SN_REACTOR_CLOCK_STRIDE == 0;
+}
+
+/* The coarse clock catches a caller that used to spin and now calls seldom. */
+static inline bool sn_reactor_due(const struct sn_reactor *reactor)
+{
+    return reactor->countdown == 0 || (reactor->countdown % SN_REACTOR_CLOCK_STRIDE == 0 &&
+                                       sn_now_coarse() != reactor->polled_at_coarse);
 }
 
 /* Makes the next progress poll. */

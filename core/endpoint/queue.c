@@ -58,8 +58,8 @@ void sn_queues_sweep(struct sn_engine *engine)
     engine->entries_to_discard = 0;
     SN_LIST_EACH (node, &engine->released_queues) {
         struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
-        uint64_t unread;
-        while (sn_queue_take(queue, &unread, sizeof unread, 1) > 0) {
+        uint64_t unread[2];
+        while (sn_queue_take(queue, unread, sizeof unread, 1) > 0) {
         }
         if (queue->spare == queue->capacity)
             sn_queue_free(queue);
@@ -82,21 +82,32 @@ bool sn_queue_grow(struct sn_queue *queue)
     return true;
 }
 
-uint32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity)
+/* A parcel makes no entry and no reservation, so the ring holds still. */
+__attribute__((noinline)) static void open_parcels(struct sn_queue *queue, uint64_t count,
+                                                   bool seen)
 {
-    uint32_t count = (uint32_t)sn_min(queue->count, capacity);
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint64_t i = 0; i < count; i++) {
         struct sn_entry *entry = sn_queue_at(queue, i);
-        /* A parcel makes no entry and no reservation, so the ring holds still. */
-        if (entry->parcel)
-            entry->parcel->taken(entry->parcel, &entry->completion, sn_stride_has_message(stride));
-        sn_completion_copy_out((char *)out + (size_t)i * stride, &entry->completion, stride);
+        if (!entry->parcel)
+            continue;
+        queue->parcels--;
+        entry->parcel->taken(entry->parcel, &entry->completion, seen);
     }
+}
+
+int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity)
+{
+    uint64_t count = sn_min(queue->count, sn_min(capacity, INT32_MAX));
+    if (queue->parcels > 0)
+        open_parcels(queue, count, sn_stride_has_message(stride));
+    for (uint64_t i = 0; i < count; i++)
+        sn_completion_copy_out((char *)out + i * stride, &sn_queue_at(queue, i)->completion,
+                               stride);
     queue->count -= count;
     queue->spare += count;
     /* Starting again from the front keeps a queue that is polled promptly in a few cache lines. */
     queue->first = queue->count == 0 ? 0 : queue->first + count;
     if (is_ordinary(queue))
         queue->engine->entries_taken += count;
-    return count;
+    return (int32_t)count;
 }

@@ -24,6 +24,8 @@ struct sn_queue {
     /* A ring, of a power of two. */
     struct sn_entry *entries;
     uint64_t capacity, first, count;
+    /* How many of the entries have one. */
+    uint64_t parcels;
     /* The places that are neither filled nor reserved. */
     uint64_t spare;
     /* The engine's count that each new entry steps. */
@@ -67,28 +69,31 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
     struct sn_entry *entry = sn_queue_at(queue, queue->count++);
     ++*queue->tally;
     sennit_completion *completion = &entry->completion;
-    /* Field by field, because compilers turn a whole-struct store into a slow `rep stos`. */
     completion->token = token;
-    completion->status = status;
-    completion->kind = kind;
-    completion->flags = 0;
+    /* Status, kind and flags in one store, so that a poll's one load of them need not stall. */
+    sn_store64((char *)completion + offsetof(sennit_completion, status),
+               (uint32_t)status | (uint64_t)kind << 32);
     memset(&completion->size, 0, sizeof *completion - offsetof(sennit_completion, size));
     entry->parcel = parcel;
+    queue->parcels += parcel != NULL;
     return completion;
 }
 
-/* Copies a record for a caller whose stride is a multiple of 8. */
-static inline void sn_completion_copy_out(void *out, const sennit_completion *completion,
+/*
+ * Copies a record for a caller whose stride is a multiple of 8, and at least 16. It goes word by
+ * word, as it was just written: wider loads would have to wait for those stores.
+ */
+SN_HOT_INLINE void sn_completion_copy_out(void *out, const sennit_completion *completion,
                                           uint32_t stride)
 {
-    if (stride >= sizeof *completion) {
-        memcpy(out, completion, sizeof *completion);
-        if (SN_UNLIKELY(stride > sizeof *completion))
-            memset((char *)out + sizeof *completion, 0, stride - sizeof *completion);
-        return;
-    }
-    for (uint32_t at = 0; at < stride; at += 8)
+#pragma GCC unroll 16
+    for (size_t at = 0; at < sizeof *completion; at += 8) {
+        if (at >= 16 && at == stride)
+            return;
         sn_store64((char *)out + at, sn_load64((const char *)completion + at));
+    }
+    if (SN_UNLIKELY(stride > sizeof *completion))
+        memset((char *)out + sizeof *completion, 0, stride - sizeof *completion);
 }
 
 static inline bool sn_stride_has_message(uint32_t stride)
@@ -96,6 +101,6 @@ static inline bool sn_stride_has_message(uint32_t stride)
     return stride > offsetof(sennit_completion, message);
 }
 
-uint32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity);
+int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity);
 
 #endif

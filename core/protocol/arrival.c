@@ -1,6 +1,7 @@
 #include "protocol/arrival.h"
 
 #include "protocol/binding.h"
+#include "protocol/close.h"
 #include "protocol/credit.h"
 #include "protocol/data.h"
 #include "protocol/tag.h"
@@ -55,27 +56,36 @@ static int32_t store(const struct sn_envelope *envelope, const char *header, uin
     return SENNIT_OK;
 }
 
+static inline void count_arrival(struct sn_peer *peer, uint64_t size)
+{
+    peer->endpoint.stats[SN_STAT_MESSAGES_RECEIVED]++;
+    peer->endpoint.stats[SN_STAT_BYTES_RECEIVED] += size;
+}
+
+static inline struct sn_recv *find_recv(struct sn_peer *peer, uint64_t tag)
+{
+    struct sn_posted *posted =
+        sn_matcher_find_posted(&sn_peer_protocol(peer)->matcher, tag, (uintptr_t)peer);
+    return posted ? sn_recv_of(posted) : NULL;
+}
+
 /* Straight into a posted receive if there is an ordinary one, or else into memory of its own. */
-SN_HOT_INLINE int32_t admit(const struct sn_envelope *envelope, const char *header,
-                            uint32_t header_size, const char *payload)
+static int32_t admit(const struct sn_envelope *envelope, const char *header, uint32_t header_size,
+                     const char *payload)
 {
     struct sn_peer *peer = envelope->peer;
-    if (SN_UNLIKELY(peer->partial || peer->close_received ||
-                    !sn_credit_charge(peer, SN_ENVELOPES, sn_envelope_cost(header_size)) ||
-                    !sn_credit_charge(peer, SN_BYTES,
-                                      envelope->flags & SN_MESSAGE_OFFER ? 0 : envelope->size)))
+    uint64_t eager_size = envelope->flags & SN_MESSAGE_OFFER ? 0 : envelope->size;
+    if (peer->partial || peer->close_received ||
+        !sn_credit_charge(peer, SN_ENVELOPES, sn_envelope_cost(header_size)) ||
+        !sn_credit_charge(peer, SN_BYTES, eager_size))
         return sn_violation("a message out of turn, or without credit");
-    peer->endpoint.stats[SN_STAT_MESSAGES_RECEIVED]++;
-    peer->endpoint.stats[SN_STAT_BYTES_RECEIVED] += envelope->size;
+    count_arrival(peer, envelope->size);
 
     int32_t status = SENNIT_OK;
-    struct sn_posted *posted =
-        envelope->kind == SENNIT_KIND_TAG_RECV && !(envelope->flags & SN_MESSAGE_LONG)
-            ? sn_matcher_find_posted(&sn_peer_protocol(peer)->matcher, envelope->tag,
-                                     (uintptr_t)peer)
-            : NULL;
-    if (posted && SN_LIKELY(!(sn_recv_of(posted)->request.ending.flags & SN_RECV_SPECIAL)))
-        sn_recv_deliver(sn_recv_of(posted), envelope, payload);
+    bool matchable = envelope->kind == SENNIT_KIND_TAG_RECV && !(envelope->flags & SN_MESSAGE_LONG);
+    struct sn_recv *recv = matchable ? find_recv(peer, envelope->tag) : NULL;
+    if (recv && !(recv->request.ending.flags & SN_RECV_SPECIAL))
+        sn_recv_deliver(recv, envelope, payload);
     else
         status = store(envelope, header, header_size, payload);
     sn_credit_keep_up(peer, SN_ENVELOPES);
@@ -93,10 +103,10 @@ static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline
            envelope->size <= INT64_MAX;
 }
 
-/* Inlined twice, so that a message with no flag, the usual one, pays for none of them. */
-SN_HOT_INLINE int32_t take(struct sn_peer *peer, uint64_t lead, const char *bytes, bool tagged,
-                           uint8_t flags)
+int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes)
 {
+    bool tagged = sn_lead_type(lead) == SN_FRAME_TAG;
+    uint8_t flags = sn_lead_flags(lead);
     struct reader reader = {bytes, sn_lead_length(lead), false};
     struct sn_envelope envelope = {
         .peer = peer, .flags = flags, .kind = tagged ? SENNIT_KIND_TAG_RECV : SENNIT_KIND_AM};
@@ -115,12 +125,53 @@ SN_HOT_INLINE int32_t take(struct sn_peer *peer, uint64_t lead, const char *byte
     return admit(&envelope, header, (uint32_t)header_size, bytes);
 }
 
-int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes)
+__attribute__((noinline)) static void take_or_fail(struct sn_peer *peer, uint64_t lead,
+                                                   const char *bytes)
 {
-    bool tagged = sn_lead_type(lead) == SN_FRAME_TAG;
-    if (SN_LIKELY(tagged && sn_lead_flags(lead) == 0))
-        return take(peer, lead, bytes, true, 0);
-    return take(peer, lead, bytes, tagged, sn_lead_flags(lead));
+    int32_t status = sn_arrival_take(peer, lead, bytes);
+    if (status < 0)
+        sn_peer_fail_on_frame(peer, status);
+}
+
+/* Whether a message of this size is in order, and leaves so much credit that no grant is due. */
+static inline bool is_routine(const struct sn_peer *peer, uint64_t size)
+{
+    return !peer->partial && !peer->close_received && sn_credit_is_ample(peer, SN_ENVELOPES, 1) &&
+           sn_credit_is_ample(peer, SN_BYTES, size);
+}
+
+static inline void admit_routine(struct sn_peer *peer, uint64_t size)
+{
+    peer->accounts[SN_ENVELOPES].granted--;
+    peer->accounts[SN_BYTES].granted -= size;
+    count_arrival(peer, size);
+}
+
+void sn_arrival_take_plain_tag(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    uint64_t size = sn_lead_length(lead) - sizeof(uint64_t);
+    bool routine = sn_lead_length(lead) >= sizeof(uint64_t) && is_routine(peer, size);
+    uint64_t tag = routine ? sn_load64(bytes + size) : 0;
+    struct sn_recv *recv = routine ? find_recv(peer, tag) : NULL;
+    if (SN_UNLIKELY(!recv || !sn_recv_is_plain(recv, size))) {
+        take_or_fail(peer, lead, bytes);
+        return;
+    }
+    admit_routine(peer, size);
+    sn_recv_deliver_plain(recv, peer, tag, bytes, size);
+}
+
+void sn_arrival_take_plain_am(struct sn_peer *peer, uint64_t lead, const char *bytes)
+{
+    uint64_t size = sn_lead_length(lead);
+    const struct sn_ending *ending =
+        sn_binding_plain_ending(sn_peer_protocol(peer), sn_lead_id(lead), size);
+    if (SN_UNLIKELY(!ending || !is_routine(peer, size))) {
+        take_or_fail(peer, lead, bytes);
+        return;
+    }
+    admit_routine(peer, size);
+    sn_binding_deliver_plain(ending, peer, sn_lead_id(lead), bytes, size);
 }
 
 int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk)

@@ -5,6 +5,11 @@
 #include "protocol/peer.h"
 
 int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes);
+
+/* The fast paths, for messages with no flag. If the frame is bad, they end the peer themselves. */
+void sn_arrival_take_plain_tag(struct sn_peer *peer, uint64_t lead, const char *bytes);
+void sn_arrival_take_plain_am(struct sn_peer *peer, uint64_t lead, const char *bytes);
+
 int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk);
 int32_t sn_arrival_fragment_placed(struct sn_peer *peer, uint32_t size);
 

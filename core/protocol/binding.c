@@ -4,13 +4,9 @@
 
 #include <stdlib.h>
 
-enum {
-    PAGE_SIZE_IN_IDS = (UINT16_MAX + 1) / SN_BINDING_PAGES
-};
-
 static struct sn_binding **page_for(struct sn_protocol *protocol, uint32_t kind, uint16_t id)
 {
-    return &protocol->bindings[kind == SENNIT_KIND_NOTIFICATION][id / PAGE_SIZE_IN_IDS];
+    return &protocol->bindings[kind == SENNIT_KIND_NOTIFICATION][id / SN_BINDINGS_PER_PAGE];
 }
 
 int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
@@ -19,11 +15,11 @@ int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
     struct sn_binding **page = page_for(protocol, kind, id);
     if (!*page && !binding)
         return SENNIT_OK;
-    if (!*page && !(*page = calloc(PAGE_SIZE_IN_IDS, sizeof **page)))
+    if (!*page && !(*page = calloc(SN_BINDINGS_PER_PAGE, sizeof **page)))
         return sn_fail_memory();
     if (binding && !sn_ending_reserve(&binding->ending))
         return sn_fail_memory();
-    struct sn_binding *place = &(*page)[id % PAGE_SIZE_IN_IDS];
+    struct sn_binding *place = &(*page)[id % SN_BINDINGS_PER_PAGE];
     sn_ending_unreserve(&place->ending);
     *place = binding ? *binding : (struct sn_binding){0};
     return SENNIT_OK;
@@ -44,7 +40,7 @@ static struct sn_binding binding_for(struct sn_message *message)
     const struct sn_binding *page =
         *page_for(message->protocol, envelope->kind, (uint16_t)envelope->tag);
     struct sn_binding binding =
-        page ? page[envelope->tag % PAGE_SIZE_IN_IDS] : (struct sn_binding){0};
+        page ? page[envelope->tag % SN_BINDINGS_PER_PAGE] : (struct sn_binding){0};
     if (binding.ending.kind == 0 && envelope->kind == SENNIT_KIND_NOTIFICATION)
         binding.ending = (struct sn_ending){.queue = message->protocol->engine.queue,
                                             .kind = SENNIT_KIND_NOTIFICATION};

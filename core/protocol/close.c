@@ -41,7 +41,15 @@ void sn_peer_lose_link(struct sn_peer *peer, int32_t status, const char *why)
     else
         sn_peer_end(peer, SN_FAIL(status, "The connection to %s on %s has ended: %s.",
                                   peer->name ? peer->name : "the peer",
-                                  peer->endpoint.link->port->transport->name, why));
+                                  peer->endpoint.link ? peer->endpoint.link->port->transport->name
+                                                      : "its way back",
+                                  why));
+}
+
+void sn_peer_fail_on_frame(struct sn_peer *peer, int32_t status)
+{
+    sn_peer_lose_link(peer, status,
+                      status == SENNIT_ERR_NO_MEMORY ? "this side is out of memory" : sn_cause());
 }
 
 static void time_out(struct sn_timer *timer)

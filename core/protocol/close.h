@@ -19,4 +19,7 @@ void sn_peer_end(struct sn_peer *peer, int32_t status);
 /* The same for a link that has failed, which is no failure if the close was all but done. */
 void sn_peer_lose_link(struct sn_peer *peer, int32_t status, const char *why);
 
+/* The same for a frame whose handler has failed. */
+void sn_peer_fail_on_frame(struct sn_peer *peer, int32_t status);
+
 #endif

@@ -65,6 +65,13 @@ static inline bool sn_credit_charge(struct sn_peer *peer, enum sn_resource resou
                                    &peer->accounts[resource].granted);
 }
 
+/* Whether an arrival of this amount has credit, and leaves so much that no grant is due. */
+static inline bool sn_credit_is_ample(const struct sn_peer *peer, enum sn_resource resource,
+                                      uint64_t amount)
+{
+    return peer->accounts[resource].granted >= amount + peer->accounts[resource].window / 2;
+}
+
 /* Grants more if the peer is running low. Call once the arrival is either held or done with. */
 static inline void sn_credit_keep_up(struct sn_peer *peer, enum sn_resource resource)
 {

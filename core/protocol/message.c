@@ -1,12 +1,12 @@
 #include "protocol/message.h"
 
 #include "protocol/control.h"
-#include "protocol/credit.h"
 
 #include <stdlib.h>
 
 enum {
-    MALLOC_ALIGNMENT = 16
+    MALLOC_ALIGNMENT = 16,
+    MOST_SPARES = 256
 };
 
 static void taken(struct sn_parcel *parcel, sennit_completion *completion, bool seen)
@@ -14,36 +14,50 @@ static void taken(struct sn_parcel *parcel, sennit_completion *completion, bool 
     sn_message_hand_over(SN_CONTAINER(parcel, struct sn_message, parcel), completion, seen);
 }
 
+static struct sn_message *allocate(struct sn_protocol *protocol, uint32_t header_size,
+                                   bool has_data, uint64_t size)
+{
+    size_t header_at = sn_align_up(sizeof(struct sn_message), MALLOC_ALIGNMENT);
+    size_t data_at = sn_align_up(header_at + header_size, MALLOC_ALIGNMENT);
+    char *block = malloc(data_at + (has_data ? protocol->alignment - MALLOC_ALIGNMENT + size : 0));
+    struct sn_message *message = (struct sn_message *)block;
+    if (!message || !sn_object_prepare(&message->object, protocol->engine.gate)) {
+        free(block);
+        return NULL;
+    }
+    data_at += -(uintptr_t)(block + data_at) & (protocol->alignment - 1);
+    message->parcel.taken = taken;
+    message->protocol = protocol;
+    message->data = has_data ? block + data_at : NULL;
+    message->header = header_size > 0 ? block + header_at : NULL;
+    message->header_size = (uint16_t)header_size;
+    message->held = message->data_apart = false;
+    message->attachment = NULL;
+    sn_list_init(&message->waiting.arrival);
+    sn_list_init(&message->awaited);
+    sn_list_append(&protocol->messages, &message->member);
+    return message;
+}
+
 struct sn_message *sn_message_create(struct sn_protocol *protocol,
                                      const struct sn_envelope *envelope, const void *header,
                                      uint32_t header_size, const void *payload)
 {
     bool offer = envelope->flags & SN_MESSAGE_OFFER;
-    size_t header_at = sn_align_up(sizeof(struct sn_message), MALLOC_ALIGNMENT);
-    size_t data_at = sn_align_up(header_at + header_size, MALLOC_ALIGNMENT);
-    size_t data_room = offer ? 0 : protocol->alignment - MALLOC_ALIGNMENT + envelope->size;
-    struct sn_message *message = malloc(data_at + data_room);
-    if (!message || !sn_object_prepare(&message->object, protocol->engine.gate)) {
-        free(message);
+    bool small = !offer && header_size == 0 && envelope->size <= SN_SMALL_PAYLOAD;
+    struct sn_message *message =
+        small && protocol->spare_messages
+            ? sn_message_take_spare(protocol)
+            : allocate(protocol, header_size, !offer, small ? SN_SMALL_PAYLOAD : envelope->size);
+    if (!message)
         return NULL;
-    }
-    char *block = (char *)message;
-    message->parcel.taken = taken;
-    message->protocol = protocol;
+    message->small = small;
     message->envelope = *envelope;
-    message->header = header_size > 0 ? block + header_at : NULL;
-    message->header_size = (uint16_t)header_size;
-    sn_copy(block + header_at, header, header_size);
-    data_at += -(uintptr_t)(block + data_at) & (protocol->alignment - 1);
-    message->data = offer ? NULL : block + data_at;
-    if (payload && !offer)
-        sn_copy(message->data, payload, envelope->size);
-    message->held = message->data_apart = false;
     message->filled = 0;
-    message->attachment = NULL;
-    sn_list_init(&message->waiting.arrival);
-    sn_list_init(&message->awaited);
-    sn_list_append(&protocol->messages, &message->member);
+    if (message->header)
+        memcpy(message->header, header, header_size);
+    if (payload && message->data)
+        sn_copy(message->data, payload, envelope->size);
     if (envelope->peer)
         envelope->peer->endpoint.pins++;
     if (envelope->peer && envelope->operation != 0)
@@ -61,7 +75,7 @@ bool sn_message_allocate_data(struct sn_message *message)
     return true;
 }
 
-void sn_message_set_held(struct sn_message *message, bool held)
+SN_HOT_INLINE void set_held(struct sn_message *message, bool held)
 {
     struct sn_peer *peer = message->envelope.peer;
     if (message->held == held)
@@ -76,6 +90,11 @@ void sn_message_set_held(struct sn_message *message, bool held)
         sn_credit_let_go(peer, SN_ENVELOPES, envelopes);
         sn_credit_let_go(peer, SN_BYTES, bytes);
     }
+}
+
+void sn_message_set_held(struct sn_message *message, bool held)
+{
+    set_held(message, held);
 }
 
 struct sn_envelope sn_message_take_envelope(struct sn_message *message)
@@ -100,18 +119,37 @@ void sn_message_free_memory(struct sn_message *message)
     free(message);
 }
 
+static void discard(struct sn_message *message)
+{
+    sn_list_remove(&message->member);
+    sn_object_finish(&message->object, message->protocol->engine.gate);
+    sn_message_free_memory(message);
+}
+
 void sn_message_free(struct sn_message *message)
 {
+    struct sn_protocol *protocol = message->protocol;
     struct sn_peer *peer = message->envelope.peer;
     if (message->attachment)
         message->attachment->drop(message->attachment);
     sn_message_answer(message, SENNIT_ERR_DECLINED);
-    sn_message_set_held(message, false);
-    sn_list_remove(&message->member);
-    sn_object_finish(&message->object, message->protocol->engine.gate);
-    sn_message_free_memory(message);
+    set_held(message, false);
+    message->envelope.peer = NULL;
+    if (message->small && peer && protocol->spare_count < MOST_SPARES) {
+        message->object.next_released = protocol->spare_messages;
+        protocol->spare_messages = &message->object;
+        protocol->spare_count++;
+    } else {
+        discard(message);
+    }
     if (peer)
         sn_endpoint_unpin(&peer->endpoint);
+}
+
+void sn_messages_free_spares(struct sn_protocol *protocol)
+{
+    while (protocol->spare_messages)
+        discard(sn_message_take_spare(protocol));
 }
 
 void sn_message_describe(const struct sn_message *message, sennit_completion *completion)
@@ -127,11 +165,13 @@ void sn_message_hand_over(struct sn_message *message, sennit_completion *complet
         sn_message_free(message);
         return;
     }
-    sn_message_set_held(message, false);
-    if (message->envelope.kind == SENNIT_KIND_AM && message->data)
-        sn_message_answer(message, SENNIT_OK);
-    if (message->data && message->envelope.operation != 0)
-        completion->flags |= SENNIT_COMPLETION_AWAITED;
+    set_held(message, false);
+    if (SN_UNLIKELY(message->envelope.operation != 0) && message->data) {
+        if (message->envelope.kind == SENNIT_KIND_AM)
+            sn_message_answer(message, SENNIT_OK);
+        else
+            completion->flags |= SENNIT_COMPLETION_AWAITED;
+    }
     message->release_is_urgent = message->envelope.operation != 0 || message->attachment;
     completion->data = message->data;
     completion->header = message->header;

@@ -2,7 +2,7 @@
 #ifndef SN_PROTOCOL_MESSAGE_H
 #define SN_PROTOCOL_MESSAGE_H
 
-#include "protocol/peer.h"
+#include "protocol/credit.h"
 
 struct sn_envelope {
     /* NULL for a connection request. */
@@ -33,6 +33,8 @@ struct sn_message {
     /* It counts against the budgets. */
     bool held;
     bool data_apart;
+    /* It has no header and room for SN_SMALL_PAYLOAD bytes, so it can be kept as a spare. */
+    bool small;
     /* Someone waits to hear of its release. Fixed while it has a handle: any thread may read it. */
     bool release_is_urgent;
     /* Of a long eager message, the bytes that have come. */
@@ -42,6 +44,22 @@ struct sn_message {
     struct sn_list awaited, member;
     struct sn_attachment *attachment;
 };
+
+enum {
+    SN_SMALL_PAYLOAD = 128
+};
+
+/*
+ * A freed small message keeps its memory, its handle's slot and its place in the worker's list,
+ * so all that the next one needs is its envelope and its payload.
+ */
+static inline struct sn_message *sn_message_take_spare(struct sn_protocol *protocol)
+{
+    struct sn_object *spare = protocol->spare_messages;
+    protocol->spare_messages = spare->next_released;
+    protocol->spare_count--;
+    return SN_CONTAINER(spare, struct sn_message, object);
+}
 
 /* Copies the header, and the payload if there is one. NULL if memory has run out. */
 struct sn_message *sn_message_create(struct sn_protocol *protocol,
@@ -53,6 +71,8 @@ bool sn_message_allocate_data(struct sn_message *message);
 
 /* Frees one that nothing refers to. A sender that still waits hears that it was declined. */
 void sn_message_free(struct sn_message *message);
+
+void sn_messages_free_spares(struct sn_protocol *protocol);
 
 /* For one whose worker is gone. */
 void sn_message_free_memory(struct sn_message *message);

@@ -53,6 +53,9 @@ struct sn_protocol {
     struct sn_list creditors;
     /* Every message, and those that wait for their callback. */
     struct sn_list messages, callbacks;
+    /* See sn_message_take_spare. They are chained through their objects. */
+    struct sn_object *spare_messages;
+    uint32_t spare_count;
     /* Called after the peer's operations have ended. It must not free the peer. */
     void (*peer_ended)(struct sn_peer *peer);
     struct sn_list one_sided_peers;

@@ -69,10 +69,12 @@ static int32_t take_control(struct sn_peer *peer, uint64_t lead, const char *byt
     }
 }
 
-__attribute__((noinline)) static int32_t take_other(struct sn_peer *peer, uint64_t lead,
-                                                    const char *bytes)
+static int32_t dispatch(struct sn_peer *peer, uint64_t lead, const char *bytes)
 {
     switch (sn_lead_type(lead)) {
+    case SN_FRAME_TAG:
+    case SN_FRAME_AM:
+        return sn_arrival_take(peer, lead, bytes);
     case SN_FRAME_STREAM:
         return sn_stream_take_frame(peer, lead, bytes);
     case SN_FRAME_GET:
@@ -91,18 +93,25 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
 
 static bool survives(struct sn_link *link, int32_t status)
 {
-    if (SN_LIKELY(status >= 0))
-        return true;
-    failed(link, status,
-           status == SENNIT_ERR_NO_MEMORY ? "this side is out of memory" : sn_cause());
-    return false;
+    if (status < 0)
+        sn_peer_fail_on_frame(link->owner, status);
+    return status >= 0;
+}
+
+__attribute__((noinline)) static void take_frame(struct sn_link *link, uint64_t lead,
+                                                 const char *bytes)
+{
+    survives(link, dispatch(link->owner, lead, bytes));
 }
 
 static void received(struct sn_link *link, uint64_t lead, const char *bytes)
 {
-    bool is_message = sn_lead_type(lead) == SN_FRAME_TAG || sn_lead_type(lead) == SN_FRAME_AM;
-    survives(link, SN_LIKELY(is_message) ? sn_arrival_take(link->owner, lead, bytes)
-                                         : take_other(link->owner, lead, bytes));
+    if (SN_LIKELY(sn_lead_type(lead) == SN_FRAME_TAG && sn_lead_flags(lead) == 0))
+        sn_arrival_take_plain_tag(link->owner, lead, bytes);
+    else if (sn_lead_type(lead) == SN_FRAME_AM && sn_lead_flags(lead) == 0)
+        sn_arrival_take_plain_am(link->owner, lead, bytes);
+    else
+        take_frame(link, lead, bytes);
 }
 
 static bool place(struct sn_link *link, struct sn_bulk *bulk)
@@ -242,6 +251,7 @@ void sn_protocol_drop_all(struct sn_protocol *protocol)
                           SN_CONTAINER(protocol->matcher.waiting.next, struct sn_waiting, arrival));
     SN_LIST_EACH (node, &protocol->one_sided_peers)
         drop_keys(SN_CONTAINER(node, struct sn_one_sided, member));
+    sn_messages_free_spares(protocol);
     SN_LIST_EACH (node, &protocol->messages) {
         struct sn_message *message = SN_CONTAINER(node, struct sn_message, member);
         if (!sn_object_valid(&message->object)) {
@@ -256,6 +266,7 @@ void sn_protocol_drop_all(struct sn_protocol *protocol)
 
 void sn_protocol_free(struct sn_protocol *protocol)
 {
+    sn_messages_free_spares(protocol);
     sn_matcher_free(&protocol->matcher);
     sn_bindings_free(protocol);
     sn_ids_free(&protocol->mappings);

@@ -21,11 +21,11 @@ static const char *name_of(const struct sn_contact *contact)
 static void disown(struct sn_contact *contact)
 {
     struct sn_gate *gate = gate_of(contact);
-    pthread_mutex_lock(&gate->mailbox);
+    sn_latch_lock(&gate->mailbox);
     if (contact->worker_owned && contact->references == 0)
         sn_gate_post_release(gate, &contact->peer.endpoint.object, false);
     contact->worker_owned = false;
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
 }
 
 /* The handle lasts until the next progress, so that whoever polled the event can still use it. */
@@ -46,13 +46,13 @@ void sn_contact_retire(struct sn_contact *contact)
 bool sn_contact_claim(struct sn_contact *contact, bool for_worker)
 {
     struct sn_gate *gate = gate_of(contact);
-    pthread_mutex_lock(&gate->mailbox);
+    sn_latch_lock(&gate->mailbox);
     bool valid = sn_object_valid(&contact->peer.endpoint.object);
     if (valid && for_worker)
         contact->worker_owned = true;
     else if (valid)
         contact->references++;
-    pthread_mutex_unlock(&gate->mailbox);
+    sn_latch_unlock(&gate->mailbox);
     return valid;
 }
 

@@ -107,7 +107,7 @@ void sn_context_unreference(struct sn_context *context)
         sn_slot_free(context->object.slot);
     if (context->gate) {
         sn_gate_free_spare_slots(context->gate);
-        pthread_mutex_lock(&context->gate->mailbox);
+        sn_latch_lock(&context->gate->mailbox);
         sn_gate_unreference_and_unlock(context->gate);
     }
     sn_regions_free(&context->regions);

@@ -1,3 +1,5 @@
+#include "worker/progress.h"
+
 #include "protocol/binding.h"
 #include "protocol/credit.h"
 #include "protocol/key.h"
@@ -29,25 +31,8 @@ static void tear_down(struct sn_worker *worker, struct sn_object *object)
     }
 }
 
-/* These two use `|` and not `||`: an idle progress then takes one branch, and not one for each. */
-
-static inline bool has_cleaning(struct sn_worker *worker)
-{
-    const struct sn_engine *engine = sn_worker_engine(worker);
-    return (int)atomic_load_explicit(&engine->gate->has_mail, memory_order_relaxed) |
-           !sn_list_empty(&worker->ended) | (engine->entries_to_discard != 0) |
-           !sn_list_empty(&engine->host.closed_links);
-}
-
-static inline bool has_sending(struct sn_worker *worker)
-{
-    const struct sn_engine *engine = sn_worker_engine(worker);
-    return (int)!sn_list_empty(&engine->ready) | engine->host.needs_flush |
-           worker->protocol.budget_freed;
-}
-
 /* Objects are freed only here, where no event that uses them can be under way. */
-__attribute__((noinline)) static void clean(struct sn_worker *worker)
+static void clean(struct sn_worker *worker)
 {
     struct sn_engine *engine = sn_worker_engine(worker);
     while (!sn_list_empty(&worker->ended))
@@ -78,7 +63,7 @@ static void flush_ports(struct sn_worker *worker)
     }
 }
 
-__attribute__((noinline)) static void send_what_waits(struct sn_worker *worker)
+static void send_what_waits(struct sn_worker *worker)
 {
     if (worker->protocol.budget_freed)
         sn_credit_feed_starved(&worker->protocol);
@@ -102,7 +87,7 @@ static void call_back(struct sn_worker *worker, const struct sn_binding *binding
         sn_message_free(slot->object);
 }
 
-__attribute__((noinline)) static bool run_callbacks(struct sn_worker *worker)
+static bool run_callbacks(struct sn_worker *worker)
 {
     enum {
         MOST_AT_ONCE = 1024
@@ -134,43 +119,32 @@ void sn_worker_await_callback(struct sn_worker *worker)
     pthread_cond_broadcast(&worker->call_ended);
 }
 
-bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite)
+bool sn_worker_begin_round(struct sn_worker *worker)
 {
     struct sn_host *host = sn_worker_host(worker);
-    bool worked = false;
-    host->round++;
-    host->appetite = appetite;
-    host->progressing = true;
-    if (has_cleaning(worker)) {
-        clean(worker);
-        worked = true;
-    }
-    if (host->needs_flush) {
-        flush_ports(worker);
-        worked = true;
-    }
+    bool worked = sn_worker_has_cleaning(worker) || host->needs_flush;
+    clean(worker);
+    flush_ports(worker);
+    return (sn_reactor_due(&host->reactor) && sn_reactor_poll(&host->reactor)) || worked;
+}
 
-    bool polled = sn_reactor_due(&host->reactor);
-    if (SN_UNLIKELY(polled))
-        worked |= sn_reactor_poll(&host->reactor);
-    for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++) {
-        struct sn_port *port = worker->ports[i];
-        if (port && port->busy)
-            worked |= port->transport->progress(port);
-    }
-    if (SN_UNLIKELY(polled) && sn_reactor_timers_due(&host->reactor)) {
+bool sn_worker_end_round(struct sn_worker *worker)
+{
+    struct sn_host *host = sn_worker_host(worker);
+    bool worked = sn_reactor_timers_due(&host->reactor);
+    if (worked)
         sn_reactor_run_timers(&host->reactor);
-        worked = true;
-    }
-
-    if (has_sending(worker)) {
+    if (sn_worker_has_sending(worker)) {
         send_what_waits(worker);
         worked = true;
     }
     host->progressing = false;
-    if (SN_UNLIKELY(!sn_list_empty(&worker->protocol.callbacks)))
-        worked |= run_callbacks(worker);
-    return worked;
+    return (!sn_list_empty(&worker->protocol.callbacks) && run_callbacks(worker)) || worked;
+}
+
+bool sn_worker_progress(struct sn_worker *worker)
+{
+    return sn_worker_progress_by(worker, SN_FULL_APPETITE);
 }
 
 bool sn_worker_settle(struct sn_worker *worker)
@@ -178,7 +152,7 @@ bool sn_worker_settle(struct sn_worker *worker)
     struct sn_host *host = sn_worker_host(worker);
     host->round++;
     flush_ports(worker);
-    if (has_cleaning(worker) || has_sending(worker) ||
+    if (sn_worker_has_cleaning(worker) || sn_worker_has_sending(worker) ||
         (!sn_list_empty(&worker->protocol.callbacks) && !worker->in_callback))
         return false;
     for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++) {

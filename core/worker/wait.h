@@ -6,7 +6,7 @@
 #ifndef SN_WORKER_WAIT_H
 #define SN_WORKER_WAIT_H
 
-#include "worker/worker.h"
+#include "worker/progress.h"
 
 /* Returns 0 to go on waiting, or else what the wait is to return. */
 typedef int32_t sn_wait_condition(struct sn_worker *worker, void *argument);

@@ -193,7 +193,7 @@ void sn_worker_destroy(struct sn_worker *worker)
         sn_contact_abort(contact);
     }
 
-    pthread_mutex_lock(&gate->mailbox);
+    sn_latch_lock(&gate->mailbox);
     drop_objects(worker);
     sn_gate_free_spare_slots(gate);
     gate->owner = NULL;

@@ -1,4 +1,4 @@
-/* A worker: its making and unmaking, and one round of progress. */
+/* A worker, and its making and unmaking. */
 #ifndef SN_WORKER_WORKER_H
 #define SN_WORKER_WORKER_H
 
@@ -87,28 +87,10 @@ int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options
 /* Called with the lock of a shared worker held, and lets go of it. */
 void sn_worker_destroy(struct sn_worker *worker);
 
-/* progress.c. A callback may run in it, so any object but the worker may be gone after it. */
-bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite);
-
-enum {
-    SN_FULL_APPETITE = 32
-};
-
-static inline bool sn_worker_progress(struct sn_worker *worker)
-{
-    return sn_worker_progress_by(worker, SN_FULL_APPETITE);
-}
-
-/* Hands over what was gathered and arms the transports. False if there is work to do first. */
-bool sn_worker_settle(struct sn_worker *worker);
-
 /* Whether the calling thread is inside one of the worker's callbacks. */
 static inline bool sn_worker_in_own_callback(const struct sn_worker *worker)
 {
     return worker->in_callback && pthread_equal(worker->callback_thread, pthread_self());
 }
-
-/* Waits until a callback that runs in another thread has returned. */
-void sn_worker_await_callback(struct sn_worker *worker);
 
 #endif

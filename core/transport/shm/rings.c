@@ -91,7 +91,7 @@ bool sn_shm_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces
     return finish_send(shm, sn_ring_write(&shm->out, lead, pieces, count));
 }
 
-static void read_frames(struct sn_shm_link *shm, uint64_t most)
+SN_HOT_INLINE void read_frames(struct sn_shm_link *shm, uint64_t most)
 {
     while (most-- > 0 && !shm->link.closed) {
         enum sn_ring_result result = sn_ring_read(&shm->in, &shm->link);
@@ -114,20 +114,36 @@ static bool room_came(const struct sn_shm_link *shm)
     return SN_UNLIKELY(shm->wants_room) && sn_ring_room_came(&shm->out);
 }
 
-SN_HOT_INLINE bool poll_link(struct sn_shm_link *shm)
+static void serve_link(struct sn_shm_link *shm)
 {
-    bool has_frame = sn_ring_has_frame(&shm->in), was_empty = shm->was_empty;
-    shm->was_empty = !has_frame;
-    if (has_frame) {
-        /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
-        read_frames(shm, was_empty ? 1 : shm->link.port->host->appetite);
-        shm->used_since_sweep = true;
-    }
-    if (!room_came(shm) || shm->link.closed)
-        return has_frame;
-    shm->wants_room = false;
+    /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
+    uint32_t most = shm->was_empty ? 1 : shm->link.port->host->appetite;
+    shm->was_empty = false;
     shm->used_since_sweep = true;
-    shm->link.events->room(&shm->link);
+    read_frames(shm, most);
+    if (room_came(shm) && !shm->link.closed) {
+        shm->wants_room = false;
+        shm->link.events->room(&shm->link);
+    }
+}
+
+/* The first active link from `node` on that has work, or NULL. */
+SN_HOT_INLINE struct sn_shm_link *find_work(struct sn_shm_port *port, struct sn_list *node)
+{
+    for (; node != &port->active; node = node->next) {
+        struct sn_shm_link *shm = SN_CONTAINER(node, struct sn_shm_link, active);
+        if (sn_ring_has_frame(&shm->in) || room_came(shm))
+            return shm;
+        shm->was_empty = true;
+    }
+    return NULL;
+}
+
+/* Closed links stay in the list until they are freed, so events cannot upset this walk. */
+__attribute__((noinline)) static bool serve_links(struct sn_shm_port *port, struct sn_shm_link *shm)
+{
+    for (; shm; shm = find_work(port, shm->active.next))
+        serve_link(shm);
     return true;
 }
 
@@ -181,23 +197,31 @@ SN_COLD static void answer_bell(struct sn_shm_port *port)
     }
 }
 
+SN_HOT_INLINE bool poll_links(struct sn_shm_port *port)
+{
+    struct sn_shm_link *first = find_work(port, port->active.next);
+    return first && serve_links(port, first);
+}
+
+__attribute__((noinline)) static bool tidy_and_poll_links(struct sn_shm_port *port)
+{
+    if (port->asleep)
+        atomic_store_explicit(&port->bell->asleep, 0, memory_order_relaxed);
+    port->asleep = false;
+    if (port->polls % POLLS_PER_SWEEP == 0)
+        park_unused(port);
+    if (atomic_load_explicit(&port->bell->groups, memory_order_relaxed))
+        answer_bell(port);
+    return poll_links(port);
+}
+
 bool sn_shm_progress(struct sn_port *base)
 {
     struct sn_shm_port *port = sn_shm_port_of(base);
-    if (SN_UNLIKELY(port->asleep)) {
-        port->asleep = false;
-        atomic_store_explicit(&port->bell->asleep, 0, memory_order_relaxed);
-    }
-    if (SN_UNLIKELY(atomic_load_explicit(&port->bell->groups, memory_order_relaxed)))
-        answer_bell(port);
-
-    /* Closed links stay in the list until they are freed, so events cannot upset this walk. */
-    bool worked = false;
-    for (struct sn_list *node = port->active.next; node != &port->active; node = node->next)
-        worked |= poll_link(SN_CONTAINER(node, struct sn_shm_link, active));
-    if (SN_UNLIKELY(++port->polls % POLLS_PER_SWEEP == 0))
-        park_unused(port);
-    return worked;
+    if (SN_UNLIKELY(++port->polls % POLLS_PER_SWEEP == 0 || port->asleep ||
+                    atomic_load_explicit(&port->bell->groups, memory_order_relaxed)))
+        return tidy_and_poll_links(port);
+    return poll_links(port);
 }
 
 bool sn_shm_arm(struct sn_port *base)
