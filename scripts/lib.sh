@@ -9,6 +9,7 @@
 ROOT=$PWD
 VENV=$ROOT/build/venv
 FULL=${FULL-}
+LAUNCHER=()
 
 # Nothing started from here may offer itself to the network.
 export SENNIT_INTERFACES=lo
@@ -77,6 +78,11 @@ configure() {
         log=$(meson setup "${again[@]}" "${options[@]}" "$dir" 2>&1) || die "$log"
         echo "${options[*]}" >"$dir/dev-options"
     fi
+    # The sanitizers of GCC 12 crash at random on kernels that spread mappings over 32 bits.
+    LAUNCHER=()
+    if [[ $1 != release ]] && setarch -R true 2>/dev/null; then
+        LAUNCHER=(setarch -R)
+    fi
     export TEST_BUILD_DIR=$dir
     export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 }
@@ -112,8 +118,8 @@ run_pytest() {
     [[ ! -e ${first%%::*} ]] || shift
     need_pip
     report=$(mktemp)
-    env "${PYTEST_ENV[@]}" python -m pytest -q -rsfE --junitxml "$report" ${FULL:+--full} "$@" ||
-        status=$?
+    "${LAUNCHER[@]}" env "${PYTEST_ENV[@]}" \
+        python -m pytest -q -rsfE --junitxml "$report" ${FULL:+--full} "$@" || status=$?
     tally_report junit "$report" "$status"
 }
 PYTEST_ENV=()
@@ -132,7 +138,8 @@ run_meson_tests() {
     need_apt libcmocka-dev
     build "$1"
     rm -f "$TEST_BUILD_DIR/meson-logs/testlog.json"
-    meson test -C "$TEST_BUILD_DIR" --no-rebuild --print-errorlogs "${@:2}" || status=$?
+    "${LAUNCHER[@]}" meson test -C "$TEST_BUILD_DIR" --no-rebuild --print-errorlogs "${@:2}" ||
+        status=$?
     tally_report meson "$TEST_BUILD_DIR/meson-logs/testlog.json" "$status"
 }
 
