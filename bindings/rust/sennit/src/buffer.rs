@@ -122,7 +122,7 @@ unsafe impl<B: BufferMut> Writable for Vec<B> {
 pub(crate) struct Lent<B>(MaybeUninit<B>);
 
 impl<B> Lent<B> {
-    #[inline]
+    #[inline(always)]
     pub fn new(buffer: B, locate: fn(&mut B) -> Span) -> (Self, Span) {
         let mut place = MaybeUninit::uninit();
         let span = locate(place.write(buffer));

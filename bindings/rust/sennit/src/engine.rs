@@ -21,6 +21,9 @@ use crate::record::{Record, STRIDE};
 use crate::{Context, Envelope};
 
 const BATCH: usize = 32;
+const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
+
+type Batch = [MaybeUninit<sys::sennit_completion>; BATCH];
 
 #[expect(missing_debug_implementations, reason = "public only because a sealed trait names it")]
 pub struct Engine<M: Sharing> {
@@ -171,17 +174,43 @@ impl<M: Sharing> Engine<M> {
                 // SAFETY: linked.
                 return self.done(unsafe { sys::sennit_worker_progress(self.worker.0) }).map(drop);
             }
-            // SAFETY: linked, and `read` passes room for a batch.
-            let poll =
-                |out| unsafe { sys::sennit_queue_poll(self.queue.0, out, STRIDE, BATCH as _) };
-            if self.read(poll)? < BATCH {
+            let mut batch = EMPTY_BATCH;
+            // SAFETY: linked, and the batch has that much room.
+            let status = unsafe {
+                sys::sennit_queue_poll(self.queue.0, batch.as_mut_ptr().cast(), STRIDE, BATCH as _)
+            };
+            // SAFETY: the call has just filled it.
+            if unsafe { self.file(&batch, status) }? < BATCH {
                 return Ok(());
             }
         }
     }
 
+    /// Progresses the worker until the operation in `slot` ends, and frees the slot.
+    ///
+    /// A lone operation's completion is the next entry, and comes to it without being filed. This
+    /// is the path that sets the latency of the blocking API.
+    #[inline(always)]
+    pub(crate) fn await_slot(&self, slot: usize, deadline: Deadline) -> Result<Record> {
+        if self.with(|state| !state.ledger.is_done(slot) && !mem::replace(&mut state.reading, true))
+        {
+            let mut batch = EMPTY_BATCH;
+            let status = self.wait_for_batch(&mut batch, deadline);
+            // SAFETY: the status counts the entries that were written.
+            let is_mine = status == 1 && ends(unsafe { batch[0].assume_init_ref() }, slot);
+            if is_mine && self.with(|state| state.bypass(slot)) {
+                self.stir();
+                // SAFETY: as above, and it is read only here.
+                return Ok(unsafe { Record::new(batch[0].assume_init()) });
+            }
+            // SAFETY: the call has just filled it.
+            unsafe { self.file(&batch, status) }?;
+        }
+        self.block(deadline, |ledger| ledger.take(slot))
+    }
+
     /// Progresses the worker until `ready` finds what it looks for.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn block<R>(
         &self,
         deadline: Deadline,
@@ -196,33 +225,37 @@ impl<M: Sharing> Engine<M> {
             });
             let more = match turn.ok_or_else(Error::timed_out)? {
                 Turn::Ready(found) => return Ok(found),
-                Turn::Read => self.read_waiting(deadline)? == BATCH,
+                Turn::Read => {
+                    let mut batch = EMPTY_BATCH;
+                    let status = self.wait_for_batch(&mut batch, deadline);
+                    // SAFETY: the call has just filled it.
+                    unsafe { self.file(&batch, status) }? == BATCH
+                }
                 Turn::Follow { wakes } => self.follow(deadline, wakes).map(|()| false)?,
             };
             last_look = !more && deadline.has_passed();
         }
     }
 
-    #[inline]
-    fn read_waiting(&self, deadline: Deadline) -> Result<usize> {
-        self.read(|out| {
-            // SAFETY: linked, and `read` passes room for a batch.
-            deadline.wait(|timeout| unsafe {
-                sys::sennit_queue_wait(self.queue.0, out, STRIDE, BATCH as u32, timeout)
-            })
+    #[inline(always)]
+    fn wait_for_batch(&self, batch: &mut Batch, deadline: Deadline) -> i32 {
+        // SAFETY: linked, and the batch has that much room.
+        deadline.wait(|timeout| unsafe {
+            let out = batch.as_mut_ptr().cast();
+            sys::sennit_queue_wait(self.queue.0, out, STRIDE, BATCH as u32, timeout)
         })
     }
 
-    /// As the reader: takes a batch with `call`, files it, and stops being the reader.
-    #[inline]
-    fn read(&self, call: impl FnOnce(*mut sys::sennit_completion) -> i32) -> Result<usize> {
-        let mut batch = [const { MaybeUninit::<sys::sennit_completion>::uninit() }; BATCH];
-        let status = call(batch.as_mut_ptr().cast());
+    /// Files a batch, and stops being the reader. Returns how many entries there were.
+    ///
+    /// # Safety
+    /// `status` is the result of the call that filled `batch`, and nothing else reads the entries.
+    unsafe fn file(&self, batch: &Batch, status: i32) -> Result<usize> {
         let result = check(status).map(|count| count as usize);
         let mut after = Aftermath::default();
         self.with(|state| {
             for entry in &batch[..status.max(0) as usize] {
-                // SAFETY: the library wrote this many, and each is read once.
+                // SAFETY: the caller's promise.
                 let record = unsafe { Record::new(entry.assume_init()) };
                 if let Some(unwanted) = state.ledger.file(record, &mut after) {
                     // Under the lock, so that a new receive finds either the orphan or its message.
@@ -273,7 +306,23 @@ impl<M: Sharing> Engine<M> {
     }
 }
 
+/// Whether this entry is the end of the operation in `slot`.
+#[inline]
+fn ends(entry: &sys::sennit_completion, slot: usize) -> bool {
+    entry.token == slot as u64
+        && u32::from(entry.kind) < sys::SENNIT_KIND_MULTI_RECV
+        && u32::from(entry.flags) & sys::SENNIT_COMPLETION_MORE == 0
+}
+
 impl State {
+    /// Frees the slot and stops being the reader, or does neither.
+    #[inline]
+    fn bypass(&mut self, slot: usize) -> bool {
+        let bypassed = self.followers.is_empty() && self.ledger.bypass(slot);
+        self.reading = !bypassed;
+        bypassed
+    }
+
     #[inline]
     fn join<R>(&mut self) -> Turn<R> {
         if !mem::replace(&mut self.reading, true) {

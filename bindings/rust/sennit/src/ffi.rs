@@ -151,7 +151,7 @@ impl Deadline {
     }
 
     /// Runs a call that takes a timeout, again whenever a signal interrupts it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(self, mut call: impl FnMut(i64) -> i32) -> i32 {
         loop {
             let status = call(self.left().map_or(sennit_sys::SENNIT_FOREVER.into(), nanoseconds));

@@ -14,7 +14,7 @@ use crate::record::Record;
 use crate::tag::Pattern;
 
 enum Slot {
-    Free,
+    /// Also the state of a free slot, so that a quick operation never writes to its own.
     Running(Option<Waker>),
     Done(Record),
     /// Still running, though its `Pending` is gone.
@@ -47,12 +47,24 @@ pub(crate) struct Aftermath {
 impl Ledger {
     #[inline]
     pub fn open(&mut self) -> usize {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::Free);
-            self.slots.len() - 1
-        });
-        self.slots[slot] = Slot::Running(None);
-        slot
+        self.free.pop().unwrap_or_else(|| self.grow())
+    }
+
+    #[cold]
+    fn grow(&mut self) -> usize {
+        self.slots.push(Slot::Running(None));
+        self.slots.len() - 1
+    }
+
+    /// Frees the slot of an operation whose completion went straight to its waiter, unless that
+    /// takes more work.
+    #[inline]
+    pub fn bypass(&mut self, slot: usize) -> bool {
+        let plain = matches!(self.slots[slot], Slot::Running(None)) && self.parts.is_empty();
+        if plain {
+            self.free.push(slot);
+        }
+        plain
     }
 
     /// Frees a slot that has no completion to come, and returns the one that it holds.
@@ -62,7 +74,7 @@ impl Ledger {
         if !self.parts.is_empty() {
             self.parts.remove(&slot);
         }
-        match mem::replace(&mut self.slots[slot], Slot::Free) {
+        match mem::replace(&mut self.slots[slot], Slot::Running(None)) {
             Slot::Done(record) => {
                 self.done -= 1;
                 Some(record)
@@ -143,7 +155,7 @@ impl Ledger {
                 self.strays.remove(index);
                 record.filter(Record::has_message)
             }
-            Slot::Free | Slot::Done(_) => unreachable!("an operation ends exactly once"),
+            Slot::Done(_) => unreachable!("an operation ends exactly once"),
         }
     }
 

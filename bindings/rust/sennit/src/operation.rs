@@ -211,7 +211,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     }
 
     /// Begins the operation and blocks until it ends. See [`Pending::wait`].
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<T, Error<B>> {
         self.post().wait()
     }
@@ -228,7 +228,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 
     /// Begins the operation. Operations begin in the order posted. If this one is refused, the
     /// result has ended already, with that error.
-    #[inline]
+    #[inline(always)]
     pub fn post(self) -> Pending<T, B, M> {
         if let Err(error) = self.check_owners() {
             return Pending::refused(self.engine, self.finish, error.with(Some(self.buffer)));
@@ -270,7 +270,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         pending
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_owners(&self) -> Result<()> {
         if self.counter.is_some_and(|(_, serial)| serial != self.engine.serial) {
             return Err(Error::invalid("the counter belongs to another worker"));
@@ -281,7 +281,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn options(&self, id: *mut u64) -> sys::sennit_op_options {
         sized!(sennit_op_options,
             flags: self.flags,
@@ -296,7 +296,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     }
 
     /// Describes a receive that ends with a message of the library's, which can be put back.
-    #[inline]
+    #[inline(always)]
     fn pattern(&self) -> Option<Pattern> {
         let Call::TagRecv(filter) = self.call else { return None };
         let counter = self.counter.map(|(counter, _)| counter);
@@ -312,7 +312,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 impl Call<'_> {
     /// # Safety
     /// The caller is linked to `worker`, and lends `data` until the operation ends.
-    #[inline]
+    #[inline(always)]
     unsafe fn post(
         self,
         worker: Handle<sys::sennit_worker>,

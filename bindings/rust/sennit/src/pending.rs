@@ -75,7 +75,7 @@ pub struct Pending<T, B: Send + 'static = (), M: Mode = Single> {
 }
 
 impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn running(engine: Link<M>, finish: Finish<T, B, M>, flight: Flight<B>) -> Self {
         Self { stage: Stage::Running(flight), finish, ticket: Ticket::default(), engine }
     }
@@ -99,7 +99,7 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 
     /// Progresses the worker until the operation ends. A [`WakeHandle`](crate::WakeHandle) ends the
     /// wait early, in the way that a timeout does.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<T, Error<B>> {
         self.wait_until(Deadline::NEVER)
     }
@@ -140,12 +140,12 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_until(mut self, deadline: Deadline) -> Result<T, Error<B>> {
         let Some(slot) = self.slot() else { return Err(self.refusal()) };
         let stage = mem::replace(&mut self.stage, Stage::Over);
         // A panic from here on leaks the buffer, and cannot free the slot twice.
-        match self.engine.block(deadline, |ledger| ledger.take(slot)) {
+        match self.engine.await_slot(slot, deadline) {
             Ok(record) => self.conclude(stage, record),
             Err(error) => self.give_up(stage, error),
         }
@@ -160,7 +160,7 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     }
 
     /// `record` is the operation's completion.
-    #[inline]
+    #[inline(always)]
     fn conclude(&self, stage: Stage<B>, record: Record) -> Result<T, Error<B>> {
         let Stage::Running(flight) = stage else { unreachable!("only a running operation ends") };
         // SAFETY: a completion gives the buffer back.
