@@ -21,9 +21,9 @@ use crate::record::{Record, STRIDE};
 use crate::{Context, Envelope};
 
 const BATCH: usize = 32;
-const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
+pub(crate) const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
 
-type Batch = [MaybeUninit<sys::sennit_completion>; BATCH];
+pub(crate) type Batch = [MaybeUninit<sys::sennit_completion>; BATCH];
 
 #[expect(missing_debug_implementations, reason = "public only because a sealed trait names it")]
 pub struct Engine<M: Sharing> {
@@ -113,7 +113,7 @@ impl<M: Sharing> Engine<M> {
         unsafe { BorrowedFd::borrow_raw(self.descriptor) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(&self, body: impl FnOnce(&mut State) -> R) -> R {
         M::with(&self.state, body)
     }
@@ -186,27 +186,29 @@ impl<M: Sharing> Engine<M> {
         }
     }
 
-    /// Progresses the worker until the operation in `slot` ends, and frees the slot.
-    ///
-    /// A lone operation's completion is the next entry, and comes to it without being filed. This
-    /// is the path that sets the latency of the blocking API.
+    /// Waits for one batch. If that is just the success of the operation in `slot`, as it is for a
+    /// lone operation, frees the slot and returns the entry, which the caller then owns. Anything
+    /// else is filed.
     #[inline(always)]
-    pub(crate) fn await_slot(&self, slot: usize, deadline: Deadline) -> Result<Record> {
-        if self.with(|state| !state.ledger.is_done(slot) && !mem::replace(&mut state.reading, true))
-        {
-            let mut batch = EMPTY_BATCH;
-            let status = self.wait_for_batch(&mut batch, deadline);
-            // SAFETY: the status counts the entries that were written.
-            let is_mine = status == 1 && ends(unsafe { batch[0].assume_init_ref() }, slot);
-            if is_mine && self.with(|state| state.bypass(slot)) {
-                self.stir();
-                // SAFETY: as above, and it is read only here.
-                return Ok(unsafe { Record::new(batch[0].assume_init()) });
-            }
-            // SAFETY: the call has just filled it.
-            unsafe { self.file(&batch, status) }?;
+    pub(crate) fn wait_directly<'b>(
+        &self,
+        slot: usize,
+        batch: &'b mut Batch,
+        deadline: Deadline,
+    ) -> Result<Option<&'b sys::sennit_completion>> {
+        if self.with(|state| state.ledger.is_done(slot) || mem::replace(&mut state.reading, true)) {
+            return Ok(None);
         }
-        self.block(deadline, |ledger| ledger.take(slot))
+        let status = self.wait_for_batch(batch, deadline);
+        // SAFETY: the status counts the entries that were written.
+        let only = (status == 1).then(|| unsafe { batch[0].assume_init_ref() });
+        if only.is_some_and(|entry| succeeds(entry, slot)) && self.with(|state| state.bypass(slot))
+        {
+            self.stir();
+            return Ok(only);
+        }
+        // SAFETY: the call has just filled it.
+        unsafe { self.file(batch, status) }.map(|_| None)
     }
 
     /// Progresses the worker until `ready` finds what it looks for.
@@ -306,10 +308,11 @@ impl<M: Sharing> Engine<M> {
     }
 }
 
-/// Whether this entry is the end of the operation in `slot`.
+/// Whether this entry is the successful end of the operation in `slot`.
 #[inline]
-fn ends(entry: &sys::sennit_completion, slot: usize) -> bool {
+fn succeeds(entry: &sys::sennit_completion, slot: usize) -> bool {
     entry.token == slot as u64
+        && entry.status == sys::SENNIT_OK
         && u32::from(entry.kind) < sys::SENNIT_KIND_MULTI_RECV
         && u32::from(entry.flags) & sys::SENNIT_COMPLETION_MORE == 0
 }

@@ -77,6 +77,7 @@ mod engine;
 mod error;
 mod event;
 mod ffi;
+mod flight;
 mod inbox;
 mod key;
 mod ledger;

@@ -80,7 +80,7 @@ impl Sharing for Single {
         RefCell::new(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<T, R>(lock: &RefCell<T>, body: impl FnOnce(&mut T) -> R) -> R {
         body(&mut lock.borrow_mut())
     }
@@ -113,7 +113,7 @@ impl Sharing for Shared {
         Mutex::new(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<T, R>(mutex: &Mutex<T>, body: impl FnOnce(&mut T) -> R) -> R {
         body(&mut lock(mutex))
     }

@@ -8,9 +8,9 @@ use sennit_sys as sys;
 
 use crate::buffer::{Lent, Span};
 use crate::error::{Error, Result, check};
-use crate::ffi::{Handle, length32, sized};
+use crate::ffi::{Deadline, Handle, length32, sized};
+use crate::flight::{Finish, Flight};
 use crate::mode::Link;
-use crate::pending::{Finish, Flight};
 use crate::record::Record;
 use crate::tag::Pattern;
 use crate::{Buffer, BufferMut, Counter, Extent, Filter, Message, Mode, Pending, Single};
@@ -213,12 +213,21 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     /// Begins the operation and blocks until it ends. See [`Pending::wait`].
     #[inline(always)]
     pub fn wait(self) -> Result<T, Error<B>> {
-        self.post().wait()
+        self.wait_until(Deadline::NEVER)
     }
 
     /// The same, for a limited time. See [`Pending::wait_timeout`].
     pub fn wait_timeout(self, timeout: Duration) -> Result<T, Error<B>> {
-        self.post().wait_timeout(timeout)
+        self.wait_until(Deadline::after(timeout))
+    }
+
+    #[inline(always)]
+    fn wait_until(self, deadline: Deadline) -> Result<T, Error<B>> {
+        self.begin(
+            #[inline(always)]
+            |engine, finish, flight| flight.wait::<T, M>(&engine, finish, deadline),
+            |_, _, error| Err(error),
+        )
     }
 
     /// Begins the operation and lets it run unwatched. Fails only if it is refused.
@@ -228,10 +237,21 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 
     /// Begins the operation. Operations begin in the order posted. If this one is refused, the
     /// result has ended already, with that error.
-    #[inline(always)]
     pub fn post(self) -> Pending<T, B, M> {
+        let pending: Pending<T, B, M> = self.begin(Pending::running, Pending::refused);
+        pending.engine.stir();
+        pending
+    }
+
+    /// Posts the call and goes on with one of two functions, which is cheaper than a `Result`.
+    #[inline(always)]
+    fn begin<R>(
+        self,
+        accepted: impl FnOnce(Link<M>, Finish<T, B, M>, Flight<B>) -> R,
+        refused: impl FnOnce(Link<M>, Finish<T, B, M>, Error<B>) -> R,
+    ) -> R {
         if let Err(error) = self.check_owners() {
-            return Pending::refused(self.engine, self.finish, error.with(Some(self.buffer)));
+            return refused(self.engine, self.finish, error.with(Some(self.buffer)));
         }
         let mut id = 0;
         let mut options = self.options(&mut id);
@@ -255,19 +275,16 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         });
         if !adopted {
             // SAFETY: linked. The span is that of `buffer`, writable if the call writes, and
-            // `Pending` keeps it lent until the completion with this token.
+            // the `Flight` keeps it lent until the completion with this token.
             let posted = unsafe { call.post(engine.worker, data, size, &options, slot as u64) };
             if let Err(error) = posted {
                 engine.with(|state| state.ledger.close(slot));
                 // SAFETY: a refused operation keeps no pointer.
                 let buffer = unsafe { buffer.reclaim() };
-                return Pending::refused(engine, finish, error.with(Some(buffer)));
+                return refused(engine, finish, error.with(Some(buffer)));
             }
         }
-        let flight = Flight { slot, id, cancelled: false.into(), buffer, pattern };
-        let pending = Pending::<T, B, M>::running(engine, finish, flight);
-        pending.engine.stir();
-        pending
+        accepted(engine, finish, Flight { slot, id, cancelled: false.into(), buffer, pattern })
     }
 
     #[inline(always)]
@@ -285,7 +302,8 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     fn options(&self, id: *mut u64) -> sys::sennit_op_options {
         sized!(sennit_op_options,
             flags: self.flags,
-            queue: self.engine.queue.0,
+            // Naming the default queue would cost a look-up.
+            queue: self.engine.events.map_or(ptr::null_mut(), |_| self.engine.queue.0),
             counter: self.counter.map_or(ptr::null_mut(), |(counter, _)| counter.0),
             operation: id,
             immediate: self.immediate,

@@ -1,48 +1,14 @@
 //! An operation after it is posted.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use sennit_sys as sys;
-
-use crate::buffer::Lent;
 use crate::error::{Error, Result};
 use crate::ffi::Deadline;
+use crate::flight::{Finish, Flight};
 use crate::mode::Link;
 use crate::reactor::Ticket;
-use crate::record::Record;
-use crate::tag::Pattern;
 use crate::{Mode, Single};
-
-/// Orphans' buffers are freed at least this often, even if nobody ever waits.
-const REAP_EVERY: u64 = 64;
-
-/// Makes the result of an operation that succeeded.
-pub(crate) type Finish<T, B, M> = fn(B, Record, &Link<M>) -> T;
-
-pub(crate) struct Flight<B> {
-    pub slot: usize,
-    /// For cancelling; 0 if that is too late.
-    pub id: u64,
-    pub cancelled: AtomicBool,
-    pub buffer: Lent<B>,
-    /// Set if the operation ends with a message that can go back to matching.
-    pub pattern: Option<Pattern>,
-}
-
-impl<B> Flight<B> {
-    fn cancel<M: Mode>(&self, engine: &Link<M>) -> bool {
-        let ended = engine.cancel(self.id);
-        self.cancelled.fetch_or(ended, Relaxed);
-        ended
-    }
-
-    /// Its pattern, unless it is known to have matched nothing.
-    fn stray(&self) -> Option<Pattern> {
-        self.pattern.filter(|_| !self.cancelled.load(Relaxed))
-    }
-}
 
 enum Stage<B> {
     Running(Flight<B>),
@@ -75,7 +41,7 @@ pub struct Pending<T, B: Send + 'static = (), M: Mode = Single> {
 }
 
 impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn running(engine: Link<M>, finish: Finish<T, B, M>, flight: Flight<B>) -> Self {
         Self { stage: Stage::Running(flight), finish, ticket: Ticket::default(), engine }
     }
@@ -86,7 +52,8 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     }
 
     pub(crate) fn accepted(mut self) -> Result<Self, Error<B>> {
-        if self.slot().is_some() { Ok(self) } else { Err(self.refusal()) }
+        self.stage = Stage::Running(self.take_flight()?);
+        Ok(self)
     }
 
     #[inline]
@@ -99,7 +66,7 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 
     /// Progresses the worker until the operation ends. A [`WakeHandle`](crate::WakeHandle) ends the
     /// wait early, in the way that a timeout does.
-    #[inline(always)]
+    #[inline]
     pub fn wait(self) -> Result<T, Error<B>> {
         self.wait_until(Deadline::NEVER)
     }
@@ -135,109 +102,24 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 
     /// Lets the operation run to its end unwatched, for as long as the worker lives.
     pub fn detach(mut self) {
-        if let Stage::Running(flight) = mem::replace(&mut self.stage, Stage::Over) {
-            self.abandon(Flight { pattern: None, ..flight });
+        if let Ok(flight) = self.take_flight() {
+            Flight { pattern: None, ..flight }.abandon::<M>(&self.engine);
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn wait_until(mut self, deadline: Deadline) -> Result<T, Error<B>> {
-        let Some(slot) = self.slot() else { return Err(self.refusal()) };
-        let stage = mem::replace(&mut self.stage, Stage::Over);
-        // A panic from here on leaks the buffer, and cannot free the slot twice.
-        match self.engine.await_slot(slot, deadline) {
-            Ok(record) => self.conclude(stage, record),
-            Err(error) => self.give_up(stage, error),
-        }
+        self.take_flight()?.wait::<T, M>(&self.engine, self.finish, deadline)
     }
 
-    #[cold]
-    fn refusal(&mut self) -> Error<B> {
+    #[inline]
+    fn take_flight(&mut self) -> Result<Flight<B>, Error<B>> {
         match mem::replace(&mut self.stage, Stage::Over) {
-            Stage::Refused(error) => error,
-            _ => Error::invalid("the operation's result has been taken already").with(None),
-        }
-    }
-
-    /// `record` is the operation's completion.
-    #[inline(always)]
-    fn conclude(&self, stage: Stage<B>, record: Record) -> Result<T, Error<B>> {
-        let Stage::Running(flight) = stage else { unreachable!("only a running operation ends") };
-        // SAFETY: a completion gives the buffer back.
-        let buffer = unsafe { flight.buffer.reclaim() };
-        let status = record.fields().status;
-        let stopped =
-            status == sys::SENNIT_ERR_CANCELLED && record.kind() == sys::SENNIT_KIND_MULTI_RECV;
-        if status == sys::SENNIT_OK || stopped {
-            Ok((self.finish)(buffer, record, &self.engine))
-        } else {
-            Err(self.engine.failure(&record).with(Some(buffer)))
-        }
-    }
-
-    /// Ends a wait that failed with `error`, with the buffer if that can be had.
-    #[cold]
-    fn give_up(&self, stage: Stage<B>, error: Error) -> Result<T, Error<B>> {
-        let Stage::Running(flight) = stage else { unreachable!("only a running operation waits") };
-        let slot = flight.slot;
-        let ended = flight.cancel::<M>(&self.engine);
-        let _ = self.engine.poll();
-        let record = if ended {
-            // Another thread may have the completion in its hands.
-            self.engine.block(Deadline::NEVER, |ledger| ledger.take(slot)).ok()
-        } else {
-            self.engine.with(|state| state.ledger.take(slot))
-        };
-        let Some(record) = record else {
-            self.abandon(flight);
-            return Err(error.with(None));
-        };
-        self.conclude(Stage::Running(flight), record).map_err(|failure| match failure.status() {
-            sys::SENNIT_ERR_CANCELLED => error.with(failure.into_buffer()),
-            _ => failure,
-        })
-    }
-
-    /// Leaves the operation to the worker, or clears it away if it has ended.
-    fn abandon(&self, flight: Flight<B>) {
-        let pattern = flight.stray();
-        let Flight { slot, buffer, .. } = flight;
-        let mut waker = None;
-        let (ended, reap) = self.engine.with(|state| {
-            state.abandoned += 1;
-            let ended = match state.ledger.take(slot) {
-                Some(record) => Some((record, buffer)),
-                None => {
-                    state.ledger.swap_waker(slot, &mut waker);
-                    state.ledger.orphan(slot, Box::new(buffer), pattern);
-                    None
-                }
-            };
-            (ended, state.abandoned % REAP_EVERY == 0)
-        });
-        if let Some((record, buffer)) = ended {
-            if pattern.is_some() && record.has_message() {
-                // SAFETY: linked.
-                let _ = unsafe { record.put_back() };
-                self.engine.stir();
+            Stage::Running(flight) => Ok(flight),
+            Stage::Refused(error) => Err(error),
+            Stage::Over => {
+                Err(Error::invalid("the operation's result was taken already").with(None))
             }
-            // SAFETY: a completion gives the buffer back.
-            drop(unsafe { buffer.reclaim() });
-        }
-        if reap {
-            let _ = self.engine.poll();
-        }
-    }
-
-    #[cold]
-    fn drop_running(&mut self) {
-        let Stage::Running(flight) = mem::replace(&mut self.stage, Stage::Over) else { return };
-        flight.cancel::<M>(&self.engine);
-        let has_matched = flight.stray().is_some();
-        self.abandon(flight);
-        if has_matched {
-            // If the message is whole, it is back in its place before the next receive or probe.
-            let _ = self.engine.poll();
         }
     }
 }
@@ -245,8 +127,8 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
 impl<T, B: Send + 'static, M: Mode> Drop for Pending<T, B, M> {
     #[inline]
     fn drop(&mut self) {
-        if self.slot().is_some() {
-            self.drop_running();
+        if let Stage::Running(flight) = mem::replace(&mut self.stage, Stage::Over) {
+            flight.discard::<M>(&self.engine);
         }
     }
 }
@@ -267,25 +149,35 @@ mod future {
 
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let this = self.get_mut();
-            let Some(slot) = this.slot() else { return Poll::Ready(Err(this.refusal())) };
-            let engine = &this.engine;
-            let done = ready!(reactor::poll::<M, _>(engine, &mut this.ticket, cx, |_, waker| {
-                if engine.with(|state| state.ledger.is_done(slot)) {
-                    return Ok(Some(()));
-                }
-                engine.poll()?;
-                let mut waker = Some(waker.clone());
-                Ok(engine.with(|state| {
-                    state.ledger.swap_waker(slot, &mut waker);
-                    state.ledger.is_done(slot).then_some(())
-                }))
-            }));
-            let stage = mem::replace(&mut this.stage, Stage::Over);
-            Poll::Ready(match done.map(|()| engine.with(|state| state.ledger.take(slot))) {
-                Ok(record) => this.conclude(stage, record.expect("the operation has ended")),
-                Err(error) => this.give_up(stage, error),
+            let done = match this.slot() {
+                Some(slot) => ready!(poll_slot::<M>(&this.engine, slot, &mut this.ticket, cx)),
+                None => Ok(()),
+            };
+            let flight = this.take_flight()?;
+            Poll::Ready(match done {
+                Ok(()) => flight.conclude::<T, M>(&this.engine, this.finish),
+                Err(error) => flight.give_up::<T, M>(&this.engine, this.finish, error),
             })
         }
+    }
+
+    fn poll_slot<M: Mode>(
+        engine: &Link<M>,
+        slot: usize,
+        ticket: &mut Ticket,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<()>> {
+        reactor::poll::<M, _>(engine, ticket, cx, |_, waker| {
+            if engine.with(|state| state.ledger.is_done(slot)) {
+                return Ok(Some(()));
+            }
+            engine.poll()?;
+            let mut waker = Some(waker.clone());
+            Ok(engine.with(|state| {
+                state.ledger.swap_waker(slot, &mut waker);
+                state.ledger.is_done(slot).then_some(())
+            }))
+        })
     }
 }
 
