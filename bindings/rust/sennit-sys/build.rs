@@ -66,6 +66,8 @@ mod vendored {
             .std("c11")
             .define("_GNU_SOURCE", None)
             .define("NDEBUG", None)
+            .flag_if_supported("-fvisibility=hidden")
+            .flag_if_supported("-fno-tree-slp-vectorize")
             .warnings(false)
             .try_compile("sennit")
             .map_err(|cause| {
