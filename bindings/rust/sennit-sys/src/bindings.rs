@@ -343,6 +343,7 @@ pub type sennit_kind = ::core::ffi::c_uint;
 pub const SENNIT_COMPLETION_IMMEDIATE: sennit_completion_flag = 1;
 pub const SENNIT_COMPLETION_RENDEZVOUS: sennit_completion_flag = 2;
 pub const SENNIT_COMPLETION_MORE: sennit_completion_flag = 4;
+pub const SENNIT_COMPLETION_AWAITED: sennit_completion_flag = 8;
 pub type sennit_completion_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

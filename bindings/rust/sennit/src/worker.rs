@@ -210,11 +210,11 @@ impl<M: Mode> Worker<M> {
         self.engine.poll()
     }
 
-    /// Progresses until an operation ends, something comes to an inbox or a counter changes; it
-    /// may also return early. It serves peers and runs callbacks meanwhile.
+    /// Serves peers until an operation ends, something comes to an inbox, a counter changes or a
+    /// callback runs. It may also return early.
     ///
-    /// Fails as [`TimedOut`](crate::ErrorKind::TimedOut)
-    /// or [`Woken`](crate::ErrorKind::Woken); `Duration::MAX` has no limit.
+    /// Fails as [`TimedOut`](crate::ErrorKind::TimedOut) or [`Woken`](crate::ErrorKind::Woken).
+    /// `Duration::MAX` has no limit.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         Self::wait_any(&[self], timeout).map(drop)
     }

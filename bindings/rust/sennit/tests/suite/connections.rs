@@ -122,7 +122,7 @@ fn events_tell_of_a_peer_that_comes_and_goes() {
         worker.recv(1).wait().unwrap();
         let receive = worker.recv_into(Filter::ANY.source(to_peer.id()), vec![3]).post();
 
-        drop((peer, from_peer));
+        from_peer.abort().unwrap();
         let Event::Down { endpoint, value, error, .. } = events.recv().wait().unwrap() else {
             panic!("not down")
         };
