@@ -68,6 +68,20 @@ def test_a_claim_can_be_posted_and_keeps_its_place_among_receives(a, b, size):
     assert b.done(b.fetch(claimed.message, size)).payload == pattern(size)
 
 
+def test_a_claim_says_whether_its_sender_waits_for_the_fetch(a, b):
+    for level, flags in [(Level.REUSABLE, 0), (Level.DELIVERED, 0), (Level.MATCHED, Flag.AWAITED)]:
+        send = a.send(b"here", level=level)
+        claimed = b.done(b.recv(flags=Op.CLAIM))
+        assert (claimed.flags, claimed.payload) == (flags, b"here")
+        if flags:
+            settle(a, b)
+            assert a.pending(send)
+        else:
+            a.done(send)
+        b.done(b.fetch(claimed.message, 4))
+        a.done(send)
+
+
 @each_protocol
 def test_fetching_into_too_little_room_truncates(a, b, size):
     send = a.send(pattern(size))

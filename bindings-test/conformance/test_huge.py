@@ -1,6 +1,8 @@
 """Transfers, and offsets, past 4 GiB."""
 
+import ctypes
 import mmap
+import os
 from pathlib import Path
 
 import pytest
@@ -8,23 +10,46 @@ from harness import MIB, Atomic, Kind, Op, address_of, ffi, loop, pattern
 
 SIZE = 2**32 + MIB + 5
 
-# Only these places hold data. The rest of a source is never written, and so takes no memory.
+CHUNK = 2 * MIB
+MAP_FIXED = 0x10
+
+# Only these places hold data; the rest is zero.
 MARKS = [0, 2**31 - 2048, *range(123_457, 2**32, 2**28), 2**32 - 2048, SIZE - 4096]
+
+map_at = ctypes.CDLL(None).mmap
+map_at.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+map_at.restype = ctypes.c_void_p
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(autouse=True)
-def room_and_time(monkeypatch):
-    available = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
-    if int(available) * 1024 < 2.5 * SIZE:
-        pytest.skip("needs about 10 GiB of free memory")
+def _patience(monkeypatch):
     monkeypatch.setattr(loop, "PATIENCE", 300.0)
 
 
+@pytest.fixture
+def _real_memory():
+    available = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
+    if int(available) * 1024 < 1.5 * SIZE:
+        pytest.skip("needs about 6 GiB of free memory")
+
+
 def reserve(worker):
-    memory = worker.keep(mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE))
-    return address_of(worker.keep(ffi.from_buffer(memory)))
+    """Zeroed memory in which all chunks without a mark are the same one, so it costs little."""
+    address = address_of(worker.keep(ffi.from_buffer(worker.keep(mmap.mmap(-1, SIZE + CHUNK)))))
+    marked = {(at + end) // CHUNK for at in MARKS for end in (0, 4095)}
+    scratch = os.memfd_create("scratch")
+    os.ftruncate(scratch, CHUNK)
+    access, flags = (
+        mmap.PROT_READ | mmap.PROT_WRITE,
+        mmap.MAP_SHARED | mmap.MAP_POPULATE | MAP_FIXED,
+    )
+    for chunk in set(range(SIZE // CHUNK)) - marked:
+        place = address + chunk * CHUNK
+        assert map_at(place, CHUNK, access, flags, scratch, 0) == place
+    os.close(scratch)
+    return address
 
 
 def mark(worker, address):
@@ -36,7 +61,8 @@ def mark(worker, address):
 def assert_marked(worker, address):
     for at in MARKS:
         assert worker.read(address + at, 4096) == pattern(4096, at), f"at offset {at}"
-    assert worker.read(address + 2**32 + 4096, 4096) == bytes(4096)
+    for at in [2**32 + 4096, 3 * CHUNK]:
+        assert worker.read(address + at, 4096) == bytes(4096)
 
 
 # The script waits on `a`, which lives in this process and has the longer patience.
@@ -52,13 +78,28 @@ def test_a_tagged_message(a, b):
     assert_marked(a, sink)
 
 
-def test_an_active_message_into_library_memory(a, b):
+def announce(a, b):
     a.bind(Kind.AM, 1)
     source = mark(b, b.run(reserve))
     send = b.post(Kind.AM_SEND, "am_send", (b.endpoint, 1, None, 0, source, SIZE))
     arrival = a.event(Kind.AM)
-    owned = a.done(a.fetch(arrival.message, flags=Op.ALLOCATE))
-    assert arrival.size == owned.size == b.done(send).size == SIZE
+    assert arrival.size == SIZE
+    return send, arrival.message
+
+
+def test_an_active_message(a, b):
+    send, message = announce(a, b)
+    sink = reserve(a)
+    assert a.done(a.post(Kind.MESSAGE_RECV, "message_recv", (message, sink, SIZE))).size == SIZE
+    assert b.done(send).size == SIZE
+    assert_marked(a, sink)
+
+
+@pytest.mark.usefixtures("_real_memory")
+@pytest.mark.only("shm", reason="it takes real memory, and the test above has every transport")
+def test_a_message_into_library_memory(a, b):
+    owned = a.done(a.fetch(announce(a, b)[1], flags=Op.ALLOCATE))
+    assert owned.size == SIZE
     assert_marked(a, owned.data)
 
 
@@ -75,18 +116,23 @@ def huge_region(a, b, allocated):
     return a.unpack(b.pack(region)), address
 
 
-def test_a_put(a, b, allocated):
+def put_and_get(a, b, allocated):
     key, address = huge_region(a, b, allocated)
     assert a.done(a.post(Kind.PUT, "put", (key, 0, mark(a, reserve(a)), SIZE))).size == SIZE
     assert_marked(b, address)
-
-
-def test_a_get(a, b, allocated):
-    key, address = huge_region(a, b, allocated)
-    mark(b, address)
     sink = reserve(a)
     assert a.done(a.post(Kind.GET, "get", (key, 0, sink, SIZE))).size == SIZE
     assert_marked(a, sink)
+
+
+def test_a_put_and_a_get(a, b):
+    put_and_get(a, b, allocated=False)
+
+
+@pytest.mark.usefixtures("_real_memory")
+@pytest.mark.only("shm", reason="it takes real memory, and differs only where regions are mapped")
+def test_a_put_and_a_get_on_a_mapped_region(a, b):
+    put_and_get(a, b, allocated=True)
 
 
 def test_small_accesses_at_a_large_offset(a, b, allocated):

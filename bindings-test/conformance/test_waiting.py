@@ -147,6 +147,16 @@ def test_what_a_callback_did_is_not_slept_through(a, b):
         assert readable(a, 0 if handled else PATIENCE)
 
 
+def test_a_callback_ends_a_worker_wait(a, b):
+    handled = []
+    callback = a.keep(ffi.callback("sennit_callback", lambda *_: handled.append(True) or 0))
+    a.bind(Kind.AM, 1, callback=callback)
+    fall_asleep(a)
+    b.am(1, flags=Op.INJECT)
+    assert call("worker_wait", a.handle, LONG) == Status.OK
+    assert handled
+
+
 def test_arm_says_again_while_any_queue_has_an_entry(worker):
     queue = worker.new_queue()
     worker.cancel(worker.recv(8, queue=queue, cancellable=True))
