@@ -36,6 +36,7 @@ run_libtest() {
     log=$(mktemp)
     "$@" | tee "$log" || status=$?
     awk -v status="$status" '/^test result:/ { p += $4; f += $6; s += $8 }
-        END { print p + 0, ((status != 0 || p == 0) && f == 0) ? 1 : f + 0, s + 0 }' "$log" >>"$TALLY"
+        END { print p + 0, ((status != 0 || p == 0) && f == 0) ? 1 : f + 0, s + 0 }' \
+        "$log" >>"$TALLY"
     rm -f "$log"
 }

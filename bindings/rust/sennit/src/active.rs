@@ -76,7 +76,8 @@ impl<M: Mode> Worker<M> {
         Binding::with_callback(&self.engine, sys::SENNIT_KIND_AM, id, Arrival::new, callback)
     }
 
-    /// Collects the [notifications](Operation::notify) with this id, for as long as the inbox lives.
+    /// Collects the [notifications](Operation::notify) with this id, for as long as the inbox
+    /// lives.
     pub fn notifications(&self, id: u16) -> Result<Inbox<Envelope, M>> {
         let kind = sys::SENNIT_KIND_NOTIFICATION;
         self.collect(kind, id, |record, engine| Some(Envelope::of(&record, engine.serial)))

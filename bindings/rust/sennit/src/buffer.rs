@@ -117,8 +117,8 @@ unsafe impl<B: BufferMut> Writable for Vec<B> {
     }
 }
 
-/// A buffer that the library may be using. If it is dropped it leaks, so no panic can free it early.
-/// `MaybeUninit` also keeps a move from asserting that a `Box` is the only way to its bytes.
+/// A buffer that the library may be using. If it is dropped it leaks, so no panic can free it
+/// early. `MaybeUninit` also keeps a move from asserting that a `Box` is the only way to its bytes.
 pub(crate) struct Lent<B>(MaybeUninit<B>);
 
 impl<B> Lent<B> {

@@ -156,7 +156,8 @@ impl<M: Mode> Worker<M> {
         Ok(Endpoint::own(&self.engine, handle))
     }
 
-    /// The endpoint with this id. Fails as [`BadHandle`](crate::ErrorKind::BadHandle) if it is gone.
+    /// The endpoint with this id. Fails as [`BadHandle`](crate::ErrorKind::BadHandle) if it is
+    /// gone.
     pub fn endpoint(&self, id: EndpointId) -> Result<Endpoint<M>> {
         Endpoint::retain(&self.engine, id)
     }
@@ -216,7 +217,8 @@ impl<M: Mode> Endpoint<M> {
         self.engine.done(unsafe { sys::sennit_endpoint_fence(self.handle.0) }).map(drop)
     }
 
-    /// Ends when the one-sided operations posted before it have ended and their target can see them.
+    /// Ends when the one-sided operations posted before it have ended and their target can see
+    /// them.
     pub fn flush(&self) -> Operation<'_, (), (), M> {
         self.simple(Call::Flush(self.handle))
     }

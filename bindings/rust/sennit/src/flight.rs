@@ -43,8 +43,9 @@ impl<B: Send + 'static> Flight<B> {
         self.pattern.filter(|_| !self.cancelled.load(Relaxed))
     }
 
-    /// This sets the latency of the blocking API. Once it is inlined, the usual case moves no struct
-    /// through memory, where a load would wait for the send's store to a line that the peer holds.
+    /// This sets the latency of the blocking API. Once it is inlined, the usual case moves no
+    /// struct through memory, where a load would wait for the send's store to a line that the peer
+    /// holds.
     #[inline(always)]
     pub fn wait<T, M: Mode>(
         self,

@@ -29,10 +29,10 @@
 //!
 //! # Operations own their buffers
 //!
-//! A call such as [`Endpoint::send`] takes a [`Buffer`] by value and returns an [`Operation`], which
-//! hands the buffer back when it ends: in its result, or in its [`Error`]. No drop, `mem::forget` or
-//! panic can free or expose memory that a transfer still uses. Memory that peers can write is a
-//! [`Memory`], never a slice.
+//! A call such as [`Endpoint::send`] takes a [`Buffer`] by value and returns an [`Operation`],
+//! which hands the buffer back when it ends: in its result, or in its [`Error`]. No drop,
+//! `mem::forget` or panic can free or expose memory that a transfer still uses. Memory that peers
+//! can write is a [`Memory`], never a slice.
 //!
 //! # Threads
 //!
@@ -43,8 +43,8 @@
 //!
 //! With the feature `tokio`, whatever has a `wait` method can be awaited instead, in a runtime with
 //! I/O enabled. Tasks sleep on the worker's descriptor. A shared worker gets a task that progresses
-//! it. A single-owner worker is progressed by its futures, all of which wake when it has work, so it
-//! suits a few tasks and not thousands.
+//! it. A single-owner worker is progressed by its futures, all of which wake when it has work, so
+//! it suits a few tasks and not thousands.
 //!
 //! ```
 //! # #[cfg(feature = "tokio")] #[tokio::main]

@@ -38,7 +38,8 @@ impl<'a, S: Source<'a>> Next<'a, S> {
         Self { source, threshold, ticket: Ticket::default() }
     }
 
-    /// Progresses the worker until it comes. A [`WakeHandle`](crate::WakeHandle) ends the wait early.
+    /// Progresses the worker until it comes. A [`WakeHandle`](crate::WakeHandle) ends the wait
+    /// early.
     pub fn wait(self) -> Result<S::Item, Error> {
         self.source.block(self.threshold, Deadline::NEVER)
     }

@@ -72,9 +72,9 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     }
 
     /// The same, but when time runs out it cancels the operation and fails as
-    /// [`TimedOut`](crate::ErrorKind::TimedOut). An operation that is under way cannot be cancelled:
-    /// it runs on as if dropped, and the error holds no buffer. To keep hold of it instead, use
-    /// [`wait_done`](Self::wait_done).
+    /// [`TimedOut`](crate::ErrorKind::TimedOut). An operation that is under way cannot be
+    /// cancelled: it runs on as if dropped, and the error holds no buffer. To keep hold of it
+    /// instead, use [`wait_done`](Self::wait_done).
     pub fn wait_timeout(self, timeout: Duration) -> Result<T, Error<B>> {
         self.wait_until(Deadline::after(timeout))
     }
