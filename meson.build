@@ -27,11 +27,23 @@ add_project_arguments(
 
 threads = dependency('threads')
 public_include = include_directories('include')
+
+if get_option('system_library')
+  if not get_option('python')
+    error('system_library builds only the Python package: add -Dpython=true.')
+  endif
+  subdir('bindings/python')
+  subdir_done()
+endif
+
 install_headers('include/sennit.h')
 
 subdir('core')
 subdir('capi')
 
+if get_option('python')
+  subdir('bindings/python')
+endif
 if get_option('tools')
   subdir('tools')
 endif

@@ -1,0 +1,64 @@
+python = import('python').find_installation(pure: false, modules: ['cffi'])
+
+if get_option('system_library')
+  library = dependency('sennit', version: '>=' + meson.project_version())
+  header = library.get_variable(pkgconfig: 'includedir') / 'sennit.h'
+else
+  library = sennit_static_dep
+  header = files('../../include/sennit.h')
+endif
+
+native_source = custom_target(
+  input: ['native/generate.py', header, 'native/engine.h'],
+  output: '_native.c',
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@'],
+)
+
+python.extension_module(
+  '_native',
+  native_source,
+  'native/engine.c',
+  # For the code that cffi writes.
+  c_args: cc.get_supported_arguments('-Wno-missing-prototypes', '-Wno-unused-parameter'),
+  # Another copy of Sennit in the process must not meet this one's symbols.
+  link_args: '-Wl,--exclude-libs,ALL',
+  include_directories: 'native',
+  dependencies: [library, threads, python.dependency()],
+  subdir: 'sennit',
+  install: true,
+  install_tag: 'python-runtime',
+)
+
+python.extension_module(
+  '_memory',
+  'native/memory.c',
+  dependencies: python.dependency(),
+  subdir: 'sennit',
+  install: true,
+  install_tag: 'python-runtime',
+)
+
+python.install_sources(
+  'sennit/__init__.py',
+  'sennit/_blocking.py',
+  'sennit/_buffers.py',
+  'sennit/_counter.py',
+  'sennit/_endpoint.py',
+  'sennit/_engine.py',
+  'sennit/_errors.py',
+  'sennit/_inbox.py',
+  'sennit/_listener.py',
+  'sennit/_memory.pyi',
+  'sennit/_message.py',
+  'sennit/_native.pyi',
+  'sennit/_reactor.py',
+  'sennit/_remote.py',
+  'sennit/_request.py',
+  'sennit/_stream.py',
+  'sennit/_values.py',
+  'sennit/_worker.py',
+  'sennit/aio.py',
+  'sennit/dask.py',
+  'sennit/py.typed',
+  subdir: 'sennit',
+)

@@ -1,0 +1,431 @@
+/* SPDX-License-Identifier: MIT */
+
+#include "engine.h"
+
+#include <linux/futex.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    BATCH = 32,
+    /* Up to here, copying a payload costs less than making an owner for it. */
+    MOST_COPIED = 4096,
+    NS_PER_SECOND = 1000000000
+};
+
+/* ---- Slots -------------------------------------------------------------------------------- */
+
+static void list_append(py_slot_list *list, py_slot *slot)
+{
+    slot->previous = list->last;
+    slot->next = NULL;
+    *(list->last ? &list->last->next : &list->first) = slot;
+    list->last = slot;
+}
+
+static void list_remove(py_slot_list *list, py_slot *slot)
+{
+    *(slot->previous ? &slot->previous->next : &list->first) = slot->next;
+    *(slot->next ? &slot->next->previous : &list->last) = slot->previous;
+}
+
+static py_slot *slot_of(uint64_t token)
+{
+    return (py_slot *)(uintptr_t)token;
+}
+
+uint64_t slot_prepare(py_slot *slot, uint32_t flags, uint32_t level, uint64_t immediate,
+                      sennit_counter *counter, uint32_t notify_id)
+{
+    slot->operation = SLOT_UNPOSTED;
+    slot->options[0] = (sennit_op_options){
+        .size = sizeof(sennit_op_options),
+        .flags = flags,
+        .counter = counter,
+        .operation = (uint64_t *)&slot->operation,
+        .immediate = immediate,
+        .level = level,
+        .notify_id = notify_id,
+    };
+    return (uintptr_t)slot;
+}
+
+static void slot_drop_message(py_slot *slot)
+{
+    slot->completion = (sennit_completion){.status = SENNIT_ERR_CANCELLED};
+}
+
+void slot_clear(py_slot *slot)
+{
+    if (slot->completion.message) {
+        sennit_message_release(slot->completion.message);
+        slot_drop_message(slot);
+    }
+}
+
+static void slot_put_back(py_slot *slot)
+{
+    sennit_message *message = slot->completion.message;
+    if (message && !slot->copied && sennit_message_put_back(message) >= 0)
+        slot_drop_message(slot);
+}
+
+static bool slot_in_flight(const py_slot *slot)
+{
+    return slot->state == SLOT_OPEN && slot->options[0].size && slot->operation != SLOT_UNPOSTED;
+}
+
+static void slot_end(py_engine *engine, py_slot *slot)
+{
+    slot->state = SLOT_ENDED;
+    list_append(&engine->ended, slot);
+}
+
+static int32_t slot_collect(py_engine *engine, py_slot *slot)
+{
+    if (slot->state == SLOT_COLLECTED)
+        return ENGINE_COLLECTED;
+    if (!engine->worker) {
+        if (slot->state < SLOT_ENDED)
+            slot->completion.status = SENNIT_ERR_BAD_HANDLE;
+    } else if (slot->state == SLOT_ENDED) {
+        list_remove(&engine->ended, slot);
+    } else {
+        return 0;
+    }
+    slot->state = SLOT_COLLECTED;
+    return ENGINE_COLLECTED | ENGINE_FIRST;
+}
+
+int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size)
+{
+    static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
+    return sennit_tag_send(to, tag, data, size, &inject, 0);
+}
+
+int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size)
+{
+    return endpoint_inject(to, tag, (const void *)address, size);
+}
+
+/* ---- Receives ----------------------------------------------------------------------------- */
+
+static bool could_match_alike(const py_slot *a, const py_slot *b)
+{
+    return (!a->source || !b->source || a->source == b->source) &&
+           ((a->tag ^ b->tag) & a->mask & b->mask) == 0;
+}
+
+static bool must_wait(const py_engine *engine, const py_slot *slot)
+{
+    for (const py_slot *held = engine->held.first; held && held != slot; held = held->next) {
+        if (could_match_alike(held, slot))
+            return true;
+    }
+    return false;
+}
+
+static int32_t post_receive(py_engine *engine, py_slot *slot)
+{
+    return sennit_tag_recv(engine->worker, slot->source, slot->tag, slot->mask, slot->buffer,
+                           slot->size, slot->options, (uintptr_t)slot);
+}
+
+static void post_deferred(py_engine *engine)
+{
+    for (py_slot *slot = engine->held.first, *next; slot; slot = next) {
+        next = slot->next;
+        if (slot->state != SLOT_DEFERRED || must_wait(engine, slot))
+            continue;
+        list_remove(&engine->held, slot);
+        slot->state = SLOT_OPEN;
+        slot->completion.status = post_receive(engine, slot);
+        if (slot->completion.status < 0)
+            slot_end(engine, slot);
+    }
+}
+
+static void set_filter(py_slot *slot, sennit_endpoint *source, uint64_t tag, uint64_t mask)
+{
+    slot->source = source;
+    slot->tag = tag;
+    slot->mask = mask;
+}
+
+int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, uint64_t mask,
+                    void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token)
+{
+    (void)options; /* They are the slot's. */
+    py_slot *slot = slot_of(token);
+    int32_t status = SENNIT_OK;
+    set_filter(slot, source, tag, mask);
+    slot->buffer = buffer;
+    slot->size = size;
+
+    pthread_mutex_lock(&engine->lock);
+    slot->state = SLOT_OPEN;
+    if (must_wait(engine, slot)) {
+        slot->state = SLOT_DEFERRED;
+        slot->operation = 0;
+        list_append(&engine->held, slot);
+    } else {
+        status = post_receive(engine, slot);
+    }
+    if (status < 0)
+        slot->operation = SLOT_UNPOSTED;
+    pthread_mutex_unlock(&engine->lock);
+    return status;
+}
+
+int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
+                     uint64_t mask, int64_t timeout_ns)
+{
+    uint64_t token = slot_prepare(slot, SENNIT_OP_CLAIM, 0, 0, NULL, 0);
+    slot_clear(slot);
+    slot->plain_data = 0;
+    slot->copied = false;
+    int32_t status = engine_recv(engine, source, tag, mask, NULL, 0, slot->options, token);
+    if (status < 0)
+        return status;
+    int32_t outcome = engine_wait(engine, slot, timeout_ns);
+    /* The claim stands even so, and the next wait reports the failure. */
+    if (outcome < 0)
+        return 0;
+    bool alone = outcome == (ENGINE_COLLECTED | ENGINE_FIRST);
+    if (alone && !slot->completion.status && !slot->completion.flags &&
+        slot->completion.size <= MOST_COPIED)
+        slot->plain_data = (uintptr_t)slot->completion.data;
+    return outcome;
+}
+
+int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
+                     uint64_t mask)
+{
+    int32_t found = 0;
+    set_filter(slot, source, tag, mask);
+    pthread_mutex_lock(&engine->lock);
+    if (!must_wait(engine, slot))
+        found = sennit_tag_probe(engine->worker, source, tag, mask, 0, &slot->completion,
+                                 sizeof slot->completion);
+    pthread_mutex_unlock(&engine->lock);
+    return found;
+}
+
+/* ---- Progress ----------------------------------------------------------------------------- */
+
+/* Without memory the event is lost, and the endpoint is only let go later than it could be. */
+static void note_event(py_engine *engine, sennit_endpoint *endpoint)
+{
+    py_slot *event = calloc(1, sizeof *event);
+    if (!event || sennit_endpoint_retain(endpoint) < 0) {
+        free(event);
+        return;
+    }
+    event->source = endpoint;
+    list_append(&engine->events, event);
+}
+
+static void end_operation(py_engine *engine, const sennit_completion *completion)
+{
+    py_slot *slot = slot_of(completion->token);
+    slot->completion = *completion;
+    if (slot->state == SLOT_ABANDONED) {
+        list_remove(&engine->held, slot);
+        slot_put_back(slot);
+        post_deferred(engine);
+    }
+    slot_end(engine, slot);
+}
+
+static void deliver(py_engine *engine, const sennit_completion *completion)
+{
+    if (engine->worker && completion->kind < SENNIT_KIND_AM)
+        end_operation(engine, completion);
+    else if (completion->message)
+        sennit_message_release(completion->message);
+    else if (engine->worker && completion->kind >= SENNIT_KIND_ENDPOINT_INBOUND)
+        note_event(engine, completion->source);
+}
+
+static void wake_followers(py_engine *engine)
+{
+    engine->turn++;
+    if (engine->followers)
+        syscall(SYS_futex, &engine->turn, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+}
+
+/* A futex, because a signal does not end the wait on a condition variable. */
+static void follow(py_engine *engine, int64_t timeout_ns)
+{
+    struct timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
+    uint32_t turn = engine->turn;
+    engine->followers++;
+    pthread_mutex_unlock(&engine->lock);
+    syscall(SYS_futex, &engine->turn, FUTEX_WAIT_PRIVATE, turn, &timeout, NULL, 0);
+    pthread_mutex_lock(&engine->lock);
+    engine->followers--;
+}
+
+static int32_t lead(py_engine *engine, int64_t timeout_ns)
+{
+    sennit_completion batch[BATCH];
+    int32_t count;
+    engine->polling = true;
+    do {
+        pthread_mutex_unlock(&engine->lock);
+        count = timeout_ns > 0
+                    ? sennit_queue_wait(engine->queue, batch, sizeof *batch, BATCH, timeout_ns)
+                    : sennit_queue_poll(engine->queue, batch, sizeof *batch, BATCH);
+        pthread_mutex_lock(&engine->lock);
+        for (int32_t i = 0; i < count; i++)
+            deliver(engine, &batch[i]);
+        timeout_ns = 0;
+    } while (count == BATCH);
+    engine->polling = false;
+    wake_followers(engine);
+
+    bool ordinary = count >= 0 || count == SENNIT_ERR_TIMED_OUT || count == SENNIT_ERR_WOKEN ||
+                    count == SENNIT_ERR_INTERRUPTED;
+    return ordinary || !engine->worker ? SENNIT_OK : count;
+}
+
+static bool has_news(const py_engine *engine)
+{
+    return engine->ended.first || engine->events.first;
+}
+
+int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns)
+{
+    int32_t status = SENNIT_OK;
+    pthread_mutex_lock(&engine->lock);
+    if (engine->worker && !(slot && slot->state >= SLOT_ENDED)) {
+        if (!engine->polling)
+            status = lead(engine, timeout_ns);
+        else if (timeout_ns > 0)
+            follow(engine, timeout_ns);
+    }
+    int32_t outcome = slot ? slot_collect(engine, slot) : 0;
+    if (has_news(engine))
+        outcome |= ENGINE_NEWS;
+    pthread_mutex_unlock(&engine->lock);
+    return outcome ? outcome : status;
+}
+
+int32_t engine_collect(py_engine *engine, py_slot *slot)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool collected = slot_collect(engine, slot) & ENGINE_FIRST;
+    pthread_mutex_unlock(&engine->lock);
+    return collected;
+}
+
+py_slot *engine_next_ended(py_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    py_slot *slot = engine->ended.first;
+    pthread_mutex_unlock(&engine->lock);
+    return slot;
+}
+
+sennit_endpoint *engine_next_event(py_engine *engine)
+{
+    sennit_endpoint *endpoint = NULL;
+    pthread_mutex_lock(&engine->lock);
+    py_slot *event = engine->events.first;
+    if (event) {
+        list_remove(&engine->events, event);
+        endpoint = event->source;
+        free(event);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return endpoint;
+}
+
+/* ---- Cancelling --------------------------------------------------------------------------- */
+
+static bool cancel(py_engine *engine, py_slot *slot)
+{
+    if (!engine->worker || slot->state >= SLOT_ENDED)
+        return true;
+    if (slot->state == SLOT_DEFERRED) {
+        list_remove(&engine->held, slot);
+        slot->completion.status = SENNIT_ERR_CANCELLED;
+        slot_end(engine, slot);
+        post_deferred(engine);
+        /* Another thread may be waiting for this slot, as the poller or behind it. */
+        sennit_worker_wake(engine->worker);
+        return true;
+    }
+    return slot_in_flight(slot) &&
+           (slot->operation == 0 ||
+            sennit_worker_cancel(engine->worker, (uint64_t)slot->operation) == 1);
+}
+
+int32_t engine_cancel(py_engine *engine, py_slot *slot)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool ended = cancel(engine, slot);
+    pthread_mutex_unlock(&engine->lock);
+    return ended;
+}
+
+void engine_abandon(py_engine *engine, py_slot *slot)
+{
+    pthread_mutex_lock(&engine->lock);
+    cancel(engine, slot);
+    if (slot->state >= SLOT_ENDED) {
+        slot_put_back(slot);
+    } else if (engine->worker && slot_in_flight(slot)) {
+        /* It matched before any deferred receive could, so it goes ahead of them. */
+        slot->state = SLOT_ABANDONED;
+        slot->previous = NULL;
+        slot->next = engine->held.first;
+        *(slot->next ? &slot->next->previous : &engine->held.last) = slot;
+        engine->held.first = slot;
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* ---- Lifetime ----------------------------------------------------------------------------- */
+
+int32_t engine_open(py_engine *engine, sennit_context *context,
+                    const sennit_worker_options *options)
+{
+    sennit_worker_info info = {.size = sizeof info};
+    pthread_mutex_init(&engine->lock, NULL);
+    int32_t status = sennit_worker_create(context, options, &engine->worker);
+    if (status >= 0)
+        status = sennit_worker_query(engine->worker, &info);
+    engine->queue = info.queue;
+    return status;
+}
+
+static void forget_all(py_engine *engine)
+{
+    for (py_slot *event = engine->events.first, *next; event; event = next) {
+        next = event->next;
+        free(event);
+    }
+    engine->events = engine->ended = engine->held = (py_slot_list){0};
+    engine->worker = NULL;
+}
+
+void engine_close(py_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    if (engine->worker) {
+        sennit_worker_destroy(engine->worker);
+        forget_all(engine);
+        wake_followers(engine);
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_disown(py_engine *engine)
+{
+    /* The lists may be half changed, so their few events are leaked. */
+    *engine = (py_engine){.lock = PTHREAD_MUTEX_INITIALIZER};
+}

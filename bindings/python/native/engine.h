@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * The steps of the Python package that must not be torn apart by Ctrl-C or by another thread:
+ * moving each completion into its operation, and keeping abandoned receives in order. cffi reads
+ * this header too, so it keeps to the rules of sennit.h.
+ */
+
+#ifndef SENNIT_PYTHON_ENGINE_H
+#define SENNIT_PYTHON_ENGINE_H
+
+#include <pthread.h>
+#include <sennit.h>
+
+enum slot_state {
+    /* Not yet posted, or posted and not yet ended. */
+    SLOT_OPEN = 0,
+    /* A receive that waits for an abandoned one to give its message back. */
+    SLOT_DEFERRED = 1,
+    /* A receive that is under way, and whose message nobody wants. */
+    SLOT_ABANDONED = 2,
+    /* Ended, and listed for engine_next_ended. */
+    SLOT_ENDED = 3,
+    /* Ended, and the engine keeps no pointer to it. */
+    SLOT_COLLECTED = 4
+};
+
+enum slot_constant {
+    /* The value of `operation` until the library has accepted it. */
+    SLOT_UNPOSTED = -1
+};
+
+/* One operation. Its address is its token. Python owns it, and keeps it until it is collected. */
+typedef struct py_slot {
+    sennit_completion completion;
+    sennit_op_options options[1];
+    int64_t operation;
+    /* For a tagged receive: what it may match, and its buffer. */
+    sennit_endpoint *source;
+    uint64_t tag;
+    uint64_t mask;
+    void *buffer;
+    uint64_t size;
+    /* Set by engine_claim for the commonest case: a small message with no immediate value. */
+    uintptr_t plain_data;
+    /* Set by Python once the user has a copy of that message, which must then not be put back. */
+    uint32_t copied;
+    uint32_t state;
+    struct py_slot *previous;
+    struct py_slot *next;
+} py_slot;
+
+typedef struct py_slot_list {
+    py_slot *first;
+    py_slot *last;
+} py_slot_list;
+
+typedef struct py_engine {
+    pthread_mutex_t lock;
+    /* NULL once the engine is closed. */
+    sennit_worker *worker;
+    sennit_queue *queue;
+    /* One thread polls the queue; the others sleep on `turn`, which it steps afterwards. */
+    uint32_t polling;
+    uint32_t followers;
+    uint32_t turn;
+    py_slot_list ended;
+    /* Abandoned and deferred receives, oldest first. */
+    py_slot_list held;
+    /* Retained endpoints that have come or gone. */
+    py_slot_list events;
+} py_engine;
+
+enum engine_outcome {
+    /* The slot has ended and is now collected. */
+    ENGINE_COLLECTED = 1 << 0,
+    /* There are ended slots or events for Python to take. */
+    ENGINE_NEWS = 1 << 1,
+    /* This very call collected it, so no other thread will. */
+    ENGINE_FIRST = 1 << 2
+};
+
+/* Fills the slot's options and returns its token. */
+uint64_t slot_prepare(py_slot *slot, uint32_t flags, uint32_t level, uint64_t immediate,
+                      sennit_counter *counter, uint32_t notify_id);
+
+/* Releases the message that the slot holds, if any. */
+void slot_clear(py_slot *slot);
+
+/* Sends a small tagged message with no completion. */
+int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
+int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
+
+int32_t engine_open(py_engine *engine, sennit_context *context,
+                    const sennit_worker_options *options);
+
+/* When any call of this returns, the worker is gone and every slot counts as ended. */
+void engine_close(py_engine *engine);
+
+/* For the child of a fork, where the worker is stale and the lock's holder may not exist. */
+void engine_disown(py_engine *engine);
+
+/*
+ * Takes one turn at progress unless `slot`, which may be NULL, has ended. It may return early.
+ * Returns ENGINE_ bits, or a status if the worker has failed.
+ */
+int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
+
+/* Forgets the slot if it has ended. Returns 1 to the first call that does so. */
+int32_t engine_collect(py_engine *engine, py_slot *slot);
+
+/* The oldest slot that has ended and is not collected, or NULL. */
+py_slot *engine_next_ended(py_engine *engine);
+
+/* An endpoint that has come or gone, with a reference for the caller, or NULL. */
+sennit_endpoint *engine_next_event(py_engine *engine);
+
+/* sennit_tag_recv into a prepared slot, behind the abandoned receives that it could overtake. */
+int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, uint64_t mask,
+                    void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token);
+
+/*
+ * Prepares, posts and waits for a claim in one foreign call. The slot is new, or collected and
+ * holding a message that is no longer needed. Returns a refusal, or as a wait does.
+ */
+int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
+                     uint64_t mask, int64_t timeout_ns);
+
+/* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
+int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
+                     uint64_t mask);
+
+/* Cancels the operation. Returns 1 if it is now certain to end without any more work. */
+int32_t engine_cancel(py_engine *engine, py_slot *slot);
+
+/* Cancels a claim or a library-owned receive, and puts back its message, now or when it ends. */
+void engine_abandon(py_engine *engine, py_slot *slot);
+
+#endif

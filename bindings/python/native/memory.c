@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: MIT */
+
+/*
+ * Buffers whose lifetime follows reference counts alone. cffi's own take part in cycle collection,
+ * which runs finalizers in any order: one could free memory that another is about to read. The
+ * type here is hidden from the collector, so what it holds lives until its last view is gone.
+ */
+
+#include <Python.h>
+#include <stdbool.h>
+#include <structmember.h>
+#include <sys/mman.h>
+
+typedef struct {
+    PyObject base;
+    void *address;
+    Py_ssize_t size;
+    bool readonly;
+    /* What keeps the memory valid is one of these three. */
+    PyObject *owner;
+    Py_buffer pin;
+    bool mapped;
+} Memory;
+
+static int memory_export(PyObject *object, Py_buffer *view, int flags)
+{
+    Memory *self = (Memory *)object;
+    void *address = self->address ? self->address : self;
+    return PyBuffer_FillInfo(view, object, address, self->size, self->readonly, flags);
+}
+
+static void memory_free(PyObject *object)
+{
+    Memory *self = (Memory *)object;
+    if (self->mapped)
+        munmap(self->address, (size_t)self->size);
+    PyBuffer_Release(&self->pin);
+    Py_XDECREF(self->owner);
+    PyObject_Free(object);
+}
+
+static PyMemberDef memory_members[] = {
+    {"address", T_ULONG, offsetof(Memory, address), READONLY, NULL},
+    {"size", T_PYSSIZET, offsetof(Memory, size), READONLY, NULL},
+    {0},
+};
+
+static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export};
+
+static PyTypeObject memory_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "sennit._memory.Memory",
+    .tp_doc = "Bytes that stay in place for as long as this object lives.",
+    .tp_basicsize = sizeof(Memory),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = memory_free,
+    .tp_members = memory_members,
+    .tp_as_buffer = &memory_buffer,
+};
+
+static Memory *memory_new(void)
+{
+    return (Memory *)PyType_GenericAlloc(&memory_type, 0);
+}
+
+/* ---- The caller's buffers ----------------------------------------------------------------- */
+
+/* In a struct format, field names stand between colons. */
+static bool format_has_objects(const char *format)
+{
+    bool in_name = false;
+    for (; format && *format; format++) {
+        if (*format == ':')
+            in_name = !in_name;
+        else if (*format == 'O' && !in_name)
+            return true;
+    }
+    return false;
+}
+
+/* NumPy has no format for some types: harmless ones such as dates, and others with pointers. */
+static int dtype_has_objects(PyObject *array)
+{
+    PyObject *dtype = PyObject_GetAttrString(array, "dtype");
+    PyObject *flag = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
+    int answer = flag ? PyObject_IsTrue(flag) : -1;
+    Py_XDECREF(flag);
+    Py_XDECREF(dtype);
+    return answer;
+}
+
+/* Returns 1 if the buffer holds references to objects, 0 if it holds plain bytes, or -1. */
+static int get_buffer(PyObject *exporter, Py_buffer *view)
+{
+    if (PyObject_GetBuffer(exporter, view, PyBUF_RECORDS_RO) == 0)
+        return format_has_objects(view->format);
+    if (!PyErr_ExceptionMatches(PyExc_ValueError))
+        return -1;
+    PyErr_Clear();
+    if (PyObject_GetBuffer(exporter, view, PyBUF_STRIDED_RO) < 0)
+        return -1;
+    return dtype_has_objects(exporter);
+}
+
+static const char *why_unusable(const Py_buffer *view, bool has_objects, bool writable)
+{
+    if (has_objects)
+        return "holds Python objects, not plain bytes: serialize it first";
+    if (!PyBuffer_IsContiguous(view, 'A'))
+        return "is not contiguous: use a contiguous copy, such as numpy.ascontiguousarray makes";
+    if (writable && view->readonly)
+        return "is read-only: use a writable one, such as a bytearray";
+    return NULL;
+}
+
+static bool has_arguments(Py_ssize_t count, Py_ssize_t wanted)
+{
+    if (count != wanted)
+        PyErr_Format(PyExc_TypeError, "expected %zd arguments", wanted);
+    return count == wanted;
+}
+
+static PyObject *pin(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Memory *self = has_arguments(count, 3) ? memory_new() : NULL;
+    if (!self)
+        return NULL;
+    bool writable = args[1] == Py_True;
+    int has_objects = get_buffer(args[0], &self->pin);
+    const char *why = has_objects < 0 ? NULL : why_unusable(&self->pin, has_objects, writable);
+    if (why)
+        PyErr_Format(args[2], "this %s buffer %s", Py_TYPE(args[0])->tp_name, why);
+    if (has_objects < 0 || why) {
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->address = self->pin.buf;
+    self->size = self->pin.len;
+    self->readonly = !writable;
+    return (PyObject *)self;
+}
+
+/* ---- The library's memory ----------------------------------------------------------------- */
+
+static Memory *memory_at(PyObject *address, PyObject *size)
+{
+    Memory *self = memory_new();
+    if (!self)
+        return NULL;
+    self->address = PyLong_AsVoidPtr(address);
+    self->size = PyLong_AsSsize_t(size);
+    if (PyErr_Occurred())
+        Py_CLEAR(self);
+    return self;
+}
+
+static PyObject *hold(PyObject *Py_UNUSED(module), PyObject *owner)
+{
+    Memory *self = memory_new();
+    if (self)
+        self->owner = Py_NewRef(owner);
+    return (PyObject *)self;
+}
+
+static PyObject *view(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Memory *self = has_arguments(count, 3) ? memory_at(args[0], args[1]) : NULL;
+    if (!self)
+        return NULL;
+    self->owner = Py_NewRef(args[2]);
+    PyObject *result = PyMemoryView_FromObject((PyObject *)self);
+    Py_DECREF(self);
+    return result;
+}
+
+static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    if (!has_arguments(count, 2))
+        return NULL;
+    void *address = PyLong_AsVoidPtr(args[0]);
+    Py_ssize_t size = PyLong_AsSsize_t(args[1]);
+    PyObject *bytes = PyErr_Occurred() ? NULL : PyByteArray_FromStringAndSize(address, size);
+    PyObject *result = bytes ? PyMemoryView_FromObject(bytes) : NULL;
+    Py_XDECREF(bytes);
+    return result;
+}
+
+static PyObject *remap(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Memory *self = has_arguments(count, 3) ? memory_at(args[0], args[1]) : NULL;
+    if (!self)
+        return NULL;
+    self->readonly = args[2] != Py_True;
+    /* An old size of 0 maps the same shared pages a second time. */
+    self->address = mremap(self->address, 0, (size_t)self->size, MREMAP_MAYMOVE);
+    self->mapped = self->address != MAP_FAILED;
+    /* A forked child inherits the views, so it must inherit their pages. */
+    if (!self->mapped || madvise(self->address, (size_t)self->size, MADV_DOFORK) < 0) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static PyMethodDef functions[] = {
+    {"pin", (PyCFunction)(void (*)(void))pin, METH_FASTCALL, NULL},
+    {"hold", hold, METH_O, NULL},
+    {"view", (PyCFunction)(void (*)(void))view, METH_FASTCALL, NULL},
+    {"copy", (PyCFunction)(void (*)(void))copy, METH_FASTCALL, NULL},
+    {"remap", (PyCFunction)(void (*)(void))remap, METH_FASTCALL, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "sennit._memory",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__memory(void);
+
+PyMODINIT_FUNC PyInit__memory(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &memory_type) < 0)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,105 @@
+"""Fast messages and one-sided access between processes.
+
+    with sennit.Worker() as worker:
+        endpoint = worker.connect(address)
+        endpoint.send(b"hello", tag=7)
+        message = worker.recv(tag=7, timeout=5)
+
+`sennit.aio` has the same classes for asyncio. Timeouts are seconds, and None has no limit.
+"""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._blocking import Claim, Counter, Endpoint, Inbox, Key, Listener, Request, Worker
+from ._errors import (
+    AbortedError,
+    AddressInUseError,
+    BadAddressError,
+    BadBufferError,
+    BadKeyError,
+    BadSettingError,
+    CancelledError,
+    ClosedError,
+    CounterError,
+    DeclinedError,
+    DeniedError,
+    Error,
+    InvalidArgumentError,
+    MisalignedError,
+    OutOfBoundsError,
+    PartialError,
+    PeerLostError,
+    ProtocolError,
+    RejectedError,
+    ResourceError,
+    TimedOutError,
+    TooLargeError,
+    TruncatedError,
+    UnreachableError,
+    UnsupportedError,
+)
+from ._listener import ConnectionRequest
+from ._message import Envelope, Message
+from ._native import lib as _lib
+from ._remote import Region
+from ._values import Limits, Stats
+
+__all__ = [
+    "AbortedError",
+    "AddressInUseError",
+    "BadAddressError",
+    "BadBufferError",
+    "BadKeyError",
+    "BadSettingError",
+    "CancelledError",
+    "Claim",
+    "ClosedError",
+    "ConnectionRequest",
+    "Counter",
+    "CounterError",
+    "DeclinedError",
+    "DeniedError",
+    "Endpoint",
+    "Envelope",
+    "Error",
+    "Inbox",
+    "InvalidArgumentError",
+    "Key",
+    "Limits",
+    "Listener",
+    "Message",
+    "MisalignedError",
+    "OutOfBoundsError",
+    "PartialError",
+    "PeerLostError",
+    "ProtocolError",
+    "Region",
+    "RejectedError",
+    "Request",
+    "ResourceError",
+    "Stats",
+    "TimedOutError",
+    "TooLargeError",
+    "TruncatedError",
+    "UnreachableError",
+    "UnsupportedError",
+    "Worker",
+]
+
+__version__: str = (
+    f"{_lib.SENNIT_VERSION_MAJOR}.{_lib.SENNIT_VERSION_MINOR}.{_lib.SENNIT_VERSION_PATCH}"
+)
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
+if _TYPE_CHECKING:
+    from . import aio as aio
+else:
+
+    def __getattr__(name: str) -> object:
+        # Programs that only block do not pay for importing asyncio.
+        if name == "aio":
+            return _importlib.import_module(".aio", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,244 @@
+"""The blocking API: plans run in the calling thread, which waits without the GIL."""
+
+import functools
+from collections.abc import Callable
+from math import inf
+from time import monotonic
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+from ._buffers import Buffer, Data
+from ._counter import BaseCounter
+from ._endpoint import BaseEndpoint
+from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
+from ._inbox import BaseInbox
+from ._listener import BaseListener
+from ._message import BaseClaim, Message
+from ._native import lib
+from ._remote import BaseKey
+from ._request import BaseRequest, published
+from ._values import ALL_BITS, Level
+from ._worker import BaseWorker
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+def _block(engine: Engine[Any], awaited: Operation | Condition, deadline: float) -> bool:
+    while True:
+        timeout_ns = LONGEST_SLEEP_NS
+        if deadline < inf:
+            timeout_ns = int(min(max((deadline - monotonic()) * 1e9, 0), timeout_ns))
+        if isinstance(awaited, Operation):
+            engine.turn(awaited, 0 if awaited.done else timeout_ns)
+            over = awaited.done
+        else:
+            # Receives that an abandoned one holds up are posted only by a turn.
+            engine.turn(None, 0)
+            over = awaited(timeout_ns)
+            engine.turn(None, 0)
+        if over or timeout_ns == 0:
+            return over
+
+
+def _run(engine: Engine[Any], plan: Plan[T]) -> T:
+    try:
+        wait = next(plan)
+        while True:
+            wait = plan.send(_block(engine, *wait))
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    except BaseException:
+        plan.close()
+        raise
+
+
+def _blocking(plan: Callable[Concatenate[S, P], Plan[T]]) -> Callable[Concatenate[S, P], T]:
+    @functools.wraps(plan)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _run(self._engine, plan(self, *args, **kwargs))
+
+    return published(method)
+
+
+def _starting(
+    start: Callable[Concatenate[S, P], BaseRequest[T]],
+) -> Callable[Concatenate[S, P], "Request[T]"]:
+    return cast(Any, published(start))  # type: ignore[no-any-return]
+
+
+class Request(BaseRequest[T]):
+    """An operation that has been started. It runs on even if the request is dropped."""
+
+    __slots__ = ()
+
+    def wait(self, timeout: float | None = None) -> T:
+        op = self._op
+        if timeout is None:
+            while not op.done:
+                self._engine.turn(op, LONGEST_SLEEP_NS)
+            return self._take()
+        return _run(self._engine, self._wait(timeout))
+
+    wait.__doc__ = BaseRequest._wait.__doc__
+
+
+class Counter(BaseCounter):
+    """Two numbers, successes and errors, that operations or notifications step."""
+
+    wait = _blocking(BaseCounter._wait)
+
+
+class Key(BaseKey):
+    """The right to reach a peer's region."""
+
+    put = _blocking(BaseKey._put)
+    iput = _starting(BaseKey._iput)
+    get = _blocking(BaseKey._get)
+    iget = _starting(BaseKey._iget)
+    atomic = _blocking(BaseKey._atomic)
+    iatomic = _starting(BaseKey._iatomic)
+    map = _blocking(BaseKey._map)
+
+
+class Endpoint(BaseEndpoint):
+    """The way to one peer. Its worker keeps it open until either side closes it or it fails."""
+
+    def send(
+        self,
+        data: Data,
+        tag: int = 0,
+        *,
+        immediate: int | None = None,
+        level: Level = "reusable",
+        timeout: float | None = None,
+    ) -> None:
+        if not (immediate is None and level == "reusable" and self._try_inject(data, tag)):
+            plan = self._send(data, tag, immediate=immediate, level=level, timeout=timeout)
+            _run(self._engine, plan)
+
+    send.__doc__ = BaseEndpoint._send.__doc__
+    isend = _starting(BaseEndpoint._isend)
+    send_active = _blocking(BaseEndpoint._send_active)
+    isend_active = _starting(BaseEndpoint._isend_active)
+    write = _blocking(BaseEndpoint._write)
+    iwrite = _starting(BaseEndpoint._iwrite)
+    read = _blocking(BaseEndpoint._read)
+    flush = _blocking(BaseEndpoint._flush)
+    check = _blocking(BaseEndpoint._check)
+    wait_ended = _blocking(BaseEndpoint._wait_ended)
+    close = _blocking(BaseEndpoint._close)
+    iclose = _starting(BaseEndpoint._iclose)
+
+    def unpack_key(self, packed: Buffer) -> Key:
+        """Makes usable what the peer's `Region.pack_key` returned."""
+        return Key(self._engine, self._handle, packed)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, exception: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        _run(self._engine, self._exit(exception))
+
+
+class Claim(BaseClaim[Endpoint]):
+    """A message that no other receive can take, and whose payload is not yet received."""
+
+    recv = _blocking(BaseClaim[Endpoint]._recv)
+
+
+class Inbox(BaseInbox[Endpoint, Claim]):
+    """The active messages, or the notifications, with one id."""
+
+    recv = _blocking(BaseInbox[Endpoint, Claim]._recv)
+    claim = _blocking(BaseInbox[Endpoint, Claim]._claim)
+
+
+class Listener(BaseListener[Endpoint]):
+    """A host and port that clients dial."""
+
+    accept = _blocking(BaseListener[Endpoint]._accept)
+    claim = _blocking(BaseListener[Endpoint]._claim)
+
+
+class Worker(BaseWorker[Endpoint, Claim]):
+    """An address, a tag space, and the endpoints to its peers. Threads may share it.
+
+    It does its work inside its calls: any wait progresses all of its operations.
+    """
+
+    _claim_type = Claim
+
+    def _create_engine(self, context: Any, options: Any) -> Engine[Endpoint]:
+        return Engine(context, options, Endpoint, Request)
+
+    def recv(
+        self,
+        tag: int | None = None,
+        *,
+        mask: int = ALL_BITS,
+        source: Endpoint | None = None,
+        into: Buffer | None = None,
+        timeout: float | None = None,
+    ) -> Message[Endpoint]:
+        engine = self._engine
+        if into is not None or not (timeout is None or timeout > 0):
+            plan = self._recv(tag, mask=mask, source=source, into=into, timeout=timeout)
+            return _run(engine, plan)
+        deadline, wait_ns = inf, LONGEST_SLEEP_NS
+        if timeout is not None:
+            deadline = monotonic() + timeout
+            if timeout * 1e9 < wait_ns:
+                wait_ns = int(timeout * 1e9)
+        spare = engine.spare_claims
+        try:
+            op = spare.pop()
+        except IndexError:
+            op = engine.new_claim()
+        try:
+            message = self._recv_small(op, tag, mask, source, wait_ns)
+            if message is None:
+                return _run(engine, self._finish_recv(op, None, deadline))
+        except BaseException:
+            engine.abandon(op)
+            raise
+        # No call from here on, because Ctrl-C strikes after calls.
+        op.slot.copied = True
+        spare += (op,)
+        return message
+
+    recv.__doc__ = BaseWorker._recv.__doc__
+    irecv = _starting(BaseWorker[Endpoint, Claim]._irecv)
+    claim = _blocking(BaseWorker[Endpoint, Claim]._claim)
+    connect = _blocking(BaseWorker[Endpoint, Claim]._connect)
+    dial = _blocking(BaseWorker[Endpoint, Claim]._dial)
+    flush = _blocking(BaseWorker[Endpoint, Claim]._flush)
+    close = _blocking(BaseWorker[Endpoint, Claim]._close)
+
+    def listen(self, host: str, port: int = 0) -> Listener:
+        """Binds exactly `host`, where "" is every address. Port 0 picks a free one."""
+        return Listener(self._engine, host, port)
+
+    def inbox(self, id: int) -> Inbox:
+        """Takes the active messages with this id (0 to 65535), which are otherwise dropped."""
+        return Inbox(self._engine, lib.SENNIT_KIND_AM, id, Claim)
+
+    def notifications(self, id: int) -> Inbox:
+        """Takes the notifications with this id (0 to 65535), which are otherwise dropped."""
+        return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
+
+    def counter(self, *, notify: int | None = None) -> Counter:
+        """A new counter. With `notify`, it counts the notifications with that id."""
+        return Counter(self._engine, notify)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, exception: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        _run(self._engine, self._exit(exception))

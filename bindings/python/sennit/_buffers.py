@@ -1,0 +1,118 @@
+"""The caller's buffers, and views of the library's memory."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from . import _memory
+from ._errors import BadBufferError, InvalidArgumentError, UnsupportedError, check
+from ._native import ffi, lib
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer as _Buffer
+
+    # Before Python 3.12, NumPy's types do not declare that arrays are buffers.
+    class _Array(Protocol):
+        @property
+        def __array_interface__(self) -> Any: ...
+
+    Buffer: TypeAlias = _Buffer | _Array
+else:
+    Buffer = Any
+
+Data: TypeAlias = Buffer | Sequence[Buffer]
+Extents: TypeAlias = Buffer | Sequence[tuple[int, int, int]]
+
+_cast = ffi.cast
+_POINTER = ffi.typeof("void *")
+_UINTPTR = ffi.typeof("uintptr_t")
+
+
+def pin(buffer: Buffer, writable: bool = False) -> _memory.Memory:
+    """Keeps the buffer alive, in place and at its size for as long as the result lives."""
+    return _memory.pin(buffer, writable, BadBufferError)
+
+
+def pointer_to(memory: _memory.Memory) -> Any:
+    return ffi.cast(_POINTER, memory.address)
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast(_UINTPTR, pointer))
+
+
+def lend(pins: list[object], buffer: Buffer, writable: bool = False) -> tuple[Any, int]:
+    """The pointer and size of a buffer, which are valid while `pins` holds its pin."""
+    memory = _memory.pin(buffer, writable, BadBufferError)
+    pins.append(memory)
+    return _cast(_POINTER, memory.address), memory.size
+
+
+def lend_data(pins: list[object], data: Data) -> tuple[Any, int, int]:
+    """The same for one buffer or a list of them, with the operation flags that say which."""
+    if not isinstance(data, (list, tuple)):
+        pointer, size = lend(pins, data)  # type: ignore[arg-type]
+        return pointer, size, 0
+    vector = ffi.new("sennit_iovec[]", [lend(pins, part) for part in data])
+    return vector, len(vector), lib.SENNIT_OP_VECTOR
+
+
+def bytes_of(buffer: Buffer) -> bytes:
+    return bytes(memoryview(pin(buffer)))
+
+
+def writable_bytes(buffer: Buffer) -> memoryview:
+    """A flat view of the buffer's memory."""
+    return memoryview(_memory.pin(buffer, True, BadBufferError))
+
+
+def destination(size: int | None, into: Buffer | None) -> memoryview:
+    """Where a call that takes either a size or a buffer puts its bytes."""
+    if size is not None and into is None:
+        if size < 0:
+            raise InvalidArgumentError(f"size is {size}, but must not be negative")
+        return memoryview(bytearray(size))
+    if into is not None and size is None:
+        return writable_bytes(into)
+    raise InvalidArgumentError("give either a size or `into`")
+
+
+def extent_table(extents: Extents) -> tuple[Any, int]:
+    """A private sennit_extent array, which no other thread can change, and its length."""
+    if isinstance(extents, list | tuple):
+        if any(len(row) != 3 for row in extents):
+            raise InvalidArgumentError("an extent is (local offset, remote offset, length)")
+        table = array("Q", [number for row in extents for number in row]).tobytes()
+    else:
+        view = memoryview(extents)  # type: ignore[arg-type]
+        is_integer = view.itemsize == 8 and view.format.lstrip("@=<") in ("l", "L", "q", "Q")
+        if not is_integer or (view.shape or ())[1:] != (3,):
+            raise InvalidArgumentError(
+                "extents must be 64-bit integers in rows of (local offset, remote offset, length), "
+                f"but have format {view.format!r} and shape {view.shape}"
+            )
+        table = view.tobytes()
+    rows = ffi.from_buffer("sennit_extent[]", table)
+    return rows, len(rows)
+
+
+def read_blob(call: Callable[..., int], *arguments: object) -> bytes:
+    """The result of a call that ends in (void *blob, uint32_t capacity)."""
+    blob = ffi.new("char[]", check(call(*arguments, ffi.NULL, 0)))
+    return bytes(ffi.buffer(blob, check(call(*arguments, blob, len(blob)))))
+
+
+def lasting_view(
+    pointer: Any, size: int, writable: bool, check_owner: Callable[[], object]
+) -> memoryview:
+    """A view of shared memory that outlives the library's mapping of it."""
+    if size == 0:
+        return memoryview(bytearray())
+    try:
+        memory = _memory.remap(address_of(pointer), size, writable)
+    except OSError as error:
+        check_owner()
+        raise UnsupportedError(f"this memory cannot be mapped: {error.strerror}") from None
+    # If another thread closed the owner meanwhile, the address may have been something else's.
+    check_owner()
+    return memoryview(memory)

@@ -1,0 +1,295 @@
+"""The way to one peer."""
+
+import math
+from typing import Any
+
+from . import _memory
+from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob
+from ._counter import BaseCounter, handle_of
+from ._engine import Engine, Operation, Plan, Unique
+from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
+from ._native import ffi, lib
+from ._request import BaseRequest, nothing, request
+from ._stream import StreamReader
+from ._values import (
+    LEVELS,
+    STATES,
+    Level,
+    State,
+    Stats,
+    choose,
+    deadline_after,
+    library_timeout,
+    read_stats,
+    sized,
+)
+
+_inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
+
+
+class BaseEndpoint(Unique):
+    def __init__(self, engine: Engine[Any], handle: Any) -> None:
+        self._engine = engine
+        self._handle = handle
+        self._max_inject = engine.max_inject
+        self._reader = StreamReader(engine, handle)
+        self._closing: Operation | None = None
+        # Never posted: the engine finishes it when the endpoint has ended.
+        self._ended = Operation()
+        self._info = sized("sennit_endpoint_info")
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__module__}.Endpoint to {self.peer_name!r} "
+            f"transport={self.transport!r} {self.state}>"
+        )
+
+    def _refresh(self) -> Any:
+        """The endpoint's info, or the last that was known once its handle is stale."""
+        info = sized("sennit_endpoint_info")
+        if lib.sennit_endpoint_query(self._handle, info) >= 0:
+            self._info = info
+        elif self._info.state != lib.SENNIT_STATE_ENDED:
+            self._info.state, self._info.status = lib.SENNIT_STATE_ENDED, lib.SENNIT_ERR_BAD_HANDLE
+        return self._info
+
+    def _mark_ended(self) -> None:
+        self._refresh()
+        self._ended.finish()
+
+    @property
+    def state(self) -> State:
+        """One of "connecting", "open", "closing" and "ended"."""
+        return STATES[self._refresh().state]
+
+    @property
+    def transport(self) -> str:
+        """Such as "shm" or "tcp". It is empty while the endpoint is connecting."""
+        return decode(self._refresh().transport)
+
+    @property
+    def peer_name(self) -> str:
+        """The name of the peer's worker."""
+        return decode(self._refresh().peer_name)
+
+    @property
+    def private_data(self) -> bytes:
+        """What the listener's side sent when it accepted."""
+        return read_blob(lib.sennit_endpoint_private_data, self._handle)
+
+    @property
+    def error(self) -> Error | None:
+        """Why the endpoint has ended, which is a ClosedError after a graceful close; else None."""
+        info = self._refresh()
+        if info.state != lib.SENNIT_STATE_ENDED:
+            return None
+        return self._engine.error(info.status, info.detail) if info.status else closed_error()
+
+    def describe(self) -> str:
+        """The peer, the state, the transport, and why each faster one was passed over."""
+        check(lib.sennit_endpoint_describe(self._handle, ffi.NULL, 0))
+        return read_text(lib.sennit_endpoint_describe, self._handle)
+
+    def stats(self) -> Stats:
+        """This endpoint's totals."""
+        return read_stats(lib.sennit_endpoint_stats, self._handle)
+
+    # Messages
+
+    def _try_inject(self, data: Data, tag: int) -> bool:
+        """Sends a small message with no completion, if there is room for it now."""
+        if type(data) is bytes:
+            size = len(data)
+            return size <= self._max_inject and _inject(self._handle, tag, data, size) == 0
+        if type(data) is list or type(data) is tuple:
+            return False
+        memory = _pin(data, False, BadBufferError)
+        size = memory.size
+        return size <= self._max_inject and _inject_at(self._handle, tag, memory.address, size) == 0
+
+    def _post_message(
+        self,
+        call: Any,
+        label: tuple[object, ...],
+        data: Data,
+        immediate: int | None,
+        level: Level,
+        counter: BaseCounter | None,
+    ) -> BaseRequest[None]:
+        op = Operation()
+        code, counter_handle = choose("level", LEVELS, level), handle_of(counter)
+        pointer, size, flags = lend_data(op.pins, data)
+        if immediate is not None:
+            flags |= lib.SENNIT_OP_IMMEDIATE
+        arguments = (self._handle, *label, pointer, size)
+        self._engine.post(op, call, arguments, flags, code, immediate or 0, counter_handle)
+        return request(self._engine, op, nothing)
+
+    def _isend(
+        self,
+        data: Data,
+        tag: int = 0,
+        *,
+        immediate: int | None = None,
+        level: Level = "reusable",
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[None]:
+        """Starts a `send`. The buffer must stay unchanged until the request has ended."""
+        return self._post_message(lib.sennit_tag_send, (tag,), data, immediate, level, counter)
+
+    def _send(
+        self,
+        data: Data,
+        tag: int = 0,
+        *,
+        immediate: int | None = None,
+        level: Level = "reusable",
+        timeout: float | None = None,
+    ) -> Plan[None]:
+        """Sends a contiguous buffer, or a list of them joined, as one tagged message.
+
+        Returns when the buffer is reusable. Above `Worker.limits.max_eager` (32 KiB by default),
+        or while the peer's receive budget is spent, that waits until the peer receives it. The
+        levels "delivered" and "matched" wait until the peer's worker has it, or has received it.
+        """
+        deadline = deadline_after(timeout)
+        yield from self._isend(data, tag, immediate=immediate, level=level)._finish(deadline)
+
+    def _isend_active(
+        self,
+        data: Data,
+        id: int,
+        *,
+        header: Buffer = b"",
+        immediate: int | None = None,
+        level: Level = "reusable",
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[None]:
+        """Starts a `send_active`. The buffer must stay unchanged until the request has ended."""
+        copied = bytes_of(header)
+        label = (id, copied, len(copied))
+        return self._post_message(lib.sennit_am_send, label, data, immediate, level, counter)
+
+    def _send_active(
+        self,
+        data: Data,
+        id: int,
+        *,
+        header: Buffer = b"",
+        immediate: int | None = None,
+        level: Level = "reusable",
+        timeout: float | None = None,
+    ) -> Plan[None]:
+        """Sends an active message to the peer's inbox with this id. It waits as `send` does."""
+        deadline = deadline_after(timeout)
+        started = self._isend_active(data, id, header=header, immediate=immediate, level=level)
+        yield from started._finish(deadline)
+
+    # The stream
+
+    def _iwrite(
+        self, data: Data, *, end: bool = False, counter: BaseCounter | None = None
+    ) -> BaseRequest[None]:
+        """Starts a `write`. The buffer must stay unchanged until the request has ended."""
+        op = Operation()
+        counter_handle = handle_of(counter)
+        pointer, size, flags = lend_data(op.pins, data)
+        flags |= lib.SENNIT_OP_END if end else 0
+        arguments = (self._handle, pointer, size)
+        self._engine.post(op, lib.sennit_stream_send, arguments, flags, counter=counter_handle)
+        return request(self._engine, op, nothing)
+
+    def _write(self, data: Data, *, end: bool = False, timeout: float | None = None) -> Plan[None]:
+        """Appends to this endpoint's byte stream. `end` makes these its last bytes."""
+        deadline = deadline_after(timeout)
+        yield from self._iwrite(data, end=end)._finish(deadline)
+
+    def _read(
+        self,
+        size: int | None = None,
+        *,
+        into: Buffer | None = None,
+        exact: bool = False,
+        timeout: float | None = None,
+    ) -> Plan[memoryview]:
+        """Reads up to `size` bytes of the stream, or up to the length of the caller's buffer.
+
+        Returns a view of what it got, which is empty at the end of the stream. With `exact` it
+        waits for them all, and raises ClosedError if the stream ends first. A read that raises
+        leaves its bytes for the next.
+        """
+        deadline = deadline_after(timeout)
+        return (yield from self._reader.read(destination(size, into), exact, deadline))
+
+    # Ordering and liveness
+
+    def fence(self) -> None:
+        """Makes the one-sided operations that follow take effect after those before."""
+        check(lib.sennit_endpoint_fence(self._handle))
+
+    def _flush(self, *, timeout: float | None = None) -> Plan[None]:
+        """Waits until the peer can see the one-sided operations that were started before."""
+        deadline, op = deadline_after(timeout), Operation()
+        self._engine.post(op, lib.sennit_endpoint_flush, (self._handle,))
+        yield from request(self._engine, op, nothing)._finish(deadline)
+
+    def _check(self, *, level: Level = "reusable", timeout: float | None = None) -> Plan[None]:
+        """Waits until the endpoint is connected and the peer is shown to be alive.
+
+        The word of the peer's kernel is enough; at the level "delivered" its worker must answer.
+        """
+        deadline, op, code = deadline_after(timeout), Operation(), choose("level", LEVELS, level)
+        self._engine.post(op, lib.sennit_endpoint_check, (self._handle,), level=code)
+        yield from request(self._engine, op, nothing)._finish(deadline)
+
+    # Ending
+
+    def _wait_ended(self, *, timeout: float | None = None) -> Plan[None]:
+        """Waits until the endpoint is closed, by either side, or has failed. See `error`."""
+        if not (yield self._ended, deadline_after(timeout)):
+            raise TimedOutError("time ran out before the endpoint ended")
+
+    def _iclose(self, *, timeout: float | None = None) -> BaseRequest[None]:
+        """Starts a `close`."""
+        if self._closing is None or self._closing.done:
+            timeout_ns, op = library_timeout(timeout), Operation()
+            op.callbacks.append(lambda: self._engine.retire_if_ended(self))
+            try:
+                self._engine.post(op, lib.sennit_endpoint_close, (self._handle, timeout_ns))
+            except Error:
+                if self.state in ("connecting", "open"):
+                    raise
+            self._closing = op
+        return request(self._engine, self._closing, nothing)
+
+    def _close(self, *, timeout: float | None = None) -> Plan[None]:
+        """Finishes the sends under way, and waits until the peer has acknowledged them all.
+
+        The default timeout is the setting close_timeout. The endpoint has ended afterwards even if
+        this raises. Closing an endpoint that has ended does nothing.
+        """
+        yield from self._iclose(timeout=timeout)._finish(math.inf)
+
+    def _exit(self, exception: BaseException | None) -> Plan[None]:
+        """Ends a `with` block."""
+        if is_interruption(exception):
+            self.abort()
+            return
+        try:
+            yield from self._close()
+        except Error:
+            if exception is None:
+                raise
+
+    def abort(self) -> None:
+        """Ends the endpoint and its operations at once, with no help from the peer."""
+        self._refresh()
+        lib.sennit_endpoint_abort(self._handle)
+        self._engine.turn(None, 0)
+        self._engine.retire(self)
+        self._engine.touch()
+
+
+def is_interruption(exception: BaseException | None) -> bool:
+    """Whether it is Ctrl-C, a task's cancellation, or another that must not wait for peers."""
+    return exception is not None and not isinstance(exception, Exception | SystemExit)

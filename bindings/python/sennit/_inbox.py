@@ -1,0 +1,135 @@
+"""Where active messages and notifications wait for the user."""
+
+import collections
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+from ._buffers import Buffer
+from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
+from ._errors import InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._message import BaseClaim, Message
+from ._native import ffi, lib
+from ._values import deadline_after, sized
+
+E = TypeVar("E")
+C = TypeVar("C", bound=BaseClaim[Any])
+
+_RECORD_SIZE = ffi.sizeof("sennit_completion")
+
+
+class Queue:
+    """Arrivals that stay in the library until they are wanted, so that senders feel the delay."""
+
+    def __init__(self, engine: Engine[Any]) -> None:
+        out = ffi.new("sennit_queue **")
+        check(lib.sennit_queue_create(engine.worker, out))
+        self.handle = own(out[0], lib.sennit_queue_release)
+        check(lib.sennit_queue_set_flags(self.handle, lib.SENNIT_QUEUE_EDGE))
+        self.closed = False
+        # What waits had taken when they ended early.
+        self.taken: collections.deque[Any] = collections.deque()
+
+    def take(self, deadline: float, what: str) -> Plan[Any]:
+        """The first of `taken`, or else the next arrival as a Receipt."""
+        op = Receipt()
+        record = op.slot.completion
+
+        def arrived(timeout_ns: int) -> bool:
+            if self.closed:
+                raise closed_error()
+            out = ffi.addressof(op.slot, "completion")
+            return bool(out.kind or self.taken) or check_wait(
+                lib.sennit_queue_wait(self.handle, out, _RECORD_SIZE, 1, timeout_ns)
+            )
+
+        try:
+            while not record.kind:
+                if not (yield arrived, deadline):
+                    raise TimedOutError(f"time ran out before {what} arrived")
+                if not record.kind:
+                    try:
+                        return self.taken.popleft()
+                    except IndexError:
+                        continue
+        except BaseException:
+            if record.kind:
+                self.taken.append(op)
+            raise
+        return op
+
+    def close(self) -> None:
+        self.closed = True
+        lib.sennit_queue_release(self.handle)
+        self.taken.clear()
+
+
+class Binding:
+    """The sole right to the arrivals of one kind and id."""
+
+    def __init__(self, engine: Engine[Any], kind: int, id: int, **options: object) -> None:
+        self._engine, self._kind, self.id = engine, kind, id
+        if engine.bindings.setdefault((kind, id), self) is not self:
+            raise InvalidArgumentError(f"id {id} already has an inbox or a counter: close it first")
+        try:
+            check(
+                lib.sennit_worker_bind(
+                    engine.worker, kind, id, sized("sennit_binding_options", **options)
+                )
+            )
+        except BaseException:
+            del engine.bindings[kind, id]
+            raise
+
+    def close(self) -> None:
+        if self._engine.bindings.get((self._kind, self.id)) is self:
+            lib.sennit_worker_unbind(self._engine.worker, self._kind, self.id)
+            self._engine.bindings.pop((self._kind, self.id), None)
+
+
+class BaseInbox(Closeable, Unique, Generic[E, C]):
+    def __init__(
+        self, engine: Engine[E], kind: int, id: int, claim_type: Callable[[Engine[E], Operation], C]
+    ) -> None:
+        self._engine = engine
+        self._claim_type = claim_type
+        self._queue = Queue(engine)
+        self._binding = Binding(engine, kind, id, queue=self._queue.handle)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._queue.closed or self._engine.closed else "open"
+        return f"<{type(self).__module__}.Inbox id={self.id} {state}>"
+
+    @property
+    def id(self) -> int:
+        """The id whose arrivals come here."""
+        return self._binding.id
+
+    def _claim(self, *, timeout: float | None = None) -> Plan[C]:
+        """Waits for the next arrival and leaves its payload, to be received or declined."""
+        return (yield from self._claim_by(deadline_after(timeout)))
+
+    def _claim_by(self, deadline: float) -> Plan[C]:
+        item = yield from self._queue.take(deadline, f"anything with id {self.id}")
+        return self._claim_type(self._engine, item) if isinstance(item, Receipt) else cast(C, item)
+
+    def _recv(
+        self, *, into: Buffer | None = None, timeout: float | None = None
+    ) -> Plan[Message[E]]:
+        """Waits for the next arrival, with its payload.
+
+        If the wait ends early while a payload is arriving, the next call gives that message.
+        """
+        deadline = deadline_after(timeout)
+        claim = yield from self._claim_by(deadline)
+        try:
+            return (yield from claim._recv_by(into, deadline))
+        except BaseException:
+            if (claim._claimed or claim._fetch) and not self._engine.closed:
+                self._queue.taken.appendleft(claim)
+            raise
+
+    def close(self) -> None:
+        """Drops what is waiting, and all later arrivals with this id."""
+        self._binding.close()
+        self._queue.close()
+        self._engine.touch()

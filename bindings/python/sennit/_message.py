@@ -1,0 +1,147 @@
+"""What arrives: tagged messages, active messages and notifications."""
+
+from typing import Any, Generic, Self, TypeVar
+
+from . import _memory
+from ._buffers import Buffer, address_of, lend, writable_bytes
+from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
+from ._errors import TimedOutError, check, closed_error
+from ._native import ffi, lib
+from ._request import BaseRequest, request
+from ._values import ALL_BITS, deadline_after
+
+E = TypeVar("E")
+
+_IMMEDIATE = lib.SENNIT_COMPLETION_IMMEDIATE
+
+
+class Envelope(Generic[E]):
+    """A message without its payload."""
+
+    endpoint: E
+    """Where it came from."""
+    tag: int
+    """Its tag, or the id of an active message or a notification."""
+    size: int
+    """The length of its payload in bytes."""
+    immediate: int | None = None
+    """The 64-bit value that the sender attached, if any."""
+    header: bytes = b""
+    """The header of an active message."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__module__}.{type(self).__name__} tag={self.tag} size={self.size}>"
+
+    def _read(self, engine: Engine[E], completion: Any) -> Self:
+        self.endpoint = engine.endpoint_of(completion.source)
+        self.tag = completion.tag
+        self.size = completion.size
+        if completion.flags & _IMMEDIATE:
+            self.immediate = completion.immediate
+        if completion.header_size:
+            self.header = bytes(ffi.buffer(completion.header, completion.header_size))
+        return self
+
+
+class Message(Envelope[E]):
+    """A received message."""
+
+    data: memoryview
+    """Its payload: writable bytes that stay valid for as long as any view of them lives."""
+
+    def _with_data(self, op: Operation, into: Buffer | None) -> Self:
+        completion = op.slot.completion
+        if into is not None:
+            self.data = writable_bytes(into)[: self.size]
+        elif completion.data:
+            assert isinstance(op, Receipt)
+            self.data = _memory.view(address_of(completion.data), completion.size, op.owner)
+        else:
+            self.data = memoryview(bytearray())
+        return self
+
+
+def received(engine: Engine[E], op: Operation, into: Buffer | None) -> Message[E]:
+    """The message of a receive that has ended."""
+    message: Message[E] = Message()
+    return message._read(engine, engine.completion(op))._with_data(op, into)
+
+
+def post_fetch(engine: Engine[Any], op: Receipt, claim: Operation, into: Buffer | None) -> None:
+    """Starts to receive the payload of a claimed message."""
+    claimed = claim.slot.completion
+    op.slot.source, op.slot.tag, op.slot.mask = claimed.source, claimed.tag, ALL_BITS
+    buffer, size = (ffi.NULL, 0) if into is None else lend(op.pins, into, writable=True)
+    flags = lib.SENNIT_OP_ALLOCATE if into is None else 0
+    engine.post(op, lib.sennit_message_recv, (claimed.message, buffer, size), flags)
+
+
+def is_whole(claim: Operation) -> bool:
+    """Whether the payload is here, and the sender needs no word that it was received."""
+    unfinished = lib.SENNIT_COMPLETION_RENDEZVOUS | lib.SENNIT_COMPLETION_AWAITED
+    return not claim.slot.completion.flags & unfinished
+
+
+class BaseClaim(Envelope[E], Closeable, Unique):
+    def __init__(self, engine: Engine[E], op: Operation) -> None:
+        self._engine = engine
+        self._read(engine, engine.completion(op))
+        # Whichever thread pops the operation has the message.
+        self._claimed = [op]
+        self._fetch: BaseRequest[Message[E]] | None = None
+
+    def _take(self) -> Operation:
+        try:
+            return self._claimed.pop()
+        except IndexError:
+            raise closed_error() from None
+
+    def _message(self, op: Operation, into: Buffer | None) -> Message[E]:
+        message: Message[E] = Message()
+        message.endpoint, message.tag, message.size = self.endpoint, self.tag, self.size
+        message.immediate, message.header = self.immediate, self.header
+        return message._with_data(op, into)
+
+    def _recv(
+        self, *, into: Buffer | None = None, timeout: float | None = None
+    ) -> Plan[Message[E]]:
+        """Receives the payload, into the caller's buffer or into new memory.
+
+        If the wait ends early the transfer runs on, and the next call waits for that transfer,
+        whatever its own `into`.
+        """
+        return (yield from self._recv_by(into, deadline_after(timeout)))
+
+    def _recv_by(self, into: Buffer | None, deadline: float) -> Plan[Message[E]]:
+        if self._fetch is None:
+            claim = self._take()
+            op = Receipt()
+            try:
+                is_notification = not claim.slot.completion.message
+                if is_notification or (into is None and is_whole(claim)):
+                    return self._message(claim, None)
+                post_fetch(self._engine, op, claim, into)
+            except BaseException:
+                self._claimed.append(claim)
+                raise
+            self._fetch = request(self._engine, op, lambda op: self._message(op, into))
+        fetch = self._fetch
+        if not (yield fetch._op, deadline):
+            raise TimedOutError("time ran out while the payload was arriving")
+        self._fetch = None
+        return fetch._take()
+
+    def put_back(self) -> None:
+        """Returns a tagged message to matching, in its place in the order of arrival."""
+        claim = self._take()
+        status = lib.sennit_message_put_back(claim.slot.completion.message)
+        if status < 0:
+            self._claimed.append(claim)
+        check(status)
+        self._engine.touch()
+
+    def close(self) -> None:
+        """Drops the message unless it was received. A sender that waits gets DeclinedError."""
+        self._claimed.clear()
+        self._fetch = None
+        self._engine.touch()

@@ -1,0 +1,200 @@
+"""Progressing a worker from an asyncio event loop, by way of its wait descriptor."""
+
+import asyncio
+import functools
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+from ._engine import Condition, Engine, Operation, Plan
+from ._errors import Error, UnsupportedError, closed_error
+from ._native import lib
+
+E = TypeVar("E")
+T = TypeVar("T")
+
+# An answer that comes soon costs no wake-up: first the task spins for it, and then the loop polls
+# the worker between its other work.
+_TASK_SPIN_NS = 25_000
+_LOOP_SPIN_SECONDS = 20e-6
+
+# A task whose operations all end at once lets the others run after this many.
+_TURNS_BETWEEN_YIELDS = 32
+
+
+class Reactor(Engine[E]):
+    def __init__(self, owner: object, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The loop keeps its reader, and so the worker, for as long as both are open.
+        self._owner = owner
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._scheduled = False
+        self._spin_until = 0.0
+        self._turns = 0
+        self._waiting_operations = 0
+        self._watchers: dict[asyncio.Future[bool], Condition] = {}
+        if asyncio._get_running_loop():
+            self.attach()
+
+    def attach(self) -> asyncio.AbstractEventLoop:
+        """The running loop, which from its first call on is the only one to progress the worker."""
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop and not self.closed:
+            if self._loop and not self._loop.is_closed():
+                raise UnsupportedError("this worker belongs to another loop: give each its own")
+            self._loop, self._scheduled = loop, False
+            self._watchers.clear()
+            loop.add_reader(self.descriptor, self._pump)
+            self._schedule()
+        return loop
+
+    def _in_loop(self, callback: Callable[..., object], *arguments: object) -> None:
+        """Calls it now in the loop's own thread, and soon from any other."""
+        loop = self._loop
+        if loop is None or loop.is_closed():
+            return
+        if asyncio._get_running_loop() is loop:
+            callback(*arguments)
+        else:
+            try:
+                loop.call_soon_threadsafe(callback, *arguments)
+            except RuntimeError:
+                if not loop.is_closed():
+                    raise
+
+    def touch(self) -> None:
+        if not self._scheduled:
+            self._in_loop(self._schedule)
+
+    def _schedule(self) -> None:
+        if self._loop and not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._scheduled_pump)
+
+    def _scheduled_pump(self) -> None:
+        self._scheduled = False
+        self._pump()
+
+    def _pump(self) -> None:
+        self.turn(None, 0)
+        for future, condition in list(self._watchers.items()):
+            if not future.done():
+                _test(future, condition)
+        if self.closed or self._scheduled:
+            return
+        if (
+            monotonic() < self._spin_until
+            or lib.sennit_worker_arm(self.worker) == lib.SENNIT_ERR_AGAIN
+        ):
+            self._schedule()
+
+    def is_greedy(self) -> bool:
+        """Begins a call, and says whether its task must first let the others run."""
+        if asyncio.get_running_loop() is not self._loop:
+            self.attach()
+        self._turns += 1
+        return self._turns > _TURNS_BETWEEN_YIELDS
+
+    async def breathe(self) -> None:
+        self._turns = 0
+        await asyncio.sleep(0)
+
+    def spin_ns(self) -> int:
+        """How long a task may hold up the loop for an answer: not at all if others wait too."""
+        if not self._scheduled:
+            self._schedule()
+        return 0 if self._waiting_operations else _TASK_SPIN_NS
+
+    async def run(self, plan: Plan[T]) -> T:
+        if self.is_greedy():
+            await self.breathe()
+        return await self.resume(plan)
+
+    async def resume(self, plan: Plan[T], spin: bool = True) -> T:
+        """Runs a plan from this moment, with no earlier chance for a cancellation."""
+        try:
+            loop = self.attach()
+            awaited, deadline = next(plan)
+            while True:
+                over = self._try(awaited, self.spin_ns() if spin else 0)
+                awaited, deadline = plan.send(over or await self._wait(loop, awaited, deadline))
+                spin = True
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        except BaseException:
+            plan.close()
+            # What it gave back may be what another task waits for.
+            self.touch()
+            raise
+
+    def _try(self, awaited: Operation | Condition, spin_ns: int) -> bool:
+        self._schedule()
+        if not isinstance(awaited, Operation):
+            return awaited(0)
+        if not awaited.done:
+            self.turn(awaited, spin_ns)
+        return awaited.done
+
+    async def _wait(
+        self, loop: asyncio.AbstractEventLoop, awaited: Operation | Condition, deadline: float
+    ) -> bool:
+        while (left := deadline - monotonic()) > 0:
+            if self.closed:
+                raise closed_error()
+            future: asyncio.Future[bool] = loop.create_future()
+            timer = None if left == math.inf else loop.call_later(left, _resolve, future, False)
+            wake = functools.partial(self._in_loop, _resolve, future, True)
+            if isinstance(awaited, Operation):
+                awaited.callbacks.append(wake)
+                # Another thread may have ended it meanwhile.
+                if awaited.done:
+                    wake()
+            else:
+                self._watchers[future] = awaited
+            self._turns = 0
+            self._waiting_operations += isinstance(awaited, Operation)
+            self._spin_until = monotonic() + _LOOP_SPIN_SECONDS
+            try:
+                if await future or self._try(awaited, 0):
+                    return True
+            finally:
+                self._waiting_operations -= isinstance(awaited, Operation)
+                self._spin_until = 0
+                if timer:
+                    timer.cancel()
+                self._watchers.pop(future, None)
+                if isinstance(awaited, Operation) and wake in (callbacks := awaited.callbacks):
+                    callbacks.remove(wake)
+        return False
+
+    def close(self) -> None:
+        loop = self._loop
+        if loop and not self.closed and not loop.is_closed():
+            if loop.is_running() and asyncio._get_running_loop() is not loop:
+                # The descriptor must leave the loop before its number can be used again.
+                self._in_loop(self.close)
+                return
+            loop.remove_reader(self.descriptor)
+        super().close()
+        self._owner = None
+        self._in_loop(self._pump)
+
+    def disown(self) -> None:
+        super().disown()
+        # The child shares the kernel's side of the loop with its parent, and must not change it.
+        self._loop = None
+
+
+def _resolve(future: asyncio.Future[bool], over: bool) -> None:
+    if not future.done():
+        future.set_result(over)
+
+
+def _test(future: asyncio.Future[bool], condition: Condition) -> None:
+    try:
+        if condition(0):
+            future.set_result(True)
+    except Error as error:
+        future.set_exception(error)

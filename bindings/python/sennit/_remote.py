@@ -1,0 +1,305 @@
+"""One-sided access: regions of this process, and keys to those of peers."""
+
+from typing import Any
+
+from ._buffers import (
+    Buffer,
+    Data,
+    Extents,
+    bytes_of,
+    destination,
+    extent_table,
+    lasting_view,
+    lend,
+    lend_data,
+    pin,
+    pointer_to,
+    read_blob,
+)
+from ._counter import BaseCounter, handle_of
+from ._engine import Closeable, Engine, Operation, Plan, Unique, own
+from ._errors import InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._native import ffi, lib
+from ._request import BaseRequest, nothing, request
+from ._values import (
+    ALL_BITS,
+    ATOMICS,
+    Atomic,
+    choose,
+    deadline_after,
+    query,
+    rights_bits,
+    rights_letters,
+    sized,
+)
+
+_WIDTHS = {8: 0, 4: lib.SENNIT_ATOMIC_32}
+
+
+class Region(Closeable, Unique):
+    """Memory that the holders of its keys can reach. Closing or dropping it revokes them."""
+
+    size: int
+    """Its length in bytes."""
+    rights: str
+    """Some of the letters r (read), w (write) and a (atomic)."""
+
+    def __init__(self, engine: Engine[Any], memory: Buffer | int, rights: str) -> None:
+        options = sized("sennit_region_options", rights=rights_bits(rights))
+        if engine.closed:
+            raise closed_error()
+        out = ffi.new("sennit_region **")
+        self._data: memoryview | None
+        if isinstance(memory, int):
+            check(lib.sennit_region_allocate(engine.context, memory, options, out))
+            self._handle = own(out[0], lib.sennit_region_release)
+            self._data = lasting_view(self._query().data, memory, True, self._query)
+        else:
+            pinned = pin(memory, writable=options.rights != lib.SENNIT_RIGHT_READ)
+            address = pointer_to(pinned)
+            check(lib.sennit_region_register(engine.context, address, pinned.size, options, out))
+            self._handle = own(out[0], lib.sennit_region_release, keep=pinned)
+            self._data = memoryview(pinned)
+        self.size, self.rights = len(self._data), rights_letters(options.rights)
+        engine.regions[id(self)] = self
+
+    def __repr__(self) -> str:
+        state = "closed" if self._data is None else "open"
+        return f"<sennit.Region size={self.size} rights={self.rights!r} {state}>"
+
+    def _query(self) -> Any:
+        return query(lib.sennit_region_query, self._handle, "sennit_region_info")
+
+    @property
+    def data(self) -> memoryview:
+        """A view of the memory. Views stay valid after the region is closed."""
+        data = self._data
+        if data is None:
+            raise closed_error()
+        return data[:]
+
+    def pack_key(self, rights: str | None = None) -> bytes:
+        """A key for a peer's `Endpoint.unpack_key`, with some of the region's rights or all."""
+        bits = 0 if rights is None else rights_bits(rights)
+        return read_blob(lib.sennit_region_pack_key, self._handle, bits)
+
+    def close(self) -> None:
+        """Revokes every key, without waiting for any peer."""
+        # Only the call that did the revoking knows that it is over, and may unpin the memory.
+        if lib.sennit_region_release(self._handle) >= 0:
+            self._handle = ffi.NULL
+            self._data = None
+
+
+class BaseKey(Closeable, Unique):
+    size: int
+    """The length of the peer's region in bytes."""
+    rights: str
+    """Some of the letters r (read), w (write) and a (atomic)."""
+
+    def __init__(self, engine: Engine[Any], endpoint: Any, packed: Buffer) -> None:
+        self._engine = engine
+        self._closed = False
+        blob = bytes_of(packed)
+        out = ffi.new("sennit_key **")
+        check(lib.sennit_key_unpack(endpoint, blob, len(blob), out))
+        self._handle = own(out[0], lib.sennit_key_release)
+        info = self._query()
+        self.size, self.rights = info.length, rights_letters(info.rights)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed or self._engine.closed else "open"
+        return f"<{type(self).__module__}.Key size={self.size} rights={self.rights!r} {state}>"
+
+    def _query(self) -> Any:
+        return query(lib.sennit_key_query, self._handle, "sennit_key_info")
+
+    @property
+    def needs_progress(self) -> bool:
+        """Whether an access ends only when the peer progresses. First use may change this."""
+        return bool(self._query().flags & lib.SENNIT_KEY_NEEDS_PROGRESS)
+
+    def _post(
+        self,
+        op: Operation,
+        call: Any,
+        *arguments: object,
+        flags: int = 0,
+        notify: int | None,
+        immediate: int,
+        counter: BaseCounter | None,
+    ) -> None:
+        if notify is None and immediate:
+            raise InvalidArgumentError("an immediate value travels in a notification: give notify")
+        self._engine.post(
+            op,
+            call,
+            (self._handle, *arguments),
+            flags=flags if notify is None else flags | lib.SENNIT_OP_NOTIFY,
+            notify=notify or 0,
+            immediate=immediate,
+            counter=handle_of(counter),
+        )
+
+    def _iput(
+        self,
+        data: Data,
+        *,
+        offset: int = 0,
+        extents: Extents | None = None,
+        notify: int | None = None,
+        immediate: int = 0,
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[None]:
+        """Starts a `put`. The buffer must stay unchanged until the request has ended."""
+        op = Operation()
+        if extents is None:
+            call = lib.sennit_put
+            pointer, size, flags = lend_data(op.pins, data)
+            arguments: tuple[object, ...] = (offset, pointer, size)
+        else:
+            call, flags, table = lib.sennit_put_batch, 0, _batch(offset, extents)
+            arguments = (*lend(op.pins, data), *table)  # type: ignore[arg-type]
+        self._post(
+            op, call, *arguments, flags=flags, notify=notify, immediate=immediate, counter=counter
+        )
+        return request(self._engine, op, nothing)
+
+    def _put(
+        self,
+        data: Data,
+        *,
+        offset: int = 0,
+        extents: Extents | None = None,
+        notify: int | None = None,
+        immediate: int = 0,
+        timeout: float | None = None,
+    ) -> Plan[None]:
+        """Writes `data` to the peer's region, and returns when it is there.
+
+        With `extents`, an (n, 3) array of 64-bit integers or a list, it writes one block for each
+        row of (offset in `data`, offset in the region, length). With `notify`, the peer then gets a
+        notification with that id, which carries `immediate`.
+        """
+        deadline = deadline_after(timeout)
+        started = self._iput(
+            data, offset=offset, extents=extents, notify=notify, immediate=immediate
+        )
+        yield from started._finish(deadline)
+
+    def _iget(
+        self,
+        size: int | None = None,
+        *,
+        into: Buffer | None = None,
+        offset: int = 0,
+        extents: Extents | None = None,
+        notify: int | None = None,
+        immediate: int = 0,
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[memoryview]:
+        """Starts a `get`."""
+        op = Operation()
+        target = destination(size, into)
+        if extents is None:
+            call, arguments = lib.sennit_get, (offset, *lend(op.pins, target, writable=True))
+        else:
+            call, table = lib.sennit_get_batch, _batch(offset, extents)
+            arguments = (*lend(op.pins, target, writable=True), *table)  # type: ignore[assignment]
+        self._post(op, call, *arguments, notify=notify, immediate=immediate, counter=counter)
+        return request(self._engine, op, lambda op: target)
+
+    def _get(
+        self,
+        size: int | None = None,
+        *,
+        into: Buffer | None = None,
+        offset: int = 0,
+        extents: Extents | None = None,
+        notify: int | None = None,
+        immediate: int = 0,
+        timeout: float | None = None,
+    ) -> Plan[memoryview]:
+        """Reads from the peer's region, into `size` new bytes or the caller's buffer.
+
+        Returns a view of that memory. The other arguments are those of `put`.
+        """
+        deadline = deadline_after(timeout)
+        started = self._iget(
+            size, into=into, offset=offset, extents=extents, notify=notify, immediate=immediate
+        )
+        return (yield from started._finish(deadline))
+
+    def _iatomic(
+        self,
+        operation: Atomic,
+        operand: int,
+        *,
+        offset: int = 0,
+        compare: int = 0,
+        width: int = 8,
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[int]:
+        """Starts an `atomic`."""
+        code = choose("operation", ATOMICS, operation) | choose("width", _WIDTHS, width)
+        words = _word("operand", operand, width), _word("compare", compare, width)
+        op = Operation()
+        arguments = (self._handle, offset, code, *words, ffi.NULL)
+        self._engine.post(op, lib.sennit_atomic, arguments, counter=handle_of(counter))
+        return request(self._engine, op, lambda op: int(op.slot.completion.immediate))
+
+    def _atomic(
+        self,
+        operation: Atomic,
+        operand: int,
+        *,
+        offset: int = 0,
+        compare: int = 0,
+        width: int = 8,
+        timeout: float | None = None,
+    ) -> Plan[int]:
+        """Changes an aligned word of 8 or 4 bytes, and returns its earlier value, unsigned.
+
+        "compare_swap" stores `operand` if the word equals `compare`.
+        """
+        deadline = deadline_after(timeout)
+        started = self._iatomic(operation, operand, offset=offset, compare=compare, width=width)
+        return (yield from started._finish(deadline))
+
+    def _map(self, *, timeout: float | None = None) -> Plan[memoryview]:
+        """A direct view of a region that a peer on this host allocated.
+
+        It is writable with the write or atomic right, and stays valid when either side closes.
+        Raises UnsupportedError for any other region.
+        """
+        out = ffi.new("void **")
+
+        def mapped(timeout_ns: int) -> bool:
+            if lib.sennit_key_pointer(self._handle, out) == lib.SENNIT_ERR_AGAIN:
+                # The mapping arrives with no completion to end a longer sleep.
+                self._engine.turn(None, min(timeout_ns, 1_000_000))
+            return check_wait(lib.sennit_key_pointer(self._handle, out))
+
+        if not (yield mapped, deadline_after(timeout)):
+            raise TimedOutError("time ran out before the peer sent the mapping")
+        info = self._query()
+        writable = info.rights != lib.SENNIT_RIGHT_READ
+        return lasting_view(out[0], info.length, writable, self._query)
+
+    def close(self) -> None:
+        """Frees the key. Operations that use it run on."""
+        self._closed = True
+        lib.sennit_key_release(self._handle)
+
+
+def _batch(offset: int, extents: Extents) -> tuple[Any, int]:
+    if offset:
+        raise InvalidArgumentError("give either an offset or extents")
+    return extent_table(extents)
+
+
+def _word(what: str, value: int, width: int) -> int:
+    """The bits of a signed or unsigned word."""
+    if not -(1 << (8 * width - 1)) <= value < 1 << (8 * width):
+        raise InvalidArgumentError(f"{what} is {value}, which does not fit in {width} bytes")
+    return int(value) & ALL_BITS

@@ -1,0 +1,72 @@
+"""Reading an endpoint's byte stream, without losing bytes to a read that ends early."""
+
+import collections
+from typing import Any
+
+from ._buffers import lend
+from ._engine import Engine, Operation, Plan
+from ._errors import ClosedError, TimedOutError
+from ._native import lib
+
+
+class StreamReader:
+    def __init__(self, engine: Engine[Any], endpoint: Any) -> None:
+        self._engine = engine
+        self._endpoint = endpoint
+        # What unfinished reads had got, and after that the receive that one of them left running.
+        self._unread = bytearray()
+        self._running: collections.deque[tuple[Operation, memoryview]] = collections.deque()
+
+    def read(self, target: memoryview, exact: bool, deadline: float) -> Plan[memoryview]:
+        filled = 0
+        try:
+            while filled < len(target):
+                count = yield from self._read_some(target[filled:], deadline)
+                filled += count
+                if not exact:
+                    break
+                if count == 0:
+                    raise ClosedError(f"the stream ended after {filled} of {len(target)} bytes")
+        except BaseException:
+            self._unread[:0] = target[:filled]
+            raise
+        return target[:filled]
+
+    def _read_some(self, target: memoryview, deadline: float) -> Plan[int]:
+        """Returns how many bytes it got, which is 0 at the end of the stream."""
+        while self._running and not self._unread:
+            op, _ = self._running[0]
+            if not (yield op, deadline):
+                raise TimedOutError("time ran out before any bytes arrived")
+            self._keep_ended()
+        if self._unread:
+            chunk = self._unread[: len(target)]
+            del self._unread[: len(chunk)]
+            target[: len(chunk)] = chunk
+            return len(chunk)
+        return (yield from self._receive(target, deadline))
+
+    def _receive(self, target: memoryview, deadline: float) -> Plan[int]:
+        op = Operation()
+        try:
+            buffer = lend(op.pins, target, writable=True)
+            self._engine.post(op, lib.sennit_stream_recv, (self._endpoint, *buffer))
+            if not (yield op, deadline):
+                self._engine.cancel(op)
+                if not op.done or not op.slot.completion.size:
+                    raise TimedOutError("time ran out before any bytes arrived")
+            return int(op.slot.completion.size or self._engine.completion(op).size)
+        except ClosedError:
+            if self._engine.closed:
+                raise
+            return 0
+        except BaseException:
+            self._running.append((op, target))
+            self._engine.cancel(op)
+            self._keep_ended()
+            raise
+
+    def _keep_ended(self) -> None:
+        while self._running and self._running[0][0].done:
+            op, target = self._running.popleft()
+            self._unread += target[: op.slot.completion.size]

@@ -1,0 +1,128 @@
+"""Plain values, and their forms in the library."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import Any, Literal, TypeAlias
+
+from ._errors import InvalidArgumentError, check
+from ._native import ffi, lib
+
+Level: TypeAlias = Literal["reusable", "delivered", "matched"]
+State: TypeAlias = Literal["connecting", "open", "closing", "ended"]
+Atomic: TypeAlias = Literal["add", "and", "or", "xor", "swap", "compare_swap"]
+
+ALL_BITS = 2**64 - 1
+
+LEVELS: dict[str, int] = {
+    "reusable": lib.SENNIT_LEVEL_REUSABLE,
+    "delivered": lib.SENNIT_LEVEL_DELIVERED,
+    "matched": lib.SENNIT_LEVEL_MATCHED,
+}
+STATES: dict[int, State] = {
+    lib.SENNIT_STATE_CONNECTING: "connecting",
+    lib.SENNIT_STATE_OPEN: "open",
+    lib.SENNIT_STATE_CLOSING: "closing",
+    lib.SENNIT_STATE_ENDED: "ended",
+}
+ATOMICS: dict[str, int] = {
+    "add": lib.SENNIT_ATOMIC_ADD,
+    "and": lib.SENNIT_ATOMIC_AND,
+    "or": lib.SENNIT_ATOMIC_OR,
+    "xor": lib.SENNIT_ATOMIC_XOR,
+    "swap": lib.SENNIT_ATOMIC_SWAP,
+    "compare_swap": lib.SENNIT_ATOMIC_COMPARE_SWAP,
+}
+RIGHTS: dict[str, int] = {
+    "r": lib.SENNIT_RIGHT_READ,
+    "w": lib.SENNIT_RIGHT_WRITE,
+    "a": lib.SENNIT_RIGHT_ATOMIC,
+}
+
+
+def choose(what: str, choices: Mapping[Any, int], choice: object) -> int:
+    if choice not in choices:
+        raise InvalidArgumentError(f"{what} is {choice!r}, but must be one of {list(choices)}")
+    return choices[choice]
+
+
+def rights_bits(rights: str) -> int:
+    if not rights:
+        raise InvalidArgumentError("rights must have at least one of the letters r, w and a")
+    return sum(choose("a right", RIGHTS, letter) for letter in set(rights))
+
+
+def rights_letters(bits: int) -> str:
+    return "".join(letter for letter, bit in RIGHTS.items() if bits & bit)
+
+
+def c_string(what: str, text: str) -> Any:
+    if "\0" in text:
+        raise InvalidArgumentError(f"{what} must not hold a NUL character")
+    return ffi.new("char[]", text.encode())
+
+
+def deadline_after(timeout: float | None) -> float:
+    """A time on the monotonic clock, or infinity."""
+    if timeout is None:
+        return math.inf
+    if math.isnan(timeout):
+        raise InvalidArgumentError("timeout is NaN, but must be seconds or None")
+    return monotonic() + timeout
+
+
+def library_timeout(timeout: float | None) -> int:
+    """Nanoseconds for the calls in which 0 selects a setting."""
+    if timeout is None:
+        return 0
+    deadline_after(timeout)
+    return int(min(max(timeout * 1e9, 1), 2**62))
+
+
+def sized(struct: str, **fields: object) -> Any:
+    """A new options or info struct."""
+    return ffi.new(f"{struct} *", {"size": ffi.sizeof(struct), **fields})
+
+
+def query(call: Callable[..., int], handle: Any, struct: str) -> Any:
+    info = sized(struct)
+    check(call(handle, info))
+    return info
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stats:
+    """Totals for a worker or an endpoint. The fields are those of sennit_stats in sennit.h."""
+
+    endpoints: int
+    messages_sent: int
+    messages_received: int
+    bytes_sent: int
+    bytes_received: int
+    rendezvous_sent: int
+    one_sided_operations: int
+    one_sided_bytes: int
+    stalls_room: int
+    stalls_credit: int
+    stalls_connecting: int
+    dropped: int
+    held_messages: int
+    held_bytes: int
+
+
+def read_stats(call: Callable[..., int], handle: Any) -> Stats:
+    stats = query(call, handle, "sennit_stats")
+    return Stats(**{field.name: getattr(stats, field.name) for field in dataclasses.fields(Stats)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    """A worker's limits, in bytes."""
+
+    max_eager: int
+    """A larger send waits for its receive."""
+    max_header: int
+    """Of an active message."""
+    max_private_data: int
+    """Of a connection through a listener."""

@@ -1,0 +1,382 @@
+"""The progress engine, its address and its tag space."""
+
+import itertools
+import operator
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from . import _memory
+from ._buffers import Buffer, bytes_of, lend, pin, read_blob
+from ._counter import BaseCounter, handle_of
+from ._endpoint import BaseEndpoint, is_interruption
+from ._engine import Engine, Operation, Plan, Receipt, Unique, own
+from ._errors import RejectedError, TimedOutError, check, decode, read_text
+from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
+from ._native import ffi, lib
+from ._remote import Region
+from ._request import BaseRequest, PutBack, nothing, request
+from ._values import (
+    ALL_BITS,
+    Limits,
+    Stats,
+    c_string,
+    deadline_after,
+    library_timeout,
+    query,
+    read_stats,
+    sized,
+)
+
+E = TypeVar("E", bound=BaseEndpoint)
+C = TypeVar("C", bound=BaseClaim[Any])
+
+# A cache line, which also suits every NumPy type.
+_ALIGNMENT = 64
+
+_engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
+
+
+def _create_context(settings: Mapping[str, str | int]) -> Any:
+    texts = [
+        (c_string("a setting's name", name), c_string(name, str(value)))
+        for name, value in settings.items()
+    ]
+    table = ffi.new("sennit_setting[]", texts)
+    options = sized("sennit_context_options", settings=table, setting_count=len(texts))
+    out = ffi.new("sennit_context **")
+    check(lib.sennit_context_create(options, out))
+    context = own(out[0], lib.sennit_context_release)
+    for line in read_text(lib.sennit_context_warnings, context).splitlines():
+        warnings.warn(line, RuntimeWarning, stacklevel=3)
+    return context
+
+
+def source_handle(source: BaseEndpoint | None) -> Any:
+    if source is None:
+        return _NULL
+    if not isinstance(source, BaseEndpoint):
+        raise TypeError(f"source must be an Endpoint, not {type(source).__name__}")
+    return source._handle
+
+
+def _filter(source: BaseEndpoint | None, tag: int | None, mask: int) -> tuple[Any, int, int]:
+    return (source_handle(source), 0, 0) if tag is None else (source_handle(source), tag, mask)
+
+
+class BaseWorker(Unique, Generic[E, C]):
+    address: bytes
+    """What peers connect to. Whoever holds it can connect, so treat it as a secret."""
+    name: str
+    """The name that peers and logs show."""
+    limits: Limits
+    """The sizes that this worker's calls are bound by."""
+
+    _claim_type: Callable[[Engine[E], Operation], C]
+
+    def __init__(
+        self, *, name: str | None = None, threaded: bool = False, **settings: str | int
+    ) -> None:
+        """`threaded` adds a native thread that progresses the worker while no call does.
+
+        Other keywords are the library's settings, such as transports="shm,tcp", and take precedence
+        over SENNIT_ variables.
+        """
+        text = ffi.NULL if name is None else c_string("name", name)
+        mode = lib.SENNIT_MODE_THREADED if threaded else lib.SENNIT_MODE_SHARED
+        flags = lib.SENNIT_WORKER_REPORT_INBOUND
+        options = sized(
+            "sennit_worker_options", flags=flags, mode=mode, alignment=_ALIGNMENT, name=text
+        )
+        self._engine = self._create_engine(_create_context(settings), options)
+        handle = self._engine.worker
+        info = query(lib.sennit_worker_query, handle, "sennit_worker_info")
+        self.address = read_blob(lib.sennit_worker_address, handle, lib.SENNIT_ADDRESS_FULL)
+        self.name = decode(info.name)
+        self.limits = Limits(
+            max_eager=info.max_eager,
+            max_header=info.max_am_header,
+            max_private_data=info.max_private_data,
+        )
+
+    def _create_engine(self, context: Any, options: Any) -> Engine[E]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"endpoints={len(self._engine.endpoints)}"
+        return f"<{type(self).__module__}.Worker {self.name!r} {state}>"
+
+    @property
+    def closed(self) -> bool:
+        """Whether the worker was closed or aborted, or inherited through fork."""
+        return self._engine.closed
+
+    @property
+    def endpoints(self) -> list[E]:
+        """The endpoints that have not ended, whichever side connected."""
+        return list(self._engine.endpoints.copy().values())
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The value of every setting."""
+        settings = {}
+        info = sized("sennit_setting_info")
+        for index in itertools.count():
+            if lib.sennit_context_setting(self._engine.context, index, info) < 0:
+                break
+            settings[decode(info.name)] = decode(info.value)
+        return settings
+
+    def stats(self) -> Stats:
+        """Totals over all of the worker's endpoints, past and present."""
+        return read_stats(lib.sennit_worker_stats, self._engine.worker)
+
+    def progress(self) -> None:
+        """Does the work that is ready, without waiting. Every wait does this too."""
+        check(lib.sennit_worker_progress(self._engine.worker))
+        self._engine.turn(None, 0)
+        self._engine.touch()
+
+    # Connecting
+
+    def _connect(self, address: Buffer, *, timeout: float | None = None) -> Plan[E]:
+        """Connects to the worker with this address, which must be progressing.
+
+        There is one endpoint for each pair of workers: connecting again returns it. The default
+        timeout is the setting connect_timeout.
+        """
+        blob = bytes_of(address)
+        return (yield from self._open(lib.sennit_endpoint_connect, (blob, len(blob)), b"", timeout))
+
+    def _dial(
+        self, host: str, port: int, *, private_data: Buffer = b"", timeout: float | None = None
+    ) -> Plan[E]:
+        """Connects to a listener, always with a new endpoint, and waits to be accepted.
+
+        The default timeout is the setting connect_timeout.
+        """
+        target = (c_string("host", host), port)
+        return (yield from self._open(lib.sennit_endpoint_dial, target, private_data, timeout))
+
+    def _open(
+        self, call: Any, target: tuple[object, ...], private_data: Buffer, timeout: float | None
+    ) -> Plan[E]:
+        deadline = deadline_after(timeout)
+        greeting = ffi.from_buffer(bytes_of(private_data))
+        options = sized(
+            "sennit_endpoint_options",
+            private_data=greeting,
+            private_size=len(greeting),
+            # The deadline here comes first, so that running out of time is always a TimeoutError.
+            timeout_ns=library_timeout(None if timeout is None else max(timeout, 0) + 1),
+        )
+        out = ffi.new("sennit_endpoint **")
+        check(call(self._engine.worker, *target, options, out))
+        reference = own(out[0], lib.sennit_endpoint_release)
+        try:
+            op = Operation()
+            self._engine.post(op, lib.sennit_endpoint_check, (reference,))
+            if not (yield op, deadline):
+                raise TimedOutError("time ran out while connecting: is the peer progressing?")
+            endpoint = self._engine.endpoint_of(reference)
+            # A peer that accepts, sends and leaves at once was still reached.
+            if op.slot.completion.status < 0 and not endpoint.transport:
+                self._engine.completion(op)
+        except RejectedError as error:
+            error.private_data = read_blob(lib.sennit_endpoint_private_data, reference)
+            raise
+        except BaseException:
+            if out[0] not in self._engine.endpoints and call is lib.sennit_endpoint_dial:
+                lib.sennit_endpoint_abort(reference)
+            raise
+        finally:
+            ffi.release(reference)
+        return endpoint
+
+    # Tagged receives
+
+    def _post_claim(
+        self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None
+    ) -> None:
+        engine = self._engine
+        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), 0)
+        engine.digest(op, outcome)
+
+    def _recv_small(
+        self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None, wait_ns: int
+    ) -> Message[E] | None:
+        """The hot path: posts a claim, and returns a copy of a small message that comes in time.
+
+        After that the claim is spare. After None, `_finish_recv` must go on with it.
+        """
+        # What is done before the message arrives adds nothing to its latency.
+        engine, slot = self._engine, op.slot
+        completion = slot.completion
+        message: Message[E] = Message()
+        handle = _NULL if source is None else source_handle(source)
+        if tag is None:
+            tag = mask = 0
+        outcome = _engine_claim(engine.native, slot, handle, tag, mask, wait_ns)
+        address = slot.plain_data
+        if not address:
+            engine.digest(op, outcome)
+            return None
+        handle = completion.source
+        message.endpoint = engine.endpoints.get(handle) or engine.endpoint_of(handle)
+        message.tag = completion.tag
+        message.size = size = completion.size
+        message.data = _copy(address, size)
+        return message
+
+    def _await_claim(self, op: Operation, deadline: float) -> Plan[None]:
+        if not op.done and not (yield op, deadline):
+            self._engine.cancel(op)
+            if not op.done or op.slot.completion.status == lib.SENNIT_ERR_CANCELLED:
+                raise TimedOutError("time ran out before a matching message arrived")
+        self._engine.completion(op)
+
+    def _claim(
+        self,
+        tag: int | None = None,
+        *,
+        mask: int = ALL_BITS,
+        source: E | None = None,
+        timeout: float | None = None,
+    ) -> Plan[C]:
+        """Waits for the message that `recv` would take, and leaves its payload for later."""
+        deadline, op = deadline_after(timeout), self._engine.new_claim()
+        try:
+            self._post_claim(op, tag, mask, source)
+            yield from self._await_claim(op, deadline)
+            return self._claim_type(self._engine, op)
+        except BaseException:
+            self._engine.abandon(op)
+            raise
+
+    def _recv(
+        self,
+        tag: int | None = None,
+        *,
+        mask: int = ALL_BITS,
+        source: E | None = None,
+        into: Buffer | None = None,
+        timeout: float | None = None,
+    ) -> Plan[Message[E]]:
+        """Takes the earliest message whose tag equals `tag` in the bits of `mask`.
+
+        None stands for any tag and any source. The payload goes to new memory, or to the caller's
+        buffer `into`; a longer one raises TruncatedError.
+
+        A receive that times out, is interrupted or is cancelled leaves its message to be received
+        again, in order. The exception is a message that had begun to fill `into`: that transfer
+        runs on, and TimedOutError.request gives its result.
+        """
+        if into is not None:
+            pin(into, writable=True)
+        deadline, op = deadline_after(timeout), self._engine.new_claim()
+        try:
+            self._post_claim(op, tag, mask, source)
+            return (yield from self._finish_recv(op, into, deadline))
+        except BaseException:
+            self._engine.abandon(op)
+            raise
+
+    def _finish_recv(
+        self, claim: Operation, into: Buffer | None, deadline: float
+    ) -> Plan[Message[E]]:
+        engine = self._engine
+        yield from self._await_claim(claim, deadline)
+        if into is None and is_whole(claim):
+            return received(engine, claim, None)
+        op = Receipt()
+        if into is not None:
+            post_fetch(engine, op, claim, into)
+            filling = request(engine, op, lambda op: received(engine, op, into))
+            return (yield from filling._wait(deadline - deadline_after(0)))
+        try:
+            post_fetch(engine, op, claim, None)
+            if not (yield op, deadline):
+                raise TimedOutError("time ran out while the message was arriving")
+            return received(engine, op, None)
+        except BaseException:
+            engine.abandon(op)
+            raise
+
+    def _irecv(
+        self,
+        tag: int | None = None,
+        *,
+        mask: int = ALL_BITS,
+        source: E | None = None,
+        into: Buffer | None = None,
+        counter: BaseCounter | None = None,
+    ) -> BaseRequest[Message[E]]:
+        """Starts a `recv`. Without `into`, dropping the request gives its message back."""
+        engine = self._engine
+        wanted = (engine.native, *_filter(source, tag, mask))
+        if into is None:
+            op: Operation = Receipt()
+            arguments, flags = (*wanted, _NULL, 0), lib.SENNIT_OP_ALLOCATE
+        else:
+            op = Operation()
+            arguments, flags = (*wanted, *lend(op.pins, into, True)), 0
+        started = request(engine, op, lambda op: received(engine, op, into))
+        if into is None:
+            started._unwanted = PutBack(engine, op)
+        engine.post(op, lib.engine_recv, arguments, flags, counter=handle_of(counter))
+        return started
+
+    def probe(
+        self, tag: int | None = None, *, mask: int = ALL_BITS, source: E | None = None
+    ) -> Envelope[E] | None:
+        """Progresses the worker, and describes the message that `recv` would take now, if any."""
+        engine, op = self._engine, Operation()
+        engine.turn(None, 0)
+        found = check(lib.engine_probe(engine.native, op.slot, *_filter(source, tag, mask)))
+        engine.touch()
+        envelope: Envelope[E] = Envelope()
+        return envelope._read(engine, op.slot.completion) if found else None
+
+    # One-sided access
+
+    def allocate(self, size: int, *, rights: str = "rwa") -> Region:
+        """A region of new, zeroed memory, which peers on this host reach with no help from here."""
+        return Region(self._engine, operator.index(size), rights)
+
+    def register(self, buffer: Buffer, *, rights: str = "rwa") -> Region:
+        """Opens the caller's buffer to peers. It cannot be resized until the region is closed."""
+        return Region(self._engine, pin(buffer, writable=set(rights) != {"r"}), rights)
+
+    def _flush(self, *, timeout: float | None = None) -> Plan[None]:
+        """Waits until their targets can see all one-sided operations that were started before."""
+        deadline, op = deadline_after(timeout), Operation()
+        self._engine.post(op, lib.sennit_worker_flush, (self._engine.worker,))
+        yield from request(self._engine, op, nothing)._finish(deadline)
+
+    # Ending
+
+    def _close(self, *, timeout: float | None = None) -> Plan[None]:
+        """Closes every endpoint gracefully, then frees the worker and all that it made.
+
+        The default timeout is the setting close_timeout. Peers that fail or do not answer raise
+        nothing here: close an endpoint yourself to learn that. Closing again does nothing.
+        """
+        deadline = deadline_after(timeout)
+        try:
+            self._engine.turn(None, 0)
+            closes = [endpoint._iclose(timeout=timeout) for endpoint in self.endpoints]
+            for close in closes:
+                yield close._op, deadline
+        finally:
+            self.abort()
+
+    def _exit(self, exception: BaseException | None) -> Plan[None]:
+        """Ends a `with` block."""
+        if is_interruption(exception):
+            self.abort()
+        else:
+            yield from self._close()
+
+    def abort(self) -> None:
+        """Frees the worker at once. Operations under way fail, and peers see it as lost."""
+        self._engine.close()

@@ -1,0 +1,270 @@
+"""Sennit for asyncio: the classes of `sennit`, in which each call that waits is a coroutine.
+
+    async with sennit.aio.Worker() as worker:
+        endpoint = await worker.connect(address)
+        await endpoint.send(b"hello", tag=7)
+        message = await worker.recv(tag=7, timeout=5)
+
+Exceptions, messages, regions and statistics are those of `sennit`.
+"""
+
+import asyncio
+import functools
+import ipaddress
+import socket
+from collections.abc import Callable, Coroutine
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+from ._buffers import Buffer, Data
+from ._counter import BaseCounter
+from ._endpoint import BaseEndpoint
+from ._engine import Plan
+from ._errors import BadAddressError, TimedOutError, UnreachableError
+from ._inbox import BaseInbox
+from ._listener import BaseListener
+from ._message import BaseClaim, Message
+from ._native import lib
+from ._reactor import Reactor
+from ._remote import BaseKey
+from ._request import BaseRequest, published
+from ._values import ALL_BITS, Level, deadline_after
+from ._worker import BaseWorker
+
+__all__ = ["Claim", "Counter", "Endpoint", "Inbox", "Key", "Listener", "Request", "Worker"]
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+def _awaiting(
+    plan: Callable[Concatenate[S, P], Plan[T]],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(plan)
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._engine.run(plan(self, *args, **kwargs))
+        return result
+
+    return published(method)
+
+
+def _starting(
+    start: Callable[Concatenate[S, P], BaseRequest[T]],
+) -> Callable[Concatenate[S, P], "Request[T]"]:
+    return cast(Any, published(start))  # type: ignore[no-any-return]
+
+
+class Request(BaseRequest[T]):
+    """An operation that has been started. It runs on even if the request is dropped."""
+
+    __slots__ = ()
+    _engine: Reactor[Any]
+
+    async def wait(self, timeout: float | None = None) -> T:
+        return await self._engine.run(self._wait(timeout))
+
+    wait.__doc__ = BaseRequest._wait.__doc__
+
+
+class Counter(BaseCounter):
+    """Two numbers, successes and errors, that operations or notifications step."""
+
+    wait = _awaiting(BaseCounter._wait)
+
+
+class Key(BaseKey):
+    """The right to reach a peer's region."""
+
+    put = _awaiting(BaseKey._put)
+    iput = _starting(BaseKey._iput)
+    get = _awaiting(BaseKey._get)
+    iget = _starting(BaseKey._iget)
+    atomic = _awaiting(BaseKey._atomic)
+    iatomic = _starting(BaseKey._iatomic)
+    map = _awaiting(BaseKey._map)
+
+
+class Endpoint(BaseEndpoint):
+    """The way to one peer. Its worker keeps it open until either side closes it or it fails."""
+
+    _engine: Reactor["Endpoint"]
+
+    async def send(
+        self,
+        data: Data,
+        tag: int = 0,
+        *,
+        immediate: int | None = None,
+        level: Level = "reusable",
+        timeout: float | None = None,
+    ) -> None:
+        engine = self._engine
+        if engine.is_greedy():
+            await engine.breathe()
+        if not (immediate is None and level == "reusable" and self._try_inject(data, tag)):
+            plan = self._send(data, tag, immediate=immediate, level=level, timeout=timeout)
+            await engine.resume(plan)
+
+    send.__doc__ = BaseEndpoint._send.__doc__
+    isend = _starting(BaseEndpoint._isend)
+    send_active = _awaiting(BaseEndpoint._send_active)
+    isend_active = _starting(BaseEndpoint._isend_active)
+    write = _awaiting(BaseEndpoint._write)
+    iwrite = _starting(BaseEndpoint._iwrite)
+    read = _awaiting(BaseEndpoint._read)
+    flush = _awaiting(BaseEndpoint._flush)
+    check = _awaiting(BaseEndpoint._check)
+    wait_ended = _awaiting(BaseEndpoint._wait_ended)
+    close = _awaiting(BaseEndpoint._close)
+    iclose = _starting(BaseEndpoint._iclose)
+
+    def unpack_key(self, packed: Buffer) -> Key:
+        """Makes usable what the peer's `Region.pack_key` returned."""
+        return Key(self._engine, self._handle, packed)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: object, exception: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._engine.resume(self._exit(exception))
+
+
+class Claim(BaseClaim[Endpoint]):
+    """A message that no other receive can take, and whose payload is not yet received."""
+
+    recv = _awaiting(BaseClaim[Endpoint]._recv)
+
+
+class Inbox(BaseInbox[Endpoint, Claim]):
+    """The active messages, or the notifications, with one id."""
+
+    recv = _awaiting(BaseInbox[Endpoint, Claim]._recv)
+    claim = _awaiting(BaseInbox[Endpoint, Claim]._claim)
+
+
+class Listener(BaseListener[Endpoint]):
+    """A host and port that clients dial."""
+
+    accept = _awaiting(BaseListener[Endpoint]._accept)
+    claim = _awaiting(BaseListener[Endpoint]._claim)
+
+
+class Worker(BaseWorker[Endpoint, Claim]):
+    """An address, a tag space, and the endpoints to its peers.
+
+    It belongs to the event loop in which it is made or first awaited. That loop progresses it,
+    whether or not a task waits, and keeps it until one of the two is closed.
+    """
+
+    _claim_type = Claim
+    _engine: Reactor[Endpoint]
+
+    def _create_engine(self, context: Any, options: Any) -> Reactor[Endpoint]:
+        return Reactor(self, context, options, Endpoint, Request)
+
+    async def recv(
+        self,
+        tag: int | None = None,
+        *,
+        mask: int = ALL_BITS,
+        source: Endpoint | None = None,
+        into: Buffer | None = None,
+        timeout: float | None = None,
+    ) -> Message[Endpoint]:
+        engine = self._engine
+        if into is not None or not (timeout is None or timeout > 0):
+            plan = self._recv(tag, mask=mask, source=source, into=into, timeout=timeout)
+            return await engine.run(plan)
+        if engine.is_greedy():
+            await engine.breathe()
+        spare = engine.spare_claims
+        op = spare.pop() if spare else engine.new_claim()
+        try:
+            message = self._recv_small(op, tag, mask, source, engine.spin_ns())
+            if message is None:
+                plan = self._finish_recv(op, None, deadline_after(timeout))
+                return await engine.resume(plan, spin=False)
+        except BaseException:
+            engine.abandon(op)
+            raise
+        op.slot.copied = True
+        spare += (op,)
+        return message
+
+    recv.__doc__ = BaseWorker._recv.__doc__
+    irecv = _starting(BaseWorker[Endpoint, Claim]._irecv)
+    claim = _awaiting(BaseWorker[Endpoint, Claim]._claim)
+    connect = _awaiting(BaseWorker[Endpoint, Claim]._connect)
+    flush = _awaiting(BaseWorker[Endpoint, Claim]._flush)
+
+    async def dial(
+        self, host: str, port: int, *, private_data: Buffer = b"", timeout: float | None = None
+    ) -> Endpoint:
+        deadline = deadline_after(timeout)
+
+        async def dial_one(address: str) -> Endpoint:
+            left = None if timeout is None else deadline - deadline_after(0)
+            plan = self._dial(address, port, private_data=private_data, timeout=left)
+            return await self._engine.run(plan)
+
+        *others, last = await _resolve(host, timeout)
+        for address in others:
+            try:
+                return await dial_one(address)
+            except UnreachableError:
+                continue
+        return await dial_one(last)
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        await self._engine.resume(self._close(timeout=timeout))
+
+    dial.__doc__ = BaseWorker._dial.__doc__
+    close.__doc__ = BaseWorker._close.__doc__
+
+    def listen(self, host: str, port: int = 0) -> Listener:
+        """Binds exactly `host`, where "" is every address. Port 0 picks a free one."""
+        return Listener(self._engine, host, port)
+
+    def inbox(self, id: int) -> Inbox:
+        """Takes the active messages with this id (0 to 65535), which are otherwise dropped."""
+        return Inbox(self._engine, lib.SENNIT_KIND_AM, id, Claim)
+
+    def notifications(self, id: int) -> Inbox:
+        """Takes the notifications with this id (0 to 65535), which are otherwise dropped."""
+        return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
+
+    def counter(self, *, notify: int | None = None) -> Counter:
+        """A new counter. With `notify`, it counts the notifications with that id."""
+        return Counter(self._engine, notify)
+
+    async def __aenter__(self) -> Self:
+        self._engine.attach()
+        return self
+
+    async def __aexit__(
+        self, kind: object, exception: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._engine.resume(self._exit(exception))
+
+
+async def _resolve(host: str, timeout: float | None) -> list[str]:
+    """Hosts that the library can dial without holding up the loop for a look-up."""
+    try:
+        if host != "localhost":
+            ipaddress.ip_address(host)
+    except ValueError:
+        pass
+    else:
+        return [host]
+    try:
+        async with asyncio.timeout(timeout):
+            loop = asyncio.get_running_loop()
+            found = await loop.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except TimeoutError:
+        raise TimedOutError(f"time ran out while looking up {host!r}") from None
+    except (OSError, ValueError) as error:
+        raise BadAddressError(f"the host {host!r} does not resolve: {error}") from None
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
