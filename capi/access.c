@@ -18,8 +18,8 @@ int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t off
         SENNIT_OP_NOTIFY | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
     int32_t status = sn_posting_begin(&posting, engine_of(key), kind, options, allowed, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0 &&
-        (posting.buffer.scatter ||
-         !sn_access_direct(key, offset, posting.buffer.data, size, &posting.op.ending)))
+        (posting.buffer.scatter || !sn_access_direct(key, offset, posting.buffer.data,
+                                                     posting.buffer.size, &posting.op.ending)))
         status = sn_access_transfer(key, offset, &posting.buffer, &posting.op);
     return sn_posting_end(&posting, engine_of(key), status);
 }

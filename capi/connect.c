@@ -61,9 +61,8 @@ int32_t sennit_endpoint_connect(sennit_worker *handle, const void *blob, uint32_
 static int32_t resolve(struct sn_worker *worker, const char *host, uint32_t port,
                        struct sn_routes *routes)
 {
-    int32_t place = sn_require(host, "host");
-    if (place < 0 || (place = check_port(port, 1)) < 0 ||
-        (place = sn_worker_listener_port(worker)) < 0)
+    int32_t place = sn_worker_listener_port(worker);
+    if (place < 0)
         return place;
     const struct sn_listener_ops *ops = worker->ports[place]->transport->listeners;
     routes->count = 0;
@@ -82,8 +81,10 @@ int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t p
     struct sn_contact *contact;
     if (!worker)
         return sn_bad_handle();
-    int32_t status = resolve(worker, host, port, &routes);
-    if (status >= 0 && (status = read_options(&options, worker, given, endpoint)) >= 0 &&
+    int32_t status = sn_require(host, "host");
+    if (status >= 0 && (status = check_port(port, 1)) >= 0 &&
+        (status = resolve(worker, host, port, &routes)) >= 0 &&
+        (status = read_options(&options, worker, given, endpoint)) >= 0 &&
         (status = sn_dial_listener(worker, &routes, &options, &contact)) >= 0)
         *endpoint = sn_contact_handle(contact);
     return sn_leave(handle, sn_worker_engine(worker), status);
@@ -96,15 +97,17 @@ static int32_t create_listener(struct sn_worker *worker, const char *host, uint3
     struct sn_ending ending = {.kind = SENNIT_KIND_CONNECTION_REQUEST};
     sennit_listener_options options;
     struct sn_listener *listener;
+    struct sn_routes routes, *where = host && *host ? &routes : NULL;
     int32_t status = sn_require(result, "listener");
     if (status < 0 || (status = check_port(port, 0)) < 0 ||
+        (where && (status = resolve(worker, host, port, where)) < 0) ||
         (status = sn_read_options(&options, sizeof options, given)) < 0 ||
         (status = sn_check_flags(options.flags, 0)) < 0 ||
         (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0)
         return status;
     ending.queue = ending.queue ? ending.queue : engine->queue;
     ending.token = options.token;
-    if ((status = sn_listener_create(worker, host, (uint16_t)port, &ending, &listener)) >= 0)
+    if ((status = sn_listener_create(worker, where, (uint16_t)port, &ending, &listener)) >= 0)
         *result = (sennit_listener *)listener->object.handle;
     return status;
 }

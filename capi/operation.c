@@ -74,6 +74,21 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *en
     return SENNIT_OK;
 }
 
+static int32_t prepare_inject(struct sn_posting *posting)
+{
+    uint64_t size = posting->buffer.size;
+    if (size > SN_MAX_INJECT)
+        return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                       "An inject of %" PRIu64 " bytes is past max_inject, %u.", size,
+                       SN_MAX_INJECT);
+    if (posting->buffer.scatter) {
+        sn_buffer_read(&posting->buffer, 0, posting->flat, size);
+        sn_buffer_free(&posting->buffer);
+        posting->buffer = sn_buffer_of(posting->flat, size);
+    }
+    return SENNIT_OK;
+}
+
 int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data, uint64_t size)
 {
     uint32_t flags = posting->op.ending.flags;
@@ -90,9 +105,5 @@ int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data,
     posting->buffer = sn_buffer_of(data, size);
     int32_t status =
         flags & SENNIT_OP_VECTOR ? sn_buffer_from_vector(&posting->buffer, data, size) : SENNIT_OK;
-    if (status >= 0 && (flags & SENNIT_OP_INJECT) && posting->buffer.size > SN_MAX_INJECT)
-        return SN_FAIL(SENNIT_ERR_TOO_LARGE,
-                       "An inject of %" PRIu64 " bytes is past max_inject, %u.",
-                       posting->buffer.size, SN_MAX_INJECT);
-    return status;
+    return status >= 0 && (flags & SENNIT_OP_INJECT) ? prepare_inject(posting) : status;
 }

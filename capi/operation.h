@@ -17,10 +17,19 @@ struct sn_posting {
     struct sn_op op;
     struct sn_buffer buffer;
     uint64_t *id_out;
+    /* An injected vector is gathered here, since it must go in one frame whatever its pieces. */
+    char flat[SN_MAX_INJECT];
 };
 
 int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *engine,
                                 const sennit_op_options *options, uint32_t allowed);
+
+/* Whether the options ask for nothing but the operation's id, as a binding's usually do. */
+static inline bool sn_options_are_plain(const sennit_op_options *options)
+{
+    return options->size == sizeof *options && options->flags == 0 && !options->queue &&
+           !options->counter && options->level == 0 && options->notify_id == 0;
+}
 
 /* `allowed` are the flags that apply to the call, besides those that apply to all. */
 SN_HOT_INLINE int32_t sn_posting_begin(struct sn_posting *posting, struct sn_engine *engine,
@@ -32,7 +41,12 @@ SN_HOT_INLINE int32_t sn_posting_begin(struct sn_posting *posting, struct sn_eng
     posting->op.immediate = posting->op.min_free = posting->op.id = 0;
     posting->buffer = sn_buffer_of(NULL, 0);
     posting->id_out = NULL;
-    return options ? sn_posting_read_options(posting, engine, options, allowed) : SENNIT_OK;
+    if (!options)
+        return SENNIT_OK;
+    if (!sn_options_are_plain(options))
+        return sn_posting_read_options(posting, engine, options, allowed);
+    posting->id_out = options->operation;
+    return SENNIT_OK;
 }
 
 int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data, uint64_t size);
@@ -50,7 +64,7 @@ SN_HOT_INLINE int32_t sn_posting_set_buffer(struct sn_posting *posting, const vo
 SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_engine *engine,
                                      int32_t status)
 {
-    if (SN_UNLIKELY(status < 0 || (posting->op.ending.flags & SENNIT_OP_INJECT)))
+    if (SN_UNLIKELY(status < 0))
         sn_buffer_free(&posting->buffer);
     if (SN_UNLIKELY(posting->id_out) && status >= 0)
         *posting->id_out = sn_ids_find(&engine->requests, posting->op.id) ? posting->op.id : 0;

@@ -42,16 +42,22 @@ int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t
     return sn_post_message(to, &label, data, size, options, token);
 }
 
-/* With no options there is nothing to read, and the whole send is inlined into the call. */
+/* With plain options or none, the whole send is inlined into the call. */
 SN_HOT_INLINE bool send_plainly(struct sn_peer *to, uint8_t type, uint16_t id, uint64_t tag,
-                                const void *data, uint64_t size, uint64_t token)
+                                const void *data, uint64_t size, const sennit_op_options *options,
+                                uint64_t token)
 {
     struct sn_ending ending = {.queue = to->endpoint.engine->queue,
                                .token = token,
                                .kind = type == SN_FRAME_TAG ? SENNIT_KIND_TAG_SEND
                                                             : SENNIT_KIND_AM_SEND};
-    uint64_t operation;
-    return data && sn_send_short(to, type, id, tag, data, size, ending, &operation);
+    uint64_t operation = 0;
+    if (!data || (options && !sn_options_are_plain(options)) ||
+        !sn_send_short(to, type, id, tag, data, size, ending, &operation))
+        return false;
+    if (options && options->operation)
+        *options->operation = operation;
+    return true;
 }
 
 int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
@@ -61,7 +67,7 @@ int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data,
     if (SN_UNLIKELY(!to))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
-    if (options || !send_plainly(to, SN_FRAME_TAG, 0, tag, data, size, token))
+    if (!send_plainly(to, SN_FRAME_TAG, 0, tag, data, size, options, token))
         status = sn_post_message(to, &(struct sn_label){.type = SN_FRAME_TAG, .tag = tag}, data,
                                  size, options, token);
     return sn_leave(handle, to->endpoint.engine, status);
@@ -75,8 +81,8 @@ int32_t sennit_am_send(sennit_endpoint *handle, uint32_t id, const void *header,
     if (SN_UNLIKELY(!to))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
-    if (options || header_size > 0 || id > UINT16_MAX ||
-        !send_plainly(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, token))
+    if (header_size > 0 || id > UINT16_MAX ||
+        !send_plainly(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token))
         status = sn_post_am(to, id, header, header_size, data, size, options, token);
     return sn_leave(handle, to->endpoint.engine, status);
 }

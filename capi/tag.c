@@ -27,8 +27,9 @@ int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t t
     if (SN_UNLIKELY(!worker))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
-    if (options || from || !buffer || size > INT64_MAX ||
-        !sn_tag_post_plain(&worker->protocol, tag, mask, buffer, size, token))
+    if ((options && !sn_options_are_plain(options)) || from || !buffer || size > INT64_MAX ||
+        !sn_tag_post_plain(&worker->protocol, tag, mask, buffer, size, token,
+                           options ? options->operation : NULL))
         status = sn_post_tag_recv(&worker->protocol, from, tag, mask, buffer, size, options, token);
     return sn_leave(handle, sn_worker_engine(worker), status);
 }

@@ -433,10 +433,10 @@ enum sennit_op_flag {
     /* Probes: drop the message that is found. */
     SENNIT_OP_DISCARD = 1 << 10,
     /*
-     * Tagged receives: pack many messages into the buffer, at multiples of 8 bytes. Each is
-     * reported as SENNIT_KIND_TAG_RECV with SENNIT_COMPLETION_MORE, and steps the counter. The
-     * operation ends as SENNIT_KIND_MULTI_RECV, always in its queue, once fewer than `min_free`
-     * bytes are left, a message does not fit, or it is cancelled.
+     * Tagged receives: pack many messages into the buffer. Each takes a multiple of 8 bytes, at
+     * least 8, is reported as SENNIT_KIND_TAG_RECV with SENNIT_COMPLETION_MORE, and steps the
+     * counter. The operation ends as SENNIT_KIND_MULTI_RECV, always in its queue, once fewer than
+     * `min_free` bytes are left, a message does not fit, or it is cancelled.
      */
     SENNIT_OP_MULTI = 1 << 11,
     /* Stream receives: end only when the buffer is full. */
@@ -788,7 +788,8 @@ typedef struct sennit_listener_options {
 
 /*
  * Binds exactly `host`: "0.0.0.0" is every IPv4 address, "::" every IPv6 address, NULL or "" both,
- * and a name the first of its addresses that this host has. Port 0 picks a free one.
+ * and a name the first of its addresses that this host has. Port 0 picks a free one. The call
+ * blocks while a name is looked up.
  */
 int32_t sennit_listener_create(sennit_worker *worker, const char *host, uint32_t port,
                                const sennit_listener_options *options, sennit_listener **listener);

@@ -6,9 +6,9 @@
 #include <sys/timerfd.h>
 
 enum {
-    PERIOD_WITH_DATA_NS = 8000,
-    PERIOD_WITHOUT_DATA_NS = 100000,
-    LONGEST_STRIDE = 1 << 14
+    PERIOD_WITH_DATA_NS = 20000,
+    PERIOD_WITHOUT_DATA_NS = 1000000,
+    LONGEST_STRIDE = 1 << 17
 };
 
 static void set_alarm(struct sn_reactor *reactor)
@@ -105,6 +105,7 @@ bool sn_reactor_poll(struct sn_reactor *reactor)
             lively |= watch->ready(watch, reactor->batch[i].events);
     }
     reactor->batch_size = 0;
+    reactor->full_batches = count == SN_REACTOR_BATCH ? reactor->full_batches + 1 : 0;
 
     uint64_t now = sn_now();
     choose_stride(reactor, lively, now);

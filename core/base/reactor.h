@@ -11,7 +11,8 @@
 #include <sys/epoll.h>
 
 enum {
-    SN_REACTOR_BATCH = 64,
+    SN_REACTOR_BATCH = 64, /* A flood of events holds the timers up for no more polls than this. */
+    SN_REACTOR_BACKLOG_BATCHES = 1024,
     SN_REACTOR_CLOCK_STRIDE = 16
 };
 
@@ -34,6 +35,8 @@ struct sn_reactor {
     uint64_t alarm_at;
     struct epoll_event batch[SN_REACTOR_BATCH];
     int batch_size;
+    /* How many polls in a row have left events behind. */
+    uint32_t full_batches;
 };
 
 /* On failure it must still be closed. */
@@ -58,7 +61,8 @@ bool sn_reactor_poll(struct sn_reactor *reactor);
  */
 static inline bool sn_reactor_timers_due(const struct sn_reactor *reactor)
 {
-    return reactor->alarm_at <= reactor->polled_at;
+    return reactor->alarm_at <= reactor->polled_at &&
+           reactor->full_batches % SN_REACTOR_BACKLOG_BATCHES == 0;
 }
 
 void sn_reactor_run_timers(struct sn_reactor *reactor);
@@ -66,14 +70,13 @@ void sn_reactor_run_timers(struct sn_reactor *reactor);
 /* Counts a progress call. Returns whether sn_reactor_due is worth asking. */
 static inline bool sn_reactor_tick(struct sn_reactor *reactor)
 {
-    return --reactor->countdown % SN_REACTOR_CLOCK_STRIDE == 0;
+    return --reactor->countdown % SN_REACTOR_CLOCK_STRIDE == 0 || reactor->data_sockets > 0;
 }
 
 /* The coarse clock catches a caller that used to spin and now calls seldom. */
 static inline bool sn_reactor_due(const struct sn_reactor *reactor)
 {
-    return reactor->countdown == 0 || (reactor->countdown % SN_REACTOR_CLOCK_STRIDE == 0 &&
-                                       sn_now_coarse() != reactor->polled_at_coarse);
+    return reactor->countdown == 0 || sn_now_coarse() != reactor->polled_at_coarse;
 }
 
 /* Makes the next progress poll. */

@@ -71,7 +71,7 @@ void sn_endpoint_handed_over(struct sn_endpoint *endpoint)
 /* Returns what it cost, which is 0 if nothing could be done. */
 static int step_lane(struct sn_endpoint *endpoint, enum sn_lane lane)
 {
-    if (!endpoint->clear || sn_list_empty(&endpoint->lanes[lane]))
+    if (sn_list_empty(&endpoint->lanes[lane]) || !sn_endpoint_lane_runs(endpoint, lane))
         return 0;
     struct sn_request *first = SN_CONTAINER(endpoint->lanes[lane].next, struct sn_request, lane);
     enum sn_step step = first->ops->resume(first);
@@ -84,14 +84,14 @@ static void take_turn(struct sn_endpoint *endpoint)
     enum {
         SHARING_LANES = SN_LANE_COUNT - 1
     };
-    int left = TURN;
+    int left = TURN, lane = endpoint->next_lane;
     for (int idle_lanes = 0; left > 0 && idle_lanes < SHARING_LANES;) {
         int cost = step_lane(endpoint, SN_LANE_CONTROL);
         if (cost == 0) {
-            cost = step_lane(endpoint, 1 + endpoint->next_lane);
-            if (cost == 0 && !endpoint->clear)
-                return;
-            endpoint->next_lane = (endpoint->next_lane + 1) % SHARING_LANES;
+            cost = step_lane(endpoint, 1 + lane);
+            lane = (lane + 1) % SHARING_LANES;
+            if (endpoint->clear)
+                endpoint->next_lane = (uint8_t)lane;
         }
         idle_lanes = cost > 0 ? 0 : idle_lanes + 1;
         left -= cost;

@@ -15,7 +15,10 @@ enum sn_lane {
     SN_LANE_REPLIES,
     SN_LANE_MESSAGES,
     SN_LANE_STREAM,
+    /* These two run while the link is full as well, since some of their steps need no frame. */
     SN_LANE_ONE_SIDED,
+    SN_LANE_MAPPED,
+    SN_LANE_NOTIFICATIONS,
     SN_LANE_CLOSE,
     SN_LANE_COUNT
 };
@@ -91,6 +94,12 @@ static inline bool sn_endpoint_lane_free(const struct sn_endpoint *endpoint, enu
     return endpoint->clear && sn_list_empty(&endpoint->lanes[lane]);
 }
 
+static inline bool sn_endpoint_lane_runs(const struct sn_endpoint *endpoint, enum sn_lane lane)
+{
+    return endpoint->clear || ((lane == SN_LANE_ONE_SIDED || lane == SN_LANE_MAPPED) &&
+                               endpoint->link && endpoint->status == SENNIT_OK);
+}
+
 /* Call when the link has refused a frame. */
 static inline void sn_endpoint_note_full(struct sn_endpoint *endpoint)
 {
@@ -101,6 +110,8 @@ static inline void sn_endpoint_note_full(struct sn_endpoint *endpoint)
 static inline bool sn_endpoint_send(struct sn_endpoint *endpoint, uint64_t lead,
                                     const struct iovec *pieces, unsigned count, uint32_t flags)
 {
+    if (!endpoint->clear)
+        return false;
     if (endpoint->link->ops->send(endpoint->link, lead, pieces, count, flags))
         return true;
     sn_endpoint_note_full(endpoint);

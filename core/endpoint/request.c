@@ -20,7 +20,7 @@ void sn_request_enqueue(struct sn_request *request, enum sn_lane lane)
 void sn_request_submit(struct sn_request *request, enum sn_lane lane)
 {
     struct sn_endpoint *endpoint = request->endpoint;
-    bool first = sn_endpoint_lane_free(endpoint, lane);
+    bool first = sn_endpoint_lane_runs(endpoint, lane) && sn_list_empty(&endpoint->lanes[lane]);
     sn_list_append(&endpoint->lanes[lane], &request->lane);
     if (!endpoint->link)
         endpoint->stats[SN_STAT_STALLS_CONNECTING]++;

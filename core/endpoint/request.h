@@ -22,7 +22,7 @@ enum sn_step {
 struct sn_request;
 
 struct sn_request_ops {
-    /* Called while the request is first in its lane and the endpoint is clear. */
+    /* Called while the request is first in a lane that runs. */
     enum sn_step (*resume)(struct sn_request *request);
     /* Ends it now, whatever its state. */
     void (*abort)(struct sn_request *request, int32_t status);

@@ -91,6 +91,14 @@ static enum sn_step await_acks(struct access *access)
     return SN_STEP_DONE;
 }
 
+static enum sn_step go_on_to_notify(struct access *access)
+{
+    access->notifying = true;
+    sn_list_remove(&request_of(access)->lane);
+    sn_request_submit(request_of(access), SN_LANE_NOTIFICATIONS);
+    return SN_STEP_DONE;
+}
+
 static void note_frame_to_ack(struct access *access)
 {
     request_of(access)->started = true;
@@ -114,14 +122,10 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     if (is_kind(access, SENNIT_KIND_GET) && access->status == SENNIT_OK &&
         access->transfer.received != access->transfer.issued)
         return sn_violation("an ack for a get whose bytes did not come");
-    if (!is_kind(access, SENNIT_KIND_GET) || !should_notify(access)) {
+    if (is_kind(access, SENNIT_KIND_GET) && should_notify(access))
+        go_on_to_notify(access);
+    else
         finish(access, access->status, value);
-        return SENNIT_OK;
-    }
-    /* At the front, since a fence further back may be waiting for this very get. */
-    access->notifying = true;
-    sn_list_append(request->endpoint->lanes[SN_LANE_ONE_SIDED].next, &request->lane);
-    sn_endpoint_schedule(request->endpoint);
     return SENNIT_OK;
 }
 
@@ -150,12 +154,30 @@ static enum sn_step send_notification(struct access *access)
     return finish(access, SENNIT_OK, 0);
 }
 
+/* The processor's own prefetching stops at each page, and cannot guess where a batch goes next. */
+static void prefetch_next_block(struct access *access, const char *region)
+{
+    enum {
+        AHEAD = 2,
+        LINES = 8
+    };
+    const struct sn_extents *remote = &access->remote;
+    const struct iovec *local = sn_buffer_piece_ahead(&request_of(access)->buffer, AHEAD);
+    for (size_t at = 0; at < (size_t)LINES * SN_CACHE_LINE; at += SN_CACHE_LINE) {
+        if (remote->next != remote->end && at < remote->next->length)
+            __builtin_prefetch(region + remote->next->offset + at);
+        if (local && at < local->iov_len)
+            __builtin_prefetch((const char *)local->iov_base + at);
+    }
+}
+
 static void copy_slice(struct access *access, char *region)
 {
     const struct sn_buffer *buffer = &request_of(access)->buffer;
     uint64_t end = access->transfer.issued + sn_min(bytes_left(access), SN_ACCESS_SLICE);
     while (access->transfer.issued < end) {
         struct sn_extent extent = sn_extents_take(&access->remote, end - access->transfer.issued);
+        prefetch_next_block(access, region);
         if (is_kind(access, SENNIT_KIND_PUT))
             sn_buffer_read(buffer, access->transfer.issued, region + extent.offset, extent.length);
         else
@@ -176,8 +198,7 @@ static enum sn_step step_mapped(struct access *access, char *region)
     copy_slice(access, region);
     if (bytes_left(access) > 0)
         return SN_STEP_MORE;
-    access->notifying = should_notify(access);
-    return access->notifying ? send_notification(access) : finish(access, access->status, 0);
+    return should_notify(access) ? go_on_to_notify(access) : finish(access, access->status, 0);
 }
 
 struct put_frame {
@@ -327,6 +348,12 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
     return access;
 }
 
+/* What can be done by plain instructions does not wait behind what needs the target. */
+static void submit(struct access *access, const struct sn_key *key)
+{
+    sn_request_submit(request_of(access), sn_key_direct(key) ? SN_LANE_MAPPED : SN_LANE_ONE_SIDED);
+}
+
 static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
                           const struct sn_op *op)
 {
@@ -340,14 +367,13 @@ static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_b
         sn_access_count(&peer->endpoint, buffer->size);
         return SENNIT_OK;
     }
-    char flat[SN_MAX_INJECT];
-    struct sn_buffer copy = sn_buffer_of(flat, buffer->size);
+
     struct sn_extents remote = {.current = {offset, buffer->size}};
     struct put_frame put;
-    sn_buffer_read(buffer, 0, flat, buffer->size);
+
     put.frame.head = (struct sn_access_head){key->packed.ticket, 0, op->immediate, op->notify_id};
     put.size = buffer->size;
-    build_put(&put, &copy, 0, &remote);
+    build_put(&put, buffer, 0, &remote);
     if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_ONE_SIDED) ||
         !send_put(peer, &put, SN_PUT_LAST | (notify ? SN_PUT_NOTIFY : 0),
                   sn_send_flags(op->ending.flags)))
@@ -374,7 +400,7 @@ int32_t sn_access_transfer(struct sn_key *key, uint64_t offset, struct sn_buffer
     if (!access)
         return sn_fail_memory();
     access->remote.current = (struct sn_extent){offset, buffer->size};
-    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    submit(access, key);
     return SENNIT_OK;
 }
 
@@ -424,7 +450,7 @@ int32_t sn_access_batch(struct sn_key *key, char *data, uint64_t size, const sen
     }
     access->list = list;
     access->remote = (struct sn_extents){.next = list, .end = end};
-    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    submit(access, key);
     return SENNIT_OK;
 }
 
@@ -447,6 +473,6 @@ int32_t sn_access_atomic(struct sn_key *key, uint64_t offset, const struct sn_at
         return sn_fail_memory();
     access->atomic = *args;
     access->remote.current = (struct sn_extent){offset, width};
-    sn_request_submit(request_of(access), SN_LANE_ONE_SIDED);
+    submit(access, key);
     return SENNIT_OK;
 }

@@ -9,6 +9,22 @@ static struct sn_binding **page_for(struct sn_protocol *protocol, uint32_t kind,
     return &protocol->bindings[kind == SENNIT_KIND_NOTIFICATION][id / SN_BINDINGS_PER_PAGE];
 }
 
+/* Arrivals that still wait for the old callback go the new way now, ahead of any later one. */
+static void reroute_waiting(struct sn_protocol *protocol, uint32_t kind, uint16_t id)
+{
+    SN_LIST_EACH (node, &protocol->callbacks) {
+        struct sn_message *message = SN_CONTAINER(node, struct sn_message, waiting.arrival);
+        struct sn_endpoint *source = &message->envelope.peer->endpoint;
+        if (message->envelope.kind != kind || message->envelope.tag != id)
+            continue;
+        sn_list_remove(node);
+        source->pins++;
+        if (sn_binding_deliver(message) < 0)
+            sn_endpoint_fault(source, SENNIT_ERR_NO_MEMORY);
+        sn_endpoint_unpin(source);
+    }
+}
+
 int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
                        const struct sn_binding *binding)
 {
@@ -22,6 +38,8 @@ int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
     struct sn_binding *place = &(*page)[id % SN_BINDINGS_PER_PAGE];
     sn_ending_unreserve(&place->ending);
     *place = binding ? *binding : (struct sn_binding){0};
+    if (!place->callback)
+        reroute_waiting(protocol, kind, id);
     return SENNIT_OK;
 }
 
@@ -107,26 +125,15 @@ int32_t sn_binding_notify(struct sn_peer *peer, uint16_t id, uint64_t immediate)
 bool sn_binding_next_callback(struct sn_protocol *protocol, struct sn_binding *binding,
                               sennit_completion *arrival)
 {
-    while (!sn_list_empty(&protocol->callbacks)) {
-        struct sn_message *message =
-            SN_CONTAINER(sn_list_pop(&protocol->callbacks), struct sn_message, waiting.arrival);
-        *binding = binding_for(message);
-        if (!binding->callback) {
-            /* An earlier callback has changed the binding. */
-            struct sn_endpoint *source = &message->envelope.peer->endpoint;
-            source->pins++;
-            if (sn_binding_deliver(message) < 0)
-                sn_endpoint_fault(source, SENNIT_ERR_NO_MEMORY);
-            sn_endpoint_unpin(source);
-            continue;
-        }
-        if (binding->ending.counter)
-            sn_counter_add(binding->ending.counter, 1, 0);
-        *arrival =
-            (sennit_completion){.token = binding->ending.token, .kind = binding->ending.kind};
-        sn_message_describe(message, arrival);
-        sn_message_hand_over(message, arrival, true);
-        return true;
-    }
-    return false;
+    if (sn_list_empty(&protocol->callbacks))
+        return false;
+    struct sn_message *message =
+        SN_CONTAINER(sn_list_pop(&protocol->callbacks), struct sn_message, waiting.arrival);
+    *binding = binding_for(message);
+    if (binding->ending.counter)
+        sn_counter_add(binding->ending.counter, 1, 0);
+    *arrival = (sennit_completion){.token = binding->ending.token, .kind = binding->ending.kind};
+    sn_message_describe(message, arrival);
+    sn_message_hand_over(message, arrival, true);
+    return true;
 }

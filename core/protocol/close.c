@@ -4,6 +4,7 @@
 #include "protocol/control.h"
 #include "protocol/credit.h"
 #include "protocol/message.h"
+#include "protocol/order.h"
 
 /* The request that takes an endpoint through its close. It has the user's ending, if any. */
 struct sn_closer {
@@ -110,7 +111,8 @@ static int32_t begin(struct sn_peer *peer)
     static const struct sn_request_ops ops = {.resume = resume, .abort = finish};
     if (peer->closer)
         return SENNIT_OK;
-    if (!(peer->closer = sn_request_create_zeroed(peer->endpoint.engine, &ops, NULL, NULL)))
+    if (!sn_order_cover_injected(peer) ||
+        !(peer->closer = sn_request_create_zeroed(peer->endpoint.engine, &ops, NULL, NULL)))
         return sn_fail_memory();
     peer->closer->timer.expire = time_out;
     peer->closer->request.started = true;

@@ -12,9 +12,10 @@ struct sn_one_sided {
     uint32_t fences;
     /* Frames whose ack has not come. */
     uint32_t unanswered;
-    /* Puts were injected that no ack covers yet; and the first refusal of any. */
+    /* Puts were injected that no ping covers yet. */
     bool injected;
-    int32_t inject_status;
+    /* The first refusal of one: before its ping's ack has come, and after. */
+    int32_t inject_status, status_for_flush;
     /* Operations and flushes that have not ended, oldest first. */
     struct sn_list outstanding;
     struct sn_list keys, member;

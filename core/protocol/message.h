@@ -14,6 +14,8 @@ struct sn_envelope {
     uint8_t flags;
     /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST. */
     uint8_t kind;
+    /* The sender cancelled while it was claimed. That takes effect if it is put back. */
+    bool retracted;
 };
 
 /* Something of a higher floor that lasts as long as a message. */

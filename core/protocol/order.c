@@ -14,6 +14,9 @@ struct whole_flush {
 struct flush {
     struct sn_ordered ordered;
     struct whole_flush *whole;
+    /* For an acked ping, which waits its turn like a flush: the fate of the puts that it covers. */
+    bool is_ping;
+    int32_t inject_status;
 };
 
 void *sn_ordered_create(struct sn_peer *peer, const struct sn_request_ops *ops, struct sn_op *op,
@@ -31,6 +34,8 @@ static void end_part(struct whole_flush *whole, int32_t status)
 {
     if (whole->status == SENNIT_OK)
         whole->status = status == SENNIT_ERR_CANCELLED ? SENNIT_ERR_ABORTED : status;
+    /* A failure that it has learnt of must not be lost to a cancel. */
+    whole->request.started = whole->status != SENNIT_OK;
     if (--whole->parts == 0)
         sn_request_finish(&whole->request, whole->status);
 }
@@ -47,17 +52,29 @@ static void end_flush(struct sn_request *request, int32_t status)
 
 static const struct sn_request_ops flush_ops = {.abort = end_flush};
 
+/* A refused inject goes from the ping that covers it to the next flush that someone awaits. */
+static int32_t take_verdict(struct sn_one_sided *one_sided, const struct flush *flush)
+{
+    int32_t status = one_sided->status_for_flush;
+    if (flush->is_ping && status == SENNIT_OK)
+        one_sided->status_for_flush = flush->inject_status;
+    if (flush->is_ping || (flush->whole && flush->whole->request.ending.kind == 0))
+        return SENNIT_OK;
+    one_sided->status_for_flush = SENNIT_OK;
+    return status;
+}
+
 static void end_due_flushes(struct sn_one_sided *one_sided)
 {
     SN_LIST_EACH (node, &one_sided->outstanding) {
         struct sn_request *oldest = &SN_CONTAINER(node, struct sn_ordered, outstanding)->request;
         if (oldest->ops != &flush_ops)
             break;
-        int32_t status = one_sided->inject_status;
-        one_sided->inject_status = SENNIT_OK;
         sn_full_fence();
-        end_flush(oldest, status);
+        end_flush(oldest, take_verdict(one_sided, (struct flush *)oldest));
     }
+    if (one_sided->fences > 0)
+        sn_endpoint_schedule(&one_sided->peer->endpoint);
 }
 
 void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size, uint64_t value)
@@ -67,11 +84,8 @@ void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size
     sennit_completion *completion = sn_request_finish(&ordered->request, status);
     completion->size = size;
     completion->immediate = value;
-    if (peer->endpoint.ended)
-        return;
-    end_due_flushes(peer->one_sided);
-    if (peer->one_sided->fences > 0)
-        sn_endpoint_schedule(&peer->endpoint);
+    if (!peer->endpoint.ended)
+        end_due_flushes(peer->one_sided);
 }
 
 /* ---- Injected puts have no ack of their own, so a ping behind them stands in for one. ---- */
@@ -92,16 +106,24 @@ static enum sn_step send_ping(struct sn_request *request)
 
 static int32_t ping_acked(struct sn_request *request, int32_t status, uint64_t value)
 {
+    struct flush *ping = (struct flush *)request;
+    struct sn_one_sided *one_sided = sn_peer_of(request->endpoint)->one_sided;
     (void)value;
-    abort_ordered(request, status);
+    if (status != SENNIT_OK || sn_list_linked(&request->lane))
+        return sn_violation("an ack for a ping that it cannot have");
+    request->ops = &flush_ops;
+    ping->is_ping = true;
+    ping->inject_status = one_sided->inject_status;
+    one_sided->inject_status = SENNIT_OK;
+    end_due_flushes(one_sided);
     return SENNIT_OK;
 }
 
-static bool cover_injected_puts(struct sn_peer *peer)
+bool sn_order_cover_injected(struct sn_peer *peer)
 {
     static const struct sn_request_ops ops = {
         .resume = send_ping, .abort = abort_ordered, .acked = ping_acked};
-    if (!peer->one_sided->injected)
+    if (!peer->one_sided || !peer->one_sided->injected)
         return true;
     struct sn_ordered *ping = sn_ordered_create(peer, &ops, NULL, NULL);
     if (!ping)
@@ -133,7 +155,7 @@ static int32_t prepare(struct sn_peer *peer)
 {
     if (peer->endpoint.closing)
         return sn_endpoint_refuse(&peer->endpoint);
-    return sn_one_sided_of(peer) && cover_injected_puts(peer) ? SENNIT_OK : sn_fail_memory();
+    return sn_one_sided_of(peer) && sn_order_cover_injected(peer) ? SENNIT_OK : sn_fail_memory();
 }
 
 int32_t sn_order_fence(struct sn_peer *peer)
@@ -155,7 +177,7 @@ int32_t sn_order_fence(struct sn_peer *peer)
 
 void sn_order_cancel_unsent(struct sn_peer *peer)
 {
-    for (enum sn_lane lane = SN_LANE_MESSAGES; lane <= SN_LANE_ONE_SIDED; lane++) {
+    for (enum sn_lane lane = SN_LANE_MESSAGES; lane <= SN_LANE_MAPPED; lane++) {
         SN_LIST_EACH (node, &peer->endpoint.lanes[lane]) {
             struct sn_request *request = SN_CONTAINER(node, struct sn_request, lane);
             if (!request->started)
@@ -187,9 +209,8 @@ static void abandon_whole(struct sn_request *request, int32_t status)
 static void add_part(struct whole_flush *whole, struct sn_one_sided *one_sided)
 {
     struct sn_peer *peer = one_sided->peer;
-    /* A graceful close covers injected puts by itself, and may already have sent its last frame. */
-    bool covered = peer->close_sent || cover_injected_puts(peer);
-    struct flush *part = covered ? sn_ordered_create(peer, &flush_ops, NULL, NULL) : NULL;
+    struct flush *part =
+        sn_order_cover_injected(peer) ? sn_ordered_create(peer, &flush_ops, NULL, NULL) : NULL;
     if (!part) {
         whole->status = SENNIT_ERR_NO_MEMORY;
         return;

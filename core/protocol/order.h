@@ -15,6 +15,9 @@ void *sn_ordered_create(struct sn_peer *peer, const struct sn_request_ops *ops, 
                         const struct sn_buffer *buffer);
 void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size, uint64_t value);
 
+/* Makes injected puts something that a flush or a close can wait for. False without memory. */
+bool sn_order_cover_injected(struct sn_peer *peer);
+
 int32_t sn_order_fence(struct sn_peer *peer);
 int32_t sn_order_flush(struct sn_peer *peer, struct sn_op *op);
 

@@ -60,7 +60,7 @@ static struct sn_recv *carve_part(struct sn_recv *multi, uint64_t size)
     part->whole = multi;
     multi->request.started = true;
     multi->multi.parts++;
-    multi->multi.used += sn_min(sn_align_up(piece.size, 8), left);
+    multi->multi.used += sn_min(sn_align_up(sn_max(piece.size, 1), 8), left);
     if (whole->size - multi->multi.used < multi->multi.min_free)
         stop_multi(multi, SENNIT_OK);
     return part;

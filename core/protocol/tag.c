@@ -88,7 +88,10 @@ int32_t sn_tag_put_back(struct sn_message *message)
 {
     if (message->envelope.kind != SENNIT_KIND_TAG_RECV)
         return SN_FAIL(SENNIT_ERR_INVALID, "Only a tagged message can be put back.");
-    if (sn_message_is_void(message)) {
+    if (message->envelope.retracted && message->envelope.operation != 0) {
+        sn_message_answer(message, SENNIT_ERR_CANCELLED);
+        sn_message_free(message);
+    } else if (sn_message_is_void(message)) {
         message->envelope.peer->endpoint.stats[SN_STAT_DROPPED]++;
         sn_message_free(message);
     } else {
@@ -114,7 +117,9 @@ static struct sn_message *find_awaited(struct sn_peer *peer, uint64_t operation)
 void sn_tag_take_retraction(struct sn_peer *peer, uint64_t operation)
 {
     struct sn_message *message = find_awaited(peer, operation);
-    if (message && message->envelope.kind == SENNIT_KIND_TAG_RECV &&
-        sn_list_linked(&message->waiting.arrival))
+    if (!message || message->envelope.kind != SENNIT_KIND_TAG_RECV)
+        return;
+    message->envelope.retracted = true;
+    if (sn_list_linked(&message->waiting.arrival))
         sn_message_give_up(message, SENNIT_ERR_CANCELLED);
 }

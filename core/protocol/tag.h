@@ -9,11 +9,11 @@ int32_t sn_tag_post(struct sn_protocol *protocol, const struct sn_pattern *patte
                     struct sn_buffer *buffer, struct sn_op *op);
 
 /*
- * The fast path, for a receive from any source with no options, when no message waits. Returns
+ * The fast path, for a receive from any source with plain options, when no message waits. Returns
  * false, having done nothing, if the receive must take the general path.
  */
 SN_HOT_INLINE bool sn_tag_post_plain(struct sn_protocol *protocol, uint64_t tag, uint64_t mask,
-                                     void *data, uint64_t size, uint64_t token)
+                                     void *data, uint64_t size, uint64_t token, uint64_t *operation)
 {
     struct sn_engine *engine = &protocol->engine;
     const struct sn_pattern pattern = {tag, mask, 0};
@@ -24,9 +24,12 @@ SN_HOT_INLINE bool sn_tag_post_plain(struct sn_protocol *protocol, uint64_t tag,
         .ending = {.queue = engine->queue, .token = token, .kind = SENNIT_KIND_TAG_RECV}};
     const struct sn_buffer buffer = sn_buffer_of(data, size);
     struct sn_recv *recv = sn_recv_create(protocol, &op, &buffer);
-    if (recv)
-        sn_matcher_post(&protocol->matcher, group, &recv->posted, &pattern);
-    return recv != NULL;
+    if (!recv)
+        return false;
+    sn_matcher_post(&protocol->matcher, group, &recv->posted, &pattern);
+    if (operation)
+        *operation = op.id;
+    return true;
 }
 
 /* See sennit_tag_probe. `completion` is zeroed. */

@@ -21,7 +21,8 @@ bool sn_ring_make_room(struct sn_ring *ring, uint64_t span)
     if ((wraps ? lap_end : ring->position) + span >= free_end)
         return false;
     if (wraps) {
-        sn_ring_publish(ring, sn_lead(0, 0, 0, lap_end - ring->position - SN_LEAD_SIZE));
+        uint64_t filler = sn_lead(0, 0, 0, lap_end - ring->position - SN_LEAD_SIZE);
+        sn_ring_publish(ring, sn_ring_advance(ring, filler));
         lap_end += ring->size;
     }
     ring->limit = sn_min(free_end, lap_end);
@@ -30,13 +31,14 @@ bool sn_ring_make_room(struct sn_ring *ring, uint64_t span)
 
 bool sn_ring_write(struct sn_ring *ring, uint64_t lead, const struct iovec *pieces, unsigned count)
 {
-    char *bytes = sn_ring_reserve(ring, lead);
-    if (!bytes)
+    if (!sn_ring_has_room(ring, lead))
         return false;
+    struct sn_ring_frame frame = sn_ring_advance(ring, lead);
+    char *bytes = frame.start + SN_LEAD_SIZE;
     for (unsigned i = 0; i < count; i++) {
         sn_copy(bytes, pieces[i].iov_base, pieces[i].iov_len);
         bytes += pieces[i].iov_len;
     }
-    sn_ring_publish(ring, lead);
+    sn_ring_publish(ring, frame);
     return true;
 }

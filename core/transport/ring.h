@@ -24,7 +24,7 @@ struct sn_ring {
     uint32_t lap_shift;
     /* The writer's latest sight of `consumed`. */
     uint64_t consumed_seen;
-    /* The writer's latest frame of several lines ends here. See sn_ring_publish. */
+    /* The writer's latest frame of several lines ends here. See sn_ring_advance. */
     uint64_t payload_end;
 };
 
@@ -72,16 +72,24 @@ static inline uint64_t sn_ring_span(uint64_t lead)
 
 bool sn_ring_make_room(struct sn_ring *ring, uint64_t span);
 
-/* Where the frame's bytes go, or NULL. One line past the frame is kept free too. */
-SN_HOT_INLINE char *sn_ring_reserve(struct sn_ring *ring, uint64_t lead)
+/* One line past the frame is kept free too. */
+SN_HOT_INLINE bool sn_ring_has_room(struct sn_ring *ring, uint64_t lead)
 {
     uint64_t span = sn_ring_span(lead);
-    if (SN_UNLIKELY(ring->position + span >= ring->limit) && !sn_ring_make_room(ring, span))
-        return NULL;
-    return (char *)sn_ring_lead_at(ring, ring->position) + SN_LEAD_SIZE;
+    return SN_LIKELY(ring->position + span < ring->limit) || sn_ring_make_room(ring, span);
 }
 
-SN_HOT_INLINE void sn_ring_publish(struct sn_ring *ring, uint64_t lead)
+/* A frame that has its place. Storing `lead` at `start` publishes it. */
+struct sn_ring_frame {
+    char *start;
+    uint64_t lead;
+};
+
+/*
+ * Does all of the writer's own work first, so that the stores to the frame follow one another. The
+ * reader is polling that line, and would take it back in any gap between them.
+ */
+SN_HOT_INLINE struct sn_ring_frame sn_ring_advance(struct sn_ring *ring, uint64_t lead)
 {
     uint64_t position = ring->position, next = position + sn_ring_span(lead);
     if (next - position > SN_CACHE_LINE)
@@ -94,22 +102,27 @@ SN_HOT_INLINE void sn_ring_publish(struct sn_ring *ring, uint64_t lead)
             atomic_store_explicit(after, 0, memory_order_relaxed);
     }
     ring->position = next;
-    atomic_store_explicit(sn_ring_lead_at(ring, position),
-                          sn_lead_marked(lead, sn_ring_mark(ring, position)), memory_order_release);
+    return (struct sn_ring_frame){(char *)sn_ring_lead_at(ring, position),
+                                  sn_lead_marked(lead, sn_ring_mark(ring, position))};
+}
+
+SN_HOT_INLINE void sn_ring_publish(const struct sn_ring *ring, struct sn_ring_frame frame)
+{
+    atomic_store_explicit((_Atomic uint64_t *)frame.start, frame.lead, memory_order_release);
     /* Takes a line from the reader's cache well before it is written. */
-    sn_prefetch_for_write((const void *)sn_ring_lead_at(ring, next + SN_RING_PREFETCH));
+    sn_prefetch_for_write((const void *)sn_ring_lead_at(ring, ring->position + SN_RING_PREFETCH));
 }
 
 SN_HOT_INLINE bool sn_ring_write_short(struct sn_ring *ring, uint64_t lead, const void *payload,
                                        uint64_t size, uint64_t tail)
 {
-    char *bytes = sn_ring_reserve(ring, lead);
-    if (SN_UNLIKELY(!bytes))
+    if (SN_UNLIKELY(!sn_ring_has_room(ring, lead)))
         return false;
-    sn_copy(bytes, payload, size);
+    struct sn_ring_frame frame = sn_ring_advance(ring, lead);
+    sn_copy(frame.start + SN_LEAD_SIZE, payload, size);
     if (sn_lead_length(lead) != size)
-        sn_store64(bytes + size, tail);
-    sn_ring_publish(ring, lead);
+        sn_store64(frame.start + SN_LEAD_SIZE + size, tail);
+    sn_ring_publish(ring, frame);
     return true;
 }
 

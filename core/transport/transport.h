@@ -168,8 +168,9 @@ struct sn_listening {
 /* What the transport on which listeners start has besides. */
 struct sn_listener_ops {
     int32_t (*resolve)(const char *host, uint16_t port, struct sn_routes *routes);
-    int32_t (*listen)(struct sn_port *port, const char *host, uint16_t number, void *cookie,
-                      struct sn_listening **listening);
+    /* Binds the first of `where` that this host has or, with NULL, every address. */
+    int32_t (*listen)(struct sn_port *port, const struct sn_routes *where, uint16_t number,
+                      void *cookie, struct sn_listening **listening);
     /* Frees the port number. This alone is safe from any thread. */
     void (*unbind)(struct sn_listening *listening);
     void (*close)(struct sn_listening *listening);

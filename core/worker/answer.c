@@ -108,14 +108,16 @@ static void send_welcome(struct sn_contact *contact, struct sn_link *link, const
 
 /* ---- By address ---- */
 
-static struct sn_contact *create_inbound(struct sn_worker *worker, const struct sn_handshake *hello)
+static struct sn_contact *create_inbound(struct sn_worker *worker, const struct sn_handshake *hello,
+                                         const struct sn_contact *known)
 {
     struct sn_queue *queue = sn_worker_engine(worker)->queue;
     bool report = worker->flags & SENNIT_WORKER_REPORT_INBOUND;
     if (report && !sn_queue_reserve(queue))
         return NULL;
     struct sn_contact *contact = sn_contact_create(worker, NULL);
-    if (contact)
+    /* An endpoint that the peer has already replaced may still have sends to finish. */
+    if (contact && (!known || known->peer_incarnation < hello->head.incarnation))
         sn_contact_list(contact, hello->head.identity, hello->head.proof);
     if (report && contact)
         sn_endpoint_sign(&contact->peer.endpoint,
@@ -125,9 +127,26 @@ static struct sn_contact *create_inbound(struct sn_worker *worker, const struct 
     return contact;
 }
 
-/* A worker's endpoint to itself sends on the link that it dialled, and listens on this one. */
-static void close_loop(struct caller *caller, struct sn_contact *contact)
+/* The newest is the likeliest. */
+static struct sn_contact *find_dialling(struct sn_worker *worker, uint64_t incarnation)
 {
+    for (struct sn_list *node = worker->contacts.prev; node != &worker->contacts;
+         node = node->prev) {
+        struct sn_contact *contact = SN_CONTAINER(node, struct sn_contact, member);
+        if (contact->incarnation == incarnation)
+            return contact->dialer && !contact->loop ? contact : NULL;
+    }
+    return NULL;
+}
+
+/* A worker's endpoint to itself sends on the link that it dialled, and listens on this one. */
+static void close_loop(struct caller *caller, uint64_t incarnation)
+{
+    struct sn_contact *contact = find_dialling(caller->worker, incarnation);
+    if (!contact) {
+        refuse(caller, SN_REFUSED_DUPLICATE, "its endpoint has gone");
+        return;
+    }
     contact->loop = take_link(caller);
     send_welcome(contact, contact->loop, NULL, 0);
     sn_peer_listen_to(&contact->peer, contact->loop);
@@ -138,7 +157,7 @@ static void close_loop(struct caller *caller, struct sn_contact *contact)
 static bool is_duplicate(const struct sn_contact *known, const struct sn_handshake_head *hello)
 {
     if (!known->dialer)
-        return hello->incarnation <= known->peer_incarnation;
+        return hello->incarnation == known->peer_incarnation;
     return sn_dial_has_spoken(known) &&
            sn_contact_worker(known)->address.identity < hello->identity;
 }
@@ -151,14 +170,12 @@ static void take_hello(struct caller *caller, const struct sn_handshake *hello)
         refuse(caller, SN_REFUSED_SECRET, "it showed the wrong secret");
         return;
     }
-    struct sn_contact *contact = sn_contact_find(worker, hello->head.identity, hello->head.proof);
-    bool from_itself = hello->head.identity == worker->address.identity;
-    if (from_itself && contact && contact->incarnation == hello->head.incarnation &&
-        !contact->loop) {
-        close_loop(caller, contact);
+    if (hello->head.identity == worker->address.identity) {
+        close_loop(caller, hello->head.incarnation);
         return;
     }
-    if (from_itself || (contact && is_duplicate(contact, &hello->head))) {
+    struct sn_contact *contact = sn_contact_find(worker, hello->head.identity, hello->head.proof);
+    if (contact && is_duplicate(contact, &hello->head)) {
         refuse(caller, SN_REFUSED_DUPLICATE, "another connection joins the two workers");
         return;
     }
@@ -166,7 +183,7 @@ static void take_hello(struct caller *caller, const struct sn_handshake *hello)
     if (contact && contact->dialer) {
         sn_contact_claim(contact, true);
         sn_dial_stop(contact);
-    } else if (!(contact = create_inbound(worker, hello))) {
+    } else if (!(contact = create_inbound(worker, hello, contact))) {
         refuse(caller, SN_REFUSED_BUSY, "out of memory");
         return;
     }

@@ -15,7 +15,7 @@ struct sn_listener {
     struct sn_list member;
 };
 
-int32_t sn_listener_create(struct sn_worker *worker, const char *host, uint16_t port,
+int32_t sn_listener_create(struct sn_worker *worker, const struct sn_routes *where, uint16_t port,
                            const struct sn_ending *ending, struct sn_listener **listener);
 void sn_listener_free(struct sn_listener *listener);
 

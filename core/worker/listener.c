@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static int32_t start(struct sn_listener *listener, const char *host, uint16_t number)
+static int32_t start(struct sn_listener *listener, const struct sn_routes *where, uint16_t number)
 {
     struct sn_worker *worker = listener->worker;
     int place = sn_worker_listener_port(worker);
@@ -12,13 +12,13 @@ static int32_t start(struct sn_listener *listener, const char *host, uint16_t nu
     listener->ops = port->transport->listeners;
     if (!sn_ending_reserve(&listener->ending))
         return sn_fail_memory();
-    int32_t status = listener->ops->listen(port, host, number, listener, &listener->listening);
+    int32_t status = listener->ops->listen(port, where, number, listener, &listener->listening);
     if (status < 0)
         sn_ending_unreserve(&listener->ending);
     return status;
 }
 
-int32_t sn_listener_create(struct sn_worker *worker, const char *host, uint16_t port,
+int32_t sn_listener_create(struct sn_worker *worker, const struct sn_routes *where, uint16_t port,
                            const struct sn_ending *ending, struct sn_listener **result)
 {
     struct sn_gate *gate = sn_worker_engine(worker)->gate;
@@ -29,7 +29,7 @@ int32_t sn_listener_create(struct sn_worker *worker, const char *host, uint16_t 
     }
     listener->worker = worker;
     listener->ending = *ending;
-    int32_t status = start(listener, host, port);
+    int32_t status = start(listener, where, port);
     if (status < 0) {
         sn_object_finish(&listener->object, gate);
         free(listener);

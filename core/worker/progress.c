@@ -119,13 +119,13 @@ void sn_worker_await_callback(struct sn_worker *worker)
     pthread_cond_broadcast(&worker->call_ended);
 }
 
-bool sn_worker_begin_round(struct sn_worker *worker)
+bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel)
 {
     struct sn_host *host = sn_worker_host(worker);
     bool worked = sn_worker_has_cleaning(worker) || host->needs_flush;
     clean(worker);
     flush_ports(worker);
-    return (sn_reactor_due(&host->reactor) && sn_reactor_poll(&host->reactor)) || worked;
+    return (ask_kernel && sn_reactor_poll(&host->reactor)) || worked;
 }
 
 bool sn_worker_end_round(struct sn_worker *worker)

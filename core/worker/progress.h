@@ -27,7 +27,7 @@ static inline bool sn_worker_has_sending(struct sn_worker *worker)
 }
 
 /* What comes before and after the polling of the ports. Each returns whether it did anything. */
-bool sn_worker_begin_round(struct sn_worker *worker);
+bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel);
 bool sn_worker_end_round(struct sn_worker *worker);
 
 SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite)
@@ -37,17 +37,17 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appe
     host->round++;
     host->appetite = appetite;
     host->progressing = true;
-    bool eventful =
-        sn_reactor_tick(&host->reactor) || sn_worker_has_cleaning(worker) || host->needs_flush;
+    bool ask_kernel = sn_reactor_tick(&host->reactor) && sn_reactor_due(&host->reactor);
+    bool eventful = ask_kernel || sn_worker_has_cleaning(worker) || host->needs_flush;
     if (SN_UNLIKELY(eventful))
-        worked = sn_worker_begin_round(worker);
+        worked = sn_worker_begin_round(worker, ask_kernel);
 #pragma GCC unroll 8
     for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++) {
         struct sn_port *port = worker->ports[i];
         if (port && port->busy)
             worked |= port->transport->progress(port);
     }
-    if (SN_UNLIKELY(eventful || sn_worker_has_sending(worker) ||
+    if (SN_UNLIKELY(ask_kernel || sn_worker_has_sending(worker) ||
                     !sn_list_empty(&worker->protocol.callbacks)))
         return sn_worker_end_round(worker) || worked;
     host->progressing = false;

@@ -71,10 +71,14 @@ int sn_worker_descriptor(struct sn_worker *worker)
 
 /* ---- Alerting ---- */
 
-static uint64_t activity(struct sn_worker *worker)
+/* Whether there has been any since the last call. Wakes take no lock, so they are read once. */
+static bool take_activity(struct sn_worker *worker)
 {
     const struct sn_engine *engine = sn_worker_engine(worker);
-    return engine->entries_made + engine->news + engine->gate->wakes + worker->sleepers.releases;
+    uint64_t before = worker->sleepers.alerted_at;
+    worker->sleepers.alerted_at =
+        engine->entries_made + engine->news + engine->gate->wakes + worker->sleepers.releases;
+    return worker->sleepers.alerted_at != before;
 }
 
 static void rouse_followers(struct sn_sleepers *sleepers)
@@ -101,8 +105,7 @@ void sn_worker_alert(struct sn_worker *worker)
     bool poller_progresses =
         !worker->has_thread && (sleepers->user || !sn_list_empty(&sleepers->watchers));
     bool has_work = (sleepers->leader || poller_progresses) && !sn_worker_settle(worker);
-    bool has_news = activity(worker) != sleepers->alerted_at;
-    sleepers->alerted_at = activity(worker);
+    bool has_news = take_activity(worker);
     if (sleepers->leader && (has_work || (has_news && !sleepers->leader_is_own_thread)))
         sn_fd_signal(sleepers->kick.fd);
     if (has_news || (has_work && !sleepers->leader))
@@ -132,9 +135,8 @@ void sn_worker_step_in(struct sn_worker *worker)
 static void share_news(struct sn_worker *worker)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
-    if (activity(worker) == sleepers->alerted_at)
+    if (!take_activity(worker))
         return;
-    sleepers->alerted_at = activity(worker);
     if (sleepers->leader && !sleepers->leader_is_own_thread)
         sn_fd_signal(sleepers->kick.fd);
     rouse_pollers(sleepers);
@@ -234,11 +236,16 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
         POLLS_PER_CLOCK_READ = 16
     };
     const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
+    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
     uint32_t known_wakes = worker->sleepers.wakes_reported;
     uint64_t spin_until = 0, deadline = SN_NEVER;
-    bool spinning = false;
+    /* An answer that comes within the first polls is not held up by reading the clock. */
+    bool spinning = timeout != 0 && spin_time > 0;
     if (sn_worker_in_own_callback(worker))
         return SN_FAIL(SENNIT_ERR_INVALID, "A callback may not wait on its worker.");
+    /* A wait that will not sleep must still see what the kernel has had for a while. */
+    if (timeout >= 0 && (uint64_t)timeout <= spin_time && sn_reactor_due(reactor))
+        sn_reactor_hurry(reactor);
     for (uint32_t polls = 0;; polls++) {
         bool worked = !worker->dying && sn_worker_progress(worker);
         if (worker->dying)
@@ -248,7 +255,7 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
             return result;
         if (take_wake(worker, known_wakes))
             return sn_fail_plain(SENNIT_ERR_WOKEN);
-        if (spinning && polls % POLLS_PER_CLOCK_READ != 0 && !worked && !is_shared(worker))
+        if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ != 0 && !worked && !is_shared(worker))
             continue;
 
         uint64_t now = sn_now();

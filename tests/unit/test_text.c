@@ -9,7 +9,7 @@ static void escapes_all_but_printable_utf8(void **state)
         {"plain \xc3\xa9", "plain \xc3\xa9"}, {"a\nb\x1b[2J", "a\\x0ab\\x1b[2J"},
         {"\xc0\xaf", "\\xc0\\xaf"},           {"\xe0\x80\xaf", "\\xe0\\x80\\xaf"},
         {"\xed\xa0\x80", "\\xed\\xa0\\x80"},  {"\xc2\x9b", "\\xc2\\x9b"},
-        {"\xe2\x80\xae", "\\xe2\\x80\\xae"},  {"cut \xe2\x82", "cut \\xe2\\x82"},
+        {"\xe2\x80\xa8", "\\xe2\\x80\\xa8"},  {"cut \xe2\x82", "cut \\xe2\\x82"},
     };
     (void)state;
     for (size_t i = 0; i < SN_COUNT(cases); i++)

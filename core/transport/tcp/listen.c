@@ -63,31 +63,27 @@ static int32_t bind_everywhere(struct tcp_listening *tcp, uint16_t number)
     return status;
 }
 
-static int32_t bind_host(struct tcp_listening *tcp, const char *host, uint16_t number)
+static int32_t bind_first(struct tcp_listening *tcp, const struct sn_routes *routes,
+                          uint16_t number)
 {
-    struct addrinfo *list;
-    int32_t status = sn_inet_look_up(host, &list);
-    if (status < 0)
-        return status;
-    status = sn_fail_plain(SENNIT_ERR_BAD_ADDRESS);
-    for (struct addrinfo *at = list; at && status == SENNIT_ERR_BAD_ADDRESS; at = at->ai_next) {
+    int32_t status = sn_fail_plain(SENNIT_ERR_BAD_ADDRESS);
+    for (uint32_t i = 0; i < routes->count && status == SENNIT_ERR_BAD_ADDRESS; i++) {
         union sn_inet inet;
-        if (sn_inet_from(&inet, at->ai_addr))
+        if ((status = sn_inet_from_route(&inet, &routes->at[i])) >= 0)
             status = bind_to(tcp, inet, number, false);
     }
-    freeaddrinfo(list);
     return status;
 }
 
-static int32_t start(struct sn_port *port, const char *host, uint16_t number, void *cookie,
-                     struct sn_listening **listening)
+static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16_t number,
+                     void *cookie, struct sn_listening **listening)
 {
     struct tcp_listening *tcp = calloc(1, sizeof *tcp);
     if (!tcp)
         return sn_fail_memory();
     tcp->port = sn_tcp_port_of(port);
     tcp->cookie = cookie;
-    int32_t status = host && *host ? bind_host(tcp, host, number) : bind_everywhere(tcp, number);
+    int32_t status = where ? bind_first(tcp, where, number) : bind_everywhere(tcp, number);
     if (status < 0)
         free(tcp);
     else
@@ -99,8 +95,12 @@ static int32_t start(struct sn_port *port, const char *host, uint16_t number, vo
 static void unbind(struct sn_listening *listening)
 {
     struct tcp_listening *tcp = SN_CONTAINER(listening, struct tcp_listening, listening);
-    shutdown(tcp->acceptor.watch.fd, SHUT_RDWR);
-    dup3(tcp->port->port.host->reactor.epoll_fd, tcp->acceptor.watch.fd, O_CLOEXEC);
+    int fd = tcp->acceptor.watch.fd, epoll_fd = tcp->port->port.host->reactor.epoll_fd;
+    /* A child that is between fork and exec keeps the socket, and would keep it in the epoll set.
+     */
+    epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+    shutdown(fd, SHUT_RDWR);
+    dup3(epoll_fd, fd, O_CLOEXEC);
 }
 
 static void stop(struct sn_listening *listening)

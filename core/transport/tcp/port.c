@@ -106,15 +106,16 @@ static int32_t offer(struct sn_tcp_port *port, const struct sn_device *device,
                      struct sn_routes *routes)
 {
     bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
+    union sn_inet inet = inet_of(device);
     if (port->door_count == 0 || !everywhere) {
-        int32_t status =
-            sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : device->address, 0, NULL,
-                                       &port->doors[port->door_count]);
+        struct sn_routes where = {0};
+        sn_inet_add_route(&where, &inet, false);
+        int32_t status = sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : &where, 0,
+                                                    NULL, &port->doors[port->door_count]);
         if (status < 0)
             return status;
         port->door_count++;
     }
-    union sn_inet inet = inet_of(device);
     sn_inet_set_port(&inet, port->doors[port->door_count - 1]->port);
     sn_inet_add_route(routes, &inet, true);
     return SENNIT_OK;
