@@ -49,6 +49,7 @@ if get_option('tools')
 endif
 if get_option('examples')
   subdir('examples')
+  subdir('benchmarks')
 endif
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

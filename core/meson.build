@@ -17,6 +17,7 @@ core_sources = files(
   'base/settings.c',
   'base/text.c',
   'base/timer.c',
+  'memory/blocks.c',
   'memory/buffer.c',
   'memory/packed_key.c',
   'memory/region.c',

@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+/* In a large table each node on a chain is a cache miss, so most buckets are left empty. */
+enum {
+    BUCKETS_PER_KEY = 4
+};
+
 void sn_multimap_init(struct sn_multimap *map, uint64_t seed)
 {
     *map = (struct sn_multimap){.multiplier = seed | 1, .capacity = SN_MAP_UNHASHED_KEYS};
@@ -16,14 +21,15 @@ void sn_multimap_free(struct sn_multimap *map)
 
 void sn_multimap_grow(struct sn_multimap *map)
 {
-    size_t old_count = map->buckets ? map->capacity : 1;
+    size_t old_count = map->buckets ? map->capacity * BUCKETS_PER_KEY : 1;
+    size_t new_count = map->capacity * 2 * BUCKETS_PER_KEY;
     struct sn_map_node **old = map->buckets ? map->buckets : &map->chain;
-    struct sn_map_node **fresh = calloc(map->capacity * 4, sizeof(struct sn_map_node *));
+    struct sn_map_node **fresh = calloc(new_count, sizeof(struct sn_map_node *));
     if (!fresh)
         return;
     map->buckets = fresh;
-    map->capacity *= 4;
-    map->shift = 64 - (unsigned)__builtin_ctzll(map->capacity);
+    map->capacity *= 2;
+    map->shift = 64 - (unsigned)__builtin_ctzll(new_count);
     for (size_t i = 0; i < old_count; i++) {
         for (struct sn_map_node *node = old[i], *next; node; node = next) {
             next = node->next;

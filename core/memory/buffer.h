@@ -46,16 +46,6 @@ static inline void sn_buffer_free(struct sn_buffer *buffer)
 unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
                          struct iovec *pieces, unsigned capacity);
 
-/* The piece that comes this many after the one last used, or NULL. */
-static inline const struct iovec *sn_buffer_piece_ahead(const struct sn_buffer *buffer,
-                                                        size_t ahead)
-{
-    const struct sn_scatter *scatter = buffer->scatter;
-    return scatter && scatter->at_index + ahead < scatter->count
-               ? &scatter->pieces[scatter->at_index + ahead]
-               : NULL;
-}
-
 void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, void *flat,
                               uint64_t size, bool into_buffer);
 

@@ -1,5 +1,6 @@
 #include "protocol/access.h"
 
+#include "memory/blocks.h"
 #include "protocol/control.h"
 #include "protocol/credit.h"
 #include "protocol/data.h"
@@ -154,36 +155,28 @@ static enum sn_step send_notification(struct access *access)
     return finish(access, SENNIT_OK, 0);
 }
 
-/* The processor's own prefetching stops at each page, and cannot guess where a batch goes next. */
-static void prefetch_next_block(struct access *access, const char *region)
-{
-    enum {
-        AHEAD = 2,
-        LINES = 8
-    };
-    const struct sn_extents *remote = &access->remote;
-    const struct iovec *local = sn_buffer_piece_ahead(&request_of(access)->buffer, AHEAD);
-    for (size_t at = 0; at < (size_t)LINES * SN_CACHE_LINE; at += SN_CACHE_LINE) {
-        if (remote->next != remote->end && at < remote->next->length)
-            __builtin_prefetch(region + remote->next->offset + at);
-        if (local && at < local->iov_len)
-            __builtin_prefetch((const char *)local->iov_base + at);
-    }
-}
-
 static void copy_slice(struct access *access, char *region)
 {
+    enum {
+        MOST_BLOCKS = 128,
+        LARGER_THAN_CACHES = 32 * SN_MIB
+    };
     const struct sn_buffer *buffer = &request_of(access)->buffer;
     uint64_t end = access->transfer.issued + sn_min(bytes_left(access), SN_ACCESS_SLICE);
-    while (access->transfer.issued < end) {
-        struct sn_extent extent = sn_extents_take(&access->remote, end - access->transfer.issued);
-        prefetch_next_block(access, region);
-        if (is_kind(access, SENNIT_KIND_PUT))
-            sn_buffer_read(buffer, access->transfer.issued, region + extent.offset, extent.length);
-        else
-            sn_buffer_write(buffer, access->transfer.issued, region + extent.offset, extent.length);
-        access->transfer.issued += extent.length;
+    struct sn_block blocks[MOST_BLOCKS];
+    size_t count = 0;
+    for (; access->transfer.issued < end && count < MOST_BLOCKS; count++) {
+        struct iovec local;
+        uint64_t size = end - access->transfer.issued;
+        sn_buffer_slice(buffer, access->transfer.issued, &size, &local, 1);
+        struct sn_extent remote = sn_extents_take(&access->remote, size);
+        blocks[count] =
+            is_kind(access, SENNIT_KIND_PUT)
+                ? (struct sn_block){region + remote.offset, local.iov_base, remote.length}
+                : (struct sn_block){local.iov_base, region + remote.offset, remote.length};
+        access->transfer.issued += remote.length;
     }
+    sn_copy_blocks(blocks, count, buffer->size >= LARGER_THAN_CACHES);
 }
 
 static enum sn_step step_mapped(struct access *access, char *region)

@@ -1,6 +1,7 @@
 #include "base/ids.h"
 #include "base/multimap.h"
 #include "base/timer.h"
+#include "memory/blocks.h"
 #include "memory/buffer.h"
 #include "support.h"
 
@@ -103,6 +104,30 @@ static void a_scattered_buffer_is_one_run_of_bytes(void **state)
     sn_buffer_free(&buffer);
 }
 
+static void blocks_are_copied_exactly_at_any_alignment(void **state)
+{
+    enum {
+        BLOCKS = 20,
+        ROOM = 400
+    };
+    static char from[BLOCKS * ROOM], to[BLOCKS * ROOM], expected[BLOCKS * ROOM];
+    struct sn_block blocks[BLOCKS];
+    uint64_t seed = 8;
+    (void)state;
+    for (int round = 0; round < 200; round++) {
+        for (size_t i = 0; i < sizeof from; i++)
+            from[i] = (char)random_below(&seed, 256);
+        for (size_t i = 0; i < BLOCKS; i++) {
+            size_t at = i * ROOM + random_below(&seed, 100);
+            blocks[i] = (struct sn_block){to + at, from + random_below(&seed, 1000),
+                                          1 + random_below(&seed, 300)};
+            memcpy(expected + at, blocks[i].from, blocks[i].size);
+        }
+        sn_copy_blocks(blocks, BLOCKS, round % 2);
+        assert_memory_equal(to, expected, sizeof to);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -110,6 +135,7 @@ int main(void)
         cmocka_unit_test(timers_expire_in_order_and_only_when_due),
         cmocka_unit_test(an_id_finds_its_item_only_while_that_is_in_use),
         cmocka_unit_test(a_scattered_buffer_is_one_run_of_bytes),
+        cmocka_unit_test(blocks_are_copied_exactly_at_any_alignment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,1 @@
+executable('matching', 'matching.c', dependencies: sennit_dep)
