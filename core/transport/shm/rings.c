@@ -118,6 +118,11 @@ static void serve_link(struct sn_shm_link *shm)
 {
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
     uint32_t most = shm->was_empty ? 1 : shm->link.port->host->appetite;
+    /* A reply is likely. Taking its line now overlaps that transfer with all the work in between.
+     */
+    if (shm->was_empty && shm->out.position != shm->out_position_at_read)
+        sn_prefetch_for_write((const void *)sn_ring_lead_at(&shm->out, shm->out.position));
+    shm->out_position_at_read = shm->out.position;
     shm->was_empty = false;
     shm->used_since_sweep = true;
     read_frames(shm, most);

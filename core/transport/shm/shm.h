@@ -60,6 +60,8 @@ struct sn_shm_link {
     /* As the reader, and as the writer. */
     bool waived_fence, may_skip_fence;
     uint64_t frames_since_parked;
+    /* Tells whether this side has written since it last read, as it does in a dialogue. */
+    uint64_t out_position_at_read;
     /* What each side calls this link in its own bell. */
     uint32_t number, peer_number;
     /* NULL until set-up has finished. */
