@@ -50,7 +50,9 @@ def test_each_gets_what_the_other_sent(programs, pair, transport, size, tmp_path
             peers.append(stack.enter_context(subprocess.Popen(command, env=environment, **pipes)))
             stack.callback(peers[-1].kill)
         for sender, receiver in itertools.permutations(peers):
-            receiver.stdin.write(sender.stdout.readline())
+            address = sender.stdout.readline()
+            assert address, f"{sender.args} ended without an address"
+            receiver.stdin.write(address)
         assert [peer.wait(timeout=30) for peer in peers] == [0, 0]
 
     for sender, receiver in itertools.permutations(pair):
