@@ -61,7 +61,7 @@ static const struct row {
      "The endpoints with unconfirmed data that each keepalive round checks."},
     {"spin_time", PREFIX "SPIN_TIME", "30 us", DURATION, 0, 10 * SN_SECOND,
      "off, or a time up to 10 s with its unit, such as 30us",
-     "How long a wait polls before it sleeps."},
+     "How long a wait polls, after its latest work, before it sleeps."},
     {"log_level", PREFIX "LOG_LEVEL", "off", LEVEL, 0, SENNIT_LOG_DEBUG,
      "off, error, warning, info or debug",
      "What is logged, to standard error or the context's log callback."},

@@ -229,6 +229,50 @@ bool sn_worker_take_news(struct sn_worker *worker, struct sn_known known)
     return sn_worker_has_news(worker, &known.news) || take_wake(worker, known.wakes);
 }
 
+struct wait {
+    sn_wait_condition *condition;
+    void *argument;
+    int64_t timeout;
+    uint32_t known_wakes;
+    bool spinning;
+    /* Both are 0 until the clock is first read. */
+    uint64_t deadline, spin_until;
+};
+
+/* These two return 0 to go on waiting, or else what the wait is to return. */
+
+static inline int32_t look(struct sn_worker *worker, const struct wait *wait)
+{
+    if (worker->dying)
+        return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The worker was destroyed during the wait.");
+    int32_t result = wait->condition(worker, wait->argument);
+    return result == 0 && take_wake(worker, wait->known_wakes) ? sn_fail_plain(SENNIT_ERR_WOKEN)
+                                                               : result;
+}
+
+/* The spin counts from the latest work, or a long transfer would sleep between its frames. */
+static int32_t pause_wait(struct sn_worker *worker, struct wait *wait, bool worked)
+{
+    uint64_t now = sn_now();
+    if (worked || wait->deadline == 0)
+        wait->spin_until = now + sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
+    if (wait->deadline == 0)
+        wait->deadline = wait->timeout < 0 ? SN_NEVER : now + (uint64_t)wait->timeout;
+    if (now >= wait->deadline)
+        return sn_fail_plain(SENNIT_ERR_TIMED_OUT);
+    wait->spinning = now < wait->spin_until;
+
+    bool quiet = true;
+    int32_t result = 0;
+    if (worker->sleepers.leader || worker->has_thread)
+        quiet = follow(worker, wait->deadline, wait->known_wakes);
+    else if (worked || wait->spinning)
+        yield_lock(worker);
+    else if (sn_worker_settle(worker) && (result = look(worker, wait)) == 0)
+        quiet = lead(worker, wait->deadline, false);
+    return quiet ? result : sn_fail_plain(SENNIT_ERR_INTERRUPTED);
+}
+
 int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condition *condition,
                        void *argument)
 {
@@ -237,47 +281,24 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
     };
     const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
     struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
-    uint32_t known_wakes = worker->sleepers.wakes_reported;
-    uint64_t spin_until = 0, deadline = SN_NEVER;
-    /* An answer that comes within the first polls is not held up by reading the clock. */
-    bool spinning = timeout != 0 && spin_time > 0;
+    struct wait wait = {.condition = condition,
+                        .argument = argument,
+                        .timeout = timeout,
+                        .known_wakes = worker->sleepers.wakes_reported,
+                        .spinning = timeout != 0 && spin_time > 0};
     if (sn_worker_in_own_callback(worker))
         return SN_FAIL(SENNIT_ERR_INVALID, "A callback may not wait on its worker.");
     /* A wait that will not sleep must still see what the kernel has had for a while. */
     if (timeout >= 0 && (uint64_t)timeout <= spin_time && sn_reactor_due(reactor))
         sn_reactor_hurry(reactor);
-    for (uint32_t polls = 0;; polls++) {
+    for (uint32_t polls = 1;; polls++) {
         bool worked = !worker->dying && sn_worker_progress(worker);
-        if (worker->dying)
-            return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The worker was destroyed during the wait.");
-        int32_t result = condition(worker, argument);
+        int32_t result = look(worker, &wait);
+        if (result == 0 &&
+            (!wait.spinning || worked || is_shared(worker) || polls % POLLS_PER_CLOCK_READ == 0))
+            result = pause_wait(worker, &wait, worked);
         if (result != 0)
             return result;
-        if (take_wake(worker, known_wakes))
-            return sn_fail_plain(SENNIT_ERR_WOKEN);
-        if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ != 0 && !worked && !is_shared(worker))
-            continue;
-
-        uint64_t now = sn_now();
-        if (spin_until == 0) {
-            spin_until = now + spin_time;
-            deadline = timeout < 0 ? SN_NEVER : now + (uint64_t)timeout;
-        }
-        if (now >= deadline)
-            return sn_fail_plain(SENNIT_ERR_TIMED_OUT);
-        bool quiet = true;
-        spinning = now < spin_until;
-        if (worker->sleepers.leader || worker->has_thread)
-            quiet = follow(worker, deadline, known_wakes);
-        else if (worked || spinning)
-            yield_lock(worker);
-        else if (sn_worker_settle(worker) && (result = condition(worker, argument)) == 0 &&
-                 gate_of(worker)->wakes == known_wakes)
-            quiet = lead(worker, deadline, false);
-        if (result != 0)
-            return result;
-        if (!quiet)
-            return sn_fail_plain(SENNIT_ERR_INTERRUPTED);
     }
 }
 
