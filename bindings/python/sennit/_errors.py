@@ -178,7 +178,8 @@ def make_error(status: int, text: str) -> Error:
         return closed_error()
     if status == lib.SENNIT_ERR_ADDRESS_IN_USE:
         return AddressInUseError(errno.EADDRINUSE, text)
-    return _KINDS.get(status, Error)(text or read_text(lib.sennit_status_name, status))
+    text = text or f"{read_text(lib.sennit_status_name, status)}, on a worker that is now closed"
+    return _KINDS.get(status, Error)(text)
 
 
 def check(result: int) -> int:

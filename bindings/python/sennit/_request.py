@@ -1,5 +1,6 @@
 """Operations that run while the caller does something else."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -106,7 +107,9 @@ def request(engine: Engine[Any], op: Operation, build: Callable[[Operation], T])
 
 
 def published(method: F) -> F:
-    """Gives a method the name that users know it by, which tracebacks and help show."""
+    """Gives a method the name that users know it by, and hides its plan from help."""
+    plain = inspect.signature(method).replace(return_annotation=inspect.Signature.empty)
+    vars(method)["__signature__"] = plain
     method.__name__ = method.__name__.lstrip("_")
     method.__qualname__ = method.__qualname__.removeprefix("Base").replace("._", ".")
     return method
