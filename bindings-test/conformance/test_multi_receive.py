@@ -5,7 +5,7 @@ from harness import Flag, Kind, Level, Op, Status, pattern, settle, under_pressu
 
 
 def padded(size):
-    return -(-size // 8) * 8
+    return max(8, -(-size // 8) * 8)
 
 
 @under_pressure
