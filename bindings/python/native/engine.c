@@ -11,6 +11,7 @@
 
 enum {
     BATCH = 32,
+    LOOKAHEAD = 64,
     /* Up to here, copying a payload costs less than making an owner for it. */
     MOST_COPIED = 4096,
     NS_PER_SECOND = 1000000000
@@ -113,19 +114,56 @@ int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address,
 
 /* ---- Receives ----------------------------------------------------------------------------- */
 
-static bool could_match_alike(const py_slot *a, const py_slot *b)
-{
-    return (!a->source || !b->source || a->source == b->source) &&
-           ((a->tag ^ b->tag) & a->mask & b->mask) == 0;
-}
-
-static bool must_wait(const py_engine *engine, const py_slot *slot)
+static bool could_overtake(const py_engine *engine, const py_slot *slot, sennit_endpoint *source)
 {
     for (const py_slot *held = engine->held.first; held && held != slot; held = held->next) {
-        if (could_match_alike(held, slot))
+        if ((!held->source || !source || held->source == source) &&
+            ((held->tag ^ slot->tag) & held->mask & slot->mask) == 0)
             return true;
     }
     return false;
+}
+
+/* The source of the earliest match that would overtake nothing, or NULL. */
+static sennit_endpoint *find_free_source(const py_engine *engine, const py_slot *slot)
+{
+    sennit_message *looked_at[LOOKAHEAD];
+    sennit_endpoint *source = NULL;
+    sennit_completion next;
+    int count = 0;
+    while (!source && count < LOOKAHEAD &&
+           sennit_tag_probe(engine->worker, NULL, slot->tag, slot->mask, SENNIT_OP_CLAIM, &next,
+                            sizeof next) == 1) {
+        looked_at[count++] = next.message;
+        if (!could_overtake(engine, slot, next.source))
+            source = next.source;
+    }
+    while (count > 0)
+        sennit_message_put_back(looked_at[--count]);
+    return source;
+}
+
+/*
+ * Order binds only within one endpoint. So a receive from any source need not wait if another
+ * endpoint has a message for it, and is then directed at that one.
+ */
+static bool must_wait(const py_engine *engine, py_slot *slot)
+{
+    if (!could_overtake(engine, slot, slot->source))
+        return false;
+    if (slot->source)
+        return true;
+    slot->source = find_free_source(engine, slot);
+    return !slot->source;
+}
+
+/* Ends a receive that the library never saw, as the library would. */
+static void fail_deferred(py_engine *engine, py_slot *slot, int32_t status)
+{
+    slot->completion.status = status;
+    if (slot->options[0].counter)
+        sennit_counter_add(slot->options[0].counter, 0, 1);
+    slot_end(engine, slot);
 }
 
 static int32_t post_receive(py_engine *engine, py_slot *slot)
@@ -142,9 +180,9 @@ static void post_deferred(py_engine *engine)
             continue;
         list_remove(&engine->held, slot);
         slot->state = SLOT_OPEN;
-        slot->completion.status = post_receive(engine, slot);
-        if (slot->completion.status < 0)
-            slot_end(engine, slot);
+        int32_t status = post_receive(engine, slot);
+        if (status < 0)
+            fail_deferred(engine, slot, status);
     }
 }
 
@@ -208,7 +246,7 @@ int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     set_filter(slot, source, tag, mask);
     pthread_mutex_lock(&engine->lock);
     if (!must_wait(engine, slot))
-        found = sennit_tag_probe(engine->worker, source, tag, mask, 0, &slot->completion,
+        found = sennit_tag_probe(engine->worker, slot->source, tag, mask, 0, &slot->completion,
                                  sizeof slot->completion);
     pthread_mutex_unlock(&engine->lock);
     return found;
@@ -285,6 +323,7 @@ static int32_t lead(py_engine *engine, int64_t timeout_ns)
         timeout_ns = 0;
     } while (count == BATCH);
     engine->polling = false;
+    post_deferred(engine);
     wake_followers(engine);
 
     bool ordinary = count >= 0 || count == SENNIT_ERR_TIMED_OUT || count == SENNIT_ERR_WOKEN ||
@@ -352,8 +391,7 @@ static bool cancel(py_engine *engine, py_slot *slot)
         return true;
     if (slot->state == SLOT_DEFERRED) {
         list_remove(&engine->held, slot);
-        slot->completion.status = SENNIT_ERR_CANCELLED;
-        slot_end(engine, slot);
+        fail_deferred(engine, slot, SENNIT_ERR_CANCELLED);
         post_deferred(engine);
         /* Another thread may be waiting for this slot, as the poller or behind it. */
         sennit_worker_wake(engine->worker);

@@ -78,9 +78,16 @@ static bool format_has_objects(const char *format)
     return false;
 }
 
-/* NumPy has no format for some types: harmless ones such as dates, and others with pointers. */
+/*
+ * A format does not tell all. NumPy has none for dates or for its strings, which hold pointers, and
+ * a view of some of a record's fields shows the others as padding.
+ */
 static int dtype_has_objects(PyObject *array)
 {
+    while (array && PyMemoryView_Check(array))
+        array = PyMemoryView_GET_BUFFER(array)->obj;
+    if (!array || !PyObject_HasAttrString(array, "dtype"))
+        return 0;
     PyObject *dtype = PyObject_GetAttrString(array, "dtype");
     PyObject *flag = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
     int answer = flag ? PyObject_IsTrue(flag) : -1;
@@ -92,8 +99,11 @@ static int dtype_has_objects(PyObject *array)
 /* Returns 1 if the buffer holds references to objects, 0 if it holds plain bytes, or -1. */
 static int get_buffer(PyObject *exporter, Py_buffer *view)
 {
-    if (PyObject_GetBuffer(exporter, view, PyBUF_RECORDS_RO) == 0)
-        return format_has_objects(view->format);
+    if (PyObject_GetBuffer(exporter, view, PyBUF_RECORDS_RO) == 0) {
+        if (format_has_objects(view->format))
+            return 1;
+        return view->format && strchr(view->format, '{') ? dtype_has_objects(exporter) : 0;
+    }
     if (!PyErr_ExceptionMatches(PyExc_ValueError))
         return -1;
     PyErr_Clear();

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from ._buffers import Buffer
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
-from ._errors import InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._errors import Error, InvalidArgumentError, TimedOutError, check, check_wait, closed_error
 from ._message import BaseClaim, Message
 from ._native import ffi, lib
 from ._values import deadline_after, sized
@@ -48,14 +48,22 @@ class Queue:
                     raise TimedOutError(f"time ran out before {what} arrived")
                 if not record.kind:
                     try:
-                        return self.taken.popleft()
+                        # Not popleft, because Ctrl-C strikes after calls.
+                        item = self.taken[0]
+                        del self.taken[0]
                     except IndexError:
                         continue
+                    return item
         except BaseException:
             if record.kind:
                 self.taken.append(op)
             raise
         return op
+
+    def give_back(self, item: object, error: BaseException) -> None:
+        """Keeps an item whose handling was interrupted, but not one that itself failed."""
+        if not isinstance(error, Error):
+            self.taken.appendleft(item)
 
     def close(self) -> None:
         self.closed = True
@@ -110,7 +118,11 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
 
     def _claim_by(self, deadline: float) -> Plan[C]:
         item = yield from self._queue.take(deadline, f"anything with id {self.id}")
-        return self._claim_type(self._engine, item) if isinstance(item, Receipt) else cast(C, item)
+        try:
+            return self._claim_type(self._engine, item) if type(item) is Receipt else cast(C, item)
+        except BaseException as error:
+            self._queue.give_back(item, error)
+            raise
 
     def _recv(
         self, *, into: Buffer | None = None, timeout: float | None = None

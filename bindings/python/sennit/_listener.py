@@ -77,7 +77,11 @@ class BaseListener(Closeable, Unique, Generic[E]):
     def _claim(self, *, timeout: float | None = None) -> Plan[ConnectionRequest[E]]:
         """Waits for a client, to be accepted or rejected."""
         op = yield from self._queue.take(deadline_after(timeout), "a connection request")
-        return ConnectionRequest(self._engine, op)
+        try:
+            return ConnectionRequest(self._engine, op)
+        except BaseException as error:
+            self._queue.give_back(op, error)
+            raise
 
     def _accept(self, *, timeout: float | None = None) -> Plan[E]:
         """Waits for a client and accepts it. The endpoint is usable at once."""

@@ -5,7 +5,7 @@ from typing import Any, Generic, Self, TypeVar
 from . import _memory
 from ._buffers import Buffer, address_of, lend, writable_bytes
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
-from ._errors import TimedOutError, check, closed_error
+from ._errors import check, closed_error
 from ._native import ffi, lib
 from ._request import BaseRequest, request
 from ._values import ALL_BITS, deadline_after
@@ -86,15 +86,18 @@ class BaseClaim(Envelope[E], Closeable, Unique):
     def __init__(self, engine: Engine[E], op: Operation) -> None:
         self._engine = engine
         self._read(engine, engine.completion(op))
-        # Whichever thread pops the operation has the message.
+        # Whichever thread takes the operation has the message.
         self._claimed = [op]
         self._fetch: BaseRequest[Message[E]] | None = None
 
     def _take(self) -> Operation:
         try:
-            return self._claimed.pop()
+            # Not pop, because Ctrl-C strikes after calls.
+            claim = self._claimed[0]
+            del self._claimed[0]
         except IndexError:
             raise closed_error() from None
+        return claim
 
     def _message(self, op: Operation, into: Buffer | None) -> Message[E]:
         message: Message[E] = Message()
@@ -114,22 +117,29 @@ class BaseClaim(Envelope[E], Closeable, Unique):
 
     def _recv_by(self, into: Buffer | None, deadline: float) -> Plan[Message[E]]:
         if self._fetch is None:
-            claim = self._take()
             op = Receipt()
+            claim = self._take()
             try:
                 is_notification = not claim.slot.completion.message
                 if is_notification or (into is None and is_whole(claim)):
                     return self._message(claim, None)
+                self._fetch = request(self._engine, op, lambda op: self._message(op, into))
                 post_fetch(self._engine, op, claim, into)
             except BaseException:
-                self._claimed.append(claim)
+                if not op.was_posted():
+                    self._fetch = None
+                    self._claimed.append(claim)
                 raise
-            self._fetch = request(self._engine, op, lambda op: self._message(op, into))
         fetch = self._fetch
+        if fetch is None:
+            raise closed_error()
         if not (yield fetch._op, deadline):
-            raise TimedOutError("time ran out while the payload was arriving")
+            raise fetch._timed_out()
+        if fetch._op.slot.completion.status < 0:
+            self._fetch = None
+        message = fetch._take()
         self._fetch = None
-        return fetch._take()
+        return message
 
     def put_back(self) -> None:
         """Returns a tagged message to matching, in its place in the order of arrival."""

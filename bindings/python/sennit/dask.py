@@ -99,6 +99,25 @@ def _unpack(head: memoryview) -> tuple[list[memoryview], list[memoryview]]:
     return frames, buffers
 
 
+def _discard_unread(worker: aio.Worker, endpoint: aio.Endpoint) -> None:
+    """Nothing else would take these, and they count against the budget that all comms share."""
+    with contextlib.suppress(_errors.Error):
+        while worker.probe(source=endpoint):
+            worker.irecv(source=endpoint, into=bytearray())
+
+
+async def _keep_discarding(worker: aio.Worker, endpoint: aio.Endpoint) -> None:
+    with contextlib.suppress(_errors.Error):
+        while True:
+            (await worker.claim(source=endpoint)).close()
+
+
+def _let_go(worker: aio.Worker, endpoint: aio.Endpoint) -> None:
+    if endpoint.state != "closing":
+        endpoint.abort()
+    _discard_unread(worker, endpoint)
+
+
 class SennitComm(Comm):
     """A Dask comm on one endpoint."""
 
@@ -113,7 +132,7 @@ class SennitComm(Comm):
         self._closed = False
         self._sends: collections.deque[aio.Request[None]] = collections.deque()
         self._shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
-        self._finalizer = weakref.finalize(self, endpoint.abort)
+        self._finalizer = weakref.finalize(self, _let_go, worker, endpoint)
         self._finalizer.atexit = False
 
     @property
@@ -154,6 +173,8 @@ class SennitComm(Comm):
             for receive, buffer in zip(receives, buffers, strict=True):
                 if (await receive.wait()).size != len(buffer):
                     raise EOFError("a frame is shorter than its stated length")
+            if self._closed:
+                raise EOFError("the comm was closed, and frames may have been discarded")
         try:
             return await from_frames(
                 frames,
@@ -191,18 +212,26 @@ class SennitComm(Comm):
         if self._closed:
             return
         self._closed = True
-        self._finalizer.detach()
         timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
         closing = self._endpoint.iclose(timeout=timeout)
-        # As on tcp://, a peer that fails meanwhile is no failure of the close.
-        with contextlib.suppress(_errors.Error):
+        # A peer that is closing too would otherwise wait for this side to read.
+        discarding = asyncio.create_task(_keep_discarding(self._worker, self._endpoint))
+        try:
+            # As on tcp://, a peer that fails meanwhile is no failure of the close.
             while self._sends:
-                await self._sends.popleft().wait()
-            await closing.wait(_ACKNOWLEDGEMENT_SECONDS)
+                with contextlib.suppress(_errors.Error):
+                    await self._sends.popleft().wait()
+            with contextlib.suppress(_errors.Error):
+                await closing.wait(_ACKNOWLEDGEMENT_SECONDS)
+        finally:
+            discarding.cancel()
+        await asyncio.wait([discarding])
+        _discard_unread(self._worker, self._endpoint)
 
     def abort(self) -> None:
         self._closed = True
         self._sends.clear()
+        self._endpoint.abort()
         self._finalizer()
 
     def closed(self) -> bool:

@@ -44,10 +44,11 @@ def offer_active_then_stall(worker, endpoint):
     endpoint.wait_ended()
 
 
-def count(worker, endpoint, total, large_every):
+def count(worker, endpoint, total, large_every, active=False):
     for number in range(total):
         size = 100_000 if number % large_every == large_every - 1 else 8
-        endpoint.send(number.to_bytes(size, "little"), tag=number % 3)
+        data = number.to_bytes(size, "little")
+        endpoint.send_active(data, 1) if active else endpoint.send(data, tag=number % 3)
     endpoint.wait_ended()
 
 

@@ -86,6 +86,30 @@ def test_close_flushes():
     run_with_comms(test)
 
 
+@pytest.mark.parametrize("ending", ["close", "abort", "abort while closing"])
+def test_comms_end_promptly_and_leave_no_unread_message(ending):
+    async def test(client, server, listener):
+        for comm in (client, server):
+            await comm.write(b"x" * 1000)
+            await comm.write(to_serialize(np.ones(LARGE // 8)))
+        await asyncio.sleep(0.05)
+        assert client._worker.stats().held_messages > 0
+        if ending == "close":
+            await asyncio.gather(client.close(), server.close())
+        elif ending == "abort":
+            client.abort()
+        else:
+            closing = asyncio.create_task(client.close())
+            await asyncio.sleep(0.05)
+            client.abort()
+            await closing
+        if ending != "close":
+            server.abort()
+        assert client._worker.stats().held_messages == 0
+
+    run_with_comms(test)
+
+
 def test_a_cancelled_read_aborts_and_the_peer_notices():
     async def test(client, server, listener):
         with pytest.raises(TimeoutError):

@@ -151,6 +151,8 @@ UNUSABLE = {
     "holds Python objects": [
         np.array([None, None]),
         np.zeros(2, [("a", "i4"), ("b", "O")]),
+        np.zeros(2, [("a", "i8"), ("b", "O")])[["a"]],
+        memoryview(np.zeros(2, [("a", "i8"), ("b", "O")])[["a"]]),
         np.zeros(2, [("a", "datetime64[s]"), ("b", "O")]),
         np.array(["text"], np.dtypes.StringDType()),
     ],

@@ -111,7 +111,8 @@ def test_ctrl_c_interrupts_any_wait(worker, silent, name, behind_another):
         worker.abort()
 
 
-def test_a_storm_of_interruptions_loses_no_message(transport):
+@pytest.mark.parametrize("kind", ["tagged", "active"])
+def test_a_storm_of_interruptions_loses_no_message(transport, kind):
     output = run_script(
         """
         import random, signal, sys, sennit
@@ -127,12 +128,14 @@ def test_a_storm_of_interruptions_loses_no_message(transport):
 
         signal.signal(signal.SIGALRM, interrupt)
         with sennit.Worker(transports=sys.argv[1]) as worker:
-            peer = Remote("count", sys.argv[1], worker.address, 20000, 20)
+            active = sys.argv[2] == "active"
+            receiver = worker.inbox(1) if active else worker
+            peer = Remote("count", sys.argv[1], worker.address, 20000, 20, active)
             signal.setitimer(signal.ITIMER_REAL, 53e-6, 53e-6)
             while len(numbers) < 20000:
                 try:
                     armed = True
-                    message = worker.recv(timeout=20)
+                    message = receiver.recv(timeout=20)
                     armed = False
                 except KeyboardInterrupt:
                     interruptions += 1
@@ -144,6 +147,7 @@ def test_a_storm_of_interruptions_loses_no_message(transport):
         print(interruptions)
         """,
         transport,
+        kind,
     )
     assert int(output) > 100
 

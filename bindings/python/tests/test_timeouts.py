@@ -34,12 +34,22 @@ def test_a_message_that_was_arriving_is_received_again_in_order(worker, stalled)
             worker.recv(tag=5, timeout=timeout)
     assert worker.recv(tag=6, timeout=0).data == b"other"
     assert worker.probe() is None
-    withdrawn, first, second = worker.irecv(), worker.irecv(), worker.irecv(tag=5)
+    counter = worker.counter()
+    withdrawn, first, second = worker.irecv(counter=counter), worker.irecv(), worker.irecv(tag=5)
     assert withdrawn.cancel()
+    assert counter.read() == (0, 1)
     assert not second.done()
     stalled.resume()
     assert second.wait(PATIENCE).data == b"later"
     assert first.wait(PATIENCE).data == pattern(8 * LARGE)
+
+
+def test_a_stalled_message_holds_up_no_other_peer(worker, stalled, remote):
+    with pytest.raises(TimeoutError):
+        worker.recv(tag=5, timeout=0.02)
+    remote("count", worker.address, 6, 100)
+    messages = [worker.recv(timeout=PATIENCE) for _ in range(6)]
+    assert [message.data[0] for message in messages] == list(range(6))
 
 
 def test_a_dropped_request_gives_its_message_back(worker, stalled):
@@ -85,8 +95,9 @@ def test_an_active_message_that_was_arriving_comes_next(worker, remote):
     peer = remote("offer_active_then_stall", worker.address)
     worker.recv(tag=1, timeout=PATIENCE)
     for _ in range(2):
-        with pytest.raises(TimeoutError):
+        with pytest.raises(sennit.TimedOutError) as caught:
             inbox.recv(timeout=0.02)
+        assert not caught.value.request.done()
     peer.resume()
     message = inbox.recv(timeout=PATIENCE)
     assert (message.header, message.data) == (b"first", pattern(8 * LARGE))
