@@ -1,5 +1,6 @@
 //! The blocking API's one-way latency for 8 bytes over shared memory, measured as `sennit-perf
-//! tag-lat` does: two pinned processes, heap buffers, and a tenth of the rounds to warm up.
+//! tag-lat` does: two pinned processes, heap buffers, receives from any source, and a tenth of the
+//! rounds to warm up.
 //!
 //! Usage: latency [ROUNDS [CPU CPU]]. It prints one JSON object.
 
@@ -9,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, mem};
 
-use sennit::{Context, Filter, Worker};
+use sennit::{Context, Worker};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -40,7 +41,6 @@ fn origin(worker: &Worker, rounds: usize, peer_cpu: usize) -> Result<()> {
         .spawn()?;
     peer.stdin.take().ok_or("no pipe")?.write_all(&worker.address()?)?;
     let endpoint = worker.recv(0).wait_timeout(std::time::Duration::from_secs(10))?.source()?;
-    let from_peer = Filter::tag(TAG).source(endpoint.id());
 
     let (mut buffer, mut start) = (vec![0; 8], Instant::now());
     for round in 0..warm_up + rounds {
@@ -48,7 +48,7 @@ fn origin(worker: &Worker, rounds: usize, peer_cpu: usize) -> Result<()> {
             start = Instant::now();
         }
         buffer = endpoint.send(TAG, buffer).wait()?;
-        (buffer, _) = worker.recv_into(from_peer, buffer).wait()?;
+        (buffer, _) = worker.recv_into(TAG, buffer).wait()?;
     }
     let latency_us = start.elapsed().as_secs_f64() * 1e6 / (2 * rounds) as f64;
 
@@ -61,15 +61,17 @@ fn origin(worker: &Worker, rounds: usize, peer_cpu: usize) -> Result<()> {
 }
 
 fn peer(worker: &Worker, rounds: usize) -> Result<()> {
+    // A receive from any source would wait forever if the origin died.
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     let mut address = Vec::new();
     io::stdin().read_to_end(&mut address)?;
     let endpoint = worker.connect(&address)?;
     endpoint.send(0, "").wait()?;
-    let from_origin = Filter::tag(TAG).source(endpoint.id());
 
     let mut buffer = vec![0; 8];
     for _ in 0..rounds {
-        (buffer, _) = worker.recv_into(from_origin, buffer).wait()?;
+        (buffer, _) = worker.recv_into(TAG, buffer).wait()?;
         buffer = endpoint.send(TAG, buffer).wait()?;
     }
     Ok(())
