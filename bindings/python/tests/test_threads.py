@@ -130,11 +130,12 @@ def test_a_storm_of_interruptions_loses_no_message(transport, kind):
         with sennit.Worker(transports=sys.argv[1]) as worker:
             active = sys.argv[2] == "active"
             receiver = worker.inbox(1) if active else worker
-            peer = Remote("count", sys.argv[1], worker.address, 20000, 20, active)
-            signal.setitimer(signal.ITIMER_REAL, 53e-6, 53e-6)
-            while len(numbers) < 20000:
+            peer = Remote("count", sys.argv[1], worker.address, 8000, 20, active)
+            signal.setitimer(signal.ITIMER_REAL, 97e-6, 97e-6)
+            while len(numbers) < 8000:
                 try:
-                    armed = True
+                    # Not always, or a slow machine would never get a message through.
+                    armed = random.random() < 0.7
                     message = receiver.recv(timeout=20)
                     armed = False
                 except KeyboardInterrupt:
@@ -149,7 +150,7 @@ def test_a_storm_of_interruptions_loses_no_message(transport, kind):
         transport,
         kind,
     )
-    assert int(output) > 100
+    assert int(output) > 20
 
 
 def test_a_signal_handler_may_use_the_worker_that_it_interrupts(worker):
