@@ -124,6 +124,10 @@ run_pytest() {
 }
 PYTEST_ENV=()
 
+# For a suite whose cases mostly wait, and may run side by side.
+# shellcheck disable=SC2034 # Only the parts use it.
+PYTEST_PARALLEL=(--numprocesses "$(($(nproc) < 7 ? $(nproc) + 2 : 8))" --dist worksteal)
+
 # run_pytest_with_asan DIRECTORY [ARG...]: the same for a suite that loads build/asan's library into
 # Python, which needs the runtime loaded first and never frees all of its own memory.
 run_pytest_with_asan() {

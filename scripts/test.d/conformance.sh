@@ -2,4 +2,4 @@
 # The header's promises, on every transport.
 need_apt binutils iproute2 libatomic1
 build release
-run_pytest bindings-test/conformance "$@"
+run_pytest bindings-test/conformance "$@" "${PYTEST_PARALLEL[@]}"
