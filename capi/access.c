@@ -32,7 +32,7 @@ SN_HOT_INLINE int32_t transfer(sennit_key *handle, enum sennit_kind kind, uint64
     if (SN_UNLIKELY(!key))
         return sn_bad_handle();
     struct sn_engine *engine = engine_of(key);
-    struct sn_ending plain = {.queue = engine->queue, .token = token, .kind = kind};
+    struct sn_ending plain = {.queue = key->queue, .token = token, .kind = kind};
     int32_t status = SENNIT_OK;
     if (options || !data || !sn_access_direct(key, offset, data, size, &plain))
         status = sn_post_transfer(key, kind, offset, data, size, options, token);
@@ -105,7 +105,7 @@ SN_APART static int32_t atomic(sennit_key *handle, uint64_t offset, uint32_t cod
     struct sn_engine *engine = engine_of(key);
     const struct sn_atomic_args args = {code, operand, compare, result};
     const struct sn_ending plain = {
-        .queue = engine->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};
+        .queue = key->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};
     int32_t status = SENNIT_OK;
     if (options || !sn_access_direct_atomic(key, offset, &args, &plain))
         status = sn_post_atomic(key, offset, args, options, token);
@@ -119,10 +119,10 @@ int32_t sennit_atomic(sennit_key *handle, uint64_t offset, uint32_t code, uint64
 {
     struct sn_key *key = sn_enter_unshared(handle, SN_HANDLE_KEY);
     if (SN_LIKELY(key && !options && code == SENNIT_ATOMIC_ADD &&
-                  engine_of(key)->queue->spare > 0)) {
+                  key->queue->spare > 0)) {
         const struct sn_atomic_args args = {SENNIT_ATOMIC_ADD, operand, 0, result};
         const struct sn_ending plain = {
-            .queue = engine_of(key)->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};
+            .queue = key->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};
         if (sn_access_direct_atomic(key, offset, &args, &plain))
             return SENNIT_OK;
     }

@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+struct sn_slot sn_first_slots[SN_SLOTS_PER_CHUNK];
+/* The chunk at 0 stands empty, until a forked child moves the first slots there. */
 _Atomic(struct sn_slot *) sn_slot_chunks[SN_SLOT_CHUNKS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,7 +28,7 @@ static struct sn_slot *make_slot(void)
     if (!chunk && !(chunk = sn_calloc(SN_SLOTS_PER_CHUNK + 1, sizeof *chunk)))
         return NULL;
     sn_slot_chunks[slots_made / SN_SLOTS_PER_CHUNK] = chunk;
-    struct sn_slot *slot = &chunk[slots_made % SN_SLOTS_PER_CHUNK];
+    struct sn_slot *slot = sn_slot_of(slots_made);
     slot->handle = first_generation * SN_HANDLE_GENERATION + slots_made++;
     return slot;
 }
@@ -80,6 +82,11 @@ void sn_handles_unlock(void)
 /* The parent's objects may be in mid-change, so they are abandoned and not freed. */
 void sn_handles_forget_in_child(void)
 {
+    if (slots_made == 0)
+        return;
+    size_t first_size = sn_min(slots_made, SN_SLOTS_PER_CHUNK) * sizeof *sn_first_slots;
+    memcpy(sn_slot_chunks[0], sn_first_slots, first_size);
+    memset(sn_first_slots, 0, first_size);
     for (uint32_t i = 0; i * SN_SLOTS_PER_CHUNK < slots_made; i++) {
         struct sn_slot *chunk = sn_slot_chunks[i];
         chunk[SN_SLOTS_PER_CHUNK].object = inherited_chunks;

@@ -49,6 +49,8 @@ struct sn_slot {
     void *object;
 };
 
+/* The first chunk has a fixed place, which saves most programs a load in every call. */
+extern struct sn_slot sn_first_slots[SN_SLOTS_PER_CHUNK] __attribute__((visibility("hidden")));
 extern _Atomic(struct sn_slot *) sn_slot_chunks[SN_SLOT_CHUNKS]
     __attribute__((visibility("hidden")));
 
@@ -62,22 +64,29 @@ static inline bool sn_slot_holds(struct sn_slot *slot, uint64_t handle)
     return atomic_load_explicit(&slot->handle, memory_order_acquire) == handle;
 }
 
+/* The slot at the handle's index, or NULL if its chunk has not been made. */
+SN_HOT_INLINE struct sn_slot *sn_slot_of(uint64_t handle)
+{
+    uint32_t index = handle % (SN_SLOT_CHUNKS * SN_SLOTS_PER_CHUNK);
+    if (SN_LIKELY(index < SN_SLOTS_PER_CHUNK))
+        return &sn_first_slots[index];
+    struct sn_slot *chunk =
+        atomic_load_explicit(&sn_slot_chunks[index / SN_SLOTS_PER_CHUNK], memory_order_acquire);
+    return chunk ? &chunk[index % SN_SLOTS_PER_CHUNK] : NULL;
+}
+
 /* The slot that holds this value, or NULL. The caller has seen that its kind is not 0. */
 SN_HOT_INLINE struct sn_slot *sn_slot_find_any(uint64_t handle)
 {
-    struct sn_slot *chunk = atomic_load_explicit(
-        &sn_slot_chunks[handle / SN_SLOTS_PER_CHUNK % SN_SLOT_CHUNKS], memory_order_acquire);
-    if (SN_UNLIKELY(!chunk))
-        return NULL;
-    struct sn_slot *slot = &chunk[handle % SN_SLOTS_PER_CHUNK];
-    return SN_LIKELY(sn_slot_holds(slot, handle)) ? slot : NULL;
+    struct sn_slot *slot = sn_slot_of(handle);
+    return SN_LIKELY(slot && sn_slot_holds(slot, handle)) ? slot : NULL;
 }
 
 /* The gate that the handle's slot had last, whether or not the handle is valid; or NULL. */
 static inline struct sn_gate *sn_handle_gate(uint64_t handle)
 {
-    struct sn_slot *chunk = sn_slot_chunks[handle / SN_SLOTS_PER_CHUNK % SN_SLOT_CHUNKS];
-    return chunk ? chunk[handle % SN_SLOTS_PER_CHUNK].gate : NULL;
+    struct sn_slot *slot = sn_slot_of(handle);
+    return slot ? slot->gate : NULL;
 }
 
 /* The slot of a handle that is valid now and of this kind, or NULL. */

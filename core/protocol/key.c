@@ -102,6 +102,7 @@ int32_t sn_key_unpack(struct sn_peer *peer, const void *blob, uint32_t length,
         return sn_fail_memory();
     }
     key->peer = peer;
+    key->queue = peer->endpoint.engine->queue;
     key->packed = packed;
     key->mapping = packed.flags == SN_KEY_ALLOCATED ? share_mapping(one_sided, &packed) : NULL;
     sn_list_append(&one_sided->keys, &key->member);

@@ -44,6 +44,8 @@ struct sn_mapping {
 struct sn_key {
     struct sn_object object;
     struct sn_peer *peer;
+    /* The worker's own, which an access would otherwise wait three loads for. */
+    struct sn_queue *queue;
     struct sn_packed_key packed;
     /* NULL for a region that cannot be mapped. */
     struct sn_mapping *mapping;

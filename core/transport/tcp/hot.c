@@ -9,7 +9,8 @@
 enum {
     HITS_BEFORE_UNWATCHING = 64,
     MISSES_BEFORE_REPLACING = 8,
-    MISSES_BEFORE_COOLING = 2048
+    MISSES_BEFORE_COOLING = 2048,
+    BURSTS_PER_READ = 4
 };
 
 void sn_tcp_watch(struct sn_tcp_link *tcp)
@@ -42,12 +43,19 @@ void sn_tcp_note_heard(struct sn_tcp_link *tcp)
         port->hot_read_in_round = port->port.host->round;
 }
 
+/* A link that sends a burst in every round, and hears nothing, is read in only some of them. */
+static bool may_skip_read(const struct sn_tcp_port *port)
+{
+    return port->hot->gathering_round == port->port.host->round &&
+           port->hot_misses % BURSTS_PER_READ != 0;
+}
+
 bool sn_tcp_progress(struct sn_port *base)
 {
     struct sn_tcp_port *port = sn_tcp_port_of(base);
     if (port->hot_read_in_round == base->host->round)
         return false;
-    if (port->hot && sn_tcp_receive(port->hot)) {
+    if (port->hot && !may_skip_read(port) && sn_tcp_receive(port->hot)) {
         port->hot_misses = 0;
         if (port->hot && ++port->hot_hits == HITS_BEFORE_UNWATCHING)
             sn_tcp_watch(port->hot);
