@@ -156,7 +156,7 @@ SN_HOT_INLINE int32_t take_catch(const struct sn_catcher *catcher, uint32_t capa
         return caught > 0 ? caught : sn_result(refuse_released());
     if (catcher->queue->count == 0)
         return caught;
-    return caught + sn_queue_take(catcher->queue, catcher->out, catcher->stride, catcher->room);
+    return caught + sn_catcher_take_entries(catcher);
 }
 
 int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,

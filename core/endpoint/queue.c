@@ -19,16 +19,11 @@ int32_t sn_queue_create(struct sn_engine *engine, struct sn_queue **result)
     return SENNIT_OK;
 }
 
-static bool is_ordinary(const struct sn_queue *queue)
-{
-    return queue->tally == &queue->engine->entries_made;
-}
-
 static void set_tally(struct sn_queue *queue, uint64_t *tally)
 {
     if (tally == queue->tally)
         return;
-    if (is_ordinary(queue))
+    if (sn_queue_is_ordinary(queue))
         queue->engine->entries_taken += queue->count;
     queue->tally = tally;
     *tally += queue->count;
@@ -98,17 +93,6 @@ static void open_parcels(struct sn_queue *queue, uint64_t count, bool seen)
     }
 }
 
-static int32_t drop_entries(struct sn_queue *queue, uint64_t count)
-{
-    queue->count -= count;
-    queue->spare += count;
-    /* Starting again from the front keeps a queue that is polled promptly in a few cache lines. */
-    queue->first = queue->count == 0 ? 0 : queue->first + count;
-    if (is_ordinary(queue))
-        queue->engine->entries_taken += count;
-    return (int32_t)count;
-}
-
 SN_HOT_INLINE int32_t take_prefixes(struct sn_queue *queue, char *out, uint32_t stride,
                                     uint64_t count)
 {
@@ -116,7 +100,7 @@ SN_HOT_INLINE int32_t take_prefixes(struct sn_queue *queue, char *out, uint32_t 
     uint64_t mask = queue->capacity - 1;
     for (uint64_t at = queue->first, end = at + count; at != end; at++, out += stride)
         sn_completion_copy_prefix(out, &entries[at & mask].completion, stride);
-    return drop_entries(queue, count);
+    return sn_queue_drop_entries(queue, count);
 }
 
 SN_APART static int32_t take_any(struct sn_queue *queue, char *out, uint32_t stride, uint64_t count)
@@ -124,7 +108,7 @@ SN_APART static int32_t take_any(struct sn_queue *queue, char *out, uint32_t str
     open_parcels(queue, count, sn_stride_has_message(stride));
     for (uint64_t i = 0; i < count; i++)
         sn_completion_copy_out(out + i * stride, &sn_queue_at(queue, i)->completion, stride);
-    return drop_entries(queue, count);
+    return sn_queue_drop_entries(queue, count);
 }
 
 int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity)

@@ -139,6 +139,32 @@ SN_HOT_INLINE void sn_catcher_take(struct sn_catcher *catcher, const sennit_comp
     sn_completion_copy_prefix(out, completion, stride);
 }
 
+static inline bool sn_queue_is_ordinary(const struct sn_queue *queue)
+{
+    return queue->tally == &queue->engine->entries_made;
+}
+
+SN_HOT_INLINE int32_t sn_queue_drop_entries(struct sn_queue *queue, uint64_t count)
+{
+    queue->count -= count;
+    queue->spare += count;
+    /* Starting again from the front keeps a queue that is polled promptly in a few cache lines. */
+    queue->first = queue->count == 0 ? 0 : queue->first + count;
+    if (sn_queue_is_ordinary(queue))
+        queue->engine->entries_taken += count;
+    return (int32_t)count;
+}
+
 int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity);
+
+/* Takes what fits the catcher's array. A lone entry, as after one operation, needs no call. */
+SN_HOT_INLINE int32_t sn_catcher_take_entries(const struct sn_catcher *catcher)
+{
+    struct sn_queue *queue = catcher->queue;
+    if (queue->count != 1 || queue->parcels > 0 || catcher->room == 0)
+        return sn_queue_take(queue, catcher->out, catcher->stride, catcher->room);
+    sn_completion_copy_prefix(catcher->out, &sn_queue_at(queue, 0)->completion, catcher->stride);
+    return sn_queue_drop_entries(queue, 1);
+}
 
 #endif
