@@ -118,8 +118,7 @@ int32_t sennit_atomic(sennit_key *handle, uint64_t offset, uint32_t code, uint64
                       uint64_t token)
 {
     struct sn_key *key = sn_enter_unshared(handle, SN_HANDLE_KEY);
-    if (SN_LIKELY(key && !options && code == SENNIT_ATOMIC_ADD &&
-                  key->queue->spare > 0)) {
+    if (SN_LIKELY(key && !options && code == SENNIT_ATOMIC_ADD && key->queue->spare > 0)) {
         const struct sn_atomic_args args = {SENNIT_ATOMIC_ADD, operand, 0, result};
         const struct sn_ending plain = {
             .queue = key->queue, .token = token, .kind = SENNIT_KIND_ATOMIC};

@@ -64,6 +64,8 @@ void sn_reactor_discard(struct sn_reactor *reactor, struct sn_watch *watch)
 {
     sn_reactor_watch(reactor, watch, 0);
     sn_fd_close(&watch->fd);
+    if (reactor->guess.watch == watch)
+        reactor->guess.watch = NULL;
     for (int i = 0; i < reactor->batch_size; i++) {
         if (reactor->batch[i].data.ptr == watch)
             reactor->batch[i].data.ptr = NULL;
@@ -94,8 +96,20 @@ static void choose_stride(struct sn_reactor *reactor, bool lively, uint64_t now)
     reactor->polled_at_coarse = sn_now_coarse();
 }
 
+static bool guess_pays(struct sn_reactor *reactor)
+{
+    struct sn_guess guess = reactor->guess;
+    reactor->guess.watch = NULL;
+    reactor->guessed = guess.watch && !reactor->guessed && guess.read(guess.watch);
+    return reactor->guessed;
+}
+
 bool sn_reactor_poll(struct sn_reactor *reactor)
 {
+    if (guess_pays(reactor)) {
+        sn_reactor_hurry(reactor);
+        return true;
+    }
     bool lively = false;
     int count = epoll_wait(reactor->epoll_fd, reactor->batch, SN_REACTOR_BATCH, 0);
     reactor->batch_size = count;

@@ -24,6 +24,12 @@ struct sn_watch {
     bool (*ready)(struct sn_watch *watch, uint32_t events);
 };
 
+/* What will likely end a sleep. `read` returns false if it found nothing. */
+struct sn_guess {
+    struct sn_watch *watch;
+    bool (*read)(struct sn_watch *watch);
+};
+
 struct sn_reactor {
     uint32_t countdown, stride;
     uint64_t polled_at, polled_at_coarse;
@@ -37,6 +43,12 @@ struct sn_reactor {
     int batch_size;
     /* How many polls in a row have left events behind. */
     uint32_t full_batches;
+    /*
+     * May be set after a hurry. The next poll reads it first, and if that pays, leaves the kernel
+     * to the poll after. That one heeds no guess, so no descriptor waits longer.
+     */
+    struct sn_guess guess;
+    bool guessed;
 };
 
 /* On failure it must still be closed. */
@@ -79,10 +91,11 @@ static inline bool sn_reactor_due(const struct sn_reactor *reactor)
     return reactor->countdown == 0 || sn_now_coarse() != reactor->polled_at_coarse;
 }
 
-/* Makes the next progress poll. */
+/* Makes the next progress ask the kernel. */
 static inline void sn_reactor_hurry(struct sn_reactor *reactor)
 {
     reactor->countdown = 1;
+    reactor->guess.watch = NULL;
 }
 
 #endif

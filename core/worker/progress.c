@@ -160,11 +160,11 @@ bool sn_worker_settle(struct sn_worker *worker)
     if (sn_worker_has_cleaning(worker) || sn_worker_has_sending(worker) ||
         (!sn_list_empty(&worker->protocol.callbacks) && !worker->in_callback))
         return false;
+    /* Whatever ends the sleep is the reactor's to find. */
+    sn_reactor_hurry(&host->reactor);
     for (struct sn_port *const *port = worker->polled; *port; port++) {
         if ((*port)->busy && (*port)->transport->arm && !(*port)->transport->arm(*port))
             return false;
     }
-    /* Whatever ends the sleep is the reactor's to find. */
-    sn_reactor_hurry(&host->reactor);
     return true;
 }

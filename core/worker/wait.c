@@ -166,7 +166,9 @@ static bool lead(struct sn_worker *worker, uint64_t deadline, bool is_own_thread
     bool interrupted = ppoll(&ready, 1, time_until(deadline, &storage), NULL) < 0 && errno == EINTR;
     sn_worker_step_in(worker);
     sleepers->leader = false;
-    sn_reactor_hurry(reactor);
+    /* Other threads may have polled since the worker settled. */
+    if (is_shared(worker))
+        sn_reactor_hurry(reactor);
     return !interrupted;
 }
 

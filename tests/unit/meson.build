@@ -1,7 +1,7 @@
 unit_environment = {'RELEASED_WIRE': meson.project_source_root() / 'abi/released-wire'}
 
 # These reach inside the library, so they link it statically.
-foreach name : ['containers', 'copier', 'dormancy', 'formats', 'golden', 'matcher', 'paths', 'ring', 'spin', 'text']
+foreach name : ['containers', 'copier', 'dormancy', 'formats', 'golden', 'matcher', 'paths', 'reactor', 'ring', 'spin', 'text']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',

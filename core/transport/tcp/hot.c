@@ -66,9 +66,23 @@ bool sn_tcp_progress(struct sn_port *base)
     return false;
 }
 
-/* After a sleep epoll is asked anyway, so reading the hot link too would only cost time. */
-bool sn_tcp_arm(struct sn_port *port)
+static bool read_after_sleep(struct sn_watch *watch)
 {
-    make_hot(sn_tcp_port_of(port), NULL);
-    return !port->host->needs_flush;
+    struct sn_tcp_link *tcp = SN_CONTAINER(watch, struct sn_tcp_link, socket);
+    if (!sn_tcp_receive(tcp))
+        return false;
+    if (!tcp->link.closed)
+        sn_tcp_note_heard(tcp);
+    return true;
+}
+
+/* A sleep needs every link in epoll. One that was hot before the last two will likely end it. */
+bool sn_tcp_arm(struct sn_port *base)
+{
+    struct sn_tcp_port *port = sn_tcp_port_of(base);
+    if (port->hot && port->hot == port->hot_before_sleep)
+        base->host->reactor.guess = (struct sn_guess){&port->hot->socket, read_after_sleep};
+    port->hot_before_sleep = port->hot;
+    make_hot(port, NULL);
+    return !base->host->needs_flush;
 }

@@ -91,6 +91,8 @@ static void close_link(struct sn_link *link)
     sn_list_remove(&tcp->unconfirmed);
     if (port->hot == tcp)
         port->hot = NULL;
+    if (port->hot_before_sleep == tcp)
+        port->hot_before_sleep = NULL;
     sn_link_bury(link);
 }
 

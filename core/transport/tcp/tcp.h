@@ -40,7 +40,7 @@ struct sn_tcp_link {
 struct sn_tcp_port {
     struct sn_port port;
     /* See hot.c. */
-    struct sn_tcp_link *hot;
+    struct sn_tcp_link *hot, *hot_before_sleep;
     uint64_t hot_hits;
     uint32_t hot_misses;
     /* The host's `round` in which epoll last had it read. */
