@@ -19,6 +19,7 @@ UCX_TESTS = {
 }
 UCX_COLUMNS = {"latency_us": 3, "mib_per_s": 5, "messages_per_s": 7}
 
+UCX_TCP_RATE_TUNINGS = ("UCX_TCP_NODELAY=n",)
 # The settings that beat UCX's defaults in some long transfers.
 UCX_BULK_TUNINGS = {
     "shm": ("UCX_TLS=posix,self",),

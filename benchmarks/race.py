@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from contenders import UCX_BULK_TUNINGS, Contenders, Test
+from contenders import UCX_BULK_TUNINGS, UCX_TCP_RATE_TUNINGS, Contenders, Test
 
 MIB = 1 << 20
 
@@ -40,7 +40,7 @@ ROWS = {
     "shm-put-rate": Row(Test("shm", "put-bw", 8, 5_000_000, RATE), 2.0),
     "shm-fadd": Row(Test("shm", "fadd-lat", 8, 2_000_000, LATENCY), 1.5),
     "tcp-lat": Row(Test("tcp", "tag-lat", 8, 20_000, LATENCY), 1.1, ("socket-latency",)),
-    "tcp-rate": Row(Test("tcp", "tag-bw", 8, 150_000, RATE), 5.0, (), ("UCX_TCP_NODELAY=n",)),
+    "tcp-rate": Row(Test("tcp", "tag-bw", 8, 150_000, RATE), 5.0, (), UCX_TCP_RATE_TUNINGS),
     "tcp-1m-bw": Row(Test("tcp", "tag-bw", MIB, 700, BANDWIDTH), 1.0, ("socket-stream",), TCP_BULK),
 }
 

@@ -1,7 +1,7 @@
 """Draw latency and bandwidth against size, for Sennit and its rivals, and name any dip.
 
-At each size the contenders run in turn, and a point is the median of the rounds. UCX's is its best
-of its default and tuned settings.
+At each size the contenders run in turn, and a point is the median of the rounds. UCX's is the
+better of its default settings and the tuning that suits that size.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import matplotlib
-from contenders import UCX_BULK_TUNINGS, Contenders, Test
+from contenders import UCX_BULK_TUNINGS, UCX_TCP_RATE_TUNINGS, Contenders, Test
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -35,10 +35,15 @@ def iterations(transport: str, name: str, size: int) -> int:
     return max(5, int(4e7 / (fixed_ns + size / (5 if transport == "shm" else 2))))
 
 
+def ucx_tunings(test: Test) -> tuple[str, ...]:
+    if test.size >= 16 * KIB:
+        return UCX_BULK_TUNINGS[test.transport][:1]
+    return UCX_TCP_RATE_TUNINGS if (test.transport, test.name) == ("tcp", "tag-bw") else ()
+
+
 def measure(contenders: Contenders, test: Test, rounds: int) -> dict[str, float]:
-    tunings = UCX_BULK_TUNINGS[test.transport] if test.size >= 16 * KIB else ()
     runs: list[tuple[str, Callable[[], float]]] = [("Sennit", partial(contenders.sennit, test))]
-    runs += [("UCX", partial(contenders.ucx, test, tuning)) for tuning in ("", *tunings[:1])]
+    runs += [("UCX", partial(contenders.ucx, test, tuning)) for tuning in ("", *ucx_tunings(test))]
     if test.name == "tag-lat" and test.size <= 4 * MIB:
         runs.append(("libfabric", partial(contenders.libfabric, test)))
     results = [[run() for _, run in runs] for _ in range(rounds)]

@@ -10,8 +10,9 @@
 #include <sys/socket.h>
 
 enum {
-    MOST_GATHERED_FRAME = 8 * SN_KIB,
-    MOST_GATHERED = 64 * SN_KIB,
+    /* Up to about here, a copy costs less than a write of its own. */
+    MOST_GATHERED_FRAME = 33 * SN_KIB,
+    MOST_GATHERED = 120 * SN_KIB,
     MOST_FLAT_FRAME = 512,
     BURST = 8
 };
