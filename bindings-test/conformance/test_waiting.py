@@ -131,6 +131,45 @@ def test_a_release_in_another_thread_wakes_the_worker_for_the_teardown(a, b):
     assert readable(a, PATIENCE)
 
 
+@pytest.mark.only("tcp", reason="only there is one socket read ahead of the others")
+@with_settings(**NO_TIMERS)
+def test_a_sleeper_that_one_peer_always_wakes_hears_another_and_sees_the_first_die(transport, a, b):
+    other = b.process.worker(transports=transport)
+    to_a = other.connect(a.address)
+    other.send(to=to_a)
+    a.receive()
+    for turn in range(10):
+        receives = [a.recv() for _ in range(2 if turn == 5 else 1)]
+        fall_asleep(a)
+        b.done(b.send())
+        if turn == 5:
+            other.done(other.send(to=to_a))
+        assert readable(a, PATIENCE)
+        a.all_done(receives)
+    from_b = a.recv(source=a.endpoint)
+    fall_asleep(a)
+    b.process.kill()
+    assert readable(a, PATIENCE)
+    assert a.status(from_b) == Status.PEER_LOST
+
+
+@pytest.mark.only("tcp", reason="only there does a burst put off a read")
+def test_a_worker_that_sends_a_burst_before_every_poll_still_hears(a, b):
+    # So many that the socket leaves epoll, and nothing else would find its data.
+    for _ in range(100):
+        b.send()
+        a.receive()
+    a.pause()
+    answer = a.recv()
+    for burst in range(40):
+        if burst == 5:
+            b.done(b.send())
+        for _ in range(10):
+            a.send()
+        a.poll()
+    assert answer in a.ledger.ended
+
+
 def test_a_message_that_came_before_the_arm_is_not_slept_through(a, b):
     a.recv(8)
     fall_asleep(a)
