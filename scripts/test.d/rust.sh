@@ -8,7 +8,9 @@ export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}
 
 run_libtest in_workspace test --quiet --no-fail-fast --features tokio -- "$@"
 (($# == 0)) || exit 0
-check test "$(timeout 60 "$CARGO_TARGET_DIR/debug/examples/hello")" = HELLO
+# Many times, since its two threads race.
+greetings=$(for _ in {1..100}; do timeout 60 "$CARGO_TARGET_DIR/debug/examples/hello" 2>&1 || echo failed; done | sort -u)
+check test "$greetings" = HELLO
 for example in ping_pong echo; do
     check timeout 60 "$CARGO_TARGET_DIR/debug/examples/$example"
 done

@@ -5,7 +5,9 @@ fn main() -> sennit::Result<()> {
     let address = worker.address()?;
     let client = std::thread::spawn(move || -> sennit::Result<()> {
         let worker = sennit::Worker::new()?;
-        worker.connect(&address)?.send(7, "hello").wait()?;
+        // Dropping an endpoint closes it, so this one is kept until the reply has come.
+        let server = worker.connect(&address)?;
+        server.send(7, "hello").wait()?;
         println!("{}", String::from_utf8_lossy(worker.recv(8).wait()?.data()));
         Ok(())
     });
