@@ -68,7 +68,20 @@ static inline struct sn_recv *find_recv(struct sn_peer *peer, uint64_t tag, uint
     return posted ? sn_recv_of(posted) : NULL;
 }
 
-/* Straight into a posted receive if there is an ordinary one, or else into memory of its own. */
+/* Returns whether an ordinary receive was posted for the message, and has taken it. */
+static inline bool deliver_directly(const struct sn_envelope *envelope, const char *payload)
+{
+    if (envelope->kind != SENNIT_KIND_TAG_RECV)
+        return false;
+    struct sn_recv *recv = find_recv(envelope->peer, envelope->tag, source_of(envelope));
+    if (!recv || (recv->request.ending.flags & SN_RECV_SPECIAL))
+        return false;
+    if (envelope->flags & SN_MESSAGE_LONG)
+        return sn_recv_await_fragments(recv, envelope);
+    sn_recv_deliver(recv, envelope, payload);
+    return true;
+}
+
 static int32_t admit(const struct sn_envelope *envelope, const char *header, uint32_t header_size,
                      const char *payload)
 {
@@ -80,13 +93,9 @@ static int32_t admit(const struct sn_envelope *envelope, const char *header, uin
         return sn_violation("a message out of turn, or without credit");
     sn_arrival_count(peer, envelope->size);
 
-    int32_t status = SENNIT_OK;
-    bool matchable = envelope->kind == SENNIT_KIND_TAG_RECV && !(envelope->flags & SN_MESSAGE_LONG);
-    struct sn_recv *recv = matchable ? find_recv(peer, envelope->tag, source_of(envelope)) : NULL;
-    if (recv && !(recv->request.ending.flags & SN_RECV_SPECIAL))
-        sn_recv_deliver(recv, envelope, payload);
-    else
-        status = store(envelope, header, header_size, payload);
+    int32_t status = deliver_directly(envelope, payload)
+                         ? SENNIT_OK
+                         : store(envelope, header, header_size, payload);
     sn_credit_keep_up(peer, SN_ENVELOPES);
     sn_credit_keep_up(peer, SN_BYTES);
     return status;
@@ -129,6 +138,8 @@ int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk)
 {
     const struct sn_message *message = peer->partial;
     uint64_t offset = sn_data_head_of(bulk).offset;
+    if (peer->partial_is_recv)
+        return sn_recv_place_fragment(peer->partial, bulk, offset);
     if (!message || offset + bulk->done != message->filled)
         return sn_violation("a fragment out of turn");
     struct sn_buffer buffer = sn_buffer_of(message->data, message->envelope.size);
@@ -137,6 +148,10 @@ int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk)
 
 int32_t sn_arrival_fragment_placed(struct sn_peer *peer, uint32_t size)
 {
+    if (peer->partial_is_recv) {
+        sn_recv_fragment_placed(peer->partial, size);
+        return SENNIT_OK;
+    }
     struct sn_message *message = peer->partial;
     message->filled += size;
     if (message->filled < message->envelope.size)
@@ -149,6 +164,7 @@ int32_t sn_arrival_fragment_placed(struct sn_peer *peer, uint32_t size)
 
 void sn_arrival_end(struct sn_peer *peer)
 {
+    assert(!peer->partial_is_recv); /* That receive has ended with the endpoint. */
     if (peer->partial) {
         peer->endpoint.stats[SN_STAT_DROPPED]++;
         sn_message_free(peer->partial);

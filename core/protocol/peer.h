@@ -83,8 +83,8 @@ struct sn_peer {
     uint64_t max_eager;
     /* The largest that is eager by default and fits one frame. */
     uint64_t max_short;
-    /* The long eager message that is arriving. */
-    struct sn_message *partial;
+    /* What the long eager message that is arriving fills: a message, or else a receive. */
+    void *partial;
     /* Its messages that are here, and whose senders wait for word of them. */
     struct sn_list awaited;
     struct sn_list starved, creditor;
@@ -98,6 +98,7 @@ struct sn_peer {
     uint32_t queued_controls, queued_replies;
     /* The first refusal among the frames of the put that is arriving. */
     int32_t put_status;
+    bool partial_is_recv;
     /* The steps of a close. */
     bool closed_here, close_sent, close_received, close_ack_sent, close_ack_received;
 };

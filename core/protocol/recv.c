@@ -118,11 +118,21 @@ static inline int32_t status_for_size(const struct sn_recv *recv, uint64_t size)
     return size > recv->request.buffer.size ? SENNIT_ERR_TRUNCATED : SENNIT_OK;
 }
 
+static void end_fetch(struct sn_recv *recv)
+{
+    struct sn_peer *peer = recv->fetch.envelope.peer;
+    if (peer->partial == recv) {
+        peer->partial = NULL;
+        peer->partial_is_recv = false;
+    }
+    sn_mover_end(&recv->fetch.mover);
+}
+
 static void finish_fetch(struct sn_recv *recv)
 {
     const struct sn_envelope envelope = recv->fetch.envelope;
     int32_t status = sn_buffer_settle(&recv->request.buffer, SENNIT_OK);
-    sn_mover_end(&recv->fetch.mover);
+    end_fetch(recv);
     if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.exposure != 0)
         sn_control_ack(envelope.peer, envelope.operation, status, 0);
     finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
@@ -136,7 +146,7 @@ static void abort_recv(struct sn_request *request, int32_t status)
         stop_multi(recv, status);
     } else if (request->started) {
         const struct sn_envelope envelope = recv->fetch.envelope;
-        sn_mover_end(&recv->fetch.mover);
+        end_fetch(recv);
         if (recv->fetch.message) {
             sn_message_free(recv->fetch.message);
             request->buffer.data = NULL;
@@ -191,8 +201,8 @@ static void read_finished(struct sn_request *request, int32_t status, uint64_t v
 const struct sn_request_ops sn_recv_ops = {
     .resume = read_more, .abort = abort_recv, .hasten = hasten, .finished = read_finished};
 
-static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
-                        struct sn_message *message)
+static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelope,
+                          struct sn_message *message)
 {
     struct sn_request *request = &recv->request;
     if (!request->endpoint)
@@ -205,6 +215,13 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
                                ? sn_min(envelope->size, request->buffer.size)
                                : 0;
     recv->fetch.mover = (struct sn_mover){0};
+}
+
+static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
+                        struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    await_payload(recv, envelope, message);
     if (envelope->exposure != 0 && recv->fetch.expected > 0 &&
         sn_native_possible(request->endpoint) &&
         sn_mover_reaches(&recv->fetch.mover, request, true)) {
@@ -233,7 +250,7 @@ int32_t sn_recv_place(struct sn_peer *peer, struct sn_bulk *bulk)
     struct sn_data_head head = sn_data_head_of(bulk);
     struct sn_recv *recv = sn_request_find(&peer->endpoint, head.operation, &sn_recv_ops);
     if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
-        recv->fetch.envelope.exposure != 0 || !is_due(recv, bulk, head.offset))
+        recv->fetch.envelope.exposure != 0 || peer->partial == recv || !is_due(recv, bulk, head.offset))
         return sn_violation("data that was not fetched");
     bulk->target = recv;
     return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
@@ -273,6 +290,34 @@ void sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
         finish_fetch(recv);
     else
         sn_peer_fail_on_frame(peer, sn_violation("stripes that overlap"));
+}
+
+/* ---- Long eager messages. Their fragments follow unasked, and in order. ---- */
+
+bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope)
+{
+    const struct sn_buffer *buffer = &recv->request.buffer;
+    if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
+        return false;
+    unpost(recv);
+    await_payload(recv, envelope, NULL);
+    envelope->peer->partial = recv;
+    envelope->peer->partial_is_recv = true;
+    return true;
+}
+
+int32_t sn_recv_place_fragment(struct sn_recv *recv, struct sn_bulk *bulk, uint64_t offset)
+{
+    if (offset + bulk->done != recv->fetch.received)
+        return sn_violation("a fragment out of turn");
+    return sn_data_place(bulk, &recv->request.buffer, offset, recv->fetch.expected);
+}
+
+void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size)
+{
+    recv->fetch.received += size;
+    if (recv->fetch.received == recv->fetch.expected)
+        finish_fetch(recv);
 }
 
 /* ---- Taking a message ---- */

@@ -69,4 +69,12 @@ int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, st
 int32_t sn_recv_place(struct sn_peer *peer, struct sn_bulk *bulk);
 void sn_recv_placed(const struct sn_bulk *bulk, uint32_t size);
 
+/*
+ * Has a long eager message fill an ordinary receive as it arrives. Returns false, having done
+ * nothing, unless the buffer is one run of host memory that holds all of it.
+ */
+bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope);
+int32_t sn_recv_place_fragment(struct sn_recv *recv, struct sn_bulk *bulk, uint64_t offset);
+void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
+
 #endif
