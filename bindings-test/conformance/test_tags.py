@@ -56,6 +56,17 @@ def test_the_sender_may_force_the_protocol(a, b, posted, protocol):
     assert a.stats().rendezvous_sent == (len(sizes) if protocol == Op.RENDEZVOUS else 0)
 
 
+@either_first
+@pytest.mark.parametrize("level", [Level.DELIVERED, Level.MATCHED], ids=["delivered", "matched"])
+def test_an_eager_message_of_many_frames_fits_or_is_cut(a, b, posted, level):
+    data = pattern(200_001)
+    for room in [len(data) + 1, len(data), len(data) - 1]:
+        received, sent = exchange(a, b, data, room, posted, flags=Op.EAGER, level=level)
+        assert sent.status == Status.OK
+        assert received.status == (Status.TRUNCATED if room < len(data) else Status.OK)
+        assert received.payload == data[:room]
+
+
 @with_settings(max_eager="1k")
 def test_max_eager_is_where_rendezvous_begins(a, b):
     for size, by_rendezvous in [(1024, 0), (1025, 1)]:

@@ -97,6 +97,41 @@ def test_a_long_message(worker, peer):
     peer.expect_body("fragment", whole)
 
 
+def begin_a_long_message(worker, peer):
+    """Leaves only the sample's fragment to come. Returns the receive, and what has been sent."""
+    size = SAMPLES["tag, long"].size
+    most = pattern(size - len(PAYLOAD))
+    receive = worker.recv(size, tag=TAG, cancellable=True)
+    peer.ask_for(BYTES, size)
+    peer.send("tag, long")
+    for start in range(0, len(most), 8192):
+        peer.send("fragment", offset=start, body=most[start : start + 8192])
+    peer.ping()
+    return receive, most
+
+
+def test_a_long_message_fills_a_posted_receive_as_it_arrives(worker, peer):
+    receive, most = begin_a_long_message(worker, peer)
+    assert worker.stats().held_bytes == 0
+    worker.cancel(receive)
+    assert worker.pending(receive)
+    peer.send("fragment")
+    assert worker.done(receive).payload == most + PAYLOAD
+    peer.send("tag")
+    assert worker.receive(9, tag=TAG) == PAYLOAD
+
+
+@pytest.mark.parametrize(
+    ("frame", "values"),
+    [("fragment", {"offset": 0}), ("fragment", {"body": PAYLOAD + b"!"}), ("tag", {})],
+    ids=["out of turn", "too long", "another message"],
+)
+def test_a_bad_frame_fails_the_receive_that_a_long_message_is_filling(worker, peer, frame, values):
+    receive, _ = begin_a_long_message(worker, peer)
+    peer.send(frame, **values)
+    assert worker.status(receive) == Status.PROTOCOL
+
+
 def test_an_active_message(worker, peer):
     worker.bind(Kind.AM, ID)
     peer.send("active message")
