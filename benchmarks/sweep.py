@@ -30,8 +30,8 @@ Curves = dict[str, dict[int, float]]
 
 
 def iterations(transport: str, name: str, size: int) -> int:
-    """Enough for a few hundredths of a second."""
-    fixed_ns = {"shm": 300, "tcp": 10_000 if name == "tag-lat" else 3000}[transport]
+    """Enough for some hundredths of a second, and to outlast one delayed ack of TCP."""
+    fixed_ns = 10_000 if (transport, name) == ("tcp", "tag-lat") else 300
     return max(5, int(4e7 / (fixed_ns + size / (5 if transport == "shm" else 2))))
 
 
