@@ -130,6 +130,7 @@ def test_a_bad_frame_fails_the_receive_that_a_long_message_is_filling(worker, pe
     receive, _ = begin_a_long_message(worker, peer)
     peer.send(frame, **values)
     assert worker.status(receive) == Status.PROTOCOL
+    assert worker.stats().dropped == 1
 
 
 def test_an_active_message(worker, peer):

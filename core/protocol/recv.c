@@ -146,6 +146,7 @@ static void abort_recv(struct sn_request *request, int32_t status)
         stop_multi(recv, status);
     } else if (request->started) {
         const struct sn_envelope envelope = recv->fetch.envelope;
+        envelope.peer->endpoint.stats[SN_STAT_DROPPED] += envelope.peer->partial == recv;
         end_fetch(recv);
         if (recv->fetch.message) {
             sn_message_free(recv->fetch.message);
@@ -250,7 +251,8 @@ int32_t sn_recv_place(struct sn_peer *peer, struct sn_bulk *bulk)
     struct sn_data_head head = sn_data_head_of(bulk);
     struct sn_recv *recv = sn_request_find(&peer->endpoint, head.operation, &sn_recv_ops);
     if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
-        recv->fetch.envelope.exposure != 0 || peer->partial == recv || !is_due(recv, bulk, head.offset))
+        recv->fetch.envelope.exposure != 0 || peer->partial == recv ||
+        !is_due(recv, bulk, head.offset))
         return sn_violation("data that was not fetched");
     bulk->target = recv;
     return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
@@ -301,6 +303,7 @@ bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *env
         return false;
     unpost(recv);
     await_payload(recv, envelope, NULL);
+    recv->fetch.envelope.exposure = 0;
     envelope->peer->partial = recv;
     envelope->peer->partial_is_recv = true;
     return true;
