@@ -21,7 +21,7 @@
 enum {
     /* Any ring may reach this far. Past that, the rings of one worker share an allowance. */
     SN_RING_FREE_REACH = 256 * SN_KIB,
-    SN_RING_ALLOWANCE = 16 * SN_MIB,
+    SN_RING_ALLOWANCE = 32 * SN_MIB,
     SN_RING_PREFETCH = 8 * SN_CACHE_LINE,
     /* The longest payload that fits one line with its lead and tail. */
     SN_RING_TINY = SN_CACHE_LINE - 2 * SN_LEAD_SIZE
