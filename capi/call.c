@@ -5,13 +5,9 @@ enum {
     MOST_STRUCT_SIZE = 4096
 };
 
-static _Thread_local bool could_not_wake;
-
 int32_t sn_bad_handle(void)
 {
-    int32_t status = could_not_wake ? sn_fail_memory() : SENNIT_ERR_BAD_HANDLE;
-    could_not_wake = false;
-    return sn_result(status);
+    return sn_result(SENNIT_ERR_BAD_HANDLE);
 }
 
 static void *find_unshared(uint64_t handle, enum sn_handle_kind kind)
@@ -24,15 +20,9 @@ static void *find_unshared(uint64_t handle, enum sn_handle_kind kind)
 
 void *sn_enter_slowly(uint64_t handle, enum sn_handle_kind kind)
 {
-    struct sn_gate *gate = NULL;
-    void *object = handle & SN_HANDLE_SHARED ? sn_gate_enter_shared(handle, kind, &gate)
-                                             : find_unshared(handle, kind);
-    if (!object || kind != SN_HANDLE_ENDPOINT || !sn_is_dormant(object, (void *)handle))
-        return object;
-    could_not_wake = !(object = sn_dormant_wake(object));
-    if (!object && gate)
-        pthread_mutex_unlock(&gate->lock);
-    return object;
+    struct sn_gate *gate;
+    return handle & SN_HANDLE_SHARED ? sn_gate_enter_shared(handle, kind, &gate)
+                                     : find_unshared(handle, kind);
 }
 
 int32_t sn_refuse_sibling(uint64_t handle, enum sn_handle_kind kind)

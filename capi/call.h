@@ -5,7 +5,7 @@
 #ifndef SN_CAPI_CALL_H
 #define SN_CAPI_CALL_H
 
-#include "worker/dormant.h"
+#include "worker/contact.h"
 #include "worker/wait.h"
 
 static inline int32_t sn_result(int32_t result)
@@ -15,7 +15,7 @@ static inline int32_t sn_result(int32_t result)
     return result;
 }
 
-/* For a call whose handle did not resolve, or whose dormant endpoint could not be woken. */
+/* For a call whose handle did not resolve. */
 int32_t sn_bad_handle(void) __attribute__((cold));
 
 void *sn_enter_slowly(uint64_t handle, enum sn_handle_kind kind);
@@ -33,7 +33,7 @@ SN_HOT_INLINE void *sn_enter_unshared(const void *handle, enum sn_handle_kind ki
     void *object = slot->object;
     if (!object)
         __builtin_unreachable();
-    return kind == SN_HANDLE_ENDPOINT && SN_UNLIKELY(sn_is_dormant(object, handle)) ? NULL : object;
+    return object;
 }
 
 /* The handle's object, or NULL. The call must end with sn_leave, or for a context sn_leave_gate. */
@@ -72,9 +72,6 @@ SN_HOT_INLINE int32_t sn_find_sibling(const struct sn_engine *engine, const void
                         !sn_slot_holds(slot, (uint64_t)handle)))
             return sn_refuse_sibling((uint64_t)handle, kind);
         object = slot->object;
-        if (kind == SN_HANDLE_ENDPOINT && SN_UNLIKELY(sn_is_dormant(object, handle)) &&
-            !(object = sn_dormant_wake(object)))
-            return sn_fail_memory();
     }
     memcpy(object_pointer, &object, sizeof object);
     return SENNIT_OK;

@@ -12,10 +12,10 @@ static struct sn_engine *engine_of(const struct sn_contact *contact)
 int32_t sennit_endpoint_retain(sennit_endpoint *handle)
 {
     struct sn_gate *gate;
-    struct sn_object *object = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
-    if (!object)
+    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!contact)
         return sn_bad_handle();
-    sn_card_of(object)->references++;
+    contact->references++;
     sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }
@@ -23,13 +23,12 @@ int32_t sennit_endpoint_retain(sennit_endpoint *handle)
 int32_t sennit_endpoint_release(sennit_endpoint *handle)
 {
     struct sn_gate *gate;
-    struct sn_object *object = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
-    if (!object)
+    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!contact)
         return sn_bad_handle();
-    struct sn_card *card = sn_card_of(object);
-    bool referenced = card->references > 0;
-    if (referenced && --card->references == 0 && !card->worker_owned)
-        sn_gate_post_release(gate, object, true);
+    bool referenced = contact->references > 0;
+    if (referenced && --contact->references == 0 && !contact->worker_owned)
+        sn_gate_post_release(gate, &contact->peer.endpoint.object, true);
     sn_latch_unlock(&gate->mailbox);
     return sn_result(referenced
                          ? SENNIT_OK

@@ -88,8 +88,6 @@ core_sources = files(
   'worker/contact.c',
   'worker/context.c',
   'worker/dial.c',
-  'worker/digest.c',
-  'worker/dormant.c',
   'worker/handshake.c',
   'worker/listener.c',
   'worker/pooling.c',

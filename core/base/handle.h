@@ -24,9 +24,7 @@ enum sn_handle_kind {
     SN_HANDLE_COUNTER,
     SN_HANDLE_MESSAGE,
     SN_HANDLE_REGION,
-    SN_HANDLE_KEY,
-    /* Never in a slot: it marks the object that stands in for a dormant endpoint. */
-    SN_HANDLE_DORMANT
+    SN_HANDLE_KEY
 };
 
 enum {

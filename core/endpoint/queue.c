@@ -60,7 +60,7 @@ void sn_queues_sweep(struct sn_engine *engine)
         uint64_t unread[2];
         while (sn_queue_take(queue, unread, sizeof unread, 1) > 0) {
         }
-        if (queue->spare == queue->capacity && queue->keepers == 0)
+        if (queue->spare == queue->capacity)
             sn_queue_free(queue);
     }
 }

@@ -28,8 +28,6 @@ struct sn_queue {
     uint64_t parcels;
     /* The places that are neither filled nor reserved. */
     uint64_t spare;
-    /* Dormant endpoints, which keep it in being with no reservation. */
-    uint64_t keepers;
     /* The engine's count that each new entry steps. */
     uint64_t *tally;
     struct sn_list member;

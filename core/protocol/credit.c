@@ -44,17 +44,6 @@ static void update_promise(struct sn_peer *peer, enum sn_resource resource)
     budget->promised += account->promised;
 }
 
-bool sn_credit_settle(struct sn_peer *peer)
-{
-    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++) {
-        update_promise(peer, resource);
-        if (peer->accounts[resource].promised > 0)
-            return false;
-    }
-    sn_list_remove(&peer->creditor);
-    return true;
-}
-
 static void grant(struct sn_peer *peer, enum sn_resource resource, uint64_t amount,
                   enum sn_grant_answer answer)
 {

@@ -33,8 +33,6 @@ void sn_credit_init(struct sn_peer *peer);
 void sn_credit_open(struct sn_peer *peer);
 void sn_credit_end(struct sn_peer *peer);
 
-/* Returns whether the budgets have nothing out to the peer, and so need not know of it. */
-bool sn_credit_settle(struct sn_peer *peer);
 
 /* ---- Sending ---- */
 

@@ -4,7 +4,6 @@
 #include "protocol/protocol.h"
 #include "worker/branch.h"
 #include "worker/dial.h"
-#include "worker/dormant.h"
 
 #include <stdlib.h>
 
@@ -24,9 +23,9 @@ static void disown(struct sn_contact *contact)
 {
     struct sn_gate *gate = gate_of(contact);
     sn_latch_lock(&gate->mailbox);
-    if (contact->card.worker_owned && contact->card.references == 0)
+    if (contact->worker_owned && contact->references == 0)
         sn_gate_post_release(gate, &contact->peer.endpoint.object, false);
-    contact->card.worker_owned = false;
+    contact->worker_owned = false;
     sn_latch_unlock(&gate->mailbox);
 }
 
@@ -51,9 +50,9 @@ bool sn_contact_claim(struct sn_contact *contact, bool for_worker)
     sn_latch_lock(&gate->mailbox);
     bool valid = sn_object_valid(&contact->peer.endpoint.object);
     if (valid && for_worker)
-        contact->card.worker_owned = true;
+        contact->worker_owned = true;
     else if (valid)
-        contact->card.references++;
+        contact->references++;
     sn_latch_unlock(&gate->mailbox);
     return valid;
 }
@@ -71,14 +70,6 @@ void sn_contact_released(struct sn_contact *contact)
 
 /* ---- Making and finding ---- */
 
-void sn_contact_init(struct sn_contact *contact, struct sn_worker *worker)
-{
-    sn_peer_init(&contact->peer, &worker->protocol);
-    /* One pin is the handle's, and one the connection's. */
-    contact->peer.endpoint.pins = 2;
-    contact->event.taken = event_taken;
-}
-
 struct sn_contact *sn_contact_create(struct sn_worker *worker,
                                      const struct sn_contact_options *options)
 {
@@ -92,13 +83,15 @@ struct sn_contact *sn_contact_create(struct sn_worker *worker,
         free(contact);
         return NULL;
     }
-    sn_contact_init(contact, worker);
+    sn_peer_init(&contact->peer, &worker->protocol);
+    /* One pin is the handle's, and one the connection's. */
+    contact->peer.endpoint.pins = 2;
+    contact->event.taken = event_taken;
     contact->peer.endpoint.value = options ? options->value : 0;
     contact->incarnation = ++worker->incarnations;
-    contact->card.references = options ? 1 : 0;
-    contact->card.worker_owned = !options;
+    contact->references = options ? 1 : 0;
+    contact->worker_owned = !options;
     contact->event_queue = queue;
-    worker->dormancy.awake++;
     sn_list_append(&worker->contacts, &contact->member);
     sn_object_publish(&contact->peer.endpoint.object, engine->gate, SN_HANDLE_ENDPOINT);
     return contact;
@@ -117,39 +110,28 @@ int32_t sn_contact_update(struct sn_contact *contact, const struct sn_contact_op
     return SENNIT_OK;
 }
 
-static void unlist(struct sn_worker *worker, struct sn_card *card)
-{
-    if (card->listed)
-        sn_multimap_remove(&worker->by_address, &card->node);
-    card->listed = false;
-}
-
 void sn_contact_unlist(struct sn_contact *contact)
 {
-    unlist(sn_contact_worker(contact), &contact->card);
+    if (contact->listed)
+        sn_multimap_remove(&sn_contact_worker(contact)->by_address, &contact->by_address);
+    contact->listed = false;
 }
 
-static struct sn_card *find_card(struct sn_worker *worker, uint64_t identity, uint64_t proof)
+struct sn_contact *sn_contact_find(struct sn_worker *worker, uint64_t identity, uint64_t proof)
 {
     struct sn_map_node *node = sn_multimap_find(&worker->by_address, identity, proof);
-    return node ? SN_CONTAINER(node, struct sn_card, node) : NULL;
+    return node ? SN_CONTAINER(node, struct sn_contact, by_address) : NULL;
 }
 
 void sn_contact_list(struct sn_contact *contact, uint64_t identity, uint64_t proof)
 {
     struct sn_worker *worker = sn_contact_worker(contact);
-    struct sn_card *earlier = find_card(worker, identity, proof);
+    struct sn_contact *earlier = sn_contact_find(worker, identity, proof);
     if (earlier)
-        unlist(worker, earlier);
-    sn_multimap_insert(&worker->by_address, &contact->card.node, identity, proof);
+        sn_contact_unlist(earlier);
+    sn_multimap_insert(&worker->by_address, &contact->by_address, identity, proof);
     contact->identity = identity;
-    contact->card.listed = true;
-}
-
-struct sn_contact *sn_contact_find(struct sn_worker *worker, uint64_t identity, uint64_t proof)
-{
-    struct sn_card *card = find_card(worker, identity, proof);
-    return card ? sn_card_wake(card) : NULL;
+    contact->listed = true;
 }
 
 /* Without memory for them, the texts and the private data are only missing. */
@@ -164,7 +146,6 @@ void sn_contact_open(struct sn_contact *contact, struct sn_link *link,
     free(contact->peer.name);
     contact->peer.name = strdup(theirs->name);
     sn_peer_open(&contact->peer, link, theirs->head.max_eager);
-    sn_dormancy_consider(sn_contact_worker(contact));
     sn_log(link->port->host->log, SENNIT_LOG_INFO, "Connected to %s on %s.", name_of(contact),
            contact->transport->name);
 }
@@ -215,10 +196,9 @@ void sn_contact_peer_ended(struct sn_peer *peer)
     sn_endpoint_sign(endpoint, event)->detail = endpoint->detail;
 }
 
-void sn_contact_finish(struct sn_contact *contact)
+void sn_contact_free(struct sn_endpoint *endpoint)
 {
-    struct sn_endpoint *endpoint = &contact->peer.endpoint;
-    sn_contact_worker(contact)->dormancy.awake--;
+    struct sn_contact *contact = sn_contact_of(sn_peer_of(endpoint));
     for (enum sn_stat stat = 0; stat < SN_STAT_COUNT; stat++)
         sn_contact_worker(contact)->past_stats[stat] += endpoint->stats[stat];
     sn_peer_free_state(&contact->peer);
@@ -226,12 +206,6 @@ void sn_contact_finish(struct sn_contact *contact)
     sn_object_finish(&endpoint->object, gate_of(contact));
     free(contact->notes);
     free(contact->private_data);
-}
-
-void sn_contact_free(struct sn_endpoint *endpoint)
-{
-    struct sn_contact *contact = sn_contact_of(sn_peer_of(endpoint));
-    sn_contact_finish(contact);
     free(contact);
 }
 
@@ -296,7 +270,6 @@ void sn_contact_stats(const struct sn_contact *contact, sennit_stats *stats)
 void sn_worker_stats(struct sn_worker *worker, sennit_stats *stats)
 {
     add_counts(stats, worker->past_stats);
-    stats->endpoints += worker->dormancy.count;
     SN_LIST_EACH (node, &worker->contacts)
         sn_contact_stats(SN_CONTAINER(node, struct sn_contact, member), stats);
 }

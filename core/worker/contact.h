@@ -14,20 +14,15 @@ struct sn_contact_options {
     uint64_t deadline;
 };
 
-/* How an endpoint is found, and who refers to it. It keeps this while it is dormant. */
-struct sn_card {
-    /* In the worker's by_address, with the proof as its subkey, if `listed`. */
-    struct sn_map_node node;
-    bool listed, dormant, was_dormant;
-    /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
-    bool worker_owned;
-    uint32_t references;
-};
-
 struct sn_contact {
     struct sn_peer peer;
     uint64_t identity, incarnation, peer_incarnation;
-    struct sn_card card;
+    /* In the worker's by_address, with the proof as its subkey, if `listed`. */
+    struct sn_map_node by_address;
+    bool listed;
+    /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
+    bool worker_owned;
+    uint32_t references;
     /* NULL unless this side is connecting. */
     struct sn_dialer *dialer;
     /* The far end of the link, when the peer is this very worker. */
@@ -40,8 +35,6 @@ struct sn_contact {
     char *notes;
     void *private_data;
     uint32_t private_size;
-    /* How much it had been used when a sweep last looked. See dormant.h. */
-    uint32_t activity_seen;
     /* This side made the connection, and so makes any further path. */
     bool dialled;
     struct sn_list member, ended;
@@ -61,9 +54,6 @@ static inline sennit_endpoint *sn_contact_handle(const struct sn_contact *contac
 {
     return (sennit_endpoint *)contact->peer.endpoint.object.handle;
 }
-
-/* Makes a zeroed one blank: it has its two pins, but no handle and no place in the worker. */
-void sn_contact_init(struct sn_contact *contact, struct sn_worker *worker);
 
 /* With one reference for the user or, without `options`, owned by the worker. NULL without memory.
  */
@@ -94,8 +84,6 @@ void sn_contact_released(struct sn_contact *contact);
 /* Lets go of one from the worker's `ended` list. */
 void sn_contact_retire(struct sn_contact *contact);
 
-/* Frees all that it has, but not its own memory. */
-void sn_contact_finish(struct sn_contact *contact);
 
 /* For the worker's tables. */
 void sn_contact_peer_ended(struct sn_peer *peer);

@@ -2,7 +2,7 @@
 
 static bool has_more_endpoints_than(const struct sn_worker *worker, uint64_t most)
 {
-    uint64_t count = worker->dormancy.count;
+    uint64_t count = 0;
     for (const struct sn_list *node = worker->contacts.next;
          count <= most && node != &worker->contacts; node = node->next)
         count++;

@@ -4,7 +4,6 @@
 #include "protocol/credit.h"
 #include "protocol/key.h"
 #include "worker/answer.h"
-#include "worker/dormant.h"
 #include "worker/wait.h"
 
 static void tear_down(struct sn_worker *worker, struct sn_object *object)
@@ -15,9 +14,6 @@ static void tear_down(struct sn_worker *worker, struct sn_object *object)
         break;
     case SN_HANDLE_ENDPOINT:
         sn_contact_released((struct sn_contact *)object);
-        break;
-    case SN_HANDLE_DORMANT:
-        sn_dormant_released(object);
         break;
     case SN_HANDLE_LISTENER:
         sn_listener_free((struct sn_listener *)object);
@@ -47,8 +43,6 @@ static void clean(struct sn_worker *worker)
             next = object->next_released;
             tear_down(worker, object);
         }
-        if (worker->dormancy.due)
-            sn_dormancy_sweep(worker);
     }
     if (engine->entries_to_discard != 0)
         sn_queues_sweep(engine);

@@ -4,7 +4,6 @@
 #include "protocol/protocol.h"
 #include "worker/answer.h"
 #include "worker/branch.h"
-#include "worker/dormant.h"
 #include "worker/wait.h"
 
 #include <errno.h>
@@ -95,7 +94,6 @@ static void init(struct sn_worker *worker, struct sn_context *context, struct sn
     set_name(worker, options->name);
     sn_list_init(&worker->ended);
     sn_list_init(&worker->contacts);
-    sn_dormancy_init(worker);
     sn_list_init(&worker->callers);
     sn_list_init(&worker->listeners);
     sn_multimap_init(&worker->by_address, seed);
@@ -173,7 +171,6 @@ static void drop_objects(struct sn_worker *worker)
         sn_listener_free(listener);
     }
     sn_protocol_drop_all(&worker->protocol);
-    sn_dormancy_drop_all(worker);
     SN_LIST_EACH (node, &worker->contacts) {
         struct sn_endpoint *endpoint =
             &SN_CONTAINER(node, struct sn_contact, member)->peer.endpoint;
@@ -207,7 +204,6 @@ void sn_worker_destroy(struct sn_worker *worker)
     }
     sn_worker_evict(worker);
     sn_answer_drop_callers(worker, NULL);
-    sn_dormancy_close_links(worker);
     SN_LIST_EACH (node, &worker->contacts) {
         struct sn_contact *contact = SN_CONTAINER(node, struct sn_contact, member);
         contact->peer.endpoint.pins++;

@@ -32,18 +32,6 @@ struct sn_sleepers {
     int notify_fd, outer_fd;
 };
 
-/* See dormant.h. */
-struct sn_dormancy {
-    /* The dormant endpoints; and what is left of those that were woken after their release. */
-    struct sn_list members, released;
-    uint32_t count, awake, awake_limit, newcomers;
-    /* Since one last fell asleep: the looks in this round, and the rounds. */
-    uint32_t fruitless_looks, fruitless_rounds;
-    /* A sweep is to be part of the next cleaning. */
-    bool due;
-    struct sn_timer timer;
-};
-
 struct sn_worker {
     struct sn_object object;
     struct sn_protocol protocol;
@@ -70,8 +58,7 @@ struct sn_worker {
     /* Contacts by identity and proof; and callers on listeners by ticket. */
     struct sn_multimap by_address, by_ticket;
     uint32_t caller_count, pending_requests;
-    struct sn_dormancy dormancy;
-    /* Of the contacts that have been freed, or are dormant. */
+    /* Of the contacts that have been freed. */
     uint64_t past_stats[SN_STAT_COUNT];
 };
 

@@ -15,15 +15,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Queues and pools keep their peak size, so each wave is given time to fall dormant. */
-#define PAUSE_BETWEEN_WAVES (30 * SN_MILLISECOND)
-
 enum {
     HOSTS = 4,
     STEPS_FOR_EACH_WALK = 5000,
     /* How many connect at once; and are spoken to at once, in the first run. */
     WAVE = 500,
-    MOST_BYTES_FOR_AN_IDLE_ENDPOINT = 512
+    MOST_BYTES_FOR_AN_IDLE_ENDPOINT = 1536
 };
 
 struct peer {
@@ -133,8 +130,6 @@ static void run_until(const uint64_t *count, uint64_t wanted)
         while (sim_poll(hub, &completion))
             take(&completion);
     }
-    if (wanted < peer_count)
-        rest(PAUSE_BETWEEN_WAVES);
 }
 
 /* Returns how long it took. */
@@ -191,7 +186,7 @@ static size_t run(uint64_t wave)
             run_until(&inbound, i + 1);
     }
     report_traffic(wave, speak_to_all(wave));
-    /* Long enough for endpoints to fall dormant. */
+    /* Long enough for every link to fall idle. */
     rest(12 * SN_SECOND);
     sim_check_idle(hub->port);
     for (size_t i = 0; i < HOSTS; i++)

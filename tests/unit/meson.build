@@ -1,12 +1,11 @@
 unit_environment = {'RELEASED_WIRE': meson.project_source_root() / 'abi/released-wire'}
 
 # These reach inside the library, so they link it statically.
-foreach name : ['containers', 'copier', 'dormancy', 'formats', 'golden', 'matcher', 'paths', 'reactor', 'ring', 'spin', 'text']
+foreach name : ['containers', 'copier', 'formats', 'golden', 'matcher', 'paths', 'reactor', 'ring', 'spin', 'text']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
     include_directories: core_include,
-    link_args: name == 'dormancy' ? '-Wl,--wrap=sn_calloc' : [],
     dependencies: [cmocka, sennit_static_dep],
   )
   test(name, program, suite: 'unit', timeout: 120, env: unit_environment)
