@@ -44,11 +44,9 @@ int32_t sennit_endpoint_close(sennit_endpoint *handle, int64_t timeout_ns,
     if (!contact)
         return sn_bad_handle();
     struct sn_engine *engine = engine_of(contact);
-    if (timeout_ns == 0)
-        timeout_ns = (int64_t)sn_worker_setting(sn_worker_of(engine), SN_SETTING_CLOSE_TIMEOUT);
     int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_CLOSE, options, 0, token);
     if (status >= 0)
-        status = sn_close_post(&contact->peer, sn_deadline(timeout_ns), &posting.op);
+        status = sn_close_post(&contact->peer, timeout_ns, &posting.op);
     return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
 }
 

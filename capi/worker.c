@@ -1,11 +1,14 @@
 #include "operation.h"
 #include "protocol/binding.h"
 #include "worker/contact.h"
+#include "worker/shutdown.h"
 
 static int32_t read_options(sennit_worker_options *options, const sennit_worker_options *given)
 {
     int32_t status = sn_read_options(options, sizeof *options, given);
-    if (status < 0 || (status = sn_check_flags(options->flags, SENNIT_WORKER_REPORT_INBOUND)) < 0)
+    if (status < 0 ||
+        (status = sn_check_flags(options->flags, SENNIT_WORKER_REPORT_INBOUND |
+                                                     SENNIT_WORKER_HOLD_NOTIFICATIONS)) < 0)
         return status;
     if (options->mode > SENNIT_MODE_THREADED)
         return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a worker mode.", options->mode);
@@ -42,8 +45,33 @@ int32_t sennit_worker_destroy(sennit_worker *handle)
     if (sn_worker_in_own_callback(worker))
         return sn_leave(handle, sn_worker_engine(worker),
                         SN_FAIL(SENNIT_ERR_INVALID, "A callback may not destroy its worker."));
-    sn_worker_destroy(worker);
-    return SENNIT_OK;
+    return sn_result(sn_worker_destroy(worker));
+}
+
+int32_t sennit_worker_close(sennit_worker *handle, int64_t timeout_ns,
+                            const sennit_op_options *options, uint64_t token)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    struct sn_posting posting;
+    if (!worker)
+        return sn_bad_handle();
+    struct sn_engine *engine = sn_worker_engine(worker);
+    int32_t status =
+        sn_posting_begin(&posting, engine, SENNIT_KIND_CLOSE, options, SN_TAKES_LEVEL, token);
+    if (status >= 0 && posting.op.level == SENNIT_LEVEL_MATCHED)
+        status = SN_FAIL(SENNIT_ERR_INVALID, "A close has nothing to match.");
+    if (status >= 0)
+        status = sn_worker_close(worker, timeout_ns, &posting.op);
+    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+}
+
+int32_t sennit_worker_abort(sennit_worker *handle)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    sn_worker_abort(worker);
+    return sn_leave(handle, sn_worker_engine(worker), SENNIT_OK);
 }
 
 int32_t sennit_worker_query(sennit_worker *handle, sennit_worker_info *info)
@@ -71,11 +99,13 @@ int32_t sennit_worker_address(sennit_worker *handle, uint32_t form, void *blob, 
     uint8_t packed[SN_ADDRESS_MOST];
     if (!worker)
         return sn_bad_handle();
-    return sn_leave(handle, sn_worker_engine(worker),
-                    form > SENNIT_ADDRESS_COMPACT
-                        ? SN_FAIL(SENNIT_ERR_INVALID, "%u is not a form of address.", form)
-                        : sn_write_blob(blob, capacity, packed,
-                                        sn_address_pack(&worker->address, form, packed)));
+    int32_t result = form > SENNIT_ADDRESS_COMPACT
+                         ? SN_FAIL(SENNIT_ERR_INVALID, "%u is not a form of address.", form)
+                         : sn_worker_open_address(worker);
+    if (result >= 0)
+        result =
+            sn_write_blob(blob, capacity, packed, sn_address_pack(&worker->address, form, packed));
+    return sn_leave(handle, sn_worker_engine(worker), result);
 }
 
 int32_t sennit_address_identity(const void *blob, uint32_t length, uint64_t *identity)
@@ -143,10 +173,18 @@ static int32_t read_binding(struct sn_engine *engine, uint32_t kind,
     sennit_binding_options options;
     struct sn_ending ending = {.kind = (uint16_t)kind};
     int32_t status = sn_read_options(&options, sizeof options, given);
-    if (status < 0 || (status = sn_check_flags(options.flags, SENNIT_OP_COUNTER_ONLY)) < 0 ||
+    if (status < 0 ||
+        (status = sn_check_flags(options.flags, SENNIT_OP_COUNTER_ONLY | SENNIT_OP_DISCARD)) < 0 ||
         (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0 ||
         (status = sn_find_sibling(engine, options.counter, SN_HANDLE_COUNTER, &ending.counter)) < 0)
         return status;
+    if (options.flags & SENNIT_OP_DISCARD) {
+        *binding = (struct sn_binding){.ending = {.flags = SENNIT_OP_DISCARD, .kind = ending.kind}};
+        if (options.queue || options.callback || options.counter ||
+            options.flags != SENNIT_OP_DISCARD)
+            return SN_FAIL(SENNIT_ERR_INVALID, "A binding that discards has nothing else.");
+        return SENNIT_OK;
+    }
     if ((options.queue != NULL) + (options.callback != NULL) + (options.flags != 0) > 1)
         return SN_FAIL(SENNIT_ERR_INVALID, "A binding has a queue, a callback or only a counter.");
     if (options.flags != 0 && (!options.counter || kind != SENNIT_KIND_NOTIFICATION))

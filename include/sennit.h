@@ -11,13 +11,14 @@
  *     A refused one (a negative return) never ends and keeps no pointer. A send ends at the level
  *     asked for; only "delivered" and "matched" prove arrival. An inject is the one other form:
  *     done on return, or SENNIT_ERR_AGAIN. No send or inject succeeds until the kernel, ring or
- *     device has the bytes, unless it is flagged SENNIT_OP_MORE.
+ *     device has the bytes, unless it is flagged SENNIT_OP_MORE. Once it has succeeded, a peer that
+ *     goes on receiving gets it: closing and destroying wait for that, and fail if they give up.
  *  2. A completion gives the buffer back. After it, success or not, no thread, device or peer
  *     writes that buffer, and nothing read from it later is delivered. Buffers come back through
  *     a completion or when sennit_worker_destroy returns, never through a release.
  *  3. Everything can be stopped. sennit_worker_cancel costs constant time and may be repeated or
  *     late. An operation that has had no effect ends as cancelled; one under way runs on.
- *     Aborting its endpoint or destroying the worker ends it with no help from the peer.
+ *     Aborting its endpoint or its worker ends it with no help from the peer.
  *  4. Handles cannot dangle. A null, stale or wrong-kind handle gives SENNIT_ERR_BAD_HANDLE, as
  *     does one inherited through fork or made by another copy of the library. Objects may be
  *     released in any order and from any thread: a release marks the handle stale and leaves the
@@ -40,7 +41,10 @@
  *     encrypted.
  *  9. A good guest. No constructors, signal handlers, allocator hooks, exit or abort. No thread
  *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
- *     child, and no file left behind (but after a kill, a socket in the setting shm_directory).
+ *     child, and no file left behind (but after a kill, a socket in the setting shm_directory). No
+ *     port is open until the program asks for an address or a listener. A process that exits with
+ *     a worker open first waits for what it has sent on tcp, as sennit_worker_destroy would, and
+ *     says on standard error if it gives up.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *
@@ -543,7 +547,7 @@ enum sennit_op_flag {
     SENNIT_OP_ALLOCATE = 1 << 8,
     /* Tagged receives and probes: take the message out of matching and hand over its handle. */
     SENNIT_OP_CLAIM = 1 << 9,
-    /* Probes: drop the message that is found. */
+    /* Probes: drop the message that is found. Bindings: drop every arrival. */
     SENNIT_OP_DISCARD = 1 << 10,
     /*
      * Tagged receives: pack many messages into the buffer. Each takes a multiple of 8 bytes, at
@@ -616,7 +620,9 @@ enum sennit_worker_mode {
 
 enum sennit_worker_flag {
     /* Raise SENNIT_KIND_ENDPOINT_INBOUND. */
-    SENNIT_WORKER_REPORT_INBOUND = 1 << 0
+    SENNIT_WORKER_REPORT_INBOUND = 1 << 0,
+    /* Hold notifications whose id is not bound until it is, as active messages are held. */
+    SENNIT_WORKER_HOLD_NOTIFICATIONS = 1 << 1
 };
 
 typedef struct sennit_worker_options {
@@ -631,22 +637,48 @@ typedef struct sennit_worker_options {
 } sennit_worker_options;
 
 /*
- * Create a worker. Peers that have its address can connect from now on.
+ * Create a worker. Nobody can connect to it until it has given its address or made a listener.
  *
  * Ownership:  Gives a worker, for sennit_worker_destroy. It may outlive the context's handle.
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_INVALID: the mode or the alignment is not allowed.
  *             SENNIT_ERR_TOO_LARGE: the name is too long.
  *             SENNIT_ERR_BAD_SETTING: an RDMA device cannot do what the settings ask.
- *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_ADDRESS_IN_USE, SENNIT_ERR_BAD_ADDRESS,
- *               SENNIT_ERR_SYSTEM: a socket, a device's queue or the thread could not be made.
+ *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a descriptor, a device's queue or the
+ *               thread could not be made.
  */
 int32_t sennit_worker_create(sennit_context *context, const sennit_worker_options *options,
                              sennit_worker **worker);
 
 /*
- * Destroy a worker and its objects. Aborts every endpoint, and drops every operation without a
- * completion.
+ * Close every endpoint of a worker gracefully. It covers the endpoints that there are now, also
+ * those that are already closing. Each finishes its operations, and ends once all that it has sent
+ * is safe in the peer's ring or host. At SENNIT_LEVEL_DELIVERED it also waits for the peer to
+ * finish its own side, but a peer that does not is no failure. The timeout is as for
+ * sennit_endpoint_close.
+ *
+ * Errors:     SENNIT_ERR_CLOSED: an earlier call has not ended.
+ *             SENNIT_ERR_INVALID: the level is SENNIT_LEVEL_MATCHED.
+ * Completion: SENNIT_KIND_CLOSE. It fails only if it, or an earlier close in the background, gave
+ * up on something: then with the status of the first such endpoint, and with the number of bytes in
+ * `size`. SENNIT_ERR_ABORTED: sennit_worker_abort was called.
+ */
+int32_t sennit_worker_close(sennit_worker *worker, int64_t timeout_ns,
+                            const sennit_op_options *options, uint64_t token);
+
+/*
+ * Abort every endpoint of a worker. See sennit_endpoint_abort. A sennit_worker_destroy that follows
+ * has nothing to wait for or to report.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_abort(sennit_worker *worker);
+
+/*
+ * Destroy a worker and its objects. Drops every operation without a completion, and aborts each
+ * endpoint once the sends that have succeeded on it are safe in the peer's ring or host. It waits
+ * for that as a close with no timeout does. To finish the operations too, call sennit_worker_close
+ * first; not to wait at all, sennit_worker_abort.
  *
  * Ownership:  Takes the handle. On return all buffers are the caller's again, and the handles of
  *             the worker's objects are stale, except for messages that the caller owns, which must
@@ -654,6 +686,8 @@ int32_t sennit_worker_create(sennit_context *context, const sennit_worker_option
  * Threads:    Follows the worker's mode. Waits in other threads end with SENNIT_ERR_BAD_HANDLE, and
  *             a callback that is running returns first.
  * Errors:     SENNIT_ERR_INVALID: called from one of the worker's callbacks.
+ *             An endpoint's status, such as SENNIT_ERR_TIMED_OUT: it, or an earlier close in the
+ *               background, gave up on bytes that were sent. The worker is destroyed all the same.
  */
 int32_t sennit_worker_destroy(sennit_worker *worker);
 
@@ -697,9 +731,11 @@ enum sennit_address_form {
 
 /*
  * Give the address by which peers connect to a worker. Whoever holds it can connect: treat it as a
- * secret.
+ * secret. The first call opens the worker's ports.
  *
  * Errors:     SENNIT_ERR_INVALID: `form` is not a SENNIT_ADDRESS_ form.
+ *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_ADDRESS_IN_USE, SENNIT_ERR_SYSTEM: a port could
+ *               not be opened.
  *             SENNIT_ERR_TOO_SMALL: `capacity` is less than its length.
  */
 int32_t sennit_worker_address(sennit_worker *worker, uint32_t form, void *blob, uint32_t capacity);
@@ -912,7 +948,8 @@ int32_t sennit_queue_set_flags(sennit_queue *queue, uint32_t flags);
 
 /*
  * Release a queue. Operations that were to end here run on, and their entries are discarded, with
- * any messages in them.
+ * any messages in them. Active messages are not: an id that was bound to the queue is unbound, and
+ * those that wait in it go by their id's next binding.
  *
  * Ownership:  Takes the handle. It gives no buffer back.
  * Threads:    Any thread.
@@ -1062,7 +1099,8 @@ int32_t sennit_endpoint_retain(sennit_endpoint *endpoint);
 
 /*
  * Release a reference to an endpoint. When the last goes, and it does not belong to the worker, the
- * handle is stale and the endpoint closes gracefully in the background.
+ * handle is stale and the endpoint closes gracefully in the background. If that gives up on sends
+ * that had succeeded, the worker's close or destruction says so.
  *
  * Ownership:  Takes one reference. It gives no buffer back.
  * Threads:    Any thread.
@@ -1074,12 +1112,15 @@ int32_t sennit_endpoint_release(sennit_endpoint *endpoint);
 /*
  * Close an endpoint gracefully. It closes both directions: refuses new sends, finishes those under
  * way, and ends when the peer has acknowledged them all. Once its own sends are done, it fails the
- * peer's that still wait for a match. A timeout of 0 means the setting close_timeout. It cannot be
- * cancelled, but the endpoint can be aborted.
+ * peer's that still wait for a match. It cannot be cancelled, but the endpoint can be aborted.
+ *
+ * A timeout of 0 lets it take as long as its transfers keep moving. It then gives up after the
+ * setting close_timeout with no headway, or three times that while bytes that were sent have not
+ * reached the peer's host.
  *
  * Ownership:  The handle must still be released.
  * Errors:     The endpoint's status, if it has ended or this side is already closing it.
- * Completion: SENNIT_KIND_CLOSE.
+ * Completion: SENNIT_KIND_CLOSE. On failure, `size` is the number of bytes that it gave up on.
  *             SENNIT_ERR_TIMED_OUT: time ran out, and what was left has failed in the same way.
  */
 int32_t sennit_endpoint_close(sennit_endpoint *endpoint, int64_t timeout_ns,
@@ -1216,7 +1257,8 @@ typedef struct sennit_listener_options {
 /*
  * Listen on a host and port. Binds exactly `host`: "0.0.0.0" is every IPv4 address, "::" every IPv6
  * address, NULL or "" both, and a name the first of its addresses that this host has. Port 0 picks
- * a free one. Each client raises SENNIT_KIND_CONNECTION_REQUEST.
+ * a free one. Each client raises SENNIT_KIND_CONNECTION_REQUEST. The endpoints of a listener that
+ * is bound to one address use no other network address.
  *
  * Ownership:  Gives a listener, for sennit_listener_release. It ends with its worker at the latest.
  * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
@@ -1342,7 +1384,7 @@ typedef int32_t (*sennit_callback)(void *argument, const sennit_completion *arri
 
 typedef struct sennit_binding_options {
     uint32_t size;
-    /* SENNIT_OP_COUNTER_ONLY, for notifications. */
+    /* SENNIT_OP_COUNTER_ONLY, for notifications; or SENNIT_OP_DISCARD, with nothing else. */
     uint32_t flags;
     /* A queue or a callback. The default is the worker's own queue. */
     sennit_queue *queue;
@@ -1357,7 +1399,8 @@ typedef struct sennit_binding_options {
 /*
  * Say where active messages or notifications go. Applies to arrivals of `kind` (SENNIT_KIND_AM or
  * SENNIT_KIND_NOTIFICATION) with this id (0 to 65535), and replaces any earlier binding. Without
- * one, active messages are counted and dropped, and notifications go to the worker's own queue.
+ * one, active messages are held, within the budgets, for the binding that comes; and notifications
+ * go to the worker's own queue. A binding with SENNIT_OP_DISCARD counts and drops them.
  *
  * Ownership:  The callback and its argument must stay valid until they are replaced or unbound, or
  *             the worker is destroyed.
@@ -1379,7 +1422,7 @@ int32_t sennit_worker_bind(sennit_worker *worker, uint32_t kind, uint32_t id,
 int32_t sennit_worker_unbind(sennit_worker *worker, uint32_t kind, uint32_t id);
 
 /*
- * Send an active message. It arrives as SENNIT_KIND_AM, where the peer has bound `id`. Unless the
+ * Send an active message. It arrives as SENNIT_KIND_AM, once the peer has bound `id`. Unless the
  * sender forces eager, a payload of any size may arrive as SENNIT_COMPLETION_RENDEZVOUS: that is
  * also how it waits when the receiver's budget is spent.
  *
@@ -1387,8 +1430,8 @@ int32_t sennit_worker_unbind(sennit_worker *worker, uint32_t kind, uint32_t id);
  * Errors:     Those of sennit_tag_send.
  *             SENNIT_ERR_INVALID: `id` is past 65535.
  *             SENNIT_ERR_TOO_LARGE: the header is past max_am_header.
- * Completion: SENNIT_KIND_AM_SEND, and otherwise as for sennit_tag_send. An id that is not bound
- *             declines.
+ * Completion: SENNIT_KIND_AM_SEND, and otherwise as for sennit_tag_send. An id that is bound with
+ *             SENNIT_OP_DISCARD declines.
  */
 int32_t sennit_am_send(sennit_endpoint *to, uint32_t id, const void *header, uint32_t header_size,
                        const void *data, uint64_t size, const sennit_op_options *options,

@@ -1,5 +1,7 @@
 #include "base/fd.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -71,6 +73,21 @@ void sn_fd_close(int *fd)
     sn_fd_unlock();
     *fd = -1;
     errno = saved;
+}
+
+bool sn_fd_try_lock(void)
+{
+    struct timespec deadline = sn_timespec(sn_clock_read(CLOCK_REALTIME) + SN_SECOND);
+    return pthread_mutex_timedlock(&lock, &deadline) == 0;
+}
+
+int sn_fd_next(int fd)
+{
+    while ((size_t)++fd / 64 < word_count) {
+        if (open_bits[fd / 64] >> fd % 64 & 1)
+            return fd;
+    }
+    return -1;
 }
 
 void sn_fd_close_all_in_child(void)

@@ -24,6 +24,12 @@ void sn_fd_close(int *fd);
 /* With the lock held, for a recorded descriptor that another library is about to close. */
 void sn_fd_forget(int fd);
 
+/* Gives up after a moment, since at exit the holder may be a call that a signal has interrupted. */
+bool sn_fd_try_lock(void);
+
+/* With the lock held: the lowest recorded descriptor above this one, or -1. */
+int sn_fd_next(int fd);
+
 void sn_fd_close_all_in_child(void);
 
 /* Makes an eventfd readable, and not readable. */

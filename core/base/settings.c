@@ -98,7 +98,7 @@ static const struct row {
      "How long connecting may take. Both workers must progress within it."},
     {"close_timeout", PREFIX "CLOSE_TIMEOUT", "5 s", DURATION, SN_MILLISECOND, DAY,
      "a time from 1 ms to 24 h with its unit, such as 1.5s",
-     "How long a graceful close may take when the call gives no timeout."},
+     "How long a close with no timeout of its own waits while nothing moves."},
     {"peer_timeout", PREFIX "PEER_TIMEOUT", "8 s", DURATION, SN_SECOND, 3600 * SN_SECOND,
      "a time from 1 s to 1 h with its unit, such as 8s",
      "How long a peer's host may be silent before its endpoint fails."},
@@ -365,6 +365,16 @@ bool sn_settings_list_has(const char *list, struct sn_span item)
 bool sn_settings_allow(const struct sn_settings *settings, enum sn_setting which, const char *item)
 {
     return sn_settings_list_has(settings->text[which], sn_span_of(item));
+}
+
+bool sn_settings_name(const struct sn_settings *settings, enum sn_setting which, const char *item)
+{
+    struct sn_span rest = sn_span_of(settings->text[which]), entry;
+    while (sn_parse_next_item(&rest, &entry)) {
+        if (sn_parse_is(entry, item))
+            return true;
+    }
+    return false;
 }
 
 int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,

@@ -68,6 +68,9 @@ void sn_settings_describe(const struct sn_settings *settings, enum sn_setting wh
 bool sn_settings_list_has(const char *list, struct sn_span item);
 bool sn_settings_allow(const struct sn_settings *settings, enum sn_setting which, const char *item);
 
+/* Whether the list has the item itself, and not only "all". */
+bool sn_settings_name(const struct sn_settings *settings, enum sn_setting which, const char *item);
+
 /* Fails if a list has an item that the comma-separated `known` lacks. */
 int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,
                                const char *known);

@@ -89,6 +89,7 @@ static void take_turn(struct sn_endpoint *endpoint)
         int cost = step_lane(endpoint, SN_LANE_CONTROL);
         if (cost == 0) {
             cost = step_lane(endpoint, 1 + lane);
+            endpoint->headway += cost > 0;
             lane = (lane + 1) % SHARING_LANES;
             if (endpoint->clear)
                 endpoint->next_lane = (uint8_t)lane;

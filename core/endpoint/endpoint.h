@@ -56,6 +56,8 @@ struct sn_endpoint {
     uint32_t detail;
     /* Requests that a graceful close waits for. */
     uint32_t outgoing;
+    /* Steps whenever a transfer moves, so that a close can tell a slow peer from a stuck one. */
+    uint32_t headway;
     uint64_t stats[SN_STAT_COUNT];
     struct sn_list lanes[SN_LANE_COUNT];
     /* Requests that end once the link has handed their bytes over. */

@@ -34,6 +34,7 @@ void sn_request_detach(struct sn_request *request)
     sn_list_remove(&request->lane);
     sn_list_remove(&request->member);
     endpoint->outgoing -= request->outgoing;
+    endpoint->headway += request->outgoing;
     request->endpoint = NULL;
     request->outgoing = false;
     if (endpoint->closing)

@@ -9,20 +9,53 @@ static struct sn_binding **page_for(struct sn_protocol *protocol, uint32_t kind,
     return &protocol->bindings[kind == SENNIT_KIND_NOTIFICATION][id / SN_BINDINGS_PER_PAGE];
 }
 
-/* Arrivals that still wait for the old callback go the new way now, ahead of any later one. */
-static void reroute_waiting(struct sn_protocol *protocol, uint32_t kind, uint16_t id)
+static struct sn_message *message_at(struct sn_list *node)
 {
-    SN_LIST_EACH (node, &protocol->callbacks) {
-        struct sn_message *message = SN_CONTAINER(node, struct sn_message, waiting.arrival);
-        struct sn_endpoint *source = &message->envelope.peer->endpoint;
-        if (message->envelope.kind != kind || message->envelope.tag != id)
-            continue;
-        sn_list_remove(node);
-        source->pins++;
-        if (sn_binding_deliver(message) < 0)
-            sn_endpoint_fault(source, SENNIT_ERR_NO_MEMORY);
-        sn_endpoint_unpin(source);
+    return SN_CONTAINER(node, struct sn_message, waiting.arrival);
+}
+
+static bool is_for(const struct sn_message *message, uint32_t kind, uint16_t id)
+{
+    return message->envelope.kind == kind && message->envelope.tag == id;
+}
+
+static bool is_held_while_unbound(const struct sn_protocol *protocol, uint32_t kind)
+{
+    return kind == SENNIT_KIND_AM ||
+           (kind == SENNIT_KIND_NOTIFICATION && protocol->holds_notifications);
+}
+
+static void redeliver(struct sn_message *message)
+{
+    struct sn_endpoint *source = &message->envelope.peer->endpoint;
+    sn_list_remove(&message->waiting.arrival);
+    source->pins++;
+    if (sn_binding_deliver(message) < 0)
+        sn_endpoint_fault(source, SENNIT_ERR_NO_MEMORY);
+    sn_endpoint_unpin(source);
+}
+
+/* The arrivals in this list go the new way now, ahead of any later one. */
+static void reroute(struct sn_list *waiting, uint32_t kind, uint16_t id)
+{
+    SN_LIST_EACH (node, waiting) {
+        if (is_for(message_at(node), kind, id))
+            redeliver(message_at(node));
     }
+}
+
+/* Makes room for the binding itself and for the arrivals that wait for it, so that none is lost. */
+static bool reserve(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
+                    const struct sn_ending *ending)
+{
+    uint64_t places = 1;
+    SN_LIST_EACH (node, &protocol->unbound)
+        places += is_for(message_at(node), kind, id);
+    while (ending->queue && ending->queue->spare < places) {
+        if (!sn_queue_grow(ending->queue))
+            return false;
+    }
+    return sn_ending_reserve(ending);
 }
 
 int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
@@ -33,15 +66,49 @@ int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
         return SENNIT_OK;
     if (!*page && !(*page = calloc(SN_BINDINGS_PER_PAGE, sizeof **page)))
         return sn_fail_memory();
-    if (binding && !sn_ending_reserve(&binding->ending))
+    if (binding && !reserve(protocol, kind, id, &binding->ending))
         return sn_fail_memory();
     protocol->engine.calls_back |= binding && binding->callback;
     struct sn_binding *place = &(*page)[id % SN_BINDINGS_PER_PAGE];
     sn_ending_unreserve(&place->ending);
     *place = binding ? *binding : (struct sn_binding){0};
     if (!place->callback)
-        reroute_waiting(protocol, kind, id);
+        reroute(&protocol->callbacks, kind, id);
+    if (binding)
+        reroute(&protocol->unbound, kind, id);
     return SENNIT_OK;
+}
+
+static void unbind_from(struct sn_protocol *protocol, uint32_t kind, const struct sn_queue *queue)
+{
+    for (uint32_t first = 0; first <= UINT16_MAX; first += SN_BINDINGS_PER_PAGE) {
+        struct sn_binding *page = *page_for(protocol, kind, (uint16_t)first);
+        for (uint32_t i = 0; page && i < SN_BINDINGS_PER_PAGE; i++) {
+            if (page[i].ending.queue == queue)
+                sn_binding_set(protocol, kind, (uint16_t)(first + i), NULL);
+        }
+    }
+}
+
+void sn_bindings_leave_queue(struct sn_protocol *protocol, struct sn_queue *queue)
+{
+    struct sn_list later;
+    unbind_from(protocol, SENNIT_KIND_AM, queue);
+    if (protocol->holds_notifications)
+        unbind_from(protocol, SENNIT_KIND_NOTIFICATION, queue);
+    /* What is in the queue arrived before anything that is held for the same id. */
+    sn_list_take_all(&later, &protocol->unbound);
+    for (uint64_t i = 0; i < queue->count; i++) {
+        struct sn_entry *entry = sn_queue_at(queue, i);
+        if (!entry->parcel || !is_held_while_unbound(protocol, entry->completion.kind))
+            continue;
+        struct sn_message *message = SN_CONTAINER(entry->parcel, struct sn_message, parcel);
+        entry->parcel = NULL;
+        queue->parcels--;
+        redeliver(message);
+    }
+    while (!sn_list_empty(&later))
+        sn_list_append(&protocol->unbound, sn_list_pop(&later));
 }
 
 void sn_bindings_free(struct sn_protocol *protocol)
@@ -52,7 +119,7 @@ void sn_bindings_free(struct sn_protocol *protocol)
     }
 }
 
-/* Its kind is 0 if nobody takes the message. */
+/* Its kind is 0 if the message must wait for one. */
 static struct sn_binding binding_for(struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
@@ -60,7 +127,7 @@ static struct sn_binding binding_for(struct sn_message *message)
         *page_for(message->protocol, envelope->kind, (uint16_t)envelope->tag);
     struct sn_binding binding =
         page ? page[envelope->tag % SN_BINDINGS_PER_PAGE] : (struct sn_binding){0};
-    if (binding.ending.kind == 0 && envelope->kind == SENNIT_KIND_NOTIFICATION)
+    if (binding.ending.kind == 0 && !is_held_while_unbound(message->protocol, envelope->kind))
         binding.ending = (struct sn_ending){.queue = message->protocol->engine.queue,
                                             .kind = SENNIT_KIND_NOTIFICATION};
     return binding;
@@ -89,8 +156,9 @@ int32_t sn_binding_deliver(struct sn_message *message)
 {
     struct sn_binding binding = binding_for(message);
     bool closed_here = message->envelope.peer->close_sent;
-    if (binding.ending.kind == 0 || (closed_here && !message->data)) {
-        drop(message, binding.ending.kind == 0 ? SENNIT_ERR_DECLINED : SENNIT_ERR_CLOSED);
+    bool unwanted = binding.ending.flags & SENNIT_OP_DISCARD;
+    if (unwanted || (closed_here && !message->data) || sn_message_is_void(message)) {
+        drop(message, unwanted ? SENNIT_ERR_DECLINED : SENNIT_ERR_CLOSED);
         return SENNIT_OK;
     }
     /* Before the sender is told that it was delivered. */
@@ -103,7 +171,9 @@ int32_t sn_binding_deliver(struct sn_message *message)
     if (closed_here)
         sn_message_answer(message, SENNIT_ERR_CLOSED);
     sn_message_set_held(message, true);
-    if (!binding.callback)
+    if (binding.ending.kind == 0)
+        sn_list_append(&message->protocol->unbound, &message->waiting.arrival);
+    else if (!binding.callback)
         enqueue(message, &binding.ending);
     else
         sn_list_append(&message->protocol->callbacks, &message->waiting.arrival);

@@ -1,4 +1,4 @@
-/* Where active messages and notifications go, by id. */
+/* Where active messages and notifications go, by id, and those that wait for an id to be bound. */
 #ifndef SN_PROTOCOL_BINDING_H
 #define SN_PROTOCOL_BINDING_H
 
@@ -18,9 +18,12 @@ struct sn_binding {
 /* With NULL, unbinds. */
 int32_t sn_binding_set(struct sn_protocol *protocol, uint32_t kind, uint16_t id,
                        const struct sn_binding *binding);
+
+/* For a queue that is being released: its ids are unbound, and their arrivals in it taken back. */
+void sn_bindings_leave_queue(struct sn_protocol *protocol, struct sn_queue *queue);
 void sn_bindings_free(struct sn_protocol *protocol);
 
-/* Sends a new message on its way, or drops it. Frees it also if memory has run out. */
+/* Sends a new message on its way, holds it, or drops it. Frees it also if memory has run out. */
 int32_t sn_binding_deliver(struct sn_message *message);
 
 /* The binding of an active message's id, if there ever was one near it. */

@@ -6,10 +6,25 @@
 #ifndef SN_PROTOCOL_CLOSE_H
 #define SN_PROTOCOL_CLOSE_H
 
-#include "protocol/peer.h"
+#include "protocol/loss.h"
 
-/* Without `op`, nobody is told of the outcome. */
-int32_t sn_close_post(struct sn_peer *peer, uint64_t deadline, struct sn_op *op);
+/* What a close waits for. Each goal includes those before it. */
+enum sn_close_goal {
+    /* All that has been sent is safe at the peer's host. */
+    SN_CLOSE_CONFIRMED,
+    /* This side's operations have ended. */
+    SN_CLOSE_FINISHED,
+    /* The peer has closed its side too. */
+    SN_CLOSE_ACKNOWLEDGED
+};
+
+/* See sennit_endpoint_close. Without `op`, a loss is kept for the worker's close to tell. */
+int32_t sn_close_post(struct sn_peer *peer, int64_t timeout, struct sn_op *op);
+
+/* To close all endpoints with one operation, begin, make each a part, and call the last. */
+int32_t sn_close_all_begin(struct sn_protocol *protocol, struct sn_op *op);
+void sn_close_as_part(struct sn_peer *peer, int64_t timeout, enum sn_close_goal goal);
+void sn_close_all_end_if_done(struct sn_protocol *protocol);
 
 int32_t sn_close_take_frame(struct sn_peer *peer, enum sn_frame_type type);
 

@@ -43,7 +43,7 @@ struct sn_message {
     bool release_is_urgent;
     /* Of a long eager message, the bytes that have come. */
     uint64_t filled;
-    /* Its `arrival` is also its place in the line for a callback. */
+    /* Its `arrival` is also its place in the line for a callback or for a binding. */
     struct sn_waiting waiting;
     struct sn_list awaited, member;
     struct sn_attachment *attachment;

@@ -264,6 +264,17 @@ static bool end_with(struct sn_endpoint *endpoint)
     return true;
 }
 
+void sn_paths_pass_events_to(struct sn_paths *paths, const struct sn_link_events *events)
+{
+    paths->plain = events;
+    paths->events = *events;
+    paths->events.place = place;
+    paths->events.placed = placed;
+    paths->events.room = room;
+    paths->events.finished = finished;
+    paths->events.failed = failed;
+}
+
 bool sn_paths_create(struct sn_peer *peer, bool leads)
 {
     struct sn_link *link = peer->endpoint.link;
@@ -277,13 +288,7 @@ bool sn_paths_create(struct sn_peer *peer, bool leads)
     paths->capacity = (uint32_t)capacity;
     paths->leads = leads;
     paths->grace.expire = grace_expired;
-    paths->plain = link->events;
-    paths->events = *link->events;
-    paths->events.place = place;
-    paths->events.placed = placed;
-    paths->events.room = room;
-    paths->events.finished = finished;
-    paths->events.failed = failed;
+    sn_paths_pass_events_to(paths, link->events);
     adopt(paths, link);
     paths->at[0].put_status = peer->put_status;
     peer->paths = paths;

@@ -84,6 +84,9 @@ struct sn_paths {
  */
 bool sn_paths_create(struct sn_peer *peer, bool leads);
 
+/* Says who hears the events of all its links. */
+void sn_paths_pass_events_to(struct sn_paths *paths, const struct sn_link_events *events);
+
 /* Takes over a link that has proved that it belongs to the peer. There must be room. */
 void sn_paths_add(struct sn_paths *paths, struct sn_link *link);
 

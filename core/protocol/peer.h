@@ -37,6 +37,17 @@ enum {
     SN_BINDING_PAGES = 256
 };
 
+/* What closing has given up on. See loss.h. */
+struct sn_loss {
+    /* Operations that had not ended, and the bytes that they name. */
+    uint64_t operations, bytes;
+    /* Bytes that had been sent, but were not known to have reached the peer's host. */
+    uint64_t unconfirmed;
+    /* How many endpoints it concerns, and how the first of them ended. */
+    uint32_t endpoints, detail;
+    int32_t status;
+};
+
 struct sn_peer;
 
 enum {
@@ -57,11 +68,17 @@ struct sn_protocol {
     struct sn_timer shortage;
     /* Peers with credit from the budget, the longest idle first. */
     struct sn_list creditors;
-    /* Every message, and those that wait for their callback. */
-    struct sn_list messages, callbacks;
+    /* Every message; those that wait for their callback; and those that wait for a binding. */
+    struct sn_list messages, callbacks, unbound;
+    bool holds_notifications;
     /* See sn_message_take_spare. They are chained through their objects. */
     struct sn_object *spare_messages;
     uint32_t spare_count;
+    /* The close of all endpoints, if one is under way, and how many it still waits for. */
+    struct sn_request *closing_all;
+    uint32_t closing_parts;
+    /* What that close, or the worker's destruction, is to report. */
+    struct sn_loss untold;
     /* Called after the peer's operations have ended. It must not free the peer. */
     void (*peer_ended)(struct sn_peer *peer);
     /* How the worker looks for further paths, and takes the peer's frames about that. */
@@ -95,10 +112,13 @@ struct sn_peer {
     struct sn_one_sided *one_sided;
     struct sn_closer *closer;
     struct sn_paths *paths;
+    /* The link's `taken` before and after the latest run of control frames. */
+    uint64_t controls_from, controls_to;
     uint32_t queued_controls, queued_replies;
     /* The first refusal among the frames of the put that is arriving. */
     int32_t put_status;
     bool partial_is_recv;
+    uint8_t native_reads;
     /* The steps of a close. */
     bool closed_here, close_sent, close_received, close_ack_sent, close_ack_received;
 };
@@ -132,6 +152,14 @@ static inline uint64_t sn_peer_eager_limit(const struct sn_peer *peer)
     if (protocol->max_eager == SN_SETTING_AUTO && peer->endpoint.link)
         limit = sn_max(limit, peer->endpoint.link->port->transport->max_eager);
     return sn_min(limit, peer->max_eager);
+}
+
+/* Has its ordered frames go by this link, which has carried none of the program's data so far. */
+static inline void sn_peer_use_link(struct sn_peer *peer, struct sn_link *link)
+{
+    peer->endpoint.link = link;
+    peer->controls_from = 0;
+    peer->controls_to = link->taken;
 }
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */

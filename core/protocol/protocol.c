@@ -6,6 +6,7 @@
 #include "protocol/close.h"
 #include "protocol/control.h"
 #include "protocol/credit.h"
+#include "protocol/deaf.h"
 #include "protocol/paths.h"
 #include "protocol/plain.h"
 #include "protocol/relay.h"
@@ -25,6 +26,7 @@ static int32_t take_ack(struct sn_peer *peer, const struct sn_control *ack)
     int32_t status = (int32_t)ack->words[1];
     if (!sn_status_name(status))
         return sn_violation("an ack with an unknown status");
+    peer->endpoint.headway++;
     if (ack->words[0] == 0 && peer->one_sided && peer->one_sided->inject_status == SENNIT_OK)
         peer->one_sided->inject_status = status;
     struct sn_request *request = sn_request_find(&peer->endpoint, ack->words[0], NULL);
@@ -167,6 +169,7 @@ static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t si
 {
     int32_t status =
         SN_UNLIKELY(bulk->stager) ? sn_staging_forward(link->owner, bulk, size) : SENNIT_OK;
+    ((struct sn_peer *)link->owner)->endpoint.headway++;
     count_placed(link, bulk, status < 0 ? 0 : size);
     survives(link, status);
 }
@@ -185,8 +188,9 @@ static void room(struct sn_link *link)
 
 static void finished(struct sn_link *link, uint64_t cookie, int32_t status, uint64_t value)
 {
-    const struct sn_peer *peer = link->owner;
+    struct sn_peer *peer = link->owner;
     struct sn_request *request = sn_request_find(&peer->endpoint, cookie, NULL);
+    peer->endpoint.headway++;
     request->ops->finished(request, status, value);
 }
 
@@ -222,10 +226,18 @@ void sn_peer_listen_to(struct sn_peer *peer, struct sn_link *link)
     link->owner = peer;
 }
 
+void sn_peer_stop_listening(struct sn_peer *peer)
+{
+    if (peer->paths)
+        sn_paths_pass_events_to(peer->paths, &sn_deaf_events);
+    else
+        peer->endpoint.link->events = &sn_deaf_events;
+}
+
 void sn_peer_open(struct sn_peer *peer, struct sn_link *link, uint64_t max_eager)
 {
     sn_peer_listen_to(peer, link);
-    peer->endpoint.link = link;
+    sn_peer_use_link(peer, link);
     peer->max_eager = sn_max(max_eager, SN_MINIMUM_BYTES);
     peer->max_short = sn_min(sn_peer_eager_limit(peer), link->max_frame - sizeof(uint64_t));
     /* The short path always copies. */
@@ -265,6 +277,7 @@ void sn_protocol_init(struct sn_protocol *protocol, struct sn_regions *regions, 
     sn_list_init(&protocol->creditors);
     sn_list_init(&protocol->messages);
     sn_list_init(&protocol->callbacks);
+    sn_list_init(&protocol->unbound);
     sn_list_init(&protocol->one_sided_peers);
 }
 

@@ -22,7 +22,11 @@ void sn_peer_free_state(struct sn_peer *peer);
 /* Has the link's frames go to this peer from now on. */
 void sn_peer_listen_to(struct sn_peer *peer, struct sn_link *link);
 
-/* The same, and sends through it. `max_eager` is the far side's sn_credit_max_eager. */
+/* Has all that arrives for an open peer dropped from now on. */
+void sn_peer_stop_listening(struct sn_peer *peer);
+
+/* Has the link's frames go to this peer, and sends through it. `max_eager` is the far side's
+ * sn_credit_max_eager. */
 void sn_peer_open(struct sn_peer *peer, struct sn_link *link, uint64_t max_eager);
 
 /* Hands a frame to its protocol, and ends the peer if the frame is bad. */

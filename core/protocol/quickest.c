@@ -51,7 +51,7 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     (void)value;
     paths->switching = false;
     if (may_move(paths) && is_drained(paths, move->mark))
-        request->endpoint->link = move->to->link;
+        sn_peer_use_link(paths->peer, move->to->link);
     else if (may_move(paths))
         review_after(paths, 2 * paths->review_pause);
     sn_request_finish(request, status);

@@ -187,6 +187,19 @@ static enum sn_step read_more(struct sn_request *request)
     return SN_STEP_DONE;
 }
 
+/*
+ * The sender sees nothing of the reads, and if it is closing it would take a long transfer for a
+ * stuck one. An ack for no operation is a sign of life that every version ignores.
+ */
+static void show_headway(struct sn_peer *peer)
+{
+    enum {
+        READS_PER_SIGN = 8
+    };
+    if (++peer->native_reads % READS_PER_SIGN == 0)
+        sn_control_ack(peer, UINT64_MAX, SENNIT_OK, 0);
+}
+
 /* A sender takes its payload back only by ending the endpoint. */
 static void read_finished(struct sn_request *request, int32_t status, uint64_t value)
 {
@@ -197,6 +210,8 @@ static void read_finished(struct sn_request *request, int32_t status, uint64_t v
                           "the other side withdrew a message while it was being read");
     else if (--recv->fetch.mover.under_way == 0 && recv->fetch.received == recv->fetch.expected)
         finish_fetch(recv);
+    else
+        show_headway(recv->fetch.envelope.peer);
 }
 
 const struct sn_request_ops sn_recv_ops = {

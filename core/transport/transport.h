@@ -135,6 +135,14 @@ enum sn_send_flag {
     SN_SEND_MORE = 1 << 1
 };
 
+enum {
+    /*
+     * How many times close_timeout a close waits for unconfirmed bytes that do not move. Giving
+     * them up risks sends that have succeeded, and the peer may only be busy.
+     */
+    SN_UNCONFIRMED_PATIENCE = 3
+};
+
 enum sn_link_health {
     /* The peer's host has confirmed all that was sent. */
     SN_LINK_QUIET,
@@ -170,6 +178,12 @@ struct sn_link_ops {
     bool (*share)(struct sn_link *link, uint64_t cookie, int fd);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
+    /*
+     * How many of the last bytes taken have not surely reached the peer's host, and so could be
+     * lost with this process. 0 once the peer has hung up. Only a link that is about to close is
+     * asked. NULL if what has been taken outlasts its sender.
+     */
+    uint64_t (*unconfirmed)(struct sn_link *link);
     /* The peer as "host:port". NULL if the transport has no listeners. */
     void (*name_peer)(struct sn_link *link, struct sn_text *text);
     /* Ends the connection. No event follows, and no memory of a send or an access is used again. */
@@ -232,6 +246,8 @@ struct sn_port {
 
 struct sn_listening {
     uint16_t port;
+    /* It is bound to every address, of one family or of both. */
+    bool everywhere;
     char host[SN_HOST_TEXT_SIZE];
 };
 
@@ -250,7 +266,7 @@ struct sn_listener_ops {
 struct sn_path_ops {
     /* The device that a link leaves by, or NULL. */
     const struct sn_device *(*device_of)(struct sn_link *link);
-    /* The route by which the peer could reach this worker through a device that is in use. */
+    /* Lets the peer reach this worker through a device that is in use, and gives the route. */
     int32_t (*route_by)(struct sn_link *first, const struct sn_device *device,
                         struct sn_route *route);
     /* 0 if the device is no way to the peer's route, and otherwise more for a likelier one. */
@@ -280,8 +296,13 @@ struct sn_transport {
     /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
     int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,
                      sennit_transport_info *info);
-    /* Adds the routes to the new port, best first; with NULL the port takes no one by address. */
-    int32_t (*open)(struct sn_host *host, struct sn_routes *routes, struct sn_port **port);
+    /* The new port can dial, but lets nobody in until it has made an offer. */
+    int32_t (*open)(struct sn_host *host, struct sn_port **port);
+    /*
+     * Lets peers in, and adds the routes by which they come, best first. With `only`, a numeric
+     * host, it opens and names nothing on another network address. May be repeated.
+     */
+    int32_t (*offer)(struct sn_port *port, const char *only, struct sn_routes *routes);
     /* After every link and listener of it has been closed. */
     void (*close)(struct sn_port *port);
     /* Starts to connect, with no blocking. The caller sets the link's events and owner. */

@@ -29,6 +29,8 @@ struct caller {
     struct sn_list member;
     uint64_t number;
     bool greeted;
+    /* Its request is for a listener that is bound to one address. */
+    bool confined;
     /* Set once it has made a request. It then lasts as long as the request's message. */
     struct sn_handshake *request;
     struct sn_attachment attachment;
@@ -263,6 +265,7 @@ static void take_request(struct caller *caller, const struct sn_handshake *reque
     }
     struct caller *way_in = SN_CONTAINER(node, struct caller, by_ticket);
     const struct sn_listener *listener = way_in->listener;
+    caller->confined = !listener->listening->everywhere;
     if (way_in != caller) {
         memcpy(caller->origin, way_in->origin, sizeof caller->origin);
         free_caller(way_in);
@@ -286,6 +289,7 @@ int32_t sn_answer_accept(struct sn_message *request, const struct sn_contact_opt
     if (!(*contact = sn_contact_create(sn_worker_of(&request->protocol->engine), options)))
         return sn_fail_memory();
     struct caller *caller = detach_caller(request);
+    (*contact)->confined = caller->confined;
     if (caller->link) {
         send_welcome(*contact, caller->link, options->private_data, options->private_size);
         sn_contact_open(*contact, take_link(caller), caller->request, caller->request->notes);
@@ -338,12 +342,8 @@ static void received(struct sn_link *link, uint64_t lead, const char *bytes)
 /* The slower ones are for a client that cannot use the link for messages. */
 static void add_other_routes(const struct caller *caller, struct sn_handshake *greeting)
 {
-    const struct sn_address *own = &caller->worker->address;
-    struct sn_address offer = {.identity = own->identity};
-    for (uint32_t i = 0; i < own->routes.count; i++) {
-        if (own->routes.at[i].wire_id != caller->link->port->transport->wire_id)
-            offer.routes.at[offer.routes.count++] = own->routes.at[i];
-    }
+    const struct sn_address offer = {.identity = caller->worker->address.identity,
+                                     .routes = caller->listener->other_routes};
     greeting->head.data_size =
         (uint16_t)sn_address_pack(&offer, SENNIT_ADDRESS_FULL, greeting->data);
 }
@@ -393,6 +393,10 @@ void sn_answer_link(struct sn_host *host, struct sn_link *link, void *cookie)
                                                  .failed = failed};
     struct sn_worker *worker = sn_worker_of(SN_CONTAINER(host, struct sn_engine, host));
     uint64_t ticket = 0;
+    if (worker->dying) {
+        link->ops->close(link);
+        return;
+    }
     struct caller *caller = calloc(1, sizeof *caller);
     /* The oldest goes, and not the newest, so that idle strangers cannot keep a real peer out. */
     if (is_crowded(worker))

@@ -10,6 +10,8 @@ struct sn_listener {
     struct sn_worker *worker;
     const struct sn_listener_ops *ops;
     struct sn_listening *listening;
+    /* Those of the other transports, which its clients may move to. */
+    struct sn_routes other_routes;
     /* With a reservation, to keep its queue in being. */
     struct sn_ending ending;
     struct sn_list member;

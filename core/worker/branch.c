@@ -82,14 +82,25 @@ static uint32_t number_of_link(struct sn_link *link)
 
 /* ---- The side that was dialled ---- */
 
-static void offer_routes(struct sn_peer *peer)
+/* Offering a route opens it, so none is offered that could not be used. */
+static bool may_offer(const struct sn_search *search, const struct sn_device *device)
 {
+    struct sn_link *link = link_of(search);
+    if (!search->contact->confined)
+        return serves(device, link);
+    return serves(device, link) && device == link->port->transport->paths->device_of(link) &&
+           search->offer.paths_per_device > 1;
+}
+
+static void offer_routes(const struct sn_search *search)
+{
+    struct sn_peer *peer = &search->contact->peer;
     struct sn_link *link = peer->endpoint.link;
     const struct sn_devices *devices = link->port->host->devices;
     for (uint32_t i = 0, offered = 0; i < devices->count && offered < SN_ROUTES_MOST; i++) {
         struct sn_route route;
         struct sn_control control;
-        if (!serves(&devices->at[i], link) ||
+        if (!may_offer(search, &devices->at[i]) ||
             link->port->transport->paths->route_by(link, &devices->at[i], &route) < 0)
             continue;
         memcpy(&control, &route, sizeof route);
@@ -112,7 +123,7 @@ static void make_offer(struct sn_search *search)
     offer.first_device = (uint16_t)number_of_link(link_of(search));
     search->offer = offer;
     sn_multimap_insert(&worker->by_ticket, &search->by_ticket, offer.ticket, OFFER_SUBKEY);
-    offer_routes(&search->contact->peer);
+    offer_routes(search);
     memcpy(&control, &offer, sizeof offer);
     sn_control_send(&search->contact->peer, SN_FRAME_OFFER_PATHS, 0, control);
 }

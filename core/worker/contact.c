@@ -60,10 +60,9 @@ bool sn_contact_claim(struct sn_contact *contact, bool for_worker)
 void sn_contact_released(struct sn_contact *contact)
 {
     struct sn_peer *peer = &contact->peer;
-    uint64_t timeout = sn_worker_setting(sn_contact_worker(contact), SN_SETTING_CLOSE_TIMEOUT);
     bool pointless = !peer->endpoint.link && peer->endpoint.outgoing == 0;
     if (!peer->endpoint.ended && !peer->closed_here &&
-        (pointless || sn_close_post(peer, sn_now() + timeout, NULL) < 0))
+        (pointless || sn_close_post(peer, 0, NULL) < 0))
         sn_contact_abort(contact);
     sn_endpoint_unpin(&peer->endpoint);
 }

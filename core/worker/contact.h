@@ -37,6 +37,8 @@ struct sn_contact {
     uint32_t private_size;
     /* This side made the connection, and so makes any further path. */
     bool dialled;
+    /* It came by a listener that is bound to one address, so further paths keep to that too. */
+    bool confined;
     struct sn_list member, ended;
 };
 
@@ -83,7 +85,6 @@ void sn_contact_released(struct sn_contact *contact);
 
 /* Lets go of one from the worker's `ended` list. */
 void sn_contact_retire(struct sn_contact *contact);
-
 
 /* For the worker's tables. */
 void sn_contact_peer_ended(struct sn_peer *peer);

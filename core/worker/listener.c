@@ -13,6 +13,9 @@ static int32_t start(struct sn_listener *listener, const struct sn_routes *where
     if (!sn_ending_reserve(&listener->ending))
         return sn_fail_memory();
     int32_t status = listener->ops->listen(port, where, number, listener, &listener->listening);
+    if (status >= 0 &&
+        (status = sn_worker_offer(worker, listener->listening, &listener->other_routes)) < 0)
+        listener->ops->close(listener->listening);
     if (status < 0)
         sn_ending_unreserve(&listener->ending);
     return status;

@@ -20,6 +20,7 @@ static void tear_down(struct sn_worker *worker, struct sn_object *object)
         break;
     case SN_HANDLE_QUEUE:
         worker->sleepers.releases++;
+        sn_bindings_leave_queue(&worker->protocol, (struct sn_queue *)object);
         sn_queue_release((struct sn_queue *)object);
         break;
     case SN_HANDLE_COUNTER:
@@ -144,6 +145,21 @@ bool sn_worker_end_round(struct sn_worker *worker)
 bool sn_worker_progress(struct sn_worker *worker)
 {
     return sn_worker_progress_by(worker, SN_FULL_APPETITE);
+}
+
+void sn_worker_progress_links(struct sn_worker *worker)
+{
+    struct sn_host *host = sn_worker_host(worker);
+    host->round++;
+    host->appetite = SN_FULL_APPETITE;
+    sn_reactor_poll(&host->reactor);
+    for (struct sn_port *const *port = worker->polled; *port; port++) {
+        if ((*port)->busy)
+            (*port)->transport->progress(*port);
+    }
+    if (sn_reactor_timers_due(&host->reactor))
+        sn_reactor_run_timers(&host->reactor);
+    flush_ports(worker);
 }
 
 bool sn_worker_settle(struct sn_worker *worker)

@@ -54,6 +54,9 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appe
 
 bool sn_worker_progress(struct sn_worker *worker);
 
+/* Runs only the transports and the timers, so that no operation takes a step. */
+void sn_worker_progress_links(struct sn_worker *worker);
+
 /* Hands over what was gathered and arms the transports. False if there is work to do first. */
 bool sn_worker_settle(struct sn_worker *worker);
 

@@ -4,10 +4,12 @@
 #include "protocol/protocol.h"
 #include "worker/answer.h"
 #include "worker/branch.h"
+#include "worker/shutdown.h"
 #include "worker/wait.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -32,21 +34,42 @@ static void set_name(struct sn_worker *worker, const char *name)
     sn_text_add(&text, "%s:%d", host, getpid());
 }
 
-/* A transport that the settings leave out is still opened, with no route, if listeners need it. */
+/* A transport that the settings leave out is still opened if listeners need it. */
 static int32_t open_ports(struct sn_worker *worker)
 {
     int32_t status = SENNIT_OK;
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
         if (entry->allowed || (entry->works && entry->transport->listeners))
-            status = entry->transport->open(sn_worker_host(worker),
-                                            entry->allowed ? &worker->address.routes : NULL,
-                                            &worker->ports[i]);
+            status = entry->transport->open(sn_worker_host(worker), &worker->ports[i]);
     }
     for (size_t i = SN_TRANSPORT_COUNT, count = 0; i-- > 0;) {
         if (worker->ports[i])
             worker->polled[count++] = worker->ports[i];
     }
+    return status;
+}
+
+int32_t sn_worker_offer(struct sn_worker *worker, const struct sn_listening *listening,
+                        struct sn_routes *routes)
+{
+    const char *only = listening && !listening->everywhere ? listening->host : NULL;
+    int32_t status = SENNIT_OK;
+    routes->count = 0;
+    for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
+        const struct sn_context_transport *entry = &worker->context->transports[i];
+        if (entry->allowed && !(listening && entry->transport->listeners))
+            status = entry->transport->offer(worker->ports[i], only, routes);
+    }
+    return status;
+}
+
+int32_t sn_worker_open_address(struct sn_worker *worker)
+{
+    int32_t status = worker->address_is_open
+                         ? SENNIT_OK
+                         : sn_worker_offer(worker, NULL, &worker->address.routes);
+    worker->address_is_open = status >= 0;
     return status;
 }
 
@@ -111,6 +134,7 @@ static void init(struct sn_worker *worker, struct sn_context *context, struct sn
     engine->free_endpoint = sn_contact_free;
     sn_protocol_init(&worker->protocol, &context->regions,
                      (uint32_t)sn_max(options->alignment, 16));
+    worker->protocol.holds_notifications = options->flags & SENNIT_WORKER_HOLD_NOTIFICATIONS;
     worker->protocol.peer_ended = sn_contact_peer_ended;
     worker->protocol.seek_paths = sn_branch_seek;
     worker->protocol.take_search_frame = sn_branch_take_frame;
@@ -194,7 +218,7 @@ static void close_ports(struct sn_worker *worker)
     sn_reactor_close(&sn_worker_host(worker)->reactor);
 }
 
-void sn_worker_destroy(struct sn_worker *worker)
+int32_t sn_worker_destroy(struct sn_worker *worker)
 {
     struct sn_gate *gate = sn_worker_engine(worker)->gate;
     bool shared = gate->shared;
@@ -204,6 +228,9 @@ void sn_worker_destroy(struct sn_worker *worker)
     }
     sn_worker_evict(worker);
     sn_answer_drop_callers(worker, NULL);
+    int32_t status = sn_worker_linger(worker);
+    char cause[SN_ERROR_TEXT_SIZE];
+    (void)snprintf(cause, sizeof cause, "%s", sn_cause());
     SN_LIST_EACH (node, &worker->contacts) {
         struct sn_contact *contact = SN_CONTAINER(node, struct sn_contact, member);
         contact->peer.endpoint.pins++;
@@ -225,4 +252,5 @@ void sn_worker_destroy(struct sn_worker *worker)
     pthread_cond_destroy(&worker->call_ended);
     sn_context_unreference(worker->context);
     free(worker);
+    return status < 0 ? SN_FAIL(status, "%s", cause) : SENNIT_OK;
 }

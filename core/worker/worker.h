@@ -52,7 +52,9 @@ struct sn_worker {
     pthread_cond_t call_ended;
 
     struct sn_context *context;
+    /* It has no routes until it has been opened. */
     struct sn_address address;
+    bool address_is_open;
     uint64_t incarnations;
     struct sn_list contacts, callers, listeners;
     /* Contacts by identity and proof; and callers on listeners by ticket. */
@@ -88,8 +90,15 @@ int sn_worker_listener_port(const struct sn_worker *worker);
 int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options *options,
                          sennit_worker **handle);
 
-/* Called with the lock of a shared worker held, and lets go of it. */
-void sn_worker_destroy(struct sn_worker *worker);
+/* Lets peers in, and gives their routes: for the clients of a listener, or with NULL for anyone. */
+int32_t sn_worker_offer(struct sn_worker *worker, const struct sn_listening *listening,
+                        struct sn_routes *routes);
+
+/* Call before the address is given out. */
+int32_t sn_worker_open_address(struct sn_worker *worker);
+
+/* Called with the lock of a shared worker held, and lets go of it. It is gone even on failure. */
+int32_t sn_worker_destroy(struct sn_worker *worker);
 
 /* Whether the calling thread is inside one of the worker's callbacks. */
 static inline bool sn_worker_in_own_callback(const struct sn_worker *worker)

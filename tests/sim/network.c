@@ -247,7 +247,7 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return SENNIT_OK;
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
     static struct sn_carrier carrier = {.choose = choose,
                                         .resolve = resolve,
@@ -263,14 +263,20 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
     struct sim_path *sim = node->path = calloc(1, sizeof *sim);
     SIM_CHECK(sim);
     carrier.reliable = sim_network.reliable;
-    sim_ok(sn_pooled_open(&sim_transport, &carrier, host, true, &node->port));
+    sim_ok(sn_pooled_open(&sim_transport, &carrier, host, &node->port));
     sim->node = node;
     sim->path.route = (struct sn_route){SN_WIRE_UDP, 1, {(uint8_t)node->index}};
     sim->path.packet_size = sim_network.packet_size;
     sn_list_init(&sim->leaving);
     sn_list_init(&sim->inbox);
-    return sn_pooled_finish_opening(node->port, sn_path_add(node->port, &sim->path), routes,
-                                    result);
+    return sn_pooled_finish_opening(node->port, sn_path_add(node->port, &sim->path), result);
+}
+
+static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+{
+    (void)only;
+    sn_path_offer(sn_pooled_port_of(port)->paths[0], routes);
+    return SENNIT_OK;
 }
 
 const struct sn_transport sim_transport = {.name = "sim",
@@ -279,6 +285,7 @@ const struct sn_transport sim_transport = {.name = "sim",
                                            .pooled = true,
                                            .probe = probe,
                                            .open = open_port,
+                                           .offer = offer,
                                            .close = sn_pooled_close,
                                            .dial = sn_pooled_dial,
                                            .progress = sn_pooled_progress,

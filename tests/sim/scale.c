@@ -177,6 +177,7 @@ static size_t run(uint64_t wave)
     memset(peers, 0, peer_count * sizeof *peers);
     inbound = echoes = sends_ended = 0;
     hub = sim_start("pool_initiators=8");
+    sim_ok(sn_worker_open_address(hub->inside));
     size_t before = heap_in_use();
     for (size_t i = 0; i < HOSTS; i++)
         hosts[i] = sim_start("keepalive_interval=off");

@@ -18,8 +18,7 @@ def default_settings(transports=""):
 
     An item with a transport before its name is only for contexts that name that transport.
     """
-    # One threshold for every transport, so that a size means the same protocol on each.
-    settings = {"interfaces": "lo", "max_eager": "32k"}
+    settings = {"interfaces": "lo"}
     for item in os.environ.get("TEST_SETTINGS", "").split():
         name, value = item.split("=")
         transport, _, name = name.rpartition("/")
@@ -61,8 +60,11 @@ class Worker:
     read = staticmethod(memory.read)
     write = staticmethod(memory.write)
 
-    def __init__(self, options=None, log=False, context=None, **settings):
-        """`options` are fields of sennit_worker_options, and `log` collects lines in `lines`."""
+    def __init__(self, options=None, log=False, context=None, reachable=True, **settings):
+        """`options` are fields of sennit_worker_options, and `log` collects lines in `lines`.
+
+        Unless it is `reachable`, its address is not asked for.
+        """
         self.lines = []
         self._log = ffi.callback("sennit_log_callback", self._keep_line) if log else ffi.NULL
         settings = default_settings(settings.get("transports", "")) | settings
@@ -80,7 +82,9 @@ class Worker:
         self.info = abi.query("worker_query", self.handle)
         self.queue = self.info.queue
         self.descriptor = self.info.descriptor
-        self.address = abi.blob("worker_address", self.handle, lib.SENNIT_ADDRESS_FULL)
+        self.address = None
+        if reachable:
+            self.address = abi.blob("worker_address", self.handle, lib.SENNIT_ADDRESS_FULL)
         self.endpoint = None
         self.device = cuda.default_device()
         self.busy_turns = 0
@@ -126,6 +130,7 @@ class Worker:
             try:
                 self.poll()
             finally:
+                abi.call("worker_abort", self.handle)
                 self.destroy()
         owned = [("message", message) for message in self.ledger.messages]
         owned += [("region", region) for region in self._regions] + [("context", self.context)]
@@ -363,6 +368,9 @@ class Worker:
 
     def shut(self, timeout_ns=0, **options):
         return self.post(Kind.CLOSE, "endpoint_close", (self.endpoint, timeout_ns), **options)
+
+    def shut_all(self, timeout_ns=0, **options):
+        return self.post(Kind.CLOSE, "worker_close", (self.handle, timeout_ns), **options)
 
     def put(self, key, offset, data, **options):
         return self.post(Kind.PUT, "put", (key, offset), data, **options)

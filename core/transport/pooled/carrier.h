@@ -28,6 +28,8 @@ struct sn_packet {
     /* Among all of its path's; and among those that wait for their queue's reset. */
     struct sn_packet *next_made, *next_parked;
     uint64_t link_id, sent_at;
+    /* How many of its link's bytes came before it. */
+    uint64_t offset;
     /* The carrier's, for the packet's own memory. */
     uint32_t local_key;
     /* Of the head and body. With 0, a reliable carrier only knocks at the peer's device. */
@@ -74,6 +76,7 @@ struct sn_path {
     struct sn_pooled_port *port;
     /* The way to its target. */
     struct sn_route route;
+    bool takes_callers;
     /* The largest packet, with its head. */
     uint16_t packet_size;
     uint8_t index;
@@ -121,10 +124,12 @@ struct sn_carrier {
 /* ---- The port, for a transport's table ---- */
 
 int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_carrier *carrier,
-                       struct sn_host *host, bool takes_callers, struct sn_pooled_port **port);
-/* Once its paths have been added with this status: offers their routes, or closes the port. */
+                       struct sn_host *host, struct sn_pooled_port **port);
+/* Once its paths have been added with this status: gives the port, or closes it. */
 int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
-                                 struct sn_routes *routes, struct sn_port **result);
+                                 struct sn_port **result);
+/* Lets peers in by this path, and adds its route. */
+void sn_path_offer(struct sn_path *path, struct sn_routes *routes);
 void sn_pooled_close(struct sn_port *port);
 int32_t sn_pooled_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
                        struct sn_link **link);
@@ -133,9 +138,6 @@ void sn_pooled_flush(struct sn_port *port);
 bool sn_pooled_arm(struct sn_port *port);
 void sn_pooled_add_stats(const struct sn_port *port, sennit_stats *stats);
 void sn_pooled_state_limits(sennit_transport_info *info);
-
-/* Whether the setting transports has this very name, and not only "all". */
-bool sn_pooled_is_named(const struct sn_settings *settings, const char *name);
 
 /* ---- Paths, for a carrier ---- */
 

@@ -170,8 +170,11 @@ void sn_path_bounce(struct sn_path *path, const struct sn_packet_head *head, boo
                     const char *why)
 {
     struct sn_pooled_link *link = sn_ids_find(&path->port->links, head->from);
-    if (link && link->peer_id == head->to && (for_good || link->state == SN_POOLED_DIALLING))
-        sn_pooled_lose(link, SENNIT_ERR_PEER_LOST, why);
+    if (!link || link->peer_id != head->to || (!for_good && link->state != SN_POOLED_DIALLING))
+        return;
+    if (link->activity)
+        link->activity->peer_closed = true;
+    sn_pooled_lose(link, SENNIT_ERR_PEER_LOST, why);
 }
 
 void sn_path_break(struct sn_path *path, const char *why)

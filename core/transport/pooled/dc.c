@@ -232,7 +232,7 @@ static int32_t find_device(const struct sn_settings *settings, struct sn_devices
     return SENNIT_OK;
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **port)
+static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
     static const struct sn_carrier carrier = {.reliable = true,
                                               .choose = sn_verbs_path_choose,
@@ -254,7 +254,7 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
                                               .modify = modify,
                                               .destroy = destroy};
     struct sn_verbs_domain *domain = sn_verbs_domain_of(host->devices);
-    int32_t status = sn_verbs_path_open(&kind, PACKET_SIZE, host, routes, port);
+    int32_t status = sn_verbs_path_open(&kind, PACKET_SIZE, host, port);
     if (status < 0)
         return status;
     (*port)->registrar = &domain->registrar;
@@ -278,7 +278,7 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
                      sennit_transport_info *info)
 {
     sn_pooled_state_limits(info);
-    if (!sn_pooled_is_named(settings, "dc"))
+    if (!sn_settings_name(settings, SN_SETTING_TRANSPORTS, "dc"))
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "it has not run on hardware, so it is used only if "
                                                "the setting transports names it");
     return find_device(settings, devices);
@@ -296,6 +296,7 @@ const struct sn_transport sn_dc_transport = {
     .probe = probe,
 #if HAVE_DC
     .open = open_port,
+    .offer = sn_verbs_path_offer,
     .describe_route = sn_verbs_path_describe,
 #endif
     .close = sn_pooled_close,

@@ -48,6 +48,13 @@ uint32_t sn_flight_room(const struct sn_pooled_link *link)
                             sn_excess(LARGEST_WINDOW, span));
 }
 
+uint64_t sn_flight_confirmed(const struct sn_pooled_link *link)
+{
+    const struct sn_activity *activity = link->activity;
+    return activity->flight_size > 0 ? packet_of(activity->flight.next)->offset
+                                     : link->link.handed_over;
+}
+
 /* ---- Sending ---- */
 
 /* The ack that it carries does instead of one that is due, unless that has more to say. */
@@ -68,6 +75,7 @@ void sn_flight_launch(struct sn_pooled_link *link, struct sn_packet *packet)
     struct sn_activity *activity = link->activity;
     sn_activity_expect(activity);
     packet->link_id = link->item.id;
+    packet->offset = link->link.handed_over;
     packet->has_slot = packet->unacknowledged = true;
     sn_list_append(&activity->flight, &packet->member);
     activity->flight_size++;

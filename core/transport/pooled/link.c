@@ -29,6 +29,7 @@ static void end(struct sn_pooled_link *link)
     port->port.host->needs_flush = true;
     if (!activity)
         return;
+    activity->confirmed = sn_flight_confirmed(link);
     sn_flight_cancel(link);
     sn_intake_drop_early(activity);
     sn_list_remove(&activity->acks_due);
@@ -120,9 +121,20 @@ static enum sn_link_health check(struct sn_link *base)
     return owes || link->state != SN_POOLED_OPEN ? SN_LINK_UNCONFIRMED : SN_LINK_QUIET;
 }
 
+static uint64_t unconfirmed(struct sn_link *base)
+{
+    const struct sn_pooled_link *link = sn_pooled_link_of(base);
+    const struct sn_activity *activity = link->activity;
+    if (!activity || activity->peer_closed)
+        return 0;
+    return sn_excess(base->taken, link->state == SN_POOLED_ENDED ? activity->confirmed
+                                                                 : sn_flight_confirmed(link));
+}
+
 static const struct sn_link_ops ops = {.send_short = sn_pooled_send_short,
                                        .send = sn_pooled_send,
                                        .check = check,
+                                       .unconfirmed = unconfirmed,
                                        .close = close_link,
                                        .free = disown};
 
@@ -130,6 +142,7 @@ static const struct sn_link_ops native_ops = {.send_short = sn_pooled_send_short
                                               .send = sn_pooled_send,
                                               .post = sn_pooled_post,
                                               .check = check,
+                                              .unconfirmed = unconfirmed,
                                               .close = close_link,
                                               .free = disown};
 

@@ -94,6 +94,8 @@ struct sn_activity {
     uint32_t peer_end;
     bool peer_closed, was_probed, sent_end;
 
+    /* Once the link has ended: what sn_flight_confirmed last said. */
+    uint64_t confirmed;
     /* A failure that the owner has yet to hear of. */
     int32_t status;
     char *why;
@@ -115,7 +117,7 @@ struct sn_pooled_port {
     size_t early_bytes;
     struct sn_timer keepalive;
     uint32_t keepalive_cursor, quiet_polls;
-    bool takes_callers, has_starved_links;
+    bool has_starved_links;
     uint64_t stalls_congestion, retransmissions, evictions, resets;
 };
 
@@ -234,6 +236,8 @@ bool sn_pooled_serve(struct sn_scheduler *scheduler, struct sn_borrower *borrowe
 void sn_flight_init(struct sn_pooled_link *link);
 /* How many more packets it may hold. */
 uint32_t sn_flight_room(const struct sn_pooled_link *link);
+/* How many of the link's bytes have arrived with no gap before them. */
+uint64_t sn_flight_confirmed(const struct sn_pooled_link *link);
 /* Posts a packet of data or an access, whose head is filled in, on the slot that it was given. */
 void sn_flight_launch(struct sn_pooled_link *link, struct sn_packet *packet);
 void sn_flight_land(struct sn_pooled_link *link, struct sn_packet *packet);

@@ -170,7 +170,7 @@ void sn_pooled_keep_alive(struct sn_pooled_port *port)
 /* ---- The port itself ---- */
 
 int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_carrier *carrier,
-                       struct sn_host *host, bool takes_callers, struct sn_pooled_port **result)
+                       struct sn_host *host, struct sn_pooled_port **result)
 {
     const uint64_t *settings = host->settings->number;
     struct sn_scheduler_rules rules = {.policy = (enum sn_policy)settings[SN_SETTING_POOL_POLICY],
@@ -183,8 +183,7 @@ int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_car
         return sn_fail_memory();
     *port = (struct sn_pooled_port){.port = {.transport = transport, .host = host},
                                     .carrier = carrier,
-                                    .keepalive.expire = keepalive_round,
-                                    .takes_callers = takes_callers};
+                                    .keepalive.expire = keepalive_round};
     sn_scheduler_init(&port->scheduler, rules, sn_pooled_serve);
     sn_ids_init(&port->links, sizeof(struct sn_pooled_link), 0);
     sn_multimap_init(&port->answering, host->seed);
@@ -196,18 +195,20 @@ int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_car
 }
 
 int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
-                                 struct sn_routes *routes, struct sn_port **result)
+                                 struct sn_port **result)
 {
     if (status < 0) {
         sn_pooled_close(&port->port);
         return status;
     }
-    for (uint32_t i = 0; port->takes_callers && i < path_count(port); i++) {
-        const struct sn_route *route = &port->paths[i]->route;
-        sn_routes_add(routes, route->wire_id, route->bytes, route->size);
-    }
     *result = &port->port;
     return SENNIT_OK;
+}
+
+void sn_path_offer(struct sn_path *path, struct sn_routes *routes)
+{
+    path->takes_callers = true;
+    sn_routes_add(routes, path->route.wire_id, path->route.bytes, path->route.size);
 }
 
 /* Closed links get no more time to linger. Their peers hear where their data ends. */
@@ -243,16 +244,6 @@ void sn_pooled_close(struct sn_port *base)
     sn_multimap_free(&port->answering);
     sn_ids_free(&port->links);
     free(port);
-}
-
-bool sn_pooled_is_named(const struct sn_settings *settings, const char *name)
-{
-    struct sn_span list = sn_span_of(settings->text[SN_SETTING_TRANSPORTS]), item;
-    while (sn_parse_next_item(&list, &item)) {
-        if (sn_parse_is(item, name))
-            return true;
-    }
-    return false;
 }
 
 void sn_pooled_state_limits(sennit_transport_info *info)

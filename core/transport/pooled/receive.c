@@ -74,7 +74,7 @@ static void take_open(const struct arrival *arrival)
     struct sn_pooled_port *port = arrival->path->port;
     struct sn_host *host = port->port.host;
     uint64_t address;
-    if (!port->takes_callers || arrival->head.to != host->identity) {
+    if (!arrival->path->takes_callers || arrival->head.to != host->identity) {
         answer(arrival, SN_PACKET_RESET, 0);
         return;
     }

@@ -132,7 +132,7 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return SENNIT_OK;
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **port)
+static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
     static const struct sn_carrier carrier = {.choose = sn_verbs_path_choose,
                                               .resolve = sn_verbs_path_resolve,
@@ -151,7 +151,7 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
                                               .start_sender = start_sender,
                                               .modify = modify,
                                               .destroy = destroy};
-    return sn_verbs_path_open(&kind, mtu_of(sn_verbs_domain_of(host->devices)), host, routes, port);
+    return sn_verbs_path_open(&kind, mtu_of(sn_verbs_domain_of(host->devices)), host, port);
 }
 
 #else
@@ -177,6 +177,7 @@ const struct sn_transport sn_ud_transport = {
     .probe = probe,
 #if SN_HAVE_VERBS
     .open = open_port,
+    .offer = sn_verbs_path_offer,
     .describe_route = sn_verbs_path_describe,
 #endif
     .close = sn_pooled_close,

@@ -2,15 +2,15 @@
  * The pooled core over UDP. A path is one socket on one address, and its initiators are shares of
  * that socket, so that a peer sees one source and one call carries the packets of many links.
  *
- * Unless the setting transports names it, it opens no socket before it dials, and offers no route.
+ * A socket is opened when a dial or an offer first needs its address. Unless the setting transports
+ * names udp, it offers no route.
  */
 #include "base/error.h"
 #include "base/fd.h"
 #include "transport/pooled/pooled.h"
 #include "transport/registry.h"
-#include "transport/tcp/inet.h"
+#include "transport/tcp/paths.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <linux/errqueue.h>
 #include <net/if.h>
@@ -38,6 +38,7 @@ struct batches {
 struct udp_path {
     struct sn_path path;
     struct sn_watch socket;
+    const struct sn_device *device;
     union sn_inet inet;
     struct batches *batches;
     unsigned batched;
@@ -275,24 +276,16 @@ static int32_t bind_socket(struct udp_path *udp)
     return SENNIT_OK;
 }
 
-static union sn_inet address_of(const struct sn_device *device)
-{
-    union sn_inet inet = {0};
-    bool v6 = strchr(device->address, ':');
-    inet.any.sa_family = v6 ? AF_INET6 : AF_INET;
-    inet_pton(inet.any.sa_family, device->address,
-              v6 ? (void *)&inet.v6.sin6_addr : (void *)&inet.v4.sin_addr);
-    return inet;
-}
-
 static int32_t open_path(struct sn_pooled_port *port, const struct sn_device *device)
 {
     struct sn_routes own = {0};
     struct udp_path *udp = malloc(sizeof *udp);
     if (!udp)
         return sn_fail_memory();
-    *udp = (struct udp_path){
-        .path.port = port, .socket.ready = socket_ready, .inet = address_of(device)};
+    *udp = (struct udp_path){.path.port = port,
+                             .socket.ready = socket_ready,
+                             .device = device,
+                             .inet = sn_tcp_address_of(device)};
     int32_t status = bind_socket(udp);
     if (status < 0 ||
         (status = sn_reactor_watch(&port->port.host->reactor, &udp->socket, EPOLLIN)) < 0) {
@@ -307,28 +300,52 @@ static int32_t open_path(struct sn_pooled_port *port, const struct sn_device *de
     return sn_path_add(port, &udp->path);
 }
 
-/* Loopback addresses come first. One that cannot be bound is left out. */
-static int32_t open_paths(struct sn_pooled_port *port, bool loopback)
+static bool is_usable(const struct sn_device *device)
+{
+    return device->transport == &sn_udp_transport && device->in_use;
+}
+
+/* Opens it at its first use. An address that cannot have a path is SENNIT_ERR_BAD_ADDRESS. */
+static int32_t path_on(struct sn_pooled_port *port, const struct sn_device *device,
+                       struct sn_path **path)
+{
+    uint32_t index = 0;
+    while (index < port->scheduler.pool_count && udp_of(port->paths[index])->device != device)
+        index++;
+    if (index == SN_POOLS_MOST)
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "a worker uses at most %u addresses", SN_POOLS_MOST);
+    int32_t status = index < port->scheduler.pool_count ? SENNIT_OK : open_path(port, device);
+    *path = port->paths[index];
+    return status;
+}
+
+/* An address that cannot be bound is left out. */
+static int32_t offer_some(struct sn_pooled_port *port, bool loopback, const char *only,
+                          struct sn_routes *routes)
 {
     const struct sn_devices *devices = port->port.host->devices;
-    for (uint32_t i = 0; i < devices->count && port->scheduler.pool_count < SN_POOLS_MOST; i++) {
-        const struct sn_device *device = &devices->at[i];
-        if (device->transport != &sn_udp_transport || !device->in_use)
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        union sn_inet inet = sn_tcp_address_of(at);
+        struct sn_path *path;
+        if (!is_usable(at) || sn_inet_is_loopback(&inet) != loopback ||
+            (only && strcmp(only, at->address) != 0))
             continue;
-        union sn_inet inet = address_of(device);
-        if (sn_inet_is_loopback(&inet) != loopback)
-            continue;
-        int32_t status = open_path(port, device);
+        int32_t status = path_on(port, at, &path);
+        if (status >= 0)
+            sn_path_offer(path, routes);
         if (status != SENNIT_ERR_BAD_ADDRESS && (status < 0 || loopback))
             return status;
     }
     return SENNIT_OK;
 }
 
-static int32_t open_all_paths(struct sn_pooled_port *port)
+/* One loopback address comes first. */
+static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
-    int32_t status = open_paths(port, true);
-    return status < 0 ? status : open_paths(port, false);
+    if (!sn_settings_name(port->host->settings, SN_SETTING_TRANSPORTS, "udp"))
+        return SENNIT_OK;
+    int32_t status = offer_some(sn_pooled_port_of(port), true, only, routes);
+    return status < 0 ? status : offer_some(sn_pooled_port_of(port), false, only, routes);
 }
 
 /* How many leading bits two addresses share, or -1 if one cannot reach the other. */
@@ -350,21 +367,24 @@ static int kinship(const union sn_inet *a, const union sn_inet *b)
 static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
                       struct sn_path **path)
 {
+    const struct sn_devices *devices = port->port.host->devices;
+    const struct sn_device *nearest = NULL;
     union sn_inet peer;
     int best = -1;
     int32_t status = sn_inet_from_route(&peer, route);
-    if (status < 0 || (port->scheduler.pool_count == 0 && (status = open_all_paths(port)) < 0))
+    if (status < 0)
         return status;
-    for (uint32_t i = 0; i < port->scheduler.pool_count; i++) {
-        int bits = kinship(&udp_of(port->paths[i])->inet, &peer);
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        union sn_inet own = sn_tcp_address_of(at);
+        int bits = is_usable(at) ? kinship(&own, &peer) : -1;
         if (bits > best) {
             best = bits;
-            *path = port->paths[i];
+            nearest = at;
         }
     }
-    if (best < 0)
+    if (!nearest)
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "nothing in the setting interfaces leads there");
-    return SENNIT_OK;
+    return path_on(port, nearest, path);
 }
 
 static const struct sn_carrier carrier = {.choose = choose,
@@ -395,15 +415,11 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return status;
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
     struct sn_pooled_port *port;
-    bool offered = routes && sn_pooled_is_named(host->settings, "udp");
-    int32_t status = sn_pooled_open(&sn_udp_transport, &carrier, host, offered, &port);
-    if (status < 0)
-        return status;
-    return sn_pooled_finish_opening(port, offered ? open_all_paths(port) : SENNIT_OK, routes,
-                                    result);
+    int32_t status = sn_pooled_open(&sn_udp_transport, &carrier, host, &port);
+    return status < 0 ? status : sn_pooled_finish_opening(port, SENNIT_OK, result);
 }
 
 static void describe_route(const struct sn_route *route, struct sn_text *text)
@@ -421,6 +437,7 @@ const struct sn_transport sn_udp_transport = {
     .bytes_per_second = SN_SECOND,
     .probe = probe,
     .open = open_port,
+    .offer = offer,
     .close = sn_pooled_close,
     .dial = sn_pooled_dial,
     .describe_route = describe_route,

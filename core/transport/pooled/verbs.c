@@ -411,13 +411,20 @@ static int32_t add_path(const struct sn_verbs_kind *kind, struct sn_pooled_port 
 }
 
 int32_t sn_verbs_path_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
-                           struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+                           struct sn_host *host, struct sn_port **result)
 {
     struct sn_pooled_port *port;
-    int32_t status = sn_pooled_open(kind->transport, kind->carrier, host, routes != NULL, &port);
+    int32_t status = sn_pooled_open(kind->transport, kind->carrier, host, &port);
     if (status < 0)
         return status;
-    return sn_pooled_finish_opening(port, add_path(kind, port, packet_size), routes, result);
+    return sn_pooled_finish_opening(port, add_path(kind, port, packet_size), result);
+}
+
+int32_t sn_verbs_path_offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+{
+    if (sn_verbs_may_offer(port, only))
+        sn_path_offer(sn_pooled_port_of(port)->paths[0], routes);
+    return SENNIT_OK;
 }
 
 #endif

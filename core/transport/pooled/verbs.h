@@ -81,7 +81,8 @@ static inline struct sn_verbs_path *sn_verbs_path_of(struct sn_path *path)
 
 /* For a transport's table. `kind` must last. */
 int32_t sn_verbs_path_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
-                           struct sn_host *host, struct sn_routes *routes, struct sn_port **port);
+                           struct sn_host *host, struct sn_port **port);
+int32_t sn_verbs_path_offer(struct sn_port *port, const char *only, struct sn_routes *routes);
 void sn_verbs_path_describe(const struct sn_route *route, struct sn_text *text);
 
 /* For a carrier's table. */

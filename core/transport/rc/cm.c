@@ -24,6 +24,7 @@ struct sn_rc_cm {
     struct rdma_event_channel *channel;
     struct sn_watch watch;
     struct rdma_cm_id *listener;
+    bool listening;
     /* The listener's address, with no port number. */
     union sn_inet own;
 };
@@ -96,6 +97,16 @@ static struct rdma_conn_param parameters_of(const struct sn_rc_link *rc,
 }
 
 /* The kernel repeats a request by itself. */
+static int32_t start_listening(struct sn_rc_port *port)
+{
+    struct sn_rc_cm *cm = port->cm;
+    if (!cm->listening && sn_rdma.listen(cm->listener, INT_MAX) != 0)
+        return sn_fail_errno("rdma_cm cannot listen");
+    cm->listening = true;
+    return SENNIT_OK;
+}
+
+/* The side that dials listens too, since either side may call for a new queue pair. */
 static int32_t request(struct sn_rc_link *rc)
 {
     struct sn_rc_cm *cm = sn_rc_port(rc)->cm;
@@ -103,7 +114,7 @@ static int32_t request(struct sn_rc_link *rc)
     if (rc->id)
         return SENNIT_OK;
     int32_t status = parse(&rc->peer, &peer);
-    if (status < 0)
+    if (status < 0 || (status = start_listening(sn_rc_port(rc))) < 0)
         return status;
     if (peer.any.sa_family != cm->own.any.sa_family)
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "the two sides have different address families");
@@ -270,8 +281,7 @@ static int32_t bind_listener(struct sn_rc_cm *cm)
     freeifaddrs(list);
     if (!cm->listener)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "rdma_cm needs an IP address on the RDMA port.");
-    return sn_rdma.listen(cm->listener, INT_MAX) == 0 ? SENNIT_OK
-                                                      : sn_fail_errno("rdma_cm cannot listen");
+    return SENNIT_OK;
 }
 
 static void set_place(struct sn_rc_cm *cm)
@@ -326,6 +336,7 @@ static void close_cm(struct sn_rc_port *port)
 const struct sn_rc_carrier sn_rc_cm_carrier = {.way = SN_RC_BY_CM,
                                                .open = open_cm,
                                                .close = close_cm,
+                                               .listen = start_listening,
                                                .request = request,
                                                .reply = reply,
                                                .refuse = refuse,

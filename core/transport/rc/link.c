@@ -28,6 +28,7 @@ void sn_rc_doom(struct sn_rc_link *rc, int32_t status, const char *why)
 
 void sn_rc_lose(struct sn_rc_link *rc)
 {
+    rc->peer_hung_up = true;
     sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
 }
 
@@ -121,7 +122,8 @@ static void time_out(struct sn_timer *timer)
 
 #define COMMON_OPS                                                                                 \
     .send_short = sn_rc_send_short, .send = sn_rc_send, .send_in_place = sn_rc_send_in_place,      \
-    .borrow = sn_rc_borrow, .check = sn_rc_check, .close = close_link, .free = free_link
+    .borrow = sn_rc_borrow, .check = sn_rc_check, .unconfirmed = sn_rc_unconfirmed,                \
+    .close = close_link, .free = free_link
 
 struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled)
 {

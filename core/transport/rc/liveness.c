@@ -54,4 +54,15 @@ enum sn_link_health sn_rc_check(struct sn_link *link)
     return SN_LINK_UNCONFIRMED;
 }
 
+/* Most frames ask for no completion, so a probe behind them has to. */
+uint64_t sn_rc_unconfirmed(struct sn_link *link)
+{
+    struct sn_rc_link *rc = sn_rc_link_of(link);
+    if (rc->peer_hung_up || rc->confirmed == link->taken)
+        return 0;
+    if (rc->signalled < rc->posted)
+        sn_rc_probe(rc);
+    return link->taken - rc->confirmed;
+}
+
 #endif

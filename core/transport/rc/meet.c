@@ -251,7 +251,7 @@ static enum sn_rc_refusal answer_stranger(struct sn_rc_port *port, void *call,
 {
     if (request->epoch != 0 || !request->dialled)
         return SN_RC_GONE;
-    if (request->identity != port->port.host->identity)
+    if (!port->takes_callers || request->identity != port->port.host->identity)
         return SN_RC_STRANGER;
     if (port->half_open == MOST_HALF_OPEN)
         return SN_RC_LATER;

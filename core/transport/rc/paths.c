@@ -58,9 +58,8 @@ static int32_t route_by(struct sn_link *first, const struct sn_device *device,
     struct sn_routes routes = {0};
     struct sn_port *port;
     int32_t status = port_on(first, device, &port);
-    if (status < 0)
+    if (status < 0 || (status = sn_rc_take_callers(sn_rc_port_of(port), &routes)) < 0)
         return status;
-    sn_rc_add_route(sn_rc_port_of(port), &routes);
     *route = routes.at[0];
     return SENNIT_OK;
 }

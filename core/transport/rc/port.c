@@ -116,11 +116,24 @@ static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_
     sn_list_init(&port->retired);
 }
 
-void sn_rc_add_route(const struct sn_rc_port *port, struct sn_routes *routes)
+int32_t sn_rc_take_callers(struct sn_rc_port *port, struct sn_routes *routes)
 {
     uint8_t bytes[sizeof port->place] = {(uint8_t)port->carrier->way};
+    int32_t status = port->carrier->listen ? port->carrier->listen(port) : SENNIT_OK;
+    if (status < 0)
+        return status;
+    port->takes_callers = true;
     memcpy(bytes + 1, port->place.bytes, port->place.size);
     sn_routes_add(routes, SN_WIRE_RC, bytes, 1 + (size_t)port->place.size);
+    return SENNIT_OK;
+}
+
+static int32_t offer(struct sn_port *base, const char *only, struct sn_routes *routes)
+{
+    struct sn_rc_port *port = sn_rc_port_of(base);
+    if (port->why_closed || !sn_verbs_may_offer(base, only))
+        return SENNIT_OK;
+    return sn_rc_take_callers(port, routes);
 }
 
 /* The worker still has its other transports, so the port stays, only to say why it cannot dial. */
@@ -134,7 +147,7 @@ static int32_t stay_closed(struct sn_rc_port *port)
 }
 
 /* Buffers and the shared queue are made with the first link. */
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
     struct sn_rc_port *port = calloc(1, sizeof *port);
     if (!port)
@@ -142,8 +155,8 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
     init(port, host, sn_verbs_domain_of(host->devices));
     port->port.branches = sn_rc_may_branch(&port->port);
     int32_t status = sn_verbs_events_open(&port->events, host);
-    if (status >= 0 && (status = port->carrier->open(port)) >= 0)
-        sn_rc_add_route(port, routes);
+    if (status >= 0)
+        status = port->carrier->open(port);
     if (status < 0 && status != SENNIT_ERR_NO_RESOURCE)
         status = stay_closed(port);
     if (status < 0)
@@ -201,6 +214,7 @@ const struct sn_transport sn_rc_transport = {
 #if SN_HAVE_VERBS
     .paths = &sn_rc_path_ops,
     .open = open_port,
+    .offer = offer,
     .close = close_port,
     .dial = sn_rc_dial,
     .describe_route = describe_route,

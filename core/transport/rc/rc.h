@@ -74,7 +74,7 @@ struct sn_rc_work {
     char *local;
     /* An atomic that was under way when its pair was lost. */
     bool in_doubt;
-    /* Of a frame in place: the link's `taken` with it. */
+    /* Of one of the owner's frames: the link's `taken` with it. Otherwise 0. */
     uint64_t taken;
     struct ibv_send_wr request;
     struct ibv_sge pieces[SN_RC_MOST_PIECES];
@@ -103,7 +103,9 @@ struct sn_rc_link {
     /* Frames that may be sent; and frames received whose credit has not gone back. */
     uint32_t credits, owed;
     uint32_t frames_sent, frames_received;
-    bool wants_room;
+    /* Of the link's `taken`, what the peer's device has acknowledged. */
+    uint64_t confirmed;
+    bool wants_room, peer_hung_up;
 
     /* Oldest first. The counts are of this pair's requests, and `wr_id` is made from `posted`. */
     struct sn_list works;
@@ -153,6 +155,8 @@ struct sn_rc_carrier {
     /* Sets the port's place. It is closed even if this fails. */
     int32_t (*open)(struct sn_rc_port *port);
     void (*close)(struct sn_rc_port *port);
+    /* Has requests arrive from now on. May be repeated. NULL if they always do. */
+    int32_t (*listen)(struct sn_rc_port *port);
     /* Sends the link's request, or sees to it that one is on its way. */
     int32_t (*request)(struct sn_rc_link *link);
     /* Connects the link's pair and replies; or, with no request, repeats the reply. */
@@ -185,6 +189,7 @@ struct sn_rc_port {
     struct sn_rc_door *door;
     struct sn_rc_cm *cm;
     struct sn_rc_place place;
+    bool takes_callers;
     /* Set if the port could not be opened, and so refuses to dial. */
     char *why_closed;
     /* The worker's next port, on another RDMA port. */
@@ -237,7 +242,8 @@ static inline uint64_t sn_rc_send_id(uint64_t index)
 /* port.c */
 int32_t sn_rc_open_further(struct sn_host *host, struct sn_verbs_domain *domain,
                            struct sn_rc_port **result);
-void sn_rc_add_route(const struct sn_rc_port *port, struct sn_routes *routes);
+/* Lets peers in, and adds the port's route. */
+int32_t sn_rc_take_callers(struct sn_rc_port *port, struct sn_routes *routes);
 
 /* paths.c */
 extern const struct sn_path_ops sn_rc_path_ops;
@@ -349,6 +355,7 @@ void sn_rc_cm_drop(struct rdma_cm_id **id);
 /* liveness.c */
 void sn_rc_start_keepalive(struct sn_rc_port *port);
 enum sn_link_health sn_rc_check(struct sn_link *link);
+uint64_t sn_rc_unconfirmed(struct sn_link *link);
 
 #endif
 #endif

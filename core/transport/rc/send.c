@@ -44,6 +44,7 @@ SN_HOT_INLINE struct sn_rc_work *create_work(struct sn_rc_link *rc, enum sn_rc_w
         return NULL;
     }
     work->kind = kind;
+    work->taken = 0;
     work->buffer = NULL;
     work->registration = NULL;
     work->request = (struct ibv_send_wr){.sg_list = work->pieces, .opcode = opcode};
@@ -135,7 +136,7 @@ SN_HOT_INLINE bool post_owners_frame(struct sn_rc_link *rc, struct sn_rc_work *w
                                      uint64_t lead)
 {
     rc->credits--;
-    rc->link.taken += SN_LEAD_SIZE + sn_lead_length(lead);
+    work->taken = rc->link.taken += SN_LEAD_SIZE + sn_lead_length(lead);
     if (rc->in_place == 0)
         rc->link.handed_over = rc->link.taken;
     post_frame(rc, work, bytes, lead);
@@ -215,7 +216,6 @@ bool sn_rc_send_in_place(struct sn_link *link, uint64_t lead, const struct iovec
         return refuse(rc);
     char *bytes = attach_buffer(rc, work);
     work->registration = sn_registration_reference(registration);
-    work->taken = link->taken + SN_LEAD_SIZE + sn_lead_length(lead);
     rc->in_place++;
     gather(work, pieces, count, sn_rc_port(rc)->most_pieces);
     return post_owners_frame(rc, work, bytes, lead);
@@ -360,6 +360,7 @@ static void finish_access(struct sn_rc_link *rc, struct sn_rc_work *work, int32_
 /* Its event may end the link, and with it every other work. */
 static void conclude(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
+    rc->confirmed = sn_max(rc->confirmed, work->taken);
     if (work->kind == SN_RC_ACCESS) {
         finish_access(rc, work, SENNIT_OK);
     } else if (work->kind == SN_RC_FRAME_IN_PLACE) {

@@ -187,15 +187,22 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return SENNIT_OK;
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **port)
+static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
     struct self_port *self = malloc(sizeof *self);
     if (!self)
         return sn_fail_memory();
     self->port = (struct sn_port){.transport = &sn_self_transport, .host = host};
     sn_list_init(&self->pairs);
-    sn_routes_add(routes, SN_WIRE_SELF, NULL, 0);
     *port = &self->port;
+    return SENNIT_OK;
+}
+
+static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+{
+    (void)port;
+    (void)only;
+    sn_routes_add(routes, SN_WIRE_SELF, NULL, 0);
     return SENNIT_OK;
 }
 
@@ -214,6 +221,7 @@ const struct sn_transport sn_self_transport = {
     .bytes_per_second = 12 * SN_SECOND,
     .probe = probe,
     .open = open_port,
+    .offer = offer,
     .close = close_port,
     .dial = dial,
     .progress = progress,

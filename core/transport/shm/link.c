@@ -97,8 +97,11 @@ static int32_t join_segment(struct sn_shm_link *shm, uint64_t ring_size, int fd)
 
 static int32_t take_setup(struct sn_shm_link *shm, struct sn_notice setup, const int *fds)
 {
-    if (fds[0] < 0 || (!shm->dialled && fds[1] < 0))
+    if (fds[0] < 0 || (!shm->dialled && fds[1] < 0)) {
+        /* Accepting needs fewer descriptors than this, so it may not have noticed the shortage. */
+        shm->link.port->host->crowded(shm->link.port->host);
         return SN_FAIL(SENNIT_ERR_NO_RESOURCE, "no descriptor was received; raise `ulimit -n`");
+    }
     int32_t status = shm->dialled ? SENNIT_OK : join_segment(shm, setup.value, fds[1]);
     if (status >= 0)
         status = attach_peer_bell(shm, fds[0]);

@@ -102,17 +102,29 @@ static int32_t bind_socket(const char *directory, uint64_t identity, int *fd)
                                    : "Cannot bind a Unix socket");
 }
 
-static int32_t start_accepting(struct sn_shm_port *port)
+static int32_t start_accepting(struct sn_acceptor *acceptor, struct sn_host *host,
+                               const char *directory)
 {
-    struct sn_host *host = port->port.host;
-    const char *directory = directory_of(host->settings);
     int fd;
-    int32_t status = bind_socket(NULL, host->identity, &fd);
-    if (status < 0 || (status = sn_acceptor_start(&port->acceptor, host, fd, accepted)) < 0 ||
-        !directory || (status = bind_socket(directory, host->identity, &fd)) < 0)
+    if (acceptor->host)
+        return SENNIT_OK;
+    int32_t status = bind_socket(directory, host->identity, &fd);
+    if (status < 0)
         return status;
-    return sn_acceptor_start(&SN_CONTAINER(port, struct whole_port, shm)->in_directory, host, fd,
-                             accepted_in_directory);
+    return sn_acceptor_start(acceptor, host, fd, directory ? accepted_in_directory : accepted);
+}
+
+static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+{
+    (void)only; /* No other host or user can come this way. */
+    struct whole_port *whole = SN_CONTAINER(port, struct whole_port, shm.port);
+    const char *directory = directory_of(port->host->settings);
+    int32_t status = start_accepting(&whole->shm.acceptor, port->host, NULL);
+    if (status >= 0 && directory)
+        status = start_accepting(&whole->in_directory, port->host, directory);
+    if (status >= 0)
+        sn_routes_add(routes, SN_WIRE_SHM, NULL, 0);
+    return status;
 }
 
 static void close_port(struct sn_port *base)
@@ -130,7 +142,7 @@ static void close_port(struct sn_port *base)
     free(port);
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
     struct whole_port *whole = calloc(1, sizeof *whole);
     if (!whole)
@@ -141,14 +153,11 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
     sn_multimap_init(&port->peer_bells, host->seed);
     int32_t status = sn_segment_create(&port->bell_segment, "sennit-bell", sizeof(struct sn_bell),
                                        &port->bell_fd);
-    if (status >= 0)
-        status = start_accepting(port);
     if (status < 0) {
         close_port(&port->port);
         return status;
     }
     port->bell = (struct sn_bell *)port->bell_segment.base;
-    sn_routes_add(routes, SN_WIRE_SHM, NULL, 0);
     *result = &port->port;
     return SENNIT_OK;
 }
@@ -189,6 +198,7 @@ const struct sn_transport sn_shm_transport = {
     .bytes_per_second = 10 * SN_SECOND,
     .probe = probe,
     .open = open_port,
+    .offer = offer,
     .close = close_port,
     .dial = dial,
     .progress = sn_shm_progress,

@@ -17,7 +17,7 @@ void sn_tcp_watch(struct sn_tcp_link *tcp)
 {
     const struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
     bool polled = port->hot == tcp && port->hot_hits >= HITS_BEFORE_UNWATCHING;
-    uint32_t events = (polled ? 0 : EPOLLIN) | (tcp->stalled ? EPOLLOUT : 0);
+    uint32_t events = (polled ? 0 : EPOLLIN) | (tcp->stalled && !tcp->backlog ? EPOLLOUT : 0);
     if (sn_reactor_watch(&port->port.host->reactor, &tcp->socket, events) < 0)
         sn_tcp_fail_later(tcp, ENOMEM);
 }

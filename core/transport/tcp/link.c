@@ -13,7 +13,8 @@ void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
 {
     char buffer[128];
     const char *why = strerror_r(error, buffer, sizeof buffer);
-    if (error == 0 || error == ECONNRESET || error == EPIPE)
+    tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
+    if (tcp->peer_hung_up)
         why = "the other side exited or aborted the connection";
     else if (error == ETIMEDOUT && tcp->link.reached)
         why = "its host did not answer within the setting peer_timeout";
@@ -69,22 +70,14 @@ static void name_peer(struct sn_link *link, struct sn_text *text)
         sn_inet_describe(&peer, text);
 }
 
-/* Closing with unread bytes resets the connection, and loses what the kernel had not sent. */
-static void discard_unread(int fd)
-{
-    char unread[4 * SN_KIB];
-    for (int reads = 0; reads < 256; reads++) {
-        if (recv(fd, unread, sizeof unread, MSG_DONTWAIT | MSG_TRUNC) != sizeof unread)
-            break;
-    }
-}
-
 static void close_link(struct sn_link *link)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
     struct sn_tcp_port *port = sn_tcp_port_of(link->port);
+    sn_tcp_end_backlog(tcp);
+    tcp->backlog_check_due = SN_NEVER;
     sn_tcp_write_gathered(tcp);
-    discard_unread(tcp->socket.fd);
+    sn_tcp_leave_to_kernel(tcp->socket.fd);
     sn_reactor_discard(&port->port.host->reactor, &tcp->socket);
     port->port.host->reactor.data_sockets--;
     sn_list_remove(&tcp->needs_flush);
@@ -107,6 +100,7 @@ static void free_link(struct sn_link *link)
 static const struct sn_link_ops link_ops = {.send_short = sn_tcp_send_short,
                                             .send = sn_tcp_send,
                                             .check = sn_tcp_check,
+                                            .unconfirmed = sn_tcp_unconfirmed,
                                             .name_peer = name_peer,
                                             .close = close_link,
                                             .free = free_link};

@@ -51,6 +51,8 @@ static int32_t bind_to(struct tcp_listening *tcp, union sn_inet inet, uint16_t n
         return fail_to_bind(&inet);
     }
     tcp->listening.port = sn_inet_port(&inet);
+    tcp->listening.everywhere = sn_inet_is_v6(&inet) ? IN6_IS_ADDR_UNSPECIFIED(&inet.v6.sin6_addr)
+                                                     : inet.v4.sin_addr.s_addr == INADDR_ANY;
     sn_inet_host(&inet, tcp->listening.host);
     return sn_acceptor_start(&tcp->acceptor, host, fd, accepted);
 }

@@ -3,6 +3,9 @@
  * to the kernel's keepalive. That is silent while data is in flight, so links that wrote are
  * checked in rounds, by TCP_INFO, until their peer's host has confirmed it all.
  * (TCP_USER_TIMEOUT would also kill a live peer whose window is full.)
+ *
+ * Either way the time counts from the first try that goes unanswered, and not from the peer's last
+ * word, which may have come long before the outage began.
  */
 #include "transport/tcp/tcp.h"
 
@@ -17,11 +20,10 @@
 #define TCP_RTO_MAX_MS 44
 #endif
 
-/* The probes of a full window otherwise come up to two minutes apart, and a cut shows that late. */
-static void limit_backoff(int fd, uint64_t timeout)
+void sn_tcp_limit_backoff(int fd, uint64_t longest)
 {
-    int longest = (int)sn_min(sn_max(timeout / 2 / SN_MILLISECOND, 1000), 120000);
-    setsockopt(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, &longest, sizeof longest);
+    int milliseconds = (int)sn_min(sn_max(longest / SN_MILLISECOND, 1000), 120000);
+    setsockopt(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, &milliseconds, sizeof milliseconds);
 }
 
 static int whole_seconds(uint64_t time)
@@ -38,16 +40,45 @@ void sn_tcp_start_keepalive(const struct sn_settings *settings, int fd)
     uint64_t interval = settings->number[SN_SETTING_KEEPALIVE_INTERVAL];
     if (interval == 0)
         return;
-    int on = 1, idle = whole_seconds(timeout / 2);
-    int probing = whole_seconds(timeout - (uint64_t)idle * SN_SECOND);
+    int on = 1, idle = whole_seconds(timeout / 4), probing = whole_seconds(timeout);
     int between = whole_seconds(sn_min(interval, timeout / 2));
-    if (probing / between > MOST_PROBES)
-        between = probing / MOST_PROBES + 1;
-    int probes = (int)sn_max(1, (uint64_t)(probing / between));
+    if (probing / between >= MOST_PROBES)
+        between = probing / (MOST_PROBES - 1) + 1;
+    /* The last probe leaves a whole timeout after the first. */
+    int probes = (probing + between - 1) / between + 1;
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &between, sizeof between);
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
+/* The kernel's pauses grow, so the peer is lost only when a try after the timeout has failed too.
+ */
+static bool is_silent_for_good(struct sn_tcp_silence *silence, const struct tcp_info *info,
+                               uint64_t timeout)
+{
+    uint8_t tries = (uint8_t)sn_max(info->tcpi_retransmits, info->tcpi_probes);
+    uint64_t now = sn_now();
+    uint64_t unheard = sn_min(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) * SN_MILLISECOND;
+    if (tries == 0 || silence->since == 0 || unheard < now - silence->since)
+        *silence = (struct sn_tcp_silence){.since = tries > 0 ? now : 0};
+    if (tries == 0 || now - silence->since < timeout / 8 * 7)
+        return false;
+    if (silence->tries_in_time == 0)
+        silence->tries_in_time = tries;
+    if (tries > silence->tries_in_time && silence->last_try_at == 0)
+        silence->last_try_at = now;
+    return silence->last_try_at != 0 &&
+           now - silence->last_try_at > 2 * SN_MICROSECOND * info->tcpi_rtt;
+}
+
+/* Tries otherwise come up to two minutes apart, and a cut or its end would show that late. */
+static void keep_trying(const struct sn_tcp_link *tcp, bool window_closed, uint64_t timeout)
+{
+    if (tcp->silence.since != 0 && !tcp->leaving)
+        sn_tcp_limit_backoff(tcp->socket.fd, timeout / 6);
+    else if (window_closed && !tcp->leaving)
+        sn_tcp_limit_backoff(tcp->socket.fd, timeout / 2);
 }
 
 /* Fails the link if its peer's host has ignored repeated tries for too long. */
@@ -64,12 +95,10 @@ enum sn_link_health sn_tcp_check(struct sn_link *link)
         return SN_LINK_QUIET;
 
     uint64_t timeout = link->port->host->settings->number[SN_SETTING_PEER_TIMEOUT];
-    if (unconfirmed > 0 && info.tcpi_unacked == 0)
-        limit_backoff(tcp->socket.fd, timeout);
-    uint64_t silence = sn_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * SN_MILLISECOND;
-    if ((info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2) && silence >= timeout)
-        sn_tcp_fail_later(tcp, ETIMEDOUT);
     bool window_closed = unconfirmed > 0 && info.tcpi_unacked == 0 && info.tcpi_probes == 0;
+    if (is_silent_for_good(&tcp->silence, &info, timeout))
+        sn_tcp_fail_later(tcp, ETIMEDOUT);
+    keep_trying(tcp, window_closed, timeout);
     return window_closed ? SN_LINK_STALLED : SN_LINK_UNCONFIRMED;
 }
 

@@ -118,25 +118,16 @@ static bool may_add(struct sn_link *first, const struct sn_device *device)
 
 /* ---- Routes ---- */
 
-/* A door that is bound to one address serves only that. */
 static int32_t route_by(struct sn_link *first, const struct sn_device *device,
                         struct sn_route *route)
 {
     assert(device);
-    const struct sn_tcp_port *port = sn_tcp_port_of(first->port);
-    bool everywhere = !names_interfaces(first);
-    union sn_inet inet = sn_tcp_address_of(device);
     struct sn_routes routes = {0};
-    uint32_t doors = may_add(first, device) ? port->door_count : 0;
-    for (uint32_t i = 0; i < doors; i++) {
-        if (!everywhere && strcmp(port->doors[i]->host, device->address) != 0)
-            continue;
-        sn_inet_set_port(&inet, port->doors[i]->port);
-        sn_inet_add_route(&routes, &inet, true);
-        *route = routes.at[0];
-        return SENNIT_OK;
-    }
-    return sn_fail_plain(SENNIT_ERR_UNREACHABLE);
+    if (!may_add(first, device))
+        return sn_fail_plain(SENNIT_ERR_UNREACHABLE);
+    int32_t status = sn_tcp_open_door(sn_tcp_port_of(first->port), device, false, &routes);
+    *route = routes.at[0];
+    return status;
 }
 
 /* Connecting a datagram socket sends nothing, and shows which address the kernel would use. */

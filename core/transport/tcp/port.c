@@ -82,22 +82,33 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return status;
 }
 
-/* With every interface allowed, one socket serves them all; otherwise each address has its own. */
-static int32_t offer(struct sn_tcp_port *port, const struct sn_device *device,
-                     struct sn_routes *routes)
+/* With NULL, the one on every interface. */
+static struct sn_listening *find_door(const struct sn_tcp_port *port, const char *host)
 {
-    bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
+    for (uint32_t i = 0; i < port->door_count; i++) {
+        if (port->doors[i]->everywhere || (host && strcmp(port->doors[i]->host, host) == 0))
+            return port->doors[i];
+    }
+    return NULL;
+}
+
+int32_t sn_tcp_open_door(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
+                         struct sn_routes *routes)
+{
     union sn_inet inet = sn_tcp_address_of(device);
-    if (port->door_count == 0 || !everywhere) {
+    struct sn_listening *door = find_door(port, everywhere ? NULL : device->address);
+    if (!door) {
         struct sn_routes where = {0};
+        if (port->door_count == SN_COUNT(port->doors))
+            return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "Too many addresses are open.");
         sn_inet_add_route(&where, &inet, false);
-        int32_t status = sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : &where, 0,
-                                                    NULL, &port->doors[port->door_count]);
+        int32_t status =
+            sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : &where, 0, NULL, &door);
         if (status < 0)
             return status;
-        port->door_count++;
+        port->doors[port->door_count++] = door;
     }
-    sn_inet_set_port(&inet, port->doors[port->door_count - 1]->port);
+    sn_inet_set_port(&inet, door->port);
     sn_inet_add_route(routes, &inet, true);
     return SENNIT_OK;
 }
@@ -107,6 +118,7 @@ static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most
                           struct sn_routes *routes)
 {
     const struct sn_devices *devices = port->port.host->devices;
+    bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
     for (uint32_t i = 0; i < devices->count && most > 0 && routes->count < SN_ROUTES_MOST; i++) {
         const struct sn_device *device = &devices->at[i];
         if (device->transport != &sn_tcp_transport || !device->in_use)
@@ -114,13 +126,21 @@ static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most
         union sn_inet inet = sn_tcp_address_of(device);
         if (sn_inet_is_loopback(&inet) != loopback)
             continue;
-        int32_t status = offer(port, device, routes);
+        int32_t status = sn_tcp_open_door(port, device, everywhere, routes);
         if (status >= 0)
             most--;
         else if (status != SENNIT_ERR_BAD_ADDRESS)
             return status;
     }
     return SENNIT_OK;
+}
+
+/* Loopback serves the fewest peers, so it is the route that a compact address goes without. */
+static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+{
+    (void)only; /* A listener is itself the way in by tcp, so only the worker's address asks. */
+    int32_t status = offer_some(sn_tcp_port_of(port), false, SN_ROUTES_MOST / 2, routes);
+    return status < 0 ? status : offer_some(sn_tcp_port_of(port), true, 1, routes);
 }
 
 static void close_port(struct sn_port *base)
@@ -133,7 +153,7 @@ static void close_port(struct sn_port *base)
     free(port);
 }
 
-static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct sn_port **result)
+static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
     struct sn_tcp_port *port = calloc(1, sizeof *port);
     if (!port)
@@ -142,15 +162,9 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
         .transport = &sn_tcp_transport, .host = host, .branches = sn_tcp_may_branch(host)};
     sn_list_init(&port->needs_flush);
     sn_list_init(&port->unconfirmed);
-    /* Loopback serves the fewest peers, so it is the route that a compact address goes without. */
-    int32_t status = routes ? offer_some(port, false, SN_ROUTES_MOST / 2, routes) : SENNIT_OK;
-    if (routes && status >= 0)
-        status = offer_some(port, true, 1, routes);
-    if (status < 0)
-        close_port(&port->port);
-    else
-        *result = &port->port;
-    return status;
+    sn_tcp_wait_at_exit(host->settings);
+    *result = &port->port;
+    return SENNIT_OK;
 }
 
 static void describe_route(const struct sn_route *route, struct sn_text *text)
@@ -172,6 +186,7 @@ const struct sn_transport sn_tcp_transport = {
     .paths = &sn_tcp_path_ops,
     .probe = probe,
     .open = open_port,
+    .offer = offer,
     .close = close_port,
     .dial = sn_tcp_dial,
     .describe_route = describe_route,

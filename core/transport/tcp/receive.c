@@ -177,6 +177,7 @@ bool sn_tcp_receive(struct sn_tcp_link *tcp)
         return true;
     }
     bool more = true;
+    sn_tcp_mind_backlog(tcp);
     for (int reads = 0; more && reads < READS_PER_POLL && !tcp->link.closed; reads++) {
         ssize_t result = tcp->bulk_left > 0 ? read_body(tcp, port->scratch, &more)
                                             : read_frames(tcp, port->scratch, &more);

@@ -40,6 +40,9 @@ static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsign
     enum {
         FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT
     };
+    sn_tcp_mind_backlog(tcp);
+    if (SN_UNLIKELY(tcp->backlog))
+        return 0;
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
     ssize_t written = count == 1 ? send(tcp->socket.fd, pieces->iov_base, pieces->iov_len, FLAGS)
                                  : sendmsg(tcp->socket.fd, &message, FLAGS);

@@ -14,6 +14,14 @@ enum {
     SN_TCP_MARK_VERDICT = 1
 };
 
+/* What is known of a peer's host that does not answer. See liveness.c. */
+struct sn_tcp_silence {
+    /* When a try was first seen to go unanswered, or 0; and the same for the last try. */
+    uint64_t since, last_try_at;
+    /* How many tries had been made when the time was up, or 0 before that. */
+    uint8_t tries_in_time;
+};
+
 struct sn_tcp_link {
     struct sn_link link;
     struct sn_watch socket;
@@ -34,6 +42,12 @@ struct sn_tcp_link {
     /* The size of the latest frame read, if it was small; and many like it came with it. */
     uint8_t small_frame;
     bool flooded;
+    /* The peer closed or reset the connection; and this side is about to close it. */
+    bool peer_hung_up, leaving;
+    struct sn_tcp_silence silence;
+    /* See backlog.c. Nothing is written while there is one. */
+    struct sn_tcp_backlog *backlog;
+    uint64_t backlog_check_due;
     struct sn_list needs_flush, unconfirmed;
 };
 
@@ -50,7 +64,7 @@ struct sn_tcp_port {
     /* Links that wrote since their peer's host last confirmed everything. */
     struct sn_list unconfirmed;
     struct sn_timer keepalive;
-    /* The sockets behind the worker's address. */
+    /* The sockets behind the worker's address, and those for further paths. */
     struct sn_listening *doors[SN_ROUTES_MOST];
     uint32_t door_count;
 };
@@ -64,6 +78,29 @@ static inline struct sn_tcp_port *sn_tcp_port_of(struct sn_port *port)
 {
     return SN_CONTAINER(port, struct sn_tcp_port, port);
 }
+
+/* port.c */
+/* Listens on the device's address, or on every one, unless it does already. Adds the route. */
+int32_t sn_tcp_open_door(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
+                         struct sn_routes *routes);
+
+/* backlog.c */
+void sn_tcp_look_for_backlog(struct sn_tcp_link *tcp, uint64_t now);
+void sn_tcp_end_backlog(struct sn_tcp_link *tcp);
+
+/* Call before each read or write. */
+static inline void sn_tcp_mind_backlog(struct sn_tcp_link *tcp)
+{
+    uint64_t now = sn_now_coarse();
+    if (SN_UNLIKELY(now >= tcp->backlog_check_due))
+        sn_tcp_look_for_backlog(tcp, now);
+}
+
+/* leave.c */
+uint64_t sn_tcp_unconfirmed(struct sn_link *link);
+/* Prepares a socket for its close, so that the kernel goes on delivering what it has. */
+void sn_tcp_leave_to_kernel(int fd);
+void sn_tcp_wait_at_exit(const struct sn_settings *settings);
 
 /* link.c */
 int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd);
@@ -98,6 +135,8 @@ bool sn_tcp_receive(struct sn_tcp_link *tcp);
 /* liveness.c */
 void sn_tcp_start_keepalive(const struct sn_settings *settings, int fd);
 void sn_tcp_await_confirmation(struct sn_tcp_link *tcp);
+/* Limits the kernel's pause between tries, where it can. With SN_NEVER, lifts the limit. */
+void sn_tcp_limit_backoff(int fd, uint64_t longest);
 enum sn_link_health sn_tcp_check(struct sn_link *link);
 
 /* listen.c */

@@ -98,6 +98,29 @@ static bool is_wanted(const struct search *search, const struct candidate *at, c
     return sn_settings_allow(settings, SN_SETTING_INTERFACES, interface);
 }
 
+static bool has_interface(const struct sn_verbs_domain *domain, const char *name)
+{
+    const struct candidate at = {.context = domain->context, .port_number = domain->port_number};
+    char interface[IF_NAMESIZE + 1];
+    if (domain->port.link_layer != IBV_LINK_LAYER_ETHERNET)
+        return has_interface_among(&at, name);
+    read_gid_attribute(&at, "ndevs", domain->gid_index, interface, sizeof interface);
+    return strcmp(interface, name) == 0;
+}
+
+bool sn_verbs_may_offer(const struct sn_port *port, const char *only)
+{
+    const struct sn_devices *devices = port->host->devices;
+    if (!only ||
+        sn_settings_name(port->host->settings, SN_SETTING_TRANSPORTS, port->transport->name))
+        return true;
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        if (strcmp(at->address, only) == 0 && has_interface(sn_verbs_domain_of(devices), at->name))
+            return true;
+    }
+    return false;
+}
+
 /* Returns false for an empty entry. */
 static bool consider_gid(const struct search *search, struct candidate *at, const char *name,
                          unsigned index)

@@ -63,6 +63,12 @@ static inline struct sn_verbs_domain *sn_verbs_domain_of(const struct sn_devices
 int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_settings *settings,
                            const char *name, struct sn_verbs_domain **domain);
 
+/*
+ * For a transport's `offer`. What is confined to one address may use the RDMA port if the address
+ * is on that port, or if the setting transports asks for the transport by name.
+ */
+bool sn_verbs_may_offer(const struct sn_port *port, const char *only);
+
 /* As sn_fail_errno, and names `ulimit -l` where that is the likely cause. */
 int32_t sn_verbs_fail(const char *what, int error) __attribute__((cold));
 

@@ -50,10 +50,13 @@ struct sn_verbs_patience sn_verbs_patience(uint64_t timeout)
         UNIT_NS = 4096,
         LONGEST_CODE = 31
     };
+    /* An outage is survived if a retry follows it, so the last comes late in the timeout. */
+    uint64_t last_retry = timeout / 4 * 3;
     uint8_t code = 1;
-    while (code < LONGEST_CODE && ((uint64_t)UNIT_NS << (code + 1)) * (RETRIES + 1) <= timeout)
+    while (code < LONGEST_CODE && ((uint64_t)UNIT_NS << code) * RETRIES < last_retry)
         code++;
-    return (struct sn_verbs_patience){code, RETRIES};
+    uint64_t pause = (uint64_t)UNIT_NS << code;
+    return (struct sn_verbs_patience){code, (uint8_t)((last_retry + pause - 1) / pause)};
 }
 
 #endif
