@@ -9,15 +9,16 @@ else
 endif
 
 native_source = custom_target(
-  input: ['native/generate.py', header, 'native/engine.h'],
+  input: ['native/generate.py', header, 'native/layout.h', 'native/engine.h'],
   output: '_native.c',
-  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@'],
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@'],
 )
 
 python.extension_module(
   '_native',
   native_source,
   'native/engine.c',
+  'native/layout.c',
   # For the code that cffi writes.
   c_args: cc.get_supported_arguments('-Wno-missing-prototypes', '-Wno-unused-parameter'),
   # Another copy of Sennit in the process must not meet this one's symbols.
@@ -48,6 +49,7 @@ python.install_sources(
   'sennit/_engine.py',
   'sennit/_errors.py',
   'sennit/_inbox.py',
+  'sennit/_layout.py',
   'sennit/_listener.py',
   'sennit/_memory.pyi',
   'sennit/_message.py',
@@ -56,6 +58,7 @@ python.install_sources(
   'sennit/_remote.py',
   'sennit/_request.py',
   'sennit/_stream.py',
+  'sennit/_torch.py',
   'sennit/_values.py',
   'sennit/_worker.py',
   'sennit/aio.py',

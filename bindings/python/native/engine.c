@@ -14,6 +14,7 @@ enum {
     LOOKAHEAD = 64,
     /* Up to here, copying a payload costs less than making an owner for it. */
     MOST_COPIED = 4096,
+    NS_PER_MILLISECOND = 1000000,
     NS_PER_SECOND = 1000000000
 };
 
@@ -266,10 +267,18 @@ static void note_event(py_engine *engine, sennit_endpoint *endpoint)
     list_append(&engine->events, event);
 }
 
+/* A failure may have left anything in a row, so only these say that bytes arrived. */
+static bool has_bytes(int32_t status)
+{
+    return status >= 0 || status == SENNIT_ERR_TRUNCATED || status == SENNIT_ERR_PARTIAL;
+}
+
 static void end_operation(py_engine *engine, const sennit_completion *completion)
 {
     py_slot *slot = slot_of(completion->token);
     slot->completion = *completion;
+    if (slot->staged && has_bytes(completion->status))
+        layout_scatter(slot->staged, completion->size);
     if (slot->state == SLOT_ABANDONED) {
         list_remove(&engine->held, slot);
         slot_put_back(slot);
@@ -351,6 +360,22 @@ int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns)
         outcome |= ENGINE_NEWS;
     pthread_mutex_unlock(&engine->lock);
     return outcome ? outcome : status;
+}
+
+int32_t engine_catch_up(py_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    /* The turn under way may have polled too early, but the one after it cannot have. */
+    uint32_t first = engine->turn;
+    while (engine->worker && engine->polling && engine->turn - first < 2) {
+        sennit_worker_wake(engine->worker);
+        follow(engine, NS_PER_MILLISECOND);
+    }
+    int32_t status = engine->worker && !engine->polling ? lead(engine, 0) : SENNIT_OK;
+    if (!engine->worker)
+        status = SENNIT_ERR_BAD_HANDLE;
+    pthread_mutex_unlock(&engine->lock);
+    return status;
 }
 
 int32_t engine_collect(py_engine *engine, py_slot *slot)

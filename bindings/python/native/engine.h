@@ -9,6 +9,8 @@
 #ifndef SENNIT_PYTHON_ENGINE_H
 #define SENNIT_PYTHON_ENGINE_H
 
+#include "layout.h"
+
 #include <pthread.h>
 #include <sennit.h>
 
@@ -41,6 +43,8 @@ typedef struct py_slot {
     uint64_t mask;
     void *buffer;
     uint64_t size;
+    /* If the buffer is a row, the array that gets its bytes before the slot ends. */
+    const py_layout *staged;
     /* Set by engine_claim for the commonest case: a small message with no immediate value. */
     uintptr_t plain_data;
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
@@ -105,6 +109,12 @@ void engine_disown(py_engine *engine);
  * Returns ENGINE_ bits, or a status if the worker has failed.
  */
 int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
+
+/*
+ * Ends the slot of every operation that the library has ended by now, even while another thread
+ * polls. Returns a status.
+ */
+int32_t engine_catch_up(py_engine *engine);
 
 /* Forgets the slot if it has ended. Returns 1 to the first call that does so. */
 int32_t engine_collect(py_engine *engine, py_slot *slot);

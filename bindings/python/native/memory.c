@@ -16,7 +16,7 @@ typedef struct {
     void *address;
     Py_ssize_t size;
     bool readonly;
-    /* What keeps the memory valid is one of these three. */
+    /* What keeps the memory valid is one of these three. A pin may need an owner too. */
     PyObject *owner;
     Py_buffer pin;
     bool mapped;
@@ -116,11 +116,50 @@ static const char *why_unusable(const Py_buffer *view, bool has_objects, bool wr
 {
     if (has_objects)
         return "holds Python objects, not plain bytes: serialize it first";
-    if (!PyBuffer_IsContiguous(view, 'A'))
-        return "is not contiguous: use a contiguous copy, such as numpy.ascontiguousarray makes";
     if (writable && view->readonly)
         return "is read-only: use a writable one, such as a bytearray";
     return NULL;
+}
+
+static PyObject *base_name;
+
+static bool is_numpy_array(PyObject *object)
+{
+    static PyTypeObject *array_type;
+    for (PyTypeObject *type = Py_TYPE(object); type && !array_type; type = type->tp_base) {
+        if (type->tp_name[0] == 'n' && strcmp(type->tp_name, "numpy.ndarray") == 0)
+            array_type = (PyTypeObject *)Py_NewRef(type);
+    }
+    return array_type && PyObject_TypeCheck(object, array_type);
+}
+
+/*
+ * NumPy does not count the exports of an array, so `resize(refcheck=False)` would free its memory.
+ * But it never resizes one that has a weak reference, which is taken to the array that owns it.
+ */
+static int stop_resizing(Memory *self)
+{
+    PyObject *object = self->pin.obj;
+    /* The pin keeps the whole chain alive, and bytes and bytearrays leave at the first test. */
+    while (object && Py_TYPE(object)->tp_weaklistoffset) {
+        if (PyMemoryView_Check(object)) {
+            object = PyMemoryView_GET_BUFFER(object)->obj;
+            continue;
+        }
+        if (!is_numpy_array(object))
+            break;
+        PyObject *base = PyObject_GetAttr(object, base_name);
+        if (!base)
+            return -1;
+        bool is_owner = base == Py_None;
+        Py_XSETREF(self->owner, base);
+        if (is_owner) {
+            Py_SETREF(self->owner, PyWeakref_NewRef(object, NULL));
+            return self->owner ? 0 : -1;
+        }
+        object = base;
+    }
+    return 0;
 }
 
 static bool has_arguments(Py_ssize_t count, Py_ssize_t wanted)
@@ -130,7 +169,7 @@ static bool has_arguments(Py_ssize_t count, Py_ssize_t wanted)
     return count == wanted;
 }
 
-static PyObject *pin(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+static Memory *pin_any(PyObject *const *args, Py_ssize_t count)
 {
     Memory *self = has_arguments(count, 3) ? memory_new() : NULL;
     if (!self)
@@ -140,14 +179,48 @@ static PyObject *pin(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     const char *why = has_objects < 0 ? NULL : why_unusable(&self->pin, has_objects, writable);
     if (why)
         PyErr_Format(args[2], "this %s buffer %s", Py_TYPE(args[0])->tp_name, why);
-    if (has_objects < 0 || why) {
+    if (has_objects < 0 || why || stop_resizing(self) < 0) {
         Py_DECREF(self);
         return NULL;
     }
     self->address = self->pin.buf;
-    self->size = self->pin.len;
     self->readonly = !writable;
+    return self;
+}
+
+static PyObject *pin(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Memory *self = pin_any(args, count);
+    if (self && !PyBuffer_IsContiguous(&self->pin, 'C')) {
+        PyErr_SetString(args[2], "this buffer is not contiguous in C's order");
+        Py_CLEAR(self);
+    }
+    if (self)
+        self->size = self->pin.len;
     return (PyObject *)self;
+}
+
+static PyObject *tuple_of(const Py_ssize_t *numbers, int count)
+{
+    PyObject *tuple = PyTuple_New(numbers ? count : 0);
+    for (int i = 0; numbers && tuple && i < count; i++) {
+        PyObject *number = PyLong_FromSsize_t(numbers[i]);
+        if (number)
+            PyTuple_SET_ITEM(tuple, i, number);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *pin_strided(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    Memory *self = pin_any(args, count);
+    if (!self)
+        return NULL;
+    const Py_buffer *view = &self->pin;
+    return Py_BuildValue("NnNN", self, view->itemsize, tuple_of(view->shape, view->ndim),
+                         tuple_of(view->strides, view->ndim));
 }
 
 /* ---- The library's memory ----------------------------------------------------------------- */
@@ -214,6 +287,7 @@ static PyObject *remap(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
 
 static PyMethodDef functions[] = {
     {"pin", (PyCFunction)(void (*)(void))pin, METH_FASTCALL, NULL},
+    {"pin_strided", (PyCFunction)(void (*)(void))pin_strided, METH_FASTCALL, NULL},
     {"hold", hold, METH_O, NULL},
     {"view", (PyCFunction)(void (*)(void))view, METH_FASTCALL, NULL},
     {"copy", (PyCFunction)(void (*)(void))copy, METH_FASTCALL, NULL},
@@ -232,7 +306,8 @@ PyMODINIT_FUNC PyInit__memory(void);
 
 PyMODINIT_FUNC PyInit__memory(void)
 {
-    PyObject *module = PyModule_Create(&definition);
+    base_name = PyUnicode_InternFromString("base");
+    PyObject *module = base_name ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddType(module, &memory_type) < 0)
         Py_CLEAR(module);
     return module;

@@ -2,14 +2,13 @@
 
 import ctypes
 import functools
-import math
-from collections.abc import Sequence
 from ctypes import POINTER, byref, c_int, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import _memory
+from . import _memory, _torch
 from ._errors import BadBufferError, UnsupportedError
+from ._layout import Layout, Scattered, out_of_order, unusable
 
 # DLPack's device types and flags, and the driver's constants.
 _HOST_DEVICES, _CUDA_DEVICES = {1, 3}, {2, 13}
@@ -80,60 +79,45 @@ def is_array(candidate: object) -> bool:
     return hasattr(candidate, "__dlpack__") or hasattr(candidate, "__cuda_array_interface__")
 
 
-def adopt(array: Any, writable: bool) -> DeviceBuffer | memoryview:
+def adopt(array: Any, writable: bool) -> DeviceBuffer | Scattered | memoryview:
     """The bytes of an array, once the work that its producer knows of has finished."""
-    found: DeviceBuffer | memoryview
+    found: DeviceBuffer | Scattered | memoryview
     if isinstance(array, DeviceBuffer):
         found = array
+    elif _torch.is_tensor(array) and array.is_neg():
+        # DLPack would show such a view's memory, which has the opposite sign.
+        if writable:
+            raise unusable(array, "is a negated view, which cannot be filled")
+        found = _from_dlpack(array.resolve_neg())
     elif hasattr(array, "__dlpack__"):
         found = _from_dlpack(array)
     else:
         found = _from_interface(array)
     if writable and found.readonly:
-        raise _unusable(array, "is read-only: use a writable one")
+        raise unusable(array, "is read-only: use a writable one")
     return found
 
 
-def _unusable(array: object, why: str) -> BadBufferError:
-    return BadBufferError(f"this {type(array).__name__} {why}")
-
-
-def _size(array: object, shape: Sequence[int], strides: Sequence[int] | None, item: int) -> int:
-    """As for host buffers, the bytes must be contiguous in C's order or in Fortran's."""
-
-    def is_dense(axes: Sequence[tuple[int, int]]) -> bool:
-        expected = item
-        for length, stride in axes:
-            if length > 1 and stride != expected:
-                return False
-            expected *= length
-        return True
-
-    size = math.prod(shape) * item
-    axes = list(zip(shape, strides, strict=True)) if strides else []
-    if size > 0 and not is_dense(axes) and not is_dense(axes[::-1]):
-        raise _unusable(array, "is not contiguous: use a contiguous copy")
-    return size
+def _size_on_gpu(array: object, layout: Layout) -> int:
+    if layout.axes:
+        raise out_of_order(array, "is on a GPU, where it cannot be copied into order")
+    return layout.size
 
 
 def _from_interface(array: Any) -> DeviceBuffer:
     interface = array.__cuda_array_interface__
     kind, digits = interface["typestr"][1], interface["typestr"][2:].partition("[")[0]
     if kind not in "biufcmMSV" or interface.get("mask") is not None:
-        raise _unusable(array, "has a mask, or elements that are not plain bytes")
+        raise unusable(array, "has a mask, or elements that are not plain bytes")
     address, readonly = interface["data"]
-    size = _size(array, interface["shape"], interface.get("strides"), int(digits))
+    size = _size_on_gpu(array, Layout(int(digits), interface["shape"], interface.get("strides")))
     if size > 0 and interface.get("stream") is not None:
         _await_stream(address, interface["stream"])
     return DeviceBuffer(address, size, readonly, array)
 
 
-def _from_dlpack(array: Any) -> DeviceBuffer | memoryview:
-    device = array.__dlpack_device__()[0]
-    if device not in _HOST_DEVICES | _CUDA_DEVICES:
-        raise _unusable(array, f"is on a device of DLPack's type {device}: use the host or CUDA")
-    on_gpu = device in _CUDA_DEVICES
-    stream = _LEGACY_STREAM if on_gpu else None
+def _export(array: Any, stream: int | None) -> tuple[object, _Tensor, int]:
+    """A DLPack capsule, the tensor in it, and its flags."""
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:
@@ -144,20 +128,33 @@ def _from_dlpack(array: Any) -> DeviceBuffer | memoryview:
     if name == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(ctypes.addressof(tensor))
         if versioned.major != 1:
-            raise _unusable(array, f"has DLPack version {versioned.major}, and not 1")
+            raise unusable(array, f"has DLPack version {versioned.major}, and not 1")
         tensor, flags = versioned.tensor, versioned.flags
     if name not in (b"dltensor", b"dltensor_versioned") or tensor.bits * tensor.lanes % 8:
-        raise _unusable(array, "is no DLPack tensor with elements of whole bytes")
+        raise unusable(array, "is no DLPack tensor with elements of whole bytes")
+    return capsule, tensor, flags
+
+
+def _from_dlpack(array: Any) -> DeviceBuffer | Scattered | memoryview:
+    device = array.__dlpack_device__()[0]
+    if device not in _HOST_DEVICES | _CUDA_DEVICES:
+        raise unusable(array, f"is on a device of DLPack's type {device}: use the host or CUDA")
+    on_gpu = device in _CUDA_DEVICES
+    owner, tensor, flags = _export(array, _LEGACY_STREAM if on_gpu else None)
     item, axes = tensor.bits * tensor.lanes // 8, range(tensor.ndim)
     strides = [tensor.strides[axis] * item for axis in axes] if tensor.strides else None
-    size = _size(array, [tensor.shape[axis] for axis in axes], strides, item)
+    layout = Layout(item, [tensor.shape[axis] for axis in axes], strides)
     address, readonly = tensor.data + tensor.byte_offset, bool(flags & (_READ_ONLY | _IS_COPY))
-    if not on_gpu:
-        view = _memory.view(address, size, capsule)
-        return view.toreadonly() if readonly else view
-    if size > 0:
-        _await_stream(address, _LEGACY_STREAM)
-    return DeviceBuffer(address, size, readonly, capsule)
+    if _torch.is_tensor(array):
+        owner = _memory.hold((owner, _torch.Hold(array, address, layout.span)))
+    if on_gpu:
+        if _size_on_gpu(array, layout) > 0:
+            _await_stream(address, _LEGACY_STREAM)
+        return DeviceBuffer(address, layout.size, readonly, owner)
+    if layout.axes:
+        return Scattered(address, layout, readonly, owner)
+    view = _memory.view(address, layout.size, owner)
+    return view.toreadonly() if readonly else view
 
 
 @functools.cache

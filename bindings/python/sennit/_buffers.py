@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 from . import _memory
 from ._arrays import DeviceBuffer, adopt, is_array
+from ._engine import Operation
 from ._errors import BadBufferError, InvalidArgumentError, UnsupportedError, check
+from ._layout import Layout, Scattered, Staged, out_of_order, unusable
 from ._native import ffi, lib
 
 if TYPE_CHECKING:
@@ -30,26 +32,64 @@ else:
 
 Data: TypeAlias = Buffer | Sequence[Buffer]
 Extents: TypeAlias = Buffer | Sequence[tuple[int, int, int]]
+Pinned: TypeAlias = _memory.Memory | DeviceBuffer
+Target: TypeAlias = Buffer | Staged
 
 _cast = ffi.cast
 _POINTER = ffi.typeof("void *")
 _UINTPTR = ffi.typeof("uintptr_t")
 
 
-def pin(buffer: Buffer, writable: bool = False) -> _memory.Memory | DeviceBuffer:
+def _locate(buffer: Buffer, writable: bool) -> Pinned | Scattered:
     """Keeps the buffer alive, in place and at its size for as long as the result lives."""
     try:
         return _memory.pin(buffer, writable, BadBufferError)
-    except (TypeError, BufferError) as error:
-        if isinstance(error, BadBufferError) or not is_array(buffer):
+    except BadBufferError:
+        # Any objection but the layout is raised again below.
+        pass
+    except (TypeError, BufferError):
+        if not is_array(buffer):
             raise
-    found = adopt(buffer, writable)
-    if isinstance(found, DeviceBuffer):
+        found = adopt(buffer, writable)
+        if isinstance(found, memoryview):
+            return _memory.pin(found, writable, BadBufferError)
         return found
-    return _memory.pin(found, writable, BadBufferError)
+    held, item, shape, strides = _memory.pin_strided(buffer, writable, BadBufferError)
+    return Scattered(held.address, Layout(item, shape, strides), not writable, held)
 
 
-def pointer_to(memory: _memory.Memory | DeviceBuffer) -> Any:
+def pin(buffer: Buffer, writable: bool = False) -> Pinned:
+    """Holds a buffer that must be used where it lies."""
+    found = _locate(buffer, writable)
+    if isinstance(found, Scattered):
+        raise out_of_order(buffer, "a region cannot be a copy")
+    return found
+
+
+def _source(buffer: Buffer) -> Pinned:
+    """Holds a buffer to read from, or a copy if its bytes lie out of order."""
+    found = _locate(buffer, False)
+    if isinstance(found, Scattered):
+        return _memory.pin(Staged(found).gather(), False, BadBufferError)
+    return found
+
+
+def _sink(buffer: Buffer) -> Pinned | Scattered:
+    found = _locate(buffer, True)
+    if isinstance(found, Scattered) and found.layout.may_overlap():
+        raise unusable(buffer, "has elements that may share memory, and cannot be filled")
+    return found
+
+
+def _target(buffer: Target) -> Pinned | Staged:
+    """Holds a buffer to fill, with a row if its bytes lie out of order."""
+    if isinstance(buffer, Staged):
+        return buffer
+    found = _sink(buffer)
+    return Staged(found) if isinstance(found, Scattered) else found
+
+
+def pointer_to(memory: Pinned) -> Any:
     return ffi.cast(_POINTER, memory.address)
 
 
@@ -57,16 +97,32 @@ def address_of(pointer: Any) -> int:
     return int(ffi.cast(_UINTPTR, pointer))
 
 
-def lend(pins: list[object], buffer: Buffer, writable: bool = False) -> tuple[Any, int, int]:
-    """The pointer, size and operation flags of a buffer, valid while `pins` holds its pin."""
+def lend(pins: list[object], buffer: Buffer) -> tuple[Any, int, int]:
+    """The pointer, size and operation flags of bytes to read, valid while `pins` holds them."""
     try:
-        memory: _memory.Memory | DeviceBuffer = _memory.pin(buffer, writable, BadBufferError)
+        memory: Pinned = _memory.pin(buffer, False, BadBufferError)
         flags = 0
     except (TypeError, BufferError):
-        memory = pin(buffer, writable)
+        memory = _source(buffer)
         flags = lib.SENNIT_OP_CUDA if isinstance(memory, DeviceBuffer) else 0
     pins.append(memory)
     return _cast(_POINTER, memory.address), memory.size, flags
+
+
+def lend_target(op: Operation, buffer: Target) -> tuple[Any, int, int, Target]:
+    """The same for bytes that the operation fills, and then what its result is a view of."""
+    try:
+        memory: Pinned | Staged = _memory.pin(buffer, True, BadBufferError)
+        flags = 0
+    except (TypeError, BufferError):
+        memory = _target(buffer)
+        # An array may name other memory by the time that the operation ends.
+        buffer = cast("Target", memory)
+        flags = lib.SENNIT_OP_CUDA if isinstance(memory, DeviceBuffer) else 0
+        if isinstance(memory, Staged):
+            op.slot.staged = memory.native
+    op.pins.append(memory)
+    return _cast(_POINTER, memory.address), memory.size, flags, buffer
 
 
 def lend_data(pins: list[object], data: Data) -> tuple[Any, int, int]:
@@ -82,17 +138,28 @@ def lend_data(pins: list[object], data: Data) -> tuple[Any, int, int]:
 
 
 def bytes_of(buffer: Buffer) -> bytes:
-    return bytes(on_host(view_of(pin(buffer))))
+    return bytes(on_host(view_of(_source(buffer))))
 
 
 def fillable(buffer: Buffer) -> Buffer:
     """Checks a buffer to receive into, without holding it unless it is on a GPU."""
-    memory = pin(buffer, True)
+    memory = _sink(buffer)
     return cast("Buffer", memory) if isinstance(memory, DeviceBuffer) else buffer
 
 
-def view_of(memory: _memory.Memory | DeviceBuffer) -> memoryview:
+def settled(buffer: Buffer) -> Target:
+    """Checks a buffer to receive into, and holds it unless it is a plain one."""
+    try:
+        _memory.pin(buffer, True, BadBufferError)
+    except (TypeError, BufferError):
+        return cast("Target", _target(buffer))
+    return buffer
+
+
+def view_of(memory: Pinned | Staged) -> memoryview:
     """Only who passed GPU memory gets a DeviceBuffer, so the types do not burden the others."""
+    if isinstance(memory, Staged):
+        return memory.row
     return cast(memoryview, memory) if isinstance(memory, DeviceBuffer) else memoryview(memory)
 
 
@@ -102,23 +169,28 @@ def on_host(view: memoryview | DeviceBuffer) -> memoryview:
     return view
 
 
-def writable_bytes(buffer: Buffer) -> memoryview:
-    """A flat view of the buffer's memory."""
+def writable_bytes(buffer: Target) -> memoryview:
+    """A flat view of the buffer's memory, or of its row."""
     try:
         return memoryview(_memory.pin(buffer, True, BadBufferError))
     except (TypeError, BufferError):
-        return view_of(pin(buffer, True))
+        return view_of(_target(buffer))
 
 
-def destination(size: int | None, into: Buffer | None) -> memoryview:
+def destination(size: int | None, into: Buffer | None) -> Buffer:
     """Where a call that takes either a size or a buffer puts its bytes."""
     if size is not None and into is None:
         if size < 0:
             raise InvalidArgumentError(f"size is {size}, but must not be negative")
-        return memoryview(bytearray(size))
+        return bytearray(size)
     if into is not None and size is None:
-        return writable_bytes(into)
+        return into
     raise InvalidArgumentError("give either a size or `into`")
+
+
+def trimmed(part: memoryview, whole: int) -> memoryview:
+    """A slice of `whole` bytes, or a copy of it if it would keep more than twice its size alive."""
+    return part if 2 * len(part) >= whole else memoryview(bytearray(part))
 
 
 def extent_table(extents: Extents) -> tuple[Any, int]:

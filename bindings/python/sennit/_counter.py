@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._engine import Closeable, Engine, Plan, Unique, own
+from ._engine import Closeable, Engine, Operation, Plan, Unique, own
 from ._errors import TimedOutError, check, check_wait
 from ._inbox import Binding
 from ._native import ffi, lib
@@ -19,6 +19,7 @@ class BaseCounter(Closeable, Unique):
         check(lib.sennit_counter_create(engine.worker, out))
         self._handle = own(out[0], lib.sennit_counter_release)
         self._binding = None
+        self._counts_staged = False
         if notify is not None:
             kind, flags = lib.SENNIT_KIND_NOTIFICATION, lib.SENNIT_OP_COUNTER_ONLY
             self._binding = Binding(engine, kind, notify, flags=flags, counter=self._handle)
@@ -32,6 +33,7 @@ class BaseCounter(Closeable, Unique):
         """Progresses the worker without waiting, and returns (successes, errors)."""
         values = ffi.new("uint64_t[2]")
         check(lib.sennit_counter_read(self._handle, values, values + 1))
+        self._catch_up()
         self._engine.turn(None, 0)
         self._engine.touch()
         return values[0], values[1]
@@ -54,10 +56,19 @@ class BaseCounter(Closeable, Unique):
         """
 
         def reached(timeout_ns: int) -> bool:
-            return check_wait(lib.sennit_counter_wait(self._handle, threshold, timeout_ns))
+            result = lib.sennit_counter_wait(self._handle, threshold, timeout_ns)
+            if self._counts_staged and (result >= 0 or result == lib.SENNIT_ERR_COUNTER):
+                self._catch_up()
+            return check_wait(result)
 
         if not (yield reached, deadline_after(timeout)):
             raise TimedOutError(f"time ran out before the counter reached {threshold}")
+
+    def _catch_up(self) -> None:
+        """The library counts an operation before the engine copies its row to the array."""
+        if self._counts_staged:
+            check(lib.engine_catch_up(self._engine.native))
+            self._engine.touch()
 
     def close(self) -> None:
         """Frees the counter. Operations that were to step it run on."""
@@ -74,3 +85,11 @@ def handle_of(counter: BaseCounter | None) -> Any:
     if not isinstance(counter, BaseCounter):
         raise TypeError(f"counter must be a Counter, not {type(counter).__name__}")
     return counter._handle
+
+
+def handle_for(counter: BaseCounter | None, op: Operation) -> Any:
+    """The same for an operation that may fill a buffer."""
+    handle = handle_of(counter)
+    if counter is not None and op.slot.staged:
+        counter._counts_staged = True
+    return handle

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from . import _memory
-from ._buffers import Buffer, Data, bytes_of, destination, lend_data, on_host, read_blob
+from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob, settled
 from ._counter import BaseCounter, handle_of
 from ._engine import Engine, Operation, Plan, Unique
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
@@ -149,7 +149,7 @@ class BaseEndpoint(Unique):
         level: Level = "reusable",
         timeout: float | None = None,
     ) -> Plan[None]:
-        """Sends a contiguous buffer, or a list of them joined, as one tagged message.
+        """Sends a buffer's `tobytes()`, or those of a list of buffers, as one tagged message.
 
         Returns when the buffer is reusable. Above the setting `max_eager` (32 KiB; tcp: 128 KiB),
         or while the peer's receive budget is spent, that waits until the peer receives it. The
@@ -222,7 +222,8 @@ class BaseEndpoint(Unique):
         leaves its bytes for the next.
         """
         deadline = deadline_after(timeout)
-        return (yield from self._reader.read(on_host(destination(size, into)), exact, deadline))
+        target = settled(destination(size, into))
+        return (yield from self._reader.read(target, into is None, exact, deadline))
 
     # Ordering and liveness
 

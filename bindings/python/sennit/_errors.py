@@ -17,7 +17,7 @@ class InvalidArgumentError(Error, ValueError):
 
 
 class BadBufferError(InvalidArgumentError, BufferError):
-    """A buffer is not contiguous, is read-only where it must be filled, or holds objects."""
+    """A buffer holds objects, is read-only where it must be filled, or has an unusable layout."""
 
 
 class BadSettingError(InvalidArgumentError):

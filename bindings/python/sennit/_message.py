@@ -3,7 +3,7 @@
 from typing import Any, Generic, Self, TypeVar
 
 from . import _memory
-from ._buffers import Buffer, address_of, fillable, lend, writable_bytes
+from ._buffers import Buffer, Target, address_of, lend_target, settled, writable_bytes
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
 from ._errors import check, closed_error
 from ._native import ffi, lib
@@ -49,10 +49,11 @@ class Message(Envelope[E]):
     data: memoryview
     """Its payload: writable bytes that stay valid for as long as any view of them lives.
 
-    After a receive into GPU memory it is a DeviceBuffer.
+    After a receive into GPU memory it is a DeviceBuffer, and after one into an array that is not
+    contiguous in C's order it is a copy.
     """
 
-    def _with_data(self, op: Operation, into: Buffer | None) -> Self:
+    def _with_data(self, op: Operation, into: Target | None) -> Self:
         if into is not None:
             self.data = writable_bytes(into)[: self.size]
         elif (completion := op.slot.completion).data:
@@ -63,20 +64,23 @@ class Message(Envelope[E]):
         return self
 
 
-def received(engine: Engine[E], op: Operation, into: Buffer | None) -> Message[E]:
+def received(engine: Engine[E], op: Operation, into: Target | None) -> Message[E]:
     """The message of a receive that has ended."""
     message: Message[E] = Message()
     return message._read(engine, engine.completion(op))._with_data(op, into)
 
 
-def post_fetch(engine: Engine[Any], op: Receipt, claim: Operation, into: Buffer | None) -> None:
-    """Starts to receive the payload of a claimed message."""
+def post_fetch(
+    engine: Engine[Any], op: Receipt, claim: Operation, into: Target | None
+) -> Target | None:
+    """Starts to receive the payload of a claimed message, and returns what stands for `into`."""
     claimed = claim.slot.completion
     op.slot.source, op.slot.tag, op.slot.mask = claimed.source, claimed.tag, ALL_BITS
-    buffer, size, flags = (
-        (ffi.NULL, 0, lib.SENNIT_OP_ALLOCATE) if into is None else lend(op.pins, into, True)
+    buffer, size, flags, target = (
+        (ffi.NULL, 0, lib.SENNIT_OP_ALLOCATE, None) if into is None else lend_target(op, into)
     )
     engine.post(op, lib.sennit_message_recv, (claimed.message, buffer, size), flags)
+    return target
 
 
 def is_whole(claim: Operation) -> bool:
@@ -102,7 +106,7 @@ class BaseClaim(Envelope[E], Closeable, Unique):
             raise closed_error() from None
         return claim
 
-    def _message(self, op: Operation, into: Buffer | None) -> Message[E]:
+    def _message(self, op: Operation, into: Target | None) -> Message[E]:
         message: Message[E] = Message()
         message.endpoint, message.tag, message.size = self.endpoint, self.tag, self.size
         message.immediate, message.header = self.immediate, self.header
@@ -120,15 +124,15 @@ class BaseClaim(Envelope[E], Closeable, Unique):
 
     def _recv_by(self, into: Buffer | None, deadline: float) -> Plan[Message[E]]:
         if self._fetch is None:
-            into = None if into is None else fillable(into)
+            target = None if into is None else settled(into)
             op = Receipt()
             claim = self._take()
             try:
                 is_notification = not claim.slot.completion.message
                 if is_notification or (into is None and is_whole(claim)):
                     return self._message(claim, None)
-                self._fetch = request(self._engine, op, lambda op: self._message(op, into))
-                post_fetch(self._engine, op, claim, into)
+                self._fetch = request(self._engine, op, lambda op: self._message(op, target))
+                post_fetch(self._engine, op, claim, target)
             except BaseException:
                 if not op.was_posted():
                     self._fetch = None

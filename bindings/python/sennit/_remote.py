@@ -13,14 +13,17 @@ from ._buffers import (
     lasting_view,
     lend,
     lend_data,
+    lend_target,
     pin,
     pointer_to,
     read_blob,
     view_of,
+    writable_bytes,
 )
-from ._counter import BaseCounter, handle_of
+from ._counter import BaseCounter, handle_for, handle_of
 from ._engine import Closeable, Engine, Operation, Plan, Unique, own
 from ._errors import InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._layout import Staged
 from ._native import ffi, lib
 from ._request import BaseRequest, nothing, request
 from ._values import (
@@ -141,7 +144,7 @@ class BaseKey(Closeable, Unique):
             flags=flags if notify is None else flags | lib.SENNIT_OP_NOTIFY,
             notify=notify or 0,
             immediate=immediate,
-            counter=handle_of(counter),
+            counter=ffi.NULL if counter is None else handle_for(counter, op),
         )
 
     def _iput(
@@ -204,17 +207,20 @@ class BaseKey(Closeable, Unique):
     ) -> BaseRequest[memoryview]:
         """Starts a `get`."""
         op = Operation()
-        target = destination(size, into)
-        pointer, length, flags = lend(op.pins, target, writable=True)
+        pointer, length, flags, target = lend_target(op, destination(size, into))
+        view = writable_bytes(target)
         arguments: tuple[object, ...]
         if extents is None:
             call, arguments = lib.sennit_get, (offset, pointer, length)
         else:
-            call, arguments = lib.sennit_get_batch, (pointer, length, *_batch(offset, extents))
+            table = _batch(offset, extents)
+            call, arguments = lib.sennit_get_batch, (pointer, length, *table)
+            if isinstance(target, Staged):
+                target.limit_to(*table)
         self._post(
             op, call, *arguments, flags=flags, notify=notify, immediate=immediate, counter=counter
         )
-        return request(self._engine, op, lambda op: target)
+        return request(self._engine, op, lambda op: view)
 
     def _get(
         self,
@@ -229,7 +235,8 @@ class BaseKey(Closeable, Unique):
     ) -> Plan[memoryview]:
         """Reads from the peer's region, into `size` new bytes or the caller's buffer.
 
-        Returns a view of that memory. The other arguments are those of `put`.
+        Returns a view of that memory, or a copy if it is not contiguous in C's order. The other
+        arguments are those of `put`.
         """
         deadline = deadline_after(timeout)
         started = self._iget(

@@ -4,9 +4,10 @@ import collections
 import threading
 from typing import Any
 
-from ._buffers import lend
+from ._buffers import Target, lend_target, on_host, trimmed, writable_bytes
 from ._engine import Engine, Operation, Plan
 from ._errors import ClosedError, TimedOutError
+from ._layout import Staged
 from ._native import lib
 
 
@@ -20,8 +21,8 @@ class StreamReader:
         # Guards both. It is re-entrant because the collector may end an abandoned read at any time.
         self._lock = threading.RLock()
 
-    def read(self, target: memoryview, exact: bool, deadline: float) -> Plan[memoryview]:
-        filled = 0
+    def read(self, into: Target, is_new: bool, exact: bool, deadline: float) -> Plan[memoryview]:
+        target, filled = on_host(writable_bytes(into)), 0
         try:
             while filled < len(target):
                 count = yield from self._read_some(target[filled:], deadline)
@@ -30,10 +31,12 @@ class StreamReader:
                     break
                 if count == 0:
                     raise ClosedError(f"the stream ended after {filled} of {len(target)} bytes")
+            if isinstance(into, Staged):
+                into.scatter(filled)
+            return trimmed(target[:filled], len(target)) if is_new else target[:filled]
         except BaseException:
             self._put_back(target[:filled])
             raise
-        return target[:filled]
 
     def _read_some(self, target: memoryview, deadline: float) -> Plan[int]:
         """Returns how many bytes it got, which is 0 at the end of the stream."""
@@ -68,7 +71,7 @@ class StreamReader:
     def _receive(self, target: memoryview, deadline: float) -> Plan[int]:
         op = Operation()
         try:
-            buffer = lend(op.pins, target, writable=True)[:2]
+            buffer = lend_target(op, target)[:2]
             self._engine.post(op, lib.sennit_stream_recv, (self._endpoint, *buffer))
             if not (yield op, deadline):
                 self._engine.cancel(op)

@@ -4,11 +4,11 @@ import itertools
 import operator
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from . import _memory
-from ._buffers import Buffer, bytes_of, fillable, lend, pin, read_blob
-from ._counter import BaseCounter, handle_of
+from ._buffers import Buffer, bytes_of, fillable, lend_target, pin, read_blob
+from ._counter import BaseCounter, handle_for
 from ._endpoint import BaseEndpoint, is_interruption
 from ._engine import Engine, Operation, Plan, Receipt, Unique, own
 from ._errors import RejectedError, TimedOutError, check, decode, read_text
@@ -291,8 +291,8 @@ class BaseWorker(Unique, Generic[E, C]):
             return received(engine, claim, None)
         op = Receipt()
         if into is not None:
-            post_fetch(engine, op, claim, into)
-            filling = request(engine, op, lambda op: received(engine, op, into))
+            target = post_fetch(engine, op, claim, into)
+            filling = request(engine, op, lambda op: received(engine, op, target))
             return (yield from filling._wait(deadline - deadline_after(0)))
         try:
             post_fetch(engine, op, claim, None)
@@ -316,17 +316,15 @@ class BaseWorker(Unique, Generic[E, C]):
         engine = self._engine
         if into is None:
             op: Operation = Receipt()
-            pointer, size, flags = _NULL, 0, lib.SENNIT_OP_ALLOCATE
+            pointer, size, flags, target = _NULL, 0, lib.SENNIT_OP_ALLOCATE, None
         else:
             op = Operation()
-            pointer, size, flags = lend(op.pins, into, True)
-            if flags:
-                into = cast("Buffer", op.pins[-1])
+            pointer, size, flags, target = lend_target(op, into)
         arguments = (engine.native, *_filter(source, tag, mask), pointer, size)
-        started = request(engine, op, lambda op: received(engine, op, into))
+        started = request(engine, op, lambda op: received(engine, op, target))
         if into is None:
             started._unwanted = PutBack(engine, op)
-        counted = _NULL if counter is None else handle_of(counter)
+        counted = _NULL if counter is None else handle_for(counter, op)
         engine.post(op, lib.engine_recv, arguments, flags, 0, 0, counted)
         return started
 
@@ -348,7 +346,10 @@ class BaseWorker(Unique, Generic[E, C]):
         return Region(self._engine, operator.index(size), rights)
 
     def register(self, buffer: Buffer, *, rights: str = "rwa") -> Region:
-        """Opens the caller's buffer to peers. It cannot be resized until the region is closed."""
+        """Opens the caller's buffer, which must be contiguous in C's order, to peers.
+
+        It cannot be resized until the region is closed.
+        """
         return Region(self._engine, pin(buffer, writable=set(rights) != {"r"}), rights)
 
     def _flush(self, *, timeout: float | None = None) -> Plan[None]:

@@ -140,11 +140,18 @@ def test_a_tensor_on_the_host_is_an_ordinary_buffer(pair):
     pair.to_b.send(HostTensor(source), timeout=PATIENCE)
     assert pair.b.recv(into=HostTensor(sink), timeout=PATIENCE).data == source.tobytes()
     assert sink.tolist() == [0, 1, 2, 3, 4, 5]
-    with pytest.raises(sennit.BadBufferError, match="not contiguous"):
-        pair.to_b.send(HostTensor(source[:, ::2]))
+    pair.to_b.send(HostTensor(source[:, ::2]), timeout=PATIENCE)
+    assert pair.b.recv(timeout=PATIENCE).data == source[:, ::2].tobytes()
     source.flags.writeable = False
     with pytest.raises(sennit.BadBufferError, match="read-only"):
         pair.b.irecv(into=HostTensor(source))
+
+
+def test_a_fortran_ordered_array_on_a_gpu_is_refused(pair):
+    array = CudaArray(bytes(6), shape=(2, 3), strides=(1, 2))
+    for call in (pair.to_b.isend, pair.b.register, lambda array: pair.b.irecv(into=array)):
+        with pytest.raises(sennit.BadBufferError, match="not contiguous in C's order"):
+            call(array)
 
 
 def test_what_cannot_be_used_is_refused(pair):

@@ -147,9 +147,9 @@ def test_received_data_is_writable_and_outlives_its_owners(transport, count):
 
 
 UNUSABLE = {
-    "not contiguous": [np.zeros(8)[::2], np.zeros((4, 4))[:, :2], memoryview(bytearray(8))[::2]],
     "holds Python objects": [
         np.array([None, None]),
+        np.array([None] * 4)[::2],
         np.zeros(2, [("a", "i4"), ("b", "O")]),
         np.zeros(2, [("a", "i8"), ("b", "O")])[["a"]],
         memoryview(np.zeros(2, [("a", "i8"), ("b", "O")])[["a"]]),
