@@ -25,6 +25,7 @@ from distributed.protocol.utils import host_array
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from . import _errors, aio
+from ._buffers import trimmed
 
 __all__ = ["SennitBackend"]
 
@@ -90,7 +91,8 @@ def _unpack(head: memoryview) -> tuple[list[memoryview], list[memoryview]]:
         lengths = [length for length, _ in rows]
         if place == 0:
             for length in lengths:
-                frames.append(head[offset : offset + length])
+                # An array may outlive the others of its message, and must not keep theirs alive.
+                frames.append(trimmed(head[offset : offset + length], len(head)))
                 offset += length + -length % 16
         else:
             buffers.append(host_array(sum(lengths)))

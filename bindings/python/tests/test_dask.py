@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import sys
+import tracemalloc
 from pathlib import Path
 
 import dask
@@ -95,6 +96,37 @@ def test_the_shards_of_an_array_are_not_copied_again(monkeypatch):
 
     with dask.config.set({"distributed.comm.shard": "256 KiB"}):
         run_with_comms(test)
+
+
+@pytest.mark.parametrize("rows", [5, 5000])
+def test_a_fortran_ordered_array_travels_as_it_lies(rows):
+    array = np.arange(rows * 100.0).reshape(100, rows).T
+
+    async def test(client, server, listener):
+        tracemalloc.start()
+        await client.write(to_serialize(array))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        got = await server.read()
+        assert np.array_equal(got, array) and got.flags.f_contiguous
+        assert rows == 5 or peak < array.nbytes / 2
+
+    run_with_comms(test)
+
+
+def test_a_small_array_does_not_keep_its_message_alive():
+    def owner_of(thing):
+        while (base := getattr(thing, "base", getattr(thing, "obj", None))) is not None:
+            thing = base
+        return thing
+
+    async def test(client, server, listener):
+        await client.write([to_serialize(np.full(2000, float(i))) for i in range(100)])
+        for i, array in enumerate(await server.read()):
+            assert (array == i).all() and array.flags.writeable and array.ctypes.data % 16 == 0
+            assert memoryview(owner_of(array)).nbytes <= 2 * array.nbytes
+
+    run_with_comms(test)
 
 
 def test_close_flushes():
