@@ -313,3 +313,19 @@ def test_a_close(worker, peer, worker_begins):
         worker.done(closing)
     else:
         assert worker.event(Kind.ENDPOINT_DOWN).status == Status.CLOSED
+
+
+# ---- What a peer of 1.0 does by mistake
+
+
+def test_a_refusal_stays_with_its_put_when_two_are_mixed(worker, peer):
+    region, address = worker.region(1000)
+    worker.call("region_publish", region, 1)
+    sound, refused = ({"region": 0, "secret": name, "operation": name} for name in (1, 2))
+    peer.send("put", flags=0, **refused)
+    peer.send("put", flags=0, first_offset=0, second_offset=3, **sound)
+    peer.send("put", flags=1, **refused)
+    peer.send("put", flags=1, **sound)
+    peer.expect("ack of a failure", operation=2)
+    peer.expect("ack", operation=1)
+    assert worker.read(address, 7) == PAYLOAD

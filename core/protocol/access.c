@@ -230,6 +230,7 @@ static enum sn_step step_put(struct access *access)
     request->started = true;
     access->remote = remote;
     access->transfer.issued += put.size;
+    peer->one_sided->open_put = last ? 0 : request->item.id;
     if (!last)
         return SN_STEP_MORE;
     note_frame_to_ack(access);
@@ -261,6 +262,7 @@ static enum sn_step stripe_put(struct access *access)
                         sn_lead(SN_FRAME_PUT, SN_PUT_LAST, head_size, head_size + put.size),
                         put.pieces, put.piece_count))
         return SN_STEP_BLOCKED;
+    peer_of(access)->one_sided->open_put = 0;
     access->striped = true;
     access->remote = remote;
     access->transfer.issued += put.size;
@@ -324,6 +326,10 @@ static enum sn_step resume(struct sn_request *request)
         return step_atomic(access);
     if (is_kind(access, SENNIT_KIND_GET))
         return step_get(access);
+    /* Two lanes send puts, and a 1.0 target would pin one's refusal on the other. */
+    uint64_t open_put = peer_of(access)->one_sided->open_put;
+    if (open_put != 0 && open_put != request->item.id)
+        return SN_STEP_BLOCKED;
     return sn_striping(peer_of(access), request->buffer.size) ? stripe_put(access)
                                                               : step_put(access);
 }
@@ -404,6 +410,7 @@ static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_b
     put.relayed = NULL;
     build_put(&put, buffer, 0, &remote);
     if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_ONE_SIDED) ||
+        peer->one_sided->open_put != 0 ||
         !send_put(peer, &put, SN_PUT_LAST | (notify ? SN_PUT_NOTIFY : 0),
                   sn_send_flags(op->ending.flags)))
         return sn_fail_plain(SENNIT_ERR_AGAIN);

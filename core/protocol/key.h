@@ -12,6 +12,8 @@ struct sn_one_sided {
     uint32_t fences;
     /* Frames whose ack has not come. */
     uint32_t unanswered;
+    /* The put of which some frames have gone, but not the last; or 0. */
+    uint64_t open_put;
     /* Puts were injected that no ping covers yet. */
     bool injected;
     /* The first refusal of one: before its ping's ack has come, and after. */

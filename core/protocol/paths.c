@@ -160,7 +160,7 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
 static bool place(struct sn_link *link, struct sn_bulk *bulk)
 {
     struct sn_paths *paths = paths_of(link);
-    paths->peer->put_status = sn_path_on(paths, link)->put_status;
+    paths->peer->refused_puts = sn_path_on(paths, link)->refused_puts;
     return paths->plain->place(link, bulk);
 }
 
@@ -170,7 +170,7 @@ static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t si
     struct sn_path *path = sn_path_on(paths, link);
     paths->arrivals += size;
     paths->plain->placed(link, bulk, size);
-    path->put_status = paths->peer->put_status;
+    path->refused_puts = paths->peer->refused_puts;
     if (!link->closed && (sn_lead_flags(bulk->lead) & SN_BULK_STRIPE))
         sn_stripe_placed(paths, path, bulk, size);
 }
@@ -285,7 +285,7 @@ bool sn_paths_create(struct sn_peer *peer, bool leads)
     paths->events.finished = finished;
     paths->events.failed = failed;
     adopt(paths, link);
-    paths->at[0].put_status = peer->put_status;
+    paths->at[0].refused_puts = peer->refused_puts;
     peer->paths = paths;
     return true;
 }

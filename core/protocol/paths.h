@@ -30,8 +30,8 @@ struct sn_path {
     struct sn_link *link;
     /* The link has refused something, and `room` has yet to follow. */
     bool full;
-    /* The peer's put_status, for the put that is arriving on this link. */
-    int32_t put_status;
+    /* The peer's own stand for these while a frame arrives on this link. */
+    struct sn_refused_puts refused_puts;
     /* Of the link's `taken`: stripes and receipts. */
     uint64_t unordered;
 

@@ -37,6 +37,17 @@ enum {
     SN_BINDING_PAGES = 256
 };
 
+/*
+ * The puts on one link of which a frame was refused, and whose last frame has not come. A 1.0 peer
+ * may mix the frames of two. A free place is all zeros.
+ */
+struct sn_refused_puts {
+    struct sn_refused_put {
+        uint64_t operation;
+        int32_t status;
+    } at[2];
+};
+
 struct sn_peer;
 
 enum {
@@ -96,8 +107,7 @@ struct sn_peer {
     struct sn_closer *closer;
     struct sn_paths *paths;
     uint32_t queued_controls, queued_replies;
-    /* The first refusal among the frames of the put that is arriving. */
-    int32_t put_status;
+    struct sn_refused_puts refused_puts;
     bool partial_is_recv;
     /* The steps of a close. */
     bool closed_here, close_sent, close_received, close_ack_sent, close_ack_received;

@@ -76,6 +76,29 @@ static unsigned take_pieces(struct sn_extents *extents, char *data, uint64_t *si
 
 /* ---- Puts and notifications ---- */
 
+static struct sn_refused_put *find_refusal(struct sn_refused_puts *puts, uint64_t operation)
+{
+    for (size_t i = 0; i < SN_COUNT(puts->at); i++) {
+        if (puts->at[i].status != SENNIT_OK && puts->at[i].operation == operation)
+            return &puts->at[i];
+    }
+    return NULL;
+}
+
+static struct sn_refused_put *note_refusal(struct sn_refused_puts *puts, uint64_t operation,
+                                           int32_t status)
+{
+    for (size_t i = 0; i < SN_COUNT(puts->at); i++) {
+        if (puts->at[i].status == SENNIT_OK) {
+            puts->at[i].operation = operation;
+            puts->at[i].status = status;
+            return &puts->at[i];
+        }
+    }
+    return NULL;
+}
+
+/* The bulk's target is the put's refusal, or NULL while its region is pinned. */
 int32_t sn_target_place_put(struct sn_peer *peer, struct sn_bulk *bulk)
 {
     struct sn_access_frame frame;
@@ -87,13 +110,17 @@ int32_t sn_target_place_put(struct sn_peer *peer, struct sn_bulk *bulk)
         return status;
     if (total != sn_bulk_body_size(bulk->lead))
         return sn_violation("a put whose extents and bytes disagree");
-    if (peer->put_status == SENNIT_OK)
-        peer->put_status = pin(peer, &frame.head.ticket, SENNIT_RIGHT_WRITE, extents, &memory);
+    bulk->target = find_refusal(&peer->refused_puts, frame.head.operation);
+    if (!bulk->target)
+        status = pin(peer, &frame.head.ticket, SENNIT_RIGHT_WRITE, extents, &memory);
+    if (status < 0 &&
+        !(bulk->target = note_refusal(&peer->refused_puts, frame.head.operation, status)))
+        return sn_violation("too many puts at once");
 
     uint64_t size = total - bulk->done;
     bulk->size = (uint32_t)size;
     bulk->count = 0;
-    if (peer->put_status != SENNIT_OK)
+    if (bulk->target)
         return SENNIT_OK;
     for (uint64_t skipped = 0; skipped < bulk->done;)
         skipped += sn_extents_take(&extents, bulk->done - skipped).length;
@@ -111,7 +138,8 @@ int32_t sn_target_take_notify(struct sn_peer *peer, uint16_t id, uint64_t immedi
 
 int32_t sn_target_put_placed(struct sn_peer *peer, const struct sn_bulk *bulk, uint32_t size)
 {
-    int32_t outcome = peer->put_status;
+    struct sn_refused_put *refusal = bulk->target;
+    int32_t outcome = refusal ? refusal->status : SENNIT_OK;
     uint32_t flags = sn_lead_flags(bulk->lead);
     if (outcome == SENNIT_OK)
         sn_regions_unpin(regions_of(peer));
@@ -120,7 +148,8 @@ int32_t sn_target_put_placed(struct sn_peer *peer, const struct sn_bulk *bulk, u
 
     struct sn_access_head head;
     memcpy(&head, bulk->head, sizeof head);
-    peer->put_status = SENNIT_OK;
+    if (refusal)
+        memset(refusal, 0, sizeof *refusal);
     if (bulk->stager)
         outcome = sn_stager_settle(bulk->stager);
     if (head.operation != 0 || outcome != SENNIT_OK)

@@ -27,6 +27,7 @@ from harness import (
     refused,
     settle,
     share,
+    share_by_message,
     struct,
     until,
     with_settings,
@@ -395,3 +396,20 @@ def test_what_cannot_be_locked_is_copied_and_the_log_names_the_limit(world, tran
     b.pack(b.region(480 * KIB)[0])
     assert process.run(guest.pinned_bytes) < 0.8 * MIB
     assert sum("ulimit -l" in line for _, line in b.lines) == 1
+
+
+@pytest.mark.only("rc", "dc", reason="no other transport has a key to distrust")
+def test_a_put_has_no_hole_from_the_refusal_of_another(a, b):
+    size = 2 << 20
+    revoked, sound = share(b, a, size), share_by_message(b, a, size)
+    revoked.revoke()
+    a.pause()
+    b.pause()
+    # The device's queue takes only some of these. The rest go by message once it has refused one.
+    refused = [a.put(revoked.key, 0, bytes(20_000)) for _ in range(200)]
+    put = a.put(sound.key, 0, pattern(size))
+    a.resume()
+    b.resume()
+    assert a.status(put) == Status.OK
+    assert sound.read() == pattern(size)
+    assert set(a.statuses(refused)) == {Status.BAD_KEY}
