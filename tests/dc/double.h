@@ -67,6 +67,7 @@ struct dc_qp {
     } step;
 };
 
+#define EXPORTED __attribute__((visibility("default")))
 #define REQUIRE(condition, rule) ((condition) ? (void)0 : breach(rule))
 _Noreturn void breach(const char *rule);
 
@@ -92,5 +93,9 @@ void initiator_init(struct dc_qp *initiator);
 void initiator_advance(struct dc_qp *initiator);
 void initiator_halt(struct dc_qp *initiator);
 void initiator_reset(struct dc_qp *initiator);
+/* Frees it. As on the card, its completions that were not polled go with it. */
+void initiator_free(struct dc_qp *initiator);
+/* For tests: a card that is stuck begins no request and heeds no halt, until it is freed again. */
+void dc_double_stick(bool stuck);
 
 #endif

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 
 static int (*real_poll)(struct ibv_cq *queue, int capacity, struct ibv_wc *completions);
+static bool is_stuck;
+/* Destroyed initiators whose completions Soft-RoCE may still have. */
+static struct dc_qp *ghosts;
 
 static struct work *work_at(const struct dc_qp *dc, uint64_t count)
 {
@@ -18,7 +21,7 @@ static void issue(struct dc_qp *dc, struct work *work, struct wire *wire)
     struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE}, *bad;
     struct ibv_send_wr *request = wire ? &work->request : &nothing;
     request->wr_id = (uintptr_t)dc;
-    request->send_flags = IBV_SEND_SIGNALED;
+    request->send_flags |= IBV_SEND_SIGNALED;
     if (!wire && !dc->echo)
         dc->echo = make_echo(dc);
     REQUIRE(ibv_post_send(wire ? wire->qp : dc->echo, request, &bad) == 0,
@@ -30,7 +33,7 @@ static void issue(struct dc_qp *dc, struct work *work, struct wire *wire)
 /* Like the card, it finishes with one target before it turns to the next. */
 void initiator_advance(struct dc_qp *dc)
 {
-    while (dc->issued < dc->posted) {
+    while (dc->issued < dc->posted && !is_stuck) {
         struct work *work = work_at(dc, dc->issued);
         struct wire *wire = dc->has_failed ? NULL : wire_for(dc, work);
         if (wire && wire->state == WIRE_CONNECTING)
@@ -70,25 +73,57 @@ static void translate(struct dc_qp *dc, struct ibv_wc *completion)
     initiator_advance(dc);
 }
 
+static struct dc_qp *find(struct dc_qp *list, uint64_t id)
+{
+    while (list && id != (uintptr_t)list)
+        list = list->next;
+    return list;
+}
+
 static int poll_queue(struct ibv_cq *queue, int capacity, struct ibv_wc *completions)
 {
-    int count = real_poll(queue, capacity, completions);
-    if (count <= 0)
-        return count;
-    lock();
-    for (int i = 0; i < count; i++) {
-        struct dc_qp *dc = all_qps;
-        while (dc && completions[i].wr_id != (uintptr_t)dc)
-            dc = dc->next;
-        if (dc)
-            translate(dc, &completions[i]);
+    int count = 0, kept = 0;
+    while (kept == 0 && (count = real_poll(queue, capacity, completions)) > 0) {
+        lock();
+        for (int i = 0; i < count; i++) {
+            if (find(ghosts, completions[i].wr_id))
+                continue;
+            struct dc_qp *dc = find(all_qps, completions[i].wr_id);
+            if (dc)
+                translate(dc, &completions[i]);
+            completions[kept++] = completions[i];
+        }
+        unlock();
     }
+    return count < 0 ? count : kept;
+}
+
+void initiator_free(struct dc_qp *dc)
+{
+    free(dc->works);
+    if (dc->issued == dc->polled) {
+        free(dc);
+        return;
+    }
+    lock();
+    dc->next = ghosts;
+    ghosts = dc;
     unlock();
-    return count;
+}
+
+EXPORTED void dc_double_stick(bool stuck)
+{
+    lock();
+    is_stuck = stuck;
+    for (struct dc_qp *dc = all_qps; dc; dc = dc->next)
+        initiator_advance(dc);
+    unlock();
 }
 
 void initiator_halt(struct dc_qp *dc)
 {
+    if (is_stuck)
+        return;
     dc->has_failed = true;
     if (dc->issued > dc->polled && dc->current)
         wire_stop(dc->current);
@@ -125,10 +160,12 @@ static struct ibv_send_wr *build(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode
     struct dc_qp *dc = (struct dc_qp *)qp;
     REQUIRE(dc->step == NEEDS_BUILDER, "a builder comes after the start, or after a whole request");
     REQUIRE(dc->operations & operation, "an operation must be named when its initiator is made");
-    REQUIRE(qp->wr_flags == IBV_SEND_SIGNALED, "every request is signalled");
+    REQUIRE((qp->wr_flags & ~(unsigned)IBV_SEND_FENCE) == IBV_SEND_SIGNALED,
+            "every request is signalled");
     REQUIRE(dc->built - dc->polled < dc->slots, "the send queue must not overflow");
     struct work *work = work_at(dc, dc->built);
-    *work = (struct work){.id = qp->wr_id, .request.opcode = opcode};
+    *work =
+        (struct work){.id = qp->wr_id, .request = {.opcode = opcode, .send_flags = qp->wr_flags}};
     /* The caller must set these before each builder. */
     qp->wr_flags = 0;
     dc->step = NEEDS_ADDRESS;

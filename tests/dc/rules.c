@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORTED __attribute__((visibility("default")))
-
 enum {
     ADDRESSING = IBV_QP_PKEY_INDEX | IBV_QP_PORT
 };
@@ -126,8 +124,7 @@ EXPORTED int ibv_destroy_qp(struct ibv_qp *qp)
         return real_destroy(qp);
     REQUIRE(dc->step == OUTSIDE, "a batch of requests must be completed");
     fabric_remove(dc);
-    free(dc->works);
-    free(dc);
+    initiator_free(dc);
     return 0;
 }
 

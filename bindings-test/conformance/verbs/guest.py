@@ -43,10 +43,10 @@ def across_the_wire(world, transport, theirs=None, **settings):
 
 
 @contextlib.contextmanager
-def losing(percent):
-    """Drops this share of what rxe0 sends to rxe1."""
-    run(f"tc qdisc add dev wire0 root netem loss {percent}%")
+def losing(percent, wire="wire0"):
+    """Drops this share of what rxe0 sends to rxe1, or with wire1 of what goes the other way."""
+    run(f"tc qdisc add dev {wire} root netem loss {percent}%")
     try:
         yield
     finally:
-        run("tc qdisc del dev wire0 root")
+        run(f"tc qdisc del dev {wire} root")

@@ -4,7 +4,7 @@ import select
 
 import guest
 import pytest
-from harness import PATIENCE, Atomic, Status, create, lib, refused, settle, share, struct
+from harness import PATIENCE, Atomic, Status, create, lib, refused, settle, share, struct, until
 
 
 def device_atomic_window(owner, user):
@@ -73,6 +73,24 @@ def test_an_atomic_behind_a_refused_key_is_applied_once(a, b):
     assert a.statuses(tokens) == [Status.BAD_KEY, Status.OK]
     assert a.stats().initiator_resets == 1
     assert b.read(address + 8, 8) == (1).to_bytes(8, "little")
+
+
+@pytest.mark.only("rc", "dc", reason="no other transport has native access")
+@pytest.mark.full
+def test_an_atomic_behind_a_read_that_is_refused_late_is_applied_once(world, transport):
+    a, b = guest.across_the_wire(world, transport, peer_timeout="32s", keepalive_interval="off")
+    _, address, key = device_atomic_window(b, a)
+    doomed = share(b, a, 8)
+    a.done(a.put(key, 0, bytes(8)))
+    settle(a, b)
+    # The answers are lost, so the device asks for the read again, and by then its key is revoked.
+    with guest.losing(100, "wire1"):
+        tokens = [a.get(doomed.key, 0, 8), a.put(key, 0, b"was here")]
+        tokens.append(a.atomic(key, 8, Atomic.ADD, 1))
+        until(lambda: b.read(address, 8) == b"was here")
+        doomed.revoke()
+    assert a.statuses(tokens) == [Status.BAD_KEY, Status.OK, Status.OK]
+    assert (a.wait(tokens[2]).immediate, b.read(address + 8, 8)) == (0, (1).to_bytes(8, "little"))
 
 
 @pytest.mark.only("ud", reason="it has a device, but no native access")

@@ -1,8 +1,10 @@
 """ud and dc on Soft-RoCE, the latter through the double of tests/dc."""
 
+import ctypes
+
 import pytest
 from guest import across_the_wire, losing, pinned_bytes, resources, run
-from harness import BULK, Kind, Status, join, lib, pattern, share, until
+from harness import BULK, Kind, Status, join, lib, pattern, settle, share, until
 from harness.traffic import assert_exactly_once
 
 LISTENING = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
@@ -105,3 +107,22 @@ def test_an_abort_takes_its_buffer_back_from_the_device_by_a_reset(a, b):
     assert a.stats().initiator_resets == 1
     assert a.status(get) == Status.ABORTED
     a.ping(a.connect(b.address))
+
+
+@dc
+def test_an_abort_takes_its_buffer_back_from_a_device_that_does_not_flush(a, b):
+    stick = ctypes.CDLL(None).dc_double_stick
+    window, local = share(b, a, 65536), a.alloc(bytes(65536))
+    window.write(pattern(window.size))
+    a.done(a.get(window.key, 0, 8))
+    stick(True)
+    try:
+        get = a.batch(Kind.GET, window.key, local, window.size, [(0, 0, window.size)])
+        a.abort()
+        assert a.status(get) == Status.ABORTED
+    finally:
+        stick(False)
+    a.ping(a.connect(b.address))
+    settle(a, b)
+    assert a.read(local, window.size) == bytes(window.size)
+    assert a.stats().initiator_resets == 1

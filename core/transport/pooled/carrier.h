@@ -35,6 +35,8 @@ struct sn_packet {
     uint8_t queue;
     /* The carrier has it; it holds a slot of its link's initiator; it is in its link's flight. */
     bool sending, has_slot, unacknowledged;
+    /* It counts among its queue's `posted`. */
+    bool posted;
     struct sn_packet_head head;
     char body[];
 };
@@ -105,7 +107,8 @@ struct sn_carrier {
     void (*flush)(struct sn_path *path);
     /* Stops a queue, so that its work completes at once. Only for a reliable carrier. */
     void (*halt)(struct sn_path *path, uint8_t queue);
-    /* Passes on completions, but no arrival, until a halted queue has none left. */
+    /* Passes on completions, but no arrival, until a halted queue has none left. The device then
+     * uses no memory of its work. */
     void (*drain)(struct sn_path *path, uint8_t queue);
     /* Makes a stopped queue, which has drained, usable again. NULL if none ever stops. */
     void (*reset)(struct sn_path *path, uint8_t queue);
@@ -156,10 +159,12 @@ void sn_path_stir(struct sn_path *path);
 void sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
                      const struct iovec *source);
 
-/* These three raise no event, so a carrier may call them at any time. */
+/* These four raise no event, so a carrier may call them at any time. */
 void sn_path_break(struct sn_path *path, const char *why);
 void sn_path_complete(struct sn_path *path, struct sn_packet *packet, enum sn_outcome outcome,
                       const char *why);
+/* Ends the work of a stopped queue that was destroyed, and so will complete none. */
+void sn_path_write_off(struct sn_path *path, uint8_t queue);
 /* The network returned a packet: if `for_good`, because its target is gone. */
 void sn_path_bounce(struct sn_path *path, const struct sn_packet_head *head, bool for_good,
                     const char *why);

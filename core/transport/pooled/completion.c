@@ -154,6 +154,7 @@ void sn_path_complete(struct sn_path *path, struct sn_packet *packet, enum sn_ou
     queue->posts_again |= outcome == SN_OUTCOME_REFUSED ||
                           (outcome != SN_OUTCOME_DONE && index == SN_QUEUE_KEEPALIVE &&
                            path->port->carrier->reliable);
+    packet->posted = false;
     queue->posted--;
     path->posted--;
     if (outcome == SN_OUTCOME_FLUSHED && queue->posts_again)
@@ -161,6 +162,19 @@ void sn_path_complete(struct sn_path *path, struct sn_packet *packet, enum sn_ou
     else
         conclude(path, packet, outcome, why);
     reset_if_drained(path, index);
+}
+
+/* Nobody knows how far this work got, so none of it is posted again. The last ends the stop. */
+void sn_path_write_off(struct sn_path *path, uint8_t queue)
+{
+    struct sn_queue_state *state = &path->queues[queue];
+    for (struct sn_packet *packet = path->packets; packet && state->stopped;
+         packet = packet->next_made) {
+        if (!packet->posted || packet->queue != queue)
+            continue;
+        state->posts_again = false;
+        sn_path_complete(path, packet, SN_OUTCOME_FLUSHED, NULL);
+    }
 }
 
 /* ---- Other news ---- */

@@ -191,17 +191,31 @@ static struct ibv_sge build(struct ibv_qp_ex *builder, struct sn_packet *packet)
     return (struct ibv_sge){(uintptr_t)&packet->head, packet->size, packet->local_key};
 }
 
+/* A read can be refused after what follows it was carried out, and that is then posted again. */
+static bool needs_fence(struct sn_sender *sender, struct sn_packet *packet)
+{
+    if (packet->head.kind != SN_PACKET_ACCESS)
+        return false;
+    enum sn_native_code code = sn_access_in(packet)->native.code;
+    if (code == SN_NATIVE_WRITE)
+        return false;
+    bool behind_read = sender->has_open_read;
+    sender->has_open_read = code == SN_NATIVE_READ;
+    return behind_read && code != SN_NATIVE_READ;
+}
+
 static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *packet)
 {
     struct sn_verbs_path *verbs = sn_verbs_path_of(path);
     int32_t status = sn_verbs_path_ready(verbs, packet->queue);
     if (status < 0)
         return status;
-    struct ibv_qp_ex *builder = mlx5.builder_of(verbs->senders[packet->queue].qp);
+    struct sn_sender *sender = &verbs->senders[packet->queue];
+    struct ibv_qp_ex *builder = mlx5.builder_of(sender->qp);
     struct sn_destination to = sn_verbs_path_destination(verbs, address);
     ibv_wr_start(builder);
     builder->wr_id = (uintptr_t)packet;
-    builder->wr_flags = IBV_SEND_SIGNALED;
+    builder->wr_flags = IBV_SEND_SIGNALED | (needs_fence(sender, packet) ? IBV_SEND_FENCE : 0);
     struct ibv_sge local = build(builder, packet);
     mlx5dv_wr_set_dc_addr(mlx5.addresser_of(builder), to.handle, to.number, to.key);
     ibv_wr_set_sge_list(builder, local.length > 0, &local);

@@ -108,7 +108,7 @@ int32_t sn_path_post(struct sn_path *path, uint8_t queue, uint64_t address,
     int32_t status = path->port->carrier->post(path, address, packet);
     if (status < 0)
         return status;
-    packet->sending = true;
+    packet->sending = packet->posted = true;
     path->queues[queue].posted++;
     path->posted++;
     path->unflushed = true;

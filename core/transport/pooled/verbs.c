@@ -9,7 +9,7 @@
 
 /* How long a halted queue may take to flush; and how long a closing port waits for its last words.
  */
-#define DRAIN_TIME (5 * SN_SECOND)
+#define DRAIN_TIME (100 * SN_MILLISECOND)
 #define FAREWELL_TIME (200 * SN_MILLISECOND)
 
 enum {
@@ -167,6 +167,8 @@ void sn_verbs_path_reset(struct sn_path *path, uint8_t queue)
 {
     struct sn_verbs_path *verbs = sn_verbs_path_of(path);
     struct ibv_qp **qp = &verbs->senders[queue].qp;
+    if (!*qp)
+        return;
     if (sn_verbs_path_move(verbs, *qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0) < 0 ||
         verbs->kind->start_sender(verbs, queue) < 0)
         destroy_qp(verbs, qp);
@@ -227,9 +229,18 @@ static bool has_been_reset(struct sn_path *path, uint8_t queue)
     return !path->queues[queue].stopped;
 }
 
+/* A queue that does not flush may still be at work, and only destroying it is sure to stop that. */
 void sn_verbs_path_drain(struct sn_path *path, uint8_t queue)
 {
-    await_sends(sn_verbs_path_of(path), has_been_reset, queue, DRAIN_TIME);
+    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    await_sends(verbs, has_been_reset, queue, DRAIN_TIME);
+    if (has_been_reset(path, queue))
+        return;
+    destroy_qp(verbs, &verbs->senders[queue].qp);
+    /* Completions that it had made must not come after their packets are used again. */
+    while (take_send(verbs)) {
+    }
+    sn_path_write_off(path, queue);
 }
 
 static void break_down(struct sn_verbs_path *verbs, const char *why)

@@ -30,6 +30,8 @@ struct sn_sender {
     struct ibv_qp *qp;
     /* On ud: the longest packet that goes inline. */
     uint32_t max_inline;
+    /* On dc: a read was posted, and no fence since. */
+    bool has_open_read;
 };
 
 struct sn_verbs_path {

@@ -110,8 +110,9 @@ struct sn_rc_link {
     uint64_t posted, retired;
     /* Just past the latest request that asked for a completion, and the latest that got one. */
     uint64_t signalled, reported;
-    /* Among the works: accesses, reads and atomics, frames in place, and buffers of the pool. */
-    uint32_t accesses, reads, in_place, buffers;
+    /* Among the works: accesses, reads and atomics, atomics alone, frames in place, and buffers of
+     * the pool. */
+    uint32_t accesses, reads, atomics, in_place, buffers;
     uint8_t read_depth;
 
     /* In the port's links, by token and `dialled`. */

@@ -88,6 +88,11 @@ static bool fetches(const struct sn_rc_work *work)
     return work->kind == SN_RC_ACCESS && work->request.opcode != IBV_WR_RDMA_WRITE;
 }
 
+static bool is_atomic(const struct sn_rc_work *work)
+{
+    return fetches(work) && work->request.opcode != IBV_WR_RDMA_READ;
+}
+
 static void free_work(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
     struct sn_rc_port *port = sn_rc_port(rc);
@@ -100,6 +105,7 @@ static void free_work(struct sn_rc_link *rc, struct sn_rc_work *work)
     sn_registration_unreference(work->registration);
     rc->accesses -= work->kind == SN_RC_ACCESS;
     rc->reads -= fetches(work);
+    rc->atomics -= is_atomic(work);
     rc->in_place -= work->kind == SN_RC_FRAME_IN_PLACE;
     sn_list_remove(&work->member);
     sn_ids_give_back(&port->works, &work->item);
@@ -327,9 +333,14 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
     work->local = access->local;
     work->in_doubt = false;
     work->request.send_flags |= IBV_SEND_SIGNALED;
+    /* A read can be refused after what follows it was carried out, and that is then posted again.
+     */
+    if (is_atomic(work) && rc->reads > rc->atomics)
+        work->request.send_flags |= IBV_SEND_FENCE;
     aim(&work->request, access);
     rc->accesses++;
     rc->reads += fetches(work);
+    rc->atomics += is_atomic(work);
     post_work(rc, work);
     return true;
 }
@@ -339,11 +350,6 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
 static struct sn_rc_work *work_at(struct sn_list *node)
 {
     return SN_CONTAINER(node, struct sn_rc_work, member);
-}
-
-static bool is_atomic(const struct sn_rc_work *work)
-{
-    return fetches(work) && work->request.opcode != IBV_WR_RDMA_READ;
 }
 
 static void finish_access(struct sn_rc_link *rc, struct sn_rc_work *work, int32_t status)
@@ -423,8 +429,8 @@ void sn_rc_take_send_completion(struct sn_rc_link *rc, const struct ibv_wc *comp
 /* ---- After a pair has been lost ---- */
 
 /*
- * Nothing behind a refused request was carried out. If the pair was lost in another way, any
- * request may have been, which matters for an atomic.
+ * No atomic behind a refused request was carried out: behind a read it is fenced. If the pair was
+ * lost in another way, any request may have been, which matters for an atomic.
  */
 void sn_rc_end_lost_accesses(struct sn_rc_link *rc)
 {
