@@ -2,7 +2,8 @@
 #include "memory/packed_key.h"
 
 enum {
-    MEMORY_FLAGS = SENNIT_REGION_CUDA | SENNIT_REGION_DETECT_MEMORY
+    MEMORY_FLAGS = SENNIT_REGION_CUDA | SENNIT_REGION_DETECT_MEMORY,
+    ALL_FLAGS = MEMORY_FLAGS | SENNIT_REGION_DEVICE_ATOMICS | SENNIT_REGION_INHERITABLE
 };
 
 static struct sn_region *enter_region(sennit_region *handle, struct sn_context **context)
@@ -53,7 +54,7 @@ static int32_t create(struct sn_context *context, void *data, uint64_t size, boo
     int32_t status = sn_require(result, "region");
     if (status < 0 || (status = sn_read_options(&options, sizeof options, given)) < 0 ||
         (status = sn_check_flags(options.rights, SN_ALL_RIGHTS)) < 0 ||
-        (status = sn_check_flags(options.flags, SENNIT_REGION_DEVICE_ATOMICS | MEMORY_FLAGS)) < 0)
+        (status = sn_check_flags(options.flags, ALL_FLAGS)) < 0)
         return status;
     uint32_t rights = options.rights ? options.rights : SN_ALL_RIGHTS;
     if ((status = check_memory(data, size, rights, allocate)) < 0 ||
@@ -63,6 +64,8 @@ static int32_t create(struct sn_context *context, void *data, uint64_t size, boo
         return status;
     if (options.flags & SENNIT_REGION_DEVICE_ATOMICS)
         status = sn_region_use_device_atomics(&context->regions, region);
+    if (status >= 0 && (options.flags & SENNIT_REGION_INHERITABLE))
+        status = sn_region_bequeath(region);
     if (status >= 0 && !sn_object_prepare(&region->object, context->gate))
         status = sn_fail_memory();
     if (status < 0) {
@@ -90,6 +93,16 @@ int32_t sennit_region_allocate(sennit_context *handle, uint64_t size,
     if (!context)
         return sn_bad_handle();
     return sn_leave_gate(context->gate, create(context, NULL, size, true, options, region));
+}
+
+int32_t sennit_region_revoke(sennit_region *handle)
+{
+    struct sn_context *context;
+    struct sn_region *region = enter_region(handle, &context);
+    if (!region)
+        return sn_bad_handle();
+    sn_region_revoke(&context->regions, region);
+    return sn_leave_gate(context->gate, SENNIT_OK);
 }
 
 int32_t sennit_region_release(sennit_region *handle)
@@ -125,6 +138,8 @@ int32_t sennit_region_pack_key(sennit_region *handle, uint32_t rights, void *blo
     if (!region)
         return sn_bad_handle();
     int32_t status = sn_check_flags(rights, SN_ALL_RIGHTS);
+    if (status >= 0 && region->rights == 0)
+        status = SN_FAIL(SENNIT_ERR_CLOSED, "The region has been revoked.");
     if (status >= 0 && (rights & ~region->rights))
         status = SN_FAIL(SENNIT_ERR_DENIED, "A key cannot have rights that its region lacks.");
     uint64_t exposure;

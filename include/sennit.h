@@ -1483,7 +1483,12 @@ enum sennit_region_flag {
      * GPU's memory are atomic against other Sennit atomics, but not against its kernels.
      */
     SENNIT_REGION_CUDA = 1 << 1,
-    SENNIT_REGION_DETECT_MEMORY = 1 << 2
+    SENNIT_REGION_DETECT_MEMORY = 1 << 2,
+    /*
+     * For sennit_region_allocate alone: a forked child shares the memory. After a fork, its pages
+     * outlast the release until every child and peer has unmapped them.
+     */
+    SENNIT_REGION_INHERITABLE = 1 << 3
 };
 
 typedef struct sennit_region_options {
@@ -1512,8 +1517,8 @@ int32_t sennit_region_register(sennit_context *context, void *data, uint64_t siz
 
 /*
  * Allocate memory that is open to peers. It is zeroed and page-aligned, and peers on this host map
- * it; sennit_region_query gives its place. Each such region holds one descriptor. A forked child
- * does not inherit the memory.
+ * it; sennit_region_query gives its place. Each such region holds one descriptor until it is
+ * revoked. By default a forked child does not inherit the memory.
  *
  * Ownership:  Gives a region, for sennit_region_release, which frees the memory.
  * Threads:    Any thread.
@@ -1526,8 +1531,20 @@ int32_t sennit_region_allocate(sennit_context *context, uint64_t size,
                                const sennit_region_options *options, sennit_region **region);
 
 /*
+ * Revoke every key to a region, and keep its memory. Waits for no peer. The region loses its rights
+ * and its name, and every later access fails. A peer that has mapped allocated memory can still
+ * reach it through a pointer, or by an access that had begun. A second call does nothing.
+ *
+ * Ownership:  The handle and allocated memory stay valid until sennit_region_release.
+ * Threads:    Any thread.
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_region_revoke(sennit_region *region);
+
+/*
  * Revoke every key to a region, and release it. Waits for no peer. After it returns, no peer's
- * write reaches memory that this process can see.
+ * write reaches memory that this process can see. Allocated memory goes back to the system though
+ * peers hold keys to it, unless one that runs release 1.0 has mapped it.
  *
  * Ownership:  Takes the handle, and frees allocated memory, which no operation here may still be
  *             using.
@@ -1557,6 +1574,7 @@ int32_t sennit_region_query(sennit_region *region, sennit_region_info *info);
  *
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_DENIED: the region lacks one of the rights.
+ *             SENNIT_ERR_CLOSED: it has been revoked.
  *             SENNIT_ERR_TOO_SMALL: `capacity` is less than its length.
  *             SENNIT_ERR_UNSUPPORTED, SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: with
  *               SENNIT_REGION_DEVICE_ATOMICS, the device could not register the memory.
@@ -1578,12 +1596,13 @@ int32_t sennit_key_unpack(sennit_endpoint *endpoint, const void *blob, uint32_t 
                           sennit_key **key);
 
 /*
- * Give a region a name by which peers reach it. It keeps the name for as long as it lives. Any
+ * Give a region a name by which peers reach it. It keeps the name until it is revoked. Any
  * connected peer that knows or guesses the name has all of the region's rights.
  *
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_ADDRESS_IN_USE: another region of the context has the name.
  *             SENNIT_ERR_INVALID: the region already has one.
+ *             SENNIT_ERR_CLOSED: it has been revoked.
  */
 int32_t sennit_region_publish(sennit_region *region, uint64_t name);
 
@@ -1637,10 +1656,14 @@ int32_t sennit_key_query(sennit_key *key, sennit_key_info *info);
 
 /*
  * Give a direct pointer to the region of a key. It is writable with the write or atomic right.
+ * Once the owner has released the region, the pointer is safe to use but may read zeros. What was
+ * read through it is the owner's data if a later call of this still succeeds.
  *
  * Ownership:  The mapping is the key's: it is valid until that is released or its worker destroyed.
  * Errors:     The endpoint's status, once it is closing or has ended.
  *             SENNIT_ERR_AGAIN: the mapping is on its way.
+ *             SENNIT_ERR_NO_RESOURCE: one side has lacked descriptors or memory for it, through
+ *               several tries. A later call tries again.
  *             SENNIT_ERR_UNSUPPORTED: there will be none.
  *             SENNIT_ERR_DENIED: the key lacks the read right.
  *             SENNIT_ERR_BAD_KEY: the mapped region has been revoked.

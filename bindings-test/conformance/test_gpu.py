@@ -584,6 +584,18 @@ def test_gpus_that_cannot_share_go_on_staging(a, b, side, function):
 
 @needs_stand_in
 @relays
+@pytest.mark.parametrize(
+    ("side", "function"), [(0, "cuMemCreate"), (1, "cuMemImportFromShareableHandle")]
+)
+def test_a_passing_lack_of_memory_does_not_turn_a_relay_off_for_good(a, b, side, function):
+    direct = traffic(a, b)[1]
+    with failing((a, b)[side], function, result=2):
+        open_relay(a, b)
+    until(lambda: exchange(a, b, MIB) or traffic(a, b)[1] > direct)
+
+
+@needs_stand_in
+@relays
 @with_settings(gpu_relay="off")
 def test_relays_can_be_turned_off(a, b):
     direct = traffic(a, b)[1]

@@ -1,13 +1,19 @@
 """Regions and keys: what a peer is given, and that it reaches nothing else (promise 8)."""
 
+import ctypes
+import mmap
 import os
+import resource
+import socket
 
 import pytest
 from harness import (
     BULK,
+    MIB,
     NATIVE,
     Atomic,
     Key,
+    Kind,
     Op,
     Refused,
     Right,
@@ -312,6 +318,104 @@ def test_a_direct_pointer_shares_the_memory_and_survives_revoking(a, b):
     settle(a, b)
     a.write(pointer, b"\1" * 10_000)
     assert successor.read() == bytes(10_000)
+
+
+def pages_in_memory(pointer, size):
+    pages = ctypes.create_string_buffer(size // mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mincore(ctypes.c_void_p(pointer), ctypes.c_size_t(size), pages) == 0
+    return sum(page & 1 for page in pages.raw)
+
+
+def filled_and_mapped(a, b):
+    window = share(b, a, MIB, allocated=True)
+    a.done(a.put(window.key, 0, pattern(MIB)))
+    return window, pointer_of(a, window.key)
+
+
+@pytest.mark.only("self", "shm", reason="the others do not map regions")
+def test_a_peers_key_does_not_keep_a_released_region_in_memory(a, b):
+    window, pointer = filled_and_mapped(a, b)
+    assert pages_in_memory(pointer, MIB) > 0
+    window.revoke()
+    assert outcomes(a, window.key) == {Status.BAD_KEY}
+    assert pages_in_memory(pointer, MIB) == 0
+    assert a.read(pointer, 8) == bytes(8)
+    with refused(Status.BAD_KEY):
+        pointer_of(a, window.key)
+
+
+@maps_regions
+@pytest.mark.parametrize("size", [8, MIB], ids=["direct", "in slices"])
+def test_a_get_that_a_release_overtakes_is_not_a_success(a, b, size):
+    """The last bytes that it fetches say "emptied", and land on the word that holds the state."""
+    window = share(b, a, size, allocated=True)
+    window.write((2).to_bytes(8, "little"), size - 8)
+    pointer = until(lambda: pointer_of(a, window.key))
+    state = pointer + max(size, 128)
+    if size == 8:
+        get = a.post(Kind.GET, "get", (window.key, 0, state, 8))
+    else:
+        extents = [(0, 0, size - 8), (size, size - 8, 8)]
+        get = a.batch(Kind.GET, window.key, pointer, size + 8, extents)
+    assert a.status(get) == Status.BAD_KEY
+
+
+def test_revoking_ends_access_and_keeps_the_memory(a, b, allocated):
+    window = share(b, a, 10_000, allocated)
+    b.call("region_publish", window.region, 1)
+    a.done(a.put(window.key, 0, pattern(10_000)))
+    for _ in range(2):
+        b.call("region_revoke", window.region)
+    assert outcomes(a, window.key) == {Status.BAD_KEY}
+    assert outcomes(a, a.create("key_from_name", a.endpoint, 1)) == {Status.BAD_KEY}
+    assert window.read() == pattern(10_000)
+    assert b.query("region_query", window.region).rights == 0
+    with refused(Status.CLOSED):
+        b.pack(window.region)
+    with refused(Status.CLOSED):
+        b.call("region_publish", window.region, 2)
+    assert_usable(a, b)
+
+
+def is_mapped_after_a_get(worker, key):
+    worker.done(worker.get(key, 0, 8))
+    return not worker.query("key_query", key).flags & Key.NEEDS_PROGRESS
+
+
+def limit_send_buffers():
+    for copy in system.own_sockets((socket.AF_UNIX,), listening=False):
+        with copy:
+            if copy.type == socket.SOCK_SEQPACKET:
+                copy.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+
+
+@maps_regions
+def test_a_full_socket_does_not_turn_mapping_off_for_good(a, b):
+    b.process.run(limit_send_buffers)
+    windows = [share(b, a, 8, allocated=True) for _ in range(30)]
+    a.pause()
+    assert not any(pointer_of(a, window.key) for window in windows)
+    settle(b)
+    a.resume()
+    for window in windows:
+        until(lambda window=window: pointer_of(a, window.key))
+
+
+@maps_regions
+def test_a_lack_of_descriptors_does_not_turn_mapping_off_for_good(a, b):
+    window = share(b, a, BULK, allocated=True)
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    system.leave_descriptors(0)
+    try:
+        assert not is_mapped_after_a_get(a, window.key)
+        with refused(Status.NO_RESOURCE, saying="ulimit -n"):
+            until(lambda: pointer_of(a, window.key))
+    finally:
+        system.allow_descriptors(limit)
+    # The mapping comes while this is under way by message.
+    a.done(a.put(window.key, 0, pattern(BULK)))
+    assert window.read() == pattern(BULK)
+    until(lambda: is_mapped_after_a_get(a, window.key))
 
 
 def is_writable(pointer):

@@ -4,7 +4,7 @@ import select
 import struct
 
 from golden import SAMPLES
-from harness import KIB, Kind, Op, Status, pattern, settle
+from harness import KIB, Kind, Op, Status, pattern, refused, settle, until
 from links import make_segment
 from peer import only
 
@@ -104,6 +104,33 @@ def test_without_a_mapping_an_access_goes_by_frames(worker, peer):
     worker.batch(Kind.GET, key, worker.alloc(bytes(7)), 7, [(0, 0x100, 3), (3, 0x200, 4)])
     peer.send("no map", cookie=peer.expect("map").cookie)
     peer.expect("get")
+
+
+def test_a_region_keeps_its_pages_for_a_peer_that_would_take_zeros_for_data(worker, peer):
+    region, address = worker.region(64 * KIB, allocated=True)
+    key = SAMPLES["key, allocated"].match(
+        worker.pack(region, SAMPLES["map"].rights), length=64 * KIB
+    )
+    peer.send("map", region=key.region, secret=key.secret, region_length=64 * KIB)
+    _, (fd,) = peer.link.expect("share")
+    worker.write(address, b"payload")
+    worker.call("region_release", region)
+    assert peer.link.map(fd)[:7] == b"payload"
+
+
+def test_a_good_key_whose_mapping_was_refused_asks_again(worker, peer):
+    key = worker.unpack(SAMPLES["key, allocated"].build())
+    put = worker.put(key, 0, b"")
+    peer.send("no map", cookie=peer.expect("map").cookie)
+    peer.send("ack", operation=SAMPLES["put"].read(peer.next_frame(), "operation"))
+    worker.done(put)
+
+    def asks():
+        with refused(Status.AGAIN):
+            worker.create("key_pointer", key)
+        return peer.link.take()
+
+    SAMPLES["map"].match(until(asks))
 
 
 # ---- Between GPUs

@@ -16,6 +16,18 @@ static inline void sn_full_fence(void)
 #endif
 }
 
+/* Orders earlier loads before later ones. ThreadSanitizer refuses C11's fence. */
+static inline void sn_load_fence(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("" ::: "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("dmb ishld" ::: "memory");
+#else
+    __sync_synchronize();
+#endif
+}
+
 /* Fetches a line in order to write it. x86-64 processors without the instruction ignore it. */
 static inline void sn_prefetch_for_write(const void *address)
 {

@@ -5,11 +5,13 @@
 #include "base/gate.h"
 
 static bool guarded;
+static _Atomic uint64_t forks;
 
 static void before_fork(void)
 {
     sn_handles_lock();
     sn_fd_lock();
+    forks++;
 }
 
 static void in_parent(void)
@@ -36,4 +38,9 @@ int32_t sn_fork_guard(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_handlers);
     return guarded ? SENNIT_OK : sn_fail_memory();
+}
+
+uint64_t sn_fork_count(void)
+{
+    return forks;
 }

@@ -6,4 +6,7 @@
 /* From now on, a forked child has none of the library's descriptors or handles. */
 int32_t sn_fork_guard(void);
 
+/* How often this process has forked since then. */
+uint64_t sn_fork_count(void);
+
 #endif

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/fork.h"
+#include "base/retry.h"
 #include "base/secret.h"
 
 void sn_regions_init(struct sn_regions *regions, uint64_t seed)
@@ -47,16 +49,33 @@ static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_re
     return region;
 }
 
-/* The memfd is never used again, so a peer's late store lands in pages that nobody here sees. */
-static void free_memory(struct sn_region *region)
+static void tell_mappers(const struct sn_region *region, enum sn_region_state state)
+{
+    atomic_store((_Atomic uint32_t *)(region->data + sn_region_flag_offset(region->length)), state);
+}
+
+static void close_memory(struct sn_region *region)
 {
     /* This also waits for the copies that peers' accesses have started. */
     sn_gpu_close(region->gpu);
-    if (region->fd < 0)
-        return;
-    atomic_store((_Atomic uint32_t *)(region->data + sn_region_flag_offset(region->length)), 1);
-    sn_segment_unmap(&region->segment);
+    region->gpu = NULL;
+    if (region->fd >= 0)
+        tell_mappers(region, SN_REGION_REVOKED);
     sn_fd_close(&region->fd);
+}
+
+/*
+ * A peer's mapping would keep every page, so they are taken from under it, unless someone could
+ * then take zeros for data. The memfd is never used again, so a late store harms nobody.
+ */
+static void free_memory(struct sn_region *region)
+{
+    bool inherited = region->inheritable && region->forks_before != sn_fork_count();
+    if (region->shared && !region->shared_carelessly && !inherited) {
+        tell_mappers(region, SN_REGION_EMPTIED);
+        sn_segment_empty(&region->segment, sn_region_flag_offset(region->length));
+    }
+    sn_segment_unmap(&region->segment);
 }
 
 int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void *data,
@@ -76,24 +95,54 @@ int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void 
     *region = enter_in_table(regions, &draft);
     if (*region)
         return SENNIT_OK;
+    close_memory(&draft);
     free_memory(&draft);
     return sn_fail_memory();
 }
 
-void sn_region_destroy(struct sn_regions *regions, struct sn_region *region)
+/* With no right and no place in the indexes, nothing else reaches what it then lets go of. */
+void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
 {
+    if (region->rights == 0)
+        return;
     pthread_rwlock_wrlock(&regions->lock);
-    struct sn_region remains = *region;
+    region->rights = 0;
     if (region->published)
         sn_multimap_remove(&regions->names, &region->name);
     if (region->placed)
         sn_multimap_remove(&regions->places, &region->place);
+    pthread_rwlock_unlock(&regions->lock);
+    for (size_t i = 0; i < SN_COUNT(region->exposures); i++)
+        sn_registration_unreference(region->exposures[i]);
+    sn_registration_unreference(region->local);
+    close_memory(region);
+}
+
+void sn_region_destroy(struct sn_regions *regions, struct sn_region *region)
+{
+    sn_region_revoke(regions, region);
+    free_memory(region);
+    pthread_rwlock_wrlock(&regions->lock);
     sn_ids_give_back(&regions->table, &region->item);
     pthread_rwlock_unlock(&regions->lock);
-    for (size_t i = 0; i < SN_COUNT(remains.exposures); i++)
-        sn_registration_unreference(remains.exposures[i]);
-    sn_registration_unreference(remains.local);
-    free_memory(&remains);
+}
+
+int32_t sn_region_bequeath(struct sn_region *region)
+{
+    if (!region->segment.base)
+        return SN_FAIL(SENNIT_ERR_INVALID,
+                       "SENNIT_REGION_INHERITABLE is only for allocated memory.");
+    region->inheritable = true;
+    region->forks_before = sn_fork_count();
+    return sn_segment_bequeath(&region->segment);
+}
+
+void sn_region_note_shared(const struct sn_region *region, bool with_care)
+{
+    struct sn_region *own = (struct sn_region *)region;
+    own->shared = true;
+    if (!with_care)
+        own->shared_carelessly = true;
 }
 
 static struct sn_region *find_by_name(const struct sn_regions *regions, uint64_t name)
@@ -106,7 +155,9 @@ int32_t sn_region_publish(struct sn_regions *regions, struct sn_region *region, 
 {
     int32_t status = SENNIT_OK;
     pthread_rwlock_wrlock(&regions->lock);
-    if (region->published) {
+    if (region->rights == 0) {
+        status = SN_FAIL(SENNIT_ERR_CLOSED, "The region has been revoked.");
+    } else if (region->published) {
         status = SN_FAIL(SENNIT_ERR_INVALID, "The region already has a name.");
     } else if (find_by_name(regions, name)) {
         status = SN_FAIL(SENNIT_ERR_ADDRESS_IN_USE,
@@ -193,16 +244,24 @@ static struct sn_registration *register_locally(struct sn_regions *regions,
                                                 struct sn_region *region)
 {
     struct sn_registration *made, *known = NULL;
-    if (sn_register_on(regions->registrar, region->gpu, region->data, region->length,
-                       is_writable(region), &made) < 0) {
+    int32_t status = sn_register_on(regions->registrar, region->gpu, region->data, region->length,
+                                    is_writable(region), &made);
+    region->next_lending = status >= 0              ? 0
+                           : sn_is_shortage(status) ? sn_now() + SN_SECOND
+                                                    : SN_NEVER;
+    if (status < 0) {
         sn_registrar_note_fallback(regions->registrar);
-        region->cannot_lend = true;
         return NULL;
     }
     if (atomic_compare_exchange_strong(&region->local, &known, made))
         return made;
     sn_registration_unreference(made);
     return known;
+}
+
+static bool may_lend(const struct sn_region *region)
+{
+    return region->next_lending == 0 || sn_now() >= region->next_lending;
 }
 
 static struct sn_region *find_in_block(const struct sn_regions *regions, uint64_t block,
@@ -212,8 +271,8 @@ static struct sn_region *find_in_block(const struct sn_regions *regions, uint64_
     struct sn_map_node *first = sn_multimap_find(&regions->places, block, scale), *node = first;
     while (node) {
         struct sn_region *region = SN_CONTAINER(node, struct sn_region, place);
-        if (sn_fits(start - (uintptr_t)region->data, size, region->length) &&
-            !region->cannot_lend && (!writable || is_writable(region)))
+        if (sn_fits(start - (uintptr_t)region->data, size, region->length) && may_lend(region) &&
+            (!writable || is_writable(region)))
             return region;
         node = SN_CONTAINER(node->run.next, struct sn_map_node, run);
         if (node == first)

@@ -36,12 +36,18 @@ struct sn_region {
     struct sn_object object;
     char *data;
     uint64_t length;
+    /* None once it has been revoked. */
     uint32_t rights;
     /* NULL for host memory. */
     struct sn_gpu *gpu;
-    /* For an allocated region; otherwise -1. */
+    /* For an allocated region, until it is revoked; otherwise -1. */
     int fd;
     struct sn_segment segment;
+    /* Peers have mapped it; and one of them would take the zeros of freed pages for data. */
+    _Atomic bool shared, shared_carelessly;
+    /* Children that are forked after this many have the memory too. */
+    bool inheritable;
+    uint64_t forks_before;
     /* By rights - 1. */
     uint64_t secrets[SN_ALL_RIGHTS];
     bool published;
@@ -53,7 +59,8 @@ struct sn_region {
     struct sn_registration *exposures[SN_ALL_RIGHTS];
     /* For this side's own transfers, which may outlast the region. It is made at first use. */
     _Atomic(struct sn_registration *) local;
-    _Atomic bool cannot_lend;
+    /* Not 0 if registering that has failed. */
+    _Atomic uint64_t next_lending;
     bool placed;
     struct sn_map_node place;
 };
@@ -74,9 +81,16 @@ struct sn_regions {
 };
 
 /*
- * An allocated region's segment is its data, and then a line whose first word is non-zero once it
- * has been revoked. Peers that map it look there before each access.
+ * An allocated region's segment is its data, and then a line whose first word is its state. Peers
+ * that map it look there before each access, and again after one that reads.
  */
+enum sn_region_state {
+    SN_REGION_OPEN,
+    SN_REGION_REVOKED,
+    /* Its pages are being freed, so what is read may be zeros. */
+    SN_REGION_EMPTIED
+};
+
 static inline uint64_t sn_region_flag_offset(uint64_t length)
 {
     return sn_align_up(length, UINT64_C(2) * SN_CACHE_LINE);
@@ -94,7 +108,15 @@ void sn_regions_free(struct sn_regions *regions);
 int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void *data,
                          uint64_t length, uint32_t rights, bool allocate,
                          struct sn_region **region);
+/* Harmless a second time. */
+void sn_region_revoke(struct sn_regions *regions, struct sn_region *region);
 void sn_region_destroy(struct sn_regions *regions, struct sn_region *region);
+
+/* See SENNIT_REGION_INHERITABLE. */
+int32_t sn_region_bequeath(struct sn_region *region);
+
+/* Call while it is pinned, when a peer has been given its descriptor. */
+void sn_region_note_shared(const struct sn_region *region, bool with_care);
 
 /* Leaves the atomics of a region that has no key yet to the device. */
 int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_region *region);

@@ -41,6 +41,20 @@ int32_t sn_segment_map(struct sn_segment *segment, int fd, uint64_t size, bool w
     return map(segment, fd, size, writable);
 }
 
+int32_t sn_segment_bequeath(struct sn_segment *segment)
+{
+    if (madvise(segment->base, segment->size, MADV_DOFORK) < 0)
+        return sn_fail_errno("Cannot let children inherit shared memory");
+    return SENNIT_OK;
+}
+
+/* The seals allow a hole, since the size stays. Locked pages would not. */
+void sn_segment_empty(struct sn_segment *segment, uint64_t size)
+{
+    munlock(segment->base, segment->size);
+    madvise(segment->base, size - size % (uint64_t)getpagesize(), MADV_REMOVE);
+}
+
 void sn_segment_unmap(struct sn_segment *segment)
 {
     if (segment->base)

@@ -15,6 +15,12 @@ int32_t sn_segment_create(struct sn_segment *segment, const char *name, uint64_t
 /* Maps the first `size` bytes of a peer's segment, having checked that they will stay there. */
 int32_t sn_segment_map(struct sn_segment *segment, int fd, uint64_t size, bool writable);
 
+/* Lets a forked child have the mapping. */
+int32_t sn_segment_bequeath(struct sn_segment *segment);
+
+/* Frees the whole pages among the first `size` bytes. Every mapping of them then reads zeros. */
+void sn_segment_empty(struct sn_segment *segment, uint64_t size);
+
 /* Harmless if nothing is mapped. */
 void sn_segment_unmap(struct sn_segment *segment);
 

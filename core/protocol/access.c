@@ -73,6 +73,8 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
         sn_endpoint_schedule(request->endpoint);
     if (status < 0)
         access->status = status;
+    else if (access->mapping)
+        sn_mapping_note_served(access->mapping);
     if (access->unanswered > 0 || !access->issued_all)
         return SENNIT_OK;
     if (is_kind(access, SENNIT_KIND_GET) && access->status == SENNIT_OK &&
@@ -152,15 +154,18 @@ static enum sn_step step_mapped(struct access *access, char *region)
     if (sn_mapping_revoked(access->mapping))
         return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
     request_of(access)->started = true;
+    uint64_t value = 0;
     if (is_kind(access, SENNIT_KIND_ATOMIC))
-        return sn_access_finish(access, SENNIT_OK,
-                                sn_atomic_apply(region + access->remote.current.offset,
-                                                access->atomic.code, access->atomic.operand,
-                                                access->atomic.compare));
-    if (sn_buffer_stager(&request_of(access)->buffer))
+        value = sn_atomic_apply(region + access->remote.current.offset, access->atomic.code,
+                                access->atomic.operand, access->atomic.compare);
+    else if (sn_buffer_stager(&request_of(access)->buffer))
         stage_slice(access, region);
     else
         copy_slice(access, region);
+    if (sn_mapping_emptied(access->mapping))
+        return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
+    if (is_kind(access, SENNIT_KIND_ATOMIC))
+        return sn_access_finish(access, SENNIT_OK, value);
     if (bytes_left(access) > 0)
         return SN_STEP_MORE;
     return should_notify(access) ? sn_access_go_on_to_notify(access)
@@ -316,10 +321,13 @@ static enum sn_step resume(struct sn_request *request)
         return send_notification(access);
     if (access->exposure != 0 && sn_native_possible(request->endpoint))
         return sn_access_step_native(access);
-    if (access->mapping && !sn_mapping_settle(access->mapping))
-        return SN_STEP_BLOCKED;
-    if (access->mapping && access->mapping->segment.base)
-        return step_mapped(access, access->mapping->segment.base);
+    if (access->mapping && !access->unmapped) {
+        if (!sn_mapping_settle(access->mapping))
+            return SN_STEP_BLOCKED;
+        if (access->mapping->segment.base)
+            return step_mapped(access, access->mapping->segment.base);
+        access->unmapped = true;
+    }
     if (peer_of(access)->one_sided->unanswered >= SN_MOST_UNANSWERED)
         return SN_STEP_BLOCKED;
     if (is_kind(access, SENNIT_KIND_ATOMIC))

@@ -49,6 +49,14 @@ SN_HOT_INLINE sennit_completion *sn_access_report(struct sn_key *key,
     return completion;
 }
 
+/* The same for one whose region was freed while it read. */
+SN_HOT_INLINE void sn_access_report_spoilt(struct sn_key *key, const struct sn_ending *ending)
+{
+    struct sn_endpoint *endpoint = &key->peer->endpoint;
+    sn_endpoint_sign(endpoint,
+                     sn_ending_report(endpoint->engine, ending, SENNIT_ERR_BAD_KEY, NULL));
+}
+
 /* The fast path for a contiguous buffer. Returns false, having done nothing, if it is not open. */
 SN_HOT_INLINE bool sn_access_direct(struct sn_key *key, uint64_t offset, void *data, uint64_t size,
                                     const struct sn_ending *ending)
@@ -61,7 +69,10 @@ SN_HOT_INLINE bool sn_access_direct(struct sn_key *key, uint64_t offset, void *d
             !sn_ending_reserve(ending)))
         return false;
     sn_copy(put ? region + offset : data, put ? data : region + offset, size);
-    sn_access_report(key, ending, size);
+    if (!put && SN_UNLIKELY(sn_mapping_emptied(key->mapping)))
+        sn_access_report_spoilt(key, ending);
+    else
+        sn_access_report(key, ending, size);
     return true;
 }
 
@@ -85,6 +96,10 @@ SN_HOT_INLINE bool sn_access_direct_atomic(struct sn_key *key, uint64_t offset,
                     !sn_ending_reserve(ending)))
         return false;
     uint64_t value = sn_atomic_apply(region + offset, args->code, args->operand, args->compare);
+    if (SN_UNLIKELY(sn_mapping_emptied(key->mapping))) {
+        sn_access_report_spoilt(key, ending);
+        return true;
+    }
     sn_atomic_store_result(args, value);
     sn_access_report(key, ending, width)->immediate = value;
     return true;

@@ -33,6 +33,8 @@ struct access {
     bool issued_all;
     /* Its frames are stripes. */
     bool striped;
+    /* It keeps to frames, even if its mapping comes after all. */
+    bool unmapped;
 };
 static_assert(sizeof(struct access) <= SN_REQUEST_SIZE, "an access is a request");
 

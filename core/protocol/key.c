@@ -57,32 +57,67 @@ void sn_mapping_unreference(struct sn_mapping *mapping)
     sn_ids_give_back(&sn_peer_protocol(mapping->owner->peer)->mappings, &mapping->item);
 }
 
-bool sn_mapping_settle(struct sn_mapping *mapping)
+static void ask(struct sn_mapping *mapping, enum sn_mapping_state state)
 {
-    struct sn_peer *peer = mapping->owner->peer;
-    const struct sn_link *link = peer->endpoint.link;
-    if (mapping->state == SN_MAPPING_UNASKED && link) {
-        mapping->state = link->ops->share ? SN_MAPPING_ASKED : SN_MAPPING_NONE;
-        if (link->ops->share)
-            sn_control_send(peer, SN_FRAME_MAP, mapping->rights,
-                            (struct sn_control){{mapping->node.key, mapping->node.subkey,
-                                                 mapping->length, mapping->item.id}});
-    }
-    return mapping->state == SN_MAPPING_READY || mapping->state == SN_MAPPING_NONE;
+    mapping->state = state;
+    sn_control_send(mapping->owner->peer, SN_FRAME_MAP, mapping->rights,
+                    (struct sn_control){{mapping->node.key, mapping->node.subkey, mapping->length,
+                                         mapping->item.id}});
 }
 
-void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd)
+static void postpone(struct sn_mapping *mapping)
 {
-    struct sn_protocol *protocol = sn_peer_protocol(peer);
-    struct sn_mapping *mapping = sn_ids_find(&protocol->mappings, cookie);
-    if (!mapping || mapping->owner != peer->one_sided || mapping->state != SN_MAPPING_ASKED)
+    mapping->state = SN_MAPPING_POSTPONED;
+    sn_retry_postpone(&mapping->retry);
+}
+
+bool sn_mapping_settle(struct sn_mapping *mapping)
+{
+    const struct sn_link *link = mapping->owner->peer->endpoint.link;
+    if (mapping->state == SN_MAPPING_UNASKED && link && link->ops->share)
+        ask(mapping, SN_MAPPING_ASKED);
+    else if (mapping->state == SN_MAPPING_UNASKED && link)
+        mapping->state = SN_MAPPING_NONE;
+    else if (mapping->state == SN_MAPPING_POSTPONED && sn_retry_is_due(&mapping->retry))
+        ask(mapping, SN_MAPPING_ASKED_AGAIN);
+    return mapping->state != SN_MAPPING_UNASKED && mapping->state != SN_MAPPING_ASKED;
+}
+
+static int32_t map(struct sn_mapping *mapping, int fd)
+{
+    int32_t status = sn_segment_map(&mapping->segment, fd, sn_region_segment_size(mapping->length),
+                                    mapping->rights != SENNIT_RIGHT_READ);
+    if (status >= 0)
+        mapping->flag =
+            (_Atomic uint32_t *)(mapping->segment.base + sn_region_flag_offset(mapping->length));
+    else if (mapping->retry.failures == 0)
+        sn_log(mapping->owner->peer->endpoint.engine->host.log, SENNIT_LOG_WARNING,
+               "A peer's region will be reached by message until it can be mapped. %s", sn_cause());
+    return status;
+}
+
+void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd, bool refused)
+{
+    struct sn_mapping *mapping = sn_ids_find(&sn_peer_protocol(peer)->mappings, cookie);
+    if (!mapping || mapping->owner != peer->one_sided ||
+        (mapping->state != SN_MAPPING_ASKED && mapping->state != SN_MAPPING_ASKED_AGAIN))
         return;
-    if (fd >= 0 && sn_segment_map(&mapping->segment, fd, sn_region_segment_size(mapping->length),
-                                  mapping->rights != SENNIT_RIGHT_READ) < 0)
-        sn_log(protocol->engine.host.log, SENNIT_LOG_WARNING,
-               "A peer's region will be reached by message. %s", sn_cause());
-    mapping->state = mapping->segment.base ? SN_MAPPING_READY : SN_MAPPING_NONE;
+    int32_t status = refused  ? SENNIT_ERR_BAD_KEY
+                     : fd < 0 ? SENNIT_ERR_NO_RESOURCE
+                              : map(mapping, fd);
+    if (sn_is_shortage(status))
+        postpone(mapping);
+    else
+        mapping->state = status < 0 ? SN_MAPPING_NONE : SN_MAPPING_READY;
     sn_endpoint_schedule(&peer->endpoint);
+}
+
+/* A 1.0 target does not say that it refused for a shortage, but with a good key it must have. */
+void sn_mapping_note_served(struct sn_mapping *mapping)
+{
+    const struct sn_link *link = mapping->owner->peer->endpoint.link;
+    if (mapping->state == SN_MAPPING_NONE && link->ops->share && !link->shares_with_care)
+        postpone(mapping);
 }
 
 /* ---- Keys ---- */
@@ -136,17 +171,33 @@ void sn_key_describe(const struct sn_key *key, sennit_key_info *info)
         .length = key->packed.length};
 }
 
+/* A shortage that lasts must not keep the caller waiting for ever. */
+static int32_t explain_delay(struct sn_mapping *mapping)
+{
+    if (mapping->retry.failures < SN_RETRY_DOUBLINGS)
+        return sn_fail_plain(SENNIT_ERR_AGAIN);
+    mapping->retry = (struct sn_retry){0};
+    return SN_FAIL(SENNIT_ERR_NO_RESOURCE,
+                   "The region cannot be mapped now: this process or its owner is short of "
+                   "descriptors or memory. Raise `ulimit -n`, or try again.");
+}
+
 int32_t sn_key_pointer(struct sn_key *key, void **pointer)
 {
     int32_t status = sn_key_check(key, SENNIT_RIGHT_READ, 0, 0);
     if (status < 0)
         return status;
-    if (key->mapping && !sn_mapping_settle(key->mapping))
+    if (key->mapping &&
+        (!sn_mapping_settle(key->mapping) || key->mapping->state == SN_MAPPING_ASKED_AGAIN))
         return sn_fail_plain(SENNIT_ERR_AGAIN);
+    if (key->mapping && key->mapping->state == SN_MAPPING_POSTPONED)
+        return explain_delay(key->mapping);
     if (!key->mapping || !key->mapping->segment.base)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "The region is not mapped here. That needs a key that is still valid, for a "
                        "region from sennit_region_allocate, and an endpoint on shm or self.");
+    /* It also vouches for what the caller has read through an earlier pointer. */
+    sn_load_fence();
     if (sn_mapping_revoked(key->mapping))
         return sn_fail_plain(SENNIT_ERR_BAD_KEY);
     *pointer = key->mapping->segment.base;

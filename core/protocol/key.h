@@ -2,6 +2,8 @@
 #ifndef SN_PROTOCOL_KEY_H
 #define SN_PROTOCOL_KEY_H
 
+#include "base/cpu.h"
+#include "base/retry.h"
 #include "memory/packed_key.h"
 #include "protocol/peer.h"
 
@@ -28,6 +30,9 @@ enum sn_mapping_state {
     SN_MAPPING_UNASKED,
     SN_MAPPING_ASKED,
     SN_MAPPING_READY,
+    /* A shortage spoilt it. In these two, accesses go by message and do not wait. */
+    SN_MAPPING_POSTPONED,
+    SN_MAPPING_ASKED_AGAIN,
     SN_MAPPING_NONE
 };
 
@@ -35,12 +40,15 @@ enum sn_mapping_state {
 struct sn_mapping {
     struct sn_id_item item;
     struct sn_segment segment;
+    /* The region's state, within the segment. */
+    const _Atomic uint32_t *flag;
     enum sn_mapping_state state;
     uint32_t rights;
     uint64_t length, references;
     struct sn_one_sided *owner;
     /* By ticket. */
     struct sn_map_node node;
+    struct sn_retry retry;
 };
 
 struct sn_key {
@@ -84,8 +92,14 @@ static inline int32_t sn_key_check(const struct sn_key *key, uint32_t right, uin
 
 static inline bool sn_mapping_revoked(const struct sn_mapping *mapping)
 {
-    const char *flag = mapping->segment.base + sn_region_flag_offset(mapping->length);
-    return atomic_load_explicit((const _Atomic uint32_t *)flag, memory_order_acquire) != 0;
+    return atomic_load_explicit(mapping->flag, memory_order_acquire) != SN_REGION_OPEN;
+}
+
+/* Call after reading a mapped region: the bytes may be zeros that stand in for freed pages. */
+static inline bool sn_mapping_emptied(const struct sn_mapping *mapping)
+{
+    sn_load_fence();
+    return atomic_load_explicit(mapping->flag, memory_order_relaxed) == SN_REGION_EMPTIED;
 }
 
 /* The region's memory if an access may touch it right now, or else NULL. */
@@ -102,7 +116,11 @@ static inline char *sn_key_direct(const struct sn_key *key)
 bool sn_mapping_settle(struct sn_mapping *mapping);
 void sn_mapping_unreference(struct sn_mapping *mapping);
 
-/* The peer's answer. With `fd` -1, access goes by message. */
-void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd);
+/* The peer's answer. With `fd` -1 access goes by message: if `refused` for good, or else for now.
+ */
+void sn_mapping_take_answer(struct sn_peer *peer, uint64_t cookie, int fd, bool refused);
+
+/* The target has served an access by message, so the key is good. */
+void sn_mapping_note_served(struct sn_mapping *mapping);
 
 #endif

@@ -74,7 +74,7 @@ static int32_t take_control(struct sn_link *link, uint64_t lead, const char *byt
     case SN_FRAME_KEY:
         return sn_paths_take_frame(link, lead, &control);
     case SN_FRAME_NO_MAP:
-        sn_mapping_take_answer(peer, control.words[0], -1);
+        sn_mapping_take_answer(peer, control.words[0], -1, sn_lead_id(lead) != SN_NO_MAP_FOR_NOW);
         return SENNIT_OK;
     case SN_FRAME_RELAY:
         return sn_relay_take_step(peer, sn_lead_id(lead));
@@ -195,7 +195,7 @@ static void shared(struct sn_link *link, uint64_t cookie, int fd)
     if (cookie == SN_RELAY_COOKIE)
         sn_relay_take_ring(link->owner, fd);
     else
-        sn_mapping_take_answer(link->owner, cookie, fd);
+        sn_mapping_take_answer(link->owner, cookie, fd, false);
 }
 
 /* ---- Peers ---- */

@@ -1,6 +1,7 @@
 #include "protocol/relay.h"
 
 #include "base/fd.h"
+#include "base/retry.h"
 #include "protocol/control.h"
 #include "protocol/staging.h"
 
@@ -34,6 +35,7 @@ struct ring {
     char *memory;
     /* Slots are used in turn. */
     uint64_t used, freed;
+    struct sn_retry retry;
 };
 
 /* It is a request of the endpoint's, so that it ends with it. */
@@ -53,11 +55,21 @@ static void give_up(struct ring *ring)
     ring->state = GIVEN_UP;
 }
 
-static void fall_back(const struct sn_peer *peer, struct ring *ring)
+static void warn(const struct sn_peer *peer, const struct ring *ring)
 {
-    sn_log(peer->endpoint.engine->host.log, SENNIT_LOG_WARNING,
-           "Bytes between GPUs will be staged through the host. %s", sn_cause());
+    if (ring->retry.failures == 0)
+        sn_log(peer->endpoint.engine->host.log, SENNIT_LOG_WARNING,
+               "Bytes between GPUs will be staged through the host. %s", sn_cause());
+}
+
+/* After a shortage it goes back to an earlier state, and is tried again later. */
+static void fall_back(struct ring *ring, bool may_pass, enum state earlier)
+{
     give_up(ring);
+    if (!may_pass)
+        return;
+    ring->state = earlier;
+    sn_retry_postpone(&ring->retry);
 }
 
 static void discard(struct sn_request *request, int32_t status)
@@ -119,17 +131,20 @@ static void offer(struct sn_peer *peer, struct ring *ring, struct sn_stager *sta
     int fd = -1;
     ring->stager = stager;
     ring->state = OFFERED;
-    if (stager->gpu->id.driver->share(stager->gpu, RING_SIZE, &ring->memory, &fd) < 0)
-        fall_back(peer, ring);
-    else if (!link->ops->share(link, SN_RELAY_COOKIE, fd))
-        give_up(ring);
+    int32_t status = stager->gpu->id.driver->share(stager->gpu, RING_SIZE, &ring->memory, &fd);
+    if (status < 0) {
+        warn(peer, ring);
+        fall_back(ring, sn_is_shortage(status), WANTED);
+    } else if (!link->ops->share(link, SN_RELAY_COOKIE, fd)) {
+        fall_back(ring, true, WANTED);
+    }
     sn_fd_close(&fd);
 }
 
 bool sn_relay_takes(struct sn_peer *peer, const struct sn_buffer *buffer)
 {
     struct relay *relay = buffer->size >= LEAST_PAYLOAD ? find(peer) : NULL;
-    if (relay && relay->out.state == WANTED)
+    if (relay && relay->out.state == WANTED && sn_retry_is_due(&relay->out.retry))
         offer(peer, &relay->out, buffer->scatter->stager);
     return relay && relay->out.state == READY && relay->out.stager == buffer->scatter->stager;
 }
@@ -162,7 +177,7 @@ int32_t sn_relay_take_step(struct sn_peer *peer, uint32_t step)
     } else if (step == STEP_READY && ring->state == OFFERED) {
         ring->state = READY;
     } else if (step == STEP_DECLINED && ring->state == OFFERED) {
-        give_up(ring);
+        fall_back(ring, peer->endpoint.link->shares_with_care, UNWANTED);
     } else if (step == STEP_FREED && ring->freed < ring->used) {
         ring->freed++;
         sn_endpoint_schedule(&peer->endpoint);
@@ -177,7 +192,8 @@ int32_t sn_relay_take_step(struct sn_peer *peer, uint32_t step)
 void sn_relay_note_staged(struct sn_peer *peer, struct sn_stager *stager, uint64_t size)
 {
     struct relay *relay = find_or_create(peer);
-    if (!relay || relay->in.state != UNWANTED || (relay->staged += size) < WORTH_A_RING)
+    if (!relay || relay->in.state != UNWANTED || (relay->staged += size) < WORTH_A_RING ||
+        !sn_retry_is_due(&relay->in.retry))
         return;
     relay->in.state = WANTED;
     relay->in.stager = stager;
@@ -192,10 +208,12 @@ void sn_relay_take_ring(struct sn_peer *peer, int fd)
     struct ring *ring = &relay->in;
     struct sn_gpu *gpu = ring->stager->gpu;
     ring->state = READY;
-    if (fd < 0)
-        give_up(ring);
-    else if (gpu->id.driver->map(gpu, fd, RING_SIZE, &ring->memory) < 0)
-        fall_back(peer, ring);
+    int32_t status = SENNIT_ERR_NO_RESOURCE;
+    if (fd >= 0 && (status = gpu->id.driver->map(gpu, fd, RING_SIZE, &ring->memory)) < 0)
+        warn(peer, ring);
+    /* A 1.0 sender ends the endpoint if it is asked a second time. */
+    if (status < 0)
+        fall_back(ring, sn_is_shortage(status) && peer->endpoint.link->shares_with_care, UNWANTED);
     send_step(peer, ring->state == READY ? STEP_READY : STEP_DECLINED);
 }
 

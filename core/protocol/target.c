@@ -349,20 +349,23 @@ int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t lead, const char *b
     return SENNIT_OK;
 }
 
-/* A refusal names no cause: the access then goes by message, and that gets the precise status. */
+/* A refusal says only whether to ask again. The access goes by message, which gets the status. */
 void sn_target_take_map(struct sn_peer *peer, uint32_t rights, const struct sn_control *control)
 {
     struct sn_link *link = peer->endpoint.link;
     struct sn_ticket ticket = {control->words[0], control->words[1]};
     const struct sn_region *region;
-    bool shared = false;
+    bool allowed = false, shared = false;
     if (link->ops->share &&
         sn_regions_pin(regions_of(peer), &ticket, rights, &region) == SENNIT_OK) {
-        shared = region->fd >= 0 && !region->device_atomics &&
-                 region->length == control->words[2] &&
-                 link->ops->share(link, control->words[3], region->fd);
+        allowed = region->fd >= 0 && !region->device_atomics && region->length == control->words[2];
+        shared = allowed && link->ops->share(link, control->words[3], region->fd);
+        if (shared)
+            sn_region_note_shared(region, link->shares_with_care);
         sn_regions_unpin(regions_of(peer));
     }
     if (!shared)
-        sn_control_send(peer, SN_FRAME_NO_MAP, 0, (struct sn_control){{control->words[3]}});
+        sn_control_send(peer, SN_FRAME_NO_MAP,
+                        allowed && link->shares_with_care ? SN_NO_MAP_FOR_NOW : 0,
+                        (struct sn_control){{control->words[3]}});
 }

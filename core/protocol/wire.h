@@ -87,6 +87,11 @@ enum sn_frame_type {
     SN_FRAME_PUT = SN_TYPE_BULK | 4
 };
 
+/* The id of a NO_MAP that a shortage has caused. It is only for a link that shares with care. */
+enum {
+    SN_NO_MAP_FOR_NOW = 1
+};
+
 enum sn_message_flag {
     SN_MESSAGE_IMMEDIATE = 1 << 0,
     /* Ack it at this level. */

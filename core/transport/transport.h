@@ -166,7 +166,7 @@ struct sn_link_ops {
      * loan ends. Returns NULL if their buffer cannot be spared. May be NULL.
      */
     struct sn_loan *(*borrow)(struct sn_link *link, const char *bytes, uint64_t size);
-    /* Lets the peer map a segment. NULL if the transport cannot. */
+    /* Lets the peer map a segment. A failure may pass. NULL if the transport cannot. */
     bool (*share)(struct sn_link *link, uint64_t cookie, int fd);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
@@ -189,6 +189,11 @@ struct sn_link {
     /* Something answered at the far end, though it may not have spoken yet. */
     bool reached;
     bool closed;
+    /*
+     * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
+     * any time. It also tries again when a shortage has spoilt a `share`.
+     */
+    bool shares_with_care;
     struct sn_port *port;
     /* In the host's closed links. */
     struct sn_list grave;

@@ -398,6 +398,26 @@ def test_what_cannot_be_locked_is_copied_and_the_log_names_the_limit(world, tran
     assert sum("ulimit -l" in line for _, line in b.lines) == 1
 
 
+@pytest.mark.full
+def test_a_region_that_once_could_not_be_locked_is_not_copied_for_good(world, transport):
+    process = world.process()
+    process.run(lock_at_most, 8 * MIB)
+    a = world.worker(transports=transport)
+    b = process.worker(transports=transport, rc_receive_queue=16)
+    b.use(b.connect(a.address))
+    window = share(a, b, 4 * KIB)
+    hog, source = b.region(4 * MIB)[0], b.region(3 * MIB)[1]
+    b.pack(hog)
+
+    def pinned_after_a_put():
+        b.done(b.batch(Kind.PUT, window.key, source, window.size, [(0, 0, window.size)]))
+        return process.run(guest.pinned_bytes)
+
+    assert pinned_after_a_put() < 7 * MIB
+    b.call("region_release", hog)
+    until(lambda: pinned_after_a_put() > 3 * MIB)
+
+
 @pytest.mark.only("rc", "dc", reason="no other transport has a key to distrust")
 def test_a_put_has_no_hole_from_the_refusal_of_another(a, b):
     size = 2 << 20

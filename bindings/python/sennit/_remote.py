@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from . import _memory
 from ._arrays import DeviceBuffer
 from ._buffers import (
     Buffer,
@@ -53,15 +54,22 @@ class Region(Closeable, Unique):
         out = ffi.new("sennit_region **")
         self._data: memoryview | None
         if isinstance(memory, int):
+            options.flags = lib.SENNIT_REGION_INHERITABLE
             check(lib.sennit_region_allocate(engine.context, memory, options, out))
-            self._handle = own(out[0], lib.sennit_region_release)
-            self._data = lasting_view(self._query().data, memory, True, self._query)
+            # Closing only revokes. The memory is released with its last view.
+            pages = own(out[0], lib.sennit_region_release)
+            self._end = lib.sennit_region_revoke
+            self._handle = own(out[0], self._end, keep=pages)
+            mapped = lasting_view(self._query().data, memory, True, self._query)
+            address = pin(mapped, writable=True).address
+            self._data = _memory.view(address, memory, (mapped, pages))
         else:
             pinned = pin(memory, writable=options.rights != lib.SENNIT_RIGHT_READ)
             address = pointer_to(pinned)
             options.flags = lib.SENNIT_REGION_CUDA if isinstance(pinned, DeviceBuffer) else 0
             check(lib.sennit_region_register(engine.context, address, pinned.size, options, out))
-            self._handle = own(out[0], lib.sennit_region_release, keep=pinned)
+            self._end = lib.sennit_region_release
+            self._handle = own(out[0], self._end, keep=pinned)
             self._data = view_of(pinned)
         self.size, self.rights = len(self._data), rights_letters(options.rights)
         engine.regions[id(self)] = self
@@ -87,9 +95,9 @@ class Region(Closeable, Unique):
         return read_blob(lib.sennit_region_pack_key, self._handle, bits)
 
     def close(self) -> None:
-        """Revokes every key, without waiting for any peer."""
+        """Revokes every key, and waits for no peer. Allocated memory goes with its last view."""
         # Only the call that did the revoking knows that it is over, and may unpin the memory.
-        if lib.sennit_region_release(self._handle) >= 0:
+        if self._end(self._handle) >= 0:
             self._handle = ffi.NULL
             self._data = None
 
@@ -276,7 +284,8 @@ class BaseKey(Closeable, Unique):
     def _map(self, *, timeout: float | None = None) -> Plan[memoryview]:
         """A direct view of a region that a peer on this host allocated.
 
-        It is writable with the write or atomic right, and stays valid when either side closes.
+        It is writable with the write or atomic right, and is safe to use when either side has
+        closed. But it is the owner's memory: once the owner has freed that, it may read zeros.
         Raises UnsupportedError for any other region.
         """
         out = ffi.new("void **")

@@ -1,4 +1,6 @@
 import gc
+import os
+import warnings
 
 import numpy as np
 import pytest
@@ -162,3 +164,36 @@ def test_registered_memory_has_no_direct_view(pair):
         assert key.needs_progress
         with pytest.raises(sennit.UnsupportedError):
             key.map(timeout=PATIENCE)
+
+
+def test_a_closed_region_is_freed_with_its_last_view_though_a_peer_has_its_key():
+    with Pair("shm") as pair:
+        region = pair.b.allocate(1 << 20)
+        array = np.frombuffer(region.data, np.uint8)
+        array.fill(1)
+        key = pair.to_b.unpack_key(region.pack_key())
+        theirs = key.map(timeout=PATIENCE)
+        region.close()
+        with pytest.raises(sennit.BadKeyError):
+            key.get(8)
+        assert array.all()
+        del array
+        assert not any(theirs)
+
+
+def test_a_forked_child_keeps_the_bytes_of_a_region_that_its_parent_frees():
+    with Pair("shm") as pair, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        region = pair.b.allocate(1 << 20)
+        view = region.data
+        pair.to_b.unpack_key(region.pack_key()).put(b"kept")
+        reader, writer = os.pipe()
+        if (child := os.fork()) == 0:
+            os.close(writer)
+            os.read(reader, 1)
+            os._exit(view[:4] != b"kept")
+        region.close()
+        del view
+        os.close(writer)
+        os.close(reader)
+        assert os.waitpid(child, 0)[1] == 0

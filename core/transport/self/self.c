@@ -94,6 +94,7 @@ static void init_end(struct self_pair *pair, size_t side, struct sn_port *port, 
                                   .max_frame = sn_ring_max_frame(ring_size),
                                   .max_bulk = sn_ring_max_bulk(ring_size),
                                   .reached = true,
+                                  .shares_with_care = true,
                                   .port = port};
     self->pair = pair;
     self->other = other;

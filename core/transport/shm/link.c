@@ -60,6 +60,8 @@ static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
     }
     bell->users++;
     shm->peer_bell = bell;
+    shm->link.shares_with_care =
+        ((struct sn_bell *)bell->segment.base)->features & SN_SHM_SHARES_WITH_CARE;
     return SENNIT_OK;
 }
 

@@ -148,6 +148,7 @@ static int32_t open_port(struct sn_host *host, struct sn_routes *routes, struct 
         return status;
     }
     port->bell = (struct sn_bell *)port->bell_segment.base;
+    port->bell->features = SN_SHM_SHARES_WITH_CARE;
     sn_routes_add(routes, SN_WIRE_SHM, NULL, 0);
     *result = &port->port;
     return SENNIT_OK;

@@ -19,11 +19,17 @@ enum {
     SN_BELL_BITS = 32 * 8 * 64
 };
 
+enum sn_shm_feature {
+    SN_SHM_SHARES_WITH_CARE = 1 << 0
+};
+
 struct sn_bell {
     /* A bit for each group that may have bits set. */
     _Alignas(128) _Atomic uint32_t groups;
     /* The owner may be asleep, so a ringer also writes to its socket. Only the owner changes it. */
     _Atomic uint32_t asleep;
+    /* The owner's, set before any peer has the bell. In 1.0 it is 0. */
+    uint32_t features;
     /* A bit for each link, by its number modulo SN_BELL_BITS. */
     _Alignas(128) _Atomic uint64_t links[SN_BELL_GROUPS][SN_BELL_GROUP_WORDS];
 };

@@ -208,7 +208,8 @@ impl<M: Mode> Key<M> {
     /// [`Again`](crate::ErrorKind::Again) while the mapping is on its way (it has come once any
     /// access has ended), and as [`Unsupported`](crate::ErrorKind::Unsupported) if there is none.
     ///
-    /// After the owner drops the region, the view stays valid but no longer reaches the owner.
+    /// After the owner drops the region, the view stays valid but no longer reaches the owner, and
+    /// may read zeros. What it read is the owner's data if a later call of this still succeeds.
     pub fn memory(&self) -> Result<Memory<'_>> {
         let mut data = ptr::null_mut();
         // SAFETY: linked.
