@@ -418,7 +418,6 @@ def test_a_region_that_once_could_not_be_locked_is_not_copied_for_good(world, tr
     until(lambda: pinned_after_a_put() > 3 * MIB)
 
 
-@pytest.mark.only("rc", "dc", reason="no other transport has a key to distrust")
 def test_a_put_has_no_hole_from_the_refusal_of_another(a, b):
     size = 2 << 20
     revoked, sound = share(b, a, size), share_by_message(b, a, size)

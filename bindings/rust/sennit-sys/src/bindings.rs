@@ -984,6 +984,7 @@ pub type sennit_right = ::core::ffi::c_uint;
 pub const SENNIT_REGION_DEVICE_ATOMICS: sennit_region_flag = 1;
 pub const SENNIT_REGION_CUDA: sennit_region_flag = 2;
 pub const SENNIT_REGION_DETECT_MEMORY: sennit_region_flag = 4;
+pub const SENNIT_REGION_INHERITABLE: sennit_region_flag = 8;
 pub type sennit_region_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -1352,6 +1353,7 @@ unsafe extern "C" {
         options: *const sennit_region_options,
         region: *mut *mut sennit_region,
     ) -> i32;
+    pub fn sennit_region_revoke(region: *mut sennit_region) -> i32;
     pub fn sennit_region_release(region: *mut sennit_region) -> i32;
     pub fn sennit_region_query(region: *mut sennit_region, info: *mut sennit_region_info) -> i32;
     pub fn sennit_region_pack_key(
