@@ -73,6 +73,8 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
         sn_endpoint_schedule(request->endpoint);
     if (status < 0)
         access->status = status;
+    else if (access->mapping)
+        sn_mapping_note_served(access->mapping);
     if (access->unanswered > 0 || !access->issued_all)
         return SENNIT_OK;
     if (is_kind(access, SENNIT_KIND_GET) && access->status == SENNIT_OK &&
@@ -152,15 +154,18 @@ static enum sn_step step_mapped(struct access *access, char *region)
     if (sn_mapping_revoked(access->mapping))
         return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
     request_of(access)->started = true;
+    uint64_t value = 0;
     if (is_kind(access, SENNIT_KIND_ATOMIC))
-        return sn_access_finish(access, SENNIT_OK,
-                                sn_atomic_apply(region + access->remote.current.offset,
-                                                access->atomic.code, access->atomic.operand,
-                                                access->atomic.compare));
-    if (sn_buffer_stager(&request_of(access)->buffer))
+        value = sn_atomic_apply(region + access->remote.current.offset, access->atomic.code,
+                                access->atomic.operand, access->atomic.compare);
+    else if (sn_buffer_stager(&request_of(access)->buffer))
         stage_slice(access, region);
     else
         copy_slice(access, region);
+    if (sn_mapping_emptied(access->mapping))
+        return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
+    if (is_kind(access, SENNIT_KIND_ATOMIC))
+        return sn_access_finish(access, SENNIT_OK, value);
     if (bytes_left(access) > 0)
         return SN_STEP_MORE;
     return should_notify(access) ? sn_access_go_on_to_notify(access)
@@ -230,6 +235,7 @@ static enum sn_step step_put(struct access *access)
     request->started = true;
     access->remote = remote;
     access->transfer.issued += put.size;
+    peer->one_sided->open_put = last ? 0 : request->item.id;
     if (!last)
         return SN_STEP_MORE;
     note_frame_to_ack(access);
@@ -261,6 +267,7 @@ static enum sn_step stripe_put(struct access *access)
                         sn_lead(SN_FRAME_PUT, SN_PUT_LAST, head_size, head_size + put.size),
                         put.pieces, put.piece_count))
         return SN_STEP_BLOCKED;
+    peer_of(access)->one_sided->open_put = 0;
     access->striped = true;
     access->remote = remote;
     access->transfer.issued += put.size;
@@ -314,16 +321,23 @@ static enum sn_step resume(struct sn_request *request)
         return send_notification(access);
     if (access->exposure != 0 && sn_native_possible(request->endpoint))
         return sn_access_step_native(access);
-    if (access->mapping && !sn_mapping_settle(access->mapping))
-        return SN_STEP_BLOCKED;
-    if (access->mapping && access->mapping->segment.base)
-        return step_mapped(access, access->mapping->segment.base);
+    if (access->mapping && !access->unmapped) {
+        if (!sn_mapping_settle(access->mapping))
+            return SN_STEP_BLOCKED;
+        if (access->mapping->segment.base)
+            return step_mapped(access, access->mapping->segment.base);
+        access->unmapped = true;
+    }
     if (peer_of(access)->one_sided->unanswered >= SN_MOST_UNANSWERED)
         return SN_STEP_BLOCKED;
     if (is_kind(access, SENNIT_KIND_ATOMIC))
         return step_atomic(access);
     if (is_kind(access, SENNIT_KIND_GET))
         return step_get(access);
+    /* Two lanes send puts, and a 1.0 target would pin one's refusal on the other. */
+    uint64_t open_put = peer_of(access)->one_sided->open_put;
+    if (open_put != 0 && open_put != request->item.id)
+        return SN_STEP_BLOCKED;
     return sn_striping(peer_of(access), request->buffer.size) ? stripe_put(access)
                                                               : step_put(access);
 }
@@ -404,6 +418,7 @@ static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_b
     put.relayed = NULL;
     build_put(&put, buffer, 0, &remote);
     if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_ONE_SIDED) ||
+        peer->one_sided->open_put != 0 ||
         !send_put(peer, &put, SN_PUT_LAST | (notify ? SN_PUT_NOTIFY : 0),
                   sn_send_flags(op->ending.flags)))
         return sn_fail_plain(SENNIT_ERR_AGAIN);

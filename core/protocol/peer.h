@@ -48,6 +48,17 @@ struct sn_loss {
     int32_t status;
 };
 
+/*
+ * The puts on one link of which a frame was refused, and whose last frame has not come. A 1.0 peer
+ * may mix the frames of two. A free place is all zeros.
+ */
+struct sn_refused_puts {
+    struct sn_refused_put {
+        uint64_t operation;
+        int32_t status;
+    } at[2];
+};
+
 struct sn_peer;
 
 enum {
@@ -115,8 +126,7 @@ struct sn_peer {
     /* The link's `taken` before and after the latest run of control frames. */
     uint64_t controls_from, controls_to;
     uint32_t queued_controls, queued_replies;
-    /* The first refusal among the frames of the put that is arriving. */
-    int32_t put_status;
+    struct sn_refused_puts refused_puts;
     bool partial_is_recv;
     uint8_t native_reads;
     /* The steps of a close. */

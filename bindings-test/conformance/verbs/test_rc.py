@@ -27,6 +27,7 @@ from harness import (
     refused,
     settle,
     share,
+    share_by_message,
     struct,
     until,
     with_settings,
@@ -395,3 +396,39 @@ def test_what_cannot_be_locked_is_copied_and_the_log_names_the_limit(world, tran
     b.pack(b.region(480 * KIB)[0])
     assert process.run(guest.pinned_bytes) < 0.8 * MIB
     assert sum("ulimit -l" in line for _, line in b.lines) == 1
+
+
+@pytest.mark.full
+def test_a_region_that_once_could_not_be_locked_is_not_copied_for_good(world, transport):
+    process = world.process()
+    process.run(lock_at_most, 8 * MIB)
+    a = world.worker(transports=transport)
+    b = process.worker(transports=transport, rc_receive_queue=16)
+    b.use(b.connect(a.address))
+    window = share(a, b, 4 * KIB)
+    hog, source = b.region(4 * MIB)[0], b.region(3 * MIB)[1]
+    b.pack(hog)
+
+    def pinned_after_a_put():
+        b.done(b.batch(Kind.PUT, window.key, source, window.size, [(0, 0, window.size)]))
+        return process.run(guest.pinned_bytes)
+
+    assert pinned_after_a_put() < 7 * MIB
+    b.call("region_release", hog)
+    until(lambda: pinned_after_a_put() > 3 * MIB)
+
+
+def test_a_put_has_no_hole_from_the_refusal_of_another(a, b):
+    size = 2 << 20
+    revoked, sound = share(b, a, size), share_by_message(b, a, size)
+    revoked.revoke()
+    a.pause()
+    b.pause()
+    # The device's queue takes only some of these. The rest go by message once it has refused one.
+    refused = [a.put(revoked.key, 0, bytes(20_000)) for _ in range(200)]
+    put = a.put(sound.key, 0, pattern(size))
+    a.resume()
+    b.resume()
+    assert a.status(put) == Status.OK
+    assert sound.read() == pattern(size)
+    assert set(a.statuses(refused)) == {Status.BAD_KEY}

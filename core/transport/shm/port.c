@@ -158,6 +158,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
         return status;
     }
     port->bell = (struct sn_bell *)port->bell_segment.base;
+    port->bell->features = SN_SHM_SHARES_WITH_CARE;
     *result = &port->port;
     return SENNIT_OK;
 }
