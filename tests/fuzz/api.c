@@ -126,9 +126,11 @@ static void make_context(void)
 {
     static const char *const transports[] = {"self,shm", "self,tcp", "shm", "tcp"};
     bool tight = one_in(&dice, 2);
+    /* The close_timeout is short because no peer receives while a destruction waits. */
     const sennit_setting settings[] = {{"transports", PICK(&dice, transports)},
                                        {"spin_time", "off"},
                                        {"shm_ring_size", "16k"},
+                                       {"close_timeout", "1ms"},
                                        {"receive_budget", tight ? "0" : ""},
                                        {"envelope_limit", tight ? "0" : ""}};
     const sennit_context_options options = {.size = sizeof options,
@@ -143,7 +145,7 @@ static void make_context(void)
 static void make_worker(void)
 {
     const sennit_worker_options options = {.size = struct_size(sizeof options),
-                                           .flags = (uint32_t)roll(&dice, 2),
+                                           .flags = (uint32_t)roll(&dice, 4),
                                            .mode = (uint32_t)roll(&dice, 2),
                                            .alignment = (uint32_t)number()};
     sennit_worker_info info = {.size = sizeof info};
@@ -159,7 +161,8 @@ static void make_worker(void)
 static void make_small_object(void)
 {
     const sennit_region_options region = {.size = struct_size(sizeof region),
-                                          .flags = one_in(&dice, 16),
+                                          .flags = one_in(&dice, 16) |
+                                                   one_in(&dice, 16) * SENNIT_REGION_INHERITABLE,
                                           .rights = (uint32_t)roll(&dice, 9)};
     const sennit_listener_options listener = {.size = struct_size(sizeof listener),
                                               .queue = maybe(QUEUE)};
@@ -216,7 +219,11 @@ static void end_object(void)
 {
     enum kind kind = (enum kind)roll(&dice, KINDS);
     void *handle = first(kind);
-    if (!succeeds(release(kind, handle)) || kind == ENDPOINT)
+    int32_t status = release(kind, handle);
+    /* A worker that reports a loss is destroyed all the same. */
+    bool has_ended = succeeds(status) || (kind == WORKER && status != SENNIT_ERR_INVALID &&
+                                          status != SENNIT_ERR_BAD_HANDLE);
+    if (!has_ended || kind == ENDPOINT)
         return;
     for (size_t place = 0; place < handles[kind].count; place++)
         handles[kind].ended[place] |= handles[kind].at[place] == handle;
@@ -283,7 +290,9 @@ static int32_t post_alone(const sennit_op *op)
     case SENNIT_KIND_CHECK:
         return sennit_endpoint_check(op->endpoint, options, op->token);
     default:
-        return sennit_endpoint_close(op->endpoint, (int64_t)op->tag, options, op->token);
+        return one_in(&dice, 3)
+                   ? sennit_worker_close(first(WORKER), (int64_t)op->tag, options, op->token)
+                   : sennit_endpoint_close(op->endpoint, (int64_t)op->tag, options, op->token);
     }
 }
 
@@ -376,8 +385,10 @@ static int32_t called_back(void *argument, const sennit_completion *arrival)
 
 static void bind_id(void)
 {
+    static const uint32_t flags[] = {0, 0, 0, 0, 0, SENNIT_OP_COUNTER_ONLY, SENNIT_OP_DISCARD,
+                                     SENNIT_OP_DISCARD | SENNIT_OP_COUNTER_ONLY};
     const sennit_binding_options options = {.size = sizeof options,
-                                            .flags = one_in(&dice, 8) ? SENNIT_OP_COUNTER_ONLY : 0,
+                                            .flags = PICK(&dice, flags),
                                             .queue = maybe(QUEUE),
                                             .callback = one_in(&dice, 2) ? called_back : NULL,
                                             .counter = maybe(COUNTER)};
@@ -397,7 +408,7 @@ static void probe(void)
 
 static int32_t steer(uint64_t value)
 {
-    switch (roll(&dice, 16)) {
+    switch (roll(&dice, 18)) {
     case 0:
         return sennit_worker_cancel(first(WORKER), recent_ids[value % LENGTH(recent_ids)]);
     case 1:
@@ -428,6 +439,10 @@ static int32_t steer(uint64_t value)
         return sennit_counter_set(first(COUNTER), &value, NULL);
     case 14:
         return sennit_counter_wait(first(COUNTER), value, 0);
+    case 15:
+        return sennit_worker_abort(first(WORKER));
+    case 16:
+        return sennit_region_revoke(first(REGION));
     default:
         return sennit_counter_read(first(COUNTER), &value, NULL);
     }

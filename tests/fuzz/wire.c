@@ -233,6 +233,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         take_step(actors);
     poll_both(actors, 16);
     frames_to_spare = -1;
+    HOLDS(sennit_worker_abort(actors[setup / 128].worker) == SENNIT_OK);
     actor_close(&actors[setup / 128]);
     abort_all(&actors[1 - setup / 128]);
     actor_close(&actors[1 - setup / 128]);

@@ -165,9 +165,16 @@ static void join(struct member *member, struct sim_node *node)
     post_receive(member);
 }
 
+/* A member that stops may give up on a peer that is paused, cut off or gone. */
 static void restart(struct member *member)
 {
-    (sim_chance(500) ? sim_kill : sim_stop)(member->node);
+    int32_t status = SENNIT_OK;
+    if (sim_chance(500))
+        sim_kill(member->node);
+    else
+        status = sim_stop(member->node, NULL);
+    SIM_CHECK(status == SENNIT_OK || status == SENNIT_ERR_TIMED_OUT ||
+              status == SENNIT_ERR_PEER_LOST);
     sim_ok(sennit_region_release(member->region));
     sim_restart(member->node);
     join(member, member->node);

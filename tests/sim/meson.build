@@ -4,6 +4,7 @@ foreach name : [
   'clock_gettime',
   'epoll_wait',
   'getrandom',
+  'poll',
   'sn_scheduler_admit',
   'sn_transports_rank',
   'timerfd_settime',
@@ -23,7 +24,14 @@ sim_dep = declare_dependency(
 )
 
 # Each program, and its arguments under a sanitizer, where it is many times slower.
-workloads = {'corners': [], 'delivery': ['60'], 'fairness': [], 'protocols': [], 'scale': ['2000']}
+workloads = {
+  'corners': [],
+  'delivery': ['60'],
+  'fairness': [],
+  'farewells': ['100'],
+  'protocols': [],
+  'scale': ['2000'],
+}
 foreach name, fewer : workloads
   program = executable('sim_' + name, name + '.c', dependencies: [sim_dep, stress_dep])
   arguments = get_option('b_sanitize') == 'none' ? [] : fewer

@@ -2,7 +2,7 @@
  * Every protocol at once, over a network that loses, copies and reorders. The actors check that
  * each operation ends once, that messages match in order and that the budgets hold; the census
  * then checks that nothing is missing. A calm seed may have no failure at all. A violent one has
- * aborts, hasty closes, partitions and kills.
+ * aborts, hasty closes, closed workers, revoked regions, partitions and kills.
  */
 #include "actor.h"
 #include "sim.h"
@@ -50,7 +50,7 @@ static void befall(size_t index, bool violent)
     struct sim_node *node = sim_node_at(index);
     struct actor *actor = &actors[index];
     struct line *line = node->paused ? NULL : actor_pick_line(actor, &dice);
-    uint64_t choice = sim_below(violent ? 8 : 4);
+    uint64_t choice = sim_below(violent ? 11 : 4);
     if (choice == 0)
         node->paused = !node->paused;
     else if (choice < 3)
@@ -65,6 +65,12 @@ static void befall(size_t index, bool violent)
         node->side = !node->side;
     else if (choice == 7)
         kill_and_replace(index);
+    else if (choice == 8 && line)
+        line_revoke(line);
+    else if (choice == 9 && line)
+        actor_close_worker(actor, 0, (uint32_t)sim_below(2));
+    else if (choice == 10 && line)
+        actor_abort_worker(actor);
 }
 
 static void pass(uint64_t time)
@@ -124,7 +130,7 @@ static void run(void)
     SIM_CHECK(violent || !census.lossy);
     census_check(&census);
     for (size_t index = 0; index < actor_count; index++) {
-        sim_stop(sim_node_at(index));
+        sim_ok(sim_stop(sim_node_at(index), NULL));
         actor_forget(&actors[index]);
     }
 }

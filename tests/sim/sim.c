@@ -22,6 +22,7 @@ static uint32_t node_count;
 static uint64_t now, random_state;
 static bool verbose, takes_seeds;
 static char replay[200];
+static void (*while_stopping)(void);
 
 /* ---- Chance ---- */
 
@@ -67,6 +68,7 @@ const char *sim_draw_pool(void)
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned flags);
 int __wrap_epoll_wait(void);
+int __wrap_poll(const void *descriptors, unsigned long count, int milliseconds);
 int __wrap_timerfd_settime(void);
 void __wrap_sn_transports_rank(const struct sn_transport *ranked[SN_TRANSPORT_COUNT]);
 
@@ -89,6 +91,19 @@ ssize_t __wrap_getrandom(void *bytes, size_t size, unsigned flags)
 
 int __wrap_epoll_wait(void)
 {
+    return 0;
+}
+
+/* A worker that is being destroyed naps here, and the rest of the world goes on. */
+int __wrap_poll(const void *descriptors, unsigned long count, int milliseconds)
+{
+    (void)descriptors;
+    (void)count;
+    for (uint64_t end = now + (uint64_t)milliseconds * SN_MILLISECOND; now < end;) {
+        sim_step(end);
+        if (while_stopping)
+            while_stopping();
+    }
     return 0;
 }
 
@@ -206,20 +221,24 @@ struct sim_node *sim_start(const char *settings)
     return node;
 }
 
-void sim_stop(struct sim_node *node)
+int32_t sim_stop(struct sim_node *node, void (*meanwhile)(void))
 {
-    if (!node->worker)
-        return;
+    sennit_worker *worker = node->worker;
     print_log(node, 0, node->dying ? "It is killed." : "It is stopped.");
-    sim_ok(sennit_worker_destroy(node->worker));
-    sim_ok(sennit_context_release(node->context));
     node->worker = NULL;
+    while_stopping = meanwhile;
+    int32_t status = sennit_worker_destroy(worker);
+    sim_ok(sennit_context_release(node->context));
+    return status;
 }
 
 void sim_kill(struct sim_node *node)
 {
+    if (!node->worker)
+        return;
     node->dying = true;
-    sim_stop(node);
+    sim_ok(sennit_worker_abort(node->worker));
+    sim_ok(sim_stop(node, NULL));
 }
 
 sennit_endpoint *sim_connect(struct sim_node *from, const struct sim_node *to)

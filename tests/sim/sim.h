@@ -82,8 +82,12 @@ const char *sim_draw_pool(void);
 
 /* Settings are such as "pool_policy=rand peer_timeout=2s". Workers report inbound endpoints. */
 struct sim_node *sim_start(const char *settings);
-/* Each destroys the worker. One that is killed says nothing more. */
-void sim_stop(struct sim_node *node);
+/*
+ * Destroys the worker, and returns the status of that. While the worker waits for what it has sent,
+ * time passes and the other nodes progress; `meanwhile`, if given, is called after each such step.
+ */
+int32_t sim_stop(struct sim_node *node, void (*meanwhile)(void));
+/* Destroys it at once, and it says nothing more. */
 void sim_kill(struct sim_node *node);
 /* Gives such a node a new context and worker, at the same place in the network. */
 void sim_restart(struct sim_node *node);

@@ -63,9 +63,8 @@ bool actor_adopt(struct actor *actor, const struct plan *plan, sennit_context *c
     actor->queue = info.queue;
     int32_t length = sennit_worker_address(actor->worker, SENNIT_ADDRESS_FULL, actor->address,
                                            sizeof actor->address);
-    HOLDS(length > 0);
     actor->address_length = (uint32_t)length;
-    return true;
+    return judge(actor, length, 0);
 }
 
 bool actor_listen(struct actor *actor)
@@ -186,6 +185,52 @@ void actor_abort_line(struct actor *actor, struct line *line)
     HOLDS(sennit_endpoint_abort(line->endpoint) == SENNIT_OK);
     line->closed_here = line->aborted = true;
     note_loss(actor);
+}
+
+/* With the queue empty, each endpoint has its line, and each that has ended has said so. */
+static void catch_up(struct actor *actor)
+{
+    while (actor_poll(actor)) {
+    }
+}
+
+void actor_close_worker(struct actor *actor, int64_t timeout, uint32_t level)
+{
+    const sennit_op_options options = {.size = sizeof options, .level = level};
+    catch_up(actor);
+    struct job *job = ledger_open(&actor->ledger, SENNIT_KIND_CLOSE, 0);
+    if (!job || !job_posted(actor, job, NULL,
+                            sennit_worker_close(actor->worker, timeout, &options, job->token)))
+        return;
+    /* At the lower level it does not stay for what its peers have sent. */
+    if (level == SENNIT_LEVEL_REUSABLE)
+        note_loss(actor);
+    for (struct line *line = actor->lines; line < actor->lines + MOST_LINES; line++)
+        line->closed_here = line->endpoint != NULL;
+}
+
+void actor_abort_worker(struct actor *actor)
+{
+    catch_up(actor);
+    HOLDS(sennit_worker_abort(actor->worker) == SENNIT_OK);
+    note_loss(actor);
+    for (struct line *line = actor->lines; line < actor->lines + MOST_LINES; line++)
+        line->closed_here = line->aborted = line->endpoint != NULL;
+}
+
+void line_revoke(struct line *line)
+{
+    uint8_t key[1024];
+    if (!line->region)
+        return;
+    HOLDS(sennit_region_revoke(line->region) == SENNIT_OK);
+    HOLDS(sennit_region_pack_key(line->region, 0, key, sizeof key) == SENNIT_ERR_CLOSED);
+}
+
+void actor_bind_bare(struct actor *actor, uint32_t flags)
+{
+    const sennit_binding_options options = {.size = sizeof options, .flags = flags};
+    judge(actor, sennit_worker_bind(actor->worker, SENNIT_KIND_AM, AM_BARE, &options), 0);
 }
 
 /* With the queue empty, an endpoint that has ended can have no operation left. */

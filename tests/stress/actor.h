@@ -98,6 +98,16 @@ struct line *actor_dial(struct actor *actor, uint32_t port);
 void actor_close_line(struct actor *actor, struct line *line, int64_t timeout);
 void actor_abort_line(struct actor *actor, struct line *line);
 
+/* Each ends all of its lines, and it may then open new ones. The plan must excuse losses. */
+void actor_close_worker(struct actor *actor, int64_t timeout, uint32_t level);
+void actor_abort_worker(struct actor *actor);
+
+/* The peer's accesses fail from now on, so its plan must excuse losses. */
+void line_revoke(struct line *line);
+
+/* Binds the id of the active messages that no census counts, with these flags. */
+void actor_bind_bare(struct actor *actor, uint32_t flags);
+
 /* NULL if it has none. */
 struct line *actor_pick_line(struct actor *actor, struct dice *dice);
 

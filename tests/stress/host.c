@@ -6,8 +6,10 @@
 #include <fcntl.h>
 #include <net/if.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -42,6 +44,17 @@ void enter_private_network(void)
     close(fd);
     /* Closed connections would otherwise use up the ports within a minute. */
     write_file("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0", 1);
+}
+
+pid_t fork_bound_child(void)
+{
+    pid_t parent = getpid();
+    fflush(stdout);
+    pid_t child = fork();
+    HOLDS(child >= 0);
+    if (child == 0)
+        HOLDS(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    return child;
 }
 
 int count_descriptors(void)

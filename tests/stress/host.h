@@ -3,6 +3,7 @@
 #define TESTS_STRESS_HOST_H
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #define MILLISECOND INT64_C(1000000)
 #define SECOND (1000 * MILLISECOND)
@@ -14,6 +15,9 @@ int64_t now(void);
  * made-up address can lead to another program. Where that is denied, it exits with 77, a skip.
  */
 void enter_private_network(void);
+
+/* As fork, but it cannot fail, and the child dies with its parent. */
+pid_t fork_bound_child(void);
 
 /* How many the process has open. */
 int count_descriptors(void);

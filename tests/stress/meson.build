@@ -1,6 +1,6 @@
 actors = static_library(
   'actors',
-  ['actor.c', 'acts.c', 'checks.c', 'host.c', 'ledger.c'],
+  ['actor.c', 'acts.c', 'checks.c', 'couple.c', 'farewell.c', 'host.c', 'ledger.c'],
   include_directories: public_include,
   # A fuzzer is to be guided by the library's branches, and not by these.
   c_args: cc.get_supported_arguments('-fno-sanitize=fuzzer-no-link'),

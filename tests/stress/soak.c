@@ -5,8 +5,11 @@
  * stopped, killed and replaced. After each round all close their endpoints and rest; then each must
  * have the descriptors that it began with, and those that are never killed must not have grown.
  * A close waits for every operation, so one that hangs between two of those holds up the rest.
+ *
+ * Beside them, couples of processes play one farewell after another; see farewell.h.
  */
 #include "actor.h"
+#include "couple.h"
 #include "host.h"
 
 #include <inttypes.h>
@@ -15,7 +18,6 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -26,6 +28,7 @@
 enum {
     PROCESSES = 16,
     ELDERS = 8,
+    COUPLES = 8,
     ROUNDS = 6,
     /* Pools and tables keep their largest size, which a later round may still raise a little. */
     HEAP_SLACK = 256 * 1024
@@ -48,6 +51,7 @@ static struct board {
     _Atomic int round, over, finished;
     _Atomic uint64_t successes, failures, bytes_checked, connections;
     struct seat seats[PROCESSES];
+    struct farewell_totals couples[COUPLES];
 } * board;
 
 static const char *transports;
@@ -108,6 +112,8 @@ static void take_turn(struct actor *actor, struct dice *dice)
         actor_close_line(actor, line, SENNIT_FOREVER);
     else if (line && !is_elder && one_in(dice, 200))
         actor_abort_line(actor, line);
+    else if (line && !is_elder && one_in(dice, 200))
+        line_revoke(line);
     actor->sweeping = actor->sweeping ? !one_in(dice, 100) : one_in(dice, 10);
     for (int i = 0; i < 4; i++)
         actor_act(actor, dice);
@@ -185,27 +191,44 @@ static int run_actor(int place, uint64_t seed)
     return 0;
 }
 
+/* ---- A couple's process ---- */
+
+/* It lives as long as the actors, since the parent takes an earlier end for a failure. */
+static int run_couple(int place, uint64_t seed)
+{
+    struct dice dice = {.state = seed};
+    while (board->over < ROUNDS)
+        couple_play(transports, &dice, &board->couples[place]);
+    while (board->round <= ROUNDS)
+        nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
+    return 0;
+}
+
 /* ---- The parent ---- */
 
 static void start(int place, struct dice *dice)
 {
     uint64_t seed = roll(dice, 0);
-    pid_t parent = getpid();
     board->seats[place].edition |= 1;
-    fflush(stdout);
-    pid_t child = fork();
-    HOLDS(child >= 0);
-    if (child == 0) {
-        HOLDS(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    pid_t child = fork_bound_child();
+    if (child == 0)
         exit(run_actor(place, seed));
-    }
     board->seats[place].process = child;
+}
+
+static void start_couples(struct dice *dice)
+{
+    for (int place = 0; place < COUPLES; place++) {
+        uint64_t seed = roll(dice, 0);
+        if (fork_bound_child() == 0)
+            exit(run_couple(place, seed));
+    }
 }
 
 static void watch_for(int64_t time)
 {
     nanosleep(&(struct timespec){time / SECOND, time % SECOND}, NULL);
-    EXPECT(waitpid(-1, NULL, WNOHANG) == 0, "An actor has ended by itself.");
+    EXPECT(waitpid(-1, NULL, WNOHANG) == 0, "An actor or a couple has ended by itself.");
 }
 
 /* Returns whether it killed one. */
@@ -259,6 +282,20 @@ static void report_round(int round, uint64_t kills)
     fflush(stdout);
 }
 
+static void report_couples(void)
+{
+    struct farewell_totals sum = {0};
+    for (int place = 0; place < COUPLES; place++) {
+        sum.farewells += board->couples[place].farewells;
+        sum.received += board->couples[place].received;
+        sum.reported_losses += board->couples[place].reported_losses;
+    }
+    printf("%" PRIu64 " senders left: %" PRIu64 " messages were received, and %" PRIu64
+           " senders were told of a loss.\n",
+           sum.farewells, sum.received, sum.reported_losses);
+    HOLDS(sum.received > 0);
+}
+
 int main(int count, char **arguments)
 {
     struct dice dice = {0};
@@ -275,6 +312,7 @@ int main(int count, char **arguments)
     board->round = 1;
     for (int place = 0; place < PROCESSES; place++)
         start(place, &dice);
+    start_couples(&dice);
     for (int round = 1; round <= ROUNDS; board->round = ++round) {
         for (int64_t end = now() + seconds * SECOND / ROUNDS; now() < end; kills += strike(&dice))
             watch_for((int64_t)roll(&dice, 400 * MILLISECOND));
@@ -289,6 +327,7 @@ int main(int count, char **arguments)
     printf("At least %" PRIu64 " endpoints, %" PRIu64 " successes, %" PRIu64
            " explained failures and %" PRIu64 " MiB checked.\n",
            board->connections, board->successes, board->failures, board->bytes_checked >> 20);
+    report_couples();
     HOLDS(kills > 0 && board->successes > 0 && board->bytes_checked > 0);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 
-/* Releases and destruction race with the calls that use what they end. */
+/* Releases, closes and destruction race with the calls that use what they end. */
 
 #include "cases.h"
 #include "support.h"
@@ -313,6 +313,134 @@ static void a_release_ends_the_wait_on_its_queue_or_counter(void **state)
     pair_close(&doomed.pair);
 }
 
+/* ---- Closing and aborting a worker against sends ------------------------------------------- */
+
+enum {
+    SENDERS = 2,
+    KEPT_ID = 1,
+    DISCARDED_ID
+};
+
+struct parting {
+    struct pair pair;
+    atomic_int succeeded;
+};
+
+static int32_t send_and_wait(const struct node *node, uint32_t id, sennit_queue *queue)
+{
+    const sennit_op_options options = {.size = sizeof options, .queue = queue};
+    sennit_completion entry;
+    int32_t status = sennit_am_send(node->endpoint, id, NULL, 0, payload, 1000, &options, 0);
+
+    if (status >= 0)
+        status = sennit_queue_wait(queue, &entry, sizeof entry, 1, PATIENCE_NS);
+    return status < 0 ? status : entry.status;
+}
+
+/* It stops early, since a send beyond the receiver's budget would wait for its match. */
+static void *send_until_refused(void *argument)
+{
+    struct parting *parting = argument;
+    const struct node *near = &parting->pair.near;
+    sennit_queue *queue;
+    int32_t status = sennit_queue_create(near->worker, &queue);
+
+    while (status == SENNIT_OK && parting->succeeded < 200) {
+        status = send_and_wait(near, KEPT_ID, queue);
+        parting->succeeded += status == SENNIT_OK;
+        if (status == SENNIT_OK)
+            status = send_and_wait(near, DISCARDED_ID, queue);
+    }
+    REQUIRE(status == SENNIT_OK || status == SENNIT_ERR_CLOSED || status == SENNIT_ERR_ABORTED ||
+            status == SENNIT_ERR_BAD_HANDLE);
+    return NULL;
+}
+
+static void start_parting(struct parting *parting, pthread_t *senders, uint32_t mode, unsigned turn)
+{
+    const sennit_binding_options discard = {.size = sizeof discard, .flags = SENNIT_OP_DISCARD};
+
+    *parting = (struct parting){.pair = pair_open(mode)};
+    for (int i = 0; i < SENDERS; i++)
+        senders[i] = start(send_until_refused, parting);
+    MUST(sennit_worker_bind(parting->pair.far.worker, SENNIT_KIND_AM, DISCARDED_ID, &discard));
+    while (parting->succeeded < (int)turn)
+        sched_yield();
+    stagger(turn);
+}
+
+/* The messages were held, since their id is bound only now. */
+static void receive_all_that_succeeded(const struct parting *parting)
+{
+    const struct node *far = &parting->pair.far;
+    const sennit_binding_options binding = {.size = sizeof binding, .queue = new_queue(far)};
+
+    MUST(sennit_worker_bind(far->worker, SENNIT_KIND_AM, KEPT_ID, &binding));
+    for (int i = 0; i < parting->succeeded; i++) {
+        const sennit_completion entry = wait_entry(binding.queue);
+
+        assert_int_equal(entry.size, 1000);
+        assert_memory_equal(entry.data, payload, 1000);
+        MUST(sennit_message_release(entry.message));
+    }
+}
+
+static void no_send_that_raced_with_a_close_or_destruction_is_lost(void **state)
+{
+    for (unsigned turn = 0; turn < ROUNDS; turn++) {
+        const sennit_op_options options = {.size = sizeof options, .level = turn / 2 % 2};
+        const bool destroys = turn % 2 && !transport_is_self();
+        struct parting parting;
+        const struct node *near = &parting.pair.near;
+        pthread_t senders[SENDERS];
+
+        start_parting(&parting, senders, mode_of(state), turn);
+        if (!destroys || turn % 3 == 0)
+            MUST(sennit_worker_close(near->worker, SENNIT_FOREVER, &options, 0));
+        assert_int_equal(destroys ? sennit_worker_destroy(near->worker)
+                                  : wait_entry(near->queue).status,
+                         SENNIT_OK);
+        for (int i = 0; i < SENDERS; i++)
+            join(senders[i]);
+        receive_all_that_succeeded(&parting);
+        pair_close(&parting.pair);
+    }
+}
+
+static void *abort_near_worker(void *argument)
+{
+    const struct parting *parting = argument;
+
+    MUST(sennit_worker_abort(parting->pair.near.worker));
+    return NULL;
+}
+
+static void a_close_that_races_with_an_abort_ends_once(void **state)
+{
+    for (unsigned turn = 0; turn < ROUNDS; turn++) {
+        struct parting parting;
+        pthread_t senders[SENDERS];
+        sennit_completion entry;
+
+        start_parting(&parting, senders, mode_of(state), turn);
+        const struct node *near = &parting.pair.near;
+        const sennit_op_options options = {
+            .size = sizeof options, .queue = new_queue(near), .level = SENNIT_LEVEL_DELIVERED};
+        const pthread_t aborter = start(abort_near_worker, &parting);
+
+        stagger(turn + 1);
+        MUST(sennit_worker_close(near->worker, SENNIT_FOREVER, &options, 0));
+        entry = wait_entry(options.queue);
+        assert_true(entry.status == SENNIT_OK || entry.status == SENNIT_ERR_ABORTED);
+        join(aborter);
+        for (int i = 0; i < SENDERS; i++)
+            join(senders[i]);
+        assert_int_equal(sennit_queue_poll(options.queue, &entry, sizeof entry, 1), 0);
+        assert_int_equal(sennit_worker_destroy(near->worker), SENNIT_OK);
+        pair_close(&parting.pair);
+    }
+}
+
 /* ---- Releasing a region against puts and gets ---------------------------------------------- */
 
 struct access {
@@ -368,6 +496,35 @@ static void no_write_reaches_a_region_after_its_release(void **state)
     pair_close(&pair);
 }
 
+/* The memory is registered, since a store through a mapping may land late. */
+static void no_write_reaches_a_region_after_it_is_revoked(void **state)
+{
+    struct pair pair = pair_open(mode_of(state));
+    static struct access access;
+    static char memory[LARGE];
+
+    for (unsigned turn = 0; turn < ROUNDS; turn++) {
+        sennit_region *region;
+
+        MUST(sennit_region_register(pair.far.context, memory, LARGE, NULL, &region));
+        access.node = &pair.near;
+        access.key = key_to(region, pair.near.endpoint);
+        access.done = 0;
+        const pthread_t thread = start(access_until_revoked, &access);
+
+        while (access.done < (int)(turn % 5))
+            sched_yield();
+        stagger(turn);
+        MUST(sennit_region_revoke(region));
+        memset(memory, 0, LARGE);
+        join(thread);
+        assert_int_equal(memory[0], 0);
+        MUST(sennit_region_release(region));
+        MUST(sennit_key_release(access.key));
+    }
+    pair_close(&pair);
+}
+
 /* ---- A context, and the one endpoint of a pair, among threads ------------------------------ */
 
 static void *make_workers_and_regions(void *argument)
@@ -413,7 +570,10 @@ int main(int argc, char **argv)
         IN_EVERY_MODE(releases_and_wakes_race_with_destruction),
         IN_LOCKED_MODES(destruction_ends_waits_and_gives_buffers_back),
         IN_LOCKED_MODES(a_release_ends_the_wait_on_its_queue_or_counter),
+        IN_LOCKED_MODES(no_send_that_raced_with_a_close_or_destruction_is_lost),
+        IN_LOCKED_MODES(a_close_that_races_with_an_abort_ends_once),
         IN_EVERY_MODE(no_write_reaches_a_region_after_its_release),
+        IN_MODE(no_write_reaches_a_region_after_it_is_revoked, SINGLE),
         IN_LOCKED_MODES(threads_share_a_context_and_an_endpoint),
     };
 
