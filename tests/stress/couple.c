@@ -125,18 +125,28 @@ static void run_sender(struct couple *couple)
     couple->sender_has_gone = true;
 }
 
-void couple_play(const char *transports, struct dice *dice, struct farewell_totals *totals)
+static void draw(struct couple *couple, uint64_t number, const char *transports, struct dice *dice)
 {
     static const char *const choices[] = {"tcp", "tcp", "tcp", "tcp", "shm", "udp"};
+    bool is_harsh = number < WAYS_TO_LEAVE;
+    couple->transports = transports ? transports : is_harsh ? "tcp" : PICK(dice, choices);
+    couple->small_buffers = is_harsh || !one_in(dice, 4);
+    couple->small_budgets = !is_harsh && one_in(dice, 4);
+    /* The other transports send a lost packet again only while the sender lives. */
+    bool may_exit =
+        strcmp(couple->transports, "tcp") == 0 || strcmp(couple->transports, "shm") == 0;
+    farewell_draw(&couple->farewell, dice, may_exit);
+    if (is_harsh)
+        farewell_make_harsh(&couple->farewell, (enum gesture)(number / 2), may_exit && number % 2);
+}
+
+void couple_play(uint64_t number, const char *transports, struct dice *dice,
+                 struct farewell_totals *totals)
+{
     struct couple *couple =
         mmap(NULL, sizeof *couple, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     HOLDS(couple != MAP_FAILED);
-    couple->transports = transports ? transports : PICK(dice, choices);
-    couple->small_buffers = !one_in(dice, 4);
-    couple->small_budgets = one_in(dice, 4);
-    /* The other transports send a lost packet again only while the sender lives. */
-    farewell_draw(&couple->farewell, dice,
-                  strcmp(couple->transports, "tcp") == 0 || strcmp(couple->transports, "shm") == 0);
+    draw(couple, number, transports, dice);
     pid_t receiver = fork_bound_child();
     if (receiver == 0)
         be_the_receiver(couple);

@@ -12,9 +12,11 @@
 void farewell_draw(struct farewell *farewell, struct dice *dice, bool may_exit)
 {
     static const int64_t pauses[] = {0, 0, 50 * MILLISECOND, 500 * MILLISECOND, LONG_PAUSE};
+    static const int64_t stays[] = {1, 1, MILLISECOND, 20 * MILLISECOND, 800 * MILLISECOND};
     static const uint32_t ceilings[] = {16, 2048, 2048, 2048, 9000, 9000, 30000, 300000};
     *farewell = (struct farewell){.seed = roll(dice, 0)};
     farewell->gesture = (enum gesture)roll(dice, GESTURES);
+    farewell->stay = (int64_t)roll(dice, (uint64_t)PICK(dice, stays));
     farewell->exits = may_exit && one_in(dice, 2);
     farewell->letter_count = 1 + (uint32_t)roll(dice, one_in(dice, 4) ? 8 : MOST_LETTERS);
     farewell->pause = PICK(dice, pauses);
@@ -23,6 +25,20 @@ void farewell_draw(struct farewell *farewell, struct dice *dice, bool may_exit)
     farewell->answers = one_in(dice, 2);
     for (uint32_t i = 0; i < farewell->letter_count; i++)
         farewell->letters[i].size = (uint32_t)roll(dice, PICK(dice, ceilings));
+}
+
+void farewell_make_harsh(struct farewell *farewell, enum gesture gesture, bool exits)
+{
+    *farewell = (struct farewell){.seed = farewell->seed,
+                                  .gesture = gesture,
+                                  .stay = (gesture == NO_GESTURE ? 100 : 800) * MILLISECOND,
+                                  .exits = exits,
+                                  .pause = 1000 * MILLISECOND,
+                                  .pauses_after = 2,
+                                  .answers = true,
+                                  .letter_count = MOST_LETTERS};
+    for (uint32_t i = 0; i < MOST_LETTERS; i++)
+        farewell->letters[i].size = 2000;
 }
 
 static uint64_t count_missing(const struct farewell *farewell)
@@ -160,7 +176,6 @@ static void await_connection(struct sender *sender)
 void farewell_send(struct farewell *farewell, sennit_worker *worker, sennit_endpoint *endpoint,
                    void (*wait)(sennit_worker *worker, int64_t time))
 {
-    static const int64_t delays[] = {0, 0, MILLISECOND, 20 * MILLISECOND, 700 * MILLISECOND};
     struct sender sender = {.farewell = farewell,
                             .worker = worker,
                             .queue = queue_of(worker),
@@ -179,8 +194,7 @@ void farewell_send(struct farewell *farewell, sennit_worker *worker, sennit_endp
             pass(&sender, (int64_t)roll(dice, MILLISECOND));
     }
     make_gesture(&sender);
-    int64_t delay = PICK(dice, delays);
-    pass(&sender, delay - (int64_t)roll(dice, 1 + (uint64_t)delay / 2));
+    pass(&sender, farewell->stay);
 }
 
 void farewell_destroyed(struct farewell *farewell, int32_t status)

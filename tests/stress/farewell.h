@@ -17,8 +17,7 @@ enum {
     MOST_LETTERS = 300
 };
 
-/* The sender first does one of these, lets some time pass, and then destroys its worker or exits.
- */
+/* The sender does one of these, stays a while, and then destroys its worker or exits. */
 enum gesture {
     NO_GESTURE,
     CLOSE_ENDPOINT,
@@ -36,6 +35,7 @@ struct letter {
 struct farewell {
     uint64_t seed;
     enum gesture gesture;
+    int64_t stay;
     bool exits;
     /* The receiver pauses once, after so many arrivals. Its worker may progress meanwhile. */
     int64_t pause;
@@ -56,6 +56,12 @@ struct farewell_totals {
 };
 
 void farewell_draw(struct farewell *farewell, struct dice *dice, bool may_exit);
+
+/*
+ * Changes a drawn farewell to one that chance seldom gives: much is on its way, the sender stays
+ * until a close has given up, and the receiver then comes back and answers.
+ */
+void farewell_make_harsh(struct farewell *farewell, enum gesture gesture, bool exits);
 
 /* Ends the program if the promise was broken. */
 void farewell_check(const struct farewell *farewell, struct farewell_totals *totals);

@@ -28,7 +28,8 @@
 enum {
     PROCESSES = 16,
     ELDERS = 8,
-    COUPLES = 8,
+    /* So even the shortest soak has every harsh farewell. */
+    COUPLES = WAYS_TO_LEAVE,
     ROUNDS = 6,
     /* Pools and tables keep their largest size, which a later round may still raise a little. */
     HEAP_SLACK = 256 * 1024
@@ -197,8 +198,9 @@ static int run_actor(int place, uint64_t seed)
 static int run_couple(int place, uint64_t seed)
 {
     struct dice dice = {.state = seed};
-    while (board->over < ROUNDS)
-        couple_play(transports, &dice, &board->couples[place]);
+    for (uint64_t number = (uint64_t)place; number < COUPLES || board->over < ROUNDS;
+         number += COUPLES)
+        couple_play(number, transports, &dice, &board->couples[place]);
     while (board->round <= ROUNDS)
         nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
     return 0;

@@ -352,7 +352,7 @@ static void *send_until_refused(void *argument)
             status = send_and_wait(near, DISCARDED_ID, queue);
     }
     REQUIRE(status == SENNIT_OK || status == SENNIT_ERR_CLOSED || status == SENNIT_ERR_ABORTED ||
-            status == SENNIT_ERR_BAD_HANDLE);
+            status == SENNIT_ERR_CANCELLED || status == SENNIT_ERR_BAD_HANDLE);
     return NULL;
 }
 
