@@ -20,6 +20,7 @@ core_sources = files(
   'base/settings.c',
   'base/text.c',
   'base/timer.c',
+  'base/untold.c',
   'memory/blocks.c',
   'memory/buffer.c',
   'memory/cuda.c',

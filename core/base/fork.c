@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/gate.h"
+#include "base/untold.h"
 
 static bool guarded;
 static _Atomic uint64_t forks;
@@ -25,6 +26,7 @@ static void in_child(void)
     sn_fd_close_all_in_child();
     sn_handles_forget_in_child();
     sn_gates_forget_in_child();
+    sn_untold_forget_in_child();
     in_parent();
 }
 

@@ -1,6 +1,7 @@
 #include "protocol/loss.h"
 
 #include "base/text.h"
+#include "base/untold.h"
 
 /* Control frames at the end, such as the close itself, carry nothing of the program's. */
 uint64_t sn_peer_unconfirmed(const struct sn_peer *peer)
@@ -61,6 +62,13 @@ void sn_loss_keep(const struct sn_peer *peer, const struct sn_loss *loss)
     untold->operations += loss->operations;
     untold->bytes += loss->bytes;
     untold->unconfirmed += loss->unconfirmed;
+    sn_untold_add(loss->unconfirmed);
+}
+
+void sn_loss_forget(struct sn_protocol *protocol)
+{
+    sn_untold_remove(protocol->untold.unconfirmed);
+    protocol->untold = (struct sn_loss){0};
 }
 
 int32_t sn_loss_tell(struct sn_protocol *protocol)
@@ -70,7 +78,7 @@ int32_t sn_loss_tell(struct sn_protocol *protocol)
     struct sn_text text = sn_text_on(amount, sizeof amount);
     if (loss.endpoints == 0)
         return SENNIT_OK;
-    protocol->untold = (struct sn_loss){0};
+    sn_loss_forget(protocol);
     const char *first = sn_engine_explain(&protocol->engine, loss.status, loss.detail);
     /* The sentence of one endpoint has the amount, unless it is so old that it has been dropped. */
     if (loss.endpoints == 1 && first != sn_status_sentence(loss.status))

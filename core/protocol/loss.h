@@ -21,8 +21,9 @@ static inline bool sn_loss_any(const struct sn_loss *loss)
 /* Adds a sentence that says how much it is to the thread's noted cause. */
 void sn_loss_note(const struct sn_loss *loss);
 
-/* Keeps the loss of an endpoint that has ended, for sn_loss_tell. */
+/* Keeps the loss of an endpoint that has ended, for sn_loss_tell or the end of the process. */
 void sn_loss_keep(const struct sn_peer *peer, const struct sn_loss *loss);
+void sn_loss_forget(struct sn_protocol *protocol);
 
 /* Fails for what has been kept, if there is any, and forgets it. */
 int32_t sn_loss_tell(struct sn_protocol *protocol);

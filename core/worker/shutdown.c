@@ -36,7 +36,7 @@ void sn_worker_abort(struct sn_worker *worker)
     abort_close(&worker->protocol);
     SN_LIST_EACH (node, &worker->contacts)
         sn_contact_abort(contact_at(node));
-    worker->protocol.untold = (struct sn_loss){0};
+    sn_loss_forget(&worker->protocol);
 }
 
 /* The links drop what arrives, so nothing here can touch the program's memory. */

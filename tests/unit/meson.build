@@ -1,7 +1,19 @@
 unit_environment = {'RELEASED_WIRE': meson.project_source_root() / 'abi/released-wire'}
 
 # These reach inside the library, so they link it statically.
-foreach name : ['containers', 'copier', 'formats', 'golden', 'matcher', 'paths', 'reactor', 'ring', 'spin', 'text']
+foreach name : [
+  'containers',
+  'copier',
+  'exit',
+  'formats',
+  'golden',
+  'matcher',
+  'paths',
+  'reactor',
+  'ring',
+  'spin',
+  'text',
+]
   program = executable(
     'test_' + name,
     'test_' + name + '.c',

@@ -4,6 +4,7 @@
  * if the peer sends nothing more. So a close waits for that, and so does the end of the process.
  */
 #include "base/fd.h"
+#include "base/untold.h"
 #include "transport/tcp/tcp.h"
 
 #include <linux/sockios.h>
@@ -98,11 +99,11 @@ static uint64_t await_confirmation(int fd, uint64_t *idle)
 
 /*
  * For a program that ends with a worker open. It runs after the program's own exit handlers. Other
- * threads may still be inside their workers, so it touches nothing but the sockets.
+ * threads may still be inside their workers, so it touches nothing but the sockets and one count.
  */
 __attribute__((destructor)) static void wait_at_exit(void)
 {
-    uint64_t idle = 0, unconfirmed = 0;
+    uint64_t idle = 0, unconfirmed = sn_untold_bytes();
     if (patience_at_exit == 0 || !sn_fd_try_lock())
         return;
     for (int fd = sn_fd_next(-1); fd >= 0; fd = sn_fd_next(fd))

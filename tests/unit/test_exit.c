@@ -1,0 +1,124 @@
+/* What a process says at its end about a close in the background that has given up. */
+#include "support.h"
+
+#include <sennit.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* cmocka's assertions would jump back into the child's copy of the runner. */
+#define REQUIRE(condition) ((condition) ? (void)0 : abort())
+
+static sennit_worker *open_worker(void)
+{
+    const sennit_setting settings[] = {{"transports", "tcp"},
+                                       {"interfaces", "lo"},
+                                       {"tcp_buffer_size", "32k"},
+                                       {"close_timeout", "5ms"}};
+    const sennit_context_options options = {.size = sizeof options,
+                                            .flags = SENNIT_CONTEXT_NO_ENVIRONMENT,
+                                            .settings = settings,
+                                            .setting_count = sizeof settings / sizeof *settings};
+    sennit_context *context;
+    sennit_worker *worker;
+    REQUIRE(sennit_context_create(&options, &context) == SENNIT_OK);
+    REQUIRE(sennit_worker_create(context, NULL, &worker) == SENNIT_OK);
+    REQUIRE(sennit_context_release(context) == SENNIT_OK);
+    return worker;
+}
+
+static sennit_stats progress(sennit_worker *worker)
+{
+    sennit_stats stats = {.size = sizeof stats};
+    REQUIRE(sennit_worker_progress(worker) >= 0 && sennit_worker_stats(worker, &stats) >= 0);
+    return stats;
+}
+
+/* The receiver stays until it has granted more credit than the sockets have room. */
+static sennit_worker *give_up_in_background(void)
+{
+    static const char payload[2000];
+    const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
+    sennit_worker *sender = open_worker(), *receiver = open_worker();
+    sennit_endpoint *endpoint;
+    char address[2048];
+    int32_t length = sennit_worker_address(receiver, SENNIT_ADDRESS_FULL, address, sizeof address);
+    REQUIRE(length > 0);
+    REQUIRE(sennit_endpoint_connect(sender, address, (uint32_t)length, NULL, &endpoint) >= 0);
+    while (progress(receiver).held_messages < 20) {
+        (void)sennit_tag_send(endpoint, 0, payload, sizeof payload, &inject, 0);
+        progress(sender);
+    }
+    while (sennit_tag_send(endpoint, 0, payload, sizeof payload, &inject, 0) == SENNIT_OK)
+        progress(sender);
+    REQUIRE(sennit_endpoint_release(endpoint) == SENNIT_OK);
+    while (progress(sender).endpoints > 0)
+        usleep(1000);
+    return sender;
+}
+
+static int count_warnings(void (*then)(sennit_worker *))
+{
+    char line[512];
+    int status, count = 0;
+    FILE *errors = tmpfile();
+    assert_non_null(errors);
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        REQUIRE(dup2(fileno(errors), STDERR_FILENO) >= 0);
+        then(give_up_in_background());
+        exit(0);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    rewind(errors);
+    while (fgets(line, sizeof line, errors))
+        count += strstr(line, "may not arrive") != NULL;
+    fclose(errors);
+    return count;
+}
+
+static void fork_a_child(sennit_worker *worker)
+{
+    (void)worker;
+    pid_t child = fork();
+    if (child == 0)
+        exit(0);
+    REQUIRE(waitpid(child, NULL, 0) == child);
+}
+
+static void destroy(sennit_worker *worker)
+{
+    REQUIRE(sennit_worker_destroy(worker) == SENNIT_ERR_TIMED_OUT);
+}
+
+static void abort_worker(sennit_worker *worker)
+{
+    REQUIRE(sennit_worker_abort(worker) == SENNIT_OK);
+}
+
+static void the_process_warns_and_its_child_does_not(void **state)
+{
+    (void)state;
+    assert_int_equal(count_warnings(fork_a_child), 1);
+}
+
+static void a_loss_that_was_reported_or_waived_is_not_repeated(void **state)
+{
+    (void)state;
+    assert_int_equal(count_warnings(destroy), 0);
+    assert_int_equal(count_warnings(abort_worker), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_process_warns_and_its_child_does_not),
+        cmocka_unit_test(a_loss_that_was_reported_or_waived_is_not_repeated),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
