@@ -40,6 +40,8 @@ static void run(void)
 {
     struct dice dice = {.state = sim_below(UINT64_MAX)};
     farewell_draw(&farewell, &dice, false);
+    if (sim_chance(100))
+        farewell_make_harsh(&farewell, farewell.gesture, false);
     sim_draw_network();
     struct sim_node *sending = start();
     receiving = start();
