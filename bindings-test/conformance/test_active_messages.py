@@ -166,9 +166,10 @@ def test_an_eager_payload_can_be_fetched_too(a, b):
 
 
 @under_pressure
-def test_a_message_that_nobody_takes_is_counted_and_dropped(a, b):
+def test_a_message_whose_binding_discards_is_counted_and_dropped(a, b):
     b.bind(Kind.AM, 2)
-    b.call("worker_unbind", b.handle, Kind.AM, 2)
+    for number in [1, 2]:
+        b.bind(Kind.AM, number, flags=Op.DISCARD)
     a.all_done([a.am(1 + number % 2, bytes(3000), flags=Op.EAGER) for number in range(100)])
     waiting = [a.am(1, b"x", level=Level.MATCHED), a.am(2, bytes(300_000))]
     assert a.statuses(waiting) == [Status.DECLINED] * 2
@@ -186,13 +187,40 @@ def test_a_binding_replaces_the_earlier_one_and_steps_its_counter(a, b):
     assert b.counts(counter) == (2, 0)
 
 
-def test_messages_for_a_released_queue_are_dropped(a, b):
+@under_pressure
+@pytest.mark.parametrize("was_bound", [False, True])
+def test_messages_wait_in_order_for_the_binding_that_comes(a, b, was_bound):
+    if was_bound:
+        b.bind(Kind.AM, 1)
+        b.call("worker_unbind", b.handle, Kind.AM, 1)
+    sends = [a.am(1, pattern(3000, seed), flags=Op.EAGER) for seed in range(100)]
+    until(lambda: b.stats().held_messages)
+    settle(a, b)
+    assert b.events_left() == []
+    b.bind(Kind.AM, 1)
+    for seed in range(100):
+        arrival = b.event(Kind.AM)
+        assert arrival.payload == pattern(3000, seed)
+        b.call("message_release", arrival.message)
+    a.all_done(sends)
+    assert b.stats().dropped == 0
+
+
+def test_the_messages_of_a_released_queue_wait_for_the_next_binding(a, b):
     queue = b.new_queue()
     b.bind(Kind.AM, 1, queue=queue)
-    queued = a.am(1, b"queued", flags=Op.RENDEZVOUS)
-    until(lambda: b.stats().held_messages)
+    a.done(a.am(1, b"queued", level=Level.DELIVERED))
     b.call("queue_release", queue)
-    assert a.statuses([queued, a.am(1, b"late", flags=Op.RENDEZVOUS)]) == [Status.DECLINED] * 2
+    a.done(a.am(1, b"late", level=Level.DELIVERED))
+    b.bind(Kind.AM, 1)
+    assert [arrival.payload for arrival in b.events(Kind.AM, 2)] == [b"queued", b"late"]
+
+
+def test_a_binding_that_discards_declines_what_was_held(a, b):
+    waiting = a.am(1, b"held", flags=Op.RENDEZVOUS)
+    until(lambda: b.stats().held_messages)
+    b.bind(Kind.AM, 1, flags=Op.DISCARD)
+    assert a.status(waiting) == Status.DECLINED
     assert b.stats().held_messages == 0
 
 
@@ -317,8 +345,11 @@ def test_after_unbinding_the_callback_is_not_called_again(a, b):
         a.am(1)
     a.progress()
     b.resume()
-    until(lambda: b.stats().dropped == 4)
+    until(lambda: b.stats().messages_received == 5)
+    settle(a, b)
     assert len(b.events_left()) == 1
+    b.bind(Kind.AM, 1)
+    assert len(b.events_left()) == 5
 
 
 def test_a_binding_takes_a_queue_or_a_callback_but_not_both(worker):

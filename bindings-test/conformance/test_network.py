@@ -16,6 +16,7 @@ from harness import (
     idle,
     join,
     lib,
+    paths,
     pattern,
     refused,
     system,
@@ -179,6 +180,69 @@ def test_a_worker_listens_only_on_the_named_interfaces(world):
     listening = {host for host, _ in first.run(system.listening_addresses)}
     assert "192.0.2.1" in listening
     assert not listening & {"0.0.0.0", "::", "127.0.0.1", "::1"}
+
+
+def open_ports(process):
+    """The hosts of its listening TCP sockets and of its UDP sockets."""
+    return {host for host, _ in process.run(system.open_addresses)}
+
+
+def test_no_port_is_open_until_the_address_is_asked_for(world):
+    first, second = system.two_hosts(world)
+    everything = {"interfaces": "all", "transports": "shm,tcp,udp"}
+    a, b = first.worker(reachable=False, **everything), second.worker(**everything)
+    a.use(a.connect(b.address))
+    a.send(pattern(1_000_000))
+    assert b.receive(1_000_000) == pattern(1_000_000)
+    assert open_ports(first) == set()
+    a.blob("worker_address", a.handle, lib.SENNIT_ADDRESS_FULL)
+    assert open_ports(first)
+
+
+@pytest.mark.parametrize("transports", ["shm,tcp", "tcp", "udp"])
+def test_a_listener_on_loopback_opens_no_other_address(world, transports):
+    host, _ = system.two_hosts(world)
+    settings = {"interfaces": "all", "transports": transports, "paths_per_device": "2"}
+    a, b = (host.worker(reachable=False, **settings) for _ in range(2))
+    a.use(a.dial("127.0.0.1", b.listen("127.0.0.1")[1]))
+    b.use(b.accept(b.event(Kind.CONNECTION_REQUEST)))
+    for sender, receiver in [(a, b), (b, a)]:
+        sender.send(pattern(BULK))
+        assert receiver.receive(BULK) == pattern(BULK)
+    assert open_ports(host) == {"127.0.0.1"}
+
+
+def test_the_endpoint_of_a_bound_listener_uses_no_other_wire(world):
+    first, second = paths.two_wires(world)
+    a, b = (host.worker(interfaces="all", transports="tcp") for host in (first, second))
+    a.use(a.dial("192.0.2.2", b.listen("192.0.2.2")[1]))
+    b.use(b.accept(b.event(Kind.CONNECTION_REQUEST)))
+    for sender, receiver in [(a, b), (b, a)] * 2:
+        sender.send(pattern(BULK))
+        assert receiver.receive(BULK) == pattern(BULK)
+    for host in (first, second):
+        assert host.run(paths.sent_by_wire)["wire2"] < 10_000
+
+
+@pytest.mark.full
+@pytest.mark.only("tcp", "udp")
+def test_an_outage_shorter_than_the_timeout_ends_no_endpoint(world, transport):
+    """Each has been idle for a different time when it begins."""
+    a, b = hosts(world, transports=transport, peer_timeout="4s")
+    _, port = b.listen("192.0.2.2")
+    endpoints = [a.dial("192.0.2.2", port) for _ in range(12)]
+    for arrival in b.events(Kind.CONNECTION_REQUEST, 12):
+        b.accept(arrival)
+    for endpoint in endpoints:
+        a.ping(endpoint)
+        idle(0.25)
+    cut(b)
+    idle(2.5)
+    b.process.run(system.ip, "address add 192.0.2.2/24 dev wire")
+    idle(3)
+    assert a.events_left() == b.events_left() == []
+    for endpoint in endpoints:
+        a.ping(endpoint)
 
 
 def test_connecting_to_a_silent_host_times_out(world):

@@ -62,6 +62,7 @@ class Side:
         self.tokens = []
         self.messages = []
         worker.bind(Kind.AM, 1)
+        worker.bind(Kind.AM, 2, flags=Op.DISCARD)
 
     def choose(self, *choices):
         return self.rng.choice(choices)

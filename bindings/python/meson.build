@@ -41,6 +41,7 @@ python.extension_module(
 
 python.install_sources(
   'sennit/__init__.py',
+  'sennit/_abandoned.py',
   'sennit/_arrays.py',
   'sennit/_blocking.py',
   'sennit/_buffers.py',

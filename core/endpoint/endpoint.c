@@ -62,6 +62,7 @@ void sn_endpoint_handed_over(struct sn_endpoint *endpoint)
         struct sn_request *request = SN_CONTAINER(node, struct sn_request, lane);
         if (request->last_byte > endpoint->link->handed_over)
             break;
+        endpoint->promised = sn_max(endpoint->promised, request->last_byte);
         sn_request_succeed(request);
     }
     if (endpoint->closing)

@@ -58,6 +58,8 @@ struct sn_endpoint {
     uint32_t outgoing;
     /* Steps whenever a transfer moves, so that a close can tell a slow peer from a stuck one. */
     uint32_t headway;
+    /* The link's `taken` at the end of the latest send that succeeded with no ack from the peer. */
+    uint64_t promised;
     uint64_t stats[SN_STAT_COUNT];
     struct sn_list lanes[SN_LANE_COUNT];
     /* Requests that end once the link has handed their bytes over. */
@@ -115,10 +117,14 @@ static inline bool sn_endpoint_send(struct sn_endpoint *endpoint, uint64_t lead,
 {
     if (!endpoint->clear)
         return false;
-    if (endpoint->link->ops->send(endpoint->link, lead, pieces, count, flags))
-        return true;
-    sn_endpoint_note_full(endpoint);
-    return false;
+    if (!endpoint->link->ops->send(endpoint->link, lead, pieces, count, flags)) {
+        sn_endpoint_note_full(endpoint);
+        return false;
+    }
+    /* An inject has succeeded with this. */
+    if (flags & SN_SEND_NOW)
+        endpoint->promised = endpoint->link->taken;
+    return true;
 }
 
 /* Has its lanes tried again at the next progress. */

@@ -72,6 +72,7 @@ void sn_request_settle(struct sn_request *request)
     request->started = true;
     if (endpoint->link->handed_over == endpoint->link->taken ||
         (request->ending.flags & SENNIT_OP_MORE)) {
+        endpoint->promised = endpoint->link->taken;
         sn_request_succeed(request);
         return;
     }

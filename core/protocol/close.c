@@ -20,7 +20,7 @@ struct sn_closer {
     struct sn_timer timer;
     uint64_t pause, idle;
     /* What the latest look found. */
-    uint64_t unconfirmed;
+    uint64_t in_transit, unconfirmed;
     uint32_t headway;
     struct sn_loss loss;
 };
@@ -134,9 +134,10 @@ static void look(struct sn_timer *timer)
     struct sn_closer *closer = SN_CONTAINER(timer, struct sn_closer, timer);
     struct sn_peer *peer = sn_peer_of(closer->request.endpoint);
     uint64_t limit = closer->request.engine->host.settings->number[SN_SETTING_CLOSE_TIMEOUT];
-    uint64_t unconfirmed = sn_peer_unconfirmed(peer);
-    bool moved = unconfirmed != closer->unconfirmed || peer->endpoint.headway != closer->headway;
+    uint64_t in_transit = sn_peer_in_transit(peer), unconfirmed = sn_peer_unconfirmed(peer);
+    bool moved = in_transit < closer->in_transit || peer->endpoint.headway != closer->headway;
     closer->idle = moved ? 0 : closer->idle + closer->pause;
+    closer->in_transit = in_transit;
     closer->unconfirmed = unconfirmed;
     closer->headway = peer->endpoint.headway;
     if (has_reached_goal(peer))

@@ -2,14 +2,17 @@
 
 #include "base/text.h"
 
-/* Control frames at the end, such as the close itself, carry nothing of the program's. */
-uint64_t sn_peer_unconfirmed(const struct sn_peer *peer)
+uint64_t sn_peer_in_transit(const struct sn_peer *peer)
 {
     struct sn_link *link = peer->endpoint.link;
-    if (!link || !link->ops->unconfirmed)
-        return 0;
-    uint64_t trailing = link->taken == peer->controls_to ? link->taken - peer->controls_from : 0;
-    return sn_excess(link->ops->unconfirmed(link), trailing);
+    return link && link->ops->unconfirmed ? link->ops->unconfirmed(link) : 0;
+}
+
+/* The later bytes are control frames, or belong to operations that have yet to report their end. */
+uint64_t sn_peer_unconfirmed(const struct sn_peer *peer)
+{
+    const struct sn_link *link = peer->endpoint.link;
+    return link ? sn_excess(sn_peer_in_transit(peer), link->taken - peer->endpoint.promised) : 0;
 }
 
 static bool carries_data(const struct sn_request *request)

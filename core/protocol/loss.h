@@ -8,6 +8,9 @@
 #include "protocol/peer.h"
 
 /* The bytes that were sent, and are not yet safe at the peer's host. For a peer that is closing. */
+uint64_t sn_peer_in_transit(const struct sn_peer *peer);
+
+/* Those of them that belong to sends which have succeeded. */
 uint64_t sn_peer_unconfirmed(const struct sn_peer *peer);
 
 /* Adds the operations that carry the program's data to the peer, and have not ended. */

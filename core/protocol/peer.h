@@ -123,8 +123,6 @@ struct sn_peer {
     struct sn_one_sided *one_sided;
     struct sn_closer *closer;
     struct sn_paths *paths;
-    /* The link's `taken` before and after the latest run of control frames. */
-    uint64_t controls_from, controls_to;
     uint32_t queued_controls, queued_replies;
     struct sn_refused_puts refused_puts;
     bool partial_is_recv;
@@ -162,14 +160,6 @@ static inline uint64_t sn_peer_eager_limit(const struct sn_peer *peer)
     if (protocol->max_eager == SN_SETTING_AUTO && peer->endpoint.link)
         limit = sn_max(limit, peer->endpoint.link->port->transport->max_eager);
     return sn_min(limit, peer->max_eager);
-}
-
-/* Has its ordered frames go by this link, which has carried none of the program's data so far. */
-static inline void sn_peer_use_link(struct sn_peer *peer, struct sn_link *link)
-{
-    peer->endpoint.link = link;
-    peer->controls_from = 0;
-    peer->controls_to = link->taken;
 }
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */

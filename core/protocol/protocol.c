@@ -237,7 +237,7 @@ void sn_peer_stop_listening(struct sn_peer *peer)
 void sn_peer_open(struct sn_peer *peer, struct sn_link *link, uint64_t max_eager)
 {
     sn_peer_listen_to(peer, link);
-    sn_peer_use_link(peer, link);
+    peer->endpoint.link = link;
     peer->max_eager = sn_max(max_eager, SN_MINIMUM_BYTES);
     peer->max_short = sn_min(sn_peer_eager_limit(peer), link->max_frame - sizeof(uint64_t));
     /* The short path always copies. */

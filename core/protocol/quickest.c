@@ -50,10 +50,12 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     struct sn_paths *paths = sn_peer_of(request->endpoint)->paths;
     (void)value;
     paths->switching = false;
-    if (may_move(paths) && is_drained(paths, move->mark))
-        sn_peer_use_link(paths->peer, move->to->link);
-    else if (may_move(paths))
+    if (may_move(paths) && is_drained(paths, move->mark)) {
+        paths->peer->endpoint.link = move->to->link;
+        paths->peer->endpoint.promised = 0;
+    } else if (may_move(paths)) {
         review_after(paths, 2 * paths->review_pause);
+    }
     sn_request_finish(request, status);
     return SENNIT_OK;
 }

@@ -65,6 +65,7 @@ SN_HOT_INLINE bool sn_send_short(struct sn_peer *peer, uint8_t type, uint16_t id
                                                       ending.flags, ending.kind});
         return true;
     }
+    endpoint->promised = link->taken;
     sn_ending_reserve(&ending);
     sn_endpoint_sign(endpoint, sn_ending_report(engine, &ending, SENNIT_OK, NULL))->size = size;
     return true;

@@ -75,6 +75,16 @@ def listening_addresses():
     return addresses
 
 
+def open_addresses():
+    """Where strangers could reach this process: its listening and its datagram sockets."""
+    addresses = listening_addresses()
+    for copy in own_sockets((socket.AF_INET, socket.AF_INET6), listening=False):
+        with copy:
+            if copy.type == socket.SOCK_DGRAM:
+                addresses.append(copy.getsockname()[:2])
+    return addresses
+
+
 def unix_socket_paths():
     paths = []
     for copy in own_sockets((socket.AF_UNIX,), listening=True):

@@ -83,8 +83,6 @@ class Worker:
         self.queue = self.info.queue
         self.descriptor = self.info.descriptor
         self.address = None
-        if reachable:
-            self.address = abi.blob("worker_address", self.handle, lib.SENNIT_ADDRESS_FULL)
         self.endpoint = None
         self.device = cuda.default_device()
         self.busy_turns = 0
@@ -94,6 +92,14 @@ class Worker:
         self._kept = []
         self._failures = []
         self._destroyed = False
+        try:
+            if reachable:
+                self.address = abi.blob("worker_address", self.handle, lib.SENNIT_ADDRESS_FULL)
+        except Refused:
+            abi.call("worker_destroy", self.handle)
+            if not context:
+                abi.call("context_release", self.context)
+            raise
         self.resume()
 
     def _keep_line(self, _argument, level, line):

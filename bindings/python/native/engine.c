@@ -476,15 +476,17 @@ static void forget_all(py_engine *engine)
     engine->worker = NULL;
 }
 
-void engine_close(py_engine *engine)
+int32_t engine_close(py_engine *engine)
 {
+    int32_t status = SENNIT_OK;
     pthread_mutex_lock(&engine->lock);
     if (engine->worker) {
-        sennit_worker_destroy(engine->worker);
+        status = sennit_worker_destroy(engine->worker);
         forget_all(engine);
         wake_followers(engine);
     }
     pthread_mutex_unlock(&engine->lock);
+    return status;
 }
 
 void engine_disown(py_engine *engine)

@@ -98,8 +98,11 @@ int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address,
 int32_t engine_open(py_engine *engine, sennit_context *context,
                     const sennit_worker_options *options);
 
-/* When any call of this returns, the worker is gone and every slot counts as ended. */
-void engine_close(py_engine *engine);
+/*
+ * When any call of this returns, the worker is gone and every slot counts as ended. The call that
+ * destroys the worker gives the status of that.
+ */
+int32_t engine_close(py_engine *engine);
 
 /* For the child of a fork, where the worker is stale and the lock's holder may not exist. */
 void engine_disown(py_engine *engine);

@@ -224,11 +224,11 @@ class Worker(BaseWorker[Endpoint, Claim]):
         return Listener(self._engine, host, port)
 
     def inbox(self, id: int) -> Inbox:
-        """Takes the active messages with this id (0 to 65535), which are otherwise dropped."""
+        """Takes the active messages with this id (0 to 65535), and those that came before."""
         return Inbox(self._engine, lib.SENNIT_KIND_AM, id, Claim)
 
     def notifications(self, id: int) -> Inbox:
-        """Takes the notifications with this id (0 to 65535), which are otherwise dropped."""
+        """Takes the notifications with this id (0 to 65535), and those that came before."""
         return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
 
     def counter(self, *, notify: int | None = None) -> Counter:

@@ -1,6 +1,7 @@
 """The way to one peer."""
 
 import math
+import warnings
 from typing import Any
 
 from . import _memory
@@ -269,8 +270,9 @@ class BaseEndpoint(Unique):
     def _close(self, *, timeout: float | None = None) -> Plan[None]:
         """Finishes the sends under way, and waits until the peer has acknowledged them all.
 
-        The default timeout is the setting close_timeout. The endpoint has ended afterwards even if
-        this raises. Closing an endpoint that has ended does nothing.
+        With no timeout it takes as long as transfers keep moving, and gives up after the setting
+        close_timeout without headway. The endpoint has ended afterwards even if this raises, and
+        the error says how much was given up. Closing an endpoint that has ended does nothing.
         """
         deadline, earlier = deadline_after(timeout), self._closing
         close = self._iclose(timeout=timeout)
@@ -284,12 +286,8 @@ class BaseEndpoint(Unique):
         """Ends a `with` block."""
         if is_interruption(exception):
             self.abort()
-            return
-        try:
-            yield from self._close()
-        except Error:
-            if exception is None:
-                raise
+        else:
+            yield from close_after(exception, self._close())
 
     def abort(self) -> None:
         """Ends the endpoint and its operations at once, with no help from the peer."""
@@ -303,3 +301,13 @@ class BaseEndpoint(Unique):
 def is_interruption(exception: BaseException | None) -> bool:
     """Whether it is Ctrl-C, a task's cancellation, or another that must not wait for peers."""
     return exception is not None and not isinstance(exception, Exception | SystemExit)
+
+
+def close_after(exception: BaseException | None, close: Plan[None]) -> Plan[None]:
+    """Runs the close that ends a `with` block. Its failure must not hide the block's own."""
+    try:
+        yield from close
+    except Error as error:
+        if exception is None or (isinstance(exception, SystemExit) and not exception.code):
+            raise
+        warnings.warn(f"Closing after an exception failed: {error}", RuntimeWarning, 1)

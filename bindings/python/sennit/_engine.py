@@ -6,15 +6,13 @@ and the asyncio API each run plans in their own way. A plan that is interrupted 
 closed, and tidies up in its exception handlers.
 """
 
-import atexit
 import collections
-import os
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from . import _memory
-from ._errors import Error, check, exiting, make_error, read_text
+from . import _abandoned, _memory
+from ._errors import Error, check, make_error, read_text
 from ._native import ffi, lib
 from ._values import query
 
@@ -148,7 +146,11 @@ class Engine(Generic[E]):
         self.regions: weakref.WeakValueDictionary[int, Closeable] = weakref.WeakValueDictionary()
         self.bindings: weakref.WeakValueDictionary[tuple[int, int], Any]
         self.bindings = weakref.WeakValueDictionary()
-        _engines.add(weakref.ref(self, _engines.discard))
+        # What waits had taken from an inbox when they ended early. It outlives a dropped inbox.
+        self.taken: dict[tuple[int, int], collections.deque[Any]] = {}
+        # Holds the worker's close. `setdefault` lets only one thread begin it.
+        self.closing: dict[None, Operation] = {}
+        _abandoned.watch(self)
 
     def touch(self) -> None:
         """Called after a call that may have made work, or done some, outside a wait."""
@@ -274,10 +276,11 @@ class Engine(Generic[E]):
     # Lifetime
 
     def close(self) -> None:
-        """Destroys the worker, which gives every buffer back."""
+        """Aborts and destroys the worker, which gives every buffer back."""
         for endpoint in self.endpoints.copy().values():
             endpoint._refresh()
         self.closed = True
+        lib.sennit_worker_abort(self.worker)
         lib.engine_close(self.native)
         for op in self.pending.copy().values():
             lib.engine_collect(self.native, op.slot)
@@ -285,6 +288,7 @@ class Engine(Generic[E]):
         for endpoint in self.endpoints.copy().values():
             self.retire(endpoint)
         self._ended.clear()
+        self.taken.clear()
         for reference in self.regions.valuerefs():
             if region := reference():
                 region.close()
@@ -293,40 +297,3 @@ class Engine(Generic[E]):
         """For the child of a fork."""
         lib.engine_disown(self.native)
         self.closed = True
-
-
-# Unlike a WeakSet, a set can be copied while other threads change it.
-_engines: set[weakref.ref[Engine[Any]]] = set()
-
-
-def _live_engines() -> list[Engine[Any]]:
-    return [engine for reference in _engines.copy() if (engine := reference())]
-
-
-def _disown_all() -> None:
-    for engine in _live_engines():
-        engine.disown()
-
-
-class _LastAtExit:
-    """Closes the workers after every exit handler, since earlier ones, such as Dask's, use them.
-
-    `atexit` lets go of its handlers once it has called them all.
-    """
-
-    called = False
-
-    def __call__(self) -> None:
-        self.called = True
-
-    def __del__(self) -> None:
-        if not self.called:
-            return
-        exiting.set()
-        for engine in _live_engines():
-            engine.closed = True
-            lib.engine_close(engine.native)
-
-
-atexit.register(_LastAtExit())
-os.register_at_fork(after_in_child=_disown_all)

@@ -20,14 +20,14 @@ _RECORD_SIZE = ffi.sizeof("sennit_completion")
 class Queue:
     """Arrivals that stay in the library until they are wanted, so that senders feel the delay."""
 
-    def __init__(self, engine: Engine[Any]) -> None:
+    def __init__(self, engine: Engine[Any], taken: collections.deque[Any] | None = None) -> None:
         out = ffi.new("sennit_queue **")
         check(lib.sennit_queue_create(engine.worker, out))
         self.handle = own(out[0], lib.sennit_queue_release)
         check(lib.sennit_queue_set_flags(self.handle, lib.SENNIT_QUEUE_EDGE))
         self.closed = False
         # What waits had taken when they ended early.
-        self.taken: collections.deque[Any] = collections.deque()
+        self.taken = collections.deque() if taken is None else taken
 
     def take(self, deadline: float, what: str) -> Plan[Any]:
         """The first of `taken`, or else the next arrival as a Receipt."""
@@ -72,26 +72,42 @@ class Queue:
 
 
 class Binding:
-    """The sole right to the arrivals of one kind and id."""
+    """The sole right to the arrivals of one kind and id.
+
+    If it is dropped, they are held for the next. If it is closed, they are declined.
+    """
+
+    _is_bound = False
 
     def __init__(self, engine: Engine[Any], kind: int, id: int, **options: object) -> None:
         self._engine, self._kind, self.id = engine, kind, id
         if engine.bindings.setdefault((kind, id), self) is not self:
             raise InvalidArgumentError(f"id {id} already has an inbox or a counter: close it first")
         try:
-            check(
-                lib.sennit_worker_bind(
-                    engine.worker, kind, id, sized("sennit_binding_options", **options)
-                )
-            )
+            check(self._bind(**options))
         except BaseException:
             del engine.bindings[kind, id]
             raise
+        self._is_bound = True
 
-    def close(self) -> None:
+    def _bind(self, **options: object) -> int:
+        sized_options = sized("sennit_binding_options", **options)
+        return int(lib.sennit_worker_bind(self._engine.worker, self._kind, self.id, sized_options))
+
+    def close(self, queue: Queue | None = None) -> None:
+        if self._is_bound:
+            self._is_bound = False
+            self._bind(flags=lib.SENNIT_OP_DISCARD)
+        if queue:
+            queue.close()
+            # What waits in the queue is declined by a progress, which must precede a new binding.
+            lib.sennit_worker_progress(self._engine.worker)
         if self._engine.bindings.get((self._kind, self.id)) is self:
-            lib.sennit_worker_unbind(self._engine.worker, self._kind, self.id)
             self._engine.bindings.pop((self._kind, self.id), None)
+
+    def __del__(self) -> None:
+        if self._is_bound and self._engine.bindings.get((self._kind, self.id), self) is self:
+            lib.sennit_worker_unbind(self._engine.worker, self._kind, self.id)
 
 
 class BaseInbox(Closeable, Unique, Generic[E, C]):
@@ -100,8 +116,11 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
     ) -> None:
         self._engine = engine
         self._claim_type = claim_type
-        self._queue = Queue(engine)
+        self._queue = Queue(engine, engine.taken.setdefault((kind, id), collections.deque()))
+        # An earlier inbox that was dropped gives its messages back in a progress.
+        lib.sennit_worker_progress(engine.worker)
         self._binding = Binding(engine, kind, id, queue=self._queue.handle)
+        engine.touch()
 
     def __repr__(self) -> str:
         state = "closed" if self._queue.closed or self._engine.closed else "open"
@@ -141,7 +160,7 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             raise
 
     def close(self) -> None:
-        """Drops what is waiting, and all later arrivals with this id."""
-        self._binding.close()
-        self._queue.close()
-        self._engine.touch()
+        """Declines what is waiting, and later arrivals until the id has an inbox again."""
+        if not self._queue.closed:
+            self._binding.close(self._queue)
+            self._engine.touch()

@@ -1,6 +1,9 @@
 """The progress engine, its address and its tag space."""
 
+import contextlib
+import functools
 import itertools
+import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,9 +12,9 @@ from typing import Any, Generic, TypeVar
 from . import _memory
 from ._buffers import Buffer, bytes_of, fillable, lend_target, pin, read_blob
 from ._counter import BaseCounter, handle_for
-from ._endpoint import BaseEndpoint, is_interruption
+from ._endpoint import BaseEndpoint, close_after, is_interruption
 from ._engine import Engine, Operation, Plan, Receipt, Unique, own
-from ._errors import RejectedError, TimedOutError, check, decode, read_text
+from ._errors import ClosedError, RejectedError, TimedOutError, check, decode, read_text
 from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
 from ._native import ffi, lib
 from ._remote import Region
@@ -33,6 +36,8 @@ C = TypeVar("C", bound=BaseClaim[Any])
 
 # A cache line, which also suits every NumPy type.
 _ALIGNMENT = 64
+
+_ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
 
@@ -66,8 +71,6 @@ def _filter(source: BaseEndpoint | None, tag: int | None, mask: int) -> tuple[An
 
 
 class BaseWorker(Unique, Generic[E, C]):
-    address: bytes
-    """What peers connect to. Whoever holds it can connect, so treat it as a secret."""
     name: str
     """The name that peers and logs show."""
     limits: Limits
@@ -85,14 +88,13 @@ class BaseWorker(Unique, Generic[E, C]):
         """
         text = ffi.NULL if name is None else c_string("name", name)
         mode = lib.SENNIT_MODE_THREADED if threaded else lib.SENNIT_MODE_SHARED
-        flags = lib.SENNIT_WORKER_REPORT_INBOUND
+        flags = lib.SENNIT_WORKER_REPORT_INBOUND | lib.SENNIT_WORKER_HOLD_NOTIFICATIONS
         options = sized(
             "sennit_worker_options", flags=flags, mode=mode, alignment=_ALIGNMENT, name=text
         )
         self._engine = self._create_engine(_create_context(settings), options)
         handle = self._engine.worker
         info = query(lib.sennit_worker_query, handle, "sennit_worker_info")
-        self.address = read_blob(lib.sennit_worker_address, handle, lib.SENNIT_ADDRESS_FULL)
         self.name = decode(info.name)
         self.limits = Limits(
             max_eager=info.max_eager,
@@ -106,6 +108,14 @@ class BaseWorker(Unique, Generic[E, C]):
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"endpoints={len(self._engine.endpoints)}"
         return f"<{type(self).__module__}.Worker {self.name!r} {state}>"
+
+    @functools.cached_property
+    def address(self) -> bytes:
+        """What peers connect to. Whoever holds it can connect, so treat it as a secret.
+
+        The first use opens the worker's ports, so it must come before a fork or the close.
+        """
+        return read_blob(lib.sennit_worker_address, self._engine.worker, lib.SENNIT_ADDRESS_FULL)
 
     @property
     def closed(self) -> bool:
@@ -363,25 +373,45 @@ class BaseWorker(Unique, Generic[E, C]):
     def _close(self, *, timeout: float | None = None) -> Plan[None]:
         """Closes every endpoint gracefully, then frees the worker and all that it made.
 
-        The default timeout is the setting close_timeout. Peers that fail or do not answer raise
-        nothing here: close an endpoint yourself to learn that. Closing again does nothing.
+        With no timeout it takes as long as transfers keep moving, and gives up after the setting
+        close_timeout without headway. It raises if it gives up on any data, and the error says how
+        much. A peer that has everything but does not answer is no failure. The worker is freed in
+        every case, and closing again does nothing.
         """
-        deadline = deadline_after(timeout)
+        engine, deadline = self._engine, deadline_after(timeout)
         try:
-            self._engine.turn(None, 0)
-            closes = [endpoint._iclose(timeout=timeout) for endpoint in self.endpoints]
-            for close in closes:
-                yield close._op, deadline
+            if engine.closed:
+                return
+            engine.turn(None, 0)
+            op, is_first = self._start_close(timeout)
+            # The library keeps to the timeout of the close that began first.
+            if not (yield op, math.inf if is_first else deadline):
+                raise TimedOutError("time ran out before an earlier close had ended")
+            if op.slot.completion.status not in _ENDED_BY_ABORT:
+                engine.completion(op)
         finally:
             self.abort()
+
+    def _start_close(self, timeout: float | None) -> tuple[Operation, bool]:
+        """The one operation that all closes wait for, and whether this call began it."""
+        engine, op = self._engine, Operation()
+        first = engine.closing.setdefault(None, op)
+        if first is op:
+            arguments = (engine.worker, library_timeout(timeout))
+            with contextlib.suppress(ClosedError):
+                engine.post(op, lib.sennit_worker_close, arguments, 0, lib.SENNIT_LEVEL_DELIVERED)
+        return first, first is op
 
     def _exit(self, exception: BaseException | None) -> Plan[None]:
         """Ends a `with` block."""
         if is_interruption(exception):
             self.abort()
         else:
-            yield from self._close()
+            yield from close_after(exception, self._close())
 
     def abort(self) -> None:
-        """Frees the worker at once. Operations under way fail, and peers see it as lost."""
+        """Frees the worker at once. Operations under way fail, and peers see it as lost.
+
+        What it has sent may not arrive.
+        """
         self._engine.close()

@@ -10,6 +10,8 @@ import collections
 import contextlib
 import itertools
 import logging
+import math
+import os
 import struct
 import weakref
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -44,11 +46,19 @@ _workers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, aio.Worker]
 _workers = weakref.WeakValueDictionary()
 
 
+def _settings() -> dict[str, Any]:
+    """A close bears with a busy peer for as long as a comm on tcp:// would."""
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
+    if not seconds or "SENNIT_CLOSE_TIMEOUT" in os.environ:
+        return {}
+    return {"close_timeout": f"{math.ceil(seconds * 1000)}ms"}
+
+
 def _loop_worker() -> aio.Worker:
     loop = asyncio.get_running_loop()
     worker = _workers.get(loop)
     if worker is None or worker.closed:
-        worker = _workers[loop] = aio.Worker()
+        worker = _workers[loop] = aio.Worker(**_settings())
     return worker
 
 
@@ -114,9 +124,24 @@ async def _keep_discarding(worker: aio.Worker, endpoint: aio.Endpoint) -> None:
             (await worker.claim(source=endpoint)).close()
 
 
-def _let_go(worker: aio.Worker, endpoint: aio.Endpoint) -> None:
-    if endpoint.state != "closing":
-        endpoint.abort()
+def _start_close(worker: aio.Worker, endpoint: aio.Endpoint, peer: str) -> aio.Request[None]:
+    """As on tcp://, a close that fails raises nothing. If it gave up on data, the log says so."""
+
+    def ended() -> None:
+        completion = closing._op.slot.completion
+        if completion.status < 0 and completion.size:
+            _logger.warning("Closing the comm to %s lost data: %s", peer, endpoint.error)
+        _discard_unread(worker, endpoint)
+
+    closing = endpoint.iclose()
+    closing._op.callbacks.append(ended)
+    return closing
+
+
+def _let_go(worker: aio.Worker, endpoint: aio.Endpoint, peer: str) -> None:
+    """For a comm that was dropped, closed or aborted. What it wrote still goes to the peer."""
+    if endpoint.state in ("connecting", "open"):
+        _start_close(worker, endpoint, peer)
     _discard_unread(worker, endpoint)
 
 
@@ -134,7 +159,7 @@ class SennitComm(Comm):
         self._closed = False
         self._sends: collections.deque[aio.Request[None]] = collections.deque()
         self._shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
-        self._finalizer = weakref.finalize(self, _let_go, worker, endpoint)
+        self._finalizer = weakref.finalize(self, _let_go, worker, endpoint, self._peer_addr)
         self._finalizer.atexit = False
 
     @property
@@ -214,12 +239,10 @@ class SennitComm(Comm):
         if self._closed:
             return
         self._closed = True
-        timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
-        closing = self._endpoint.iclose(timeout=timeout)
+        closing = _start_close(self._worker, self._endpoint, self._peer_addr)
         # A peer that is closing too would otherwise wait for this side to read.
         discarding = asyncio.create_task(_keep_discarding(self._worker, self._endpoint))
         try:
-            # As on tcp://, a peer that fails meanwhile is no failure of the close.
             while self._sends:
                 with contextlib.suppress(_errors.Error):
                     await self._sends.popleft().wait()
