@@ -385,10 +385,10 @@ static int32_t called_back(void *argument, const sennit_completion *arrival)
 
 static void bind_id(void)
 {
-    static const uint32_t flags[] = {0, 0, 0, 0, 0, SENNIT_OP_COUNTER_ONLY, SENNIT_OP_DISCARD,
-                                     SENNIT_OP_DISCARD | SENNIT_OP_COUNTER_ONLY};
+    uint32_t flags = one_in(&dice, 8) ? SENNIT_OP_COUNTER_ONLY : 0;
+    flags |= one_in(&dice, 4) ? SENNIT_OP_DISCARD : 0;
     const sennit_binding_options options = {.size = sizeof options,
-                                            .flags = PICK(&dice, flags),
+                                            .flags = flags,
                                             .queue = maybe(QUEUE),
                                             .callback = one_in(&dice, 2) ? called_back : NULL,
                                             .counter = maybe(COUNTER)};

@@ -185,15 +185,32 @@ static void take_step(struct actor actors[2])
         actor_connect(actor, other->address, other->address_length);
 }
 
-static void never_idle(void *rounds)
+/* A changed id can leave an active message held, for a binding that no actor makes. */
+static void discard_every_id(const struct actor *actor)
 {
-    EXPECT(++*(int *)rounds < 100, "Something has outlived the abort of its endpoint.");
+    const sennit_binding_options discard = {.size = sizeof discard, .flags = SENNIT_OP_DISCARD};
+    for (uint32_t id = 0; id <= UINT16_MAX; id++)
+        HOLDS(sennit_worker_bind(actor->worker, SENNIT_KIND_AM, id, &discard) == SENNIT_OK);
+}
+
+struct ending {
+    const struct actor *actor;
+    int rounds;
+};
+
+/* Binding every id is slow, so it waits until nothing else has helped. */
+static void never_idle(void *argument)
+{
+    struct ending *ending = argument;
+    if (++ending->rounds == 50)
+        discard_every_id(ending->actor);
+    EXPECT(ending->rounds < 100, "Something has outlived the abort of its endpoint.");
 }
 
 /* A lie can leave either side waiting, so it all ends with aborts, the links still open or not. */
 static void abort_all(struct actor *actor)
 {
-    int rounds = 0;
+    struct ending ending = {.actor = actor};
     if (actor->listener)
         HOLDS(sennit_listener_release(actor->listener) == SENNIT_OK);
     for (int i = 0; i < 8; i++) {
@@ -208,7 +225,7 @@ static void abort_all(struct actor *actor)
     while (sennit_tag_probe(actor->worker, NULL, 0, 0, SENNIT_OP_SECOND_SPACE | SENNIT_OP_DISCARD,
                             &found, sizeof found) == 1) {
     }
-    actors_finish(actor, 1, never_idle, &rounds);
+    actors_finish(actor, 1, never_idle, &ending);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
