@@ -92,6 +92,7 @@ core_sources = files(
   'worker/contact.c',
   'worker/context.c',
   'worker/dial.c',
+  'worker/exit.c',
   'worker/handshake.c',
   'worker/listener.c',
   'worker/pooling.c',

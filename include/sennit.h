@@ -43,8 +43,9 @@
  *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
  *     child, and no file left behind (but after a kill, a socket in the setting shm_directory). No
  *     port is open until the program asks for an address or a listener. A process that exits with
- *     a worker open first waits for what it has sent on tcp, as sennit_worker_destroy would, and
- *     says on standard error if it gives up.
+ *     a worker open first waits for what it has sent, as sennit_worker_destroy would, and says on
+ *     standard error if it gives up. On RDMA and udp it cannot do that for a single-owner worker
+ *     that another thread is using.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *

@@ -12,6 +12,7 @@ from harness import (
     SECOND,
     Kind,
     Level,
+    Mode,
     Op,
     Refused,
     State,
@@ -23,6 +24,7 @@ from harness import (
     refused,
     settle,
     system,
+    take_turns_until,
     with_settings,
 )
 
@@ -116,6 +118,23 @@ def test_giving_up_on_sent_bytes_fails_and_says_how_many(world, end):
         b.run(end)
 
 
+@pytest.mark.only("udp")
+@pytest.mark.parametrize("mode", [Mode.SINGLE, Mode.THREADED])
+def test_an_exit_sends_again_what_the_network_has_dropped(world, transport, mode):
+    first, second = system.two_hosts(world)
+    settings = {"transports": transport, "interfaces": "wire"}
+    a, b = first.worker(**settings), second.worker(options={"mode": mode}, **settings)
+    b.use(b.connect(a.address))
+    b.ping()
+    first.run(system.ip, "address flush dev wire")
+    b.run(send_all)
+    b.start(by_exiting)
+    time.sleep(0.2)
+    first.run(system.ip, "address add 192.0.2.1/24 dev wire")
+    receive_all(a)
+    second.kill()
+
+
 def _redirect_errors(path):
     os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), 2)
 
@@ -146,12 +165,14 @@ def test_after_an_abort_destroying_has_nothing_to_wait_for(world):
 @pytest.mark.remote
 @with_settings(close_timeout="1000s")
 def test_destroying_does_not_wait_for_a_send_that_has_not_succeeded(a, b):
-    receive = a.recv(BULK)
-    b.send(bytes(BULK), flags=Op.EAGER, level=Level.DELIVERED)
     a.pause()
+    b.pause()
+    receive = a.recv(BULK, source=a.endpoint)
+    b.send(bytes(BULK), flags=Op.RENDEZVOUS)
+    take_turns_until(a, b, lambda: a.stats().messages_received)
+    settle(b)
     b.destroy()
-    a.resume()
-    assert a.status(receive) in {Status.OK, Status.PEER_LOST}
+    assert a.status(receive) == Status.PEER_LOST
 
 
 @pytest.mark.remote

@@ -29,6 +29,8 @@ struct sn_gate {
     /* Slots kept for the next objects. The owner's alone. */
     struct sn_slot *spare_slots;
     uint32_t spare_count;
+    /* Of a single owner: the thread that made it, or that has lately progressed it. */
+    _Atomic pthread_t latest_thread;
     /* How often sn_gate_wake has been called. */
     _Atomic uint32_t wakes;
 

@@ -53,6 +53,18 @@ void sn_slot_free(struct sn_slot *slot)
     sn_handles_unlock();
 }
 
+uint64_t sn_handle_next(enum sn_handle_kind kind, uint32_t *index)
+{
+    uint64_t found = 0;
+    sn_handles_lock();
+    while (found == 0 && *index < slots_made) {
+        uint64_t handle = sn_slot_of((*index)++)->handle;
+        found = sn_handle_kind(handle) == kind ? handle : 0;
+    }
+    sn_handles_unlock();
+    return found;
+}
+
 void sn_handle_explain(uint64_t handle, enum sn_handle_kind kind)
 {
     static const char *const names[] = {NULL,    "context", "worker",  "endpoint", "listener",

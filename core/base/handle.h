@@ -107,6 +107,9 @@ void sn_slot_free(struct sn_slot *slot);
 /* Says what is wrong with a handle that was not found. */
 void sn_handle_explain(uint64_t handle, enum sn_handle_kind kind) __attribute__((cold));
 
+/* Walks the valid handles of a kind, from `index` 0 on. Returns 0 after the last. */
+uint64_t sn_handle_next(enum sn_handle_kind kind, uint32_t *index);
+
 /* Around fork. */
 void sn_handles_lock(void);
 void sn_handles_unlock(void);

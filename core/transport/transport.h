@@ -292,6 +292,8 @@ struct sn_transport {
     bool pooled;
     /* Its links can reach registered memory, so regions are worth pinning for it. */
     bool has_native_access;
+    /* When the process ends, it waits by itself for what its links have sent. */
+    bool waits_at_exit;
     uint64_t latency_ns, bytes_per_second;
     /* Up to here a copy costs less than the round trip of a rendezvous. 0 for the usual size. */
     uint32_t max_eager;

@@ -125,6 +125,8 @@ bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel)
     bool worked = sn_worker_has_cleaning(worker) || host->needs_flush;
     clean(worker);
     flush_ports(worker);
+    atomic_store_explicit(&sn_worker_engine(worker)->gate->latest_thread, pthread_self(),
+                          memory_order_relaxed);
     return (ask_kernel && sn_reactor_poll(&host->reactor)) || worked;
 }
 

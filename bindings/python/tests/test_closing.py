@@ -65,11 +65,11 @@ ENDINGS = {
 
 def own_listeners():
     for entry in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(OSError), socket.fromfd(int(entry.name), 0, 0) as copy:
-            family = copy.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN)
-            accepts = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-            if accepts and family != socket.AF_UNIX:
-                yield copy
+        if entry.is_socket():
+            with socket.socket(fileno=os.dup(int(entry.name))) as copy:
+                accepts = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if accepts and copy.family != socket.AF_UNIX:
+                    yield copy
 
 
 @pytest.fixture

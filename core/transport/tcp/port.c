@@ -183,6 +183,7 @@ const struct sn_transport sn_tcp_transport = {
     .bytes_per_second = 2 * SN_SECOND,
     .max_eager = 128 * SN_KIB,
     .listeners = &sn_tcp_listener_ops,
+    .waits_at_exit = true,
     .paths = &sn_tcp_path_ops,
     .probe = probe,
     .open = open_port,
