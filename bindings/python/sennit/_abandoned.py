@@ -40,7 +40,9 @@ def watch(engine: Watched) -> None:
 
 
 def _warn(text: str) -> None:
-    warnings.warn(f"A sennit worker that was left open lost data: {text}", RuntimeWarning, 1)
+    """No line of the program is the cause, so none is shown."""
+    message = f"A worker that was left open lost data: {text}"
+    warnings.warn_explicit(message, RuntimeWarning, "sennit", 0)
 
 
 class _Close:

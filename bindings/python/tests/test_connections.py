@@ -67,9 +67,9 @@ def test_connecting_fails_with_its_cause(worker, transport):
         with pytest.raises(sennit.UnreachableError):
             worker.dial(*unheard.getsockname())
     with sennit.Worker(transports=transport) as gone:
-        pass
+        address = gone.address
     with pytest.raises(sennit.UnreachableError):
-        worker.connect(gone.address)
+        worker.connect(address)
 
 
 def test_leaving_the_with_block_finishes_the_sends(worker, remote, transport):

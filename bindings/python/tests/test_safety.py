@@ -112,11 +112,12 @@ def test_wrong_arguments_leave_the_worker_usable(pair):
     assert pair.b.recv(timeout=PATIENCE).data == b"fine"
 
 
+@pytest.mark.filterwarnings("ignore:A worker that was left open lost data")
 def test_dropped_workers_give_back_their_descriptors(transport):
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     for _ in range(3):
-        pair = Pair(transport)
+        pair = Pair(transport, close_timeout="20ms")
         pair.a.allocate(8)
         pair.a.irecv(into=bytearray(8))
         pair.to_a.isend(bytes(LARGE), tag=1)
@@ -126,11 +127,14 @@ def test_dropped_workers_give_back_their_descriptors(transport):
 
 
 EVERYTHING = """
-import gc, os, random, sys, threading, time, sennit
+import gc, os, random, sys, threading, time, warnings, sennit
 from support import Pair, until
 
+# Nobody receives some of these sends, and test_closing.py checks that this is said.
+warnings.filterwarnings("ignore", "A worker that was left open lost data")
+
 def everything():
-    pair = Pair(sys.argv[1])
+    pair = Pair(sys.argv[1], close_timeout="20ms")
     a, b, size = pair.a, pair.b, 1 << 20
     allocated, registered = b.allocate(size), b.register(bytearray(size))
     keys = [pair.to_b.unpack_key(region.pack_key()) for region in (allocated, registered)]
