@@ -93,6 +93,7 @@ core_sources = files(
   'worker/contact.c',
   'worker/context.c',
   'worker/dial.c',
+  'worker/exit.c',
   'worker/handshake.c',
   'worker/listener.c',
   'worker/pooling.c',
