@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import functools
+import gc
 import os
 import re
 import signal
@@ -170,6 +171,32 @@ def test_comms_end_promptly_and_leave_no_unread_message(ending):
         assert client._worker.stats().held_messages == 0
 
     run_with_comms(test)
+
+
+def test_what_a_dropped_comm_wrote_still_arrives():
+    async def test(client, server, listener):
+        accepted = asyncio.Queue()
+        async with listen("sennit://127.0.0.1:0", accepted.put) as other:
+            dropped = await connect(other.contact_address)
+            reader = await accepted.get()
+            await dropped.write(to_serialize(np.ones(LARGE)))
+            del dropped
+            gc.collect()
+            assert (await reader.read()).sum() == LARGE
+            reader.abort()
+
+    run_with_comms(test)
+
+
+def test_a_close_that_gives_up_logs_how_much(monkeypatch, caplog):
+    async def test(client, server, listener):
+        await client.write(to_serialize(np.ones(LARGE, np.uint8)))
+        await client.close()
+
+    monkeypatch.setenv("SENNIT_CLOSE_TIMEOUT", "100ms")
+    monkeypatch.setattr(backend._logger, "handlers", [caplog.handler])
+    run_with_comms(test)
+    assert f"operation of {LARGE} bytes" in caplog.text
 
 
 def test_a_cancelled_read_aborts_and_the_peer_notices():

@@ -123,7 +123,9 @@ static int32_t route_by(struct sn_link *first, const struct sn_device *device,
 {
     assert(device);
     struct sn_routes routes = {0};
-    if (!may_add(first, device))
+    union sn_inet inet = sn_tcp_address_of(device);
+    /* Another loopback address would add nothing but an open port. */
+    if (!may_add(first, device) || (sn_inet_is_loopback(&inet) && device != device_of(first)))
         return sn_fail_plain(SENNIT_ERR_UNREACHABLE);
     int32_t status = sn_tcp_open_door(sn_tcp_port_of(first->port), device, false, &routes);
     *route = routes.at[0];
