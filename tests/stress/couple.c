@@ -127,17 +127,14 @@ static void run_sender(struct couple *couple)
 
 static void draw(struct couple *couple, uint64_t number, const char *transports, struct dice *dice)
 {
-    static const char *const choices[] = {"tcp", "tcp", "tcp", "tcp", "shm", "udp"};
+    static const char *const choices[] = {"tcp", "tcp", "tcp", "tcp", "shm", "udp", "udp"};
     bool is_harsh = number < WAYS_TO_LEAVE;
     couple->transports = transports ? transports : is_harsh ? "tcp" : PICK(dice, choices);
     couple->small_buffers = is_harsh || !one_in(dice, 4);
     couple->small_budgets = !is_harsh && one_in(dice, 4);
-    /* The other transports send a lost packet again only while the sender lives. */
-    bool may_exit =
-        strcmp(couple->transports, "tcp") == 0 || strcmp(couple->transports, "shm") == 0;
-    farewell_draw(&couple->farewell, dice, may_exit);
+    farewell_draw(&couple->farewell, dice, true);
     if (is_harsh)
-        farewell_make_harsh(&couple->farewell, (enum gesture)(number / 2), may_exit && number % 2);
+        farewell_make_harsh(&couple->farewell, (enum gesture)(number / 2), number % 2);
 }
 
 void couple_play(uint64_t number, const char *transports, struct dice *dice,
