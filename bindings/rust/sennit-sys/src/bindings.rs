@@ -511,6 +511,7 @@ pub const SENNIT_MODE_SHARED: sennit_worker_mode = 1;
 pub const SENNIT_MODE_THREADED: sennit_worker_mode = 2;
 pub type sennit_worker_mode = ::core::ffi::c_uint;
 pub const SENNIT_WORKER_REPORT_INBOUND: sennit_worker_flag = 1;
+pub const SENNIT_WORKER_HOLD_NOTIFICATIONS: sennit_worker_flag = 2;
 pub type sennit_worker_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1122,6 +1123,13 @@ unsafe extern "C" {
         options: *const sennit_worker_options,
         worker: *mut *mut sennit_worker,
     ) -> i32;
+    pub fn sennit_worker_close(
+        worker: *mut sennit_worker,
+        timeout_ns: i64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_worker_abort(worker: *mut sennit_worker) -> i32;
     pub fn sennit_worker_destroy(worker: *mut sennit_worker) -> i32;
     pub fn sennit_worker_query(worker: *mut sennit_worker, info: *mut sennit_worker_info) -> i32;
     pub fn sennit_worker_address(
