@@ -13,8 +13,8 @@ use crate::{
 
 impl<M: Mode> Endpoint<M> {
     /// Sends an active message, and ends with the buffer. The header, of up to
-    /// [`max_header`](crate::WorkerInfo::max_header) bytes, is copied. The peer drops the message
-    /// unless it has an [inbox](Worker::inbox) or a [callback](Worker::on_active) for the id.
+    /// [`max_header`](crate::WorkerInfo::max_header) bytes, is copied. The peer holds the message
+    /// until it has an [inbox](Worker::inbox) or a [callback](Worker::on_active) for the id.
     pub fn send_active<'a, B: Buffer>(
         &'a self,
         id: u16,
@@ -36,7 +36,8 @@ impl<M: Mode> Endpoint<M> {
 }
 
 impl<M: Mode> Worker<M> {
-    /// Collects the active messages with this id, for as long as the inbox lives.
+    /// Collects the active messages with this id, for as long as the inbox lives. Those that came
+    /// before it was made are the first.
     ///
     /// ```
     /// # fn main() -> sennit::Result<()> {
@@ -77,7 +78,8 @@ impl<M: Mode> Worker<M> {
     }
 
     /// Collects the [notifications](Operation::notify) with this id, for as long as the inbox
-    /// lives.
+    /// lives. Those that came before it was made are the first, unless the worker
+    /// [reports events](crate::WorkerBuilder::report_events).
     pub fn notifications(&self, id: u16) -> Result<Inbox<Envelope, M>> {
         let kind = sys::SENNIT_KIND_NOTIFICATION;
         self.collect(kind, id, |record, engine| Some(Envelope::of(&record, engine.serial)))
@@ -104,6 +106,22 @@ impl<M: Mode> Worker<M> {
             counter: counter.handle.0,
         );
         Binding::new(&self.engine, sys::SENNIT_KIND_NOTIFICATION, id, &options)
+    }
+
+    /// Drops the active messages with this id, held ones too, for as long as the binding lives. A
+    /// send that waits for one to be delivered fails as [`Declined`](crate::ErrorKind::Declined).
+    pub fn discard_active(&self, id: u16) -> Result<Binding<M>> {
+        self.discard(sys::SENNIT_KIND_AM, id)
+    }
+
+    /// Drops the notifications with this id, held ones too, for as long as the binding lives.
+    pub fn discard_notifications(&self, id: u16) -> Result<Binding<M>> {
+        self.discard(sys::SENNIT_KIND_NOTIFICATION, id)
+    }
+
+    fn discard(&self, kind: u32, id: u16) -> Result<Binding<M>> {
+        let options = sized!(sennit_binding_options, flags: sys::SENNIT_OP_DISCARD);
+        Binding::new(&self.engine, kind, id, &options)
     }
 
     fn collect<T>(&self, kind: u32, id: u16, decode: Decode<T, M>) -> Result<Inbox<T, M>> {

@@ -10,7 +10,7 @@ use std::{fmt, mem, thread};
 use sennit_sys as sys;
 
 use crate::engine::Engine;
-use crate::error::{Error, Result, check};
+use crate::error::{Error, Result};
 use crate::ffi::sized;
 use crate::mode::{Link, lock};
 use crate::record::Record;
@@ -24,11 +24,11 @@ pub(crate) fn in_callback() -> bool {
     IN_CALLBACK.get()
 }
 
-/// Keeps an id bound to a callback or a counter. Dropping it unbinds the id, after waiting for the
-/// callback if that is running in another thread.
+/// Keeps an id bound to a callback or a counter, or discarded. Dropping it unbinds the id, after
+/// waiting for the callback if that is running in another thread.
 ///
-/// If the callback panics it is not called again, and later arrivals are dropped;
-/// [`finish`](Self::finish) returns the panic.
+/// If the callback panics it is not called again, and later arrivals are held as for an id that is
+/// not bound; [`finish`](Self::finish) returns the panic.
 #[must_use = "dropping a binding unbinds its id"]
 pub struct Binding<M: Mode = Single> {
     key: (sys::sennit_kind, u16),
@@ -38,11 +38,21 @@ pub struct Binding<M: Mode = Single> {
 
 /// What the library's `argument` points to.
 struct Callback<F, T, M: Mode> {
+    key: (sys::sennit_kind, u16),
     function: Mutex<Option<F>>,
     decode: fn(Record, &Link<M>) -> T,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     /// Weak, so that the callback never is what keeps the worker alive.
     engine: M::Weak<Engine<M>>,
+}
+
+impl<F, T, M: Mode> Callback<F, T, M> {
+    fn unbind(&self) {
+        if let (Some(engine), (kind, id)) = (M::upgrade(&self.engine), self.key) {
+            // SAFETY: linked.
+            unsafe { sys::sennit_worker_unbind(engine.worker.0, kind, id.into()) };
+        }
+    }
 }
 
 trait Outcome {
@@ -85,6 +95,7 @@ impl<M: Mode> Binding<M> {
         M: Runs<F>,
     {
         let callback = Arc::new(Callback::<F, T, M> {
+            key: (kind, id),
             function: Mutex::new(Some(function)),
             decode,
             panic: Mutex::new(None),
@@ -109,8 +120,12 @@ impl<M: Mode> Binding<M> {
     fn bind(self, options: &sys::sennit_binding_options) -> Result<Self> {
         let (worker, (kind, id)) = (self.engine.worker, self.key);
         // SAFETY: linked, and `self` keeps the callback's argument until the id is unbound.
-        check(unsafe { sys::sennit_worker_bind(worker.0, kind, id.into(), options) })?;
+        self.engine.done(unsafe { sys::sennit_worker_bind(worker.0, kind, id.into(), options) })?;
         Ok(self)
+    }
+
+    pub(crate) fn kind(&self) -> sys::sennit_kind {
+        self.key.0
     }
 
     /// Unbinds the id, and returns the callback's panic if it had one.
@@ -143,6 +158,10 @@ unsafe extern "C" fn run<F: FnMut(T), T, M: Mode>(
     }));
     if let Err(panic) = outcome {
         *lock(&callback.panic) = Some(panic);
+        // If the callback dropped its own binding, the id may have a new one by now.
+        if Arc::strong_count(&callback) > 1 {
+            callback.unbind();
+        }
     }
     // If that was the last count, the user's destructors run. A panic of theirs has nowhere to go.
     let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(callback))).map_err(mem::forget);

@@ -188,12 +188,15 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Closes both directions: refuses new sends, finishes those under way, and ends when the peer
-    /// has acknowledged them all, or after the setting `close_timeout`.
+    /// has acknowledged them all.
+    ///
+    /// It gives up after the setting `close_timeout` with no headway, or three times that while
+    /// bytes that were sent have not reached the peer's host. The error says how much was left.
     pub fn close(&self) -> Operation<'_, (), (), M> {
         self.simple(Call::Close { endpoint: self.handle, timeout_ns: 0 })
     }
 
-    /// The same, with its own time limit.
+    /// The same, but it gives up after this long, even if transfers are still moving.
     pub fn close_within(&self, timeout: Duration) -> Operation<'_, (), (), M> {
         let timeout_ns = ffi::nanoseconds(timeout).max(1);
         self.simple(Call::Close { endpoint: self.handle, timeout_ns })

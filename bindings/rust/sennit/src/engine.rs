@@ -3,7 +3,7 @@
 //! A call on a worker's object is sound when it is made through a `Link`: that keeps the worker
 //! alive, and confines a single-owner one to a thread. Safety comments say "linked" for this.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,6 +18,7 @@ use crate::ledger::{Aftermath, Ledger};
 use crate::mode::Sharing;
 use crate::reactor::Reactor;
 use crate::record::{Record, STRIDE};
+use crate::shutdown::{Shutdown, warn_of_loss};
 use crate::{Context, Envelope};
 
 const BATCH: usize = 32;
@@ -45,6 +46,8 @@ pub(crate) struct State {
     pub ledger: Ledger,
     /// The kinds and ids that have a `Binding`.
     pub bound: BTreeSet<(sys::sennit_kind, u16)>,
+    /// Stream bytes that a dropped `Stream` had received and not handed out, for the next one.
+    pub unread: HashMap<Handle<sys::sennit_endpoint>, Vec<u8>>,
     /// How many operations were ever let go.
     pub abandoned: u64,
     /// One thread at a time reads the queue, for all: a second could take the entry that the first
@@ -167,6 +170,12 @@ impl<M: Sharing> Engine<M> {
         self.explain(fields.status, fields.detail).about(Envelope::of(record, self.serial))
     }
 
+    /// For a completion that nobody waits for.
+    pub(crate) fn warn_of_loss(&self, record: &Record) {
+        // SAFETY: linked.
+        unsafe { warn_of_loss(self.worker, record) };
+    }
+
     /// Progresses the worker, and files the completions that there are.
     pub(crate) fn poll(&self) -> Result<()> {
         loop {
@@ -281,6 +290,7 @@ impl<M: Sharing> Engine<M> {
         for waker in after.wakers {
             waker.wake();
         }
+        after.closes.iter().for_each(|close| self.warn_of_loss(close));
         for buffer in after.buffers {
             // SAFETY: its operation has ended.
             unsafe { buffer.free() };
@@ -349,23 +359,14 @@ impl<M: Sharing> Drop for Engine<M> {
     fn drop(&mut self) {
         self.reactor.wake_all();
         let ledger = self.with(|state| mem::take(&mut state.ledger));
-        let remains = mem::ManuallyDrop::new((self.worker, ledger, self.context.clone()));
-        let destroy = move || {
-            let (worker, ledger, context) = mem::ManuallyDrop::into_inner(remains);
-            // SAFETY: the last link is gone, so no other call overlaps this.
-            if unsafe { sys::sennit_worker_destroy(worker.0) } == sys::SENNIT_OK {
-                // SAFETY: destroying the worker gave every buffer back.
-                ledger.into_buffers().for_each(|buffer| unsafe { buffer.free() });
-            } else {
-                // The worker may yet log. Its orphans' buffers leak, as all that are lent do.
-                mem::forget(context);
-            }
-        };
+        let (worker, queue, _context) = (self.worker, self.queue, self.context.clone());
+        let shutdown = mem::ManuallyDrop::new(Shutdown { worker, queue, ledger, _context });
+        let run = move || mem::ManuallyDrop::into_inner(shutdown).run();
         if in_callback() {
-            // The library refuses this here. Without a thread the worker leaks, which is safe.
-            let _ = thread::Builder::new().name("sennit-destroy".into()).spawn(destroy);
+            // A callback may not wait. If no thread can be made the worker leaks, which is safe.
+            let _ = thread::Builder::new().name("sennit-close".into()).spawn(run);
         } else {
-            destroy();
+            run();
         }
     }
 }

@@ -149,7 +149,8 @@ impl<B> Error<B> {
     }
 
     /// What an operation reported as it failed: the tag and full size of a truncated message, the
-    /// bytes that a stream receive had got, the peer that was lost. `None` if it never began.
+    /// bytes that a stream receive had got, the peer that was lost, the bytes that a close gave up
+    /// on. `None` if it never began.
     pub fn envelope(&self) -> Option<&Envelope> {
         self.envelope.as_deref()
     }

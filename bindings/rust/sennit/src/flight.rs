@@ -150,6 +150,7 @@ impl<B: Send + 'static> Flight<B> {
             (ended, state.abandoned % REAP_EVERY == 0)
         });
         if let Some((record, buffer)) = ended {
+            engine.warn_of_loss(&record);
             if pattern.is_some() && record.has_message() {
                 // SAFETY: linked.
                 let _ = unsafe { record.put_back() };

@@ -18,7 +18,7 @@ pub(crate) type Decode<T, M> = fn(Record, &Link<M>) -> Option<T>;
 /// Where active messages, notifications, connection requests or events wait, in order of arrival.
 ///
 /// Messages that wait here count against the worker's budgets, so a slow reader slows the senders.
-/// Dropping the inbox drops them.
+/// When the inbox is dropped, they are held for the next inbox or callback with their id.
 pub struct Inbox<T, M: Mode = Single> {
     pub(crate) binding: Option<Binding<M>>,
     pub(crate) queue: Handle<sys::sennit_queue>,
@@ -68,6 +68,19 @@ impl<T, M: Mode> Inbox<T, M> {
         Ok(items)
     }
 
+    /// A worker that reports events holds no notifications, so unread ones become events, like any
+    /// whose id is not bound.
+    fn move_entries(&self, events: Handle<sys::sennit_queue>) {
+        let mut entry = sys::sennit_completion::default();
+        // SAFETY: linked, there is room for one entry, and a notification owns no message.
+        unsafe {
+            while sys::sennit_queue_poll(self.queue.0, &mut entry, STRIDE, 1) == 1 {
+                sys::sennit_queue_add(events.0, &entry, STRIDE);
+            }
+        }
+        self.engine.stir();
+    }
+
     /// Reads entries with `call`, one at a time, until there is an item or no entry.
     fn read(&self, call: impl Fn(&mut sys::sennit_completion) -> i32) -> Result<Option<T>> {
         // Whoever only reads an inbox must still see its detached operations cleared away.
@@ -110,11 +123,18 @@ impl<T, M: Mode> Source<'_> for Inbox<T, M> {
 
 impl<T, M: Mode> Drop for Inbox<T, M> {
     fn drop(&mut self) {
-        self.binding = None;
-        if self.engine.events != Some(self.queue) {
-            // SAFETY: safe from any thread.
-            unsafe { sys::sennit_queue_release(self.queue.0) };
+        if let Some(events) = self.engine.events {
+            if events == self.queue {
+                return;
+            }
+            if self.binding.take_if(|it| it.kind() == sys::SENNIT_KIND_NOTIFICATION).is_some() {
+                self.move_entries(events);
+            }
         }
+        // SAFETY: safe from any thread.
+        unsafe { sys::sennit_queue_release(self.queue.0) };
+        // Only now, or a later arrival could reach the next inbox ahead of those in this one.
+        self.binding = None;
     }
 }
 

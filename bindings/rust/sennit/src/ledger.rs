@@ -41,6 +41,8 @@ pub(crate) struct Aftermath {
     pub wakers: Vec<Waker>,
     /// The library has given these back.
     pub buffers: Vec<Box<dyn Abandoned>>,
+    /// The ends of closes that nobody waits for. Each also has an entry in `buffers`.
+    pub closes: Vec<Record>,
     pub multi_receive_changed: bool,
 }
 
@@ -150,10 +152,14 @@ impl Ledger {
             }
             Slot::Orphan(buffer) => {
                 after.buffers.push(buffer);
-                let record = self.close(slot);
+                let record = self.close(slot)?;
+                if record.kind() == sys::SENNIT_KIND_CLOSE {
+                    after.closes.push(record);
+                    return None;
+                }
                 let index = self.strays.iter().position(|&(stray, _)| stray == slot)?;
                 self.strays.remove(index);
-                record.filter(Record::has_message)
+                Some(record).filter(Record::has_message)
             }
             Slot::Done(_) => unreachable!("an operation ends exactly once"),
         }

@@ -34,6 +34,12 @@
 //! `mem::forget` or panic can free or expose memory that a transfer still uses. Memory that peers
 //! can write is a [`Memory`], never a slice.
 //!
+//! # Closing
+//!
+//! Once a send has succeeded, a peer that goes on receiving gets it. Dropping the last object of a
+//! [`Worker`] waits for that and for detached sends. [`Worker::close`] does the same, can be
+//! awaited, and returns an error if it gives up. [`Worker::abort`] waits for nothing.
+//!
 //! # Threads
 //!
 //! A [`Worker<Single>`] has no locks, and the compiler keeps it and its objects on one thread. A
@@ -94,6 +100,7 @@ mod pending;
 mod reactor;
 mod record;
 mod region;
+mod shutdown;
 mod stats;
 mod stream;
 mod tag;

@@ -48,6 +48,7 @@ pub(crate) enum Call<'a> {
     FlushWorker,
     Check(EndpointHandle),
     Close { endpoint: EndpointHandle, timeout_ns: i64 },
+    CloseWorker { timeout_ns: i64 },
 }
 
 /// An operation that has not begun. It ends with a `T`, or with an [`Error`] that holds its buffer.
@@ -151,7 +152,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         self
     }
 
-    /// Tagged and active sends, and checks: when the operation ends.
+    /// Tagged and active sends, checks, and the close of a worker: when the operation ends.
     pub fn level(mut self, level: Level) -> Self {
         self.level = match level {
             Level::Reusable => sys::SENNIT_LEVEL_REUSABLE,
@@ -384,6 +385,9 @@ impl Call<'_> {
                 Self::Check(endpoint) => sys::sennit_endpoint_check(endpoint.0, options, token),
                 Self::Close { endpoint, timeout_ns } => {
                     sys::sennit_endpoint_close(endpoint.0, timeout_ns, options, token)
+                }
+                Self::CloseWorker { timeout_ns } => {
+                    sys::sennit_worker_close(worker.0, timeout_ns, options, token)
                 }
             }
         };

@@ -4,7 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 use std::{fmt, io, mem};
 
+use sennit_sys as sys;
+
 use crate::error::{Error, ErrorKind, Result};
+use crate::ffi::Handle;
 use crate::operation::Call;
 use crate::{Buffer, BufferMut, Endpoint, Mode, Operation, Pending, Single};
 
@@ -46,8 +49,9 @@ impl<M: Mode> Endpoint<M> {
 /// An endpoint's byte stream as [`io::Read`] and [`io::Write`], and with the feature `tokio` as
 /// `AsyncRead` and `AsyncWrite`.
 ///
-/// It copies through buffers of its own, so a read or a write can be cancelled at any time. Like a
-/// `BufReader`, it loses what it has read ahead when it is dropped: read through only one.
+/// It copies through buffers of its own, so a read or a write can be cancelled at any time. It
+/// does not read ahead. Bytes that a cancelled read had received go to the next read, through this
+/// `Stream` or, once it is dropped, through another of the endpoint.
 ///
 /// ```
 /// # fn main() -> std::io::Result<()> {
@@ -84,10 +88,10 @@ impl<M: Mode> Stream<M> {
         io::Write::flush(self)
     }
 
-    fn start_read(&mut self) -> &mut Reading<M> {
+    fn start_read(&mut self, wanted: usize) -> &mut Reading<M> {
         self.reading.get_or_insert_with(|| {
             let mut buffer = mem::take(&mut self.incoming);
-            buffer.resize(CHUNK, 0);
+            buffer.resize(wanted.min(CHUNK), 0);
             self.endpoint.stream_recv(buffer).post()
         })
     }
@@ -100,6 +104,33 @@ impl<M: Mode> Stream<M> {
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    /// Whether bytes are at hand, which may be those that a dropped stream left behind.
+    fn has_unread(&mut self) -> bool {
+        if self.unread.is_empty() {
+            let Endpoint { handle, engine } = &self.endpoint;
+            if let Some(left) = engine.with(|state| state.unread.remove(handle)) {
+                (self.unread, self.incoming) = (0..left.len(), left);
+            }
+        }
+        !self.unread.is_empty()
+    }
+
+    /// Leaves the bytes that were received and not read for the endpoint's next stream.
+    fn leave_unread(&mut self) {
+        let mut left = self.take_unread(usize::MAX).to_vec();
+        // A stream receive that cannot be cancelled has ended, so this wait does not block.
+        let ended = self.reading.take().filter(|reading| !reading.cancel());
+        if let Some(Ok((buffer, size))) = ended.map(Pending::wait) {
+            left.extend(&buffer[..size]);
+        }
+        if !left.is_empty() {
+            self.endpoint.engine.with(|state| {
+                state.unread.retain(|&endpoint, _| exists(endpoint));
+                state.unread.entry(self.endpoint.handle).or_default().extend(left);
+            });
+        }
     }
 
     fn take_unread(&mut self, most: usize) -> &[u8] {
@@ -136,11 +167,19 @@ impl<M: Mode> Stream<M> {
     }
 }
 
+fn exists(endpoint: Handle<sys::sennit_endpoint>) -> bool {
+    // SAFETY: both are safe from any thread, and a stale handle gives an error.
+    unsafe {
+        sys::sennit_endpoint_retain(endpoint.0) == sys::SENNIT_OK
+            && sys::sennit_endpoint_release(endpoint.0) == sys::SENNIT_OK
+    }
+}
+
 impl<M: Mode> io::Read for Stream<M> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.unread.is_empty() && !out.is_empty() {
+        if !out.is_empty() && !self.has_unread() {
             // If this is woken the receive stays posted, and no byte is lost.
-            self.start_read().wait_done(Duration::MAX)?;
+            self.start_read(out.len()).wait_done(Duration::MAX)?;
             if let Some(reading) = self.reading.take() {
                 self.finish_read(reading.wait())?;
             }
@@ -185,8 +224,8 @@ mod asynchronous {
             cx: &mut Context<'_>,
             out: &mut ReadBuf<'_>,
         ) -> Poll<io::Result<()>> {
-            if self.unread.is_empty() && out.remaining() > 0 {
-                let result = ready!(Pin::new(self.start_read()).poll(cx));
+            if out.remaining() > 0 && !self.has_unread() {
+                let result = ready!(Pin::new(self.start_read(out.remaining())).poll(cx));
                 self.finish_read(result)?;
             }
             out.put_slice(self.take_unread(out.remaining()));
@@ -227,6 +266,7 @@ impl<M: Mode> Unpin for Stream<M> {}
 
 impl<M: Mode> Drop for Stream<M> {
     fn drop(&mut self) {
+        self.leave_unread();
         // These bytes were reported as written.
         if let Some(writing) = self.writing.take() {
             writing.detach();

@@ -16,9 +16,9 @@ use crate::{Context, Mode, Operation, Shared, Single, Stats};
 
 /// A progress engine with an address and a tag space. Clones refer to the same worker.
 ///
-/// Its endpoints, operations, messages and other objects keep it alive. When the last of them goes
-/// the worker is destroyed, which aborts its connections: [close](crate::Endpoint::close) an
-/// endpoint first if what was sent must arrive.
+/// Its endpoints, operations, messages and other objects keep it alive. Dropping the last of them
+/// blocks in a [`close`](Self::close), also during a panic, and writes to standard error how much
+/// that gave up on, if anything. Async code should await a close first.
 ///
 /// It works while something waits on it, unless it is [`threaded`](Worker::threaded), or is
 /// [`shared`](Worker::shared) and has been awaited.
@@ -66,7 +66,8 @@ pub struct WorkerInfo {
 impl Context {
     /// Begins a worker of this context.
     pub fn worker(&self) -> WorkerBuilder {
-        WorkerBuilder { context: self.clone(), name: None, alignment: 0, flags: 0 }
+        let flags = sys::SENNIT_WORKER_HOLD_NOTIFICATIONS;
+        WorkerBuilder { context: self.clone(), name: None, alignment: 0, flags }
     }
 }
 
@@ -83,9 +84,10 @@ impl WorkerBuilder {
         self
     }
 
-    /// Keeps events for [`Worker::events`], where they pile up until they are read.
+    /// Keeps events for [`Worker::events`], where they pile up until they are read. Notifications
+    /// whose id is not bound are then events, and are not held for a later binding.
     pub fn report_events(mut self) -> Self {
-        self.flags |= sys::SENNIT_WORKER_REPORT_INBOUND;
+        self.flags = sys::SENNIT_WORKER_REPORT_INBOUND;
         self
     }
 
@@ -163,6 +165,7 @@ impl<M: Mode> Worker<M> {
     }
 
     /// What a peer needs to [`connect`](Self::connect). Whoever holds it can: treat it as a secret.
+    /// The first call opens the worker's ports.
     pub fn address(&self) -> Result<Vec<u8>> {
         self.address_as(sys::SENNIT_ADDRESS_FULL)
     }
@@ -203,6 +206,42 @@ impl<M: Mode> Worker<M> {
     /// targets can see them.
     pub fn flush(&self) -> Operation<'_, (), (), M> {
         Operation::bare(&self.engine, Call::FlushWorker, |(), _, _| ())
+    }
+
+    /// Closes every endpoint gracefully. It finishes the operations under way, and ends once all
+    /// that was sent is safe in the peers' rings or hosts.
+    ///
+    /// It takes as long as transfers keep moving, and gives up as [`Endpoint::close`] does. It fails
+    /// only if that loses something, or an earlier close in the background did. The error says how
+    /// much, and the `size` of its [envelope](Error::envelope) is the number of bytes.
+    ///
+    /// ```
+    /// # fn main() -> sennit::Result<()> {
+    /// # let (worker, peer) = (sennit::Worker::new()?, sennit::Worker::threaded()?);
+    /// # let receive = peer.recv(7).post();
+    /// let endpoint = worker.connect(&peer.address()?)?;
+    /// endpoint.send(7, vec![1; 1 << 20]).detach()?;
+    /// worker.close().wait()?;
+    /// # assert_eq!(receive.wait()?.data().len(), 1 << 20);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// [`Endpoint::close`]: crate::Endpoint::close
+    pub fn close(&self) -> Operation<'_, (), (), M> {
+        Operation::bare(&self.engine, Call::CloseWorker { timeout_ns: 0 }, |(), _, _| ())
+    }
+
+    /// The same, but it gives up after this long, even if transfers are still moving.
+    pub fn close_within(&self, timeout: Duration) -> Operation<'_, (), (), M> {
+        let timeout_ns = ffi::nanoseconds(timeout).max(1);
+        Operation::bare(&self.engine, Call::CloseWorker { timeout_ns }, |(), _, _| ())
+    }
+
+    /// [Aborts](crate::Endpoint::abort) every endpoint, so that dropping the worker has nothing to
+    /// wait for or to report.
+    pub fn abort(&self) -> Result<()> {
+        // SAFETY: linked.
+        self.engine.done(unsafe { sys::sennit_worker_abort(self.engine.worker.0) }).map(drop)
     }
 
     /// Does the work that is ready, without blocking.

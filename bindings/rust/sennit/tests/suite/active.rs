@@ -81,12 +81,13 @@ fn a_panic_stops_the_callback_and_nothing_else() {
             std::panic::resume_unwind(Box::new("on purpose"));
         };
         let binding = peer.on_active(4, callback).unwrap();
-        for _ in 0..2 {
-            let error = to_peer.send_active(4, b"", "x").rendezvous().wait().unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Declined);
-        }
+        let error = to_peer.send_active(4, b"", "x").rendezvous().wait().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Declined);
+        to_peer.send_active(4, b"later", "").level(Level::Delivered).wait().unwrap();
         assert_eq!(binding.finish().unwrap_err().downcast_ref(), Some(&"on purpose"));
         assert_eq!(called.iter().count(), 1);
+        let held = peer.inbox(4).unwrap().recv().now().unwrap().expect("it was dropped");
+        assert_eq!(held.header(), b"later");
         to_peer.check().level(Level::Delivered).wait().unwrap();
     });
 }
@@ -133,7 +134,7 @@ fn a_callback_may_drop_its_own_binding_and_with_it_the_worker() {
         drop((peer, from_peer));
         let down = worker.recv(sennit::Filter::ANY.source(to_peer.id())).post();
         to_peer.send_active(4, b"", "").wait().unwrap();
-        assert_eq!(down.wait().unwrap_err().kind(), ErrorKind::PeerLost);
+        assert_eq!(down.wait().unwrap_err().kind(), ErrorKind::Closed);
         assert_eq!(reports.iter().collect::<Vec<_>>(), ["still here"]);
     });
 }

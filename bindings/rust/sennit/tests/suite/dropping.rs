@@ -2,6 +2,7 @@
 //! what sees a buffer freed too soon or never.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
 
 use sennit::{Context, ErrorKind, Filter, Pending, Rights, Single};
 
@@ -154,6 +155,7 @@ fn the_last_handle_destroys_the_worker_and_frees_what_is_in_flight() {
         worker.recv_into(1, vec![0; 4 * LARGE]).detach().unwrap();
         to_peer.send(2, data).detach().unwrap();
         let wake = worker.wake_handle();
+        worker.close_within(Duration::from_millis(100)).detach().unwrap();
         drop(worker);
         assert!(!witness.freed() && wake.wake().is_ok());
         drop(to_peer);
@@ -238,15 +240,18 @@ fn a_region_dropped_during_a_put_is_written_no_more() {
 }
 
 #[test]
-fn a_dropped_inbox_declines_what_it_held() {
+fn a_dropped_inbox_leaves_a_large_message_to_the_next() {
     on_each_transport(|context| {
         let pair = stepped_pair(context);
         let inbox = pair.worker.inbox(1).unwrap();
         let send = pair.from_peer.send_active(1, b"", pattern(LARGE)).post();
         pair.sync();
         drop(inbox);
-        pair.run_until(|| send.is_done());
-        assert_eq!(send.wait().unwrap_err().kind(), ErrorKind::Declined);
+        pair.sync();
+        assert!(!send.is_done());
+        let fetch = pair.worker.inbox(1).unwrap().recv().wait().unwrap().fetch().post();
+        pair.run_until(|| send.is_done() & fetch.is_done());
+        assert!(fetch.wait().unwrap().data() == send.wait().unwrap());
     });
 }
 

@@ -4,10 +4,13 @@
 
 mod active;
 mod asynchronous;
+mod closing;
 mod connections;
 mod dropping;
 mod forgetting;
+mod holding;
 mod one_sided;
+mod processes;
 mod streams;
 mod support;
 mod tagged;

@@ -29,6 +29,7 @@ fn a_stream_carries_bytes_to_their_end() {
 fn a_lost_peer_is_not_the_end_of_a_stream() {
     on_each_transport(|context| {
         let Pair { to_peer, peer, from_peer, .. } = pair(context);
+        peer.abort().unwrap();
         drop((peer, from_peer));
         let error = to_peer.stream().read(&mut [0]).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
@@ -47,5 +48,34 @@ fn a_receive_that_cannot_fill_says_what_it_got() {
         let error = short.unwrap_err();
         assert_eq!((error.kind(), error.envelope().unwrap().size), (ErrorKind::Closed, 2));
         assert_eq!(error.into_buffer().unwrap(), b"ef\0\0");
+    });
+}
+
+#[test]
+fn a_stream_takes_no_more_than_is_read() {
+    on_each_transport(|context| {
+        let Pair { to_peer, from_peer, .. } = &pair(context);
+        from_peer.stream_send("headbody").end().wait().unwrap();
+        let mut head = [0; 4];
+        to_peer.stream().read_exact(&mut head).unwrap();
+        let (body, _) = to_peer.stream_recv(vec![0; 4]).fill().wait().unwrap();
+        assert_eq!((&head, &body[..]), (b"head", &b"body"[..]));
+    });
+}
+
+#[test]
+fn a_dropped_stream_leaves_what_a_cancelled_read_got() {
+    on_each_transport(|context| {
+        let (pair, mut room) = (pair(context), [0; 64]);
+        let mut stream = pair.to_peer.stream();
+        crate::asynchronous::runtime().block_on(async {
+            let read = tokio::io::AsyncReadExt::read(&mut stream, &mut room);
+            assert!(tokio::time::timeout(MOMENT, read).await.is_err());
+        });
+        pair.from_peer.stream_send("early ").wait().unwrap();
+        pair.sync();
+        drop(stream);
+        pair.from_peer.stream_send("late").end().wait().unwrap();
+        assert_eq!(io::read_to_string(pair.to_peer.stream()).unwrap(), "early late");
     });
 }
