@@ -11,15 +11,32 @@ static void pass_on_log(void *argument, uint32_t level, const char *line)
            "%s\n", line);
 }
 
+static bool is_set(const char *variable)
+{
+    const char *value = secure_getenv(variable);
+    return value && *value;
+}
+
+/* The provider's own defaults, for the settings that the environment leaves alone. */
+static uint64_t choose_defaults(sennit_setting settings[static 2])
+{
+    uint64_t count = 0;
+    /* Peers connect at their first message, and a rank may compute for hours before it answers. */
+    if (!is_set("SENNIT_CONNECT_TIMEOUT"))
+        settings[count++] = (sennit_setting){"connect_timeout", "24 h"};
+    /* A queued inject counts as sent, so it gets the time that Sennit gives to a completed send. */
+    if (!is_set("SENNIT_CLOSE_TIMEOUT"))
+        settings[count++] = (sennit_setting){"close_timeout", "15 s"};
+    return count;
+}
+
 static int create_context(sennit_context **context)
 {
-    /* Peers connect at their first message, and a rank may compute for hours before it answers. */
-    static const sennit_setting patience = {"connect_timeout", "24 h"};
-    const char *chosen = secure_getenv("SENNIT_CONNECT_TIMEOUT");
+    sennit_setting settings[2];
     const sennit_context_options options = {
         .size = sizeof options,
-        .settings = &patience,
-        .setting_count = chosen && *chosen ? 0 : 1,
+        .settings = settings,
+        .setting_count = choose_defaults(settings),
         .log = fi_log_enabled(&snf_provider, FI_LOG_WARN, FI_LOG_DOMAIN) ? pass_on_log : NULL,
     };
     return snf_result(sennit_context_create(&options, context));

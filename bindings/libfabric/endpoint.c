@@ -181,6 +181,48 @@ static void release_claim(void *message)
     sennit_message_release(message);
 }
 
+/* Logs what a close gave up on. That is a failure only if the peer may still be there to miss it. */
+static int report_loss(int32_t status, const char *text)
+{
+    FI_WARN(&snf_provider, FI_LOG_EP_CTRL, "%s\n", text);
+    return status == SENNIT_ERR_PEER_LOST ? 0 : -snf_errno(status);
+}
+
+/* Lets the operations under way finish, for as long as they make headway. */
+static int finish_operations(const struct snf_endpoint *endpoint)
+{
+    char text[SNF_ERROR_TEXT_SIZE];
+    sennit_completion end = {0};
+    int32_t status = sennit_worker_close(endpoint->worker, 0, NULL, 0);
+    while (status >= 0 && end.kind != SENNIT_KIND_CLOSE) {
+        status = sennit_queue_wait(endpoint->events, &end, sizeof end, 1, SENNIT_FOREVER);
+        if (status == SENNIT_ERR_INTERRUPTED)
+            status = SENNIT_OK;
+    }
+    if (status < 0 || end.status == SENNIT_OK)
+        return snf_result(status);
+    sennit_worker_explain(endpoint->worker, end.status, end.detail, text, sizeof text);
+    return report_loss(end.status, text);
+}
+
+/*
+ * Destroying a worker waits for the sends that have completed, and discards the other operations,
+ * as libfabric asks. An inject that is still queued must not be one of those, since the application
+ * was told that it was sent.
+ */
+static int close_worker(const struct snf_endpoint *endpoint)
+{
+    char text[SNF_ERROR_TEXT_SIZE];
+    int result = endpoint->has_queued_inject ? finish_operations(endpoint) : 0;
+    int32_t status = sennit_worker_destroy(endpoint->worker);
+    if (status == SENNIT_OK)
+        return result;
+    sennit_last_error(text, sizeof text);
+    int error = report_loss(status, text);
+    return result < 0 ? result : error;
+}
+
+/* The endpoint is freed even if this fails. */
 static int endpoint_close(struct fid *fid)
 {
     struct snf_endpoint *endpoint = (struct snf_endpoint *)fid;
@@ -193,9 +235,8 @@ static int endpoint_close(struct fid *fid)
         unbind_av(endpoint);
     pthread_mutex_unlock(&endpoint->domain->lock);
     if (endpoint->enabled)
-        snf_peers_take_leave(endpoint);
-    if (endpoint->worker)
-        sennit_worker_destroy(endpoint->worker);
+        snf_peers_release(endpoint);
+    int result = endpoint->worker ? close_worker(endpoint) : 0;
     tdestroy(endpoint->claims, release_claim);
     for (size_t i = 0; i < endpoint->tap_count; i++) {
         endpoint->taps[i]->sink->users--;
@@ -203,7 +244,7 @@ static int endpoint_close(struct fid *fid)
     }
     endpoint->domain->users--;
     free(endpoint);
-    return 0;
+    return result;
 }
 
 /* ---- Options ---- */

@@ -43,6 +43,8 @@ struct snf_endpoint {
     uint64_t caps;
     size_t min_multi_recv;
     bool enabled, must_rearm;
+    /* An inject has been posted as an operation, so its data may still be waiting here. */
+    bool has_queued_inject;
 
     /* Peers, by index in the address vector, or NULL. */
     sennit_endpoint **peers;
@@ -130,7 +132,7 @@ static inline void snf_tap_count_poll(struct snf_tap *tap)
         snf_peers_tend(tap->endpoint);
 }
 
-/* Before the worker is destroyed: lets what was sent arrive, logs statistics, and lets go. */
-void snf_peers_take_leave(struct snf_endpoint *endpoint);
+/* Logs statistics and releases every peer, just before the worker is closed. */
+void snf_peers_release(struct snf_endpoint *endpoint);
 
 #endif

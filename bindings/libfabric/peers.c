@@ -160,56 +160,12 @@ void snf_peers_forget(struct snf_endpoint *endpoint, fi_addr_t index)
     }
 }
 
-/* ---- Taking leave ---- */
+/* ---- Closing ---- */
 
 /* The peer of a node, at just one of the visits that twalk pays it. */
 static sennit_endpoint *visited(const void *node, VISIT visit)
 {
     return visit == postorder || visit == leaf ? *(sennit_endpoint *const *)node : NULL;
-}
-
-struct checks {
-    sennit_counter *counter;
-    uint64_t posted;
-};
-
-/* What is in a ring stays readable when its writer has gone. */
-static bool may_lose_data(sennit_endpoint *peer)
-{
-    const sennit_endpoint_info info = snf_peer_info(peer);
-    return info.state == SENNIT_STATE_OPEN && strcmp(info.transport, "shm") != 0 &&
-           strcmp(info.transport, "self") != 0;
-}
-
-/* A check ends once the peer has read all that was sent before it. */
-static void post_check(const void *node, VISIT visit, void *argument)
-{
-    struct checks *checks = argument;
-    const sennit_op_options options = {.size = sizeof options,
-                                       .flags = SENNIT_OP_COUNTER_ONLY,
-                                       .counter = checks->counter,
-                                       .level = SENNIT_LEVEL_DELIVERED};
-    sennit_endpoint *peer = visited(node, visit);
-    if (peer && may_lose_data(peer))
-        checks->posted += sennit_endpoint_check(peer, &options, 0) == SENNIT_OK;
-}
-
-/* Closing a socket can drop what it has not sent, although those sends have completed. */
-static void linger(const struct snf_endpoint *endpoint)
-{
-    enum {
-        PATIENCE_NS = 1000000000
-    };
-    struct checks checks = {0};
-    if (sennit_counter_create(endpoint->worker, &checks.counter) < 0)
-        return;
-    twalk_r(endpoint->held, post_check, &checks);
-    uint64_t passed = 0, failed = 0;
-    uint64_t now = snf_now_ns(), deadline = now + PATIENCE_NS;
-    for (; passed + failed < checks.posted && now < deadline; now = snf_now_ns()) {
-        sennit_counter_wait(checks.counter, checks.posted - failed, (int64_t)(deadline - now));
-        sennit_counter_read(checks.counter, &passed, &failed);
-    }
 }
 
 static void log_peer(const void *node, VISIT visit, int depth)
@@ -239,9 +195,8 @@ static void release_peer(void *peer)
     sennit_endpoint_release(peer);
 }
 
-void snf_peers_take_leave(struct snf_endpoint *endpoint)
+void snf_peers_release(struct snf_endpoint *endpoint)
 {
-    linger(endpoint);
     if (fi_log_enabled(&snf_provider, FI_LOG_INFO, FI_LOG_EP_CTRL))
         log_statistics(endpoint);
     tdestroy(endpoint->held, release_peer);

@@ -50,7 +50,7 @@ SNF_INLINE uint64_t snf_tx_defaults(struct fid_ep *ep)
 }
 
 /* Says where an operation ends. `role` is that of its counter. */
-SNF_INLINE int snf_options(const struct snf_endpoint *endpoint, enum snf_role role, uint64_t flags,
+SNF_INLINE int snf_options(struct snf_endpoint *endpoint, enum snf_role role, uint64_t flags,
                            sennit_op_options *options)
 {
     const struct snf_direction *direction =
@@ -61,6 +61,8 @@ SNF_INLINE int snf_options(const struct snf_endpoint *endpoint, enum snf_role ro
         options->flags = SENNIT_OP_ERRORS_ONLY;
         options->counter = options->counter ? options->counter : endpoint->spare_counter;
     }
+    if (flags & (FI_INJECT | SNF_SILENT))
+        endpoint->has_queued_inject = true;
     if (!direction->queue)
         return -FI_EOPBADSTATE;
     return flags & SNF_REFUSED_FLAGS ? -FI_EBADFLAGS : 0;

@@ -8,7 +8,7 @@ environment = {
   'IPATH_NO_BACKTRACE': '1',
 }
 
-foreach topic : ['setup', 'messages', 'matching', 'access', 'completions', 'waiting']
+foreach topic : ['setup', 'messages', 'matching', 'access', 'completions', 'waiting', 'closing']
   program = executable(
     'test_' + topic,
     'test_' + topic + '.c',

@@ -79,6 +79,20 @@ def test_a_bad_setting_is_named_in_libfabrics_log():
         pingpong(["-p", "sennit"], {"SENNIT_MAX_EAGER": "plenty", "FI_LOG_LEVEL": "warn"})
 
 
+def run_closing(pattern, variables):
+    return run([BUILD / "bindings/libfabric/tests/test_closing", "tcp", "safe", pattern], variables)
+
+
+def test_a_close_that_gives_up_logs_how_much():
+    output = run_closing("a_close_that_gives_up_fails", {"FI_LOG_LEVEL": "warn"})
+    assert re.search(r"<warn>.* gave up on 1 unfinished operation of 2000 bytes", output)
+
+
+@pytest.mark.full
+def test_a_close_waits_for_a_peer_that_computes_for_8_seconds():
+    assert "[  PASSED  ] 2 test(s)" in run_closing("*_that_computes", {"COMPUTE_MS": "8000"})
+
+
 @pytest.mark.parametrize(("mode", "transport"), [("msg", "shm"), ("tagged", "tcp")])
 @pytest.mark.parametrize("size", [8, 100_000])
 def test_fi_pingpong_checks_its_data(libfabric, mode, transport, size):

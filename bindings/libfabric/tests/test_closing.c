@@ -1,0 +1,154 @@
+/* What becomes of an endpoint's sends when it is closed. The first side sends and closes. */
+#include "support.h"
+
+#include <time.h>
+
+enum {
+    SIZE = 2000,
+    /* More than a receiver with the small budget takes, so the later ones queue at the sender. */
+    MANY = 200,
+    PROMPT_MS = 2000
+};
+
+#define SMALL_BUDGET .setting = {"SENNIT_RECEIVE_BUDGET", "128k"}
+
+static void compute(void)
+{
+    const char *chosen = getenv("COMPUTE_MS");
+    sleep_ms(chosen ? (int)strtol(chosen, NULL, 10) : 1300);
+}
+
+static void connect_sides(struct side *side)
+{
+    OK(send_with(side, FI_DELIVERY_COMPLETE, 1, "", 0, NULL));
+    expect(side->tx, NULL, FI_SEND | FI_TAGGED);
+    meet(side);
+}
+
+static void inject_many(struct side *side)
+{
+    char *bytes = new_pattern(SIZE, 0);
+    for (int i = 0; i < MANY && !side->second; i++)
+        INSIST(fi_inject(side->ep, bytes, SIZE, side->peer));
+    free(bytes);
+    meet(side);
+}
+
+static void receive_all(struct side *side, uint64_t count)
+{
+    for (; count > 0; count--) {
+        char bytes[SIZE] = {0};
+        OK(fi_recv(side->ep, bytes, SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+        expect(side->rx, NULL, FI_RECV | FI_MSG);
+        assert_pattern(bytes, SIZE, 0);
+    }
+}
+
+static void close_promptly(struct side *side, int expected)
+{
+    int64_t began = clock_ms(CLOCK_MONOTONIC);
+    int result = fi_close(&side->ep->fid);
+    side->ep = NULL;
+    assert_int_equal(result, expected);
+    assert_true(clock_ms(CLOCK_MONOTONIC) - began < PROMPT_MS);
+}
+
+static void completed_sends_reach_a_peer_that_computes(struct side *side)
+{
+    char *bytes = new_pattern(SIZE, 0);
+    uint64_t sent = 0;
+    connect_sides(side);
+    meet_idly(side);
+    while (!side->second && fi_inject(side->ep, bytes, SIZE, side->peer) == 0)
+        sent++;
+    free(bytes);
+    sent += trade_idly(side, sent);
+    assert_true(sent > 0);
+    if (!side->second) {
+        close_endpoint(side);
+        return;
+    }
+    compute();
+    /* A socket that has been closed answers this with a reset. */
+    fi_inject(side->ep, "", 0, side->peer);
+    receive_all(side, sent);
+}
+
+static void queued_injects_reach_a_peer_that_computes(struct side *side)
+{
+    inject_many(side);
+    if (!side->second) {
+        close_endpoint(side);
+        return;
+    }
+    compute();
+    receive_all(side, MANY);
+}
+
+static void an_injected_write_lands_though_its_endpoint_closes(struct side *side)
+{
+    char window[8] = "";
+    struct fid_mr *region;
+    OK(fi_mr_reg(side->domain, window, sizeof window, FI_REMOTE_WRITE, 0, 7, 0, &region, NULL));
+    meet_idly(side);
+    if (!side->second) {
+        OK(fi_inject_write(side->ep, "landed", 7, side->peer, 0, 7));
+        close_endpoint(side);
+    }
+    meet(side);
+    OK(fi_close(&region->fid));
+    assert_string_equal(window, side->second ? "landed" : "");
+}
+
+static void a_close_that_gives_up_fails(struct side *side)
+{
+    char bytes[SIZE] = {0};
+    connect_sides(side);
+    meet_idly(side);
+    if (!side->second) {
+        OK(fi_inject_write(side->ep, bytes, SIZE, side->peer, 0, 7));
+        close_promptly(side, -FI_ETIMEDOUT);
+    }
+    meet_idly(side);
+}
+
+static void a_close_does_not_wait_for_a_peer_that_has_died(struct side *side)
+{
+    inject_many(side);
+    kill_second(side);
+    close_promptly(side, 0);
+}
+
+static void a_close_does_not_wait_for_a_peer_that_closes_too(struct side *side)
+{
+    inject_many(side);
+    close_promptly(side, 0);
+}
+
+static void a_close_discards_a_send_that_has_not_completed(struct side *side)
+{
+    char *bytes = new_pattern(LARGE, 0);
+    connect_sides(side);
+    if (!side->second) {
+        OK(send_with(side, 0, 0, bytes, LARGE, NULL));
+        close_promptly(side, 0);
+    }
+    free(bytes);
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest tests[] = {
+        PAIR(completed_sends_reach_a_peer_that_computes, .progress = FI_PROGRESS_MANUAL,
+             .setting = {"SENNIT_TCP_BUFFER_SIZE", "16k"}),
+        PAIR(queued_injects_reach_a_peer_that_computes, SMALL_BUDGET),
+        PAIR(an_injected_write_lands_though_its_endpoint_closes),
+        PAIR(a_close_that_gives_up_fails, .progress = FI_PROGRESS_MANUAL,
+             .setting = {"SENNIT_CLOSE_TIMEOUT", "200 ms"}),
+        PAIR(a_close_does_not_wait_for_a_peer_that_has_died, SMALL_BUDGET),
+        PAIR(a_close_does_not_wait_for_a_peer_that_closes_too, SMALL_BUDGET),
+        PAIR(a_close_discards_a_send_that_has_not_completed),
+    };
+    read_arguments(count, arguments);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
