@@ -1,11 +1,11 @@
-/* Atomics on one integer of 32 or 64 bits. Those that fetch are marked, to complete as reads. */
+#include "atomic.h"
+
 #include "transfer.h"
 
-#include <rdma/fi_atomic.h>
 #include <string.h>
 
 enum family {
-    PLAIN,
+    NON_FETCHING,
     FETCHING,
     COMPARING
 };
@@ -70,7 +70,9 @@ int snf_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum 
     (void)domain;
     if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
         return flags == FI_TAGGED ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
-    enum family family = flags == 0 ? PLAIN : flags == FI_FETCH_ATOMIC ? FETCHING : COMPARING;
+    enum family family = flags == 0                 ? NON_FETCHING
+                         : flags == FI_FETCH_ATOMIC ? FETCHING
+                                                    : COMPARING;
     int result = check(family, datatype, op, NULL);
     if (result == 0 && attr)
         *attr = (struct fi_atomic_attr){.count = 1, .size = width_of(datatype)};
@@ -115,7 +117,7 @@ static int read_arguments(const struct atomic *atomic, struct arguments *argumen
         result = load(atomic->operand, width, &arguments->operand);
     if (result == 0 && atomic->family == COMPARING)
         result = load(atomic->compare, width, &arguments->compare);
-    if (result == 0 && atomic->family != PLAIN)
+    if (result == 0 && atomic->family != NON_FETCHING)
         result = find_element(atomic->result, &arguments->result);
     return result;
 }
@@ -123,7 +125,7 @@ static int read_arguments(const struct atomic *atomic, struct arguments *argumen
 static ssize_t post_entered(struct snf_endpoint *endpoint, const struct atomic *atomic,
                             uint64_t flags)
 {
-    bool fetches = atomic->family != PLAIN;
+    bool fetches = atomic->family != NON_FETCHING;
     struct arguments arguments;
     sennit_op_options options;
     sennit_key *key;
@@ -174,8 +176,8 @@ static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *iov, void **
                             fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype datatype,
                             enum fi_op op, void *context)
 {
-    const struct atomic atomic = {PLAIN, datatype, op,     {iov, count}, none,
-                                  none,  to,       offset, key,          context};
+    const struct atomic atomic = {NON_FETCHING, datatype, op,     {iov, count}, none,
+                                  none,         to,       offset, key,          context};
     (void)desc;
     return post(ep, &atomic, snf_tx_defaults(ep));
 }
@@ -190,15 +192,15 @@ static ssize_t plain(struct fid_ep *ep, const void *data, size_t count, void *de
 
 static ssize_t plain_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
 {
-    return post_msg(ep, PLAIN, msg, none, none, flags);
+    return post_msg(ep, NON_FETCHING, msg, none, none, flags);
 }
 
 static ssize_t inject(struct fid_ep *ep, const void *data, size_t count, fi_addr_t to,
                       uint64_t offset, uint64_t key, enum fi_datatype datatype, enum fi_op op)
 {
     const struct fi_ioc operand = {(void *)data, count};
-    const struct atomic atomic = {PLAIN, datatype, op,     {&operand, 1}, none,
-                                  none,  to,       offset, key,           NULL};
+    const struct atomic atomic = {NON_FETCHING, datatype, op,     {&operand, 1}, none,
+                                  none,         to,       offset, key,           NULL};
     return post(ep, &atomic, SNF_SILENT);
 }
 
@@ -268,7 +270,7 @@ static ssize_t comparing_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 static int plain_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *most)
 {
     (void)ep;
-    return check(PLAIN, datatype, op, most);
+    return check(NON_FETCHING, datatype, op, most);
 }
 
 static int fetching_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *most)

@@ -1,4 +1,4 @@
-/* An address vector. Whether it is a map or a table, an fi_addr_t is an index. */
+/* The entries of an address vector. In a map as in a table, an fi_addr_t is an index. */
 #ifndef SNF_AV_H
 #define SNF_AV_H
 
@@ -23,7 +23,7 @@ struct snf_av {
     size_t capacity;
     /* No entry below this is free. */
     size_t lowest_free;
-    /* Those that are bound to it. */
+    /* The endpoints that are bound to it. */
     struct snf_endpoint *endpoints;
 };
 
@@ -37,5 +37,11 @@ bool snf_copy_address(void *to, size_t *length, const uint8_t *address);
 
 /* Gives FI_ADDR_NOTAVAIL if no entry is that worker's. */
 fi_addr_t snf_av_find(const struct snf_av *av, uint64_t identity);
+
+/* Takes the lowest free index. */
+int snf_av_insert(struct snf_av *av, const uint8_t *address, fi_addr_t *index);
+
+/* Returns false if there is no such entry. */
+bool snf_av_remove(struct snf_av *av, fi_addr_t index);
 
 #endif

@@ -1,5 +1,7 @@
-/* A counter's values are the sums of its taps', plus what the application has added. */
-#include "endpoint.h"
+#include "counter.h"
+
+#include "peers.h"
+#include "waitable.h"
 
 #include <stdlib.h>
 
@@ -7,24 +9,18 @@ struct values {
     uint64_t successes, errors;
 };
 
-/* The sink's lock guards the values. */
+/* The waitable's lock guards the values. */
 struct counter {
-    struct fid_cntr fid;
-    struct snf_sink sink;
+    struct snf_waitable waitable;
     struct values base;
     /* What the application was last told. */
     struct values told;
 };
 
-struct snf_sink *snf_counter_sink(struct fid *fid)
-{
-    return &((struct counter *)fid)->sink;
-}
-
-static void add_tap(struct values *sum, const struct snf_tap *tap)
+static void add_binding(struct values *sum, const struct snf_binding *binding)
 {
     struct values part = {0};
-    sennit_counter_read(tap->counter, &part.successes, &part.errors);
+    sennit_counter_read(binding->counter, &part.successes, &part.errors);
     sum->successes += part.successes;
     sum->errors += part.errors;
 }
@@ -33,9 +29,10 @@ static void add_tap(struct values *sum, const struct snf_tap *tap)
 static struct values total(const struct counter *counter)
 {
     struct values sum = counter->base;
-    for (struct snf_tap *tap = counter->sink.taps; tap; tap = tap->next) {
-        snf_tap_count_poll(tap);
-        add_tap(&sum, tap);
+    for (struct snf_binding *binding = counter->waitable.bindings; binding;
+         binding = binding->next) {
+        snf_binding_count_poll(binding);
+        add_binding(&sum, binding);
     }
     return sum;
 }
@@ -43,20 +40,20 @@ static struct values total(const struct counter *counter)
 static struct counter *enter(struct fid_cntr *fid)
 {
     struct counter *counter = (struct counter *)fid;
-    pthread_mutex_lock(counter->sink.lock);
+    pthread_mutex_lock(counter->waitable.lock);
     return counter;
 }
 
 static uint64_t leave_with(struct counter *counter, uint64_t value)
 {
-    snf_sink_unlock(&counter->sink);
+    snf_waitable_unlock(&counter->waitable);
     return value;
 }
 
 static int leave_changed(struct counter *counter)
 {
-    snf_sink_ring(&counter->sink);
-    snf_sink_unlock(&counter->sink);
+    snf_waitable_wake(&counter->waitable);
+    snf_waitable_unlock(&counter->waitable);
     return 0;
 }
 
@@ -122,7 +119,7 @@ static ssize_t look(struct snf_wait *wait)
         counter->told.errors = now.errors;
         result = -FI_EAVAIL;
     }
-    snf_sink_unlock(&counter->sink);
+    snf_waitable_unlock(&counter->waitable);
     return result;
 }
 
@@ -134,33 +131,33 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
                               fid,
                               threshold,
                               leave_with(counter, counter->told.errors)};
-    return (int)snf_sink_wait(&counter->sink, &awaited.wait);
+    return (int)snf_waitable_wait(&counter->waitable, &awaited.wait);
 }
 
-static bool take_news(struct snf_sink *sink)
+static bool take_unreported(struct snf_waitable *waitable)
 {
-    struct counter *counter = container_of(sink, struct counter, sink);
+    struct counter *counter = container_of(waitable, struct counter, waitable);
     struct values before = counter->told;
     counter->told = total(counter);
     return counter->told.successes != before.successes || counter->told.errors != before.errors;
 }
 
-static void keep_values(struct snf_sink *sink, const struct snf_tap *tap)
+static void keep_values(struct snf_waitable *waitable, const struct snf_binding *binding)
 {
-    add_tap(&container_of(sink, struct counter, sink)->base, tap);
+    add_binding(&container_of(waitable, struct counter, waitable)->base, binding);
 }
 
 static int counter_close(struct fid *fid)
 {
     struct counter *counter = (struct counter *)fid;
-    int result = snf_sink_close(&counter->sink);
+    int result = snf_waitable_close(&counter->waitable);
     if (result == 0)
         free(counter);
     return result;
 }
 
-static struct fi_ops fid_ops = {SNF_FID_OPS, .close = counter_close, .control = snf_sink_control,
-                                SNF_UNSUPPORTED(fi_ops, bind)};
+static struct fi_ops fid_ops = {SNF_FID_OPS, .close = counter_close,
+                                .control = snf_waitable_control, SNF_UNSUPPORTED(fi_ops, bind)};
 
 static struct fi_ops_cntr ops = {
     .size = sizeof ops,
@@ -176,19 +173,21 @@ static struct fi_ops_cntr ops = {
 int snf_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
                      void *context)
 {
-    static const struct snf_sink_ops sink_ops = {.take_news = take_news, .losing = keep_values};
+    static const struct snf_waitable_ops waitable_ops = {.take_unreported = take_unreported,
+                                                         .detaching = keep_values};
     if (!attr || !result)
         return -FI_EINVAL;
     if (attr->events != FI_CNTR_EVENTS_COMP || attr->flags != 0)
         return -FI_ENOSYS;
     struct counter *counter = calloc(1, sizeof *counter);
-    int error =
-        counter ? snf_sink_open(&counter->sink, &sink_ops, domain, attr->wait_obj) : -FI_ENOMEM;
+    int error = counter
+                    ? snf_waitable_open(&counter->waitable, &waitable_ops, domain, attr->wait_obj)
+                    : -FI_ENOMEM;
     if (error < 0) {
         free(counter);
         return error;
     }
-    counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
-    *result = &counter->fid;
+    counter->waitable.fid.counter = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
+    *result = &counter->waitable.fid.counter;
     return 0;
 }

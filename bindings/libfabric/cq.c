@@ -1,13 +1,14 @@
-/* Completion queues. Each entry is one of Sennit's records, translated as it is read. */
-#include "endpoint.h"
+#include "cq.h"
+
+#include "peers.h"
+#include "waitable.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct cq {
-    struct fid_cq fid;
-    struct snf_sink sink;
+    struct snf_waitable waitable;
     /* Each format is a prefix of the tagged one. */
     size_t entry_size;
     /* Calls of fi_cq_signal, and how many of them a waiter has been told of. */
@@ -15,30 +16,25 @@ struct cq {
     char error_text[SNF_ERROR_TEXT_SIZE];
 };
 
-struct snf_sink *snf_cq_sink(struct fid *fid)
-{
-    return &((struct cq *)fid)->sink;
-}
-
 static inline void enter(const struct cq *cq)
 {
-    if (cq->sink.domain->threaded)
-        pthread_mutex_lock(cq->sink.lock);
+    if (cq->waitable.domain->threaded)
+        pthread_mutex_lock(cq->waitable.lock);
 }
 
 static inline void leave(struct cq *cq)
 {
-    if (cq->sink.domain->threaded)
-        snf_sink_unlock(&cq->sink);
+    if (cq->waitable.domain->threaded)
+        snf_waitable_unlock(&cq->waitable);
 }
 
 /* ---- Translating ---- */
 
-static inline uint64_t flags_of(const sennit_completion *record)
+static inline uint64_t flags_of(const sennit_completion *completion)
 {
-    bool marked = record->flags & SENNIT_COMPLETION_MARKED;
-    uint64_t data = record->flags & SENNIT_COMPLETION_IMMEDIATE ? FI_REMOTE_CQ_DATA : 0;
-    switch (record->kind) {
+    bool marked = completion->flags & SENNIT_COMPLETION_MARKED;
+    uint64_t data = completion->flags & SENNIT_COMPLETION_IMMEDIATE ? FI_REMOTE_CQ_DATA : 0;
+    switch (completion->kind) {
     case SENNIT_KIND_TAG_SEND:
         return FI_SEND | (marked ? FI_MSG : FI_TAGGED);
     case SENNIT_KIND_MULTI_RECV:
@@ -56,42 +52,43 @@ static inline uint64_t flags_of(const sennit_completion *record)
     }
 }
 
-static inline void translate(const sennit_completion *record, struct fi_cq_tagged_entry *entry,
+static inline void translate(const sennit_completion *completion, struct fi_cq_tagged_entry *entry,
                              size_t entry_size)
 {
-    entry->op_context = (void *)record->token;
+    entry->op_context = (void *)completion->token;
     if (entry_size < sizeof(struct fi_cq_msg_entry))
         return;
-    entry->flags = flags_of(record);
-    entry->len = record->kind == SENNIT_KIND_MULTI_RECV ? 0 : record->size - record->excess;
+    entry->flags = flags_of(completion);
+    entry->len =
+        completion->kind == SENNIT_KIND_MULTI_RECV ? 0 : completion->size - completion->excess;
     if (entry_size < sizeof(struct fi_cq_data_entry))
         return;
-    entry->buf = record->data;
-    entry->data = record->flags & SENNIT_COMPLETION_IMMEDIATE ? record->immediate : 0;
+    entry->buf = completion->data;
+    entry->data = completion->flags & SENNIT_COMPLETION_IMMEDIATE ? completion->immediate : 0;
     if (entry_size == sizeof *entry)
-        entry->tag = record->tag;
+        entry->tag = completion->tag;
 }
 
-static fi_addr_t source_of(const struct snf_tap *tap, const sennit_completion *record)
+static fi_addr_t source_of(const struct snf_binding *binding, const sennit_completion *completion)
 {
-    if (!(flags_of(record) & (FI_RECV | FI_REMOTE_WRITE)))
+    if (!(flags_of(completion) & (FI_RECV | FI_REMOTE_WRITE)))
         return FI_ADDR_NOTAVAIL;
-    return snf_peers_source(tap->endpoint, record);
+    return snf_peers_source(binding->endpoint, completion);
 }
 
 /* ---- Reading ---- */
 
-/* The tap's next record, or NULL. A poll takes no more than the reader has room for. */
-static inline const sennit_completion *next_record(struct snf_tap *tap, size_t room)
+/* The binding's next completion, or NULL. A poll takes no more than the reader has room for. */
+static inline const sennit_completion *next_completion(struct snf_binding *binding, size_t room)
 {
-    if (tap->first == tap->end) {
-        snf_tap_count_poll(tap);
-        int32_t count = sennit_queue_poll(tap->queue, tap->batch, sizeof *tap->batch,
+    if (binding->first == binding->end) {
+        snf_binding_count_poll(binding);
+        int32_t count = sennit_queue_poll(binding->queue, binding->batch, sizeof *binding->batch,
                                           room < SNF_BATCH ? (uint32_t)room : SNF_BATCH);
-        tap->first = 0;
-        tap->end = count > 0 ? (uint32_t)count : 0;
+        binding->first = 0;
+        binding->end = count > 0 ? (uint32_t)count : 0;
     }
-    return tap->first < tap->end ? &tap->batch[tap->first] : NULL;
+    return binding->first < binding->end ? &binding->batch[binding->first] : NULL;
 }
 
 struct reading {
@@ -101,32 +98,33 @@ struct reading {
     bool has_failure;
 };
 
-static inline void read_tap(const struct cq *cq, struct snf_tap *tap, struct reading *reading)
+static inline void read_binding(const struct cq *cq, struct snf_binding *binding,
+                                struct reading *reading)
 {
-    if (!next_record(tap, reading->capacity - reading->count))
+    if (!next_completion(binding, reading->capacity - reading->count))
         return;
-    for (; tap->first < tap->end && reading->count < reading->capacity; tap->first++) {
-        const sennit_completion *record = &tap->batch[tap->first];
-        if (record->status < 0) {
+    for (; binding->first < binding->end && reading->count < reading->capacity; binding->first++) {
+        const sennit_completion *completion = &binding->batch[binding->first];
+        if (completion->status < 0) {
             reading->has_failure = true;
             return;
         }
-        translate(record, (void *)(reading->entries + reading->count * cq->entry_size),
+        translate(completion, (void *)(reading->entries + reading->count * cq->entry_size),
                   cq->entry_size);
         if (reading->sources)
-            reading->sources[reading->count] = source_of(tap, record);
+            reading->sources[reading->count] = source_of(binding, completion);
         reading->count++;
     }
 }
 
-/* The first tap goes last, so that a busy endpoint hides no other. */
-static void rotate(struct snf_sink *sink)
+/* Moves the first binding to the end, so that a busy endpoint cannot starve the others. */
+static void rotate(struct snf_waitable *waitable)
 {
-    struct snf_tap *first = sink->taps, *last = first;
+    struct snf_binding *first = waitable->bindings, *last = first;
     while (last->next)
         last = last->next;
     last->next = first;
-    sink->taps = first->next;
+    waitable->bindings = first->next;
     first->next = NULL;
 }
 
@@ -134,30 +132,31 @@ static void rotate(struct snf_sink *sink)
 static ssize_t read_nothing(const struct cq *cq)
 {
     ssize_t result = -FI_EAGAIN;
-    for (struct snf_tap *tap = cq->sink.taps; tap; tap = tap->next) {
-        if (tap->first < tap->end)
-            sennit_worker_progress(tap->endpoint->worker);
-        const sennit_completion *record = next_record(tap, 1);
-        if (record && result != -FI_EAVAIL)
-            result = record->status < 0 ? -FI_EAVAIL : 0;
+    for (struct snf_binding *binding = cq->waitable.bindings; binding; binding = binding->next) {
+        if (binding->first < binding->end)
+            sennit_worker_progress(binding->endpoint->worker);
+        const sennit_completion *completion = next_completion(binding, 1);
+        if (completion && result != -FI_EAVAIL)
+            result = completion->status < 0 ? -FI_EAVAIL : 0;
     }
     return result;
 }
 
 static inline ssize_t read_some(struct cq *cq, struct reading reading)
 {
-    /* Or the entries of a busy endpoint would hide the failure of another for ever. */
-    for (const struct snf_tap *tap = cq->sink.taps; tap; tap = tap->next) {
-        if (tap->first < tap->end && tap->batch[tap->first].status < 0)
+    /* Failures come first, since a busy endpoint could otherwise hide that of another for ever. */
+    for (const struct snf_binding *binding = cq->waitable.bindings; binding;
+         binding = binding->next) {
+        if (binding->first < binding->end && binding->batch[binding->first].status < 0)
             return -FI_EAVAIL;
     }
-    for (struct snf_tap *tap = cq->sink.taps; tap && reading.count < reading.capacity;
-         tap = tap->next)
-        read_tap(cq, tap, &reading);
+    for (struct snf_binding *binding = cq->waitable.bindings;
+         binding && reading.count < reading.capacity; binding = binding->next)
+        read_binding(cq, binding, &reading);
     if (reading.count == 0)
         return reading.has_failure ? -FI_EAVAIL : -FI_EAGAIN;
-    if (cq->sink.taps->next)
-        rotate(&cq->sink);
+    if (cq->waitable.bindings->next)
+        rotate(&cq->waitable);
     return (ssize_t)reading.count;
 }
 
@@ -186,12 +185,12 @@ static ssize_t cq_read(struct fid_cq *cq, void *entries, size_t count)
 static void write_error_source(const struct cq *cq, struct fi_cq_err_entry *entry, fi_addr_t source)
 {
     size_t offset = offsetof(struct fi_cq_err_entry, err_data_size) + sizeof entry->err_data_size;
-    if (FI_VERSION_GE(cq->sink.domain->fabric->fid.api_version, FI_VERSION(1, 20)))
+    if (FI_VERSION_GE(cq->waitable.domain->fabric->fid.api_version, FI_VERSION(1, 20)))
         memcpy((char *)entry + offset, &source, sizeof source);
 }
 
 /* The error's data is the sentence that explains it. */
-static void explain(struct cq *cq, sennit_worker *worker, const sennit_completion *record,
+static void explain(struct cq *cq, sennit_worker *worker, const sennit_completion *completion,
                     struct fi_cq_err_entry *entry)
 {
     uint32_t room = sizeof cq->error_text;
@@ -200,28 +199,29 @@ static void explain(struct cq *cq, sennit_worker *worker, const sennit_completio
     else if (entry->err_data_size < room)
         room = (uint32_t)entry->err_data_size;
     *(char *)entry->err_data = '\0';
-    if (record->status == SENNIT_ERR_NOT_FOUND)
+    if (completion->status == SENNIT_ERR_NOT_FOUND)
         snprintf(entry->err_data, room, "No message matches the peek.");
     else
-        sennit_worker_explain(worker, record->status, record->detail, entry->err_data, room);
+        sennit_worker_explain(worker, completion->status, completion->detail, entry->err_data,
+                              room);
     entry->err_data_size = strlen(entry->err_data) + 1;
 }
 
-static bool read_failure(struct cq *cq, struct snf_tap *tap, struct fi_cq_err_entry *entry)
+static bool read_failure(struct cq *cq, struct snf_binding *binding, struct fi_cq_err_entry *entry)
 {
-    const sennit_completion *record = next_record(tap, 1);
+    const sennit_completion *completion = next_completion(binding, 1);
     struct fi_cq_tagged_entry prefix;
-    if (!record || record->status >= 0)
+    if (!completion || completion->status >= 0)
         return false;
-    translate(record, &prefix, sizeof prefix);
+    translate(completion, &prefix, sizeof prefix);
     memcpy(entry, &prefix, sizeof prefix);
-    entry->len = record->status == SENNIT_ERR_TRUNCATED ? prefix.len : 0;
-    entry->olen = record->excess;
-    entry->err = snf_errno(record->status);
-    entry->prov_errno = record->status;
-    explain(cq, tap->endpoint->worker, record, entry);
-    write_error_source(cq, entry, source_of(tap, record));
-    tap->first++;
+    entry->len = completion->status == SENNIT_ERR_TRUNCATED ? prefix.len : 0;
+    entry->olen = completion->excess;
+    entry->err = snf_errno(completion->status);
+    entry->prov_errno = completion->status;
+    explain(cq, binding->endpoint->worker, completion, entry);
+    write_error_source(cq, entry, source_of(binding, completion));
+    binding->first++;
     return true;
 }
 
@@ -232,11 +232,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
     if (!entry)
         return -FI_EINVAL;
     enter(cq);
-    struct snf_tap *tap = cq->sink.taps;
-    while (tap && !read_failure(cq, tap, entry))
-        tap = tap->next;
+    struct snf_binding *binding = cq->waitable.bindings;
+    while (binding && !read_failure(cq, binding, entry))
+        binding = binding->next;
     leave(cq);
-    return tap ? 1 : -FI_EAGAIN;
+    return binding ? 1 : -FI_EAGAIN;
 }
 
 static const char *cq_strerror(struct fid_cq *cq, int status, const void *data, char *text,
@@ -266,7 +266,7 @@ static ssize_t look(struct snf_wait *wait)
 {
     const struct blocking_read *read = (struct blocking_read *)wait;
     struct cq *cq = read->cq;
-    ssize_t result = cq_readfrom(&cq->fid, read->entries, read->count, read->sources);
+    ssize_t result = cq_readfrom(&cq->waitable.fid.cq, read->entries, read->count, read->sources);
     unsigned signals = cq->signals;
     if (result != -FI_EAGAIN || signals == read->known_signals)
         return result;
@@ -286,7 +286,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
                                  sources,
                                  cq->signals_told};
     (void)threshold;
-    ssize_t result = snf_sink_wait(&cq->sink, &read.wait);
+    ssize_t result = snf_waitable_wait(&cq->waitable, &read.wait);
     return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
 }
 
@@ -300,16 +300,16 @@ static ssize_t cq_sread(struct fid_cq *cq, void *entries, size_t count, const vo
 static int cq_signal(struct fid_cq *fid)
 {
     struct cq *cq = (struct cq *)fid;
-    if (cq->sink.wait_obj == FI_WAIT_NONE)
+    if (cq->waitable.wait_obj == FI_WAIT_NONE)
         return -FI_ENOSYS;
     cq->signals++;
-    snf_sink_ring(&cq->sink);
+    snf_waitable_wake(&cq->waitable);
     return 0;
 }
 
-static bool take_news(struct snf_sink *sink)
+static bool take_unreported(struct snf_waitable *waitable)
 {
-    struct cq *cq = container_of(sink, struct cq, sink);
+    struct cq *cq = container_of(waitable, struct cq, waitable);
     unsigned signals = cq->signals;
     return read_nothing(cq) != -FI_EAGAIN || atomic_exchange(&cq->signals_told, signals) != signals;
 }
@@ -319,13 +319,13 @@ static bool take_news(struct snf_sink *sink)
 static int cq_close(struct fid *fid)
 {
     struct cq *cq = (struct cq *)fid;
-    int result = snf_sink_close(&cq->sink);
+    int result = snf_waitable_close(&cq->waitable);
     if (result == 0)
         free(cq);
     return result;
 }
 
-static struct fi_ops fid_ops = {SNF_FID_OPS, .close = cq_close, .control = snf_sink_control,
+static struct fi_ops fid_ops = {SNF_FID_OPS, .close = cq_close, .control = snf_waitable_control,
                                 SNF_UNSUPPORTED(fi_ops, bind)};
 
 static struct fi_ops_cq ops = {
@@ -342,7 +342,7 @@ static struct fi_ops_cq ops = {
 int snf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
                 void *context)
 {
-    static const struct snf_sink_ops sink_ops = {.take_news = take_news};
+    static const struct snf_waitable_ops waitable_ops = {.take_unreported = take_unreported};
     static const size_t entry_sizes[] = {
         [FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
         [FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
@@ -354,15 +354,16 @@ int snf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
     if (attr->format > FI_CQ_FORMAT_TAGGED || (attr->flags & ~FI_AFFINITY))
         return -FI_ENOSYS;
     struct cq *cq = calloc(1, sizeof *cq);
-    int error = cq ? snf_sink_open(&cq->sink, &sink_ops, domain, attr->wait_obj) : -FI_ENOMEM;
+    int error =
+        cq ? snf_waitable_open(&cq->waitable, &waitable_ops, domain, attr->wait_obj) : -FI_ENOMEM;
     if (error < 0) {
         free(cq);
         return error;
     }
     if (attr->format == FI_CQ_FORMAT_UNSPEC)
         attr->format = FI_CQ_FORMAT_CONTEXT;
-    cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
+    cq->waitable.fid.cq = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
     cq->entry_size = entry_sizes[attr->format];
-    *result = &cq->fid;
+    *result = &cq->waitable.fid.cq;
     return 0;
 }

@@ -1,5 +1,12 @@
-/* A domain is a context. */
+#include "domain.h"
+
+#include "atomic.h"
+#include "av_ops.h"
+#include "counter.h"
+#include "cq.h"
+#include "endpoint.h"
 #include "info.h"
+#include "mr.h"
 
 #include <stdlib.h>
 #include <string.h>

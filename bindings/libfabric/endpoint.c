@@ -1,7 +1,12 @@
-/* An endpoint's life: opening, binding, enabling, options and closing. */
 #include "endpoint.h"
 
+#include "atomic.h"
+#include "av.h"
 #include "info.h"
+#include "lock.h"
+#include "message.h"
+#include "peers.h"
+#include "rma.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
@@ -15,40 +20,40 @@ static const uint64_t role_flags[SNF_ROLE_COUNT] = {
 
 /* ---- Binding ---- */
 
-static int32_t open_tap(struct snf_tap *tap, bool for_queue)
+static int32_t open_binding(struct snf_binding *binding, bool for_queue)
 {
     if (!for_queue)
-        return sennit_counter_create(tap->endpoint->worker, &tap->counter);
-    int32_t status = sennit_queue_create(tap->endpoint->worker, &tap->queue);
+        return sennit_counter_create(binding->endpoint->worker, &binding->counter);
+    int32_t status = sennit_queue_create(binding->endpoint->worker, &binding->queue);
     /* Unread entries in one queue must not keep the waiters of another awake. */
-    return status < 0 ? status : sennit_queue_set_flags(tap->queue, SENNIT_QUEUE_EDGE);
+    return status < 0 ? status : sennit_queue_set_flags(binding->queue, SENNIT_QUEUE_EDGE);
 }
 
-static int find_tap(struct snf_endpoint *endpoint, struct fid *fid, struct snf_tap **result)
+static int find_binding(struct snf_endpoint *endpoint, struct fid *fid, struct snf_binding **result)
 {
-    struct snf_sink *sink = snf_sink_of(fid);
-    for (size_t i = 0; i < endpoint->tap_count; i++) {
-        if ((*result = endpoint->taps[i])->sink == sink)
+    struct snf_waitable *waitable = snf_waitable_of(fid);
+    for (size_t i = 0; i < endpoint->binding_count; i++) {
+        if ((*result = endpoint->bindings[i])->waitable == waitable)
             return 0;
     }
-    struct snf_tap *tap = calloc(1, sizeof *tap);
-    if (!tap)
+    struct snf_binding *binding = calloc(1, sizeof *binding);
+    if (!binding)
         return -FI_ENOMEM;
-    tap->sink = sink;
-    tap->endpoint = endpoint;
-    int32_t status = open_tap(tap, fid->fclass == FI_CLASS_CQ);
+    binding->waitable = waitable;
+    binding->endpoint = endpoint;
+    int32_t status = open_binding(binding, fid->fclass == FI_CLASS_CQ);
     if (status < 0) {
-        free(tap);
+        free(binding);
         return snf_fail(status);
     }
-    sink->users++;
-    *result = endpoint->taps[endpoint->tap_count++] = tap;
+    waitable->users++;
+    *result = endpoint->bindings[endpoint->binding_count++] = binding;
     return 0;
 }
 
 /* Gives a queue or a counter those roles, from `first` to `last`, that the flags name. */
-static int bind_sink(struct snf_endpoint *endpoint, struct fid *fid, uint64_t flags,
-                     enum snf_role first, enum snf_role last)
+static int bind_waitable(struct snf_endpoint *endpoint, struct fid *fid, uint64_t flags,
+                         enum snf_role first, enum snf_role last)
 {
     uint64_t known = 0;
     for (enum snf_role role = first; role <= last; role++) {
@@ -58,12 +63,12 @@ static int bind_sink(struct snf_endpoint *endpoint, struct fid *fid, uint64_t fl
     }
     if (flags == 0 || (flags & ~known))
         return -FI_EBADFLAGS;
-    struct snf_tap *tap = NULL;
-    int result = find_tap(endpoint, fid, &tap);
+    struct snf_binding *binding = NULL;
+    int result = find_binding(endpoint, fid, &binding);
     for (enum snf_role role = first; result == 0 && role <= last; role++) {
         if (flags & role_flags[role]) {
-            endpoint->roles[role] = tap;
-            endpoint->counters[role] = tap->counter;
+            endpoint->roles[role] = binding;
+            endpoint->counters[role] = binding->counter;
         }
     }
     return result;
@@ -72,7 +77,7 @@ static int bind_sink(struct snf_endpoint *endpoint, struct fid *fid, uint64_t fl
 static int bind_cq(struct snf_endpoint *endpoint, struct fid *cq, uint64_t flags)
 {
     int result =
-        bind_sink(endpoint, cq, flags & ~FI_SELECTIVE_COMPLETION, SNF_TX_QUEUE, SNF_RX_QUEUE);
+        bind_waitable(endpoint, cq, flags & ~FI_SELECTIVE_COMPLETION, SNF_TX_QUEUE, SNF_RX_QUEUE);
     if (result == 0 && (flags & FI_SELECTIVE_COMPLETION)) {
         endpoint->tx.selective |= (flags & FI_TRANSMIT) != 0;
         endpoint->rx.selective |= (flags & FI_RECV) != 0;
@@ -111,13 +116,13 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
             return -FI_EDOMAIN;
         return bind_av(endpoint, (struct snf_av *)other);
     case FI_CLASS_CQ:
-        if (snf_sink_of(other)->domain != endpoint->domain)
+        if (snf_waitable_of(other)->domain != endpoint->domain)
             return -FI_EDOMAIN;
         return bind_cq(endpoint, other, flags);
     case FI_CLASS_CNTR:
-        if (snf_sink_of(other)->domain != endpoint->domain)
+        if (snf_waitable_of(other)->domain != endpoint->domain)
             return -FI_EDOMAIN;
-        return bind_sink(endpoint, other, flags, SNF_SEND_COUNTER, SNF_WRITE_COUNTER);
+        return bind_waitable(endpoint, other, flags, SNF_SEND_COUNTER, SNF_WRITE_COUNTER);
     case FI_CLASS_EQ:
         return 0;
     default:
@@ -127,18 +132,18 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 /* ---- Enabling and closing ---- */
 
-static void detach_taps(const struct snf_endpoint *endpoint, size_t count)
+static void detach_bindings(const struct snf_endpoint *endpoint, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        snf_sink_detach(endpoint->taps[i]);
+        snf_waitable_detach(endpoint->bindings[i]);
 }
 
-static int attach_taps(const struct snf_endpoint *endpoint)
+static int attach_bindings(const struct snf_endpoint *endpoint)
 {
-    for (size_t i = 0; i < endpoint->tap_count; i++) {
-        int result = snf_sink_attach(endpoint->taps[i]);
+    for (size_t i = 0; i < endpoint->binding_count; i++) {
+        int result = snf_waitable_attach(endpoint->bindings[i]);
         if (result < 0) {
-            detach_taps(endpoint, i);
+            detach_bindings(endpoint, i);
             return result;
         }
     }
@@ -148,18 +153,19 @@ static int attach_taps(const struct snf_endpoint *endpoint)
 /* With no queue for them, the remote data of writes is dropped. */
 static int route_remote_data(const struct snf_endpoint *endpoint)
 {
-    const struct snf_tap *rx = endpoint->roles[SNF_RX_QUEUE];
-    const sennit_binding_options binding = {.size = sizeof binding,
+    const struct snf_binding *rx = endpoint->roles[SNF_RX_QUEUE];
+    const sennit_binding_options options = {.size = sizeof options,
                                             .flags = rx ? 0 : SENNIT_OP_COUNTER_ONLY,
                                             .queue = rx ? rx->queue : NULL,
                                             .counter = rx ? NULL : endpoint->spare_counter};
     return snf_result(sennit_worker_bind(endpoint->worker, SENNIT_KIND_NOTIFICATION,
-                                         SNF_REMOTE_DATA_ID, &binding));
+                                         SNF_REMOTE_DATA_ID, &options));
 }
 
 static int enable(struct snf_endpoint *endpoint)
 {
-    const struct snf_tap *tx = endpoint->roles[SNF_TX_QUEUE], *rx = endpoint->roles[SNF_RX_QUEUE];
+    const struct snf_binding *tx = endpoint->roles[SNF_TX_QUEUE],
+                             *rx = endpoint->roles[SNF_RX_QUEUE];
     if (endpoint->enabled)
         return 0;
     if (!endpoint->av)
@@ -168,7 +174,7 @@ static int enable(struct snf_endpoint *endpoint)
         (!rx && (endpoint->caps & FI_RECV)))
         return -FI_ENOCQ;
     int result = route_remote_data(endpoint);
-    if (result < 0 || (result = attach_taps(endpoint)) < 0)
+    if (result < 0 || (result = attach_bindings(endpoint)) < 0)
         return result;
     endpoint->tx.queue = tx ? tx->queue : NULL;
     endpoint->rx.queue = rx ? rx->queue : NULL;
@@ -181,7 +187,7 @@ static void release_claim(void *message)
     sennit_message_release(message);
 }
 
-/* Logs what a close gave up on. That is a failure only if the peer may still be there to miss it. */
+/* Logs what a close gave up on. That is no failure if the peer has died. */
 static int report_loss(int32_t status, const char *text)
 {
     FI_WARN(&snf_provider, FI_LOG_EP_CTRL, "%s\n", text);
@@ -228,8 +234,8 @@ static int endpoint_close(struct fid *fid)
     struct snf_endpoint *endpoint = (struct snf_endpoint *)fid;
     pthread_mutex_lock(&endpoint->domain->lock);
     if (endpoint->enabled) {
-        snf_peers_tend(endpoint);
-        detach_taps(endpoint, endpoint->tap_count);
+        snf_peers_read_events(endpoint);
+        detach_bindings(endpoint, endpoint->binding_count);
     }
     if (endpoint->av)
         unbind_av(endpoint);
@@ -238,9 +244,9 @@ static int endpoint_close(struct fid *fid)
         snf_peers_release(endpoint);
     int result = endpoint->worker ? close_worker(endpoint) : 0;
     tdestroy(endpoint->claims, release_claim);
-    for (size_t i = 0; i < endpoint->tap_count; i++) {
-        endpoint->taps[i]->sink->users--;
-        free(endpoint->taps[i]);
+    for (size_t i = 0; i < endpoint->binding_count; i++) {
+        endpoint->bindings[i]->waitable->users--;
+        free(endpoint->bindings[i]);
     }
     endpoint->domain->users--;
     free(endpoint);

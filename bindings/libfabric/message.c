@@ -1,10 +1,7 @@
-/*
- * Messages and tagged messages. Untagged ones travel in the second tag space, and are marked so
- * that their completions say which kind they were.
- */
+#include "message.h"
+
 #include "transfer.h"
 
-#include <rdma/fi_tagged.h>
 #include <search.h>
 
 enum kind {
@@ -71,7 +68,10 @@ SNF_INLINE ssize_t inject_entered(struct snf_endpoint *endpoint, const void *dat
         return result;
     int32_t status = sennit_tag_send(to, envelope.tag, data, size, &options, 0);
     if (status == SENNIT_ERR_AGAIN && (snf_peer_info(to).flags & SENNIT_ENDPOINT_ENVELOPES_ONLY)) {
-        /* The peer may be waiting for a later message, so this one must not stand in the way. */
+        /*
+         * The peer's budget is spent, and it may be waiting for a later message. Queueing this one
+         * lets the application go on to send that, where -FI_EAGAIN would deadlock.
+         */
         return send_entered(endpoint, snf_flat(data, size), envelope,
                             FI_INJECT | SNF_SILENT | flags);
     }

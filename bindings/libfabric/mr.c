@@ -1,5 +1,4 @@
-/* Memory that peers may reach is a region, published under its key. Local use needs nothing. */
-#include "provider.h"
+#include "mr.h"
 
 #include <stdlib.h>
 #include <string.h>

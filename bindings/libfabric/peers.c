@@ -1,8 +1,6 @@
-/*
- * Ties the indexes of an address vector to a worker's peers. A peer's value is its index plus one,
- * so a completion names its source with no look-up. Nothing connects before its first use.
- */
-#include "endpoint.h"
+#include "peers.h"
+
+#include "av.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -40,7 +38,7 @@ static sennit_endpoint *hold(struct snf_endpoint *endpoint, sennit_endpoint *pee
     return had ? peer : NULL;
 }
 
-static void let_go(struct snf_endpoint *endpoint, sennit_endpoint *peer)
+static void drop_reference(struct snf_endpoint *endpoint, sennit_endpoint *peer)
 {
     if (tdelete(peer, &endpoint->held, snf_compare_handles))
         sennit_endpoint_release(peer);
@@ -61,14 +59,14 @@ static void adopt(struct snf_endpoint *endpoint, fi_addr_t index, sennit_endpoin
         if (snf_peer_info(*place).state != SENNIT_STATE_ENDED)
             return;
         sennit_endpoint_set_value(*place, 0);
-        let_go(endpoint, *place);
+        drop_reference(endpoint, *place);
     }
     if ((*place = retain_and_hold(endpoint, peer)))
         sennit_endpoint_set_value(peer, index + 1);
 }
 
 /* Gives a peer its index if it has one, and otherwise lets go of it once it has ended. */
-static fi_addr_t review(struct snf_endpoint *endpoint, sennit_endpoint *peer)
+static fi_addr_t update_peer(struct snf_endpoint *endpoint, sennit_endpoint *peer)
 {
     sennit_endpoint_info info = snf_peer_info(peer);
     if (info.value != 0)
@@ -77,18 +75,18 @@ static fi_addr_t review(struct snf_endpoint *endpoint, sennit_endpoint *peer)
     if (index != FI_ADDR_NOTAVAIL)
         adopt(endpoint, index, peer);
     else if (info.state == SENNIT_STATE_ENDED)
-        let_go(endpoint, peer);
+        drop_reference(endpoint, peer);
     return index;
 }
 
-/* A peer that is held lets a directed receive find its messages after it has gone. */
-void snf_peers_tend(struct snf_endpoint *endpoint)
+/* Inbound peers are retained, so that a directed receive finds their messages after they end. */
+void snf_peers_read_events(struct snf_endpoint *endpoint)
 {
     sennit_completion event;
     while (sennit_queue_poll(endpoint->events, &event, sizeof event, 1) == 1) {
         if (event.kind == SENNIT_KIND_ENDPOINT_INBOUND)
             retain_and_hold(endpoint, event.source);
-        review(endpoint, event.source);
+        update_peer(endpoint, event.source);
     }
 }
 
@@ -97,7 +95,7 @@ bool snf_peers_renew(struct snf_endpoint *endpoint, fi_addr_t index)
     if (index >= endpoint->peer_capacity || !endpoint->peers[index])
         return false;
     const sennit_endpoint *before = endpoint->peers[index];
-    snf_peers_tend(endpoint);
+    snf_peers_read_events(endpoint);
     return endpoint->peers[index] != before;
 }
 
@@ -110,7 +108,7 @@ int snf_peers_connect(struct snf_endpoint *endpoint, fi_addr_t index)
     }
     if (!make_room(endpoint))
         return -FI_ENOMEM;
-    snf_peers_tend(endpoint);
+    snf_peers_read_events(endpoint);
     if (endpoint->peers[index])
         return 0;
     const sennit_endpoint_options options = {.size = sizeof options, .value = index + 1};
@@ -127,16 +125,16 @@ fi_addr_t snf_peers_source(struct snf_endpoint *endpoint, const sennit_completio
 {
     if (completion->source_value != 0 || !completion->source)
         return completion->source_value - 1;
-    return review(endpoint, completion->source);
+    return update_peer(endpoint, completion->source);
 }
 
 static void clear_polled_values(const struct snf_endpoint *endpoint, uint64_t value)
 {
-    for (size_t i = 0; i < endpoint->tap_count; i++) {
-        struct snf_tap *tap = endpoint->taps[i];
-        for (uint32_t at = tap->first; at < tap->end; at++) {
-            if (tap->batch[at].source_value == value)
-                tap->batch[at].source_value = 0;
+    for (size_t i = 0; i < endpoint->binding_count; i++) {
+        struct snf_binding *binding = endpoint->bindings[i];
+        for (uint32_t at = binding->first; at < binding->end; at++) {
+            if (binding->batch[at].source_value == value)
+                binding->batch[at].source_value = 0;
         }
     }
 }
@@ -144,19 +142,19 @@ static void clear_polled_values(const struct snf_endpoint *endpoint, uint64_t va
 /* An open connection stays, since the other side may still be sending on it. */
 void snf_peers_forget(struct snf_endpoint *endpoint, fi_addr_t index)
 {
-    /* Or an old event would bring back a dead peer when its address is inserted again. */
+    /* An unread event would bring back a dead peer when its address is inserted again. */
     if (endpoint->enabled)
-        snf_peers_tend(endpoint);
+        snf_peers_read_events(endpoint);
     sennit_endpoint *peer = index < endpoint->peer_capacity ? endpoint->peers[index] : NULL;
     if (!peer)
         return;
     endpoint->peers[index] = NULL;
     sennit_endpoint_set_value(peer, 0);
     clear_polled_values(endpoint, index + 1);
-    if (review(endpoint, peer) == FI_ADDR_NOTAVAIL &&
+    if (update_peer(endpoint, peer) == FI_ADDR_NOTAVAIL &&
         snf_peer_info(peer).state == SENNIT_STATE_CONNECTING) {
         sennit_endpoint_abort(peer);
-        let_go(endpoint, peer);
+        drop_reference(endpoint, peer);
     }
 }
 

@@ -1,21 +1,10 @@
-/* The entry point, and how Sennit's failures become libfabric's. */
-#include "info.h"
+#include "provider.h"
 
+/* fi_prov_ini fills in the rest. */
 struct fi_provider snf_provider = {
     .name = SNF_NAME,
     .version = FI_VERSION(SENNIT_VERSION_MAJOR, SENNIT_VERSION_MINOR),
-    .getinfo = snf_getinfo,
-    .fabric = snf_fabric_open,
 };
-
-__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
-
-struct fi_provider *fi_prov_ini(void)
-{
-    /* libfabric skips a provider that is older than what the application asks for. */
-    snf_provider.fi_version = fi_version();
-    return &snf_provider;
-}
 
 ssize_t snf_unsupported(void)
 {

@@ -1,4 +1,7 @@
-/* What all parts of the provider share: its identity, its errors, and its fabric and domain. */
+/*
+ * What all parts of the provider share: its identity, how Sennit's failures become libfabric's, and
+ * the state of a fabric and a domain.
+ */
 #ifndef SNF_PROVIDER_H
 #define SNF_PROVIDER_H
 
@@ -67,25 +70,5 @@ struct snf_domain {
     /* Guards the domain's objects and their workers. One lock costs less than one in each. */
     pthread_mutex_t lock;
 };
-
-/* The entries of operations tables that make objects. */
-int snf_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
-int snf_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
-                    void *context);
-int snf_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
-                void *context);
-int snf_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
-                void *context);
-int snf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
-                void *context);
-int snf_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
-                     struct fid_cntr **counter, void *context);
-int snf_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
-                      void *context);
-
-extern struct fi_ops_mr snf_mr_ops;
-
-int snf_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
-                     struct fi_atomic_attr *attr, uint64_t flags);
 
 #endif

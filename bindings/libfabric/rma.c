@@ -1,7 +1,6 @@
-/* Reads and writes. Each ends when its bytes are in place, which meets every completion level. */
-#include "transfer.h"
+#include "rma.h"
 
-#include <rdma/fi_rma.h>
+#include "transfer.h"
 
 /* What a call says besides its buffer. */
 struct target {

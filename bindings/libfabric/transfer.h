@@ -2,7 +2,8 @@
 #ifndef SNF_TRANSFER_H
 #define SNF_TRANSFER_H
 
-#include "endpoint.h"
+#include "lock.h"
+#include "peers.h"
 
 #include <assert.h>
 
