@@ -2,14 +2,21 @@
 
 use sennit_sys as sys;
 
-use crate::error::{Error, Result};
+use crate::binding::Binding;
+use crate::buffer::Buffer;
+use crate::checked;
+use crate::completion::Completion;
+use crate::counter::Counter;
+use crate::endpoint::Endpoint;
+use crate::envelope::Envelope;
+use crate::error::Result;
 use crate::ffi::{length32, sized};
-use crate::inbox::Decode;
-use crate::mode::Link;
-use crate::operation::Call;
-use crate::{
-    Arrival, Binding, Buffer, Counter, Endpoint, Envelope, Inbox, Mode, Operation, Runs, Worker,
-};
+use crate::inbox::{Decode, Inbox};
+use crate::message::Arrival;
+use crate::mode::{Mode, Runs};
+use crate::operation::{Call, Operation};
+use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 impl<M: Mode> Endpoint<M> {
     /// Sends an active message, and ends with the buffer. The header, of up to
@@ -21,14 +28,14 @@ impl<M: Mode> Endpoint<M> {
         header: &'a [u8],
         data: B,
     ) -> Operation<'a, B, B, M> {
-        Operation::reading(&self.engine, Call::ActiveSend { to: self.handle, id, header }, data)
+        Operation::reading(&self.worker, Call::ActiveSend { to: self.handle, id, header }, data)
     }
 
     /// The same as a copy, now: see [`inject`](Self::inject).
     pub fn inject_active(&self, id: u16, header: &[u8], data: &[u8]) -> Result<()> {
         let (length, header) = (length32(header), header.as_ptr().cast());
         let (size, data) = (data.len() as u64, data.as_ptr().cast());
-        // SAFETY: linked, and an inject keeps no pointer.
+        // SAFETY: the worker is held, and an inject keeps no pointer.
         self.inject_by(|options| unsafe {
             sys::sennit_am_send(self.handle.0, id.into(), header, length, data, size, options, 0)
         })
@@ -51,7 +58,9 @@ impl<M: Mode> Worker<M> {
     /// # Ok(()) }
     /// ```
     pub fn inbox(&self, id: u16) -> Result<Inbox<Arrival<M>, M>> {
-        self.collect(sys::SENNIT_KIND_AM, id, |record, engine| Some(Arrival::new(record, engine)))
+        self.collect(sys::SENNIT_KIND_AM, id, |completion, worker| {
+            Some(Arrival::new(completion, worker))
+        })
     }
 
     /// Calls `callback` with each active message with this id, for as long as the binding lives.
@@ -74,7 +83,7 @@ impl<M: Mode> Worker<M> {
         F: FnMut(Arrival<M>) + 'static,
         M: Runs<F>,
     {
-        Binding::with_callback(&self.engine, sys::SENNIT_KIND_AM, id, Arrival::new, callback)
+        Binding::with_callback(&self.inner, sys::SENNIT_KIND_AM, id, Arrival::new, callback)
     }
 
     /// Collects the [notifications](Operation::notify) with this id, for as long as the inbox
@@ -82,7 +91,7 @@ impl<M: Mode> Worker<M> {
     /// [reports events](crate::WorkerBuilder::report_events).
     pub fn notifications(&self, id: u16) -> Result<Inbox<Envelope, M>> {
         let kind = sys::SENNIT_KIND_NOTIFICATION;
-        self.collect(kind, id, |record, engine| Some(Envelope::of(&record, engine.serial)))
+        self.collect(kind, id, |completion, worker| Some(completion.envelope(worker.serial)))
     }
 
     /// Calls `callback` with each notification with this id. See [`on_active`](Self::on_active).
@@ -92,20 +101,19 @@ impl<M: Mode> Worker<M> {
         M: Runs<F>,
     {
         let kind = sys::SENNIT_KIND_NOTIFICATION;
-        let decode = |record, engine: &Link<M>| Envelope::of(&record, engine.serial);
-        Binding::with_callback(&self.engine, kind, id, decode, callback)
+        let decode =
+            |completion: Completion, worker: &WorkerRef<M>| completion.envelope(worker.serial);
+        Binding::with_callback(&self.inner, kind, id, decode, callback)
     }
 
     /// Steps `counter` at each notification with this id, for as long as the binding lives.
     pub fn count_notifications(&self, id: u16, counter: &Counter<M>) -> Result<Binding<M>> {
-        if counter.engine.serial != self.engine.serial {
-            return Err(Error::invalid("the counter belongs to another worker"));
-        }
+        checked::same_worker("the counter", counter.worker.serial, self.inner.serial)?;
         let options = sized!(sennit_binding_options,
             flags: sys::SENNIT_OP_COUNTER_ONLY,
             counter: counter.handle.0,
         );
-        Binding::new(&self.engine, sys::SENNIT_KIND_NOTIFICATION, id, &options)
+        Binding::new(&self.inner, sys::SENNIT_KIND_NOTIFICATION, id, &options)
     }
 
     /// Drops the active messages with this id, held ones too, for as long as the binding lives. A
@@ -121,13 +129,13 @@ impl<M: Mode> Worker<M> {
 
     fn discard(&self, kind: u32, id: u16) -> Result<Binding<M>> {
         let options = sized!(sennit_binding_options, flags: sys::SENNIT_OP_DISCARD);
-        Binding::new(&self.engine, kind, id, &options)
+        Binding::new(&self.inner, kind, id, &options)
     }
 
     fn collect<T>(&self, kind: u32, id: u16, decode: Decode<T, M>) -> Result<Inbox<T, M>> {
-        let mut inbox = Inbox::new(&self.engine, decode)?;
+        let mut inbox = Inbox::new(&self.inner, decode)?;
         let options = sized!(sennit_binding_options, queue: inbox.queue.0);
-        inbox.binding = Some(Binding::new(&self.engine, kind, id, &options)?);
+        inbox.binding = Some(Binding::new(&self.inner, kind, id, &options)?);
         Ok(inbox)
     }
 }

@@ -1,7 +1,6 @@
 //! Saying where the arrivals with one id go, and running callbacks for them.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
@@ -9,20 +8,12 @@ use std::{fmt, mem, thread};
 
 use sennit_sys as sys;
 
-use crate::engine::Engine;
+use crate::completion::Completion;
 use crate::error::{Error, Result};
 use crate::ffi::sized;
-use crate::mode::{Link, lock};
-use crate::record::Record;
-use crate::{Mode, Runs, Single};
-
-thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
-pub(crate) fn in_callback() -> bool {
-    IN_CALLBACK.get()
-}
+use crate::mode::{Mode, Runs};
+use crate::sharing::{Single, lock};
+use crate::worker_state::{IN_CALLBACK, WorkerRef, WorkerState};
 
 /// Keeps an id bound to a callback or a counter, or discarded. Dropping it unbinds the id, after
 /// waiting for the callback if that is running in another thread.
@@ -33,24 +24,24 @@ pub(crate) fn in_callback() -> bool {
 pub struct Binding<M: Mode = Single> {
     key: (sys::sennit_kind, u16),
     callback: Option<Erased>,
-    engine: Link<M>,
+    worker: WorkerRef<M>,
 }
 
 /// What the library's `argument` points to.
 struct Callback<F, T, M: Mode> {
     key: (sys::sennit_kind, u16),
     function: Mutex<Option<F>>,
-    decode: fn(Record, &Link<M>) -> T,
+    decode: fn(Completion, &WorkerRef<M>) -> T,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     /// Weak, so that the callback never is what keeps the worker alive.
-    engine: M::Weak<Engine<M>>,
+    worker: M::Weak<WorkerState<M>>,
 }
 
 impl<F, T, M: Mode> Callback<F, T, M> {
     fn unbind(&self) {
-        if let (Some(engine), (kind, id)) = (M::upgrade(&self.engine), self.key) {
-            // SAFETY: linked.
-            unsafe { sys::sennit_worker_unbind(engine.worker.0, kind, id.into()) };
+        if let (Some(worker), (kind, id)) = (M::upgrade(&self.worker), self.key) {
+            // SAFETY: the worker is held.
+            unsafe { sys::sennit_worker_unbind(worker.handle.0, kind, id.into()) };
         }
     }
 }
@@ -76,19 +67,19 @@ unsafe impl Sync for Erased {}
 impl<M: Mode> Binding<M> {
     /// `options` name no callback, and only objects of this worker.
     pub(crate) fn new(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         kind: sys::sennit_kind,
         id: u16,
         options: &sys::sennit_binding_options,
     ) -> Result<Self> {
-        Self::reserve(engine, (kind, id), None)?.bind(options)
+        Self::reserve(worker, (kind, id), None)?.bind(options)
     }
 
     pub(crate) fn with_callback<T: 'static, F: FnMut(T) + 'static>(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         kind: sys::sennit_kind,
         id: u16,
-        decode: fn(Record, &Link<M>) -> T,
+        decode: fn(Completion, &WorkerRef<M>) -> T,
         function: F,
     ) -> Result<Self>
     where
@@ -99,28 +90,29 @@ impl<M: Mode> Binding<M> {
             function: Mutex::new(Some(function)),
             decode,
             panic: Mutex::new(None),
-            engine: M::downgrade(engine),
+            worker: M::downgrade(worker),
         });
         let options = sized!(sennit_binding_options,
             callback: Some(run::<F, T, M>),
             argument: Arc::as_ptr(&callback).cast_mut().cast(),
         );
-        Self::reserve(engine, (kind, id), Some(Erased(callback)))?.bind(&options)
+        Self::reserve(worker, (kind, id), Some(Erased(callback)))?.bind(&options)
     }
 
     /// The library would replace an earlier binding, whose owner would then undo this one.
-    fn reserve(engine: &Link<M>, key: (u32, u16), callback: Option<Erased>) -> Result<Self> {
-        if !engine.with(|state| state.bound.insert(key)) {
+    fn reserve(worker: &WorkerRef<M>, key: (u32, u16), callback: Option<Erased>) -> Result<Self> {
+        if !worker.with(|state| state.bound.insert(key)) {
             let text = format!("id {} is bound already: drop its inbox or binding first", key.1);
             return Err(Error::new(sys::SENNIT_ERR_ADDRESS_IN_USE, text));
         }
-        Ok(Self { key, callback, engine: engine.clone() })
+        Ok(Self { key, callback, worker: worker.clone() })
     }
 
     fn bind(self, options: &sys::sennit_binding_options) -> Result<Self> {
-        let (worker, (kind, id)) = (self.engine.worker, self.key);
-        // SAFETY: linked, and `self` keeps the callback's argument until the id is unbound.
-        self.engine.done(unsafe { sys::sennit_worker_bind(worker.0, kind, id.into(), options) })?;
+        let (worker, (kind, id)) = (self.worker.handle, self.key);
+        // SAFETY: the worker is held, and `self` keeps the callback's argument until the id is
+        // unbound.
+        self.worker.done(unsafe { sys::sennit_worker_bind(worker.0, kind, id.into(), options) })?;
         Ok(self)
     }
 
@@ -143,16 +135,16 @@ unsafe extern "C" fn run<F: FnMut(T), T, M: Mode>(
     let argument = argument.cast_const().cast::<Callback<F, T, M>>();
     // SAFETY: the binding holds a count while the library may call. This one of our own covers a
     // function that drops its binding. By answering "keep", we own the arrival's message.
-    let (callback, record) = unsafe {
+    let (callback, completion) = unsafe {
         Arc::increment_strong_count(argument);
-        (Arc::from_raw(argument), Record::new(*arrival))
+        (Arc::from_raw(argument), Completion::new(*arrival))
     };
     let outer = IN_CALLBACK.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         // Taken out while it runs, so that a panic is the end of it.
         let function = lock(&callback.function).take();
-        if let (Some(mut function), Some(engine)) = (function, M::upgrade(&callback.engine)) {
-            function((callback.decode)(record, &engine));
+        if let (Some(mut function), Some(worker)) = (function, M::upgrade(&callback.worker)) {
+            function((callback.decode)(completion, &worker));
             *lock(&callback.function) = Some(function);
         }
     }));
@@ -172,11 +164,11 @@ unsafe extern "C" fn run<F: FnMut(T), T, M: Mode>(
 impl<M: Mode> Drop for Binding<M> {
     fn drop(&mut self) {
         let (kind, id) = self.key;
-        // SAFETY: linked.
-        if unsafe { sys::sennit_worker_unbind(self.engine.worker.0, kind, id.into()) } < 0 {
+        // SAFETY: the worker is held.
+        if unsafe { sys::sennit_worker_unbind(self.worker.handle.0, kind, id.into()) } < 0 {
             mem::forget(self.callback.take());
         }
-        self.engine.with(|state| state.bound.remove(&self.key));
+        self.worker.with(|state| state.bound.remove(&self.key));
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use sennit_sys::sennit_iovec;
 
-use crate::Payload;
+use crate::error::Error;
+use crate::payload::Payload;
 
 /// Bytes that an operation can own and read. A `Vec` of buffers is gathered into one payload.
 ///
@@ -114,6 +115,13 @@ unsafe impl<B: Buffer> Readable for Vec<B> {
 unsafe impl<B: BufferMut> Writable for Vec<B> {
     fn span_mut(&mut self) -> Span {
         Span::join(self.iter_mut().map(B::span_mut))
+    }
+}
+
+/// Lets `?` turn the error of an operation into a plain one, which drops the buffer.
+impl<B: Buffer> From<Error<B>> for Error {
+    fn from(error: Error<B>) -> Self {
+        error.with(None)
     }
 }
 

@@ -4,20 +4,21 @@ use std::{ptr, slice};
 
 use sennit_sys as sys;
 
+use crate::envelope::{EndpointId, Envelope};
 use crate::error::{Result, check};
-use crate::ffi;
+use crate::ffi::{self, Handle};
 
 pub(crate) const STRIDE: u32 = size_of::<sys::sennit_completion>() as u32;
 
-pub(crate) struct Record(sys::sennit_completion);
+pub(crate) struct Completion(sys::sennit_completion);
 
 // SAFETY: a message's memory is its owner's alone, and may be released from any thread, even after
-// its worker is gone. The other calls on a message are made by types that also hold a `Link`.
-unsafe impl Send for Record {}
+// its worker is gone. The other calls on a message are made by types that also hold a `WorkerRef`.
+unsafe impl Send for Completion {}
 // SAFETY: a shared reference only reads.
-unsafe impl Sync for Record {}
+unsafe impl Sync for Completion {}
 
-impl Record {
+impl Completion {
     /// # Safety
     /// The library wrote all of `completion`, and nothing else owns its message.
     #[inline]
@@ -44,6 +45,19 @@ impl Record {
     #[inline]
     pub fn has_message(&self) -> bool {
         !self.0.message.is_null() && self.0.status == sys::SENNIT_OK
+    }
+
+    /// `worker` is the serial number of the worker that it came from.
+    #[inline]
+    pub fn envelope(&self, worker: u64) -> Envelope {
+        let fields = self.fields();
+        Envelope {
+            tag: fields.tag,
+            size: fields.size as usize,
+            immediate: self.has(sys::SENNIT_COMPLETION_IMMEDIATE).then_some(fields.immediate),
+            source: EndpointId { handle: Handle(fields.source), worker },
+            source_value: fields.source_value,
+        }
     }
 
     pub fn header(&self) -> &[u8] {
@@ -87,7 +101,7 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for Completion {
     #[inline]
     fn drop(&mut self) {
         if !self.0.message.is_null() {

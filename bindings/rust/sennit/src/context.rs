@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 
 use sennit_sys as sys;
 
+use crate::checked;
 use crate::error::{Error, Result, check};
 use crate::ffi::{self, Handle, sized, string};
 
@@ -181,8 +182,8 @@ impl ContextBuilder {
     pub fn build(self) -> Result<Context> {
         let mut strings = Vec::new();
         for (name, value) in &self.settings {
-            let name = ffi::c_string("a setting's name", name)?;
-            strings.push((name, ffi::c_string("a setting's value", value)?));
+            let name = checked::c_string("a setting's name", name)?;
+            strings.push((name, checked::c_string("a setting's value", value)?));
         }
         let settings: Vec<_> = strings
             .iter()
@@ -196,7 +197,7 @@ impl ContextBuilder {
             log_argument: self.log.as_ref().map_or(ptr::null(), Arc::as_ptr).cast_mut().cast(),
         );
         // SAFETY: the settings outlive the call, and the log's argument outlives the context.
-        let handle = Handle::create(|out| unsafe { sys::sennit_context_create(&options, out) })?;
+        let handle = checked::handle(|out| unsafe { sys::sennit_context_create(&options, out) })?;
         Ok(Context(Arc::new(Inner { handle, _log: self.log })))
     }
 }

@@ -4,11 +4,13 @@ use std::{fmt, ptr};
 
 use sennit_sys as sys;
 
+use crate::checked;
 use crate::error::Result;
 use crate::ffi::{Deadline, Handle};
-use crate::mode::Link;
-use crate::next::Source;
-use crate::{Mode, Next, Single, Worker};
+use crate::mode::Mode;
+use crate::next::{Next, Source};
+use crate::sharing::Single;
+use crate::worker_state::WorkerRef;
 
 /// Counts the operations that [name it](crate::Operation::counter) as they end.
 ///
@@ -26,7 +28,7 @@ use crate::{Mode, Next, Single, Worker};
 /// ```
 pub struct Counter<M: Mode = Single> {
     pub(crate) handle: Handle<sys::sennit_counter>,
-    pub(crate) engine: Link<M>,
+    pub(crate) worker: WorkerRef<M>,
 }
 
 /// The two values of a [`Counter`].
@@ -38,21 +40,18 @@ pub struct Counts {
     pub errors: u64,
 }
 
-impl<M: Mode> Worker<M> {
-    /// Makes a counter, at zero.
-    pub fn counter(&self) -> Result<Counter<M>> {
-        // SAFETY: linked.
-        let create = |out: &mut _| unsafe { sys::sennit_counter_create(self.engine.worker.0, out) };
-        Ok(Counter { handle: Handle::create(create)?, engine: self.engine.clone() })
-    }
-}
-
 impl<M: Mode> Counter<M> {
+    pub(crate) fn new(worker: &WorkerRef<M>) -> Result<Self> {
+        // SAFETY: the worker is held.
+        let create = |out: &mut _| unsafe { sys::sennit_counter_create(worker.handle.0, out) };
+        Ok(Self { handle: checked::handle(create)?, worker: worker.clone() })
+    }
+
     /// Progresses the worker, then reads.
     pub fn read(&self) -> Result<Counts> {
         let mut counts = Counts::default();
-        // SAFETY: linked.
-        self.engine.done(unsafe {
+        // SAFETY: the worker is held.
+        self.worker.done(unsafe {
             sys::sennit_counter_read(self.handle.0, &mut counts.successes, &mut counts.errors)
         })?;
         Ok(counts)
@@ -60,19 +59,19 @@ impl<M: Mode> Counter<M> {
 
     /// Adds to both values.
     pub fn add(&self, successes: u64, errors: u64) -> Result<()> {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         let status = unsafe { sys::sennit_counter_add(self.handle.0, successes, errors) };
-        self.engine.done(status).map(drop)
+        self.worker.done(status).map(drop)
     }
 
     /// Sets each value that is given.
     pub fn set(&self, successes: Option<u64>, errors: Option<u64>) -> Result<()> {
         let pointer = |value: &Option<u64>| value.as_ref().map_or(ptr::null(), ptr::from_ref);
-        // SAFETY: linked, and the pointers are null or valid for the call.
+        // SAFETY: the worker is held, and the pointers are null or valid for the call.
         let status = unsafe {
             sys::sennit_counter_set(self.handle.0, pointer(&successes), pointer(&errors))
         };
-        self.engine.done(status).map(drop)
+        self.worker.done(status).map(drop)
     }
 
     /// Ends, with `()`, when the successes reach `threshold`. Until then, errors that no read or
@@ -82,7 +81,7 @@ impl<M: Mode> Counter<M> {
     }
 
     fn wait(&self, threshold: u64, timeout_ns: i64) -> i32 {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         unsafe { sys::sennit_counter_wait(self.handle.0, threshold, timeout_ns) }
     }
 }
@@ -91,25 +90,25 @@ impl<M: Mode> Source<'_> for Counter<M> {
     type Item = ();
     type Mode = M;
 
-    fn engine(&self) -> &Link<M> {
-        &self.engine
+    fn worker(&self) -> &WorkerRef<M> {
+        &self.worker
     }
 
     fn attempt(&self, threshold: u64) -> Result<Option<()>> {
-        self.engine.poll()?;
+        self.worker.poll()?;
         loop {
             match self.wait(threshold, 0) {
                 sys::SENNIT_ERR_WOKEN | sys::SENNIT_ERR_INTERRUPTED => {}
-                sys::SENNIT_ERR_TIMED_OUT => return self.engine.done(0).map(|_| None),
-                status => return self.engine.done(status).map(|_| Some(())),
+                sys::SENNIT_ERR_TIMED_OUT => return self.worker.done(0).map(|_| None),
+                status => return self.worker.done(status).map(|_| Some(())),
             }
         }
     }
 
     fn block(&self, threshold: u64, deadline: Deadline) -> Result<()> {
-        self.engine.done(deadline.wait(|timeout| self.wait(threshold, timeout)))?;
+        self.worker.done(deadline.wait(|timeout| self.wait(threshold, timeout)))?;
         // This frees the buffers of the detached operations that were counted.
-        self.engine.poll()
+        self.worker.poll()
     }
 }
 

@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use sennit_sys as sys;
 
+use crate::checked;
+use crate::envelope::EndpointId;
 use crate::error::{Error, Result, check};
 use crate::ffi::{self, Handle, sized};
-use crate::mode::Link;
-use crate::operation::Call;
-use crate::{Mode, Operation, Single, Stats, Worker};
+use crate::mode::Mode;
+use crate::operation::{Call, Operation};
+use crate::sharing::Single;
+use crate::stats::Stats;
+use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 /// The way to one peer worker. Clones refer to the same endpoint.
 ///
@@ -17,15 +22,7 @@ use crate::{Mode, Operation, Single, Stats, Worker};
 /// clone goes it closes gracefully in the background, unless the peer made it by address.
 pub struct Endpoint<M: Mode = Single> {
     pub(crate) handle: Handle<sys::sennit_endpoint>,
-    pub(crate) engine: Link<M>,
-}
-
-/// Names an endpoint without keeping it. [`Worker::endpoint`] turns it back into one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct EndpointId {
-    pub(crate) handle: Handle<sys::sennit_endpoint>,
-    /// The serial number of its worker.
-    pub(crate) worker: u64,
+    pub(crate) worker: WorkerRef<M>,
 }
 
 /// The options of a new [`Endpoint`].
@@ -101,17 +98,6 @@ impl<'a> EndpointOptions<'a> {
     }
 }
 
-impl EndpointId {
-    /// An endpoint of another worker may belong to another thread.
-    #[inline]
-    pub(crate) fn check(self, worker: u64) -> Result<()> {
-        if self.worker == worker {
-            return Ok(());
-        }
-        Err(Error::invalid("the endpoint belongs to another worker"))
-    }
-}
-
 impl<M: Mode> Worker<M> {
     /// Connects to the worker with this [address](Self::address), which may be this one's own.
     /// There is one endpoint for each pair of workers, so connecting again returns it again.
@@ -121,9 +107,9 @@ impl<M: Mode> Worker<M> {
 
     /// The same, with options.
     pub fn connect_with(&self, address: &[u8], options: EndpointOptions) -> Result<Endpoint<M>> {
-        let (worker, length) = (self.engine.worker, ffi::length32(address));
-        // SAFETY: linked, and the pointers are valid for the call.
-        let handle = Handle::create(|out| unsafe {
+        let (worker, length) = (self.inner.handle, ffi::length32(address));
+        // SAFETY: the worker is held, and the pointers are valid for the call.
+        let handle = checked::handle(|out| unsafe {
             sys::sennit_endpoint_connect(
                 worker.0,
                 address.as_ptr().cast(),
@@ -132,7 +118,7 @@ impl<M: Mode> Worker<M> {
                 out,
             )
         })?;
-        Ok(Endpoint::own(&self.engine, handle))
+        Ok(Endpoint::own(&self.inner, handle))
     }
 
     /// Connects to a [`Listener`](crate::Listener), always with a new endpoint. `host` is an IP
@@ -148,43 +134,43 @@ impl<M: Mode> Worker<M> {
         port: u16,
         options: EndpointOptions,
     ) -> Result<Endpoint<M>> {
-        let (worker, host) = (self.engine.worker, ffi::c_string("the host", host)?);
-        // SAFETY: linked, and the pointers are valid for the call.
-        let handle = Handle::create(|out| unsafe {
+        let (worker, host) = (self.inner.handle, checked::c_string("the host", host)?);
+        // SAFETY: the worker is held, and the pointers are valid for the call.
+        let handle = checked::handle(|out| unsafe {
             sys::sennit_endpoint_dial(worker.0, host.as_ptr(), port.into(), &options.raw(), out)
         })?;
-        Ok(Endpoint::own(&self.engine, handle))
+        Ok(Endpoint::own(&self.inner, handle))
     }
 
     /// The endpoint with this id. Fails as [`BadHandle`](crate::ErrorKind::BadHandle) if it is
     /// gone.
     pub fn endpoint(&self, id: EndpointId) -> Result<Endpoint<M>> {
-        Endpoint::retain(&self.engine, id)
+        Endpoint::retain(&self.inner, id)
     }
 }
 
 impl<M: Mode> Endpoint<M> {
     /// Takes over a new reference to an endpoint of this worker.
-    pub(crate) fn own(engine: &Link<M>, handle: Handle<sys::sennit_endpoint>) -> Self {
-        engine.stir();
-        Self { handle, engine: engine.clone() }
+    pub(crate) fn own(worker: &WorkerRef<M>, handle: Handle<sys::sennit_endpoint>) -> Self {
+        worker.wake_tasks();
+        Self { handle, worker: worker.clone() }
     }
 
-    pub(crate) fn retain(engine: &Link<M>, id: EndpointId) -> Result<Self> {
-        id.check(engine.serial)?;
+    pub(crate) fn retain(worker: &WorkerRef<M>, id: EndpointId) -> Result<Self> {
+        checked::same_worker("the endpoint", id.worker, worker.serial)?;
         // SAFETY: safe from any thread, and a stale handle gives an error.
         check(unsafe { sys::sennit_endpoint_retain(id.handle.0) })?;
-        Ok(Self { handle: id.handle, engine: engine.clone() })
+        Ok(Self { handle: id.handle, worker: worker.clone() })
     }
 
     /// The name by which envelopes and events refer to this endpoint.
     pub fn id(&self) -> EndpointId {
-        EndpointId { handle: self.handle, worker: self.engine.serial }
+        EndpointId { handle: self.handle, worker: self.worker.serial }
     }
 
     /// The endpoint's worker.
     pub fn worker(&self) -> Worker<M> {
-        Worker { engine: self.engine.clone() }
+        Worker { inner: self.worker.clone() }
     }
 
     /// Closes both directions: refuses new sends, finishes those under way, and ends when the peer
@@ -204,8 +190,8 @@ impl<M: Mode> Endpoint<M> {
 
     /// Ends the endpoint and all of its operations now, with no help from the peer.
     pub fn abort(&self) -> Result<()> {
-        // SAFETY: linked.
-        self.engine.done(unsafe { sys::sennit_endpoint_abort(self.handle.0) }).map(drop)
+        // SAFETY: the worker is held.
+        self.worker.done(unsafe { sys::sennit_endpoint_abort(self.handle.0) }).map(drop)
     }
 
     /// Ends when the endpoint is connected and the peer is shown to be alive. At
@@ -216,8 +202,8 @@ impl<M: Mode> Endpoint<M> {
 
     /// One-sided operations posted after this take effect after those posted before it.
     pub fn fence(&self) -> Result<()> {
-        // SAFETY: linked.
-        self.engine.done(unsafe { sys::sennit_endpoint_fence(self.handle.0) }).map(drop)
+        // SAFETY: the worker is held.
+        self.worker.done(unsafe { sys::sennit_endpoint_fence(self.handle.0) }).map(drop)
     }
 
     /// Ends when the one-sided operations posted before it have ended and their target can see
@@ -227,20 +213,20 @@ impl<M: Mode> Endpoint<M> {
     }
 
     fn simple(&self, call: Call<'static>) -> Operation<'_, (), (), M> {
-        Operation::bare(&self.engine, call, |(), _, _| ())
+        Operation::bare(&self.worker, call, |(), _, _| ())
     }
 
     /// Sets the number that envelopes from this endpoint carry as
     /// [`source_value`](crate::Envelope::source_value).
     pub fn set_value(&self, value: u64) -> Result<()> {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         check(unsafe { sys::sennit_endpoint_set_value(self.handle.0, value) }).map(drop)
     }
 
     /// The peer and the state.
     pub fn info(&self) -> Result<EndpointInfo> {
         let mut info = sized!(sennit_endpoint_info);
-        // SAFETY: linked, and `info` states its size.
+        // SAFETY: the worker is held, and `info` states its size.
         check(unsafe { sys::sennit_endpoint_query(self.handle.0, &mut info) })?;
         Ok(EndpointInfo {
             state: match info.state {
@@ -249,7 +235,7 @@ impl<M: Mode> Endpoint<M> {
                 sys::SENNIT_STATE_CLOSING => EndpointState::Closing,
                 _ => EndpointState::Ended,
             },
-            error: (info.status < 0).then(|| self.engine.explain(info.status, info.detail)),
+            error: (info.status < 0).then(|| self.worker.explain(info.status, info.detail)),
             value: info.value,
             transport: ffi::array_string(&info.transport),
             peer_identity: info.peer_identity,
@@ -259,7 +245,7 @@ impl<M: Mode> Endpoint<M> {
 
     /// The peer, the state, the transport, and why each faster one was passed over.
     pub fn describe(&self) -> Result<String> {
-        // SAFETY: linked, and `text` passes a buffer with its capacity.
+        // SAFETY: the worker is held, and `text` passes a buffer with its capacity.
         let text = ffi::text(|text, capacity| unsafe {
             sys::sennit_endpoint_describe(self.handle.0, text, capacity)
         });
@@ -268,15 +254,15 @@ impl<M: Mode> Endpoint<M> {
 
     /// What the listener's side sent when it accepted or rejected; empty until then.
     pub fn private_data(&self) -> Result<Vec<u8>> {
-        // SAFETY: linked, and `blob` passes a buffer with its capacity.
-        ffi::blob(|blob, capacity| unsafe {
+        // SAFETY: the worker is held, and `blob` passes a buffer with its capacity.
+        checked::blob(|blob, capacity| unsafe {
             sys::sennit_endpoint_private_data(self.handle.0, blob, capacity)
         })
     }
 
     /// The endpoint's running totals.
     pub fn stats(&self) -> Result<Stats> {
-        // SAFETY: linked, and the struct states its size.
+        // SAFETY: the worker is held, and the struct states its size.
         Stats::query(|stats| unsafe { sys::sennit_endpoint_stats(self.handle.0, stats) })
     }
 
@@ -288,10 +274,10 @@ impl<M: Mode> Endpoint<M> {
     ) -> Result<()> {
         match call(&sized!(sennit_op_options, flags: sys::SENNIT_OP_INJECT)) {
             status @ sys::SENNIT_ERR_AGAIN => {
-                self.engine.stir();
+                self.worker.wake_tasks();
                 Err(Error::new(status, "no room now: progress the worker and try again"))
             }
-            status => self.engine.done(status).map(drop),
+            status => self.worker.done(status).map(drop),
         }
     }
 }
@@ -300,7 +286,7 @@ impl<M: Mode> Clone for Endpoint<M> {
     fn clone(&self) -> Self {
         // SAFETY: safe from any thread. If the handle is stale, so is the clone.
         unsafe { sys::sennit_endpoint_retain(self.handle.0) };
-        Self { handle: self.handle, engine: self.engine.clone() }
+        Self { handle: self.handle, worker: self.worker.clone() }
     }
 }
 

@@ -5,7 +5,8 @@ use std::{fmt, io};
 
 use sennit_sys as sys;
 
-use crate::{Buffer, Envelope, ffi};
+use crate::envelope::Envelope;
+use crate::ffi;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -212,12 +213,6 @@ impl<B> fmt::Debug for Error<B> {
 }
 
 impl<B> std::error::Error for Error<B> {}
-
-impl<B: Buffer> From<Error<B>> for Error {
-    fn from(error: Error<B>) -> Self {
-        error.with(None)
-    }
-}
 
 impl<B> From<Error<B>> for io::Error {
     fn from(error: Error<B>) -> Self {

@@ -4,10 +4,15 @@ use std::fmt;
 
 use sennit_sys as sys;
 
+use crate::completion::Completion;
+use crate::endpoint::Endpoint;
+use crate::envelope::{EndpointId, Envelope};
 use crate::error::{Error, Result};
-use crate::mode::Link;
-use crate::record::Record;
-use crate::{Endpoint, EndpointId, Envelope, Inbox, Mode, Single, Worker};
+use crate::inbox::Inbox;
+use crate::mode::Mode;
+use crate::sharing::Single;
+use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 /// Something that happened to a worker.
 #[non_exhaustive]
@@ -32,23 +37,23 @@ impl<M: Mode> Worker<M> {
     /// The worker's events. It must have been built with
     /// [`report_events`](crate::WorkerBuilder::report_events). All such inboxes share one queue.
     pub fn events(&self) -> Result<Inbox<Event<M>, M>> {
-        let queue = self.engine.events.ok_or_else(|| {
+        let queue = self.inner.events.ok_or_else(|| {
             Error::invalid("this worker keeps no events: build it with report_events()")
         })?;
-        Inbox::over(&self.engine, queue, decode)
+        Inbox::over(&self.inner, queue, decode)
     }
 }
 
-fn decode<M: Mode>(record: Record, engine: &Link<M>) -> Option<Event<M>> {
-    let envelope = Envelope::of(&record, engine.serial);
-    match record.kind() {
+fn decode<M: Mode>(completion: Completion, worker: &WorkerRef<M>) -> Option<Event<M>> {
+    let envelope = completion.envelope(worker.serial);
+    match completion.kind() {
         sys::SENNIT_KIND_ENDPOINT_INBOUND => {
-            Endpoint::retain(engine, envelope.source).ok().map(Event::Inbound)
+            Endpoint::retain(worker, envelope.source).ok().map(Event::Inbound)
         }
         sys::SENNIT_KIND_ENDPOINT_DOWN => Some(Event::Down {
             endpoint: envelope.source,
             value: envelope.source_value,
-            error: engine.failure(&record),
+            error: worker.failure(&completion),
         }),
         sys::SENNIT_KIND_NOTIFICATION => Some(Event::Notification(envelope)),
         _ => None,

@@ -1,11 +1,9 @@
 //! The header's conventions for handles, text, blobs and time.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::hash::{Hash, Hasher};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr, slice};
-
-use crate::error::{Error, Result, check};
 
 /// A struct that begins with its size, with every other field zero.
 macro_rules! sized {
@@ -25,20 +23,13 @@ pub(crate) use sized;
 pub(crate) struct Handle<T>(pub *mut T);
 
 // SAFETY: a handle is a number, never dereferenced. The types that use one keep to the thread rule
-// of its worker by also holding a `Link`.
+// of its worker by also holding a `WorkerRef`.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
     pub const NULL: Self = Self(ptr::null_mut());
-
-    /// Runs a call that makes a handle.
-    pub fn create(call: impl FnOnce(&mut *mut T) -> i32) -> Result<Self> {
-        let mut handle = Self::NULL;
-        check(call(&mut handle.0))?;
-        Ok(handle)
-    }
 }
 
 impl<T> Clone for Handle<T> {
@@ -82,25 +73,10 @@ pub(crate) fn text(mut call: impl FnMut(*mut c_char, u32) -> i32) -> Result<Stri
     }
 }
 
-/// Runs a call that takes `(blob, capacity)`: once to measure, and once to fill.
-pub(crate) fn blob(mut call: impl FnMut(*mut c_void, u32) -> i32) -> Result<Vec<u8>> {
-    let capacity = check(call(ptr::null_mut(), 0))?;
-    let mut blob = vec![0; capacity as usize];
-    if capacity > 0 {
-        let length = check(call(blob.as_mut_ptr().cast(), capacity))?;
-        blob.truncate(length as usize);
-    }
-    Ok(blob)
-}
-
 /// The length of something that the ABI counts in 32 bits. A longer one is past every limit, and so
 /// is what this returns for it.
 pub(crate) fn length32<T>(items: &[T]) -> u32 {
     u32::try_from(items.len()).unwrap_or(u32::MAX)
-}
-
-pub(crate) fn c_string(what: &str, text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::invalid(format!("{what} contains a zero byte")))
 }
 
 /// # Safety

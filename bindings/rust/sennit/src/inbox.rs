@@ -5,15 +5,17 @@ use std::fmt;
 
 use sennit_sys as sys;
 
-use crate::error::{Result, check};
+use crate::binding::Binding;
+use crate::completion::{Completion, STRIDE};
+use crate::error::{Error, Result, check};
 use crate::ffi::{Deadline, Handle};
-use crate::mode::Link;
-use crate::next::Source;
-use crate::record::{Record, STRIDE};
-use crate::{Binding, Mode, Next, Single};
+use crate::mode::Mode;
+use crate::next::{Next, Source};
+use crate::sharing::Single;
+use crate::worker_state::WorkerRef;
 
 /// Makes an item of an entry, or passes it over.
-pub(crate) type Decode<T, M> = fn(Record, &Link<M>) -> Option<T>;
+pub(crate) type Decode<T, M> = fn(Completion, &WorkerRef<M>) -> Option<T>;
 
 /// Where active messages, notifications, connection requests or events wait, in order of arrival.
 ///
@@ -23,22 +25,22 @@ pub struct Inbox<T, M: Mode = Single> {
     pub(crate) binding: Option<Binding<M>>,
     pub(crate) queue: Handle<sys::sennit_queue>,
     decode: Decode<T, M>,
-    pub(crate) engine: Link<M>,
+    pub(crate) worker: WorkerRef<M>,
 }
 
 impl<T, M: Mode> Inbox<T, M> {
-    pub(crate) fn new(engine: &Link<M>, decode: Decode<T, M>) -> Result<Self> {
-        Self::over(engine, engine.create_queue()?, decode)
+    pub(crate) fn new(worker: &WorkerRef<M>, decode: Decode<T, M>) -> Result<Self> {
+        Self::over(worker, worker.create_queue()?, decode)
     }
 
     /// `queue` belongs to this worker.
     pub(crate) fn over(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         queue: Handle<sys::sennit_queue>,
         decode: Decode<T, M>,
     ) -> Result<Self> {
-        let inbox = Self { binding: None, queue, decode, engine: engine.clone() };
-        engine.read_on_demand(queue).map(|()| inbox)
+        let inbox = Self { binding: None, queue, decode, worker: worker.clone() };
+        worker.read_on_demand(queue).map(|()| inbox)
     }
 
     /// The next item: a `T`.
@@ -48,18 +50,18 @@ impl<T, M: Mode> Inbox<T, M> {
 
     /// Progresses the worker without blocking, and takes up to `limit` of the items that have come.
     pub fn take(&self, limit: usize) -> Result<Vec<T>> {
-        self.engine.poll()?;
+        self.worker.poll()?;
         let mut items = Vec::new();
         let mut batch = [sys::sennit_completion::default(); 32];
         while items.len() < limit {
             let room = batch.len().min(limit - items.len());
-            // SAFETY: linked, and `batch` has that much room.
-            let count = self.engine.done(unsafe {
+            // SAFETY: the worker is held, and `batch` has that much room.
+            let count = self.worker.done(unsafe {
                 sys::sennit_queue_poll(self.queue.0, batch.as_mut_ptr(), STRIDE, room as u32)
             })? as usize;
             items.extend(batch[..count].iter().filter_map(|&entry| {
                 // SAFETY: the library wrote this many, and each is read once.
-                (self.decode)(unsafe { Record::new(entry) }, &self.engine)
+                (self.decode)(unsafe { Completion::new(entry) }, &self.worker)
             }));
             if count < room {
                 break;
@@ -72,27 +74,28 @@ impl<T, M: Mode> Inbox<T, M> {
     /// whose id is not bound.
     fn move_entries(&self, events: Handle<sys::sennit_queue>) {
         let mut entry = sys::sennit_completion::default();
-        // SAFETY: linked, there is room for one entry, and a notification owns no message.
+        // SAFETY: the worker is held, there is room for one entry, and a notification owns no
+        // message.
         unsafe {
             while sys::sennit_queue_poll(self.queue.0, &mut entry, STRIDE, 1) == 1 {
                 sys::sennit_queue_add(events.0, &entry, STRIDE);
             }
         }
-        self.engine.stir();
+        self.worker.wake_tasks();
     }
 
     /// Reads entries with `call`, one at a time, until there is an item or no entry.
     fn read(&self, call: impl Fn(&mut sys::sennit_completion) -> i32) -> Result<Option<T>> {
-        // Whoever only reads an inbox must still see its detached operations cleared away.
-        self.engine.poll()?;
+        // A program that only reads an inbox must still have its detached buffers freed.
+        self.worker.poll()?;
         loop {
             let mut entry = sys::sennit_completion::default();
             // SAFETY: the library has just written it.
-            let record =
-                check(call(&mut entry)).map(|n| (n == 1).then(|| unsafe { Record::new(entry) }));
-            self.engine.stir();
-            let Some(record) = record? else { return Ok(None) };
-            if let Some(item) = (self.decode)(record, &self.engine) {
+            let completion = check(call(&mut entry))
+                .map(|n| (n == 1).then(|| unsafe { Completion::new(entry) }));
+            self.worker.wake_tasks();
+            let Some(completion) = completion? else { return Ok(None) };
+            if let Some(item) = (self.decode)(completion, &self.worker) {
                 return Ok(Some(item));
             }
         }
@@ -103,27 +106,27 @@ impl<T, M: Mode> Source<'_> for Inbox<T, M> {
     type Item = T;
     type Mode = M;
 
-    fn engine(&self) -> &Link<M> {
-        &self.engine
+    fn worker(&self) -> &WorkerRef<M> {
+        &self.worker
     }
 
     fn attempt(&self, _: u64) -> Result<Option<T>> {
-        // SAFETY: linked, and there is room for one entry.
+        // SAFETY: the worker is held, and there is room for one entry.
         self.read(|out| unsafe { sys::sennit_queue_poll(self.queue.0, out, STRIDE, 1) })
     }
 
     fn block(&self, _: u64, deadline: Deadline) -> Result<T> {
         let item = self.read(|out| {
-            // SAFETY: linked, and there is room for one entry.
+            // SAFETY: the worker is held, and there is room for one entry.
             deadline.wait(|ns| unsafe { sys::sennit_queue_wait(self.queue.0, out, STRIDE, 1, ns) })
         });
-        item?.ok_or_else(crate::Error::timed_out)
+        item?.ok_or_else(Error::timed_out)
     }
 }
 
 impl<T, M: Mode> Drop for Inbox<T, M> {
     fn drop(&mut self) {
-        if let Some(events) = self.engine.events {
+        if let Some(events) = self.worker.events {
             if events == self.queue {
                 return;
             }

@@ -1,15 +1,21 @@
 //! One-sided access to a peer's region.
 
-use std::mem::offset_of;
 use std::{fmt, ptr};
 
 use sennit_sys as sys;
 
+use crate::buffer::{Buffer, BufferMut};
+use crate::checked;
+use crate::endpoint::Endpoint;
 use crate::error::{Result, check};
+use crate::extent::Extent;
 use crate::ffi::{self, Handle, sized};
-use crate::mode::Link;
-use crate::operation::Call;
-use crate::{Buffer, BufferMut, Endpoint, Memory, Mode, Operation, Rights, Single};
+use crate::memory::Memory;
+use crate::mode::Mode;
+use crate::operation::{Call, Operation};
+use crate::region::Rights;
+use crate::sharing::Single;
+use crate::worker_state::WorkerRef;
 
 /// The right to reach a peer's region through one endpoint.
 ///
@@ -32,30 +38,6 @@ pub struct KeyInfo {
     pub needs_progress: bool,
     /// The region is mapped here, or will be at its first use.
     pub mappable: bool,
-}
-
-/// One block of a batch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(C)]
-pub struct Extent {
-    /// Where it lies in the local buffer.
-    pub local_offset: u64,
-    /// Where it lies in the region.
-    pub remote_offset: u64,
-    /// Its size.
-    pub length: u64,
-}
-
-const _: () = assert!(
-    size_of::<Extent>() == size_of::<sys::sennit_extent>()
-        && offset_of!(Extent, remote_offset) == offset_of!(sys::sennit_extent, remote_offset)
-        && offset_of!(Extent, length) == offset_of!(sys::sennit_extent, length)
-);
-
-impl Extent {
-    pub(crate) fn raw(extents: &[Self]) -> (*const sys::sennit_extent, u64) {
-        (extents.as_ptr().cast(), extents.len() as u64)
-    }
 }
 
 /// What to do to a word of a peer's region.
@@ -101,24 +83,24 @@ impl<M: Mode> Endpoint<M> {
     /// Makes a key that the peer [packed](crate::Region::pack_key) usable here, with no traffic.
     pub fn unpack_key(&self, packed: &[u8]) -> Result<Key<M>> {
         let (length, blob) = (ffi::length32(packed), packed.as_ptr().cast());
-        // SAFETY: linked, and the blob is valid for the call.
+        // SAFETY: the worker is held, and the blob is valid for the call.
         let unpack =
             |out: &mut _| unsafe { sys::sennit_key_unpack(self.handle.0, blob, length, out) };
-        Ok(Key { handle: Handle::create(unpack)?, endpoint: self.clone() })
+        Ok(Key { handle: checked::handle(unpack)?, endpoint: self.clone() })
     }
 
     /// A key to whichever region the peer has [published](crate::Region::publish) under this name.
     /// The peer alone checks each access.
     pub fn key_from_name(&self, name: u64) -> Result<Key<M>> {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         let make = |out: &mut _| unsafe { sys::sennit_key_from_name(self.handle.0, name, out) };
-        Ok(Key { handle: Handle::create(make)?, endpoint: self.clone() })
+        Ok(Key { handle: checked::handle(make)?, endpoint: self.clone() })
     }
 }
 
 impl<M: Mode> Key<M> {
-    fn engine(&self) -> &Link<M> {
-        &self.endpoint.engine
+    fn worker(&self) -> &WorkerRef<M> {
+        &self.endpoint.worker
     }
 
     /// The endpoint that it goes through.
@@ -129,7 +111,7 @@ impl<M: Mode> Key<M> {
     /// What the key reaches. The ways can change when the endpoint connects and at first use.
     pub fn info(&self) -> Result<KeyInfo> {
         let mut info = sized!(sennit_key_info);
-        // SAFETY: linked, and `info` states its size.
+        // SAFETY: the worker is held, and `info` states its size.
         check(unsafe { sys::sennit_key_query(self.handle.0, &mut info) })?;
         Ok(KeyInfo {
             len: info.length,
@@ -141,14 +123,14 @@ impl<M: Mode> Key<M> {
 
     /// Writes at `offset`, and ends with the buffer once the bytes are in the target's memory.
     pub fn put<B: Buffer>(&self, offset: u64, data: B) -> Operation<'_, B, B, M> {
-        Operation::reading(self.engine(), Call::Put { key: self.handle, offset }, data)
+        Operation::reading(self.worker(), Call::Put { key: self.handle, offset }, data)
     }
 
     /// The same as a copy, now: see [`Endpoint::inject`]. If the target refuses it, the next
     /// [flush](Endpoint::flush) fails.
     pub fn inject(&self, offset: u64, data: &[u8]) -> Result<()> {
         let (size, data) = (data.len() as u64, data.as_ptr().cast());
-        // SAFETY: linked, and an inject keeps no pointer.
+        // SAFETY: the worker is held, and an inject keeps no pointer.
         self.endpoint.inject_by(|options| unsafe {
             sys::sennit_put(self.handle.0, offset, data, size, options, 0)
         })
@@ -157,7 +139,7 @@ impl<M: Mode> Key<M> {
     /// Fills the buffer from `offset`, and ends with it.
     pub fn get<B: BufferMut>(&self, offset: u64, buffer: B) -> Operation<'_, B, B, M> {
         let call = Call::Get { key: self.handle, offset };
-        Operation::writing(self.engine(), call, buffer, |buffer, _, _| buffer)
+        Operation::writing(self.worker(), call, buffer, |buffer, _, _| buffer)
     }
 
     /// Writes many blocks of one buffer, as one operation. One bad extent refuses them all.
@@ -166,7 +148,7 @@ impl<M: Mode> Key<M> {
         extents: &'a [Extent],
         data: B,
     ) -> Operation<'a, B, B, M> {
-        Operation::reading(self.engine(), Call::PutBatch { key: self.handle, extents }, data)
+        Operation::reading(self.worker(), Call::PutBatch { key: self.handle, extents }, data)
     }
 
     /// Reads many blocks into one buffer, as one operation. One bad extent refuses them all.
@@ -176,7 +158,7 @@ impl<M: Mode> Key<M> {
         buffer: B,
     ) -> Operation<'a, B, B, M> {
         let call = Call::GetBatch { key: self.handle, extents };
-        Operation::writing(self.engine(), call, buffer, |buffer, _, _| buffer)
+        Operation::writing(self.worker(), call, buffer, |buffer, _, _| buffer)
     }
 
     /// Changes the aligned 64-bit word at `offset` atomically, and ends with its earlier value.
@@ -195,13 +177,15 @@ impl<M: Mode> Key<M> {
     /// ```
     pub fn atomic_u64(&self, offset: u64, atomic: Atomic<u64>) -> Operation<'_, u64, (), M> {
         let call = atomic.call(self.handle, offset, 0);
-        Operation::bare(self.engine(), call, |(), record, _| record.fields().immediate)
+        Operation::bare(self.worker(), call, |(), completion, _| completion.fields().immediate)
     }
 
     /// The same for a 32-bit word.
     pub fn atomic_u32(&self, offset: u64, atomic: Atomic<u32>) -> Operation<'_, u32, (), M> {
         let call = atomic.call(self.handle, offset, sys::SENNIT_ATOMIC_32);
-        Operation::bare(self.engine(), call, |(), record, _| record.fields().immediate as u32)
+        Operation::bare(self.worker(), call, |(), completion, _| {
+            completion.fields().immediate as u32
+        })
     }
 
     /// Direct access to a region that is mapped here, which needs the read right. It fails as
@@ -212,8 +196,8 @@ impl<M: Mode> Key<M> {
     /// may read zeros. What it read is the owner's data if a later call of this still succeeds.
     pub fn memory(&self) -> Result<Memory<'_>> {
         let mut data = ptr::null_mut();
-        // SAFETY: linked.
-        self.engine().done(unsafe { sys::sennit_key_pointer(self.handle.0, &mut data) })?;
+        // SAFETY: the worker is held.
+        self.worker().done(unsafe { sys::sennit_key_pointer(self.handle.0, &mut data) })?;
         let KeyInfo { len, rights, .. } = self.info()?;
         let writable = rights.contains(Rights::WRITE) || rights.contains(Rights::ATOMIC);
         // SAFETY: that much is mapped until the key is released or the worker destroyed, and the

@@ -4,11 +4,17 @@ use std::fmt;
 
 use sennit_sys as sys;
 
+use crate::checked;
+use crate::completion::Completion;
+use crate::endpoint::{Endpoint, EndpointOptions};
 use crate::error::Result;
 use crate::ffi::{self, Handle, sized};
-use crate::mode::Link;
-use crate::record::Record;
-use crate::{Endpoint, EndpointOptions, Inbox, Mode, Next, Single, Worker};
+use crate::inbox::Inbox;
+use crate::mode::Mode;
+use crate::next::Next;
+use crate::sharing::Single;
+use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 /// A host and port that yields connection requests. Dropping it frees the port, and rejects the
 /// requests that wait in it.
@@ -33,26 +39,26 @@ pub struct Listener<M: Mode = Single> {
 
 /// A client that asks to connect. Dropping it rejects the client.
 pub struct Request<M: Mode = Single> {
-    record: Record,
+    completion: Completion,
     peer: String,
-    engine: Link<M>,
+    worker: WorkerRef<M>,
 }
 
 impl<M: Mode> Worker<M> {
     /// Listens on exactly `host`: `0.0.0.0` is every IPv4 address, `::` every IPv6 address, and the
     /// empty string both. Port 0 picks a free one.
     pub fn listen(&self, host: &str, port: u16) -> Result<Listener<M>> {
-        let (worker, host) = (self.engine.worker, ffi::c_string("the host", host)?);
-        let requests = Inbox::new(&self.engine, Request::decode)?;
+        let (worker, host) = (self.inner.handle, checked::c_string("the host", host)?);
+        let requests = Inbox::new(&self.inner, Request::decode)?;
         let options = sized!(sennit_listener_options, queue: requests.queue.0);
-        // SAFETY: linked, and the pointers are valid for the call.
-        let handle = Handle::create(|out| unsafe {
+        // SAFETY: the worker is held, and the pointers are valid for the call.
+        let handle = checked::handle(|out| unsafe {
             sys::sennit_listener_create(worker.0, host.as_ptr(), port.into(), &options, out)
         })?;
         let mut listener = Listener { handle, host: String::new(), port, requests };
         let mut info = sized!(sennit_listener_info);
-        // SAFETY: linked, and `info` states its size.
-        self.engine.done(unsafe { sys::sennit_listener_query(handle.0, &mut info) })?;
+        // SAFETY: the worker is held, and `info` states its size.
+        self.inner.done(unsafe { sys::sennit_listener_query(handle.0, &mut info) })?;
         (listener.host, listener.port) = (ffi::array_string(&info.host), info.port as u16);
         Ok(listener)
     }
@@ -76,10 +82,10 @@ impl<M: Mode> Listener<M> {
 }
 
 impl<M: Mode> Request<M> {
-    fn decode(record: Record, engine: &Link<M>) -> Option<Self> {
+    fn decode(completion: Completion, worker: &WorkerRef<M>) -> Option<Self> {
         // SAFETY: the header of a request is terminated text.
-        let peer = unsafe { ffi::string(record.fields().header.cast()) };
-        Some(Self { record, peer, engine: engine.clone() })
+        let peer = unsafe { ffi::string(completion.fields().header.cast()) };
+        Some(Self { completion, peer, worker: worker.clone() })
     }
 
     /// The client's `host:port`.
@@ -89,7 +95,7 @@ impl<M: Mode> Request<M> {
 
     /// The client's [private data](EndpointOptions::private_data).
     pub fn private_data(&self) -> &[u8] {
-        self.record.data()
+        self.completion.data()
     }
 
     /// Accepts the client. If it has gone, this still succeeds and the endpoint fails.
@@ -99,22 +105,22 @@ impl<M: Mode> Request<M> {
 
     /// The same, with options.
     pub fn accept_with(self, options: EndpointOptions) -> Result<Endpoint<M>> {
-        let Self { record, engine, .. } = self;
+        let Self { completion, worker, .. } = self;
         let mut handle = Handle::NULL;
-        // SAFETY: linked, and the pointers are valid for the call.
-        record.consume(|request| unsafe {
+        // SAFETY: the worker is held, and the pointers are valid for the call.
+        completion.consume(|request| unsafe {
             sys::sennit_listener_accept(request, &options.raw(), &mut handle.0)
         })?;
-        Ok(Endpoint::own(&engine, handle))
+        Ok(Endpoint::own(&worker, handle))
     }
 
     /// Rejects the client, which can read these bytes as [`Endpoint::private_data`].
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         let (size, data) = (ffi::length32(private_data), private_data.as_ptr().cast());
-        // SAFETY: linked, and the data is valid for the call.
+        // SAFETY: the worker is held, and the data is valid for the call.
         let result =
-            self.record.consume(|it| unsafe { sys::sennit_listener_reject(it, data, size) });
-        self.engine.stir();
+            self.completion.consume(|it| unsafe { sys::sennit_listener_reject(it, data, size) });
+        self.worker.wake_tasks();
         result
     }
 }

@@ -4,14 +4,20 @@ use std::fmt;
 
 use sennit_sys as sys;
 
+use crate::buffer::BufferMut;
+use crate::completion::Completion;
+use crate::envelope::Envelope;
 use crate::error::{Error, Result};
 use crate::ffi::{self, Deadline};
-use crate::ledger::Ledger;
-use crate::mode::Link;
-use crate::next::Source;
-use crate::operation::Call;
-use crate::record::Record;
-use crate::{BufferMut, Envelope, Filter, Mode, Next, Operation, Pending, Single, Worker};
+use crate::filter::Filter;
+use crate::mode::Mode;
+use crate::next::{Next, Source};
+use crate::op_table::OpTable;
+use crate::operation::{Call, Operation};
+use crate::pending::Pending;
+use crate::sharing::Single;
+use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 /// A receive that packs many messages into one buffer. Dropping it drops those not yet read.
 ///
@@ -44,7 +50,7 @@ impl<M: Mode> Worker<M> {
         min_free: usize,
     ) -> Result<MultiRecv<B, M>, Error<B>> {
         let call = Call::TagRecv(filter.into());
-        let operation = Operation::writing(&self.engine, call, buffer, |buffer, _, _| buffer);
+        let operation = Operation::writing(&self.inner, call, buffer, |buffer, _, _| buffer);
         let pending = operation.flag(sys::SENNIT_OP_MULTI).bound(min_free).post().accepted()?;
         Ok(MultiRecv { slot: pending.slot().expect("it was accepted"), pending })
     }
@@ -70,17 +76,17 @@ impl<B: BufferMut, M: Mode> MultiRecv<B, M> {
     }
 
     /// A message, or `None` at the end; or nothing yet.
-    fn look(&self, ledger: &mut Ledger) -> Option<Option<Record>> {
-        let part = ledger.take_part(self.slot);
-        (part.is_some() || ledger.is_done(self.slot)).then_some(part)
+    fn look(&self, operations: &mut OpTable) -> Option<Option<Completion>> {
+        let part = operations.take_part(self.slot);
+        (part.is_some() || operations.is_done(self.slot)).then_some(part)
     }
 
-    fn show(&self, part: Option<Record>) -> Result<Option<(Envelope, &[u8])>> {
-        let (Some(part), engine) = (part, &self.pending.engine) else { return Ok(None) };
+    fn show(&self, part: Option<Completion>) -> Result<Option<(Envelope, &[u8])>> {
+        let (Some(part), worker) = (part, &self.pending.worker) else { return Ok(None) };
         if part.fields().status != sys::SENNIT_OK {
-            return Err(engine.failure(&part));
+            return Err(worker.failure(&part));
         }
-        let envelope = Envelope::of(&part, engine.serial);
+        let envelope = part.envelope(worker.serial);
         // SAFETY: the library has finished with this part of the buffer, which `self` holds and
         // gives up only by value.
         Ok(Some((envelope, unsafe { ffi::bytes(part.fields().data, envelope.size) })))
@@ -91,22 +97,22 @@ impl<'a, B: BufferMut, M: Mode> Source<'a> for MultiRecv<B, M> {
     type Item = Option<(Envelope, &'a [u8])>;
     type Mode = M;
 
-    fn engine(&self) -> &Link<M> {
-        &self.pending.engine
+    fn worker(&self) -> &WorkerRef<M> {
+        &self.pending.worker
     }
 
     fn attempt(&'a self, _: u64) -> Result<Option<Self::Item>> {
-        let look = || self.engine().with(|state| self.look(&mut state.ledger));
+        let look = || self.worker().with(|state| self.look(&mut state.operations));
         let mut found = look();
         if found.is_none() {
-            self.engine().poll()?;
+            self.worker().poll()?;
             found = look();
         }
         found.map(|part| self.show(part)).transpose()
     }
 
     fn block(&'a self, _: u64, deadline: Deadline) -> Result<Self::Item> {
-        self.show(self.engine().block(deadline, |ledger| self.look(ledger))?)
+        self.show(self.worker().block(deadline, |operations| self.look(operations))?)
     }
 }
 

@@ -3,18 +3,18 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::Mode;
 use crate::error::{Error, Result};
 use crate::ffi::Deadline;
-use crate::mode::Link;
-use crate::reactor::Ticket;
+use crate::mode::Mode;
+use crate::reactor::Watcher;
+use crate::worker_state::WorkerRef;
 
 /// Something that yields items: an inbox, a counter or a multi-receive.
 pub trait Source<'a> {
     type Item;
     type Mode: Mode;
 
-    fn engine(&self) -> &Link<Self::Mode>;
+    fn worker(&self) -> &WorkerRef<Self::Mode>;
     /// Progresses the worker, and takes an item if there is one.
     fn attempt(&'a self, threshold: u64) -> Result<Option<Self::Item>>;
     fn block(&'a self, threshold: u64, deadline: Deadline) -> Result<Self::Item>;
@@ -30,12 +30,12 @@ pub struct Next<'a, S> {
     /// For a counter.
     threshold: u64,
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    ticket: Ticket,
+    watcher: Watcher,
 }
 
 impl<'a, S: Source<'a>> Next<'a, S> {
     pub(crate) fn new(source: &'a S, threshold: u64) -> Self {
-        Self { source, threshold, ticket: Ticket::default() }
+        Self { source, threshold, watcher: Watcher::default() }
     }
 
     /// Progresses the worker until it comes. A [`WakeHandle`](crate::WakeHandle) ends the wait
@@ -61,18 +61,18 @@ mod future {
     use std::task::{Context, Poll};
 
     use super::*;
-    use crate::mode::Sharing;
-    use crate::reactor;
+    use crate::driver;
+    use crate::sharing::Sharing;
 
     impl<'a, S: Source<'a>> Future for Next<'a, S> {
         type Output = Result<S::Item>;
 
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-            let Self { source, threshold, ticket } = self.get_mut();
-            let engine = source.engine();
-            reactor::poll::<S::Mode, _>(engine, ticket, cx, |ticket, waker| {
+            let Self { source, threshold, watcher } = self.get_mut();
+            let worker = source.worker();
+            driver::poll::<S::Mode, _>(worker, watcher, cx, |watcher, waker| {
                 if !S::Mode::SINGLE {
-                    ticket.watch(&engine.reactor, waker);
+                    watcher.watch(&worker.reactor, waker);
                 }
                 source.attempt(*threshold)
             })

@@ -4,11 +4,11 @@
 pub(crate) struct Reactor(());
 
 #[derive(Default)]
-pub(crate) struct Ticket(());
+pub(crate) struct Watcher(());
 
 impl Reactor {
     #[inline]
-    pub fn stir(&self) {}
+    pub fn wake_tasks(&self) {}
 
     #[inline]
     pub fn wake_all(&self) {}

@@ -1,7 +1,10 @@
-//! The operations of one worker. An operation's token is the index of its slot.
+//! The table of a worker's operations. An operation's token is the index of its slot.
 //!
-//! This is all behind the worker's lock, so it runs none of the user's code: wakers and buffers are
-//! handed out, to be woken and dropped once the lock is free.
+//! An orphan is an operation that is still running after its `Pending` was dropped or detached. The
+//! table keeps its buffer until it ends.
+//!
+//! The table is behind the worker's lock, so it must run none of the user's code. It hands out
+//! wakers and buffers, which the caller wakes and drops once the lock is free.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -10,43 +13,43 @@ use std::task::Waker;
 use sennit_sys as sys;
 
 use crate::buffer::Abandoned;
-use crate::record::Record;
-use crate::tag::Pattern;
+use crate::completion::Completion;
+use crate::filter::Pattern;
 
 enum Slot {
     /// Also the state of a free slot, so that a quick operation never writes to its own.
     Running(Option<Waker>),
-    Done(Record),
+    Done(Completion),
     /// Still running, though its `Pending` is gone.
     Orphan(Box<dyn Abandoned>),
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct OpTable {
     slots: Vec<Slot>,
     free: Vec<usize>,
     /// The messages that multi-receives have taken and not yet shown.
-    parts: BTreeMap<usize, VecDeque<Record>>,
+    parts: BTreeMap<usize, VecDeque<Completion>>,
     /// Orphaned receives that had matched a message, which must not be lost.
-    strays: Vec<(usize, Pattern)>,
+    matched_orphans: Vec<(usize, Pattern)>,
     /// How many slots are done.
     done: usize,
-    /// Whether anything was filed since `take_news`.
-    news: bool,
+    /// Whether any completion was stored since `take_unseen`.
+    unseen: bool,
 }
 
-/// What is left to do after a batch of completions.
+/// What is left to do for a batch of completions once the lock is free.
 #[derive(Default)]
-pub(crate) struct Aftermath {
+pub(crate) struct Deferred {
     pub wakers: Vec<Waker>,
     /// The library has given these back.
     pub buffers: Vec<Box<dyn Abandoned>>,
     /// The ends of closes that nobody waits for. Each also has an entry in `buffers`.
-    pub closes: Vec<Record>,
+    pub closes: Vec<Completion>,
     pub multi_receive_changed: bool,
 }
 
-impl Ledger {
+impl OpTable {
     #[inline]
     pub fn open(&mut self) -> usize {
         self.free.pop().unwrap_or_else(|| self.grow())
@@ -58,28 +61,28 @@ impl Ledger {
         self.slots.len() - 1
     }
 
-    /// Frees the slot of an operation whose completion went straight to its waiter, unless that
-    /// takes more work.
+    /// Frees the slot of an operation whose completion went straight to its waiter, unless a
+    /// waker or a multi-receive needs the general path.
     #[inline]
     pub fn bypass(&mut self, slot: usize) -> bool {
-        let plain = matches!(self.slots[slot], Slot::Running(None)) && self.parts.is_empty();
-        if plain {
+        let is_simple = matches!(self.slots[slot], Slot::Running(None)) && self.parts.is_empty();
+        if is_simple {
             self.free.push(slot);
         }
-        plain
+        is_simple
     }
 
     /// Frees a slot that has no completion to come, and returns the one that it holds.
     #[inline]
-    pub fn close(&mut self, slot: usize) -> Option<Record> {
+    pub fn close(&mut self, slot: usize) -> Option<Completion> {
         self.free.push(slot);
         if !self.parts.is_empty() {
             self.parts.remove(&slot);
         }
         match mem::replace(&mut self.slots[slot], Slot::Running(None)) {
-            Slot::Done(record) => {
+            Slot::Done(completion) => {
                 self.done -= 1;
-                Some(record)
+                Some(completion)
             }
             _ => None,
         }
@@ -91,14 +94,15 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn take(&mut self, slot: usize) -> Option<Record> {
+    pub fn take(&mut self, slot: usize) -> Option<Completion> {
         if self.is_done(slot) { self.close(slot) } else { None }
     }
 
-    /// Whether a result may lie here that the user has not seen. Asking about one operation files
-    /// the completions of all, and the library then no longer knows of them.
-    pub fn take_news(&mut self) -> bool {
-        mem::take(&mut self.news) && (self.done > 0 || self.parts.values().any(|it| !it.is_empty()))
+    /// Whether a result may lie here that the user has not seen. Asking about one operation moves
+    /// the completions of all into this table, where a wait in the library would not notice them.
+    pub fn take_unseen(&mut self) -> bool {
+        mem::take(&mut self.unseen)
+            && (self.done > 0 || self.parts.values().any(|it| !it.is_empty()))
     }
 
     /// Swaps `waker` with the one that a running operation will wake.
@@ -108,43 +112,43 @@ impl Ledger {
         }
     }
 
-    pub fn take_part(&mut self, slot: usize) -> Option<Record> {
+    pub fn take_part(&mut self, slot: usize) -> Option<Completion> {
         self.parts.get_mut(&slot)?.pop_front()
     }
 
     /// Keeps the buffer of a running operation until it ends.
-    pub fn orphan(&mut self, slot: usize, buffer: Box<dyn Abandoned>, stray: Option<Pattern>) {
+    pub fn orphan(&mut self, slot: usize, buffer: Box<dyn Abandoned>, matched: Option<Pattern>) {
         self.slots[slot] = Slot::Orphan(buffer);
-        self.strays.extend(stray.map(|pattern| (slot, pattern)));
+        self.matched_orphans.extend(matched.map(|pattern| (slot, pattern)));
     }
 
     /// Hands an orphaned receive to a new one that is just like it, so that no later message
     /// overtakes the one that it is fetching.
     #[inline]
     pub fn adopt(&mut self, pattern: &Pattern) -> Option<usize> {
-        let index = self.strays.iter().position(|(_, stray)| stray == pattern)?;
-        let (slot, _) = self.strays.remove(index);
+        let index = self.matched_orphans.iter().position(|(_, matched)| matched == pattern)?;
+        let (slot, _) = self.matched_orphans.remove(index);
         self.slots[slot] = Slot::Running(None);
         Some(slot)
     }
 
-    /// Files a completion. Returns it if it holds a message that must go back to matching.
+    /// Stores a completion. Returns it if it holds a message that must go back to matching.
     #[inline]
-    pub fn file(&mut self, record: Record, after: &mut Aftermath) -> Option<Record> {
+    pub fn store(&mut self, completion: Completion, after: &mut Deferred) -> Option<Completion> {
         // Events come here only when nobody asked for them.
-        if record.kind() >= sys::SENNIT_KIND_AM {
+        if completion.kind() >= sys::SENNIT_KIND_AM {
             return None;
         }
-        let slot = record.fields().token as usize;
-        self.news = true;
-        if record.has(sys::SENNIT_COMPLETION_MORE) {
+        let slot = completion.fields().token as usize;
+        self.unseen = true;
+        if completion.has(sys::SENNIT_COMPLETION_MORE) {
             after.multi_receive_changed = true;
-            self.parts.entry(slot).or_default().push_back(record);
+            self.parts.entry(slot).or_default().push_back(completion);
             return None;
         }
-        after.multi_receive_changed |= record.kind() == sys::SENNIT_KIND_MULTI_RECV;
+        after.multi_receive_changed |= completion.kind() == sys::SENNIT_KIND_MULTI_RECV;
         self.done += 1;
-        match mem::replace(&mut self.slots[slot], Slot::Done(record)) {
+        match mem::replace(&mut self.slots[slot], Slot::Done(completion)) {
             Slot::Running(None) => None,
             Slot::Running(Some(waker)) => {
                 after.wakers.push(waker);
@@ -152,14 +156,15 @@ impl Ledger {
             }
             Slot::Orphan(buffer) => {
                 after.buffers.push(buffer);
-                let record = self.close(slot)?;
-                if record.kind() == sys::SENNIT_KIND_CLOSE {
-                    after.closes.push(record);
+                let completion = self.close(slot)?;
+                if completion.kind() == sys::SENNIT_KIND_CLOSE {
+                    after.closes.push(completion);
                     return None;
                 }
-                let index = self.strays.iter().position(|&(stray, _)| stray == slot)?;
-                self.strays.remove(index);
-                Some(record).filter(Record::has_message)
+                let index =
+                    self.matched_orphans.iter().position(|&(matched, _)| matched == slot)?;
+                self.matched_orphans.remove(index);
+                Some(completion).filter(Completion::has_message)
             }
             Slot::Done(_) => unreachable!("an operation ends exactly once"),
         }

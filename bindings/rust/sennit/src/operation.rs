@@ -6,14 +6,19 @@ use std::{fmt, ptr};
 
 use sennit_sys as sys;
 
-use crate::buffer::{Lent, Span};
+use crate::buffer::{Buffer, BufferMut, Lent, Span};
+use crate::checked;
+use crate::completion::Completion;
+use crate::counter::Counter;
 use crate::error::{Error, Result, check};
+use crate::extent::Extent;
 use crate::ffi::{Deadline, Handle, length32, sized};
-use crate::flight::{Finish, Flight};
-use crate::mode::Link;
-use crate::record::Record;
-use crate::tag::Pattern;
-use crate::{Buffer, BufferMut, Counter, Extent, Filter, Message, Mode, Pending, Single};
+use crate::filter::{Filter, Pattern};
+use crate::in_flight::{Finish, InFlight};
+use crate::mode::Mode;
+use crate::pending::Pending;
+use crate::sharing::Single;
+use crate::worker_state::WorkerRef;
 
 /// When a send ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,7 +41,7 @@ pub(crate) enum Call<'a> {
     TagSend { to: EndpointHandle, tag: u64 },
     TagRecv(Filter),
     ActiveSend { to: EndpointHandle, id: u16, header: &'a [u8] },
-    MessageRecv(Box<Record>),
+    MessageRecv(Box<Completion>),
     StreamSend(EndpointHandle),
     StreamRecv(EndpointHandle),
     Put { key: KeyHandle, offset: u64 },
@@ -67,7 +72,7 @@ pub(crate) enum Call<'a> {
 /// ```
 #[must_use = "an operation does nothing until it is waited for, awaited, posted or detached"]
 pub struct Operation<'a, T, B = (), M: Mode = Single> {
-    engine: Link<M>,
+    worker: WorkerRef<M>,
     call: Call<'a>,
     buffer: B,
     locate: fn(&mut B) -> Span,
@@ -84,50 +89,42 @@ pub struct Operation<'a, T, B = (), M: Mode = Single> {
 
 impl<'a, T, M: Mode> Operation<'a, T, (), M> {
     #[inline]
-    pub(crate) fn bare(engine: &Link<M>, call: Call<'a>, finish: Finish<T, (), M>) -> Self {
-        Self::new(engine, call, (), |()| Span::NONE, finish)
+    pub(crate) fn bare(worker: &WorkerRef<M>, call: Call<'a>, finish: Finish<T, (), M>) -> Self {
+        Self::new(worker, call, (), |()| Span::NONE, finish)
     }
 }
 
 impl<'a, B: Buffer, M: Mode> Operation<'a, B, B, M> {
     /// An operation that only reads its buffer, and ends with it.
     #[inline]
-    pub(crate) fn reading(engine: &Link<M>, call: Call<'a>, buffer: B) -> Self {
-        Self::new(engine, call, buffer, |buffer| buffer.span(), |buffer, _, _| buffer)
+    pub(crate) fn reading(worker: &WorkerRef<M>, call: Call<'a>, buffer: B) -> Self {
+        Self::new(worker, call, buffer, |buffer| buffer.span(), |buffer, _, _| buffer)
     }
 }
 
 impl<'a, T, B: BufferMut, M: Mode> Operation<'a, T, B, M> {
     #[inline]
     pub(crate) fn writing(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         call: Call<'a>,
         buffer: B,
         finish: Finish<T, B, M>,
     ) -> Self {
-        Self::new(engine, call, buffer, B::span_mut, finish)
-    }
-}
-
-impl<M: Mode> Operation<'_, Message<M>, (), M> {
-    /// Accepts at most this many bytes, at least 1. A longer message is consumed, and ends the
-    /// receive as [`Truncated`](crate::ErrorKind::Truncated).
-    pub fn limit(self, size: usize) -> Self {
-        self.bound(size.max(1))
+        Self::new(worker, call, buffer, B::span_mut, finish)
     }
 }
 
 impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     #[inline]
     fn new(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         call: Call<'a>,
         buffer: B,
         locate: fn(&mut B) -> Span,
         finish: Finish<T, B, M>,
     ) -> Self {
         Self {
-            engine: engine.clone(),
+            worker: worker.clone(),
             call,
             buffer,
             locate,
@@ -207,7 +204,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 
     /// Any operation: step this counter of the same worker when it ends.
     pub fn counter(mut self, counter: &'a Counter<M>) -> Self {
-        self.counter = Some((counter.handle, counter.engine.serial));
+        self.counter = Some((counter.handle, counter.worker.serial));
         self
     }
 
@@ -226,7 +223,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     fn wait_until(self, deadline: Deadline) -> Result<T, Error<B>> {
         self.begin(
             #[inline(always)]
-            |engine, finish, flight| flight.wait::<T, M>(&engine, finish, deadline),
+            |worker, finish, flight| flight.wait::<T, M>(&worker, finish, deadline),
             |_, _, error| Err(error),
         )
     }
@@ -240,7 +237,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     /// result has ended already, with that error.
     pub fn post(self) -> Pending<T, B, M> {
         let pending: Pending<T, B, M> = self.begin(Pending::running, Pending::refused);
-        pending.engine.stir();
+        pending.worker.wake_tasks();
         pending
     }
 
@@ -248,16 +245,16 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     #[inline(always)]
     fn begin<R>(
         self,
-        accepted: impl FnOnce(Link<M>, Finish<T, B, M>, Flight<B>) -> R,
-        refused: impl FnOnce(Link<M>, Finish<T, B, M>, Error<B>) -> R,
+        accepted: impl FnOnce(WorkerRef<M>, Finish<T, B, M>, InFlight<B>) -> R,
+        refused: impl FnOnce(WorkerRef<M>, Finish<T, B, M>, Error<B>) -> R,
     ) -> R {
         if let Err(error) = self.check_owners() {
-            return refused(self.engine, self.finish, error.with(Some(self.buffer)));
+            return refused(self.worker, self.finish, error.with(Some(self.buffer)));
         }
         let mut id = 0;
         let mut options = self.options(&mut id);
         let pattern = self.pattern();
-        let Self { engine, call, buffer, locate, finish, bound, .. } = self;
+        let Self { worker, call, buffer, locate, finish, bound, .. } = self;
         let (buffer, span) = Lent::new(buffer, locate);
         let (data, size) = match &span {
             Span::One(_) if options.flags & sys::SENNIT_OP_ALLOCATE != 0 => {
@@ -270,31 +267,31 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
             }
         };
 
-        let (slot, adopted) = engine.with(|state| {
-            let stray = pattern.as_ref().and_then(|pattern| state.ledger.adopt(pattern));
-            (stray.unwrap_or_else(|| state.ledger.open()), stray.is_some())
+        let (slot, adopted) = worker.with(|state| {
+            let matched = pattern.as_ref().and_then(|pattern| state.operations.adopt(pattern));
+            (matched.unwrap_or_else(|| state.operations.open()), matched.is_some())
         });
         if !adopted {
-            // SAFETY: linked. The span is that of `buffer`, writable if the call writes, and
-            // the `Flight` keeps it lent until the completion with this token.
-            let posted = unsafe { call.post(engine.worker, data, size, &options, slot as u64) };
+            // SAFETY: the worker is held. The span is that of `buffer`, writable if the call
+            // writes, and the `InFlight` keeps it lent until the completion with this token.
+            let posted = unsafe { call.post(worker.handle, data, size, &options, slot as u64) };
             if let Err(error) = posted {
-                engine.with(|state| state.ledger.close(slot));
+                worker.with(|state| state.operations.close(slot));
                 // SAFETY: a refused operation keeps no pointer.
                 let buffer = unsafe { buffer.reclaim() };
-                return refused(engine, finish, error.with(Some(buffer)));
+                return refused(worker, finish, error.with(Some(buffer)));
             }
         }
-        accepted(engine, finish, Flight { slot, id, cancelled: false.into(), buffer, pattern })
+        accepted(worker, finish, InFlight { slot, id, cancelled: false.into(), buffer, pattern })
     }
 
     #[inline(always)]
     fn check_owners(&self) -> Result<()> {
-        if self.counter.is_some_and(|(_, serial)| serial != self.engine.serial) {
-            return Err(Error::invalid("the counter belongs to another worker"));
+        if let Some((_, owner)) = self.counter {
+            checked::same_worker("the counter", owner, self.worker.serial)?;
         }
         match &self.call {
-            Call::TagRecv(filter) => filter.check(self.engine.serial),
+            Call::TagRecv(filter) => filter.check(self.worker.serial),
             _ => Ok(()),
         }
     }
@@ -304,7 +301,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         sized!(sennit_op_options,
             flags: self.flags,
             // Naming the default queue would cost a look-up.
-            queue: self.engine.events.map_or(ptr::null_mut(), |_| self.engine.queue.0),
+            queue: self.worker.events.map_or(ptr::null_mut(), |_| self.worker.queue.0),
             counter: self.counter.map_or(ptr::null_mut(), |(counter, _)| counter.0),
             operation: id,
             immediate: self.immediate,
@@ -330,7 +327,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 
 impl Call<'_> {
     /// # Safety
-    /// The caller is linked to `worker`, and lends `data` until the operation ends.
+    /// The caller holds `worker`, and lends `data` until the operation ends.
     #[inline(always)]
     unsafe fn post(
         self,
@@ -354,8 +351,8 @@ impl Call<'_> {
                     let (header, length) = (header.as_ptr().cast(), length32(header));
                     sys::sennit_am_send(to.0, id.into(), header, length, data, size, options, token)
                 }
-                Self::MessageRecv(record) => {
-                    return record
+                Self::MessageRecv(completion) => {
+                    return completion
                         .consume(|it| sys::sennit_message_recv(it, data, size, options, token));
                 }
                 Self::StreamSend(to) => sys::sennit_stream_send(to.0, data, size, options, token),

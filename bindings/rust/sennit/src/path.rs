@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use sennit_sys as sys;
 
+use crate::endpoint::Endpoint;
 use crate::error::{Result, check};
 use crate::ffi::{self, sized};
-use crate::{Endpoint, Mode};
+use crate::mode::Mode;
 
 /// One of an endpoint's connections.
 #[derive(Clone, Debug)]
@@ -45,7 +46,7 @@ impl<M: Mode> Endpoint<M> {
 
     fn path(&self, index: u32) -> Result<Option<PathInfo>> {
         let mut info = sized!(sennit_path_info);
-        // SAFETY: linked, and `info` states its size.
+        // SAFETY: the worker is held, and `info` states its size.
         match unsafe { sys::sennit_endpoint_path(self.handle.0, index, &mut info) } {
             sys::SENNIT_ERR_NOT_FOUND => return Ok(None),
             status => check(status)?,

@@ -5,13 +5,14 @@ use std::{fmt, mem};
 
 use crate::error::{Error, Result};
 use crate::ffi::Deadline;
-use crate::flight::{Finish, Flight};
-use crate::mode::Link;
-use crate::reactor::Ticket;
-use crate::{Mode, Single};
+use crate::in_flight::{Finish, InFlight};
+use crate::mode::Mode;
+use crate::reactor::Watcher;
+use crate::sharing::Single;
+use crate::worker_state::WorkerRef;
 
 enum Stage<B> {
-    Running(Flight<B>),
+    Running(InFlight<B>),
     Refused(Error<B>),
     Over,
 }
@@ -36,19 +37,23 @@ pub struct Pending<T, B: Send + 'static = (), M: Mode = Single> {
     stage: Stage<B>,
     finish: Finish<T, B, M>,
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    ticket: Ticket,
-    pub(crate) engine: Link<M>,
+    watcher: Watcher,
+    pub(crate) worker: WorkerRef<M>,
 }
 
 impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     #[inline]
-    pub(crate) fn running(engine: Link<M>, finish: Finish<T, B, M>, flight: Flight<B>) -> Self {
-        Self { stage: Stage::Running(flight), finish, ticket: Ticket::default(), engine }
+    pub(crate) fn running(
+        worker: WorkerRef<M>,
+        finish: Finish<T, B, M>,
+        flight: InFlight<B>,
+    ) -> Self {
+        Self { stage: Stage::Running(flight), finish, watcher: Watcher::default(), worker }
     }
 
     #[cold]
-    pub(crate) fn refused(engine: Link<M>, finish: Finish<T, B, M>, error: Error<B>) -> Self {
-        Self { stage: Stage::Refused(error), finish, ticket: Ticket::default(), engine }
+    pub(crate) fn refused(worker: WorkerRef<M>, finish: Finish<T, B, M>, error: Error<B>) -> Self {
+        Self { stage: Stage::Refused(error), finish, watcher: Watcher::default(), worker }
     }
 
     pub(crate) fn accepted(mut self) -> Result<Self, Error<B>> {
@@ -83,37 +88,38 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     /// [`wait`](Self::wait) returns at once.
     pub fn wait_done(&self, timeout: Duration) -> Result<()> {
         let Some(slot) = self.slot() else { return Ok(()) };
-        self.engine.block(Deadline::after(timeout), |ledger| ledger.is_done(slot).then_some(()))
+        self.worker
+            .block(Deadline::after(timeout), |operations| operations.is_done(slot).then_some(()))
     }
 
     /// Progresses the worker without blocking, and says whether [`wait`](Self::wait) would return
     /// at once.
     pub fn is_done(&self) -> bool {
         let Some(slot) = self.slot() else { return true };
-        let is_done = || self.engine.with(|state| state.ledger.is_done(slot));
-        is_done() || self.engine.poll().is_err() || is_done()
+        let is_done = || self.worker.with(|state| state.operations.is_done(slot));
+        is_done() || self.worker.poll().is_err() || is_done()
     }
 
     /// Asks the operation to stop, and says whether that has ended it. Either way its result, with
     /// the buffer, is still to be collected.
     pub fn cancel(&self) -> bool {
-        matches!(&self.stage, Stage::Running(flight) if flight.cancel::<M>(&self.engine))
+        matches!(&self.stage, Stage::Running(flight) if flight.cancel::<M>(&self.worker))
     }
 
     /// Lets the operation run to its end unwatched, for as long as the worker lives.
     pub fn detach(mut self) {
         if let Ok(flight) = self.take_flight() {
-            Flight { pattern: None, ..flight }.abandon::<M>(&self.engine);
+            InFlight { pattern: None, ..flight }.abandon::<M>(&self.worker);
         }
     }
 
     #[inline]
     fn wait_until(mut self, deadline: Deadline) -> Result<T, Error<B>> {
-        self.take_flight()?.wait::<T, M>(&self.engine, self.finish, deadline)
+        self.take_flight()?.wait::<T, M>(&self.worker, self.finish, deadline)
     }
 
     #[inline]
-    fn take_flight(&mut self) -> Result<Flight<B>, Error<B>> {
+    fn take_flight(&mut self) -> Result<InFlight<B>, Error<B>> {
         match mem::replace(&mut self.stage, Stage::Over) {
             Stage::Running(flight) => Ok(flight),
             Stage::Refused(error) => Err(error),
@@ -128,7 +134,7 @@ impl<T, B: Send + 'static, M: Mode> Drop for Pending<T, B, M> {
     #[inline]
     fn drop(&mut self) {
         if let Stage::Running(flight) = mem::replace(&mut self.stage, Stage::Over) {
-            flight.discard::<M>(&self.engine);
+            flight.discard::<M>(&self.worker);
         }
     }
 }
@@ -142,7 +148,7 @@ mod future {
     use std::task::{Context, Poll, ready};
 
     use super::*;
-    use crate::reactor;
+    use crate::driver;
 
     impl<T, B: Send + 'static, M: Mode> Future for Pending<T, B, M> {
         type Output = Result<T, Error<B>>;
@@ -150,32 +156,32 @@ mod future {
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let this = self.get_mut();
             let done = match this.slot() {
-                Some(slot) => ready!(poll_slot::<M>(&this.engine, slot, &mut this.ticket, cx)),
+                Some(slot) => ready!(poll_slot::<M>(&this.worker, slot, &mut this.watcher, cx)),
                 None => Ok(()),
             };
             let flight = this.take_flight()?;
             Poll::Ready(match done {
-                Ok(()) => flight.conclude::<T, M>(&this.engine, this.finish),
-                Err(error) => flight.give_up::<T, M>(&this.engine, this.finish, error),
+                Ok(()) => flight.conclude::<T, M>(&this.worker, this.finish),
+                Err(error) => flight.give_up::<T, M>(&this.worker, this.finish, error),
             })
         }
     }
 
     fn poll_slot<M: Mode>(
-        engine: &Link<M>,
+        worker: &WorkerRef<M>,
         slot: usize,
-        ticket: &mut Ticket,
+        watcher: &mut Watcher,
         cx: &mut Context<'_>,
     ) -> Poll<Result<()>> {
-        reactor::poll::<M, _>(engine, ticket, cx, |_, waker| {
-            if engine.with(|state| state.ledger.is_done(slot)) {
+        driver::poll::<M, _>(worker, watcher, cx, |_, waker| {
+            if worker.with(|state| state.operations.is_done(slot)) {
                 return Ok(Some(()));
             }
-            engine.poll()?;
+            worker.poll()?;
             let mut waker = Some(waker.clone());
-            Ok(engine.with(|state| {
-                state.ledger.swap_waker(slot, &mut waker);
-                state.ledger.is_done(slot).then_some(())
+            Ok(worker.with(|state| {
+                state.operations.swap_waker(slot, &mut waker);
+                state.operations.is_done(slot).then_some(())
             }))
         })
     }

@@ -5,10 +5,12 @@ use std::{fmt, ops};
 
 use sennit_sys as sys;
 
-use crate::buffer::{Lent, Span};
+use crate::buffer::{BufferMut, Lent, Span};
+use crate::checked;
+use crate::context::Context;
 use crate::error::{Error, Result, check};
-use crate::ffi::{self, Handle, sized};
-use crate::{BufferMut, Context, Memory};
+use crate::ffi::{Handle, sized};
+use crate::memory::Memory;
 
 /// What the holder of a key may do. Combine them with `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,7 +95,7 @@ impl Context {
     fn allocate_with(&self, size: usize, rights: Rights, flags: u32) -> Result<Region> {
         let options = sized!(sennit_region_options, rights: rights.0, flags: flags);
         // SAFETY: safe from any thread.
-        let handle = Handle::create(|out| unsafe {
+        let handle = checked::handle(|out| unsafe {
             sys::sennit_region_allocate(self.raw(), size as u64, &options, out)
         })?;
         Region::new(self, handle, Lent::new((), |()| Span::NONE).0)
@@ -105,7 +107,7 @@ impl Context {
         let (buffer, span) = Lent::new(buffer, B::span_mut);
         let registered = match span {
             // SAFETY: the buffer stays lent until the region is released.
-            Span::One(part) => Handle::create(|out| unsafe {
+            Span::One(part) => checked::handle(|out| unsafe {
                 sys::sennit_region_register(self.raw(), part.data, part.size, &options, out)
             }),
             Span::Many(_) => Err(Error::invalid("a region's buffer must be in one piece")),
@@ -148,13 +150,13 @@ impl<B> Region<B> {
     /// A key for a peer to [unpack](crate::Endpoint::unpack_key), with some of the region's rights.
     pub fn pack_key(&self, rights: Rights) -> Result<Vec<u8>> {
         // SAFETY: safe from any thread, and `blob` passes a buffer with its capacity.
-        ffi::blob(|blob, capacity| unsafe {
+        checked::blob(|blob, capacity| unsafe {
             sys::sennit_region_pack_key(self.handle.0, rights.0, blob, capacity)
         })
     }
 
-    /// Gives it one name, for as long as it lives. Any connected peer that knows or guesses the name
-    /// has all of its rights.
+    /// Gives it one name, for as long as it lives. Any connected peer that knows or guesses the
+    /// name has all of its rights.
     ///
     /// ```
     /// # let worker = sennit::Worker::new()?;

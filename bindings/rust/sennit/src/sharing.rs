@@ -1,17 +1,12 @@
-//! A worker's thread rule, as a type.
+//! How a worker is shared among its objects, with or without threads.
 //!
-//! Every object of a worker holds a `Link` to it, which is an `Rc` or an `Arc` according to the
-//! mode. The compiler derives `Send` and `Sync` from that; nothing here asserts them.
+//! Every object of a worker holds a `WorkerRef` to it, which is an `Rc` or an `Arc` according to
+//! the mode. The compiler derives `Send` and `Sync` from that; nothing here asserts them.
 
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::{self, Rc};
 use std::sync::{self, Arc, Mutex, MutexGuard, PoisonError};
-
-use crate::engine::Engine;
-
-/// How a worker and its objects may be used from threads: [`Single`] or [`Shared`].
-pub trait Mode: Sharing {}
 
 /// A worker without locks. It and its objects are neither `Send` nor `Sync`, because their calls
 /// must not overlap; [`Worker::into_portable`](crate::Worker::into_portable) moves a worker that
@@ -23,24 +18,7 @@ pub enum Single {}
 #[derive(Debug)]
 pub enum Shared {}
 
-impl Mode for Single {}
-impl Mode for Shared {}
-
-/// Says which callbacks a mode can run: any for [`Single`], and `Send` ones for [`Shared`].
-pub trait Runs<F>: Mode + Admits<F> {}
-
-impl<F> Runs<F> for Single {}
-impl<F: Send> Runs<F> for Shared {}
-
-/// Seals `Runs`, which a user could otherwise implement for a type of their own.
-pub trait Admits<F> {}
-
-impl<F> Admits<F> for Single {}
-impl<F: Send> Admits<F> for Shared {}
-
-/// Keeps a worker alive.
-pub(crate) type Link<M> = <M as Sharing>::Strong<Engine<M>>;
-
+/// The reference count and the lock that suit a mode.
 pub trait Sharing: Sized + 'static {
     const SINGLE: bool;
     type Strong<T>: Clone + Deref<Target = T>;
@@ -52,10 +30,6 @@ pub trait Sharing: Sized + 'static {
     fn upgrade<T>(weak: &Self::Weak<T>) -> Option<Self::Strong<T>>;
     fn lock<T>(value: T) -> Self::Lock<T>;
     fn with<T, R>(lock: &Self::Lock<T>, body: impl FnOnce(&mut T) -> R) -> R;
-
-    /// Sees to it that the worker is progressed while a task sleeps.
-    #[cfg(feature = "tokio")]
-    fn attend(engine: &Link<Self>) -> crate::Result<()>;
 }
 
 impl Sharing for Single {
@@ -84,11 +58,6 @@ impl Sharing for Single {
     fn with<T, R>(lock: &RefCell<T>, body: impl FnOnce(&mut T) -> R) -> R {
         body(&mut lock.borrow_mut())
     }
-
-    #[cfg(feature = "tokio")]
-    fn attend(engine: &Link<Self>) -> crate::Result<()> {
-        crate::reactor::attend_in_place(engine)
-    }
 }
 
 impl Sharing for Shared {
@@ -116,11 +85,6 @@ impl Sharing for Shared {
     #[inline(always)]
     fn with<T, R>(mutex: &Mutex<T>, body: impl FnOnce(&mut T) -> R) -> R {
         body(&mut lock(mutex))
-    }
-
-    #[cfg(feature = "tokio")]
-    fn attend(engine: &Link<Self>) -> crate::Result<()> {
-        crate::reactor::attend_with_task(engine)
     }
 }
 

@@ -6,11 +6,11 @@ use std::mem;
 
 use sennit_sys as sys;
 
+use crate::completion::{Completion, STRIDE};
 use crate::context::Context;
 use crate::error::Error;
 use crate::ffi::{self, Handle, sized};
-use crate::ledger::Ledger;
-use crate::record::{Record, STRIDE};
+use crate::op_table::OpTable;
 
 /// Tells the close that is posted here from the user's operations, whose tokens are slot indexes.
 const CLOSE_TOKEN: u64 = u64::MAX;
@@ -20,7 +20,7 @@ pub(crate) struct Shutdown {
     pub worker: Handle<sys::sennit_worker>,
     /// Where its operations end.
     pub queue: Handle<sys::sennit_queue>,
-    pub ledger: Ledger,
+    pub operations: OpTable,
     /// Keeps the log, which the worker writes to until it is destroyed.
     pub _context: Context,
 }
@@ -31,12 +31,13 @@ impl Shutdown {
         // SAFETY: no other call overlaps this.
         match unsafe { sys::sennit_worker_destroy(self.worker.0) } {
             sys::SENNIT_OK => {}
-            // It was not destroyed, as in a forked child, and may still use its buffers and its log.
+            // It was not destroyed, as in a forked child, and may still use its buffers and its
+            // log.
             sys::SENNIT_ERR_BAD_HANDLE | sys::SENNIT_ERR_INVALID => return mem::forget(self),
             status => warn(&Error::last(status)),
         }
         // SAFETY: destroying the worker gave every buffer back.
-        self.ledger.into_buffers().for_each(|buffer| unsafe { buffer.free() });
+        self.operations.into_buffers().for_each(|buffer| unsafe { buffer.free() });
     }
 
     /// If this cannot be done, destroying the worker still waits for the sends that succeeded.
@@ -64,10 +65,10 @@ impl Shutdown {
                 _ => return None,
             }
             // SAFETY: the library has just written it.
-            let record = unsafe { Record::new(entry) };
-            if record.kind() == sys::SENNIT_KIND_CLOSE {
+            let completion = unsafe { Completion::new(entry) };
+            if completion.kind() == sys::SENNIT_KIND_CLOSE {
                 // SAFETY: no other call overlaps this.
-                unsafe { warn_of_loss(self.worker, &record) };
+                unsafe { warn_of_loss(self.worker, &completion) };
                 return Some(entry.token);
             }
         }
@@ -78,11 +79,11 @@ impl Shutdown {
 ///
 /// # Safety
 /// The call keeps to the thread rule of `worker`.
-pub(crate) unsafe fn warn_of_loss(worker: Handle<sys::sennit_worker>, record: &Record) {
-    let sys::sennit_completion { status, detail, size, token, .. } = *record.fields();
+pub(crate) unsafe fn warn_of_loss(worker: Handle<sys::sennit_worker>, completion: &Completion) {
+    let sys::sennit_completion { status, detail, size, token, .. } = *completion.fields();
     // An endpoint's close also fails if only the peer's answer is missing, which loses nothing.
     let has_loss = status < 0 && (size > 0 || token == CLOSE_TOKEN);
-    if record.kind() == sys::SENNIT_KIND_CLOSE && has_loss {
+    if completion.kind() == sys::SENNIT_KIND_CLOSE && has_loss {
         // SAFETY: the caller's promise, and `text` passes a buffer with its capacity.
         let text = ffi::text(|text, capacity| unsafe {
             sys::sennit_worker_explain(worker.0, status, detail, text, capacity)

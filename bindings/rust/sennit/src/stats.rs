@@ -37,7 +37,8 @@ pub struct Stats {
     pub held_messages: u64,
     /// What now counts against the setting `receive_budget`.
     pub held_bytes: u64,
-    /// On the pooled transports, for a whole worker only: how often sending waited for an initiator.
+    /// On the pooled transports, for a whole worker only: how often sending waited for an
+    /// initiator.
     pub stalls_initiator: u64,
     /// The same, for an initiator's slots.
     pub stalls_slots: u64,

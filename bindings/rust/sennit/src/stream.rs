@@ -6,10 +6,14 @@ use std::{fmt, io, mem};
 
 use sennit_sys as sys;
 
+use crate::buffer::{Buffer, BufferMut};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ffi::Handle;
-use crate::operation::Call;
-use crate::{Buffer, BufferMut, Endpoint, Mode, Operation, Pending, Single};
+use crate::mode::Mode;
+use crate::operation::{Call, Operation};
+use crate::pending::Pending;
+use crate::sharing::Single;
 
 /// The most that one read or write moves.
 const CHUNK: usize = 128 << 10;
@@ -20,15 +24,15 @@ impl<M: Mode> Endpoint<M> {
     /// Appends to the endpoint's byte stream, which is independent of its messages, and ends with
     /// the buffer.
     pub fn stream_send<B: Buffer>(&self, data: B) -> Operation<'_, B, B, M> {
-        Operation::reading(&self.engine, Call::StreamSend(self.handle), data)
+        Operation::reading(&self.worker, Call::StreamSend(self.handle), data)
     }
 
     /// Reads from the byte stream, and ends with the buffer and the count as soon as it has any
     /// bytes. At the end of the stream it fails as [`Closed`](ErrorKind::Closed).
     pub fn stream_recv<B: BufferMut>(&self, buffer: B) -> Operation<'_, (B, usize), B, M> {
         let call = Call::StreamRecv(self.handle);
-        Operation::writing(&self.engine, call, buffer, |buffer, record, _| {
-            (buffer, record.fields().size as usize)
+        Operation::writing(&self.worker, call, buffer, |buffer, completion, _| {
+            (buffer, completion.fields().size as usize)
         })
     }
 
@@ -109,8 +113,8 @@ impl<M: Mode> Stream<M> {
     /// Whether bytes are at hand, which may be those that a dropped stream left behind.
     fn has_unread(&mut self) -> bool {
         if self.unread.is_empty() {
-            let Endpoint { handle, engine } = &self.endpoint;
-            if let Some(left) = engine.with(|state| state.unread.remove(handle)) {
+            let Endpoint { handle, worker } = &self.endpoint;
+            if let Some(left) = worker.with(|state| state.unread.remove(handle)) {
                 (self.unread, self.incoming) = (0..left.len(), left);
             }
         }
@@ -126,7 +130,7 @@ impl<M: Mode> Stream<M> {
             left.extend(&buffer[..size]);
         }
         if !left.is_empty() {
-            self.endpoint.engine.with(|state| {
+            self.endpoint.worker.with(|state| {
                 state.unread.retain(|&endpoint, _| exists(endpoint));
                 state.unread.entry(self.endpoint.handle).or_default().extend(left);
             });

@@ -7,14 +7,18 @@ use std::time::Duration;
 
 use sennit_sys as sys;
 
-use crate::engine::Engine;
+use crate::checked;
+use crate::context::Context;
+use crate::counter::Counter;
 use crate::error::{Error, Result, check};
 use crate::ffi::{self, Deadline, Handle, sized};
-use crate::mode::Link;
-use crate::operation::Call;
-use crate::{Context, Mode, Operation, Shared, Single, Stats};
+use crate::mode::Mode;
+use crate::operation::{Call, Operation};
+use crate::sharing::{Shared, Single};
+use crate::stats::Stats;
+use crate::worker_state::{WorkerRef, WorkerState};
 
-/// A progress engine with an address and a tag space. Clones refer to the same worker.
+/// Progresses transfers, and has an address and a tag space. Clones refer to the same worker.
 ///
 /// Its endpoints, operations, messages and other objects keep it alive. Dropping the last of them
 /// blocks in a [`close`](Self::close), also during a panic, and writes to standard error how much
@@ -23,7 +27,7 @@ use crate::{Context, Mode, Operation, Shared, Single, Stats};
 /// It works while something waits on it, unless it is [`threaded`](Worker::threaded), or is
 /// [`shared`](Worker::shared) and has been awaited.
 pub struct Worker<M: Mode = Single> {
-    pub(crate) engine: Link<M>,
+    pub(crate) inner: WorkerRef<M>,
 }
 
 /// The options of a [`Worker`].
@@ -37,7 +41,7 @@ pub struct WorkerBuilder {
 }
 
 /// A single-owner worker on its way to another thread.
-pub struct Portable(Box<Engine<Single>>);
+pub struct Portable(Box<WorkerState<Single>>);
 
 /// Ends a worker's blocking waits from any thread. It does not keep the worker alive.
 #[derive(Clone, Debug)]
@@ -107,14 +111,15 @@ impl WorkerBuilder {
     }
 
     fn build<M: Mode>(self, mode: sys::sennit_worker_mode) -> Result<Worker<M>> {
-        let name = self.name.map(|name| ffi::c_string("the worker's name", &name)).transpose()?;
+        let name =
+            self.name.map(|name| checked::c_string("the worker's name", &name)).transpose()?;
         let options = sized!(sennit_worker_options,
             flags: self.flags,
             mode: mode,
             alignment: self.alignment,
             name: name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
         );
-        Ok(Worker { engine: M::share(Engine::new(self.context, &options)?) })
+        Ok(Worker { inner: M::share(WorkerState::new(self.context, &options)?) })
     }
 }
 
@@ -132,9 +137,9 @@ impl Worker<Single> {
     /// std::thread::spawn(move || portable.into_worker().progress()).join().unwrap().unwrap();
     /// ```
     pub fn into_portable(self) -> Result<Portable, Self> {
-        match Rc::try_unwrap(self.engine) {
-            Ok(engine) => Ok(Portable(Box::new(engine))),
-            Err(engine) => Err(Self { engine }),
+        match Rc::try_unwrap(self.inner) {
+            Ok(worker) => Ok(Portable(Box::new(worker))),
+            Err(inner) => Err(Self { inner }),
         }
     }
 }
@@ -142,7 +147,7 @@ impl Worker<Single> {
 impl Portable {
     /// Unpacks the worker in this thread.
     pub fn into_worker(self) -> Worker<Single> {
-        Worker { engine: self.0.into() }
+        Worker { inner: self.0.into() }
     }
 }
 
@@ -161,7 +166,7 @@ impl Worker<Shared> {
 impl<M: Mode> Worker<M> {
     /// The worker's context.
     pub fn context(&self) -> &Context {
-        &self.engine.context
+        &self.inner.context
     }
 
     /// What a peer needs to [`connect`](Self::connect). Whoever holds it can: treat it as a secret.
@@ -176,15 +181,15 @@ impl<M: Mode> Worker<M> {
     }
 
     fn address_as(&self, form: sys::sennit_address_form) -> Result<Vec<u8>> {
-        // SAFETY: linked, and `blob` passes a buffer with its capacity.
-        ffi::blob(|blob, capacity| unsafe {
-            sys::sennit_worker_address(self.engine.worker.0, form, blob, capacity)
+        // SAFETY: the worker is held, and `blob` passes a buffer with its capacity.
+        checked::blob(|blob, capacity| unsafe {
+            sys::sennit_worker_address(self.inner.handle.0, form, blob, capacity)
         })
     }
 
     /// The worker's name and limits.
     pub fn info(&self) -> Result<WorkerInfo> {
-        let info = self.engine.info()?;
+        let info = self.inner.info()?;
         Ok(WorkerInfo {
             name: ffi::array_string(&info.name),
             identity: info.identity,
@@ -198,22 +203,27 @@ impl<M: Mode> Worker<M> {
 
     /// Totals over all of the worker's endpoints, past and present.
     pub fn stats(&self) -> Result<Stats> {
-        // SAFETY: linked, and the struct states its size.
-        Stats::query(|stats| unsafe { sys::sennit_worker_stats(self.engine.worker.0, stats) })
+        // SAFETY: the worker is held, and the struct states its size.
+        Stats::query(|stats| unsafe { sys::sennit_worker_stats(self.inner.handle.0, stats) })
+    }
+
+    /// Makes a counter, at zero.
+    pub fn counter(&self) -> Result<Counter<M>> {
+        Counter::new(&self.inner)
     }
 
     /// Ends when the one-sided operations posted before it, on every endpoint, have ended and their
     /// targets can see them.
     pub fn flush(&self) -> Operation<'_, (), (), M> {
-        Operation::bare(&self.engine, Call::FlushWorker, |(), _, _| ())
+        Operation::bare(&self.inner, Call::FlushWorker, |(), _, _| ())
     }
 
     /// Closes every endpoint gracefully. It finishes the operations under way, and ends once all
     /// that was sent is safe in the peers' rings or hosts.
     ///
-    /// It takes as long as transfers keep moving, and gives up as [`Endpoint::close`] does. It fails
-    /// only if that loses something, or an earlier close in the background did. The error says how
-    /// much, and the `size` of its [envelope](Error::envelope) is the number of bytes.
+    /// It takes as long as transfers keep moving, and gives up as [`Endpoint::close`] does. It
+    /// fails only if that loses something, or an earlier close in the background did. The error
+    /// says how much, and the `size` of its [envelope](Error::envelope) is the number of bytes.
     ///
     /// ```
     /// # fn main() -> sennit::Result<()> {
@@ -228,25 +238,25 @@ impl<M: Mode> Worker<M> {
     ///
     /// [`Endpoint::close`]: crate::Endpoint::close
     pub fn close(&self) -> Operation<'_, (), (), M> {
-        Operation::bare(&self.engine, Call::CloseWorker { timeout_ns: 0 }, |(), _, _| ())
+        Operation::bare(&self.inner, Call::CloseWorker { timeout_ns: 0 }, |(), _, _| ())
     }
 
     /// The same, but it gives up after this long, even if transfers are still moving.
     pub fn close_within(&self, timeout: Duration) -> Operation<'_, (), (), M> {
         let timeout_ns = ffi::nanoseconds(timeout).max(1);
-        Operation::bare(&self.engine, Call::CloseWorker { timeout_ns }, |(), _, _| ())
+        Operation::bare(&self.inner, Call::CloseWorker { timeout_ns }, |(), _, _| ())
     }
 
     /// [Aborts](crate::Endpoint::abort) every endpoint, so that dropping the worker has nothing to
     /// wait for or to report.
     pub fn abort(&self) -> Result<()> {
-        // SAFETY: linked.
-        self.engine.done(unsafe { sys::sennit_worker_abort(self.engine.worker.0) }).map(drop)
+        // SAFETY: the worker is held.
+        self.inner.done(unsafe { sys::sennit_worker_abort(self.inner.handle.0) }).map(drop)
     }
 
     /// Does the work that is ready, without blocking.
     pub fn progress(&self) -> Result<()> {
-        self.engine.poll()
+        self.inner.poll()
     }
 
     /// Serves peers until an operation ends, something comes to an inbox, a counter changes or a
@@ -261,11 +271,11 @@ impl<M: Mode> Worker<M> {
     /// The same for up to 1024 workers at once. Returns the index of one that is ready or, if there
     /// are several workers, was woken.
     pub fn wait_any(workers: &[&Self], timeout: Duration) -> Result<usize> {
-        if let Some(index) = workers.iter().position(|worker| worker.has_news()) {
+        if let Some(index) = workers.iter().position(|worker| worker.has_unseen()) {
             return Ok(index);
         }
-        let handles: Vec<_> = workers.iter().map(|worker| worker.engine.worker.0).collect();
-        // SAFETY: linked to each.
+        let handles: Vec<_> = workers.iter().map(|worker| worker.inner.handle.0).collect();
+        // SAFETY: each worker is held.
         let ready = check(Deadline::after(timeout).wait(|timeout| unsafe {
             match handles[..] {
                 [only] => sys::sennit_worker_wait(only, timeout),
@@ -274,44 +284,45 @@ impl<M: Mode> Worker<M> {
                 }
             }
         }));
-        // The wait has used up the notice that sleeping tasks would have had.
-        workers.iter().for_each(|worker| worker.engine.reactor.wake_all());
+        // The wait has cleared the descriptor, so tasks that sleep on it would miss this work.
+        workers.iter().for_each(|worker| worker.inner.reactor.wake_all());
         let index = ready? as usize;
         workers[index].progress()?;
-        // The caller is about to look.
-        workers[index].has_news();
+        // Clears the flag: the caller is about to check its operations, and needs no second notice.
+        workers[index].has_unseen();
         Ok(index)
     }
 
-    fn has_news(&self) -> bool {
-        self.engine.with(|state| state.ledger.take_news())
+    fn has_unseen(&self) -> bool {
+        self.inner.with(|state| state.operations.take_unseen())
     }
 
     /// For another event loop: prepares to sleep until [the descriptor](AsFd) is readable. `false`
     /// means do not sleep: [`progress`](Self::progress), look at what you wait for, and arm again.
     /// On a single-owner worker, also arm again after any other call.
     pub fn arm(&self) -> Result<bool> {
-        let armed = !self.has_news() && self.engine.arm()?;
-        self.engine.reactor.wake_all();
+        let armed = !self.has_unseen() && self.inner.arm()?;
+        self.inner.reactor.wake_all();
         Ok(armed)
     }
 
     /// A way for other threads to end this worker's blocking waits.
     pub fn wake_handle(&self) -> WakeHandle {
-        WakeHandle(self.engine.worker)
+        WakeHandle(self.inner.handle)
     }
 
     /// Keeps the worker going until the future is dropped, and ends only if that fails. A task
     /// needs this when it serves one-sided access or callbacks, and awaits nothing else.
     #[cfg(feature = "tokio")]
     pub async fn run(&self) -> Error {
-        use crate::reactor::{self, Ticket};
+        use crate::driver;
+        use crate::reactor::Watcher;
 
-        let (engine, mut ticket) = (&self.engine, Ticket::default());
+        let (worker, mut watcher) = (&self.inner, Watcher::default());
         let serve =
-            |_: &mut Ticket, _: &_| engine.poll().map(|()| None::<std::convert::Infallible>);
+            |_: &mut Watcher, _: &_| worker.poll().map(|()| None::<std::convert::Infallible>);
         let Err(error) =
-            std::future::poll_fn(|cx| reactor::poll::<M, _>(engine, &mut ticket, cx, serve)).await;
+            std::future::poll_fn(|cx| driver::poll::<M, _>(worker, &mut watcher, cx, serve)).await;
         error
     }
 }
@@ -328,24 +339,24 @@ impl WakeHandle {
 /// The wait descriptor: only ever poll it for reading, after [`Worker::arm`].
 impl<M: Mode> AsFd for Worker<M> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.engine.descriptor()
+        self.inner.descriptor()
     }
 }
 
 impl<M: Mode> Clone for Worker<M> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone() }
+        Self { inner: self.inner.clone() }
     }
 }
 
 impl<M: Mode> fmt::Debug for Worker<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Worker").field(&self.engine.worker).finish()
+        f.debug_tuple("Worker").field(&self.inner.handle).finish()
     }
 }
 
 impl fmt::Debug for Portable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Portable").field(&self.0.worker).finish()
+        f.debug_tuple("Portable").field(&self.0.handle).finish()
     }
 }

@@ -1,8 +1,9 @@
-//! What all objects of one worker share: the worker itself, and the queue where operations end.
+//! What all objects of one worker share: the C worker, and the queue where its operations end.
 //!
-//! A call on a worker's object is sound when it is made through a `Link`: that keeps the worker
-//! alive, and confines a single-owner one to a thread. Safety comments say "linked" for this.
+//! A call on a worker's object is sound when the caller holds a `WorkerRef`. That keeps the worker
+//! alive, and confines a single-owner one to a thread. Safety comments say "the worker is held".
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -11,24 +12,36 @@ use std::thread::{self, Thread};
 
 use sennit_sys as sys;
 
-use crate::binding::in_callback;
+use crate::checked;
+use crate::completion::{Completion, STRIDE};
+use crate::context::Context;
 use crate::error::{Error, Result, check};
 use crate::ffi::{self, Deadline, Handle, sized};
-use crate::ledger::{Aftermath, Ledger};
-use crate::mode::Sharing;
+use crate::op_table::{Deferred, OpTable};
 use crate::reactor::Reactor;
-use crate::record::{Record, STRIDE};
+use crate::sharing::Sharing;
 use crate::shutdown::{Shutdown, warn_of_loss};
-use crate::{Context, Envelope};
 
 const BATCH: usize = 32;
 pub(crate) const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
 
 pub(crate) type Batch = [MaybeUninit<sys::sennit_completion>; BATCH];
 
+/// Keeps a worker alive.
+pub(crate) type WorkerRef<M> = <M as Sharing>::Strong<WorkerState<M>>;
+
+thread_local! {
+    /// Whether this thread is in a callback of any worker, where it must not wait.
+    pub(crate) static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+fn in_callback() -> bool {
+    IN_CALLBACK.get()
+}
+
 #[expect(missing_debug_implementations, reason = "public only because a sealed trait names it")]
-pub struct Engine<M: Sharing> {
-    pub(crate) worker: Handle<sys::sennit_worker>,
+pub struct WorkerState<M: Sharing> {
+    pub(crate) handle: Handle<sys::sennit_worker>,
     /// Where operations end.
     pub(crate) queue: Handle<sys::sennit_queue>,
     /// Where events go, if the user wants them. If not, they come to `queue` and are dropped.
@@ -38,33 +51,36 @@ pub struct Engine<M: Sharing> {
     pub(crate) context: Context,
     pub(crate) reactor: Reactor,
     descriptor: RawFd,
-    state: M::Lock<State>,
+    state: M::Lock<Locked>,
 }
 
+/// The part that is behind the lock.
 #[derive(Default)]
-pub(crate) struct State {
-    pub ledger: Ledger,
+pub(crate) struct Locked {
+    pub operations: OpTable,
     /// The kinds and ids that have a `Binding`.
     pub bound: BTreeSet<(sys::sennit_kind, u16)>,
     /// Stream bytes that a dropped `Stream` had received and not handed out, for the next one.
     pub unread: HashMap<Handle<sys::sennit_endpoint>, Vec<u8>>,
-    /// How many operations were ever let go.
+    /// How many operations were ever detached or dropped.
     pub abandoned: u64,
-    /// One thread at a time reads the queue, for all: a second could take the entry that the first
-    /// sleeps for. The others park, as followers.
+    /// Whether a thread is reading the queue. Only one does, and stores the completions of all,
+    /// since a second could take the entry that the first sleeps for. The others park as followers.
     reading: bool,
     followers: Vec<Thread>,
-    /// How often the reader was woken, so that its followers are too.
+    /// How often a `WakeHandle` has ended the reader's wait. A change tells followers to end
+    /// theirs.
     wakes: u64,
 }
 
+/// What a blocked thread does next.
 enum Turn<R> {
     Ready(R),
     Read,
     Follow { wakes: u64 },
 }
 
-impl<M: Sharing> Engine<M> {
+impl<M: Sharing> WorkerState<M> {
     /// `options.mode` is single-owner only if `M` is.
     pub(crate) fn new(context: Context, options: &sys::sennit_worker_options) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -72,42 +88,42 @@ impl<M: Sharing> Engine<M> {
         // SAFETY: the pointers are valid for the call.
         let create =
             |out: &mut _| unsafe { sys::sennit_worker_create(context.raw(), options, out) };
-        let mut engine = Self {
-            worker: Handle::create(create)?,
+        let mut this = Self {
+            handle: checked::handle(create)?,
             queue: Handle::NULL,
             events: None,
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             context,
             reactor: Reactor::default(),
             descriptor: -1,
-            state: M::lock(State::default()),
+            state: M::lock(Locked::default()),
         };
-        let info = engine.info()?;
-        engine.descriptor = info.descriptor;
-        engine.queue = Handle(info.queue);
+        let info = this.info()?;
+        this.descriptor = info.descriptor;
+        this.queue = Handle(info.queue);
         if options.flags & sys::SENNIT_WORKER_REPORT_INBOUND != 0 {
-            engine.read_on_demand(engine.queue)?;
-            engine.events = Some(engine.queue);
-            engine.queue = engine.create_queue()?;
+            this.read_on_demand(this.queue)?;
+            this.events = Some(this.queue);
+            this.queue = this.create_queue()?;
         }
-        Ok(engine)
+        Ok(this)
     }
 
     pub(crate) fn create_queue(&self) -> Result<Handle<sys::sennit_queue>> {
-        // SAFETY: linked.
-        Handle::create(|out| unsafe { sys::sennit_queue_create(self.worker.0, out) })
+        // SAFETY: the worker is held.
+        checked::handle(|out| unsafe { sys::sennit_queue_create(self.handle.0, out) })
     }
 
     /// Lets an event loop sleep while entries lie in one of this worker's queues.
     pub(crate) fn read_on_demand(&self, queue: Handle<sys::sennit_queue>) -> Result<()> {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         check(unsafe { sys::sennit_queue_set_flags(queue.0, sys::SENNIT_QUEUE_EDGE) }).map(drop)
     }
 
     pub(crate) fn info(&self) -> Result<sys::sennit_worker_info> {
         let mut info = sized!(sennit_worker_info);
-        // SAFETY: linked, and `info` states its size.
-        check(unsafe { sys::sennit_worker_query(self.worker.0, &mut info) })?;
+        // SAFETY: the worker is held, and `info` states its size.
+        check(unsafe { sys::sennit_worker_query(self.handle.0, &mut info) })?;
         Ok(info)
     }
 
@@ -117,16 +133,16 @@ impl<M: Sharing> Engine<M> {
     }
 
     #[inline(always)]
-    pub(crate) fn with<R>(&self, body: impl FnOnce(&mut State) -> R) -> R {
+    pub(crate) fn with<R>(&self, body: impl FnOnce(&mut Locked) -> R) -> R {
         M::with(&self.state, body)
     }
 
-    /// A single-owner worker must be armed again after a call that may have given it work, which
-    /// falls to the tasks that sleep on it.
+    /// Follows any call that may have given the worker work. A single-owner worker must then be
+    /// armed again, and the tasks that sleep on it do that when they are woken.
     #[inline]
-    pub(crate) fn stir(&self) {
+    pub(crate) fn wake_tasks(&self) {
         if M::SINGLE {
-            self.reactor.stir();
+            self.reactor.wake_tasks();
         }
     }
 
@@ -134,14 +150,14 @@ impl<M: Sharing> Engine<M> {
     #[inline]
     pub(crate) fn done(&self, status: i32) -> Result<u32> {
         let result = check(status);
-        self.stir();
+        self.wake_tasks();
         result
     }
 
     /// Whether it is now right to sleep on the descriptor.
     pub(crate) fn arm(&self) -> Result<bool> {
-        // SAFETY: linked.
-        match unsafe { sys::sennit_worker_arm(self.worker.0) } {
+        // SAFETY: the worker is held.
+        match unsafe { sys::sennit_worker_arm(self.handle.0) } {
             sys::SENNIT_ERR_AGAIN => Ok(false),
             status => check(status).map(|_| true),
         }
@@ -149,47 +165,47 @@ impl<M: Sharing> Engine<M> {
 
     /// Whether the operation has now ended.
     pub(crate) fn cancel(&self, operation: u64) -> bool {
-        // SAFETY: linked.
+        // SAFETY: the worker is held.
         let ended =
-            operation != 0 && unsafe { sys::sennit_worker_cancel(self.worker.0, operation) } == 1;
-        self.stir();
+            operation != 0 && unsafe { sys::sennit_worker_cancel(self.handle.0, operation) } == 1;
+        self.wake_tasks();
         ended
     }
 
     pub(crate) fn explain(&self, status: i32, detail: u32) -> Error {
-        // SAFETY: linked, and `text` passes a buffer with its capacity.
+        // SAFETY: the worker is held, and `text` passes a buffer with its capacity.
         let text = ffi::text(|text, capacity| unsafe {
-            sys::sennit_worker_explain(self.worker.0, status, detail, text, capacity)
+            sys::sennit_worker_explain(self.handle.0, status, detail, text, capacity)
         });
         Error::new(status, text.unwrap_or_default())
     }
 
     #[cold]
-    pub(crate) fn failure(&self, record: &Record) -> Error {
-        let fields = record.fields();
-        self.explain(fields.status, fields.detail).about(Envelope::of(record, self.serial))
+    pub(crate) fn failure(&self, completion: &Completion) -> Error {
+        let fields = completion.fields();
+        self.explain(fields.status, fields.detail).about(completion.envelope(self.serial))
     }
 
     /// For a completion that nobody waits for.
-    pub(crate) fn warn_of_loss(&self, record: &Record) {
-        // SAFETY: linked.
-        unsafe { warn_of_loss(self.worker, record) };
+    pub(crate) fn warn_of_loss(&self, completion: &Completion) {
+        // SAFETY: the worker is held.
+        unsafe { warn_of_loss(self.handle, completion) };
     }
 
-    /// Progresses the worker, and files the completions that there are.
+    /// Progresses the worker, and stores every completion that is ready.
     pub(crate) fn poll(&self) -> Result<()> {
         loop {
             if self.with(|state| mem::replace(&mut state.reading, true)) {
-                // SAFETY: linked.
-                return self.done(unsafe { sys::sennit_worker_progress(self.worker.0) }).map(drop);
+                // SAFETY: the worker is held.
+                return self.done(unsafe { sys::sennit_worker_progress(self.handle.0) }).map(drop);
             }
             let mut batch = EMPTY_BATCH;
-            // SAFETY: linked, and the batch has that much room.
+            // SAFETY: the worker is held, and the batch has that much room.
             let status = unsafe {
                 sys::sennit_queue_poll(self.queue.0, batch.as_mut_ptr().cast(), STRIDE, BATCH as _)
             };
             // SAFETY: the call has just filled it.
-            if unsafe { self.file(&batch, status) }? < BATCH {
+            if unsafe { self.store(&batch, status) }? < BATCH {
                 return Ok(());
             }
         }
@@ -197,7 +213,7 @@ impl<M: Sharing> Engine<M> {
 
     /// Waits for one batch. If that is just the success of the operation in `slot`, as it is for a
     /// lone operation, frees the slot and returns the entry, which the caller then owns. Anything
-    /// else is filed.
+    /// else is stored in the table.
     #[inline(always)]
     pub(crate) fn wait_directly<'b>(
         &self,
@@ -205,7 +221,9 @@ impl<M: Sharing> Engine<M> {
         batch: &'b mut Batch,
         deadline: Deadline,
     ) -> Result<Option<&'b sys::sennit_completion>> {
-        if self.with(|state| state.ledger.is_done(slot) || mem::replace(&mut state.reading, true)) {
+        if self
+            .with(|state| state.operations.is_done(slot) || mem::replace(&mut state.reading, true))
+        {
             return Ok(None);
         }
         let status = self.wait_for_batch(batch, deadline);
@@ -213,11 +231,11 @@ impl<M: Sharing> Engine<M> {
         let only = (status == 1).then(|| unsafe { batch[0].assume_init_ref() });
         if only.is_some_and(|entry| succeeds(entry, slot)) && self.with(|state| state.bypass(slot))
         {
-            self.stir();
+            self.wake_tasks();
             return Ok(only);
         }
         // SAFETY: the call has just filled it.
-        unsafe { self.file(batch, status) }.map(|_| None)
+        unsafe { self.store(batch, status) }.map(|_| None)
     }
 
     /// Progresses the worker until `ready` finds what it looks for.
@@ -225,11 +243,11 @@ impl<M: Sharing> Engine<M> {
     pub(crate) fn block<R>(
         &self,
         deadline: Deadline,
-        mut ready: impl FnMut(&mut Ledger) -> Option<R>,
+        mut ready: impl FnMut(&mut OpTable) -> Option<R>,
     ) -> Result<R> {
         let mut last_look = false;
         loop {
-            let turn = self.with(|state| match ready(&mut state.ledger) {
+            let turn = self.with(|state| match ready(&mut state.operations) {
                 Some(found) => Some(Turn::Ready(found)),
                 None if last_look => None,
                 None => Some(state.join()),
@@ -240,7 +258,7 @@ impl<M: Sharing> Engine<M> {
                     let mut batch = EMPTY_BATCH;
                     let status = self.wait_for_batch(&mut batch, deadline);
                     // SAFETY: the call has just filled it.
-                    unsafe { self.file(&batch, status) }? == BATCH
+                    unsafe { self.store(&batch, status) }? == BATCH
                 }
                 Turn::Follow { wakes } => self.follow(deadline, wakes).map(|()| false)?,
             };
@@ -250,40 +268,41 @@ impl<M: Sharing> Engine<M> {
 
     #[inline(always)]
     fn wait_for_batch(&self, batch: &mut Batch, deadline: Deadline) -> i32 {
-        // SAFETY: linked, and the batch has that much room.
+        // SAFETY: the worker is held, and the batch has that much room.
         deadline.wait(|timeout| unsafe {
             let out = batch.as_mut_ptr().cast();
             sys::sennit_queue_wait(self.queue.0, out, STRIDE, BATCH as u32, timeout)
         })
     }
 
-    /// Files a batch, and stops being the reader. Returns how many entries there were.
+    /// Stores a batch in the table, and stops being the reader. Returns how many entries there
+    /// were.
     ///
     /// # Safety
     /// `status` is the result of the call that filled `batch`, and nothing else reads the entries.
-    unsafe fn file(&self, batch: &Batch, status: i32) -> Result<usize> {
+    unsafe fn store(&self, batch: &Batch, status: i32) -> Result<usize> {
         let result = check(status).map(|count| count as usize);
-        let mut after = Aftermath::default();
+        let mut after = Deferred::default();
         self.with(|state| {
             for entry in &batch[..status.max(0) as usize] {
                 // SAFETY: the caller's promise.
-                let record = unsafe { Record::new(entry.assume_init()) };
-                if let Some(unwanted) = state.ledger.file(record, &mut after) {
+                let completion = unsafe { Completion::new(entry.assume_init()) };
+                if let Some(unwanted) = state.operations.store(completion, &mut after) {
                     // Under the lock, so that a new receive finds either the orphan or its message.
-                    // SAFETY: linked.
+                    // SAFETY: the worker is held.
                     let _ = unsafe { unwanted.put_back() };
                 }
             }
             state.leave(status == sys::SENNIT_ERR_WOKEN);
         });
-        self.stir();
+        self.wake_tasks();
         if after.multi_receive_changed || !after.wakers.is_empty() || !after.buffers.is_empty() {
-            self.settle(after);
+            self.run_deferred(after);
         }
         result
     }
 
-    fn settle(&self, after: Aftermath) {
+    fn run_deferred(&self, after: Deferred) {
         if after.multi_receive_changed {
             self.reactor.wake_all();
         }
@@ -327,11 +346,11 @@ fn succeeds(entry: &sys::sennit_completion, slot: usize) -> bool {
         && u32::from(entry.flags) & sys::SENNIT_COMPLETION_MORE == 0
 }
 
-impl State {
+impl Locked {
     /// Frees the slot and stops being the reader, or does neither.
     #[inline]
     fn bypass(&mut self, slot: usize) -> bool {
-        let bypassed = self.followers.is_empty() && self.ledger.bypass(slot);
+        let bypassed = self.followers.is_empty() && self.operations.bypass(slot);
         self.reading = !bypassed;
         bypassed
     }
@@ -355,12 +374,12 @@ impl State {
     }
 }
 
-impl<M: Sharing> Drop for Engine<M> {
+impl<M: Sharing> Drop for WorkerState<M> {
     fn drop(&mut self) {
         self.reactor.wake_all();
-        let ledger = self.with(|state| mem::take(&mut state.ledger));
-        let (worker, queue, _context) = (self.worker, self.queue, self.context.clone());
-        let shutdown = mem::ManuallyDrop::new(Shutdown { worker, queue, ledger, _context });
+        let operations = self.with(|state| mem::take(&mut state.operations));
+        let (worker, queue, _context) = (self.handle, self.queue, self.context.clone());
+        let shutdown = mem::ManuallyDrop::new(Shutdown { worker, queue, operations, _context });
         let run = move || mem::ManuallyDrop::into_inner(shutdown).run();
         if in_callback() {
             // A callback may not wait. If no thread can be made the worker leaks, which is safe.

@@ -9,6 +9,7 @@ mod connections;
 mod dropping;
 mod forgetting;
 mod holding;
+mod layers;
 mod one_sided;
 mod processes;
 mod streams;
