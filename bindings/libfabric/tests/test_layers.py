@@ -1,4 +1,4 @@
-"""The provider's modules, each a header and a source file, depend on each other in one direction."""
+"""The provider's modules, each a header and a source file, depend on each other one way."""
 
 import graphlib
 import re
