@@ -5,7 +5,8 @@ use std::{fmt, io};
 
 use sennit_sys as sys;
 
-use crate::{Buffer, Envelope, ffi};
+use crate::envelope::Envelope;
+use crate::ffi;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -149,7 +150,8 @@ impl<B> Error<B> {
     }
 
     /// What an operation reported as it failed: the tag and full size of a truncated message, the
-    /// bytes that a stream receive had got, the peer that was lost. `None` if it never began.
+    /// bytes that a stream receive had got, the peer that was lost, the bytes that a close gave up
+    /// on. `None` if it never began.
     pub fn envelope(&self) -> Option<&Envelope> {
         self.envelope.as_deref()
     }
@@ -211,12 +213,6 @@ impl<B> fmt::Debug for Error<B> {
 }
 
 impl<B> std::error::Error for Error<B> {}
-
-impl<B: Buffer> From<Error<B>> for Error {
-    fn from(error: Error<B>) -> Self {
-        error.with(None)
-    }
-}
 
 impl<B> From<Error<B>> for io::Error {
     fn from(error: Error<B>) -> Self {
