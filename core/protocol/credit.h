@@ -33,7 +33,6 @@ void sn_credit_init(struct sn_peer *peer);
 void sn_credit_open(struct sn_peer *peer);
 void sn_credit_end(struct sn_peer *peer);
 
-
 /* ---- Sending ---- */
 
 void sn_credit_ask(struct sn_peer *peer, enum sn_resource resource, uint64_t amount);
