@@ -34,6 +34,12 @@
 //! `mem::forget` or panic can free or expose memory that a transfer still uses. Memory that peers
 //! can write is a [`Memory`], never a slice.
 //!
+//! # Closing
+//!
+//! Once a send has succeeded, a peer that goes on receiving gets it. Dropping the last object of a
+//! [`Worker`] waits for that and for detached sends. [`Worker::close`] does the same, can be
+//! awaited, and returns an error if it gives up. [`Worker::abort`] waits for nothing.
+//!
 //! # Threads
 //!
 //! A [`Worker<Single>`] has no locks, and the compiler keeps it and its objects on one thread. A
@@ -70,34 +76,43 @@
 mod active;
 mod binding;
 mod buffer;
+mod checked;
+mod completion;
 mod context;
 mod counter;
+#[cfg(feature = "tokio")]
+mod driver;
 mod endpoint;
-mod engine;
+mod envelope;
 mod error;
 mod event;
+mod extent;
 mod ffi;
-mod flight;
+mod filter;
+mod in_flight;
 mod inbox;
 mod key;
-mod ledger;
 mod listener;
 mod memory;
 mod message;
 mod mode;
 mod multi;
 mod next;
+mod op_table;
 mod operation;
 mod path;
+mod payload;
 mod pending;
 #[cfg_attr(not(feature = "tokio"), path = "no_reactor.rs")]
 mod reactor;
-mod record;
 mod region;
+mod sharing;
+mod shutdown;
 mod stats;
 mod stream;
 mod tag;
 mod worker;
+mod worker_state;
 
 pub use binding::Binding;
 pub use buffer::{Buffer, BufferMut};
@@ -106,22 +121,26 @@ pub use context::{
     TransportInfo, library,
 };
 pub use counter::{Counter, Counts};
-pub use endpoint::{Endpoint, EndpointId, EndpointInfo, EndpointOptions, EndpointState};
+pub use endpoint::{Endpoint, EndpointInfo, EndpointOptions, EndpointState};
+pub use envelope::{EndpointId, Envelope};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
+pub use extent::Extent;
+pub use filter::Filter;
 pub use inbox::Inbox;
-pub use key::{Atomic, Extent, Key, KeyInfo};
+pub use key::{Atomic, Key, KeyInfo};
 pub use listener::{Listener, Request};
 pub use memory::Memory;
-pub use message::{Arrival, Envelope, Message, Payload};
-pub use mode::{Mode, Runs, Shared, Single};
+pub use message::{Arrival, Message};
+pub use mode::{Mode, Runs};
 pub use multi::MultiRecv;
 pub use next::Next;
 pub use operation::{Level, Operation};
 pub use path::PathInfo;
+pub use payload::Payload;
 pub use pending::Pending;
 pub use region::{Region, Rights};
+pub use sharing::{Shared, Single};
 pub use stats::Stats;
 pub use stream::Stream;
-pub use tag::Filter;
 pub use worker::{Portable, WakeHandle, Worker, WorkerBuilder, WorkerInfo};

@@ -4,10 +4,14 @@
 
 mod active;
 mod asynchronous;
+mod closing;
 mod connections;
 mod dropping;
 mod forgetting;
+mod holding;
+mod layers;
 mod one_sided;
+mod processes;
 mod streams;
 mod support;
 mod tagged;
