@@ -50,7 +50,7 @@ static void linger_shared(struct sn_gate *gate)
 }
 
 /* A single-owner worker has no lock, so one that another thread is using must be left alone. */
-__attribute__((destructor)) static void linger_at_exit(void)
+void sn_workers_linger_at_exit(void)
 {
     uint32_t index = 0;
     for (uint64_t handle; (handle = sn_handle_next(SN_HANDLE_WORKER, &index)) != 0;) {

@@ -63,3 +63,9 @@ int32_t sn_worker_linger(struct sn_worker *worker)
     }
     return sn_loss_tell(protocol);
 }
+
+/* It stands here because a static link leaves out a file to which nothing refers. */
+__attribute__((destructor)) static void at_exit(void)
+{
+    sn_workers_linger_at_exit();
+}

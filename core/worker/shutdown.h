@@ -15,4 +15,7 @@ void sn_worker_abort(struct sn_worker *worker);
  */
 int32_t sn_worker_linger(struct sn_worker *worker);
 
+/* Does that for each worker that the end of the process would otherwise cut short. */
+void sn_workers_linger_at_exit(void);
+
 #endif

@@ -1,4 +1,4 @@
-/* What a process says at its end about a close in the background that has given up. */
+/* What a process says at its end about sends that may be lost. It links the library statically. */
 #include "support.h"
 
 #include <sennit.h>
@@ -11,9 +11,9 @@
 /* cmocka's assertions would jump back into the child's copy of the runner. */
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 
-static sennit_worker *open_worker(void)
+static sennit_worker *open_worker(const char *transport)
 {
-    const sennit_setting settings[] = {{"transports", "tcp"},
+    const sennit_setting settings[] = {{"transports", transport},
                                        {"interfaces", "lo"},
                                        {"tcp_buffer_size", "32k"},
                                        {"close_timeout", "5ms"}};
@@ -37,11 +37,10 @@ static sennit_stats progress(sennit_worker *worker)
 }
 
 /* The receiver stays until it has granted more credit than the sockets have room. */
-static sennit_worker *give_up_in_background(void)
+static sennit_endpoint *send_until_stuck(sennit_worker *sender, sennit_worker *receiver)
 {
     static const char payload[2000];
     const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
-    sennit_worker *sender = open_worker(), *receiver = open_worker();
     sennit_endpoint *endpoint;
     char address[2048];
     int32_t length = sennit_worker_address(receiver, SENNIT_ADDRESS_FULL, address, sizeof address);
@@ -53,13 +52,19 @@ static sennit_worker *give_up_in_background(void)
     }
     while (sennit_tag_send(endpoint, 0, payload, sizeof payload, &inject, 0) == SENNIT_OK)
         progress(sender);
-    REQUIRE(sennit_endpoint_release(endpoint) == SENNIT_OK);
+    return endpoint;
+}
+
+static sennit_worker *give_up_in_background(void)
+{
+    sennit_worker *sender = open_worker("tcp");
+    REQUIRE(sennit_endpoint_release(send_until_stuck(sender, open_worker("tcp"))) == SENNIT_OK);
     while (progress(sender).endpoints > 0)
         usleep(1000);
     return sender;
 }
 
-static int count_warnings(void (*then)(sennit_worker *))
+static int count_warnings(void (*program)(void))
 {
     char line[512];
     int status, count = 0;
@@ -70,7 +75,7 @@ static int count_warnings(void (*then)(sennit_worker *))
     if (child == 0) {
         alarm(20);
         REQUIRE(dup2(fileno(errors), STDERR_FILENO) >= 0);
-        then(give_up_in_background());
+        program();
         exit(0);
     }
     assert_int_equal(waitpid(child, &status, 0), child);
@@ -82,41 +87,53 @@ static int count_warnings(void (*then)(sennit_worker *))
     return count;
 }
 
-static void fork_a_child(sennit_worker *worker)
+static void give_up_and_fork(void)
 {
-    (void)worker;
+    give_up_in_background();
     pid_t child = fork();
     if (child == 0)
         exit(0);
     REQUIRE(waitpid(child, NULL, 0) == child);
 }
 
-static void destroy(sennit_worker *worker)
+static void give_up_and_destroy(void)
 {
-    REQUIRE(sennit_worker_destroy(worker) == SENNIT_ERR_TIMED_OUT);
+    REQUIRE(sennit_worker_destroy(give_up_in_background()) == SENNIT_ERR_TIMED_OUT);
 }
 
-static void abort_worker(sennit_worker *worker)
+static void give_up_and_abort(void)
 {
-    REQUIRE(sennit_worker_abort(worker) == SENNIT_OK);
+    REQUIRE(sennit_worker_abort(give_up_in_background()) == SENNIT_OK);
+}
+
+static void send_on_udp(void)
+{
+    send_until_stuck(open_worker("udp"), open_worker("udp"));
+}
+
+static void a_process_waits_for_its_datagrams(void **state)
+{
+    (void)state;
+    assert_int_equal(count_warnings(send_on_udp), 1);
 }
 
 static void the_process_warns_and_its_child_does_not(void **state)
 {
     (void)state;
-    assert_int_equal(count_warnings(fork_a_child), 1);
+    assert_int_equal(count_warnings(give_up_and_fork), 1);
 }
 
 static void a_loss_that_was_reported_or_waived_is_not_repeated(void **state)
 {
     (void)state;
-    assert_int_equal(count_warnings(destroy), 0);
-    assert_int_equal(count_warnings(abort_worker), 0);
+    assert_int_equal(count_warnings(give_up_and_destroy), 0);
+    assert_int_equal(count_warnings(give_up_and_abort), 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_process_waits_for_its_datagrams),
         cmocka_unit_test(the_process_warns_and_its_child_does_not),
         cmocka_unit_test(a_loss_that_was_reported_or_waived_is_not_repeated),
     };
