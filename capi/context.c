@@ -46,7 +46,7 @@ int32_t sennit_context_setting(sennit_context *handle, uint32_t index, sennit_se
     if (!context)
         return sn_bad_handle();
     if (index >= SN_SETTING_COUNT)
-        return sn_leave_gate(context->gate, sn_fail_plain(SENNIT_ERR_NOT_FOUND));
+        return sn_leave_gate(context->gate, sn_fail_status(SENNIT_ERR_NOT_FOUND));
     sn_settings_describe(&context->settings, index, &known);
     return sn_leave_gate(context->gate, sn_write_info(info, &known, sizeof known));
 }
@@ -58,7 +58,7 @@ int32_t sennit_context_transport(sennit_context *handle, uint32_t index,
     if (!context)
         return sn_bad_handle();
     if (index >= SN_TRANSPORT_COUNT)
-        return sn_leave_gate(context->gate, sn_fail_plain(SENNIT_ERR_NOT_FOUND));
+        return sn_leave_gate(context->gate, sn_fail_status(SENNIT_ERR_NOT_FOUND));
     return sn_leave_gate(context->gate,
                          sn_write_info(info, &context->transports[index].info, sizeof *info));
 }
@@ -69,7 +69,7 @@ int32_t sennit_context_device(sennit_context *handle, uint32_t index, sennit_dev
     if (!context)
         return sn_bad_handle();
     if (index >= context->devices.count)
-        return sn_leave_gate(context->gate, sn_fail_plain(SENNIT_ERR_NOT_FOUND));
+        return sn_leave_gate(context->gate, sn_fail_status(SENNIT_ERR_NOT_FOUND));
     const struct sn_device *device = &context->devices.at[index];
     const sennit_device_info known = {.flags = device->in_use ? SENNIT_DEVICE_IN_USE : 0,
                                       .name = device->name,

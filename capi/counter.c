@@ -76,7 +76,7 @@ static int32_t reached(struct sn_worker *worker, void *argument)
     if (counter->errors == awaited->known_errors)
         return 0;
     counter->errors_reported = counter->errors;
-    return sn_fail_plain(SENNIT_ERR_COUNTER);
+    return sn_fail_status(SENNIT_ERR_COUNTER);
 }
 
 int32_t sennit_counter_wait(sennit_counter *handle, uint64_t threshold, int64_t timeout_ns)

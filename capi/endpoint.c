@@ -107,7 +107,7 @@ int32_t sennit_endpoint_path(sennit_endpoint *handle, uint32_t index, sennit_pat
     return sn_leave(handle, engine_of(contact),
                     sn_paths_query(&contact->peer, index, &known)
                         ? sn_write_info(info, &known, sizeof known)
-                        : sn_fail_plain(SENNIT_ERR_NOT_FOUND));
+                        : sn_fail_status(SENNIT_ERR_NOT_FOUND));
 }
 
 int32_t sennit_endpoint_describe(sennit_endpoint *handle, char *text, uint32_t capacity)

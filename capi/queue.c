@@ -65,11 +65,11 @@ int32_t sennit_queue_add(sennit_queue *handle, const sennit_completion *entry, u
  * A caller that is behind has not posted its next receives yet. Messages read ahead of it would
  * each be stored and copied again, which would keep it behind.
  */
-static inline uint32_t appetite(const struct sn_queue *queue, uint32_t capacity)
+static inline uint32_t frame_budget(const struct sn_queue *queue, uint32_t capacity)
 {
     if (SN_LIKELY(queue->count == 0) || capacity == 0)
-        return SN_FULL_APPETITE;
-    return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_APPETITE), queue->count));
+        return SN_FULL_FRAME_BUDGET;
+    return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_FRAME_BUDGET), queue->count));
 }
 
 /* ---- Taking entries after a progress ---- */
@@ -114,7 +114,7 @@ SN_APART static int32_t poll_generally(sennit_queue *handle, sennit_completion *
     if (!sn_completions_fit(out, stride) && capacity > 0)
         return sn_leave(handle, engine, sn_check_completions(out, stride));
     struct taking taking = taking_from(queue, out, stride, capacity);
-    sn_worker_progress_by(sn_worker_of(engine), appetite(queue, capacity));
+    sn_worker_progress_by(sn_worker_of(engine), frame_budget(queue, capacity));
     return sn_leave(handle, engine, take(sn_worker_of(engine), &taking));
 }
 
@@ -166,7 +166,7 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
     struct sn_engine *engine = queue->engine;
-    sn_worker_progress_by(sn_worker_of(engine), appetite(queue, capacity));
+    sn_worker_progress_by(sn_worker_of(engine), frame_budget(queue, capacity));
     int32_t result = take_catch(&engine->catcher, capacity);
     engine->catcher.queue = NULL;
     return result;
@@ -188,7 +188,7 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
     if ((uint64_t)timeout_ns <= spin_time || spin_time < 5 * SN_MICROSECOND)
         return 0;
     for (int polls = 0; polls < POLLS; polls++) {
-        bool worked = sn_worker_progress_by(worker, SN_FULL_APPETITE);
+        bool worked = sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
         int32_t result = take_catch(catcher, capacity);
         if (result != 0) {
             if (polls > 0)

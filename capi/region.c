@@ -142,11 +142,11 @@ int32_t sennit_region_pack_key(sennit_region *handle, uint32_t rights, void *blo
         status = SN_FAIL(SENNIT_ERR_CLOSED, "The region has been revoked.");
     if (status >= 0 && (rights & ~region->rights))
         status = SN_FAIL(SENNIT_ERR_DENIED, "A key cannot have rights that its region lacks.");
-    uint64_t exposure;
+    uint64_t rkey;
     rights = rights ? rights : region->rights;
-    if (status < 0 || (status = sn_region_expose(&context->regions, region, rights, &exposure)) < 0)
+    if (status < 0 || (status = sn_region_rkey(&context->regions, region, rights, &rkey)) < 0)
         return sn_leave_gate(context->gate, status);
     struct sn_packed_key key = sn_key_pack(region, rights);
-    sn_key_add_exposure(&key, exposure);
+    sn_key_add_rkey(&key, rkey);
     return sn_leave_gate(context->gate, sn_write_blob(blob, capacity, &key, sn_key_size(&key)));
 }

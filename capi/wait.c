@@ -16,7 +16,7 @@ int32_t sennit_worker_arm(sennit_worker *handle)
         return sn_bad_handle();
 
     return sn_leave(handle, sn_worker_engine(worker),
-                    sn_worker_arm(worker) ? SENNIT_OK : sn_fail_plain(SENNIT_ERR_AGAIN));
+                    sn_worker_arm(worker) ? SENNIT_OK : sn_fail_status(SENNIT_ERR_AGAIN));
 }
 
 int32_t sennit_worker_wait(sennit_worker *handle, int64_t timeout_ns)

@@ -91,7 +91,7 @@ static int32_t sleep_once(struct wait *wait, const struct timespec *limit)
     int32_t result = for_each(wait, watch);
     if (result == NONE_READY && ppoll(wait->descriptors, wait->count + 1, limit, NULL) < 0)
         result =
-            errno == EINTR ? sn_fail_plain(SENNIT_ERR_INTERRUPTED) : sn_fail_errno("Cannot wait");
+            errno == EINTR ? sn_fail_status(SENNIT_ERR_INTERRUPTED) : sn_fail_errno("Cannot wait");
     for (struct member *member = wait->members; member < wait->members + wait->count; member++) {
         if (member->watched)
             sn_worker_remove_watcher(member->watched, &member->watcher);
@@ -109,7 +109,7 @@ static int32_t run(struct wait *wait, int64_t timeout_ns)
     while (result == NONE_READY && (result = for_each(wait, look)) == NONE_READY) {
         uint64_t now = sn_now();
         if (now >= deadline)
-            return sn_fail_plain(SENNIT_ERR_TIMED_OUT);
+            return sn_fail_status(SENNIT_ERR_TIMED_OUT);
         struct timespec left = sn_timespec(deadline - now);
         if (now - start >= wait->spin_time)
             result = sleep_once(wait, timeout_ns < 0 ? NULL : &left);

@@ -80,7 +80,7 @@ void sn_note_cause(const char *format, ...)
     noted = cause;
 }
 
-int32_t sn_fail_plain(int32_t status)
+int32_t sn_fail_status(int32_t status)
 {
     noted.sentence = sn_status_sentence(status);
     return status;

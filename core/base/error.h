@@ -17,14 +17,14 @@ void sn_note_cause(const char *format, ...) SN_PRINTF(1) __attribute__((cold));
 #define SN_FAIL(status, ...) (sn_note_cause(__VA_ARGS__), (int32_t)(status))
 
 /* Fails with the status's general sentence, and formats nothing. */
-int32_t sn_fail_plain(int32_t status);
+int32_t sn_fail_status(int32_t status);
 
 /* Fails for errno, as "<what>: <errno's text>" and a cure where one is known. */
 int32_t sn_fail_errno(const char *what) __attribute__((cold));
 
 static inline int32_t sn_fail_memory(void)
 {
-    sn_fail_plain(SENNIT_ERR_NO_MEMORY);
+    sn_fail_status(SENNIT_ERR_NO_MEMORY);
     return SENNIT_ERR_NO_MEMORY;
 }
 

@@ -112,12 +112,12 @@ static inline void sn_endpoint_note_full(struct sn_endpoint *endpoint)
     endpoint->stats[SN_STAT_STALLS_ROOM]++;
 }
 
-static inline bool sn_endpoint_send(struct sn_endpoint *endpoint, uint64_t lead,
+static inline bool sn_endpoint_send(struct sn_endpoint *endpoint, uint64_t header,
                                     const struct iovec *pieces, unsigned count, uint32_t flags)
 {
     if (!endpoint->clear)
         return false;
-    if (!endpoint->link->ops->send(endpoint->link, lead, pieces, count, flags)) {
+    if (!endpoint->link->ops->send(endpoint->link, header, pieces, count, flags)) {
         sn_endpoint_note_full(endpoint);
         return false;
     }

@@ -103,8 +103,8 @@ bool sn_request_cancel(struct sn_engine *engine, uint64_t id)
     if (!request || request->ending.kind == 0)
         return false;
     if (request->started) {
-        if (request->ops->hasten)
-            request->ops->hasten(request);
+        if (request->ops->cancel)
+            request->ops->cancel(request);
     } else {
         /* What stood behind it may be able to go. */
         if (request->endpoint && sn_list_linked(&request->lane))

@@ -27,7 +27,7 @@ struct sn_request_ops {
     /* Ends it now, whatever its state. */
     void (*abort)(struct sn_request *request, int32_t status);
     /* The user has cancelled it after it started. NULL if it just runs on. */
-    void (*hasten)(struct sn_request *request);
+    void (*cancel)(struct sn_request *request);
     /* The peer's ack has come. Fails if none was due. NULL if none ever is. */
     int32_t (*acked)(struct sn_request *request, int32_t status, uint64_t value);
     /* A native access that it posted, with its id as the cookie, has finished. */

@@ -25,7 +25,7 @@ static uint32_t checksum(struct sn_packed_key key)
 
 static bool is_key_size(uint32_t length)
 {
-    return length == offsetof(struct sn_packed_key, exposure) ||
+    return length == offsetof(struct sn_packed_key, rkey) ||
            (length >= sizeof(struct sn_packed_key) && length <= SN_KEY_MOST);
 }
 
@@ -45,9 +45,9 @@ struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights
     return key;
 }
 
-void sn_key_add_exposure(struct sn_packed_key *key, uint64_t exposure)
+void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey)
 {
-    key->exposure = exposure;
+    key->rkey = rkey;
     key->checksum = checksum(*key);
 }
 

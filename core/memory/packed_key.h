@@ -26,16 +26,16 @@ struct sn_packed_key {
     uint64_t length;
     struct sn_ticket ticket;
     /* For the peer's device; see sn_remote_of. The blob leaves it out when it is 0. */
-    uint64_t exposure;
+    uint64_t rkey;
 };
 
 static inline uint32_t sn_key_size(const struct sn_packed_key *key)
 {
-    return key->exposure ? sizeof *key : offsetof(struct sn_packed_key, exposure);
+    return key->rkey ? sizeof *key : offsetof(struct sn_packed_key, rkey);
 }
 
 struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights);
-void sn_key_add_exposure(struct sn_packed_key *key, uint64_t exposure);
+void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey);
 /* It claims every right and the greatest length, which leaves the checks to the target. */
 struct sn_packed_key sn_key_pack_name(uint64_t name);
 int32_t sn_key_parse(struct sn_packed_key *key, const void *blob, uint32_t length);

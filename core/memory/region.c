@@ -42,7 +42,7 @@ static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_re
     if (region) {
         draft->item = region->item;
         *region = *draft;
-        if (regions->registrar && region->length >= SN_WORTH_LENDING)
+        if (regions->md && region->length >= SN_WORTH_LENDING)
             place(regions, region);
     }
     pthread_rwlock_unlock(&regions->lock);
@@ -112,8 +112,8 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
     if (region->placed)
         sn_multimap_remove(&regions->places, &region->place);
     pthread_rwlock_unlock(&regions->lock);
-    for (size_t i = 0; i < SN_COUNT(region->exposures); i++)
-        sn_registration_unreference(region->exposures[i]);
+    for (size_t i = 0; i < SN_COUNT(region->remote_registrations); i++)
+        sn_registration_unreference(region->remote_registrations[i]);
     sn_registration_unreference(region->local);
     close_memory(region);
 }
@@ -203,7 +203,7 @@ void sn_regions_unpin(struct sn_regions *regions)
 
 int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_region *region)
 {
-    if (!regions->registrar || !regions->registrar->has_atomics)
+    if (!regions->md || !regions->md->has_atomics)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "Device atomics need an RDMA device that has them; sennit-info shows the "
                        "devices in use.");
@@ -215,21 +215,21 @@ int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_regio
 }
 
 /* Each set of rights has a registration of its own, so that the device too checks them. */
-int32_t sn_region_expose(struct sn_regions *regions, struct sn_region *region, uint32_t rights,
-                         uint64_t *exposure)
+int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uint32_t rights,
+                       uint64_t *rkey)
 {
-    struct sn_registration **held = &region->exposures[rights - 1];
+    struct sn_registration **held = &region->remote_registrations[rights - 1];
     struct sn_ticket ticket = {region->item.id, region->secrets[rights - 1]};
     uint32_t native = region->device_atomics ? rights : rights & ~(uint32_t)SENNIT_RIGHT_ATOMIC;
-    if (!*held && regions->registrar && native != 0 && region->length > 0) {
-        int32_t status = sn_expose(regions->registrar, region->gpu, region->data, region->length,
-                                   native, sn_ticket_salt(ticket), held);
+    if (!*held && regions->md && native != 0 && region->length > 0) {
+        int32_t status = sn_register_remote(regions->md, region->gpu, region->data, region->length,
+                                            native, sn_ticket_salt(ticket), held);
         if (status < 0 && (native & SENNIT_RIGHT_ATOMIC))
             return status;
         if (status < 0)
-            sn_registrar_note_fallback(regions->registrar);
+            sn_domain_note_fallback(regions->md);
     }
-    *exposure = *held ? sn_exposure_of(*held) : 0;
+    *rkey = *held ? sn_rkey_of(*held) : 0;
     return SENNIT_OK;
 }
 
@@ -244,13 +244,13 @@ static struct sn_registration *register_locally(struct sn_regions *regions,
                                                 struct sn_region *region)
 {
     struct sn_registration *made, *known = NULL;
-    int32_t status = sn_register_on(regions->registrar, region->gpu, region->data, region->length,
+    int32_t status = sn_register_on(regions->md, region->gpu, region->data, region->length,
                                     is_writable(region), &made);
     region->next_lending = status >= 0              ? 0
                            : sn_is_shortage(status) ? sn_now() + SN_SECOND
                                                     : SN_NEVER;
     if (status < 0) {
-        sn_registrar_note_fallback(regions->registrar);
+        sn_domain_note_fallback(regions->md);
         return NULL;
     }
     if (atomic_compare_exchange_strong(&region->local, &known, made))

@@ -5,7 +5,7 @@
 #include "base/gate.h"
 #include "base/ids.h"
 #include "base/multimap.h"
-#include "memory/registrar.h"
+#include "memory/domain.h"
 #include "memory/segment.h"
 
 enum {
@@ -56,7 +56,7 @@ struct sn_region {
     bool device_atomics;
     /* For peers' devices, by rights - 1. Each is made with its first key, and ends with the region.
      */
-    struct sn_registration *exposures[SN_ALL_RIGHTS];
+    struct sn_registration *remote_registrations[SN_ALL_RIGHTS];
     /* For this side's own transfers, which may outlast the region. It is made at first use. */
     _Atomic(struct sn_registration *) local;
     /* Not 0 if registering that has failed. */
@@ -71,7 +71,7 @@ struct sn_regions {
     struct sn_ids table;
     struct sn_multimap names;
     /* NULL without an RDMA device. */
-    struct sn_registrar *registrar;
+    struct sn_memory_domain *md;
     /*
      * Finds a region by an address in it. One of up to 2^n bytes is kept under n and the block of
      * that size in which it starts. `scales` has a bit for each n that has been used.
@@ -122,11 +122,11 @@ void sn_region_note_shared(const struct sn_region *region, bool with_care);
 int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_region *region);
 
 /*
- * Opens the region to peers' devices, with these rights, and gives the exposure for its key: 0 if
+ * Opens the region to peers' devices, with these rights, and gives the remote key for its key: 0 if
  * access must go by message. It must not overlap itself or the region's destruction.
  */
-int32_t sn_region_expose(struct sn_regions *regions, struct sn_region *region, uint32_t rights,
-                         uint64_t *exposure);
+int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uint32_t rights,
+                       uint64_t *rkey);
 
 /* A reference to the registration of a region that has all of these bytes, or NULL. */
 struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,

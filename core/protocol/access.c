@@ -88,7 +88,7 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
 }
 
 /* Only a batch stops early. Once all is issued, it is as good as done. */
-static void hasten(struct sn_request *request)
+static void cancel(struct sn_request *request)
 {
     struct access *access = (struct access *)request;
     if (!access->list || bytes_left(access) == 0)
@@ -204,10 +204,10 @@ static bool send_put(struct sn_peer *peer, const struct put_frame *put, uint32_t
     uint32_t head_size = (uint32_t)put->pieces[0].iov_len;
     if ((flags & SN_PUT_NOTIFY) && !sn_credit_covers(peer, SN_ENVELOPES, 1))
         return false;
-    uint64_t lead = sn_lead(SN_FRAME_PUT, flags, head_size, head_size + put->size);
+    uint64_t header = sn_header(SN_FRAME_PUT, flags, head_size, head_size + put->size);
     if (put->relayed
-            ? !sn_relay_send(peer, lead, &put->frame, put->relayed, put->offset)
-            : !sn_endpoint_send(&peer->endpoint, lead, put->pieces, put->piece_count, send_flags))
+            ? !sn_relay_send(peer, header, &put->frame, put->relayed, put->offset)
+            : !sn_endpoint_send(&peer->endpoint, header, put->pieces, put->piece_count, send_flags))
         return false;
     peer->accounts[SN_ENVELOPES].credit -= flags & SN_PUT_NOTIFY ? 1 : 0;
     return true;
@@ -264,7 +264,7 @@ static enum sn_step stripe_put(struct access *access)
     build_put(&put, &request->buffer, access->transfer.issued, &remote);
     uint32_t head_size = (uint32_t)put.pieces[0].iov_len;
     if (!sn_stripe_send(peer_of(access), path, NULL,
-                        sn_lead(SN_FRAME_PUT, SN_PUT_LAST, head_size, head_size + put.size),
+                        sn_header(SN_FRAME_PUT, SN_PUT_LAST, head_size, head_size + put.size),
                         put.pieces, put.piece_count))
         return SN_STEP_BLOCKED;
     peer_of(access)->one_sided->open_put = 0;
@@ -291,8 +291,8 @@ static enum sn_step step_get(struct access *access)
     unsigned count = sn_extents_take_many(&remote, &size, frame.extents, SN_FRAME_EXTENTS);
     struct iovec piece = {&frame, sizeof frame.head + count * sizeof(struct sn_extent)};
     uint32_t flags = sn_stripes_wanted(peer_of(access), request->buffer.size) ? SN_GET_LARGE : 0;
-    if (!sn_endpoint_send(request->endpoint, sn_lead(SN_FRAME_GET, flags, 0, piece.iov_len), &piece,
-                          1, 0))
+    if (!sn_endpoint_send(request->endpoint, sn_header(SN_FRAME_GET, flags, 0, piece.iov_len),
+                          &piece, 1, 0))
         return SN_STEP_BLOCKED;
     access->remote = remote;
     access->transfer.issued += size;
@@ -307,8 +307,8 @@ static enum sn_step step_atomic(struct access *access)
                                     access->atomic.operand, access->atomic.compare};
     struct iovec piece = {&frame, sizeof frame};
     if (!sn_endpoint_send(request->endpoint,
-                          sn_lead(SN_FRAME_ATOMIC, 0, access->atomic.code, sizeof frame), &piece, 1,
-                          0))
+                          sn_header(SN_FRAME_ATOMIC, 0, access->atomic.code, sizeof frame), &piece,
+                          1, 0))
         return SN_STEP_BLOCKED;
     note_frame_to_ack(access);
     return sn_access_await(access);
@@ -319,7 +319,7 @@ static enum sn_step resume(struct sn_request *request)
     struct access *access = (struct access *)request;
     if (access->notifying)
         return send_notification(access);
-    if (access->exposure != 0 && sn_native_possible(request->endpoint))
+    if (access->rkey != 0 && sn_native_possible(request->endpoint))
         return sn_access_step_native(access);
     if (access->mapping && !access->unmapped) {
         if (!sn_mapping_settle(access->mapping))
@@ -344,7 +344,7 @@ static enum sn_step resume(struct sn_request *request)
 
 static const struct sn_request_ops ops = {.resume = resume,
                                           .abort = sn_access_abort,
-                                          .hasten = hasten,
+                                          .cancel = cancel,
                                           .acked = acked,
                                           .finished = sn_access_native_finished};
 
@@ -372,7 +372,7 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
         return NULL;
     access->ticket = key->packed.ticket;
     if (op->ending.kind != SENNIT_KIND_ATOMIC || (key->packed.flags & SN_KEY_DEVICE_ATOMICS))
-        access->exposure = key->packed.exposure;
+        access->rkey = key->packed.rkey;
     access->mapping = key->mapping;
     if (key->mapping)
         key->mapping->references++;
@@ -386,10 +386,10 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
 static void submit(struct access *access, const struct sn_key *key)
 {
     const struct sn_peer *peer = key->peer;
-    if (access->exposure != 0 &&
+    if (access->rkey != 0 &&
         !sn_mover_reaches(&access->mover, request_of(access), is_kind(access, SENNIT_KIND_GET)))
-        access->exposure = 0;
-    bool unaided = sn_key_direct(key) || (access->exposure != 0 && peer->one_sided->fences == 0 &&
+        access->rkey = 0;
+    bool unaided = sn_key_direct(key) || (access->rkey != 0 && peer->one_sided->fences == 0 &&
                                           sn_native_possible(&peer->endpoint));
     sn_request_submit(request_of(access), unaided ? SN_LANE_MAPPED : SN_LANE_ONE_SIDED);
 }
@@ -400,14 +400,14 @@ static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_b
     struct sn_peer *peer = key->peer;
     bool notify = op->ending.flags & SENNIT_OP_NOTIFY;
     if (peer->one_sided->fences > 0 || (key->mapping && !sn_mapping_settle(key->mapping)))
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     char *region = sn_key_direct(key);
     if (region && !notify) {
         sn_buffer_read(buffer, 0, region + offset, buffer->size);
         sn_access_count(&peer->endpoint, buffer->size);
         return SENNIT_OK;
     }
-    if (key->packed.exposure != 0 && !notify && sn_native_possible(&peer->endpoint))
+    if (key->packed.rkey != 0 && !notify && sn_native_possible(&peer->endpoint))
         return sn_access_inject_native(key, offset, buffer);
 
     struct sn_extents remote = {.current = {offset, buffer->size}};
@@ -421,7 +421,7 @@ static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_b
         peer->one_sided->open_put != 0 ||
         !send_put(peer, &put, SN_PUT_LAST | (notify ? SN_PUT_NOTIFY : 0),
                   sn_send_flags(op->ending.flags)))
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     peer->one_sided->injected = true;
     sn_access_count(&peer->endpoint, buffer->size);
     return SENNIT_OK;

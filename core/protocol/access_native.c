@@ -13,19 +13,19 @@ static void distrust(struct sn_peer *peer, struct sn_ticket ticket)
     SN_LIST_EACH (node, &peer->one_sided->keys) {
         struct sn_key *key = SN_CONTAINER(node, struct sn_key, member);
         if (is_same(key->packed.ticket, ticket))
-            key->packed.exposure = 0;
+            key->packed.rkey = 0;
     }
     SN_LIST_EACH (node, &peer->one_sided->outstanding) {
         struct access *access = SN_CONTAINER(node, struct access, ordered.outstanding);
         if (request_of(access)->ops->finished == sn_access_native_finished &&
             !request_of(access)->started && is_same(access->ticket, ticket))
-            access->exposure = 0;
+            access->rkey = 0;
     }
 }
 
 static struct sn_remote remote_at(const struct access *access, uint64_t offset)
 {
-    struct sn_remote remote = sn_remote_of(access->exposure, sn_ticket_salt(access->ticket));
+    struct sn_remote remote = sn_remote_of(access->rkey, sn_ticket_salt(access->ticket));
     remote.base += offset;
     return remote;
 }
@@ -109,12 +109,12 @@ int32_t sn_access_inject_native(struct sn_key *key, uint64_t offset, const struc
     struct sn_endpoint *endpoint = &key->peer->endpoint;
     if (!sn_endpoint_lane_runs(endpoint, SN_LANE_MAPPED) ||
         !sn_list_empty(&endpoint->lanes[SN_LANE_MAPPED]))
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     struct access *access = sn_ordered_create(key->peer, &injected_ops, NULL, NULL);
     if (!access)
         return sn_fail_memory();
     access->ticket = key->packed.ticket;
-    access->exposure = key->packed.exposure;
+    access->rkey = key->packed.rkey;
     struct sn_remote remote = remote_at(access, offset);
     struct sn_native write = {.code = SN_NATIVE_WRITE,
                               .size = (uint32_t)buffer->size,
@@ -126,7 +126,7 @@ int32_t sn_access_inject_native(struct sn_key *key, uint64_t offset, const struc
         sn_access_finish(access, SENNIT_OK, 0);
     } else if (!sn_native_post(request_of(access), &write)) {
         sn_access_finish(access, SENNIT_ERR_AGAIN, 0);
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     }
     sn_access_count(endpoint, buffer->size);
     return SENNIT_OK;

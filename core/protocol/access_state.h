@@ -23,7 +23,7 @@ struct access {
         } transfer;
     };
     /* Not 0 if the device can do it, given a link that has one. */
-    uint64_t exposure;
+    uint64_t rkey;
     struct sn_mover mover;
     uint32_t unanswered;
     int32_t status;

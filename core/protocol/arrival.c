@@ -44,12 +44,12 @@ static int32_t route(struct sn_message *message)
     return SENNIT_OK;
 }
 
-static int32_t store(const struct sn_envelope *envelope, const char *header, uint32_t header_size,
-                     const char *payload)
+static int32_t store(const struct sn_envelope *envelope, const char *am_header,
+                     uint32_t header_size, const char *payload)
 {
     struct sn_peer *peer = envelope->peer;
     struct sn_message *message =
-        sn_message_create(sn_peer_protocol(peer), envelope, header, header_size, payload);
+        sn_message_create(sn_peer_protocol(peer), envelope, am_header, header_size, payload);
     if (!message)
         return sn_fail_memory();
     if (!(envelope->flags & SN_MESSAGE_LONG))
@@ -82,8 +82,8 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
     return true;
 }
 
-static int32_t admit(const struct sn_envelope *envelope, const char *header, uint32_t header_size,
-                     const char *payload)
+static int32_t admit(const struct sn_envelope *envelope, const char *am_header,
+                     uint32_t header_size, const char *payload)
 {
     struct sn_peer *peer = envelope->peer;
     uint64_t eager_size = envelope->flags & SN_MESSAGE_OFFER ? 0 : envelope->size;
@@ -95,7 +95,7 @@ static int32_t admit(const struct sn_envelope *envelope, const char *header, uin
 
     int32_t status = deliver_directly(envelope, payload)
                          ? SENNIT_OK
-                         : store(envelope, header, header_size, payload);
+                         : store(envelope, am_header, header_size, payload);
     sn_credit_keep_up(peer, SN_ENVELOPES);
     sn_credit_keep_up(peer, SN_BYTES);
     return status;
@@ -111,27 +111,27 @@ static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline
            envelope->size <= INT64_MAX;
 }
 
-int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes)
+int32_t sn_arrival_take(struct sn_peer *peer, uint64_t header, const char *bytes)
 {
-    bool tagged = sn_lead_type(lead) == SN_FRAME_TAG;
-    uint8_t flags = sn_lead_flags(lead);
-    struct reader reader = {bytes, sn_lead_length(lead), false};
+    bool tagged = sn_header_type(header) == SN_FRAME_TAG;
+    uint8_t flags = sn_header_flags(header);
+    struct reader reader = {bytes, sn_header_length(header), false};
     struct sn_envelope envelope = {
         .peer = peer, .flags = flags, .kind = tagged ? SENNIT_KIND_TAG_RECV : SENNIT_KIND_AM};
-    envelope.tag = tagged ? read_word_if(&reader, true) : sn_lead_id(lead);
+    envelope.tag = tagged ? read_word_if(&reader, true) : sn_header_id(header);
     uint64_t header_size = read_word_if(&reader, flags & SN_MESSAGE_HEADER);
     envelope.immediate = read_word_if(&reader, flags & SN_MESSAGE_IMMEDIATE);
     envelope.operation = read_word_if(&reader, flags & SN_MESSAGE_HAS_OPERATION);
     envelope.size = read_word_if(&reader, flags & SN_MESSAGE_HAS_SIZE);
-    envelope.exposure = read_word_if(&reader, flags & SN_MESSAGE_EXPOSED);
-    const char *header = read_back(&reader, header_size);
+    envelope.rkey = read_word_if(&reader, flags & SN_MESSAGE_RKEY);
+    const char *am_header = read_back(&reader, header_size);
     if (reader.overrun || header_size > (tagged ? 0 : SN_MAX_AM_HEADER) ||
         (flags != 0 && !flags_make_sense(&envelope, reader.left)))
         return sn_violation("a malformed message");
     if (flags & SN_MESSAGE_HAS_SIZE)
-        return admit(&envelope, header, (uint32_t)header_size, NULL);
+        return admit(&envelope, am_header, (uint32_t)header_size, NULL);
     envelope.size = reader.left;
-    return admit(&envelope, header, (uint32_t)header_size, bytes);
+    return admit(&envelope, am_header, (uint32_t)header_size, bytes);
 }
 
 int32_t sn_arrival_place_fragment(struct sn_peer *peer, struct sn_bulk *bulk)

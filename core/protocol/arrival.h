@@ -4,7 +4,7 @@
 
 #include "protocol/peer.h"
 
-int32_t sn_arrival_take(struct sn_peer *peer, uint64_t lead, const char *bytes);
+int32_t sn_arrival_take(struct sn_peer *peer, uint64_t header, const char *bytes);
 
 static inline void sn_arrival_count(struct sn_peer *peer, uint64_t size)
 {

@@ -11,7 +11,7 @@ bool sn_control_try(struct sn_peer *peer, enum sn_frame_type type, uint32_t id,
                     struct sn_control control)
 {
     struct iovec piece = {&control, sizeof control};
-    return sn_endpoint_send(&peer->endpoint, sn_lead(type, 0, id, sizeof control), &piece, 1, 0);
+    return sn_endpoint_send(&peer->endpoint, sn_header(type, 0, id, sizeof control), &piece, 1, 0);
 }
 
 static void discard(struct sn_request *request, int32_t status)

@@ -217,15 +217,16 @@ static int32_t take_return(struct sn_peer *peer, const struct sn_control *contro
     return SENNIT_OK;
 }
 
-int32_t sn_credit_take_frame(struct sn_peer *peer, uint64_t lead, const struct sn_control *control)
+int32_t sn_credit_take_frame(struct sn_peer *peer, uint64_t header,
+                             const struct sn_control *control)
 {
-    if (sn_lead_id(lead) >= SN_RESOURCE_COUNT)
+    if (sn_header_id(header) >= SN_RESOURCE_COUNT)
         return sn_violation("credit of an unknown kind");
-    switch (sn_lead_type(lead)) {
+    switch (sn_header_type(header)) {
     case SN_FRAME_GRANT:
-        return take_grant(peer, sn_lead_id(lead), control->words[0], control->words[1]);
+        return take_grant(peer, sn_header_id(header), control->words[0], control->words[1]);
     case SN_FRAME_ASK:
-        return take_ask(peer, sn_lead_id(lead), control->words[0]);
+        return take_ask(peer, sn_header_id(header), control->words[0]);
     case SN_FRAME_RETURN:
         return take_return(peer, control);
     default:

@@ -103,6 +103,7 @@ static inline void sn_credit_let_go(struct sn_peer *peer, enum sn_resource resou
 void sn_credit_feed_starved(struct sn_protocol *protocol);
 
 /* Takes a grant, ask, reclaim or return. */
-int32_t sn_credit_take_frame(struct sn_peer *peer, uint64_t lead, const struct sn_control *control);
+int32_t sn_credit_take_frame(struct sn_peer *peer, uint64_t header,
+                             const struct sn_control *control);
 
 #endif

@@ -2,16 +2,16 @@
 
 #include "protocol/close.h"
 
-static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    (void)link, (void)lead, (void)bytes;
+    (void)link, (void)header, (void)bytes;
 }
 
 static bool place(struct sn_link *link, struct sn_bulk *bulk)
 {
     (void)link;
     bulk->count = 0;
-    bulk->size = sn_bulk_body_size(bulk->lead) - bulk->done;
+    bulk->size = sn_bulk_body_size(bulk->header) - bulk->done;
     return true;
 }
 

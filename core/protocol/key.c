@@ -161,7 +161,7 @@ void sn_key_describe(const struct sn_key *key, sennit_key_info *info)
 {
     const struct sn_link *link = key->peer->endpoint.link;
     enum sn_mapping_state state = key->mapping ? key->mapping->state : SN_MAPPING_NONE;
-    bool native = key->packed.exposure != 0 && link && link->ops->post;
+    bool native = key->packed.rkey != 0 && link && link->ops->post;
     bool mappable =
         state == SN_MAPPING_READY || (state != SN_MAPPING_NONE && link && link->ops->share);
     *info = (sennit_key_info){
@@ -175,7 +175,7 @@ void sn_key_describe(const struct sn_key *key, sennit_key_info *info)
 static int32_t explain_delay(struct sn_mapping *mapping)
 {
     if (mapping->retry.failures < SN_RETRY_DOUBLINGS)
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     mapping->retry = (struct sn_retry){0};
     return SN_FAIL(SENNIT_ERR_NO_RESOURCE,
                    "The region cannot be mapped now: this process or its owner is short of "
@@ -189,7 +189,7 @@ int32_t sn_key_pointer(struct sn_key *key, void **pointer)
         return status;
     if (key->mapping &&
         (!sn_mapping_settle(key->mapping) || key->mapping->state == SN_MAPPING_ASKED_AGAIN))
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     if (key->mapping && key->mapping->state == SN_MAPPING_POSTPONED)
         return explain_delay(key->mapping);
     if (!key->mapping || !key->mapping->segment.base)
@@ -199,7 +199,7 @@ int32_t sn_key_pointer(struct sn_key *key, void **pointer)
     /* It also vouches for what the caller has read through an earlier pointer. */
     sn_load_fence();
     if (sn_mapping_revoked(key->mapping))
-        return sn_fail_plain(SENNIT_ERR_BAD_KEY);
+        return sn_fail_status(SENNIT_ERR_BAD_KEY);
     *pointer = key->mapping->segment.base;
     return SENNIT_OK;
 }

@@ -11,7 +11,7 @@ struct sn_envelope {
     /* The sender's operation, for as long as that waits for word of this message; else 0. */
     uint64_t operation;
     /* Where the device can read an offer's payload, or 0. See sn_remote_of. */
-    uint64_t exposure;
+    uint64_t rkey;
     /* SN_MESSAGE_ bits. */
     uint8_t flags;
     /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST. */

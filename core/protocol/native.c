@@ -29,15 +29,15 @@ bool sn_native_post(struct sn_request *request, struct sn_native *access)
 static struct sn_registration *register_run(struct sn_mover *mover, struct sn_endpoint *endpoint,
                                             struct iovec run, bool writable)
 {
-    struct sn_registrar *registrar = endpoint->link->port->registrar;
+    struct sn_memory_domain *md = endpoint->link->port->md;
     struct sn_registration *registration =
         sn_regions_lend(regions_of(endpoint), run.iov_base, run.iov_len, writable);
     if (registration || run.iov_len < SN_WORTH_REGISTERING)
         return registration;
-    if (sn_register(registrar, run.iov_base, sn_min(run.iov_len, REGISTERED_AT_ONCE), writable,
+    if (sn_register(md, run.iov_base, sn_min(run.iov_len, REGISTERED_AT_ONCE), writable,
                     &registration) >= 0)
         return registration;
-    sn_registrar_note_fallback(registrar);
+    sn_domain_note_fallback(md);
     mover->only_copies = true;
     return NULL;
 }
@@ -72,14 +72,14 @@ bool sn_mover_reaches(struct sn_mover *mover, const struct sn_request *request, 
         return true;
     if (!sn_native_possible(request->endpoint))
         return false;
-    struct sn_registrar *registrar = request->endpoint->link->port->registrar;
+    struct sn_memory_domain *md = request->endpoint->link->port->md;
     struct iovec span = span_of(buffer->scatter);
     mover->registration =
         sn_regions_lend(regions_of(request->endpoint), span.iov_base, span.iov_len, writable);
     if (!mover->registration && buffer->scatter->count == 1 && buffer->size >= SN_WORTH_EXPORTING &&
-        sn_register_on(registrar, stager->gpu, span.iov_base, span.iov_len, writable,
+        sn_register_on(md, stager->gpu, span.iov_base, span.iov_len, writable,
                        &mover->registration) < 0)
-        sn_registrar_note_fallback(registrar);
+        sn_domain_note_fallback(md);
     return mover->registration != NULL;
 }
 
@@ -125,7 +125,7 @@ void sn_mover_end(struct sn_mover *mover)
     mover->registration = NULL;
 }
 
-bool sn_native_send(struct sn_endpoint *endpoint, uint64_t lead, const struct iovec *pieces,
+bool sn_native_send(struct sn_endpoint *endpoint, uint64_t header, const struct iovec *pieces,
                     unsigned count, const struct iovec *payload)
 {
     struct sn_link *link = endpoint->link;
@@ -134,8 +134,8 @@ bool sn_native_send(struct sn_endpoint *endpoint, uint64_t lead, const struct io
             ? sn_regions_lend(regions_of(endpoint), payload->iov_base, payload->iov_len, false)
             : NULL;
     if (!held)
-        return sn_endpoint_send(endpoint, lead, pieces, count, 0);
-    bool taken = link->ops->send_in_place(link, lead, pieces, count, held);
+        return sn_endpoint_send(endpoint, header, pieces, count, 0);
+    bool taken = link->ops->send_in_place(link, header, pieces, count, held);
     sn_registration_unreference(held);
     if (!taken)
         sn_endpoint_note_full(endpoint);
@@ -145,19 +145,18 @@ bool sn_native_send(struct sn_endpoint *endpoint, uint64_t lead, const struct io
 /* A region's own registrations would give the peer more than this payload, and for longer. */
 struct sn_registration *sn_native_offer(struct sn_request *send)
 {
-    struct sn_registrar *registrar = send->endpoint->link->port->registrar;
+    struct sn_memory_domain *md = send->endpoint->link->port->md;
     const struct sn_buffer *buffer = &send->buffer;
     struct sn_registration *offer;
     struct sn_gpu *gpu = sn_buffer_stager(buffer) ? buffer->scatter->stager->gpu : NULL;
-    if (!registrar || !buffer->data ||
-        buffer->size < (gpu ? SN_WORTH_EXPORTING : SN_WORTH_REGISTERING) ||
-        registrar->offers >= MOST_OFFERS)
+    if (!md || !buffer->data || buffer->size < (gpu ? SN_WORTH_EXPORTING : SN_WORTH_REGISTERING) ||
+        md->open_rendezvous >= MOST_OFFERS)
         return NULL;
-    if (sn_expose(registrar, gpu, buffer->data, buffer->size, SENNIT_RIGHT_READ, send->item.id,
-                  &offer) < 0) {
-        sn_registrar_note_fallback(registrar);
+    if (sn_register_remote(md, gpu, buffer->data, buffer->size, SENNIT_RIGHT_READ, send->item.id,
+                           &offer) < 0) {
+        sn_domain_note_fallback(md);
         return NULL;
     }
-    registrar->offers++;
+    md->open_rendezvous++;
     return offer;
 }

@@ -59,7 +59,7 @@ uint64_t sn_mover_post(struct sn_mover *mover, struct sn_request *request, enum 
 void sn_mover_end(struct sn_mover *mover);
 
 /* As sn_endpoint_send, but `payload`, one of the pieces, may be read until it is handed over. */
-bool sn_native_send(struct sn_endpoint *endpoint, uint64_t lead, const struct iovec *pieces,
+bool sn_native_send(struct sn_endpoint *endpoint, uint64_t header, const struct iovec *pieces,
                     unsigned count, const struct iovec *payload);
 
 /* Lets the peer's device read a send's payload. NULL if the payload must be fetched by message. */
@@ -69,7 +69,7 @@ static inline void sn_native_withdraw_offer(struct sn_registration **offer)
 {
     if (SN_LIKELY(!*offer))
         return;
-    (*offer)->registrar->offers--;
+    (*offer)->md->open_rendezvous--;
     sn_registration_unreference(*offer);
     *offer = NULL;
 }

@@ -25,14 +25,14 @@ void sn_path_note_full(struct sn_paths *paths, struct sn_path *path)
     paths->peer->endpoint.stats[SN_STAT_STALLS_ROOM]++;
 }
 
-bool sn_path_send(struct sn_paths *paths, struct sn_path *path, uint64_t lead,
+bool sn_path_send(struct sn_paths *paths, struct sn_path *path, uint64_t header,
                   const struct iovec *pieces, unsigned count)
 {
     struct sn_link *link = path->link;
     uint64_t before = link->taken;
     if (paths->peer->endpoint.status != SENNIT_OK)
         return false;
-    if (!link->ops->send(link, lead, pieces, count, 0)) {
+    if (!link->ops->send(link, header, pieces, count, 0)) {
         sn_path_note_full(paths, path);
         return false;
     }
@@ -44,16 +44,16 @@ bool sn_path_send_control(struct sn_paths *paths, struct sn_path *path, enum sn_
                           struct sn_control control)
 {
     struct iovec piece = {&control, sizeof control};
-    return sn_path_send(paths, path, sn_lead(type, 0, 0, sizeof control), &piece, 1);
+    return sn_path_send(paths, path, sn_header(type, 0, 0, sizeof control), &piece, 1);
 }
 
 /* ---- Failure ---- */
 
-static bool refuse_frame(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+static bool refuse_frame(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                          unsigned count, uint32_t flags)
 {
     (void)link;
-    (void)lead;
+    (void)header;
     (void)pieces;
     (void)count;
     (void)flags;
@@ -171,7 +171,7 @@ static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t si
     paths->arrivals += size;
     paths->plain->placed(link, bulk, size);
     path->refused_puts = paths->peer->refused_puts;
-    if (!link->closed && (sn_lead_flags(bulk->lead) & SN_BULK_STRIPE))
+    if (!link->closed && (sn_header_flags(bulk->header) & SN_BULK_STRIPE))
         sn_stripe_placed(paths, path, bulk, size);
 }
 
@@ -197,13 +197,13 @@ static void finished(struct sn_link *link, uint64_t cookie, int32_t status, uint
         paths->plain->finished(link, cookie, status, value);
 }
 
-int32_t sn_paths_take_frame(struct sn_link *link, uint64_t lead, const struct sn_control *control)
+int32_t sn_paths_take_frame(struct sn_link *link, uint64_t header, const struct sn_control *control)
 {
     struct sn_peer *peer = link->owner;
     struct sn_paths *paths = peer->paths;
-    enum sn_frame_type type = sn_lead_type(lead);
+    enum sn_frame_type type = sn_header_type(header);
     if (type <= SN_FRAME_OFFER_PATHS)
-        return sn_peer_protocol(peer)->take_search_frame(peer, lead, control);
+        return sn_peer_protocol(peer)->take_search_frame(peer, header, control);
     if (!paths)
         return sn_violation("a frame for a path that it does not have");
     if (type == SN_FRAME_RECEIPT)

@@ -91,13 +91,14 @@ void sn_paths_pass_events_to(struct sn_paths *paths, const struct sn_link_events
 void sn_paths_add(struct sn_paths *paths, struct sn_link *link);
 
 /* For the control frames from SN_FRAME_ASK_PATHS to SN_FRAME_KEY. */
-int32_t sn_paths_take_frame(struct sn_link *link, uint64_t lead, const struct sn_control *control);
+int32_t sn_paths_take_frame(struct sn_link *link, uint64_t header,
+                            const struct sn_control *control);
 
 /* See sennit_endpoint_path. Returns false past the last. */
 bool sn_paths_query(const struct sn_peer *peer, uint32_t index, sennit_path_info *info);
 
 /* Sends a frame that need not keep its order. Returns false if the path has no room. */
-bool sn_path_send(struct sn_paths *paths, struct sn_path *path, uint64_t lead,
+bool sn_path_send(struct sn_paths *paths, struct sn_path *path, uint64_t header,
                   const struct iovec *pieces, unsigned count);
 bool sn_path_send_control(struct sn_paths *paths, struct sn_path *path, enum sn_frame_type type,
                           struct sn_control control);

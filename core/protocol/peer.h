@@ -94,7 +94,7 @@ struct sn_protocol {
     void (*peer_ended)(struct sn_peer *peer);
     /* How the worker looks for further paths, and takes the peer's frames about that. */
     void (*seek_paths)(struct sn_peer *peer);
-    int32_t (*take_search_frame)(struct sn_peer *peer, uint64_t lead,
+    int32_t (*take_search_frame)(struct sn_peer *peer, uint64_t header,
                                  const struct sn_control *control);
     struct sn_list one_sided_peers;
     struct sn_ids mappings;

@@ -52,22 +52,23 @@ SN_HOT_INLINE void report_tag(struct sn_engine *engine, struct sn_queue *queue,
  * For a message that may be of the second space or have an immediate value, and a receive that may
  * have to be searched for, name its source, or be marked.
  */
-SN_APART static void search_and_take_tag(struct sn_link *link, uint64_t lead, const char *bytes)
+SN_APART static void search_and_take_tag(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_peer *peer = link->owner;
     struct sn_protocol *protocol = sn_peer_protocol(peer);
-    bool has_immediate = sn_lead_flags(lead) & SN_MESSAGE_IMMEDIATE;
-    uint64_t length = sn_lead_length(lead), size = length - (1 + has_immediate) * sizeof(uint64_t);
+    bool has_immediate = sn_header_flags(header) & SN_MESSAGE_IMMEDIATE;
+    uint64_t length = sn_header_length(header),
+             size = length - (1 + has_immediate) * sizeof(uint64_t);
     if (size > length || !is_routine(peer, size)) {
-        sn_peer_take_frame(link, lead, bytes);
+        sn_peer_take_frame(link, header, bytes);
         return;
     }
     uint64_t tag = sn_load64(bytes + length - sizeof tag);
-    struct sn_posted *posted =
-        sn_matcher_find_posted(&protocol->matcher, tag,
-                               sn_tag_source(peer, sn_lead_flags(lead) & SN_MESSAGE_SECOND_SPACE));
+    struct sn_posted *posted = sn_matcher_find_posted(
+        &protocol->matcher, tag,
+        sn_tag_source(peer, sn_header_flags(header) & SN_MESSAGE_SECOND_SPACE));
     if (!posted || !takes_plainly(sn_recv_of(posted), size, SN_LAYER_FLAGS)) {
-        sn_peer_take_frame(link, lead, bytes);
+        sn_peer_take_frame(link, header, bytes);
         return;
     }
     struct sn_request *request = &sn_recv_of(posted)->request;
@@ -83,19 +84,19 @@ SN_APART static void search_and_take_tag(struct sn_link *link, uint64_t lead, co
     sn_request_free(request);
 }
 
-SN_APART static void take_tag(struct sn_link *link, uint64_t lead, const char *bytes)
+SN_APART static void take_tag(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_peer *peer = link->owner;
     struct sn_protocol *protocol = sn_peer_protocol(peer);
-    uint64_t size = sn_lead_length(lead) - sizeof(uint64_t);
-    if (SN_UNLIKELY(sn_lead_length(lead) < sizeof(uint64_t) || !is_routine(peer, size))) {
-        sn_peer_take_frame(link, lead, bytes);
+    uint64_t size = sn_header_length(header) - sizeof(uint64_t);
+    if (SN_UNLIKELY(sn_header_length(header) < sizeof(uint64_t) || !is_routine(peer, size))) {
+        sn_peer_take_frame(link, header, bytes);
         return;
     }
     uint64_t tag = sn_load64(bytes + size);
     struct sn_posted *posted = sn_matcher_find_first(&protocol->matcher, tag, 0);
     if (SN_UNLIKELY(!posted || !takes_plainly(sn_recv_of(posted), size, 0))) {
-        search_and_take_tag(link, lead, bytes);
+        search_and_take_tag(link, header, bytes);
         return;
     }
     /* A receive from any source is attached to nothing, and one with no flag has no vector. */
@@ -119,14 +120,14 @@ bool sn_plain_inject(struct sn_peer *peer, uint64_t tag, const void *data, uint6
     uint64_t trailer[] = {immediate, tag};
     const struct iovec pieces[] = {{(void *)data, size},
                                    {trailer + !has_immediate, (1 + has_immediate) * sizeof tag}};
-    uint64_t lead = sn_lead(SN_FRAME_TAG,
-                            (has_immediate ? SN_MESSAGE_IMMEDIATE : 0) |
-                                (flags & SENNIT_OP_SECOND_SPACE ? SN_MESSAGE_SECOND_SPACE : 0),
-                            0, size + pieces[1].iov_len);
+    uint64_t header = sn_header(SN_FRAME_TAG,
+                                (has_immediate ? SN_MESSAGE_IMMEDIATE : 0) |
+                                    (flags & SENNIT_OP_SECOND_SPACE ? SN_MESSAGE_SECOND_SPACE : 0),
+                                0, size + pieces[1].iov_len);
     if (SN_UNLIKELY(size > SN_MAX_INJECT || !sn_endpoint_lane_free(endpoint, SN_LANE_MESSAGES) ||
                     endpoint->closing || peer->accounts[SN_ENVELOPES].credit == 0 ||
                     peer->accounts[SN_BYTES].credit < size ||
-                    !sn_endpoint_send(endpoint, lead, pieces, SN_COUNT(pieces), SN_SEND_NOW)))
+                    !sn_endpoint_send(endpoint, header, pieces, SN_COUNT(pieces), SN_SEND_NOW)))
         return false;
     sn_send_account(peer, 1, size, size);
     return true;
@@ -145,19 +146,19 @@ SN_APART static void queue_am(struct sn_message *message, const struct sn_ending
 }
 
 /* For a small one that goes only to a queue, when nothing need grow. */
-SN_APART static void take_am(struct sn_link *link, uint64_t lead, const char *bytes)
+SN_APART static void take_am(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_peer *peer = link->owner;
     struct sn_protocol *protocol = sn_peer_protocol(peer);
     struct sn_engine *engine = &protocol->engine;
-    uint64_t size = sn_lead_length(lead);
-    uint16_t id = sn_lead_id(lead);
+    uint64_t size = sn_header_length(header);
+    uint16_t id = sn_header_id(header);
     const struct sn_binding *binding = sn_binding_of_am(protocol, id);
     struct sn_queue *queue = binding ? binding->ending.queue : NULL;
     if (SN_UNLIKELY(!queue || binding->ending.counter || queue->spare == 0 ||
                     size > SN_SMALL_PAYLOAD || !protocol->spare_messages ||
                     !is_routine(peer, size))) {
-        sn_peer_take_frame(link, lead, bytes);
+        sn_peer_take_frame(link, header, bytes);
         return;
     }
     struct sn_message *message = sn_message_take_spare(protocol);
@@ -179,16 +180,16 @@ SN_APART static void take_am(struct sn_link *link, uint64_t lead, const char *by
     sn_copy(message->data, bytes, size);
 }
 
-void sn_plain_receive(struct sn_link *link, uint64_t lead, const char *bytes)
+void sn_plain_receive(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    uint16_t type_and_flags = (uint16_t)(lead >> 32);
+    uint16_t type_and_flags = (uint16_t)(header >> 32);
     if (SN_LIKELY(type_and_flags == SN_FRAME_TAG))
-        take_tag(link, lead, bytes);
+        take_tag(link, header, bytes);
     else if (type_and_flags == SN_FRAME_AM)
-        take_am(link, lead, bytes);
-    else if (sn_lead_type(lead) == SN_FRAME_TAG &&
-             !(sn_lead_flags(lead) & ~(SN_MESSAGE_IMMEDIATE | SN_MESSAGE_SECOND_SPACE)))
-        search_and_take_tag(link, lead, bytes);
+        take_am(link, header, bytes);
+    else if (sn_header_type(header) == SN_FRAME_TAG &&
+             !(sn_header_flags(header) & ~(SN_MESSAGE_IMMEDIATE | SN_MESSAGE_SECOND_SPACE)))
+        search_and_take_tag(link, header, bytes);
     else
-        sn_peer_take_frame(link, lead, bytes);
+        sn_peer_take_frame(link, header, bytes);
 }

@@ -8,7 +8,7 @@
 #include "protocol/peer.h"
 
 /* The `received` event of a peer's link. */
-void sn_plain_receive(struct sn_link *link, uint64_t lead, const char *bytes);
+void sn_plain_receive(struct sn_link *link, uint64_t header, const char *bytes);
 
 /* The flags of a tagged operation that its fast paths can take, as a layer's usually are. */
 enum {

@@ -37,14 +37,14 @@ static int32_t take_ack(struct sn_peer *peer, const struct sn_control *ack)
     return request->ops->acked(request, status, ack->words[2]);
 }
 
-static int32_t take_control(struct sn_link *link, uint64_t lead, const char *bytes)
+static int32_t take_control(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_peer *peer = link->owner;
     struct sn_control control;
-    if (sn_lead_length(lead) != sizeof control)
+    if (sn_header_length(header) != sizeof control)
         return sn_violation("a frame of an unknown type or the wrong length");
     memcpy(&control, bytes, sizeof control);
-    switch (sn_lead_type(lead)) {
+    switch (sn_header_type(header)) {
     case SN_FRAME_ACK:
         return take_ack(peer, &control);
     case SN_FRAME_FETCH:
@@ -53,12 +53,12 @@ static int32_t take_control(struct sn_link *link, uint64_t lead, const char *byt
     case SN_FRAME_ASK:
     case SN_FRAME_RECLAIM:
     case SN_FRAME_RETURN:
-        return sn_credit_take_frame(peer, lead, &control);
+        return sn_credit_take_frame(peer, header, &control);
     case SN_FRAME_CLOSE:
     case SN_FRAME_CLOSE_ACK:
-        return sn_close_take_frame(peer, sn_lead_type(lead));
+        return sn_close_take_frame(peer, sn_header_type(header));
     case SN_FRAME_NOTIFY:
-        return sn_target_take_notify(peer, sn_lead_id(lead), control.words[0]);
+        return sn_target_take_notify(peer, sn_header_id(header), control.words[0]);
     case SN_FRAME_RETRACT:
         sn_tag_take_retraction(peer, control.words[0]);
         return SENNIT_OK;
@@ -66,7 +66,7 @@ static int32_t take_control(struct sn_link *link, uint64_t lead, const char *byt
         sn_control_ack(peer, control.words[0], SENNIT_OK, 0);
         return SENNIT_OK;
     case SN_FRAME_MAP:
-        sn_target_take_map(peer, sn_lead_id(lead), &control);
+        sn_target_take_map(peer, sn_header_id(header), &control);
         return SENNIT_OK;
     case SN_FRAME_ASK_PATHS:
     case SN_FRAME_ROUTE:
@@ -74,34 +74,35 @@ static int32_t take_control(struct sn_link *link, uint64_t lead, const char *byt
     case SN_FRAME_RECEIPT:
     case SN_FRAME_ASK_KEY:
     case SN_FRAME_KEY:
-        return sn_paths_take_frame(link, lead, &control);
+        return sn_paths_take_frame(link, header, &control);
     case SN_FRAME_NO_MAP:
-        sn_mapping_take_answer(peer, control.words[0], -1, sn_lead_id(lead) != SN_NO_MAP_FOR_NOW);
+        sn_mapping_take_answer(peer, control.words[0], -1,
+                               sn_header_id(header) != SN_NO_MAP_FOR_NOW);
         return SENNIT_OK;
     case SN_FRAME_RELAY:
-        return sn_relay_take_step(peer, sn_lead_id(lead));
+        return sn_relay_take_step(peer, sn_header_id(header));
     default:
         return sn_violation("a frame of an unknown type");
     }
 }
 
-static int32_t dispatch(struct sn_link *link, uint64_t lead, const char *bytes)
+static int32_t dispatch(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_peer *peer = link->owner;
-    switch (sn_lead_type(lead)) {
+    switch (sn_header_type(header)) {
     case SN_FRAME_TAG:
     case SN_FRAME_AM:
-        return sn_arrival_take(peer, lead, bytes);
+        return sn_arrival_take(peer, header, bytes);
     case SN_FRAME_STREAM:
-        return sn_stream_take_frame(peer, lead, bytes);
+        return sn_stream_take_frame(peer, header, bytes);
     case SN_FRAME_GET:
-        return sn_target_take_get(peer, lead, bytes);
+        return sn_target_take_get(peer, header, bytes);
     case SN_FRAME_ATOMIC:
-        return sn_target_take_atomic(peer, lead, bytes);
+        return sn_target_take_atomic(peer, header, bytes);
     case SN_FRAME_RELAYED:
-        return sn_relay_take_frame(peer, lead, bytes);
+        return sn_relay_take_frame(peer, header, bytes);
     default:
-        return take_control(link, lead, bytes);
+        return take_control(link, header, bytes);
     }
 }
 
@@ -117,14 +118,14 @@ static bool survives(struct sn_link *link, int32_t status)
     return status >= 0;
 }
 
-void sn_peer_take_frame(struct sn_link *link, uint64_t lead, const char *bytes)
+void sn_peer_take_frame(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    survives(link, dispatch(link, lead, bytes));
+    survives(link, dispatch(link, header, bytes));
 }
 
 static bool find_place(struct sn_link *link, struct sn_bulk *bulk)
 {
-    switch (sn_lead_type(bulk->lead)) {
+    switch (sn_header_type(bulk->header)) {
     case SN_FRAME_FRAGMENT:
         return survives(link, sn_arrival_place_fragment(link->owner, bulk));
     case SN_FRAME_DATA:
@@ -150,7 +151,7 @@ static bool place(struct sn_link *link, struct sn_bulk *bulk)
 
 static void count_placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t size)
 {
-    switch (sn_lead_type(bulk->lead)) {
+    switch (sn_header_type(bulk->header)) {
     case SN_FRAME_FRAGMENT:
         survives(link, sn_arrival_fragment_placed(link->owner, size));
         break;

@@ -30,6 +30,6 @@ void sn_peer_stop_listening(struct sn_peer *peer);
 void sn_peer_open(struct sn_peer *peer, struct sn_link *link, uint64_t max_eager);
 
 /* Hands a frame to its protocol, and ends the peer if the frame is bad. */
-void sn_peer_take_frame(struct sn_link *link, uint64_t lead, const char *bytes);
+void sn_peer_take_frame(struct sn_link *link, uint64_t header, const char *bytes);
 
 #endif

@@ -133,7 +133,7 @@ static void finish_fetch(struct sn_recv *recv)
     const struct sn_envelope envelope = recv->fetch.envelope;
     int32_t status = sn_buffer_settle(&recv->request.buffer, SENNIT_OK);
     end_fetch(recv);
-    if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.exposure != 0)
+    if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.rkey != 0)
         sn_control_ack(envelope.peer, envelope.operation, status, 0);
     finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
            recv->fetch.message);
@@ -159,7 +159,7 @@ static void abort_recv(struct sn_request *request, int32_t status)
     }
 }
 
-static void hasten(struct sn_request *request)
+static void cancel(struct sn_request *request)
 {
     if (request->ending.flags & SENNIT_OP_MULTI)
         stop_multi((struct sn_recv *)request, SENNIT_ERR_CANCELLED);
@@ -172,7 +172,7 @@ static enum sn_step read_more(struct sn_request *request)
     struct sn_recv *recv = (struct sn_recv *)request;
     uint64_t offset = recv->fetch.received;
     struct sn_remote remote =
-        sn_remote_of(recv->fetch.envelope.exposure, recv->fetch.envelope.operation);
+        sn_remote_of(recv->fetch.envelope.rkey, recv->fetch.envelope.operation);
     remote.base += offset;
     struct sn_transfer transfer = {sn_offer_name(recv->fetch.envelope.operation),
                                    recv->fetch.expected, recv->fetch.expected - offset};
@@ -215,7 +215,7 @@ static void read_finished(struct sn_request *request, int32_t status, uint64_t v
 }
 
 const struct sn_request_ops sn_recv_ops = {
-    .resume = read_more, .abort = abort_recv, .hasten = hasten, .finished = read_finished};
+    .resume = read_more, .abort = abort_recv, .cancel = cancel, .finished = read_finished};
 
 static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelope,
                           struct sn_message *message)
@@ -238,13 +238,12 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
 {
     struct sn_request *request = &recv->request;
     await_payload(recv, envelope, message);
-    if (envelope->exposure != 0 && recv->fetch.expected > 0 &&
-        sn_native_possible(request->endpoint) &&
+    if (envelope->rkey != 0 && recv->fetch.expected > 0 && sn_native_possible(request->endpoint) &&
         sn_mover_reaches(&recv->fetch.mover, request, true)) {
         sn_request_submit(request, SN_LANE_MAPPED);
         return;
     }
-    recv->fetch.envelope.exposure = 0;
+    recv->fetch.envelope.rkey = 0;
     sn_control_send(
         envelope->peer, SN_FRAME_FETCH, 0,
         (struct sn_control){{envelope->operation, request->item.id, recv->fetch.expected}});
@@ -257,7 +256,7 @@ static bool is_due(const struct sn_recv *recv, const struct sn_bulk *bulk, uint6
 {
     if (!recv->fetch.envelope.peer->paths)
         return offset + bulk->done == recv->fetch.received;
-    return sn_fits(recv->fetch.received, sn_bulk_body_size(bulk->lead) - bulk->done,
+    return sn_fits(recv->fetch.received, sn_bulk_body_size(bulk->header) - bulk->done,
                    recv->fetch.expected);
 }
 
@@ -266,8 +265,7 @@ int32_t sn_recv_place(struct sn_peer *peer, struct sn_bulk *bulk)
     struct sn_data_head head = sn_data_head_of(bulk);
     struct sn_recv *recv = sn_request_find(&peer->endpoint, head.operation, &sn_recv_ops);
     if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
-        recv->fetch.envelope.exposure != 0 || peer->partial == recv ||
-        !is_due(recv, bulk, head.offset))
+        recv->fetch.envelope.rkey != 0 || peer->partial == recv || !is_due(recv, bulk, head.offset))
         return sn_violation("data that was not fetched");
     bulk->target = recv;
     return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
@@ -318,7 +316,7 @@ bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *env
         return false;
     unpost(recv);
     await_payload(recv, envelope, NULL);
-    recv->fetch.envelope.exposure = 0;
+    recv->fetch.envelope.rkey = 0;
     envelope->peer->partial = recv;
     envelope->peer->partial_is_recv = true;
     return true;

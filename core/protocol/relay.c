@@ -149,20 +149,20 @@ bool sn_relay_takes(struct sn_peer *peer, const struct sn_buffer *buffer)
     return relay && relay->out.state == READY && relay->out.stager == buffer->scatter->stager;
 }
 
-bool sn_relay_send(struct sn_peer *peer, uint64_t lead, const void *head,
+bool sn_relay_send(struct sn_peer *peer, uint64_t header, const void *head,
                    const struct sn_buffer *buffer, uint64_t offset)
 {
     struct ring *ring = &find(peer)->out;
     struct sn_gpu *gpu = ring->stager->gpu;
     if (!peer->endpoint.clear || ring->used - ring->freed == SLOTS)
         return false;
-    int32_t status = sn_stager_gather(buffer, offset, next_slot(ring), sn_bulk_body_size(lead));
+    int32_t status = sn_stager_gather(buffer, offset, next_slot(ring), sn_bulk_body_size(header));
     sn_stager_note(buffer->scatter,
                    status < 0 ? status : gpu->id.driver->drain(gpu, SN_GPU_OUTBOUND));
-    const struct iovec pieces[] = {{&lead, sizeof lead}, {(void *)head, sn_lead_id(lead)}};
+    const struct iovec pieces[] = {{&header, sizeof header}, {(void *)head, sn_header_id(header)}};
     if (!sn_endpoint_send(&peer->endpoint,
-                          sn_lead(SN_FRAME_RELAYED, 0, 0, sizeof lead + sn_lead_id(lead)), pieces,
-                          SN_COUNT(pieces), 0))
+                          sn_header(SN_FRAME_RELAYED, 0, 0, sizeof header + sn_header_id(header)),
+                          pieces, SN_COUNT(pieces), 0))
         return false;
     ring->used++;
     return true;
@@ -230,19 +230,19 @@ static int32_t deliver(struct sn_link *link, struct sn_bulk *bulk, struct sn_sta
             status = sn_stager_settle(stager);
         link->events->placed(link, bulk, status < 0 ? 0 : bulk->size);
         bulk->done += bulk->size;
-    } while (status >= 0 && bulk->done < sn_bulk_body_size(bulk->lead) && !link->closed);
+    } while (status >= 0 && bulk->done < sn_bulk_body_size(bulk->header) && !link->closed);
     return status;
 }
 
-int32_t sn_relay_take_frame(struct sn_peer *peer, uint64_t lead, const char *bytes)
+int32_t sn_relay_take_frame(struct sn_peer *peer, uint64_t header, const char *bytes)
 {
     struct relay *relay = find(peer);
-    uint32_t length = sn_lead_length(lead);
-    struct sn_bulk bulk = {.lead = length >= SN_LEAD_SIZE ? sn_load64(bytes) : 0,
-                           .head = bytes + SN_LEAD_SIZE};
-    if (!relay || relay->in.state != READY || !sn_lead_is_bulk(bulk.lead) ||
-        !sn_bulk_head_fits(bulk.lead) || sn_lead_id(bulk.lead) != length - SN_LEAD_SIZE ||
-        sn_bulk_body_size(bulk.lead) > SN_RELAY_SLOT)
+    uint32_t length = sn_header_length(header);
+    struct sn_bulk bulk = {.header = length >= SN_HEADER_SIZE ? sn_load64(bytes) : 0,
+                           .head = bytes + SN_HEADER_SIZE};
+    if (!relay || relay->in.state != READY || !sn_header_is_bulk(bulk.header) ||
+        !sn_bulk_head_fits(bulk.header) || sn_header_id(bulk.header) != length - SN_HEADER_SIZE ||
+        sn_bulk_body_size(bulk.header) > SN_RELAY_SLOT)
         return sn_violation("a malformed or unwanted relayed frame");
     const char *body = next_slot(&relay->in);
     struct sn_staging *staging = sn_peer_protocol(peer)->staging;

@@ -28,7 +28,7 @@ enum {
 bool sn_relay_takes(struct sn_peer *peer, const struct sn_buffer *buffer);
 
 /* As sn_endpoint_send, for a bulk frame whose body, of at most a slot, is at `offset`. */
-bool sn_relay_send(struct sn_peer *peer, uint64_t lead, const void *head,
+bool sn_relay_send(struct sn_peer *peer, uint64_t header, const void *head,
                    const struct sn_buffer *buffer, uint64_t offset);
 
 /* Bytes from the peer have come to this GPU through the host. */
@@ -36,6 +36,6 @@ void sn_relay_note_staged(struct sn_peer *peer, struct sn_stager *stager, uint64
 
 int32_t sn_relay_take_step(struct sn_peer *peer, uint32_t step);
 void sn_relay_take_ring(struct sn_peer *peer, int fd);
-int32_t sn_relay_take_frame(struct sn_peer *peer, uint64_t lead, const char *bytes);
+int32_t sn_relay_take_frame(struct sn_peer *peer, uint64_t header, const char *bytes);
 
 #endif

@@ -62,8 +62,8 @@ static size_t write_trailer(uint64_t *words, const struct outgoing *message, uin
                             uint64_t size)
 {
     size_t count = 0;
-    if (flags & SN_MESSAGE_EXPOSED)
-        words[count++] = sn_exposure_of(message->offer);
+    if (flags & SN_MESSAGE_RKEY)
+        words[count++] = sn_rkey_of(message->offer);
     if (flags & SN_MESSAGE_HAS_SIZE)
         words[count++] = size;
     if (flags & SN_MESSAGE_HAS_OPERATION)
@@ -101,7 +101,7 @@ static bool send_envelope(struct sn_peer *peer, struct outgoing *message,
     uint32_t flags = message->flags;
     if (form == OFFER || inline_size < buffer->size) {
         flags |= form != OFFER    ? SN_MESSAGE_LONG
-                 : message->offer ? SN_MESSAGE_OFFER | SN_MESSAGE_EXPOSED
+                 : message->offer ? SN_MESSAGE_OFFER | SN_MESSAGE_RKEY
                                   : SN_MESSAGE_OFFER;
         inline_size = count = 0;
     }
@@ -109,13 +109,13 @@ static bool send_envelope(struct sn_peer *peer, struct outgoing *message,
     pieces[count++] = (struct iovec){(void *)label->header, label->header_size};
     pieces[count++] = (struct iovec){trailer, trailer_size};
 
-    uint64_t lead =
-        sn_lead(label->type, flags, label->id, inline_size + label->header_size + trailer_size);
+    uint64_t header =
+        sn_header(label->type, flags, label->id, inline_size + label->header_size + trailer_size);
     uint32_t send_flags =
         sn_send_flags(message->op_flags) | (flags & SN_MESSAGE_LONG ? SN_SEND_MORE : 0);
     if (inline_size >= SN_WORTH_LENDING && may_stay_in_place(&peer->endpoint, message)
-            ? !sn_native_send(&peer->endpoint, lead, pieces, count, &pieces[0])
-            : !sn_endpoint_send(&peer->endpoint, lead, pieces, count, send_flags))
+            ? !sn_native_send(&peer->endpoint, header, pieces, count, &pieces[0])
+            : !sn_endpoint_send(&peer->endpoint, header, pieces, count, send_flags))
         return false;
     message->flags = flags;
     sn_send_account(peer, sn_envelope_cost(label->header_size), form == EAGER ? buffer->size : 0,
@@ -176,7 +176,7 @@ static enum sn_step start(struct send *send, struct sn_peer *peer)
     if (form == WAIT_FOR_CREDIT &&
         (sn_credit_hopeless(peer, SN_ENVELOPES) ||
          ((send->message.op_flags & SENNIT_OP_EAGER) && sn_credit_hopeless(peer, SN_BYTES))))
-        return fail_unsent(send, sn_fail_plain(SENNIT_ERR_CLOSED));
+        return fail_unsent(send, sn_fail_status(SENNIT_ERR_CLOSED));
     if (form == WAIT_FOR_CREDIT)
         return SN_STEP_BLOCKED;
     /* The form can change while the send waits for room. */
@@ -275,7 +275,7 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
 
 static const struct sn_request_ops ops = {.resume = resume,
                                           .abort = abort_send,
-                                          .hasten = retract,
+                                          .cancel = retract,
                                           .acked = acked,
                                           .finished = stripe_arrived};
 
@@ -323,7 +323,7 @@ static int32_t inject(struct sn_peer *peer, struct outgoing *message,
     if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_MESSAGES) ||
         choose_form(peer, message, buffer->size) != EAGER ||
         !send_envelope(peer, message, buffer, EAGER))
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     return SENNIT_OK;
 }
 

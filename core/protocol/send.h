@@ -52,8 +52,8 @@ SN_HOT_INLINE bool sn_send_short(struct sn_peer *peer, uint8_t type, uint16_t id
                     ending.queue->spare == 0))
         return false;
     struct sn_link *link = endpoint->link;
-    uint64_t lead = sn_lead(type, 0, id, size + (type == SN_FRAME_TAG ? sizeof tag : 0));
-    if (SN_UNLIKELY(!link->ops->send_short(link, lead, data, size, tag))) {
+    uint64_t header = sn_header(type, 0, id, size + (type == SN_FRAME_TAG ? sizeof tag : 0));
+    if (SN_UNLIKELY(!link->ops->send_short(link, header, data, size, tag))) {
         sn_endpoint_note_full(endpoint);
         return false;
     }

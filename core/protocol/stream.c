@@ -58,7 +58,7 @@ static int64_t send_frame(struct sn_peer *peer, const struct sn_buffer *buffer, 
     unsigned count = sn_buffer_slice(buffer, offset, &size, pieces, SN_FRAME_PIECES);
     bool last = offset + size == buffer->size && (op_flags & SENNIT_OP_END);
     if (!sn_endpoint_send(&peer->endpoint,
-                          sn_lead(SN_FRAME_STREAM, last ? SN_STREAM_END : 0, 0, size), pieces,
+                          sn_header(SN_FRAME_STREAM, last ? SN_STREAM_END : 0, 0, size), pieces,
                           count, sn_send_flags(op_flags)))
         return -1;
     account->credit -= size;
@@ -95,7 +95,7 @@ static int32_t inject(struct sn_peer *peer, const struct sn_buffer *buffer, uint
     if (!sn_endpoint_lane_free(&peer->endpoint, SN_LANE_STREAM) ||
         !sn_credit_covers(peer, SN_STREAM_BYTES, buffer->size) ||
         send_frame(peer, buffer, 0, op_flags) < 0)
-        return sn_fail_plain(SENNIT_ERR_AGAIN);
+        return sn_fail_status(SENNIT_ERR_AGAIN);
     peer->stream->end_posted = op_flags & SENNIT_OP_END;
     return SENNIT_OK;
 }
@@ -234,16 +234,16 @@ static int32_t keep(struct sn_peer *peer, const char *bytes, uint32_t size)
     return SENNIT_OK;
 }
 
-int32_t sn_stream_take_frame(struct sn_peer *peer, uint64_t lead, const char *bytes)
+int32_t sn_stream_take_frame(struct sn_peer *peer, uint64_t header, const char *bytes)
 {
-    uint64_t size = sn_lead_length(lead), used = 0;
+    uint64_t size = sn_header_length(header), used = 0;
     struct sn_stream *stream = stream_of(peer);
     if (!stream)
         return sn_fail_memory();
     if (stream->end_received || !sn_credit_charge(peer, SN_STREAM_BYTES, size))
         return sn_violation("stream bytes after the end, or without credit");
     peer->endpoint.stats[SN_STAT_BYTES_RECEIVED] += size;
-    stream->end_received = sn_lead_flags(lead) & SN_STREAM_END;
+    stream->end_received = sn_header_flags(header) & SN_STREAM_END;
 
     SN_LIST_EACH (node, &stream->receives) {
         struct transfer *recv = SN_CONTAINER(node, struct transfer, request.lane);

@@ -8,7 +8,7 @@
 int32_t sn_stream_send(struct sn_peer *peer, struct sn_buffer *buffer, struct sn_op *op);
 int32_t sn_stream_recv(struct sn_peer *peer, struct sn_buffer *buffer, struct sn_op *op);
 
-int32_t sn_stream_take_frame(struct sn_peer *peer, uint64_t lead, const char *bytes);
+int32_t sn_stream_take_frame(struct sn_peer *peer, uint64_t header, const char *bytes);
 void sn_stream_free(struct sn_peer *peer);
 
 #endif

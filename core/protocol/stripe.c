@@ -57,11 +57,11 @@ struct sn_path *sn_stripe_plan(struct sn_peer *peer, uint64_t whole, uint64_t *s
 }
 
 bool sn_stripe_send(struct sn_peer *peer, struct sn_path *path, const struct sn_request *request,
-                    uint64_t lead, const struct iovec *pieces, unsigned count)
+                    uint64_t header, const struct iovec *pieces, unsigned count)
 {
     struct sn_paths *paths = peer->paths;
-    uint64_t size = sn_bulk_body_size(lead), now = sn_now();
-    if (!sn_path_send(paths, path, lead | sn_lead(0, SN_BULK_STRIPE, 0, 0), pieces, count)) {
+    uint64_t size = sn_bulk_body_size(header), now = sn_now();
+    if (!sn_path_send(paths, path, header | sn_header(0, SN_BULK_STRIPE, 0, 0), pieces, count)) {
         /* Another path may have room. */
         sn_endpoint_schedule(&peer->endpoint);
         return false;
@@ -85,8 +85,8 @@ uint64_t sn_stripe_data(struct sn_request *request, enum sn_frame_type type,
     pieces[0] = (struct iovec){&head, sizeof head};
     unsigned count =
         1 + sn_buffer_slice(&request->buffer, offset, &size, pieces + 1, SN_FRAME_PIECES - 1);
-    uint64_t lead = sn_lead(type, 0, sizeof head, sizeof head + size);
-    return sn_stripe_send(peer, path, request, lead, pieces, count) ? size : 0;
+    uint64_t header = sn_header(type, 0, sizeof head, sizeof head + size);
+    return sn_stripe_send(peer, path, request, header, pieces, count) ? size : 0;
 }
 
 /* A send that is acked may have ended before its last receipt comes. */
@@ -121,7 +121,7 @@ void sn_stripe_placed(struct sn_paths *paths, struct sn_path *path, const struct
                       uint32_t size)
 {
     path->info.bytes_received += size;
-    if (bulk->done + size < sn_bulk_body_size(bulk->lead))
+    if (bulk->done + size < sn_bulk_body_size(bulk->header))
         return;
     path->owed++;
     sn_stripe_give_receipt(paths, path);

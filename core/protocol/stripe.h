@@ -14,7 +14,7 @@ bool sn_stripes_suit(struct sn_peer *peer, uint64_t size);
 /* Whether a transfer of this size is one to stripe. The first such starts the search for paths. */
 static inline bool sn_stripes_wanted(struct sn_peer *peer, uint64_t size)
 {
-    return SN_UNLIKELY(peer->endpoint.link->port->branches) && sn_stripes_suit(peer, size);
+    return SN_UNLIKELY(peer->endpoint.link->port->multipath) && sn_stripes_suit(peer, size);
 }
 
 /* Once true, it stays so. */
@@ -47,7 +47,7 @@ struct sn_path *sn_stripe_plan(struct sn_peer *peer, uint64_t whole, uint64_t *s
  * has no room after all. Unless `request` is NULL, its `finished` is called at the receipt.
  */
 bool sn_stripe_send(struct sn_peer *peer, struct sn_path *path, const struct sn_request *request,
-                    uint64_t lead, const struct iovec *pieces, unsigned count);
+                    uint64_t header, const struct iovec *pieces, unsigned count);
 
 /* As sn_data_send, for a stripe of the first `end` bytes of the request's buffer. */
 uint64_t sn_stripe_data(struct sn_request *request, enum sn_frame_type type,

@@ -25,16 +25,15 @@ static struct sn_path_key *find_key(struct sn_path *path, struct sn_ticket name)
 /* ---- The owner of the memory ---- */
 
 /* Without the right to read, no write could be read back. */
-static uint64_t key_on(struct sn_registration *exposed, struct sn_registrar *registrar)
+static uint64_t key_on(struct sn_registration *exposed, struct sn_memory_domain *md)
 {
-    const struct sn_registration *twin = exposed && (exposed->access & SENNIT_RIGHT_READ)
-                                             ? sn_registration_on(exposed, registrar)
-                                             : NULL;
+    const struct sn_registration *twin =
+        exposed && (exposed->access & SENNIT_RIGHT_READ) ? sn_registration_on(exposed, md) : NULL;
     return twin ? SN_KEY_GRANTED | twin->remote_key : 0;
 }
 
 static uint64_t key_of_region(struct sn_regions *regions, struct sn_ticket ticket,
-                              struct sn_registrar *registrar)
+                              struct sn_memory_domain *md)
 {
     const struct sn_region *region;
     uint64_t key = 0;
@@ -42,7 +41,7 @@ static uint64_t key_of_region(struct sn_regions *regions, struct sn_ticket ticke
         return 0;
     for (size_t i = 0; i < SN_ALL_RIGHTS; i++) {
         if (region->secrets[i] == ticket.secret)
-            key = key_on(region->exposures[i], registrar);
+            key = key_on(region->remote_registrations[i], md);
     }
     sn_regions_unpin(regions);
     return key;
@@ -51,14 +50,14 @@ static uint64_t key_of_region(struct sn_regions *regions, struct sn_ticket ticke
 int32_t sn_stripe_tell_key(struct sn_peer *peer, const struct sn_link *link,
                            const struct sn_control *question)
 {
-    struct sn_registrar *registrar = link->port->registrar;
+    struct sn_memory_domain *md = link->port->md;
     struct sn_ticket name = {question->words[0], question->words[1]};
     struct sn_control answer = *question;
-    if (!registrar)
+    if (!md)
         return sn_violation("a question for a device that the path does not have");
     answer.words[3] = sn_is_offer_name(name)
-                          ? key_on(sn_send_offer_of(peer, name.region), registrar)
-                          : key_of_region(sn_peer_protocol(peer)->regions, name, registrar);
+                          ? key_on(sn_send_offer_of(peer, name.region), md)
+                          : key_of_region(sn_peer_protocol(peer)->regions, name, md);
     sn_control_send(peer, SN_FRAME_KEY, 0, answer);
     return SENNIT_OK;
 }
@@ -110,12 +109,12 @@ static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfe
 /* Gives the access this path's keys. Returns false if its device cannot have the local memory. */
 static bool translate(struct sn_native *access, struct sn_path *path, struct sn_ticket name)
 {
-    struct sn_registrar *registrar = path->link->port->registrar;
+    struct sn_memory_domain *md = path->link->port->md;
     access->key = find_key(path, name)->key;
     if (!access->registration ||
-        (access->registration = sn_registration_on(access->registration, registrar)))
+        (access->registration = sn_registration_on(access->registration, md)))
         return true;
-    sn_log(registrar->log, SENNIT_LOG_WARNING, "%s The transfer keeps to one path.", sn_cause());
+    sn_log(md->log, SENNIT_LOG_WARNING, "%s The transfer keeps to one path.", sn_cause());
     return false;
 }
 

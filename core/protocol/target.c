@@ -105,10 +105,10 @@ int32_t sn_target_place_put(struct sn_peer *peer, struct sn_bulk *bulk)
     struct sn_extents extents;
     uint64_t total;
     struct memory memory = {0};
-    int32_t status = read_frame(&frame, bulk->head, sn_lead_id(bulk->lead), &extents, &total);
+    int32_t status = read_frame(&frame, bulk->head, sn_header_id(bulk->header), &extents, &total);
     if (status < 0)
         return status;
-    if (total != sn_bulk_body_size(bulk->lead))
+    if (total != sn_bulk_body_size(bulk->header))
         return sn_violation("a put whose extents and bytes disagree");
     bulk->target = find_refusal(&peer->refused_puts, frame.head.operation);
     if (!bulk->target)
@@ -140,10 +140,10 @@ int32_t sn_target_put_placed(struct sn_peer *peer, const struct sn_bulk *bulk, u
 {
     struct sn_refused_put *refusal = bulk->target;
     int32_t outcome = refusal ? refusal->status : SENNIT_OK;
-    uint32_t flags = sn_lead_flags(bulk->lead);
+    uint32_t flags = sn_header_flags(bulk->header);
     if (outcome == SENNIT_OK)
         sn_regions_unpin(regions_of(peer));
-    if (bulk->done + size < sn_bulk_body_size(bulk->lead) || !(flags & SN_PUT_LAST))
+    if (bulk->done + size < sn_bulk_body_size(bulk->header) || !(flags & SN_PUT_LAST))
         return SENNIT_OK;
 
     struct sn_access_head head;
@@ -204,9 +204,9 @@ static bool send_reply_data(struct reply *reply, char *data)
         return false;
     pieces[0] = (struct iovec){&head, sizeof head};
     unsigned count = 1 + take_pieces(&extents, data, &size, pieces + 1);
-    uint64_t lead = sn_lead(SN_FRAME_GET_DATA, 0, sizeof head, sizeof head + size);
-    if (path ? !sn_stripe_send(peer, path, &reply->request, lead, pieces, count)
-             : !sn_endpoint_send(endpoint, lead, pieces, count, 0))
+    uint64_t header = sn_header(SN_FRAME_GET_DATA, 0, sizeof head, sizeof head + size);
+    if (path ? !sn_stripe_send(peer, path, &reply->request, header, pieces, count)
+             : !sn_endpoint_send(endpoint, header, pieces, count, 0))
         return false;
     reply->stripes += path != NULL;
     reply->extents = extents;
@@ -288,14 +288,14 @@ static enum sn_step resume_reply(struct sn_request *request)
     return SN_STEP_DONE;
 }
 
-int32_t sn_target_take_get(struct sn_peer *peer, uint64_t lead, const char *bytes)
+int32_t sn_target_take_get(struct sn_peer *peer, uint64_t header, const char *bytes)
 {
     static const struct sn_request_ops ops = {
         .resume = resume_reply, .abort = discard_reply, .finished = stripe_arrived};
     struct sn_access_frame frame;
     struct sn_extents extents;
     uint64_t total;
-    int32_t status = read_frame(&frame, bytes, sn_lead_length(lead), &extents, &total);
+    int32_t status = read_frame(&frame, bytes, sn_header_length(header), &extents, &total);
     if (status < 0)
         return status;
     if (peer->queued_replies == SN_MOST_UNANSWERED || peer->close_received)
@@ -313,7 +313,7 @@ int32_t sn_target_take_get(struct sn_peer *peer, uint64_t lead, const char *byte
     reply->list = memcpy(list, frame.extents, count * sizeof *list);
     reply->extents = (struct sn_extents){.next = list, .end = list + count};
     reply->left = total;
-    reply->size_to_stripe = sn_lead_flags(lead) & SN_GET_LARGE ? total : 0;
+    reply->size_to_stripe = sn_header_flags(header) & SN_GET_LARGE ? total : 0;
     peer->queued_replies++;
     sn_request_attach(&reply->request, &peer->endpoint, false);
     sn_request_submit(&reply->request, SN_LANE_REPLIES);
@@ -322,11 +322,11 @@ int32_t sn_target_take_get(struct sn_peer *peer, uint64_t lead, const char *byte
 
 /* ---- Atomics and mappings ---- */
 
-int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t lead, const char *bytes)
+int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t header, const char *bytes)
 {
     struct sn_atomic_frame frame;
-    uint32_t code = sn_lead_id(lead), width = sn_atomic_width(code);
-    if (sn_lead_length(lead) != sizeof frame || !sn_atomic_known(code))
+    uint32_t code = sn_header_id(header), width = sn_atomic_width(code);
+    if (sn_header_length(header) != sizeof frame || !sn_atomic_known(code))
         return sn_violation("a malformed atomic");
     memcpy(&frame, bytes, sizeof frame);
 

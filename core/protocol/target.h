@@ -12,8 +12,8 @@
 int32_t sn_target_place_put(struct sn_peer *peer, struct sn_bulk *bulk);
 int32_t sn_target_put_placed(struct sn_peer *peer, const struct sn_bulk *bulk, uint32_t size);
 
-int32_t sn_target_take_get(struct sn_peer *peer, uint64_t lead, const char *bytes);
-int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t lead, const char *bytes);
+int32_t sn_target_take_get(struct sn_peer *peer, uint64_t header, const char *bytes);
+int32_t sn_target_take_atomic(struct sn_peer *peer, uint64_t header, const char *bytes);
 int32_t sn_target_take_notify(struct sn_peer *peer, uint16_t id, uint64_t immediate);
 void sn_target_take_map(struct sn_peer *peer, uint32_t rights, const struct sn_control *control);
 

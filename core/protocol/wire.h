@@ -17,9 +17,10 @@ enum {
 enum sn_frame_type {
     /*
      * Messages. The payload comes first, so that a device can receive it aligned; each later
-     * field is there only if a flag says so. The lead's id is an active message's id.
+     * field is there only if a flag says so. The header's id is an active message's id.
      *
-     *     | lead | payload | header | exposure | size | operation | immediate | tag, or header size
+     *     | header | payload | header | remote key | size | operation | immediate | tag, or header
+     * size
      * |
      */
     SN_FRAME_TAG = 1,
@@ -28,9 +29,9 @@ enum sn_frame_type {
     SN_FRAME_STREAM = 3,
     /* struct sn_access_head, then extents. */
     SN_FRAME_GET = 4,
-    /* struct sn_atomic_frame. The lead's id is the atomic's code. */
+    /* struct sn_atomic_frame. The header's id is the atomic's code. */
     SN_FRAME_ATOMIC = 5,
-    /* The lead and the head of a bulk frame whose body lies in a GPU's memory. See relay.h. */
+    /* The header and the head of a bulk frame whose body lies in a GPU's memory. See relay.h. */
     SN_FRAME_RELAYED = 15,
 
     /* Control frames are struct sn_control. These are their words. */
@@ -41,7 +42,7 @@ enum sn_frame_type {
     SN_FRAME_FETCH = 17,
     /* The sender's operation: drop its message if that is still unmatched. */
     SN_FRAME_RETRACT = 18,
-    /* For these the lead's id is the resource. Amount, and an enum sn_grant_answer. */
+    /* For these the header's id is the resource. Amount, and an enum sn_grant_answer. */
     SN_FRAME_GRANT = 19,
     /* The credit needed. */
     SN_FRAME_ASK = 20,
@@ -55,15 +56,15 @@ enum sn_frame_type {
     SN_FRAME_CLOSE = 24,
     /* None: this side has sent and received a close. It is the last frame. */
     SN_FRAME_CLOSE_ACK = 25,
-    /* The immediate value. The lead's id is the notification's. */
+    /* The immediate value. The header's id is the notification's. */
     SN_FRAME_NOTIFY = 26,
-    /* Region, secret, length, cookie. The lead's id is the rights. */
+    /* Region, secret, length, cookie. The header's id is the rights. */
     SN_FRAME_MAP = 27,
     /* Cookie. */
     SN_FRAME_NO_MAP = 28,
     /* None: offer further paths. See branch.h for these three. */
     SN_FRAME_ASK_PATHS = 32,
-    /* A struct sn_route. The lead's id is the number of its device. */
+    /* A struct sn_route. The header's id is the number of its device. */
     SN_FRAME_ROUTE = 33,
     /* The end of the routes, and what a link must show to join. */
     SN_FRAME_OFFER_PATHS = 34,
@@ -73,7 +74,7 @@ enum sn_frame_type {
     SN_FRAME_ASK_KEY = 36,
     /* The same, and SN_KEY_GRANTED with that memory's key on that link's device, or 0. */
     SN_FRAME_KEY = 37,
-    /* None. The lead's id is a step of a relay. */
+    /* None. The header's id is a step of a relay. */
     SN_FRAME_RELAY = 48,
 
     /* Types from here to SN_TYPE_BULK belong to the handshake. */
@@ -106,7 +107,7 @@ enum sn_message_flag {
     SN_MESSAGE_SECOND_SPACE = 1 << 6,
     /* An offer whose payload the receiver's device may also read. It then acks, and does not fetch.
      */
-    SN_MESSAGE_EXPOSED = 1 << 7,
+    SN_MESSAGE_RKEY = 1 << 7,
 
     SN_MESSAGE_ACKED = SN_MESSAGE_DELIVERED | SN_MESSAGE_MATCHED,
     SN_MESSAGE_HAS_OPERATION = SN_MESSAGE_ACKED | SN_MESSAGE_OFFER,
@@ -142,7 +143,7 @@ struct sn_control {
     uint64_t words[4];
 };
 
-/* With the lead it fills a cache line, so that a body in a ring starts on the next. */
+/* With the header it fills a cache line, so that a body in a ring starts on the next. */
 struct sn_data_head {
     uint64_t operation, offset;
     uint64_t reserved[5];

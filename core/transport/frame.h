@@ -1,5 +1,5 @@
 /*
- * A frame is the unit that every transport carries: an 8-byte lead and then `length` bytes.
+ * A frame is the unit that every transport carries: an 8-byte header and then `length` bytes.
  *
  *     byte  0  1  2     3      4       5     6  7
  *         | length  | mark | type | flags |  id  |
@@ -14,7 +14,7 @@
 #include "base/basics.h"
 
 enum {
-    SN_LEAD_SIZE = 8,
+    SN_HEADER_SIZE = 8,
     SN_TYPE_BULK = 0x80,
     /* Every link carries frames of at least this length, and none that are longer than that. */
     SN_FRAME_LEAST_LIMIT = 4 * SN_KIB,
@@ -24,54 +24,54 @@ enum {
     SN_FRAME_PIECES = 130
 };
 
-static inline uint64_t sn_lead(uint32_t type, uint32_t flags, uint32_t id, uint64_t length)
+static inline uint64_t sn_header(uint32_t type, uint32_t flags, uint32_t id, uint64_t length)
 {
     return length | (uint64_t)type << 32 | (uint64_t)flags << 40 | (uint64_t)id << 48;
 }
 
-static inline uint32_t sn_lead_length(uint64_t lead)
+static inline uint32_t sn_header_length(uint64_t header)
 {
-    return lead & 0xffffff;
+    return header & 0xffffff;
 }
 
-static inline uint8_t sn_lead_mark(uint64_t lead)
+static inline uint8_t sn_header_mark(uint64_t header)
 {
-    return (uint8_t)(lead >> 24);
+    return (uint8_t)(header >> 24);
 }
 
-static inline uint64_t sn_lead_marked(uint64_t lead, uint8_t mark)
+static inline uint64_t sn_header_marked(uint64_t header, uint8_t mark)
 {
-    return lead | (uint64_t)mark << 24;
+    return header | (uint64_t)mark << 24;
 }
 
-static inline uint8_t sn_lead_type(uint64_t lead)
+static inline uint8_t sn_header_type(uint64_t header)
 {
-    return (uint8_t)(lead >> 32);
+    return (uint8_t)(header >> 32);
 }
 
-static inline uint8_t sn_lead_flags(uint64_t lead)
+static inline uint8_t sn_header_flags(uint64_t header)
 {
-    return (uint8_t)(lead >> 40);
+    return (uint8_t)(header >> 40);
 }
 
-static inline uint16_t sn_lead_id(uint64_t lead)
+static inline uint16_t sn_header_id(uint64_t header)
 {
-    return (uint16_t)(lead >> 48);
+    return (uint16_t)(header >> 48);
 }
 
-static inline bool sn_lead_is_bulk(uint64_t lead)
+static inline bool sn_header_is_bulk(uint64_t header)
 {
-    return sn_lead_type(lead) & SN_TYPE_BULK;
+    return sn_header_type(header) & SN_TYPE_BULK;
 }
 
-static inline bool sn_bulk_head_fits(uint64_t lead)
+static inline bool sn_bulk_head_fits(uint64_t header)
 {
-    return sn_lead_id(lead) <= sn_min(sn_lead_length(lead), SN_BULK_HEAD_MOST);
+    return sn_header_id(header) <= sn_min(sn_header_length(header), SN_BULK_HEAD_MOST);
 }
 
-static inline uint32_t sn_bulk_body_size(uint64_t lead)
+static inline uint32_t sn_bulk_body_size(uint64_t header)
 {
-    return sn_lead_length(lead) - sn_lead_id(lead);
+    return sn_header_length(header) - sn_header_id(header);
 }
 
 #endif

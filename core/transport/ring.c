@@ -14,7 +14,7 @@ static uint64_t offset_of(const struct sn_ring *ring)
 
 static uint64_t mark_for(const struct sn_ring *ring, uint64_t lap_start)
 {
-    return sn_lead_marked(0, (uint8_t)(lap_start >> __builtin_ctzll(ring->size) | 0x80));
+    return sn_header_marked(0, (uint8_t)(lap_start >> __builtin_ctzll(ring->size) | 0x80));
 }
 
 static void open_ring(struct sn_ring *ring, char *base, uint64_t size, uint64_t start,
@@ -70,8 +70,8 @@ static uint64_t lap_end(const struct sn_ring_writer *writer)
     return offset_of(&writer->ring) < writer->reach ? writer->reach : writer->ring.size;
 }
 
-/* The next line may begin with an earlier lap's bytes, which must not pass for a lead. */
-static void clear_next_lead(struct sn_ring *ring)
+/* The next line may begin with an earlier lap's bytes, which must not pass for a header. */
+static void clear_next_header(struct sn_ring *ring)
 {
     uint64_t stale;
     if (sn_ring_peek_at(ring, ring->at, &stale))
@@ -81,15 +81,15 @@ static void clear_next_lead(struct sn_ring *ring)
 static void end_lap(struct sn_ring *ring)
 {
     char *last = ring->at;
-    uint64_t lead = ring->mark;
+    uint64_t header = ring->mark;
     begin_next_lap(ring);
-    clear_next_lead(ring);
-    sn_ring_publish(last, lead, ring->at);
+    clear_next_header(ring);
+    sn_ring_publish(last, header, ring->at);
     for (size_t ahead = 0; ahead < SN_RING_PREFETCH; ahead += SN_CACHE_LINE)
         sn_prefetch_for_write(ring->at + ahead);
 }
 
-/* One line past each frame is kept free, for the lead that follows it. */
+/* One line past each frame is kept free, for the header that follows it. */
 static bool make_room(struct sn_ring_writer *writer, uint64_t span)
 {
     struct sn_ring *ring = &writer->ring;
@@ -117,7 +117,7 @@ SN_HOT_INLINE char *begin_frame(struct sn_ring_writer *writer, uint64_t span)
         return NULL;
     char *frame = ring->at;
     ring->at += span;
-    clear_next_lead(ring);
+    clear_next_header(ring);
     return frame;
 }
 
@@ -125,9 +125,9 @@ SN_HOT_INLINE char *begin_frame(struct sn_ring_writer *writer, uint64_t span)
  * The next frame is likely to be as long as this one. Its lines are taken from the reader's cache
  * now, when nobody waits for them; all but the first, which the reader polls.
  */
-SN_HOT_INLINE void end_frame(struct sn_ring *ring, char *frame, uint64_t lead, uint64_t span)
+SN_HOT_INLINE void end_frame(struct sn_ring *ring, char *frame, uint64_t header, uint64_t span)
 {
-    sn_ring_publish(frame, lead | ring->mark, ring->at);
+    sn_ring_publish(frame, header | ring->mark, ring->at);
     if (span > MOST_PREFETCHED)
         return;
     uint64_t end = sn_min(sn_max(span, SN_RING_PREFETCH), (uint64_t)(ring->limit - ring->at));
@@ -136,31 +136,31 @@ SN_HOT_INLINE void end_frame(struct sn_ring *ring, char *frame, uint64_t lead, u
         sn_prefetch_for_write(ring->at + ahead);
 }
 
-bool sn_ring_write(struct sn_ring_writer *writer, uint64_t lead, const struct iovec *pieces,
+bool sn_ring_write(struct sn_ring_writer *writer, uint64_t header, const struct iovec *pieces,
                    unsigned count)
 {
-    uint64_t span = sn_ring_span(lead);
+    uint64_t span = sn_ring_span(header);
     char *frame = begin_frame(writer, span);
     if (!frame)
         return false;
-    char *bytes = frame + SN_LEAD_SIZE;
+    char *bytes = frame + SN_HEADER_SIZE;
     for (unsigned i = 0; i < count; bytes += pieces[i++].iov_len)
         sn_copier_copy(&writer->copier, bytes, pieces[i].iov_base, pieces[i].iov_len);
-    end_frame(&writer->ring, frame, lead, span);
+    end_frame(&writer->ring, frame, header, span);
     return true;
 }
 
-bool sn_ring_write_short(struct sn_ring_writer *writer, uint64_t lead, const void *payload,
+bool sn_ring_write_short(struct sn_ring_writer *writer, uint64_t header, const void *payload,
                          uint64_t size, uint64_t tail)
 {
-    uint64_t span = sn_ring_span(lead);
+    uint64_t span = sn_ring_span(header);
     char *frame = begin_frame(writer, span);
     if (!frame)
         return false;
-    sn_copier_copy(&writer->copier, frame + SN_LEAD_SIZE, payload, size);
-    if (sn_lead_length(lead) > size)
-        sn_store64(frame + SN_LEAD_SIZE + size, tail);
-    end_frame(&writer->ring, frame, lead, span);
+    sn_copier_copy(&writer->copier, frame + SN_HEADER_SIZE, payload, size);
+    if (sn_header_length(header) > size)
+        sn_store64(frame + SN_HEADER_SIZE + size, tail);
+    end_frame(&writer->ring, frame, header, span);
     return true;
 }
 
@@ -180,14 +180,14 @@ void sn_ring_open_reader(struct sn_ring *ring, char *base, uint64_t size, uint64
     report(ring);
 }
 
-void sn_ring_read_and_report(struct sn_ring *ring, struct sn_link *link, uint64_t lead)
+void sn_ring_read_and_report(struct sn_ring *ring, struct sn_link *link, uint64_t header)
 {
-    const char *bytes = ring->at + SN_LEAD_SIZE;
-    if (sn_lead_type(lead) == 0) {
+    const char *bytes = ring->at + SN_HEADER_SIZE;
+    if (sn_header_type(header) == 0) {
         begin_next_lap(ring);
-    } else if (offset_of(ring) + sn_ring_span(lead) < ring->size) {
-        ring->at += sn_ring_span(lead);
-        sn_link_deliver(link, lead, bytes);
+    } else if (offset_of(ring) + sn_ring_span(header) < ring->size) {
+        ring->at += sn_ring_span(header);
+        sn_link_deliver(link, header, bytes);
     } else {
         link->events->failed(link, SENNIT_ERR_PROTOCOL, "a frame overruns its ring");
     }

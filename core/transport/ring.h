@@ -1,8 +1,8 @@
 /*
  * A ring of frames with one writer and one reader, who need not trust each other.
  *
- * Each frame starts on a cache line, with its lead. The lead is stored last and carries the mark
- * of the current lap, so a small frame and the news of it are one line, and the reader never
+ * Each frame starts on a cache line, with its header. The header is stored last and carries the
+ * mark of the current lap, so a small frame and the news of it are one line, and the reader never
  * writes to the ring. The reader reports what it has consumed only every few KiB.
  *
  * The writer ends each lap with a frame of type 0, and chooses where: that is the ring's reach. It
@@ -23,15 +23,15 @@ enum {
     SN_RING_FREE_REACH = 256 * SN_KIB,
     SN_RING_ALLOWANCE = 32 * SN_MIB,
     SN_RING_PREFETCH = 8 * SN_CACHE_LINE,
-    /* The longest payload that fits one line with its lead and tail. */
-    SN_RING_TINY = SN_CACHE_LINE - 2 * SN_LEAD_SIZE
+    /* The longest payload that fits one line with its header and tail. */
+    SN_RING_TINY = SN_CACHE_LINE - 2 * SN_HEADER_SIZE
 };
 
 /* One side's view of a ring. Positions count bytes from the start of time. */
 struct sn_ring {
-    /* The next lead; and how far frames may go before this side must look up from them. */
+    /* The next header; and how far frames may go before this side must look up from them. */
     char *at, *limit;
-    /* The current lap's mark, in its place in a lead. */
+    /* The current lap's mark, in its place in a header. */
     uint64_t mark;
     char *base;
     uint64_t size, lap_start;
@@ -63,16 +63,16 @@ static inline uint32_t sn_ring_max_bulk(uint64_t ring_size)
     return (uint32_t)sn_min(ring_size / 8, SN_FRAME_MOST / 2);
 }
 
-static inline uint64_t sn_ring_span(uint64_t lead)
+static inline uint64_t sn_ring_span(uint64_t header)
 {
-    return sn_align_up(SN_LEAD_SIZE + sn_lead_length(lead), SN_CACHE_LINE);
+    return sn_align_up(SN_HEADER_SIZE + sn_header_length(header), SN_CACHE_LINE);
 }
 
-/* Whether the line begins with a lead of this lap, or with bytes that would pass for one. */
-static inline bool sn_ring_peek_at(const struct sn_ring *ring, const char *line, uint64_t *lead)
+/* Whether the line begins with a header of this lap, or with bytes that would pass for one. */
+static inline bool sn_ring_peek_at(const struct sn_ring *ring, const char *line, uint64_t *header)
 {
-    *lead = atomic_load_explicit((_Atomic uint64_t *)line, memory_order_acquire);
-    return sn_lead_mark(*lead ^ ring->mark) == 0;
+    *header = atomic_load_explicit((_Atomic uint64_t *)line, memory_order_acquire);
+    return sn_header_mark(*header ^ ring->mark) == 0;
 }
 
 /* ---- Writing ---- */
@@ -85,14 +85,14 @@ void sn_ring_open_writer(struct sn_ring_writer *writer, char *base, uint64_t siz
 void sn_ring_close_writer(struct sn_ring_writer *writer);
 
 /* As the sends of a link. */
-bool sn_ring_write(struct sn_ring_writer *writer, uint64_t lead, const struct iovec *pieces,
+bool sn_ring_write(struct sn_ring_writer *writer, uint64_t header, const struct iovec *pieces,
                    unsigned count);
-bool sn_ring_write_short(struct sn_ring_writer *writer, uint64_t lead, const void *payload,
+bool sn_ring_write_short(struct sn_ring_writer *writer, uint64_t header, const void *payload,
                          uint64_t size, uint64_t tail);
 
-SN_HOT_INLINE void sn_ring_publish(char *frame, uint64_t marked_lead, const char *next)
+SN_HOT_INLINE void sn_ring_publish(char *frame, uint64_t marked_header, const char *next)
 {
-    atomic_store_explicit((_Atomic uint64_t *)frame, marked_lead, memory_order_release);
+    atomic_store_explicit((_Atomic uint64_t *)frame, marked_header, memory_order_release);
     /* Takes a line from the reader's cache well before it is written. */
     sn_prefetch_for_write(next + SN_RING_PREFETCH);
 }
@@ -102,7 +102,7 @@ SN_HOT_INLINE void sn_ring_publish(char *frame, uint64_t marked_lead, const char
  * in any other. The stores to the frame follow one another, because the reader is polling that
  * line and would take it back in any gap between them.
  */
-SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t lead,
+SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t header,
                                       const void *payload, uint64_t size, uint64_t tail)
 {
     struct sn_ring *ring = &writer->ring;
@@ -112,10 +112,10 @@ SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t le
                     sn_ring_peek_at(ring, next, &stale)))
         return false;
     ring->at = next;
-    lead |= ring->mark;
-    sn_store64(frame + SN_LEAD_SIZE + size, tail);
-    sn_copy_tiny(frame + SN_LEAD_SIZE, payload, size);
-    sn_ring_publish(frame, lead, next);
+    header |= ring->mark;
+    sn_store64(frame + SN_HEADER_SIZE + size, tail);
+    sn_copy_tiny(frame + SN_HEADER_SIZE, payload, size);
+    sn_ring_publish(frame, header, next);
     return true;
 }
 
@@ -133,27 +133,27 @@ void sn_ring_open_reader(struct sn_ring *ring, char *base, uint64_t size, uint64
 
 static inline bool sn_ring_has_frame(const struct sn_ring *ring)
 {
-    uint64_t lead;
-    return sn_ring_peek_at(ring, ring->at, &lead);
+    uint64_t header;
+    return sn_ring_peek_at(ring, ring->at, &header);
 }
 
 /* For a frame that ends a lap, is bulk or corrupt, or is due to be reported. */
-void sn_ring_read_and_report(struct sn_ring *ring, struct sn_link *link, uint64_t lead);
+void sn_ring_read_and_report(struct sn_ring *ring, struct sn_link *link, uint64_t header);
 
 /* Delivers the next frame to the link's owner. A corrupt one fails the link. */
 SN_HOT_INLINE enum sn_ring_result sn_ring_read(struct sn_ring *ring, struct sn_link *link)
 {
     char *frame = ring->at;
-    uint64_t lead;
-    if (!sn_ring_peek_at(ring, frame, &lead))
+    uint64_t header;
+    if (!sn_ring_peek_at(ring, frame, &header))
         return SN_RING_EMPTY;
-    uintptr_t next = (uintptr_t)frame + sn_ring_span(lead);
-    if (SN_UNLIKELY(next >= (uintptr_t)ring->limit || (int8_t)sn_lead_type(lead) <= 0)) {
-        sn_ring_read_and_report(ring, link, lead);
+    uintptr_t next = (uintptr_t)frame + sn_ring_span(header);
+    if (SN_UNLIKELY(next >= (uintptr_t)ring->limit || (int8_t)sn_header_type(header) <= 0)) {
+        sn_ring_read_and_report(ring, link, header);
         return SN_RING_READ_AND_REPORTED;
     }
     ring->at = (char *)next;
-    link->events->received(link, lead, frame + SN_LEAD_SIZE);
+    link->events->received(link, header, frame + SN_HEADER_SIZE);
     return SN_RING_READ;
 }
 

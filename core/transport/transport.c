@@ -46,11 +46,11 @@ void sn_host_free_closed_links(struct sn_host *host)
     sn_list_init(&host->closed_links);
 }
 
-void sn_link_copy_bulk(struct sn_link *link, uint64_t lead, const char *head, uint32_t done,
+void sn_link_copy_bulk(struct sn_link *link, uint64_t header, const char *head, uint32_t done,
                        const char *bytes, uint32_t size)
 {
     struct sn_bulk bulk;
-    bulk.lead = lead;
+    bulk.header = header;
     bulk.head = head;
     bulk.done = done;
     do {

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/reactor.h"
 #include "base/settings.h"
-#include "memory/registrar.h"
+#include "memory/domain.h"
 #include "transport/frame.h"
 
 #include <sys/uio.h>
@@ -46,12 +46,12 @@ struct sn_devices {
     uint32_t count;
     struct sn_device *at;
     /* Set by the first probe that opens a device with one. The context closes it. */
-    struct sn_registrar *registrar;
+    struct sn_memory_domain *md;
 };
 
 /* A part of a bulk frame's body that is arriving. */
 struct sn_bulk {
-    uint64_t lead;
+    uint64_t header;
     const char *head;
     /* The bytes of the body that came before this part. */
     uint32_t done;
@@ -105,7 +105,7 @@ struct sn_link_events {
     /* The link can now send. */
     void (*connected)(struct sn_link *link);
     /* A whole ordinary frame. Its bytes are valid only in the call, and a peer may change them. */
-    void (*received)(struct sn_link *link, uint64_t lead, const char *bytes);
+    void (*received)(struct sn_link *link, uint64_t header, const char *bytes);
     /*
      * Says where the next bytes of a bulk frame go, at least one byte unless the body is empty.
      * If it returns true, `placed` follows before any other event, with how many were put there.
@@ -156,18 +156,19 @@ enum sn_link_health {
  * are never used after the call, but by send_in_place. A link that has failed has no room.
  */
 struct sn_link_ops {
-    /* A payload and, if the lead's length leaves room for them, 8 more bytes. */
-    bool (*send_short)(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+    /* A payload and, if the header's length leaves room for them, 8 more bytes. */
+    bool (*send_short)(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail);
-    bool (*send)(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+    bool (*send)(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
     /*
      * As `send`, but the device may read the pieces that `registration` covers where they lie,
      * until `handed_over` has passed the frame. The link holds a reference meanwhile. May be NULL.
      */
-    bool (*send_in_place)(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+    bool (*send_in_place)(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                           unsigned count, struct sn_registration *registration);
-    /* Starts an access or, as a send does, returns false. NULL unless the port has a registrar. */
+    /* Starts an access or, as a send does, returns false. NULL unless the port has a memory domain.
+     */
     bool (*post)(struct sn_link *link, const struct sn_native *access);
     /*
      * Within `received`: keeps these bytes of the frame valid, and the caller's alone, until the
@@ -221,7 +222,7 @@ struct sn_host {
     /* The worker is progressing, so a flush follows every send. */
     bool progressing;
     /* How many frames to take from each link in this progress, where a port has the choice. */
-    uint32_t appetite;
+    uint32_t frame_budget;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;
@@ -243,9 +244,9 @@ struct sn_port {
     /* While false, progress would do nothing and is not called. */
     bool busy;
     /* Its endpoints might find further paths. The transport then has `paths`. */
-    bool branches;
+    bool multipath;
     /* Set if its links have native access. See struct sn_native for the limits. */
-    struct sn_registrar *registrar;
+    struct sn_memory_domain *md;
     uint32_t max_native, max_copied;
 };
 
@@ -309,7 +310,7 @@ struct sn_transport {
      * Lets peers in, and adds the routes by which they come, best first. With `only`, a numeric
      * host, it opens and names nothing on another network address. May be repeated.
      */
-    int32_t (*offer)(struct sn_port *port, const char *only, struct sn_routes *routes);
+    int32_t (*advertise)(struct sn_port *port, const char *only, struct sn_routes *routes);
     /* After every link and listener of it has been closed. */
     void (*close)(struct sn_port *port);
     /* Starts to connect, with no blocking. The caller sets the link's events and owner. */
@@ -343,18 +344,19 @@ void sn_link_bury(struct sn_link *link);
 void sn_host_free_closed_links(struct sn_host *host);
 
 /* Delivers `size` bytes of a bulk frame's body, from offset `done`, by copying. */
-void sn_link_copy_bulk(struct sn_link *link, uint64_t lead, const char *head, uint32_t done,
+void sn_link_copy_bulk(struct sn_link *link, uint64_t header, const char *head, uint32_t done,
                        const char *bytes, uint32_t size);
 
 /* Delivers a whole frame of either kind, whose length has been checked. */
-static inline void sn_link_deliver(struct sn_link *link, uint64_t lead, const char *bytes)
+static inline void sn_link_deliver(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    if (SN_LIKELY(!sn_lead_is_bulk(lead)))
-        link->events->received(link, lead, bytes);
-    else if (!sn_bulk_head_fits(lead))
+    if (SN_LIKELY(!sn_header_is_bulk(header)))
+        link->events->received(link, header, bytes);
+    else if (!sn_bulk_head_fits(header))
         link->events->failed(link, SENNIT_ERR_PROTOCOL, "a bulk frame's head is too long");
     else
-        sn_link_copy_bulk(link, lead, bytes, 0, bytes + sn_lead_id(lead), sn_bulk_body_size(lead));
+        sn_link_copy_bulk(link, header, bytes, 0, bytes + sn_header_id(header),
+                          sn_bulk_body_size(header));
 }
 
 #endif

@@ -320,11 +320,11 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
         free_caller(caller);
 }
 
-static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct caller *caller = link->owner;
     struct sn_handshake frame;
-    int32_t status = sn_handshake_parse(&frame, lead, bytes);
+    int32_t status = sn_handshake_parse(&frame, header, bytes);
     if (status == SENNIT_ERR_UNSUPPORTED && !caller->request)
         refuse(caller, SN_REFUSED_VERSION, sn_cause());
     else if (status < 0)

@@ -200,12 +200,12 @@ static void ask_to_join(struct attempt *attempt)
         failed(attempt->link, SENNIT_ERR_PEER_LOST, "it hung up");
 }
 
-static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct attempt *attempt = link->owner;
     struct sn_contact *contact = attempt->search->contact;
     struct sn_handshake frame;
-    int32_t status = sn_handshake_parse(&frame, lead, bytes);
+    int32_t status = sn_handshake_parse(&frame, header, bytes);
     if (status < 0) {
         failed(link, status, sn_cause());
     } else if (frame.head.identity != contact->identity) {
@@ -331,7 +331,7 @@ static struct sn_search *search_of(struct sn_contact *contact)
     struct sn_peer *peer = &contact->peer;
     if (peer->paths)
         return peer->paths->search;
-    if (!peer->endpoint.link || !peer->endpoint.link->port->branches || peer->endpoint.closing ||
+    if (!peer->endpoint.link || !peer->endpoint.link->port->multipath || peer->endpoint.closing ||
         contact->identity == sn_contact_worker(contact)->address.identity)
         return NULL;
     struct sn_search *search = calloc(1, sizeof *search);
@@ -352,10 +352,11 @@ void sn_branch_seek(struct sn_peer *peer)
         make_offer(search);
 }
 
-int32_t sn_branch_take_frame(struct sn_peer *peer, uint64_t lead, const struct sn_control *control)
+int32_t sn_branch_take_frame(struct sn_peer *peer, uint64_t header,
+                             const struct sn_control *control)
 {
     struct sn_contact *contact = sn_contact_of(peer);
-    enum sn_frame_type type = sn_lead_type(lead);
+    enum sn_frame_type type = sn_header_type(header);
     if (contact->dialled == (type == SN_FRAME_ASK_PATHS))
         return sn_violation("a frame about paths that is this side's to send");
     if (type == SN_FRAME_ASK_PATHS) {
@@ -369,7 +370,7 @@ int32_t sn_branch_take_frame(struct sn_peer *peer, uint64_t lead, const struct s
     if (search->attempt_count > 0)
         return sn_violation("a second offer of paths");
     if (type == SN_FRAME_ROUTE)
-        return take_route(search, sn_lead_id(lead), control);
+        return take_route(search, sn_header_id(header), control);
     memcpy(&search->offer, control, sizeof search->offer);
     dial_all(search);
     return SENNIT_OK;

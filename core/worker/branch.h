@@ -14,7 +14,8 @@
 
 /* For the worker's protocol. */
 void sn_branch_seek(struct sn_peer *peer);
-int32_t sn_branch_take_frame(struct sn_peer *peer, uint64_t lead, const struct sn_control *control);
+int32_t sn_branch_take_frame(struct sn_peer *peer, uint64_t header,
+                             const struct sn_control *control);
 
 /* Welcomes an inbound link and takes it over; or returns false, if it has no claim to join. */
 bool sn_branch_admit(struct sn_worker *worker, struct sn_link *link,

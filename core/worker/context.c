@@ -41,7 +41,7 @@ static int32_t probe(struct sn_context *context, const struct sn_transport *tran
     entry->allowed = entry->works &&
                      sn_settings_allow(&context->settings, SN_SETTING_TRANSPORTS, transport->name);
     if (entry->allowed && transport->has_native_access)
-        context->regions.registrar = context->devices.registrar;
+        context->regions.md = context->devices.md;
     struct sn_text why = sn_text_on(entry->why_unavailable, sizeof entry->why_unavailable);
     if (entry->allowed)
         entry->info.flags |= SENNIT_TRANSPORT_AVAILABLE;
@@ -76,8 +76,8 @@ static int32_t set_up(struct sn_context *context, const sennit_context_options *
     start_log(context, options);
     if ((status = probe_transports(context)) < 0)
         return status;
-    if (context->devices.registrar)
-        context->devices.registrar->log = &context->log;
+    if (context->devices.md)
+        context->devices.md->log = &context->log;
     context->gate = sn_gate_create(context, true);
     if (!context->gate || !sn_object_prepare(&context->object, context->gate))
         return sn_fail_memory();
@@ -115,8 +115,8 @@ void sn_context_unreference(struct sn_context *context)
         sn_gate_unreference_and_unlock(context->gate);
     }
     sn_regions_free(&context->regions);
-    if (context->devices.registrar)
-        context->devices.registrar->close(context->devices.registrar);
+    if (context->devices.md)
+        context->devices.md->close(context->devices.md);
     sn_settings_free(&context->settings);
     free(context->devices.at);
     free(context);

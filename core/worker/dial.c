@@ -355,14 +355,14 @@ static void dial_again(struct sn_dialer *dialer)
     dialer->ticket = 0;
 }
 
-static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_dialer *dialer = link->owner;
     struct attempt *attempt = attempt_on(dialer, link);
     bool greeted = attempt->ready || attempt == &dialer->way_in;
     bool spoken_to = attempt == dialer->chosen && dialer->spoken;
     struct sn_handshake frame;
-    int32_t status = sn_handshake_parse(&frame, lead, bytes);
+    int32_t status = sn_handshake_parse(&frame, header, bytes);
     if (status < 0)
         failed(link, status, sn_cause());
     else if (!greeted && frame.type == SN_GREETING)

@@ -44,7 +44,7 @@ bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame)
                              {frame->notes, head->notes_size},
                              {frame->data, head->data_size}};
     size_t length = sizeof *head + head->name_size + head->notes_size + head->data_size;
-    return link->ops->send(link, sn_lead(frame->type, 0, sizeof *head, length), pieces,
+    return link->ops->send(link, sn_header(frame->type, 0, sizeof *head, length), pieces,
                            SN_COUNT(pieces), 0);
 }
 
@@ -55,14 +55,14 @@ static const char *take_text(char *text, size_t capacity, const char *bytes, siz
     return bytes + size;
 }
 
-int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t lead, const char *bytes)
+int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const char *bytes)
 {
     struct sn_handshake_head *head = &frame->head;
-    uint32_t head_size = sn_lead_id(lead), length = sn_lead_length(lead);
+    uint32_t head_size = sn_header_id(header), length = sn_header_length(header);
     if (head_size < sizeof *head || head_size > length)
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
     memcpy(head, bytes, sizeof *head);
-    frame->type = sn_lead_type(lead);
+    frame->type = sn_header_type(header);
     if (head->magic != MAGIC)
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
     if (head->oldest_version > SN_WIRE_VERSION || head->newest_version < OLDEST_VERSION)

@@ -9,9 +9,9 @@
  * A listener's greeting lists its worker's faster routes, and a ticket. The client tries those
  * routes first, and makes its request, with the ticket, on the best link that it gets.
  *
- *     | lead | struct sn_handshake_head | name | notes | data |
+ *     | header | struct sn_handshake_head | name | notes | data |
  *
- * The lead's id is the head's size, so that a later version can lengthen it. This library speaks
+ * The header's id is the head's size, so that a later version can lengthen it. This library speaks
  * one version and sets no feature, so it has nothing to remember: a later peer comes down to it.
  */
 #ifndef SN_WORKER_HANDSHAKE_H
@@ -91,7 +91,7 @@ void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t 
 bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame);
 
 /* The name and notes come out escaped. A version that is not spoken is SENNIT_ERR_UNSUPPORTED. */
-int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t lead, const char *bytes);
+int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const char *bytes);
 
 uint64_t sn_handshake_proof(const struct sn_address *prover, uint64_t verifier);
 

@@ -146,14 +146,14 @@ bool sn_worker_end_round(struct sn_worker *worker)
 
 bool sn_worker_progress(struct sn_worker *worker)
 {
-    return sn_worker_progress_by(worker, SN_FULL_APPETITE);
+    return sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
 }
 
 void sn_worker_progress_links(struct sn_worker *worker)
 {
     struct sn_host *host = sn_worker_host(worker);
     host->round++;
-    host->appetite = SN_FULL_APPETITE;
+    host->frame_budget = SN_FULL_FRAME_BUDGET;
     sn_reactor_poll(&host->reactor);
     for (struct sn_port *const *port = worker->polled; *port; port++) {
         if ((*port)->busy)

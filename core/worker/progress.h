@@ -8,7 +8,7 @@
 #include "worker/worker.h"
 
 enum {
-    SN_FULL_APPETITE = 32
+    SN_FULL_FRAME_BUDGET = 32
 };
 
 static inline bool sn_worker_has_cleaning(struct sn_worker *worker)
@@ -30,12 +30,12 @@ static inline bool sn_worker_has_sending(struct sn_worker *worker)
 bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel);
 bool sn_worker_end_round(struct sn_worker *worker);
 
-SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t appetite)
+SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t frame_budget)
 {
     struct sn_host *host = sn_worker_host(worker);
     bool worked = false;
     host->round++;
-    host->appetite = appetite;
+    host->frame_budget = frame_budget;
     host->progressing = true;
     bool ask_kernel = sn_reactor_tick(&host->reactor) && sn_reactor_due(&host->reactor);
     bool eventful = ask_kernel || sn_worker_has_cleaning(worker) || host->needs_flush;

@@ -153,7 +153,7 @@ static struct timespec *time_until(uint64_t deadline, struct timespec *storage)
     return storage;
 }
 
-static bool lead(struct sn_worker *worker, uint64_t deadline, bool is_own_thread)
+static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is_own_thread)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
     struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
@@ -172,7 +172,7 @@ static bool lead(struct sn_worker *worker, uint64_t deadline, bool is_own_thread
     return !interrupted;
 }
 
-static bool follow(struct sn_worker *worker, uint64_t deadline, uint32_t known_wakes)
+static bool sleep_as_follower(struct sn_worker *worker, uint64_t deadline, uint32_t known_wakes)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
     /* With a timeout, a signal ends a futex wait even if its handler asks for restarts. */
@@ -250,7 +250,7 @@ static inline int32_t look(struct sn_worker *worker, const struct wait *wait)
     if (worker->dying)
         return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The worker was destroyed during the wait.");
     int32_t result = wait->condition(worker, wait->argument);
-    return result == 0 && take_wake(worker, wait->known_wakes) ? sn_fail_plain(SENNIT_ERR_WOKEN)
+    return result == 0 && take_wake(worker, wait->known_wakes) ? sn_fail_status(SENNIT_ERR_WOKEN)
                                                                : result;
 }
 
@@ -277,21 +277,21 @@ static int32_t pause_wait(struct sn_worker *worker, struct wait *wait, bool work
     if (wait->deadline == 0)
         wait->deadline = wait->timeout < 0 ? SN_NEVER : now + (uint64_t)wait->timeout;
     if (now >= wait->deadline)
-        return sn_fail_plain(SENNIT_ERR_TIMED_OUT);
+        return sn_fail_status(SENNIT_ERR_TIMED_OUT);
     wait->spinning = now < wait->spin_until;
 
     bool quiet = true;
     int32_t result = 0;
     if (worker->sleepers.leader || worker->has_thread)
-        quiet = follow(worker, wait->deadline, wait->known_wakes);
+        quiet = sleep_as_follower(worker, wait->deadline, wait->known_wakes);
     else if (worked || wait->spinning)
         yield_lock(worker);
     else if (sn_worker_settle(worker) && (result = look(worker, wait)) == 0) {
         note_sleep(&worker->sleepers);
         wait->spun_idly = false;
-        quiet = lead(worker, wait->deadline, false);
+        quiet = sleep_as_leader(worker, wait->deadline, false);
     }
-    return quiet ? result : sn_fail_plain(SENNIT_ERR_INTERRUPTED);
+    return quiet ? result : sn_fail_status(SENNIT_ERR_INTERRUPTED);
 }
 
 int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condition *condition,
@@ -374,7 +374,7 @@ void *sn_worker_run(void *argument)
         if (sn_worker_progress(worker))
             spin_until = sn_now() + spin_time;
         if (sn_now() >= spin_until && !worker->dying && sn_worker_settle(worker))
-            lead(worker, SN_NEVER, true);
+            sleep_as_leader(worker, SN_NEVER, true);
         else
             yield_lock(worker);
     }

@@ -59,7 +59,7 @@ int32_t sn_worker_offer(struct sn_worker *worker, const struct sn_listening *lis
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
         if (entry->allowed && !(listening && entry->transport->listeners))
-            status = entry->transport->offer(worker->ports[i], only, routes);
+            status = entry->transport->advertise(worker->ports[i], only, routes);
     }
     return status;
 }

@@ -81,8 +81,8 @@ static void parse_handshake(const uint8_t *bytes, size_t size)
     struct sn_handshake frame;
     if (size < 2)
         return;
-    uint64_t lead = sn_lead(bytes[0], 0, bytes[1], size - 2);
-    if (!accepted(sn_handshake_parse(&frame, lead, (const char *)bytes + 2)))
+    uint64_t header = sn_header(bytes[0], 0, bytes[1], size - 2);
+    if (!accepted(sn_handshake_parse(&frame, header, (const char *)bytes + 2)))
         return;
     expect_plain_text(frame.name);
     expect_plain_text(frame.notes);

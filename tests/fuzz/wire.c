@@ -47,13 +47,13 @@ static void change_bytes(char *bytes, size_t size)
     sn_store64(word, one_in(&dice, 8) ? roll(&dice, 0) : PICK(&dice, changes));
 }
 
-static uint64_t change_lead(uint64_t lead)
+static uint64_t change_header(uint64_t header)
 {
-    uint32_t fields[] = {sn_lead_type(lead), sn_lead_flags(lead), sn_lead_id(lead),
-                         sn_lead_length(lead)};
+    uint32_t fields[] = {sn_header_type(header), sn_header_flags(header), sn_header_id(header),
+                         sn_header_length(header)};
     uint64_t which = roll(&dice, LENGTH(fields));
     fields[which] = (uint32_t)roll(&dice, which < 2 ? 256 : MOST_TAMPERED);
-    return sn_lead(fields[0], fields[1], fields[2], fields[3]);
+    return sn_header(fields[0], fields[1], fields[2], fields[3]);
 }
 
 static void write_beneath_frames(struct sn_link *link)
@@ -83,7 +83,7 @@ static void write_beneath_frames(struct sn_link *link)
         sn_notice_send(shm->socket.fd, notice, fds, (unsigned)roll(&dice, 3));
 }
 
-static bool send_tampered(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+static bool send_tampered(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                           unsigned count, uint32_t flags)
 {
     const struct sn_link_ops *real = ((const struct tap *)link->ops)->real;
@@ -92,11 +92,11 @@ static bool send_tampered(struct sn_link *link, uint64_t lead, const struct iove
     if (way == 0)
         return true;
     if (way == 1)
-        real->send(link, lead, pieces, count, flags);
+        real->send(link, header, pieces, count, flags);
     if (way == 2)
         write_beneath_frames(link);
     if (way <= 2)
-        return real->send(link, lead, pieces, count, flags) || way == 2;
+        return real->send(link, header, pieces, count, flags) || way == 2;
 
     size_t size = 0;
     for (unsigned i = 0; i < count; i++) {
@@ -104,29 +104,30 @@ static bool send_tampered(struct sn_link *link, uint64_t lead, const struct iove
         sn_copy(bytes + size, pieces[i].iov_base, step);
         size += step;
     }
-    lead += size - sn_lead_length(lead);
+    header += size - sn_header_length(header);
     do {
         if (one_in(&dice, 2))
-            lead = change_lead(lead);
+            header = change_header(header);
         else
-            change_bytes(bytes, sn_lead_length(lead));
+            change_bytes(bytes, sn_header_length(header));
     } while (one_in(&dice, 2));
-    return real->send(link, lead, &(struct iovec){bytes, sn_lead_length(lead)}, 1, flags);
+    return real->send(link, header, &(struct iovec){bytes, sn_header_length(header)}, 1, flags);
 }
 
-static bool tapped_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+static bool tapped_send(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                         unsigned count, uint32_t flags)
 {
     if (frames_to_spare >= 0 && frames_to_spare-- == 0)
-        return send_tampered(link, lead, pieces, count, flags);
-    return ((const struct tap *)link->ops)->real->send(link, lead, pieces, count, flags);
+        return send_tampered(link, header, pieces, count, flags);
+    return ((const struct tap *)link->ops)->real->send(link, header, pieces, count, flags);
 }
 
-static bool tapped_send_short(struct sn_link *link, uint64_t lead, const void *payload,
+static bool tapped_send_short(struct sn_link *link, uint64_t header, const void *payload,
                               uint64_t size, uint64_t tail)
 {
-    const struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_lead_length(lead) - size}};
-    return tapped_send(link, lead, pieces, LENGTH(pieces), 0);
+    const struct iovec pieces[] = {{(void *)payload, size},
+                                   {&tail, sn_header_length(header) - size}};
+    return tapped_send(link, header, pieces, LENGTH(pieces), 0);
 }
 
 static void tap_link(struct sn_link *link)

@@ -47,14 +47,14 @@ static void say_hello(struct sn_link *link)
     SIM_CHECK(sn_handshake_send(link, &hello));
 }
 
-static void peer_received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void peer_received(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    struct iovec frame = {(void *)bytes, sn_lead_length(lead)};
-    SIM_CHECK(sn_lead_type(lead) != SN_REFUSAL);
-    if (sn_lead_type(lead) == SN_GREETING)
+    struct iovec frame = {(void *)bytes, sn_header_length(header)};
+    SIM_CHECK(sn_header_type(header) != SN_REFUSAL);
+    if (sn_header_type(header) == SN_GREETING)
         say_hello(link);
-    else if (sn_lead_type(lead) == SN_FRAME_TAG)
-        SIM_CHECK(link->ops->send(link, lead, &frame, 1, 0));
+    else if (sn_header_type(header) == SN_FRAME_TAG)
+        SIM_CHECK(link->ops->send(link, header, &frame, 1, 0));
 }
 
 static void peer_failed(struct sn_link *link, int32_t status, const char *why)

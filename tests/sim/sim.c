@@ -118,7 +118,7 @@ static int32_t probe_nothing(const struct sn_settings *settings, struct sn_devic
     (void)settings;
     (void)devices;
     (void)info;
-    return sn_fail_plain(SENNIT_ERR_UNSUPPORTED);
+    return sn_fail_status(SENNIT_ERR_UNSUPPORTED);
 }
 
 void __wrap_sn_transports_rank(const struct sn_transport *ranked[SN_TRANSPORT_COUNT])

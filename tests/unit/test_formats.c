@@ -108,7 +108,7 @@ static void a_key_with_any_bit_changed_is_refused(void **state)
     struct sn_packed_key key = sn_key_pack(&region, SENNIT_RIGHT_WRITE), parsed;
     (void)state;
     assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
-    sn_key_add_exposure(&key, 5);
+    sn_key_add_rkey(&key, 5);
     assert_int_equal(sn_key_parse(&parsed, &key, sizeof key), SENNIT_OK);
     assert_int_equal(parsed.ticket.secret, 2);
     for (size_t bit = 0; bit < 8 * sizeof key; bit++) {

@@ -138,7 +138,7 @@ static void routes_with_a_suffix(void **state)
 
 /* ---- Memory that a device serves ---- */
 
-static void an_exposed_key(void **state)
+static void a_key_with_an_rkey(void **state)
 {
     const struct sn_registration exposed = {.data = (char *)0x7f0000201234,
                                             .remote_key = DEVICE_KEY};
@@ -148,12 +148,12 @@ static void an_exposed_key(void **state)
     (void)state;
     region.secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
     struct sn_packed_key key = sn_key_pack(&region, SN_ALL_RIGHTS);
-    sn_key_add_exposure(&key, sn_exposure_of(&exposed));
+    sn_key_add_rkey(&key, sn_rkey_of(&exposed));
     assert_is_sample(&key, sn_key_size(&key), sample);
 
     assert_int_equal(sn_key_parse(&parsed, sample.bytes, sample.size), SENNIT_OK);
     assert_memory_equal(&parsed, &key, sizeof key);
-    struct sn_remote remote = sn_remote_of(parsed.exposure, sn_ticket_salt(parsed.ticket));
+    struct sn_remote remote = sn_remote_of(parsed.rkey, sn_ticket_salt(parsed.ticket));
     assert_int_equal(remote.key, DEVICE_KEY);
     assert_int_equal(remote.base, 0x78b1c28b5a01234);
 }
@@ -162,7 +162,7 @@ static void an_exposed_key(void **state)
 struct wiretap {
     struct sn_link link;
     struct sample heard;
-    struct sn_registrar registrar;
+    struct sn_memory_domain md;
     struct sn_port port;
     struct sn_settings settings;
     struct sn_regions regions;
@@ -170,15 +170,15 @@ struct wiretap {
     struct sn_peer peer;
 };
 
-static bool overhear(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+static bool overhear(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                      unsigned count, uint32_t flags)
 {
     struct sample *heard = &SN_CONTAINER(link, struct wiretap, link)->heard;
     (void)flags;
     assert_int_equal(count, 1);
-    sn_store64(heard->bytes, lead);
-    memcpy(heard->bytes + SN_LEAD_SIZE, pieces->iov_base, pieces->iov_len);
-    heard->size = (uint32_t)(SN_LEAD_SIZE + pieces->iov_len);
+    sn_store64(heard->bytes, header);
+    memcpy(heard->bytes + SN_HEADER_SIZE, pieces->iov_base, pieces->iov_len);
+    heard->size = (uint32_t)(SN_HEADER_SIZE + pieces->iov_len);
     return true;
 }
 
@@ -194,7 +194,7 @@ static int open_wiretap(void **state)
     static const struct sn_link_ops ops = {.send = overhear, .post = refuse_access};
     struct wiretap *tap = *state = test_calloc(1, sizeof *tap);
     struct sn_paths *paths = test_calloc(1, sizeof *paths + 2 * sizeof *paths->at);
-    tap->port.registrar = &tap->registrar;
+    tap->port.md = &tap->md;
     tap->link = (struct sn_link){.ops = &ops, .owner = &tap->peer, .port = &tap->port};
     tap->protocol.regions = &tap->regions;
     tap->protocol.engine.host.settings = &tap->settings;
@@ -220,7 +220,7 @@ static int close_wiretap(void **state)
 
 static void give(struct wiretap *tap, struct sample frame)
 {
-    sn_peer_take_frame(&tap->link, sn_load64(frame.bytes), (char *)frame.bytes + SN_LEAD_SIZE);
+    sn_peer_take_frame(&tap->link, sn_load64(frame.bytes), (char *)frame.bytes + SN_HEADER_SIZE);
 }
 
 static void asking_for_a_paths_key(void **state)
@@ -239,7 +239,7 @@ static void telling_a_paths_key(void **state)
 {
     struct wiretap *tap = *state;
     struct sn_registration exposed = {
-        .registrar = &tap->registrar, .access = SN_ALL_RIGHTS, .remote_key = DEVICE_KEY};
+        .md = &tap->md, .access = SN_ALL_RIGHTS, .remote_key = DEVICE_KEY};
     struct sample question = load("frames", "ask key"), answer = load("frames", "device key");
     struct sn_region *region;
     uint64_t memory;
@@ -247,11 +247,11 @@ static void telling_a_paths_key(void **state)
                                       SN_ALL_RIGHTS, false, &region),
                      SENNIT_OK);
     region->secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
-    region->exposures[SN_ALL_RIGHTS - 1] = &exposed;
-    sn_store64(question.bytes + SN_LEAD_SIZE, region->item.id);
-    sn_store64(answer.bytes + SN_LEAD_SIZE, region->item.id);
+    region->remote_registrations[SN_ALL_RIGHTS - 1] = &exposed;
+    sn_store64(question.bytes + SN_HEADER_SIZE, region->item.id);
+    sn_store64(answer.bytes + SN_HEADER_SIZE, region->item.id);
     give(tap, question);
-    region->exposures[SN_ALL_RIGHTS - 1] = NULL;
+    region->remote_registrations[SN_ALL_RIGHTS - 1] = NULL;
     sn_region_destroy(&tap->regions, region);
     assert_is_sample(tap->heard.bytes, tap->heard.size, answer);
 }
@@ -312,8 +312,8 @@ static void offers_of_rc(void **state)
 
 static void notices_of_rc(void **state)
 {
-    const uint64_t credit = sn_lead_marked(sn_lead(0, SN_RC_CREDIT, 0, 0), 32);
-    const uint64_t goodbye = sn_lead(0, SN_RC_GOODBYE, 0, 0);
+    const uint64_t credit = sn_header_marked(sn_header(0, SN_RC_CREDIT, 0, 0), 32);
+    const uint64_t goodbye = sn_header(0, SN_RC_GOODBYE, 0, 0);
     (void)state;
     assert_is_sample(&credit, sizeof credit, load("rc", "rc credit"));
     assert_is_sample(&goodbye, sizeof goodbye, load("rc", "rc goodbye"));
@@ -324,7 +324,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_forms_of_an_address),
         cmocka_unit_test(routes_with_a_suffix),
-        cmocka_unit_test(an_exposed_key),
+        cmocka_unit_test(a_key_with_an_rkey),
         cmocka_unit_test_setup_teardown(asking_for_a_paths_key, open_wiretap, close_wiretap),
         cmocka_unit_test_setup_teardown(telling_a_paths_key, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS

@@ -17,12 +17,12 @@ static struct {
     int32_t failure;
 } rig;
 
-static void received(struct sn_link *link, uint64_t lead, const char *bytes)
+static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     (void)link;
-    assert_int_equal(sn_lead_id(lead), rig.read++);
-    for (uint32_t i = 0; i < sn_lead_length(lead); i++)
-        assert_int_equal((uint8_t)bytes[i], sn_lead_flags(lead));
+    assert_int_equal(sn_header_id(header), rig.read++);
+    for (uint32_t i = 0; i < sn_header_length(header); i++)
+        assert_int_equal((uint8_t)bytes[i], sn_header_flags(header));
 }
 
 static void failed(struct sn_link *link, int32_t status, const char *why)
@@ -41,15 +41,15 @@ static void set_up(uint64_t size, uint64_t start)
     sn_ring_open_reader(&rig.reader, rig.memory, size, start, &rig.consumed);
 }
 
-/* Every byte of the payload is the mark that a lead will have one lap later. */
+/* Every byte of the payload is the mark that a header will have one lap later. */
 static bool write_frame(uint64_t length)
 {
     static char payload[SN_FRAME_MOST];
-    uint8_t next_mark = (uint8_t)((sn_lead_mark(rig.writer.ring.mark) + 1) | 0x80);
-    uint64_t lead = sn_lead(1, next_mark, rig.written, length);
+    uint8_t next_mark = (uint8_t)((sn_header_mark(rig.writer.ring.mark) + 1) | 0x80);
+    uint64_t header = sn_header(1, next_mark, rig.written, length);
     memset(payload, next_mark, length);
-    bool done = sn_ring_write_tiny(&rig.writer, lead, payload, length, 0) ||
-                sn_ring_write_short(&rig.writer, lead, payload, length, 0);
+    bool done = sn_ring_write_tiny(&rig.writer, header, payload, length, 0) ||
+                sn_ring_write_short(&rig.writer, header, payload, length, 0);
     rig.written += done;
     return done;
 }
@@ -75,7 +75,7 @@ static void old_payload_never_passes_for_a_frame(void **state)
 }
 
 /* Marks come round again after 128 laps, and the first lap's leads are then still in the ring. */
-static void a_lead_that_short_laps_left_behind_never_passes_for_a_frame(void **state)
+static void a_header_that_short_laps_left_behind_never_passes_for_a_frame(void **state)
 {
     (void)state;
     set_up(64 * SN_KIB, 63 * SN_KIB);
@@ -138,7 +138,7 @@ static void a_frame_past_the_end_fails_the_link(void **state)
 {
     (void)state;
     set_up(SMALL, 0);
-    sn_store64(rig.memory, sn_lead(1, 0, 0, SMALL) | rig.reader.mark);
+    sn_store64(rig.memory, sn_header(1, 0, 0, SMALL) | rig.reader.mark);
     sn_ring_read(&rig.reader, &rig.link);
     assert_int_equal(rig.failure, SENNIT_ERR_PROTOCOL);
     assert_int_equal(rig.read, 0);
@@ -148,7 +148,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(old_payload_never_passes_for_a_frame),
-        cmocka_unit_test(a_lead_that_short_laps_left_behind_never_passes_for_a_frame),
+        cmocka_unit_test(a_header_that_short_laps_left_behind_never_passes_for_a_frame),
         cmocka_unit_test(a_full_ring_loses_nothing_and_gets_room_again),
         cmocka_unit_test(long_frames_reach_as_far_as_the_allowance_lets_them),
         cmocka_unit_test(a_frame_past_the_end_fails_the_link),

@@ -78,15 +78,15 @@ static struct ibv_qp_init_attr_ex common_attributes(struct sn_verbs_path *verbs)
 static int32_t start_receiving(struct sn_verbs_path *verbs, struct ibv_qp *qp, bool is_target)
 {
     const struct sn_verbs_domain *domain = verbs->domain;
-    struct ibv_qp_attr attributes = {
-        .qp_state = IBV_QPS_INIT,
-        .pkey_index = domain->pkey_index,
-        .port_num = domain->port_number,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                           (domain->registrar.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
-        .path_mtu = domain->port.active_mtu,
-        .ah_attr = sn_verbs_vector(domain, &domain->address),
-        .min_rnr_timer = RNR_TIMER};
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT,
+                                     .pkey_index = domain->pkey_index,
+                                     .port_num = domain->port_number,
+                                     .qp_access_flags =
+                                         IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                         (domain->md.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+                                     .path_mtu = domain->port.active_mtu,
+                                     .ah_attr = sn_verbs_vector(domain, &domain->address),
+                                     .min_rnr_timer = RNR_TIMER};
     int32_t status =
         sn_verbs_path_move(verbs, qp, attributes,
                            IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_target ? IBV_QP_ACCESS_FLAGS : 0));
@@ -122,7 +122,7 @@ static int32_t create_sender(struct sn_verbs_path *verbs, struct sn_sender *send
     attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attributes.send_ops_flags =
         IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
-    if (verbs->domain->registrar.has_atomics)
+    if (verbs->domain->md.has_atomics)
         attributes.send_ops_flags |=
             IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
     sender->qp = mlx5.create_qp(verbs->domain->context, &attributes, &dc);
@@ -271,7 +271,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **port)
     int32_t status = sn_verbs_path_open(&kind, PACKET_SIZE, host, port);
     if (status < 0)
         return status;
-    (*port)->registrar = &domain->registrar;
+    (*port)->md = &domain->md;
     (*port)->max_native = (uint32_t)sn_min(MAX_NATIVE, domain->port.max_msg_sz);
     (*port)->max_copied = MAX_COPIED;
     return SENNIT_OK;
@@ -310,7 +310,7 @@ const struct sn_transport sn_dc_transport = {
     .probe = probe,
 #if HAVE_DC
     .open = open_port,
-    .offer = sn_verbs_path_offer,
+    .advertise = sn_verbs_path_offer,
     .describe_route = sn_verbs_path_describe,
 #endif
     .close = sn_pooled_close,

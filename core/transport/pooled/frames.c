@@ -1,6 +1,6 @@
 /*
  * From packets to frames. A frame within one packet is delivered where it lies. Of a bulk frame
- * that spans several, only the lead and head are gathered: its body goes straight to its place.
+ * that spans several, only the header and head are gathered: its body goes straight to its place.
  */
 #include "transport/pooled/pooled.h"
 
@@ -16,9 +16,10 @@ static const char *consume(struct input *input, size_t size)
     return input->bytes - size;
 }
 
-static bool is_sound(struct sn_pooled_link *link, uint64_t lead)
+static bool is_sound(struct sn_pooled_link *link, uint64_t header)
 {
-    if (sn_lead_is_bulk(lead) ? sn_bulk_head_fits(lead) : sn_lead_length(lead) <= SN_FRAME_MOST)
+    if (sn_header_is_bulk(header) ? sn_bulk_head_fits(header)
+                                  : sn_header_length(header) <= SN_FRAME_MOST)
         return true;
     sn_pooled_fail(link, SENNIT_ERR_PROTOCOL, "it sent a frame that is too long");
     return false;
@@ -26,14 +27,14 @@ static bool is_sound(struct sn_pooled_link *link, uint64_t lead)
 
 static bool deliver_in_place(struct sn_pooled_link *link, struct input *input)
 {
-    if (link->activity->partial.size > 0 || input->size < SN_LEAD_SIZE)
+    if (link->activity->partial.size > 0 || input->size < SN_HEADER_SIZE)
         return false;
-    uint64_t lead = sn_load64(input->bytes);
-    if (SN_LEAD_SIZE + sn_lead_length(lead) > input->size)
+    uint64_t header = sn_load64(input->bytes);
+    if (SN_HEADER_SIZE + sn_header_length(header) > input->size)
         return false;
-    const char *frame = consume(input, SN_LEAD_SIZE + sn_lead_length(lead));
-    if (is_sound(link, lead))
-        sn_link_deliver(&link->link, lead, frame + SN_LEAD_SIZE);
+    const char *frame = consume(input, SN_HEADER_SIZE + sn_header_length(header));
+    if (is_sound(link, header))
+        sn_link_deliver(&link->link, header, frame + SN_HEADER_SIZE);
     return true;
 }
 
@@ -48,13 +49,13 @@ static bool gather(struct sn_pooled_link *link, struct input *input, size_t size
 }
 
 /* Returns whether the body is complete. */
-static bool deliver_body(struct sn_pooled_link *link, struct input *input, uint64_t lead)
+static bool deliver_body(struct sn_pooled_link *link, struct input *input, uint64_t header)
 {
     struct sn_activity *activity = link->activity;
-    uint32_t left = sn_bulk_body_size(lead) - activity->bulk_done;
+    uint32_t left = sn_bulk_body_size(header) - activity->bulk_done;
     uint32_t step = (uint32_t)sn_min(left, input->size);
     if (step > 0 || left == 0)
-        sn_link_copy_bulk(&link->link, lead, activity->partial.data + SN_LEAD_SIZE,
+        sn_link_copy_bulk(&link->link, header, activity->partial.data + SN_HEADER_SIZE,
                           activity->bulk_done, consume(input, step), step);
     activity->bulk_done += step;
     return step == left;
@@ -63,15 +64,16 @@ static bool deliver_body(struct sn_pooled_link *link, struct input *input, uint6
 static void deliver_in_parts(struct sn_pooled_link *link, struct input *input)
 {
     struct sn_run *partial = &link->activity->partial;
-    if (!gather(link, input, SN_LEAD_SIZE))
+    if (!gather(link, input, SN_HEADER_SIZE))
         return;
-    uint64_t lead = sn_load64(partial->data);
-    size_t gathered_size = sn_lead_is_bulk(lead) ? sn_lead_id(lead) : sn_lead_length(lead);
-    if (!is_sound(link, lead) || !gather(link, input, SN_LEAD_SIZE + gathered_size))
+    uint64_t header = sn_load64(partial->data);
+    size_t gathered_size =
+        sn_header_is_bulk(header) ? sn_header_id(header) : sn_header_length(header);
+    if (!is_sound(link, header) || !gather(link, input, SN_HEADER_SIZE + gathered_size))
         return;
-    if (!sn_lead_is_bulk(lead))
-        link->link.events->received(&link->link, lead, partial->data + SN_LEAD_SIZE);
-    else if (!deliver_body(link, input, lead))
+    if (!sn_header_is_bulk(header))
+        link->link.events->received(&link->link, header, partial->data + SN_HEADER_SIZE);
+    else if (!deliver_body(link, input, header))
         return;
     partial->size = link->activity->bulk_done = 0;
 }

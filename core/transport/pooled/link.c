@@ -168,7 +168,7 @@ struct sn_pooled_link *sn_pooled_create(struct sn_path *path, uint64_t address, 
     uint64_t lot = sn_keyed_hash(&host->seed, sizeof host->seed, serial, sizeof serial);
     *link = (struct sn_pooled_link){.item.id = link->item.id ^
                                                (lot & ~(UINT64_C(2) * SN_ID_GENERATION - 1)),
-                                    .link = {.ops = port->port.registrar ? &native_ops : &ops,
+                                    .link = {.ops = port->port.md ? &native_ops : &ops,
                                              .port = &port->port,
                                              .max_frame = SN_POOLED_MAX_FRAME},
                                     .peer_id = peer_id,

@@ -87,7 +87,7 @@ struct sn_activity {
 
     /* Packets that came before their turn, in order. */
     struct sn_list early;
-    /* The start of a frame that has not all come; for a bulk frame, its lead and head. */
+    /* The start of a frame that has not all come; for a bulk frame, its header and head. */
     struct sn_run partial;
     uint32_t bulk_done;
     /* Where the peer's data ends, if it has closed. */
@@ -221,9 +221,9 @@ void sn_activity_await_packets(struct sn_activity *activity);
 void sn_pooled_probe(struct sn_pooled_link *link);
 
 /* send.c: from frames to packets. */
-bool sn_pooled_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
-                    uint32_t flags);
-bool sn_pooled_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_pooled_send(struct sn_link *link, uint64_t header, const struct iovec *pieces,
+                    unsigned count, uint32_t flags);
+bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                           uint64_t tail);
 /* Returns how many packets may go, with their memory, credits and slots. */
 uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand);

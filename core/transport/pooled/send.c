@@ -177,8 +177,8 @@ static bool send_now(struct sn_pooled_link *link, struct source *frame, bool who
     return frame->size < size || (!whole && size <= MOST_GATHERED_FRAME);
 }
 
-bool sn_pooled_send(struct sn_link *base, uint64_t lead, const struct iovec *pieces, unsigned count,
-                    uint32_t flags)
+bool sn_pooled_send(struct sn_link *base, uint64_t header, const struct iovec *pieces,
+                    unsigned count, uint32_t flags)
 {
     struct sn_pooled_link *link = sn_pooled_link_of(base);
     struct sn_activity *activity = link->state == SN_POOLED_ENDED ? NULL : sn_pooled_wake(link);
@@ -186,9 +186,9 @@ bool sn_pooled_send(struct sn_link *base, uint64_t lead, const struct iovec *pie
         return false;
 
     struct iovec places[1 + SN_FRAME_PIECES];
-    size_t size = SN_LEAD_SIZE + sn_lead_length(lead);
+    size_t size = SN_HEADER_SIZE + sn_header_length(header);
     struct source frame = {places, size};
-    places[0] = (struct iovec){&lead, SN_LEAD_SIZE};
+    places[0] = (struct iovec){&header, SN_HEADER_SIZE};
     memcpy(places + 1, pieces, count * sizeof *pieces);
     if (!activity->stalled && should_gather(activity, size, flags)) {
         sn_activity_ask_attention(activity);
@@ -201,9 +201,9 @@ bool sn_pooled_send(struct sn_link *base, uint64_t lead, const struct iovec *pie
     return link->state != SN_POOLED_ENDED;
 }
 
-bool sn_pooled_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                           uint64_t tail)
 {
-    struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_lead_length(lead) - size}};
-    return sn_pooled_send(link, lead, pieces, SN_COUNT(pieces), 0);
+    struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_header_length(header) - size}};
+    return sn_pooled_send(link, header, pieces, SN_COUNT(pieces), 0);
 }

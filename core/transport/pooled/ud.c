@@ -177,7 +177,7 @@ const struct sn_transport sn_ud_transport = {
     .probe = probe,
 #if SN_HAVE_VERBS
     .open = open_port,
-    .offer = sn_verbs_path_offer,
+    .advertise = sn_verbs_path_offer,
     .describe_route = sn_verbs_path_describe,
 #endif
     .close = sn_pooled_close,

@@ -132,7 +132,7 @@ struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bo
     struct sn_rc_link *rc = malloc(sizeof *rc);
     if (!rc)
         return NULL;
-    *rc = (struct sn_rc_link){.link = {.ops = port->port.registrar ? &native : &frames_only,
+    *rc = (struct sn_rc_link){.link = {.ops = port->port.md ? &native : &frames_only,
                                        .max_frame = SN_RC_MAX_FRAME,
                                        .max_bulk = SN_RC_MAX_BULK,
                                        .port = &port->port},

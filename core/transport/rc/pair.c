@@ -120,9 +120,8 @@ static void add_own_attributes(const struct sn_rc_link *rc, struct ibv_qp_attr *
     const struct sn_rc_port *port = sn_rc_port(rc);
     struct sn_verbs_patience patience =
         sn_verbs_patience(sn_rc_setting(port, SN_SETTING_PEER_TIMEOUT));
-    attributes->qp_access_flags =
-        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-        (port->domain->registrar.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    attributes->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                  (port->domain->md.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
     attributes->max_dest_rd_atomic = attributes->max_rd_atomic = rc->read_depth;
     attributes->min_rnr_timer = RNR_PAUSE_640_US;
     attributes->rnr_retry = RNR_FOR_EVER;

@@ -13,7 +13,7 @@ static const struct sn_device *device_named(const struct sn_port *port, const ch
     return NULL;
 }
 
-bool sn_rc_may_branch(const struct sn_port *port)
+bool sn_rc_is_multipath(const struct sn_port *port)
 {
     const struct sn_devices *devices = port->host->devices;
     const uint64_t *settings = port->host->settings->number;

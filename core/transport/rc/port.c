@@ -90,7 +90,7 @@ static void set_limits(struct sn_rc_port *port)
     port->port.max_native = (uint32_t)sn_min(LONGEST_ACCESS, port->domain->port.max_msg_sz);
     port->port.max_copied = SN_RC_MAX_BULK;
     if (sn_rc_on_iwarp(port)) {
-        port->port.registrar = NULL;
+        port->port.md = NULL;
         port->shared_depth = 0;
     }
 }
@@ -98,8 +98,8 @@ static void set_limits(struct sn_rc_port *port)
 static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_domain *domain)
 {
     port->domain = port->events.domain = domain;
-    port->port = (struct sn_port){
-        .transport = &sn_rc_transport, .host = host, .registrar = &port->domain->registrar};
+    port->port =
+        (struct sn_port){.transport = &sn_rc_transport, .host = host, .md = &port->domain->md};
     port->carrier =
         needs_cm(host->settings, port->domain) ? &sn_rc_cm_carrier : &sn_rc_door_carrier;
     port->events.completed = sn_rc_completed;
@@ -153,7 +153,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     if (!port)
         return sn_fail_memory();
     init(port, host, sn_verbs_domain_of(host->devices));
-    port->port.branches = sn_rc_may_branch(&port->port);
+    port->port.multipath = sn_rc_is_multipath(&port->port);
     int32_t status = sn_verbs_events_open(&port->events, host);
     if (status >= 0)
         status = port->carrier->open(port);
@@ -214,7 +214,7 @@ const struct sn_transport sn_rc_transport = {
 #if SN_HAVE_VERBS
     .paths = &sn_rc_path_ops,
     .open = open_port,
-    .offer = offer,
+    .advertise = offer,
     .close = close_port,
     .dial = sn_rc_dial,
     .describe_route = describe_route,

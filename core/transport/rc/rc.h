@@ -20,7 +20,7 @@
 
 enum {
     /* A buffer's frame starts here, which puts the payload on a cache line. */
-    SN_RC_FRAME_AT = SN_CACHE_LINE - SN_LEAD_SIZE,
+    SN_RC_FRAME_AT = SN_CACHE_LINE - SN_HEADER_SIZE,
     SN_RC_BUFFER_SIZE = SN_CACHE_LINE + SN_RC_MAX_FRAME,
     SN_RC_MOST_INLINE = 220,
     SN_RC_MOST_PIECES = 4,
@@ -70,7 +70,7 @@ struct sn_rc_work {
     struct sn_verbs_buffer *buffer;
     struct sn_registration *registration;
     /* Of an access: its cookie, its key and origin, and where a read that is copied belongs. */
-    uint64_t cookie, exposure;
+    uint64_t cookie, rkey;
     char *local;
     /* An atomic that was under way when its pair was lost. */
     bool in_doubt;
@@ -126,7 +126,7 @@ struct sn_rc_link {
     uint64_t identity;
     struct sn_rc_place peer;
     uint32_t peer_received;
-    /* The exposure that the peer's device refused, if `was_refused`. */
+    /* The remote key that the peer's device refused, if `was_refused`. */
     bool was_refused;
     uint64_t refused;
     /* The pair was lost to the peer's silence, and the peer has not spoken since. */
@@ -248,7 +248,7 @@ int32_t sn_rc_take_callers(struct sn_rc_port *port, struct sn_routes *routes);
 
 /* paths.c */
 extern const struct sn_path_ops sn_rc_path_ops;
-bool sn_rc_may_branch(const struct sn_port *port);
+bool sn_rc_is_multipath(const struct sn_port *port);
 
 /* pair.c */
 uint8_t sn_rc_read_depth(const struct sn_verbs_domain *domain);
@@ -271,11 +271,11 @@ static inline struct sn_rc_pair *sn_rc_pair_find(const struct sn_rc_port *port, 
 }
 
 /* send.c */
-bool sn_rc_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_rc_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                       uint64_t tail);
-bool sn_rc_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_rc_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                 uint32_t flags);
-bool sn_rc_send_in_place(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+bool sn_rc_send_in_place(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                          unsigned count, struct sn_registration *registration);
 bool sn_rc_post(struct sn_link *link, const struct sn_native *access);
 /* Each does nothing if the link has no room; then a completion is on its way. */

@@ -132,17 +132,17 @@ SN_COLD static void take_violation(struct sn_rc_link *rc, const char *why)
 
 SN_HOT_INLINE void take_frame(struct sn_rc_link *rc, const char *frame, uint32_t size)
 {
-    uint64_t lead = sn_load64(frame);
-    if (SN_UNLIKELY(size != SN_LEAD_SIZE + sn_lead_length(lead) || !rc->introduced)) {
+    uint64_t header = sn_load64(frame);
+    if (SN_UNLIKELY(size != SN_HEADER_SIZE + sn_header_length(header) || !rc->introduced)) {
         take_violation(rc, "it sent a frame of the wrong length, or out of turn");
         return;
     }
     rc->frames_received++;
-    rc->credits += sn_lead_mark(lead);
-    if (sn_lead_mark(lead) > 0)
+    rc->credits += sn_header_mark(header);
+    if (sn_header_mark(header) > 0)
         sn_rc_offer_room(rc);
-    if (SN_UNLIKELY(sn_lead_type(lead) == 0)) {
-        if (sn_lead_flags(lead) == SN_RC_GOODBYE)
+    if (SN_UNLIKELY(sn_header_type(header) == 0)) {
+        if (sn_header_flags(header) == SN_RC_GOODBYE)
             sn_rc_lose(rc);
         return;
     }
@@ -154,9 +154,9 @@ SN_HOT_INLINE void take_frame(struct sn_rc_link *rc, const char *frame, uint32_t
         sn_rc_add_chore(rc);
     if (SN_LIKELY(!rc->link.closed))
         sn_link_deliver(&rc->link,
-                        sn_lead(sn_lead_type(lead), sn_lead_flags(lead), sn_lead_id(lead),
-                                sn_lead_length(lead)),
-                        frame + SN_LEAD_SIZE);
+                        sn_header(sn_header_type(header), sn_header_flags(header),
+                                  sn_header_id(header), sn_header_length(header)),
+                        frame + SN_HEADER_SIZE);
 }
 
 static void take_failure(struct sn_rc_link *rc, enum ibv_wc_status status)

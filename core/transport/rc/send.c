@@ -130,69 +130,70 @@ SN_HOT_INLINE void post_work(struct sn_rc_link *rc, struct sn_rc_work *work)
 /* ---- Frames ---- */
 
 SN_HOT_INLINE void post_frame(struct sn_rc_link *rc, struct sn_rc_work *work, char *bytes,
-                              uint64_t lead)
+                              uint64_t header)
 {
-    sn_store64(bytes, sn_lead_marked(lead, (uint8_t)rc->owed));
+    sn_store64(bytes, sn_header_marked(header, (uint8_t)rc->owed));
     rc->owed = 0;
     rc->frames_sent++;
     post_work(rc, work);
 }
 
 SN_HOT_INLINE bool post_owners_frame(struct sn_rc_link *rc, struct sn_rc_work *work, char *bytes,
-                                     uint64_t lead)
+                                     uint64_t header)
 {
     rc->credits--;
-    work->taken = rc->link.taken += SN_LEAD_SIZE + sn_lead_length(lead);
+    work->taken = rc->link.taken += SN_HEADER_SIZE + sn_header_length(header);
     if (rc->in_place == 0)
         rc->link.handed_over = rc->link.taken;
-    post_frame(rc, work, bytes, lead);
+    post_frame(rc, work, bytes, header);
     return true;
 }
 
-SN_HOT_INLINE struct sn_rc_work *start_frame(struct sn_rc_link *rc, uint64_t lead, char **bytes)
+SN_HOT_INLINE struct sn_rc_work *start_frame(struct sn_rc_link *rc, uint64_t header, char **bytes)
 {
-    assert(sn_lead_length(lead) <= SN_RC_MAX_FRAME);
+    assert(sn_header_length(header) <= SN_RC_MAX_FRAME);
     if (SN_UNLIKELY(!has_slot(rc) || rc->credits == 0))
         return NULL;
-    return create_copy(rc, SN_RC_FRAME, IBV_WR_SEND, SN_LEAD_SIZE + sn_lead_length(lead), bytes);
+    return create_copy(rc, SN_RC_FRAME, IBV_WR_SEND, SN_HEADER_SIZE + sn_header_length(header),
+                       bytes);
 }
 
-bool sn_rc_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_rc_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                       uint64_t tail)
 {
     struct sn_rc_link *rc = sn_rc_link_of(link);
     char *bytes;
-    struct sn_rc_work *work = start_frame(rc, lead, &bytes);
+    struct sn_rc_work *work = start_frame(rc, header, &bytes);
     if (SN_UNLIKELY(!work))
         return refuse(rc);
-    sn_copy(bytes + SN_LEAD_SIZE, payload, size);
-    if (sn_lead_length(lead) != size)
-        sn_store64(bytes + SN_LEAD_SIZE + size, tail);
-    return post_owners_frame(rc, work, bytes, lead);
+    sn_copy(bytes + SN_HEADER_SIZE, payload, size);
+    if (sn_header_length(header) != size)
+        sn_store64(bytes + SN_HEADER_SIZE + size, tail);
+    return post_owners_frame(rc, work, bytes, header);
 }
 
-bool sn_rc_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_rc_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                 uint32_t flags)
 {
     struct sn_rc_link *rc = sn_rc_link_of(link);
     char *bytes;
-    struct sn_rc_work *work = start_frame(rc, lead, &bytes);
+    struct sn_rc_work *work = start_frame(rc, header, &bytes);
     (void)flags;
     if (!work)
         return refuse(rc);
-    char *end = bytes + SN_LEAD_SIZE;
+    char *end = bytes + SN_HEADER_SIZE;
     for (unsigned i = 0; i < count; end += pieces[i++].iov_len)
         sn_copy(end, pieces[i].iov_base, pieces[i].iov_len);
-    return post_owners_frame(rc, work, bytes, lead);
+    return post_owners_frame(rc, work, bytes, header);
 }
 
-/* What is not gathered where it lies is copied behind the lead, so one entry is kept for that. */
+/* What is not gathered where it lies is copied behind the header, so one entry is kept for that. */
 static void gather(struct sn_rc_work *work, const struct iovec *pieces, unsigned count,
                    uint32_t most_pieces)
 {
-    char *end = work->buffer->data + SN_LEAD_SIZE;
+    char *end = work->buffer->data + SN_HEADER_SIZE;
     bool copying = true;
-    add_piece(work, work->buffer->data, SN_LEAD_SIZE, work->buffer->local_key);
+    add_piece(work, work->buffer->data, SN_HEADER_SIZE, work->buffer->local_key);
     for (const struct iovec *piece = pieces; piece != pieces + count; piece++) {
         if (piece->iov_len == 0)
             continue;
@@ -211,7 +212,7 @@ static void gather(struct sn_rc_work *work, const struct iovec *pieces, unsigned
     }
 }
 
-bool sn_rc_send_in_place(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+bool sn_rc_send_in_place(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                          unsigned count, struct sn_registration *registration)
 {
     struct sn_rc_link *rc = sn_rc_link_of(link);
@@ -224,7 +225,7 @@ bool sn_rc_send_in_place(struct sn_link *link, uint64_t lead, const struct iovec
     work->registration = sn_registration_reference(registration);
     rc->in_place++;
     gather(work, pieces, count, sn_rc_port(rc)->most_pieces);
-    return post_owners_frame(rc, work, bytes, lead);
+    return post_owners_frame(rc, work, bytes, header);
 }
 
 /* ---- The transport's own requests ---- */
@@ -232,12 +233,12 @@ bool sn_rc_send_in_place(struct sn_link *link, uint64_t lead, const struct iovec
 static bool send_notice(struct sn_rc_link *rc, enum sn_rc_notice notice)
 {
     char *bytes;
-    struct sn_rc_work *work = create_copy(rc, SN_RC_FRAME, IBV_WR_SEND, SN_LEAD_SIZE, &bytes);
+    struct sn_rc_work *work = create_copy(rc, SN_RC_FRAME, IBV_WR_SEND, SN_HEADER_SIZE, &bytes);
     if (!work)
         return false;
     if (notice == SN_RC_GOODBYE)
         work->request.send_flags |= IBV_SEND_SIGNALED;
-    post_frame(rc, work, bytes, sn_lead(0, notice, 0, 0));
+    post_frame(rc, work, bytes, sn_header(0, notice, 0, 0));
     return true;
 }
 
@@ -329,7 +330,7 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
     if (!work)
         return refuse(rc);
     work->cookie = access->cookie;
-    work->exposure = (uint64_t)access->key << 32 | access->origin;
+    work->rkey = (uint64_t)access->key << 32 | access->origin;
     work->local = access->local;
     work->in_doubt = false;
     work->request.send_flags |= IBV_SEND_SIGNALED;
@@ -398,7 +399,7 @@ static void take_failure(struct sn_rc_link *rc, uint64_t index, enum ibv_wc_stat
         return;
     if (status == IBV_WC_REM_ACCESS_ERR && work_at(rc->works.next)->kind == SN_RC_ACCESS) {
         rc->was_refused = true;
-        rc->refused = work_at(rc->works.next)->exposure;
+        rc->refused = work_at(rc->works.next)->rkey;
         sn_rc_break(rc);
     } else if (status == IBV_WC_WR_FLUSH_ERR) {
         sn_rc_break(rc);
@@ -439,7 +440,7 @@ void sn_rc_end_lost_accesses(struct sn_rc_link *rc)
         struct sn_rc_work *work = work_at(node);
         if (!rc->was_refused && is_atomic(work))
             work->in_doubt = true;
-        else if (rc->was_refused && work->kind == SN_RC_ACCESS && work->exposure == rc->refused)
+        else if (rc->was_refused && work->kind == SN_RC_ACCESS && work->rkey == rc->refused)
             finish_access(rc, work, SENNIT_ERR_BAD_KEY);
         if (rc->link.closed)
             return;

@@ -1,7 +1,7 @@
 /*
  * What two rc ports tell each other.
  *
- * Each frame is one send. Its lead's mark returns that many credits, and a frame of type 0 is the
+ * Each frame is one send. Its header's mark returns that many credits, and a frame of type 0 is the
  * transport's own, needs no credit, and has an enum sn_rc_notice for its flags.
  *
  * Queue pairs are connected by offers, in datagrams or as rdma_cm's private data:

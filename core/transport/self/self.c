@@ -33,22 +33,22 @@ static struct self_link *self_of(struct sn_link *link)
     return SN_CONTAINER(link, struct self_link, link);
 }
 
-static bool send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+static bool send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail)
 {
     struct self_link *self = self_of(link);
-    bool sent = sn_ring_write_tiny(&self->out, lead, payload, size, tail) ||
-                sn_ring_write_short(&self->out, lead, payload, size, tail);
+    bool sent = sn_ring_write_tiny(&self->out, header, payload, size, tail) ||
+                sn_ring_write_short(&self->out, header, payload, size, tail);
     self->wants_room |= !sent;
     return sent;
 }
 
-static bool send_pieces(struct sn_link *link, uint64_t lead, const struct iovec *pieces,
+static bool send_pieces(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                         unsigned count, uint32_t flags)
 {
     struct self_link *self = self_of(link);
     (void)flags;
-    bool sent = sn_ring_write(&self->out, lead, pieces, count);
+    bool sent = sn_ring_write(&self->out, header, pieces, count);
     self->wants_room |= !sent;
     return sent;
 }
@@ -145,7 +145,7 @@ static bool progress_end(struct self_link *self)
         self->announced = true;
         link->events->connected(link);
     }
-    for (uint32_t i = 0; i < link->port->host->appetite && !link->closed; i++) {
+    for (uint32_t i = 0; i < link->port->host->frame_budget && !link->closed; i++) {
         if (sn_ring_read(&self->in, link) == SN_RING_EMPTY)
             break;
     }
@@ -222,7 +222,7 @@ const struct sn_transport sn_self_transport = {
     .bytes_per_second = 12 * SN_SECOND,
     .probe = probe,
     .open = open_port,
-    .offer = offer,
+    .advertise = offer,
     .close = close_port,
     .dial = dial,
     .progress = progress,

@@ -78,27 +78,27 @@ static bool finish_send(struct sn_shm_link *shm, bool written)
     return false;
 }
 
-SN_APART static bool send_short_slowly(struct sn_shm_link *shm, uint64_t lead, const void *payload,
-                                       uint64_t size, uint64_t tail)
+SN_APART static bool send_short_slowly(struct sn_shm_link *shm, uint64_t header,
+                                       const void *payload, uint64_t size, uint64_t tail)
 {
-    return finish_send(shm, sn_ring_write_short(&shm->out, lead, payload, size, tail));
+    return finish_send(shm, sn_ring_write_short(&shm->out, header, payload, size, tail));
 }
 
-bool sn_shm_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_shm_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail)
 {
     struct sn_shm_link *shm = sn_shm_link_of(link);
-    if (SN_LIKELY(sn_ring_write_tiny(&shm->out, lead, payload, size, tail)))
+    if (SN_LIKELY(sn_ring_write_tiny(&shm->out, header, payload, size, tail)))
         return tell_of_frame(shm);
-    return send_short_slowly(shm, lead, payload, size, tail);
+    return send_short_slowly(shm, header, payload, size, tail);
 }
 
-bool sn_shm_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_shm_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags)
 {
     struct sn_shm_link *shm = sn_shm_link_of(link);
     (void)flags;
-    return finish_send(shm, sn_ring_write(&shm->out, lead, pieces, count));
+    return finish_send(shm, sn_ring_write(&shm->out, header, pieces, count));
 }
 
 SN_APART static void tell_of_room(struct sn_shm_link *shm)
@@ -134,7 +134,7 @@ static bool room_came(const struct sn_shm_link *shm)
 static void serve_link(struct sn_shm_link *shm)
 {
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
-    uint32_t most = shm->was_empty ? 1 : shm->link.port->host->appetite;
+    uint32_t most = shm->was_empty ? 1 : shm->link.port->host->frame_budget;
     /* A reply is likely. Taking its line now overlaps that transfer with all the work in between.
      */
     if (shm->was_empty && shm->out.ring.at != shm->out_at_read)

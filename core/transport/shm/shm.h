@@ -105,9 +105,9 @@ static inline struct sn_shm_port *sn_shm_port_of(struct sn_port *port)
 }
 
 /* rings.c: the data path. */
-bool sn_shm_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_shm_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail);
-bool sn_shm_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_shm_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
 void sn_shm_activate(struct sn_shm_link *shm);
 void sn_shm_drain(struct sn_shm_link *shm);

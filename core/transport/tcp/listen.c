@@ -68,7 +68,7 @@ static int32_t bind_everywhere(struct tcp_listening *tcp, uint16_t number)
 static int32_t bind_first(struct tcp_listening *tcp, const struct sn_routes *routes,
                           uint16_t number)
 {
-    int32_t status = sn_fail_plain(SENNIT_ERR_BAD_ADDRESS);
+    int32_t status = sn_fail_status(SENNIT_ERR_BAD_ADDRESS);
     for (uint32_t i = 0; i < routes->count && status == SENNIT_ERR_BAD_ADDRESS; i++) {
         union sn_inet inet;
         if ((status = sn_inet_from_route(&inet, &routes->at[i])) >= 0)

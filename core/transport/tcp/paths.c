@@ -20,7 +20,7 @@ union sn_inet sn_tcp_address_of(const struct sn_device *device)
     return inet;
 }
 
-bool sn_tcp_may_branch(const struct sn_host *host)
+bool sn_tcp_is_multipath(const struct sn_host *host)
 {
     const struct sn_device *first = NULL;
     if (host->settings->number[SN_SETTING_MAX_PATHS] == 1)
@@ -126,7 +126,7 @@ static int32_t route_by(struct sn_link *first, const struct sn_device *device,
     union sn_inet inet = sn_tcp_address_of(device);
     /* Another loopback address would add nothing but an open port. */
     if (!may_add(first, device) || (sn_inet_is_loopback(&inet) && device != device_of(first)))
-        return sn_fail_plain(SENNIT_ERR_UNREACHABLE);
+        return sn_fail_status(SENNIT_ERR_UNREACHABLE);
     int32_t status = sn_tcp_open_door(sn_tcp_port_of(first->port), device, false, &routes);
     *route = routes.at[0];
     return status;

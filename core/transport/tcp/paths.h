@@ -7,7 +7,7 @@
 extern const struct sn_path_ops sn_tcp_path_ops;
 
 /* Whether the settings and the interfaces leave a chance of a second path. */
-bool sn_tcp_may_branch(const struct sn_host *host);
+bool sn_tcp_is_multipath(const struct sn_host *host);
 
 union sn_inet sn_tcp_address_of(const struct sn_device *device);
 

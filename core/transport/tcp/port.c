@@ -159,7 +159,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     if (!port)
         return sn_fail_memory();
     port->port = (struct sn_port){
-        .transport = &sn_tcp_transport, .host = host, .branches = sn_tcp_may_branch(host)};
+        .transport = &sn_tcp_transport, .host = host, .multipath = sn_tcp_is_multipath(host)};
     sn_list_init(&port->needs_flush);
     sn_list_init(&port->unconfirmed);
     sn_tcp_wait_at_exit(host->settings);
@@ -187,7 +187,7 @@ const struct sn_transport sn_tcp_transport = {
     .paths = &sn_tcp_path_ops,
     .probe = probe,
     .open = open_port,
-    .offer = offer,
+    .advertise = offer,
     .close = close_port,
     .dial = sn_tcp_dial,
     .describe_route = describe_route,

@@ -13,38 +13,38 @@
 enum {
     SCRATCH_SIZE = 128 * SN_KIB,
     /* What follows a body is likely another head, whose own body should not land in scratch. */
-    AFTER_BULK_SIZE = SN_LEAD_SIZE + SN_BULK_HEAD_MOST,
+    AFTER_BULK_SIZE = SN_HEADER_SIZE + SN_BULK_HEAD_MOST,
     READS_PER_POLL = 8,
     SMALL_FRAME = 255,
     FRAMES_PER_SIP = 32
 };
 
-static bool lead_is_valid(uint64_t lead)
+static bool header_is_valid(uint64_t header)
 {
-    if (sn_lead_mark(lead) > SN_TCP_MARK_VERDICT)
+    if (sn_header_mark(header) > SN_TCP_MARK_VERDICT)
         return false;
-    if (sn_lead_is_bulk(lead) && sn_lead_mark(lead) == 0)
-        return sn_bulk_head_fits(lead) && sn_bulk_body_size(lead) <= SN_TCP_MAX_BULK;
-    return sn_lead_length(lead) <= SN_FRAME_MOST;
+    if (sn_header_is_bulk(header) && sn_header_mark(header) == 0)
+        return sn_bulk_head_fits(header) && sn_bulk_body_size(header) <= SN_TCP_MAX_BULK;
+    return sn_header_length(header) <= SN_FRAME_MOST;
 }
 
-static bool is_streamed(uint64_t lead)
+static bool is_streamed(uint64_t header)
 {
-    return sn_lead_is_bulk(lead) && sn_lead_mark(lead) == 0;
+    return sn_header_is_bulk(header) && sn_header_mark(header) == 0;
 }
 
-static size_t whole_size(uint64_t lead)
+static size_t whole_size(uint64_t header)
 {
-    return SN_LEAD_SIZE + sn_lead_length(lead) + sn_lead_mark(lead);
+    return SN_HEADER_SIZE + sn_header_length(header) + sn_header_mark(header);
 }
 
 static void deliver_whole(struct sn_tcp_link *tcp, const char *frame)
 {
-    uint64_t lead = sn_load64(frame);
-    tcp->after_bulk = is_streamed(lead) && sn_bulk_body_size(lead) >= SN_FRAME_MOST;
-    tcp->small_frame = whole_size(lead) <= SMALL_FRAME ? (uint8_t)whole_size(lead) : 0;
-    if (sn_lead_mark(lead) == 0 || frame[whole_size(lead) - 1] != 0)
-        sn_link_deliver(&tcp->link, lead, frame + SN_LEAD_SIZE);
+    uint64_t header = sn_load64(frame);
+    tcp->after_bulk = is_streamed(header) && sn_bulk_body_size(header) >= SN_FRAME_MOST;
+    tcp->small_frame = whole_size(header) <= SMALL_FRAME ? (uint8_t)whole_size(header) : 0;
+    if (sn_header_mark(header) == 0 || frame[whole_size(header) - 1] != 0)
+        sn_link_deliver(&tcp->link, header, frame + SN_HEADER_SIZE);
 }
 
 static void advance_bulk(struct sn_tcp_link *tcp, uint32_t size)
@@ -62,7 +62,7 @@ static void advance_bulk(struct sn_tcp_link *tcp, uint32_t size)
 static size_t take_body(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 {
     uint32_t step = (uint32_t)sn_min(size, tcp->bulk_left);
-    sn_link_copy_bulk(&tcp->link, sn_load64(tcp->in.data), tcp->in.data + SN_LEAD_SIZE,
+    sn_link_copy_bulk(&tcp->link, sn_load64(tcp->in.data), tcp->in.data + SN_HEADER_SIZE,
                       tcp->bulk_done, bytes, step);
     advance_bulk(tcp, step);
     return step;
@@ -71,10 +71,10 @@ static size_t take_body(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 /* How much of a split frame must be kept before anything can be done with it. */
 static size_t wanted_in_stash(const struct sn_run *stash)
 {
-    if (stash->size < SN_LEAD_SIZE)
-        return SN_LEAD_SIZE;
-    uint64_t lead = sn_load64(stash->data);
-    return is_streamed(lead) ? (size_t)SN_LEAD_SIZE + sn_lead_id(lead) : whole_size(lead);
+    if (stash->size < SN_HEADER_SIZE)
+        return SN_HEADER_SIZE;
+    uint64_t header = sn_load64(stash->data);
+    return is_streamed(header) ? (size_t)SN_HEADER_SIZE + sn_header_id(header) : whole_size(header);
 }
 
 static size_t take_split_frame(struct sn_tcp_link *tcp, const char *bytes, size_t size)
@@ -84,17 +84,17 @@ static size_t take_split_frame(struct sn_tcp_link *tcp, const char *bytes, size_
         sn_tcp_fail(tcp, ENOMEM);
         return step;
     }
-    if (tcp->in.size < SN_LEAD_SIZE)
+    if (tcp->in.size < SN_HEADER_SIZE)
         return step;
-    uint64_t lead = sn_load64(tcp->in.data);
-    if (!lead_is_valid(lead)) {
+    uint64_t header = sn_load64(tcp->in.data);
+    if (!header_is_valid(header)) {
         tcp->link.events->failed(&tcp->link, SENNIT_ERR_PROTOCOL, "its bytes are not a frame");
-    } else if (tcp->in.size == whole_size(lead)) {
+    } else if (tcp->in.size == whole_size(header)) {
         deliver_whole(tcp, tcp->in.data);
         sn_run_clear(&tcp->in);
     } else if (tcp->in.size == wanted_in_stash(&tcp->in)) {
         tcp->bulk_done = 0;
-        tcp->bulk_left = sn_bulk_body_size(lead);
+        tcp->bulk_left = sn_bulk_body_size(header);
     }
     return step;
 }
@@ -103,13 +103,13 @@ static size_t take_some(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 {
     if (tcp->bulk_left > 0)
         return take_body(tcp, bytes, size);
-    if (tcp->in.size > 0 || size < SN_LEAD_SIZE)
+    if (tcp->in.size > 0 || size < SN_HEADER_SIZE)
         return take_split_frame(tcp, bytes, size);
-    uint64_t lead = sn_load64(bytes);
-    if (whole_size(lead) > size || !lead_is_valid(lead))
+    uint64_t header = sn_load64(bytes);
+    if (whole_size(header) > size || !header_is_valid(header))
         return take_split_frame(tcp, bytes, size);
     deliver_whole(tcp, bytes);
-    return whole_size(lead);
+    return whole_size(header);
 }
 
 static void take_all(struct sn_tcp_link *tcp, const char *bytes, size_t size)
@@ -145,8 +145,8 @@ static ssize_t read_body(struct sn_tcp_link *tcp, char *scratch, bool *more)
 {
     struct sn_bulk bulk;
     struct iovec pieces[SN_FRAME_PIECES + 1];
-    bulk.lead = sn_load64(tcp->in.data);
-    bulk.head = tcp->in.data + SN_LEAD_SIZE;
+    bulk.header = sn_load64(tcp->in.data);
+    bulk.head = tcp->in.data + SN_HEADER_SIZE;
     bulk.done = tcp->bulk_done;
     if (!tcp->link.events->place(&tcp->link, &bulk))
         return -EPROTO;

@@ -129,7 +129,7 @@ static bool refuse(struct sn_tcp_link *tcp)
     return false;
 }
 
-bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_tcp_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
@@ -137,12 +137,12 @@ bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces
         return refuse(tcp);
 
     struct iovec places[1 + 1 + SN_FRAME_PIECES + 1], *frame = places + 1;
-    size_t size = SN_LEAD_SIZE + sn_lead_length(lead);
+    size_t size = SN_HEADER_SIZE + sn_header_length(header);
     uint8_t verdict = 1;
-    frame[0] = (struct iovec){&lead, SN_LEAD_SIZE};
+    frame[0] = (struct iovec){&header, SN_HEADER_SIZE};
     memcpy(frame + 1, pieces, count++ * sizeof *pieces);
     if (flags & SN_SEND_NOW) {
-        lead = sn_lead_marked(lead, SN_TCP_MARK_VERDICT);
+        header = sn_header_marked(header, SN_TCP_MARK_VERDICT);
         frame[count++] = (struct iovec){&verdict, 1};
         size++;
     }
@@ -165,20 +165,20 @@ bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces
     return (written > 0 && !(flags & SN_SEND_NOW)) || refuse(tcp);
 }
 
-bool sn_tcp_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_tcp_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
-    size_t whole = SN_LEAD_SIZE + sn_lead_length(lead);
-    if (tcp->out.capacity - tcp->out.size < SN_LEAD_SIZE + size + sizeof tail || tcp->stalled ||
+    size_t whole = SN_HEADER_SIZE + sn_header_length(header);
+    if (tcp->out.capacity - tcp->out.size < SN_HEADER_SIZE + size + sizeof tail || tcp->stalled ||
         tcp->error != 0 || !should_gather(tcp, whole, 0)) {
-        struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_lead_length(lead) - size}};
-        return sn_tcp_send(link, lead, pieces, SN_COUNT(pieces), 0);
+        struct iovec pieces[] = {{(void *)payload, size}, {&tail, sn_header_length(header) - size}};
+        return sn_tcp_send(link, header, pieces, SN_COUNT(pieces), 0);
     }
     char *frame = tcp->out.data + tcp->out.size;
-    sn_store64(frame, lead);
-    sn_copy(frame + SN_LEAD_SIZE, payload, size);
-    sn_store64(frame + SN_LEAD_SIZE + size, tail);
+    sn_store64(frame, header);
+    sn_copy(frame + SN_HEADER_SIZE, payload, size);
+    sn_store64(frame + SN_HEADER_SIZE + size, tail);
     tcp->out.size += (uint32_t)whole;
     return note_gathered(tcp, whole);
 }

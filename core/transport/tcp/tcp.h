@@ -8,7 +8,7 @@
 enum {
     SN_TCP_MAX_BULK = 512 * SN_KIB,
     /*
-     * A lead with this mark has one more byte after its frame, which is 0 if the frame is void.
+     * A header with this mark has one more byte after its frame, which is 0 if the frame is void.
      * That lets a sender take back an inject of which the kernel accepted only a part.
      */
     SN_TCP_MARK_VERDICT = 1
@@ -27,7 +27,7 @@ struct sn_tcp_link {
     struct sn_watch socket;
     /* Frames, of which the kernel has only the first `out_written` bytes. */
     struct sn_run out;
-    /* The start of a frame that has not all come; for a bulk frame, its lead and head. */
+    /* The start of a frame that has not all come; for a bulk frame, its header and head. */
     struct sn_run in;
     uint32_t out_written;
     /* Of the body that is arriving. */
@@ -120,9 +120,9 @@ bool sn_tcp_progress(struct sn_port *port);
 bool sn_tcp_arm(struct sn_port *port);
 
 /* send.c */
-bool sn_tcp_send_short(struct sn_link *link, uint64_t lead, const void *payload, uint64_t size,
+bool sn_tcp_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                        uint64_t tail);
-bool sn_tcp_send(struct sn_link *link, uint64_t lead, const struct iovec *pieces, unsigned count,
+bool sn_tcp_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
 void sn_tcp_request_flush(struct sn_tcp_link *tcp);
 void sn_tcp_write_gathered(struct sn_tcp_link *tcp);

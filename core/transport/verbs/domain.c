@@ -188,10 +188,10 @@ static bool leaves_room_for_queues(uint64_t size)
     return pinned + size <= lock_limit() / 4 * 3 || may_lock_any_amount();
 }
 
-static int32_t enroll(struct sn_registrar *registrar, char *data, uint64_t size, uint32_t access,
+static int32_t enroll(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
                       uint64_t base, struct sn_registration **result)
 {
-    struct sn_verbs_domain *domain = SN_CONTAINER(registrar, struct sn_verbs_domain, registrar);
+    struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
     struct ibv_mr *region = NULL;
     errno = ENOMEM;
     if (leaves_room_for_queues(size))
@@ -202,10 +202,10 @@ static int32_t enroll(struct sn_registrar *registrar, char *data, uint64_t size,
     return status;
 }
 
-static int32_t enroll_dmabuf(struct sn_registrar *registrar, int fd, uint64_t offset, uint64_t size,
+static int32_t enroll_dmabuf(struct sn_memory_domain *md, int fd, uint64_t offset, uint64_t size,
                              uint32_t access, uint64_t base, struct sn_registration **result)
 {
-    struct sn_verbs_domain *domain = SN_CONTAINER(registrar, struct sn_verbs_domain, registrar);
+    struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
     struct ibv_mr *region = NULL;
     errno = EOPNOTSUPP;
     if (sn_ibv.reg_dmabuf_mr)
@@ -227,11 +227,11 @@ static void withdraw(struct sn_registration *base)
 
 /* ---- Opening ---- */
 
-static void close_domain(struct sn_registrar *registrar)
+static void close_domain(struct sn_memory_domain *md)
 {
-    struct sn_verbs_domain *domain = SN_CONTAINER(registrar, struct sn_verbs_domain, registrar);
+    struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
     if (domain->further)
-        close_domain(&domain->further->registrar);
+        close_domain(&domain->further->md);
     if (domain->pd)
         sn_ibv.dealloc_pd(domain->pd);
     if (domain->context)
@@ -272,7 +272,7 @@ static int32_t try_locking(struct sn_verbs_domain *domain)
     void *memory = calloc(1, LEAST_TO_LOCK);
     if (!memory)
         return sn_fail_memory();
-    bool works = sn_register(&domain->registrar, memory, LEAST_TO_LOCK, true, &trial) >= 0;
+    bool works = sn_register(&domain->md, memory, LEAST_TO_LOCK, true, &trial) >= 0;
     if (works)
         sn_registration_unreference(trial);
     free(memory);
@@ -303,7 +303,7 @@ static int32_t set_up(struct sn_verbs_domain *domain, const struct sn_settings *
     domain->pkey_index = choose_partition(domain);
     domain->traffic_class = (uint8_t)settings->number[SN_SETTING_RDMA_TRAFFIC_CLASS];
     domain->service_level = (uint8_t)settings->number[SN_SETTING_RDMA_SERVICE_LEVEL];
-    domain->registrar.has_atomics =
+    domain->md.has_atomics =
         domain->device.atomic_cap != IBV_ATOMIC_NONE && domain->address.fabric != SN_FABRIC_IWARP;
     if ((domain->pd = sn_ibv.alloc_pd(domain->context)))
         return try_locking(domain);
@@ -338,14 +338,14 @@ static int32_t open_domain(const struct sn_settings *settings, const char *name,
     if (!domain)
         return sn_fail_memory();
     (void)snprintf(domain->name, sizeof domain->name, "%s", name);
-    domain->registrar.enroll = enroll;
-    domain->registrar.enroll_dmabuf = enroll_dmabuf;
-    domain->registrar.withdraw = withdraw;
-    domain->registrar.close = close_domain;
+    domain->md.enroll = enroll;
+    domain->md.enroll_dmabuf = enroll_dmabuf;
+    domain->md.withdraw = withdraw;
+    domain->md.close = close_domain;
     pthread_mutex_init(&domain->lock, NULL);
     sn_list_init(&domain->listeners);
     if ((status = set_up(domain, settings)) < 0)
-        close_domain(&domain->registrar);
+        close_domain(&domain->md);
     else
         *result = domain;
     return status;
@@ -362,9 +362,9 @@ int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_set
         int32_t status = open_domain(settings, name, &made);
         if (status < 0)
             return status;
-        made->registrar.log = last->registrar.log;
+        made->md.log = last->md.log;
         if (!atomic_compare_exchange_strong(&last->further, &none, made))
-            close_domain(&made->registrar);
+            close_domain(&made->md);
     }
     *domain = last;
     return SENNIT_OK;
@@ -373,16 +373,16 @@ int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_set
 int32_t sn_verbs_probe(const struct sn_transport *transport, const struct sn_settings *settings,
                        struct sn_devices *devices)
 {
-    struct sn_verbs_domain *domain = devices->registrar ? sn_verbs_domain_of(devices) : NULL;
+    struct sn_verbs_domain *domain = devices->md ? sn_verbs_domain_of(devices) : NULL;
     int32_t status = domain ? SENNIT_OK : open_domain(settings, "", &domain);
     if (status < 0)
         return status;
-    devices->registrar = &domain->registrar;
-    bool branches = transport->paths && settings->number[SN_SETTING_MAX_PATHS] > 1;
+    devices->md = &domain->md;
+    bool multipath = transport->paths && settings->number[SN_SETTING_MAX_PATHS] > 1;
     for (uint32_t i = 0; status >= 0 && i < domain->ports.count; i++) {
         const struct sn_device *port = &domain->ports.at[i];
         status = sn_devices_add(devices, transport, port->name, port->address,
-                                branches ? port->in_use : strcmp(port->name, domain->name) == 0);
+                                multipath ? port->in_use : strcmp(port->name, domain->name) == 0);
     }
     return status;
 }

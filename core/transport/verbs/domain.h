@@ -28,7 +28,7 @@ struct sn_verbs_address {
 
 /* Nothing in it changes after the probe, but for the listeners and `further`. */
 struct sn_verbs_domain {
-    struct sn_registrar registrar;
+    struct sn_memory_domain md;
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_device_attr device;
@@ -56,7 +56,7 @@ int32_t sn_verbs_probe(const struct sn_transport *transport, const struct sn_set
 /* After a probe that succeeded. */
 static inline struct sn_verbs_domain *sn_verbs_domain_of(const struct sn_devices *devices)
 {
-    return SN_CONTAINER(devices->registrar, struct sn_verbs_domain, registrar);
+    return SN_CONTAINER(devices->md, struct sn_verbs_domain, md);
 }
 
 /* The domain of the port with this name, which is opened at first use. Safe from any thread. */

@@ -19,7 +19,7 @@ struct sn_verbs_chunk {
 void sn_verbs_pool_init(struct sn_verbs_pool *pool, struct sn_verbs_domain *domain,
                         uint32_t buffer_size, uint32_t most)
 {
-    *pool = (struct sn_verbs_pool){.registrar = &domain->registrar,
+    *pool = (struct sn_verbs_pool){.md = &domain->md,
                                    .buffer_size = (uint32_t)sn_align_up(buffer_size, SN_CACHE_LINE),
                                    .most = most};
 }
@@ -77,7 +77,7 @@ static int32_t pin_memory(struct sn_verbs_chunk *chunk)
     if (!kernel_copies_pinned_pages())
         madvise(chunk->memory, chunk->size, MADV_DONTFORK);
     int32_t status =
-        sn_register(chunk->pool->registrar, chunk->memory, chunk->size, true, &chunk->registration);
+        sn_register(chunk->pool->md, chunk->memory, chunk->size, true, &chunk->registration);
     if (status < 0)
         munmap(chunk->memory, chunk->size);
     return status;
@@ -116,7 +116,7 @@ int32_t sn_verbs_pool_grow(struct sn_verbs_pool *pool)
         SMALLEST_CHUNK = 16
     };
     if (pool->count == pool->most || (pool->retry_at != 0 && sn_now_coarse() < pool->retry_at))
-        return sn_fail_plain(SENNIT_ERR_NO_MEMORY);
+        return sn_fail_status(SENNIT_ERR_NO_MEMORY);
     uint64_t count = sn_min(sn_max(pool->count / 2, SMALLEST_CHUNK), pool->most - pool->count);
     int32_t status = add_chunk(pool, (uint32_t)count);
     /* An empty pool is tried each time, so that each failure has its cause. */

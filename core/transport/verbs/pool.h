@@ -18,7 +18,7 @@ struct sn_verbs_buffer {
 
 struct sn_verbs_pool {
     struct sn_verbs_buffer *free;
-    struct sn_registrar *registrar;
+    struct sn_memory_domain *md;
     struct sn_verbs_chunk *chunks;
     uint32_t buffer_size, count, most;
     /* The buffers that messages hold. */

@@ -1,4 +1,4 @@
-#include "memory/registrar.h"
+#include "memory/domain.h"
 
 #include "base/error.h"
 #include "base/fd.h"
@@ -12,34 +12,33 @@ enum {
 };
 
 /* A dma-buf has whole pages, but the device opens only the bytes that were asked for. */
-static int32_t enroll_gpu(struct sn_registrar *registrar, struct sn_gpu *gpu, uintptr_t address,
+static int32_t enroll_gpu(struct sn_memory_domain *md, struct sn_gpu *gpu, uintptr_t address,
                           uint64_t size, uint32_t access, uint64_t base,
                           struct sn_registration **result)
 {
     uint64_t page = (uint64_t)getpagesize(), offset = address % page;
     int fd = -1;
-    if (registrar->lacks_dmabuf)
+    if (md->lacks_dmabuf)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "The RDMA device cannot reach GPU memory.");
     int32_t status =
         gpu->id.driver->export_pages(gpu, address - offset, sn_align_up(offset + size, page), &fd);
     if (status >= 0)
-        status = registrar->enroll_dmabuf(registrar, fd, offset, size, access, base, result);
+        status = md->enroll_dmabuf(md, fd, offset, size, access, base, result);
     if (status == SENNIT_ERR_UNSUPPORTED)
-        registrar->lacks_dmabuf = true;
+        md->lacks_dmabuf = true;
     sn_fd_close(&fd);
     return status;
 }
 
-static int32_t enroll(struct sn_registrar *registrar, struct sn_gpu *gpu, void *data, uint64_t size,
+static int32_t enroll(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                       uint32_t access, uint64_t base, struct sn_registration **result)
 {
     struct sn_registration *registration;
-    int32_t status =
-        gpu ? enroll_gpu(registrar, gpu, (uintptr_t)data, size, access, base, &registration)
-            : registrar->enroll(registrar, data, size, access, base, &registration);
+    int32_t status = gpu ? enroll_gpu(md, gpu, (uintptr_t)data, size, access, base, &registration)
+                         : md->enroll(md, data, size, access, base, &registration);
     if (status < 0)
         return status;
-    registration->registrar = registrar;
+    registration->md = md;
     registration->data = data;
     registration->size = size;
     registration->gpu = gpu;
@@ -57,36 +56,35 @@ static uint64_t hidden_base(uint64_t salt, uint64_t address)
     return (salt * 0x9e3779b97f4a7c15 >> 3 & ~(uint64_t)PAGE_BITS) | (address & PAGE_BITS);
 }
 
-int32_t sn_register(struct sn_registrar *registrar, void *data, uint64_t size, bool writable,
+int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                     struct sn_registration **registration)
 {
-    return sn_register_on(registrar, NULL, data, size, writable, registration);
+    return sn_register_on(md, NULL, data, size, writable, registration);
 }
 
-int32_t sn_register_on(struct sn_registrar *registrar, struct sn_gpu *gpu, void *data,
-                       uint64_t size, bool writable, struct sn_registration **registration)
+int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
+                       bool writable, struct sn_registration **registration)
 {
-    return enroll(registrar, gpu, data, size, writable ? SN_LOCAL_WRITE : 0, (uintptr_t)data,
+    return enroll(md, gpu, data, size, writable ? SN_LOCAL_WRITE : 0, (uintptr_t)data,
                   registration);
 }
 
-int32_t sn_expose(struct sn_registrar *registrar, struct sn_gpu *gpu, void *data, uint64_t size,
-                  uint32_t rights, uint64_t salt, struct sn_registration **registration)
+int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
+                           uint64_t size, uint32_t rights, uint64_t salt,
+                           struct sn_registration **registration)
 {
-    return enroll(registrar, gpu, data, size, rights, hidden_base(salt, (uintptr_t)data),
-                  registration);
+    return enroll(md, gpu, data, size, rights, hidden_base(salt, (uintptr_t)data), registration);
 }
 
 /* Two threads may get here at once. */
 struct sn_registration *sn_registration_on(struct sn_registration *held,
-                                           struct sn_registrar *registrar)
+                                           struct sn_memory_domain *md)
 {
-    for (; held->registrar != registrar; held = held->twin) {
+    for (; held->md != md; held = held->twin) {
         struct sn_registration *made, *none = NULL;
         if (held->twin)
             continue;
-        if (enroll(registrar, held->gpu, held->data, held->size, held->access, held->base, &made) <
-            0)
+        if (enroll(md, held->gpu, held->data, held->size, held->access, held->base, &made) < 0)
             return NULL;
         if (!atomic_compare_exchange_strong(&held->twin, &none, made))
             sn_registration_unreference(made);
@@ -94,21 +92,21 @@ struct sn_registration *sn_registration_on(struct sn_registration *held,
     return held;
 }
 
-uint64_t sn_exposure_of(const struct sn_registration *registration)
+uint64_t sn_rkey_of(const struct sn_registration *registration)
 {
     return (uint64_t)registration->remote_key << 32 | PRESENT |
            ((uintptr_t)registration->data & PAGE_BITS);
 }
 
-struct sn_remote sn_remote_of(uint64_t exposure, uint64_t salt)
+struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt)
 {
-    uint64_t base = hidden_base(salt, exposure);
-    return (struct sn_remote){base, (uint32_t)(exposure >> 32), (uint32_t)(base / PRESENT)};
+    uint64_t base = hidden_base(salt, rkey);
+    return (struct sn_remote){base, (uint32_t)(rkey >> 32), (uint32_t)(base / PRESENT)};
 }
 
-void sn_registrar_note_fallback(struct sn_registrar *registrar)
+void sn_domain_note_fallback(struct sn_memory_domain *md)
 {
-    bool again = atomic_exchange(&registrar->has_warned, true);
-    sn_log(registrar->log, again ? SENNIT_LOG_DEBUG : SENNIT_LOG_WARNING,
-           "%s The bytes will be copied.", sn_cause());
+    bool again = atomic_exchange(&md->has_warned, true);
+    sn_log(md->log, again ? SENNIT_LOG_DEBUG : SENNIT_LOG_WARNING, "%s The bytes will be copied.",
+           sn_cause());
 }

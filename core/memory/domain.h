@@ -2,8 +2,8 @@
  * Makes memory known to a device. Nothing is cached: a registration belongs to a region, to a pool
  * or to one operation, so none can outlive the mapping that it was made for.
  */
-#ifndef SN_MEMORY_REGISTRAR_H
-#define SN_MEMORY_REGISTRAR_H
+#ifndef SN_MEMORY_DOMAIN_H
+#define SN_MEMORY_DOMAIN_H
 
 #include "base/log.h"
 #include "memory/gpu.h"
@@ -16,7 +16,7 @@ enum {
 };
 
 struct sn_registration {
-    struct sn_registrar *registrar;
+    struct sn_memory_domain *md;
     char *data;
     uint64_t size;
     /* Set if the bytes lie on a GPU. Whoever has a transfer under way keeps that open. */
@@ -30,60 +30,61 @@ struct sn_registration {
 };
 
 /* Its functions are safe from any thread. */
-struct sn_registrar {
+struct sn_memory_domain {
     /* Sets the keys of a new registration, in which the device knows `data` as `base`. */
-    int32_t (*enroll)(struct sn_registrar *registrar, char *data, uint64_t size, uint32_t access,
+    int32_t (*enroll)(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
                       uint64_t base, struct sn_registration **registration);
     /* The same for the bytes at `offset` of a dma-buf, which the caller then closes. */
-    int32_t (*enroll_dmabuf)(struct sn_registrar *registrar, int fd, uint64_t offset, uint64_t size,
+    int32_t (*enroll_dmabuf)(struct sn_memory_domain *md, int fd, uint64_t offset, uint64_t size,
                              uint32_t access, uint64_t base, struct sn_registration **registration);
     /* Frees it. On return the device no longer touches the memory through it. */
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
-    void (*close)(struct sn_registrar *registrar);
+    void (*close)(struct sn_memory_domain *md);
     bool has_atomics;
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
     /* The payloads of sends that are exposed now. */
-    _Atomic uint32_t offers;
+    _Atomic uint32_t open_rendezvous;
 };
 
 /* Where a peer's device finds exposed memory. */
 struct sn_remote {
     uint64_t base;
     uint32_t key;
-    /* Tells this exposure from others that the device has given the same key. */
+    /* Tells this remote key from others that the device has given the same key. */
     uint32_t origin;
 };
 
 /* For the device's own reads and, if `writable`, writes. It comes with one reference. */
-int32_t sn_register(struct sn_registrar *registrar, void *data, uint64_t size, bool writable,
+int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                     struct sn_registration **registration);
 
 /* The same for memory on `gpu`, through a dma-buf; or with NULL on the host. */
-int32_t sn_register_on(struct sn_registrar *registrar, struct sn_gpu *gpu, void *data,
-                       uint64_t size, bool writable, struct sn_registration **registration);
+int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
+                       bool writable, struct sn_registration **registration);
 
 /*
  * The same for a peer's access. The base is drawn from `salt`, which the peer also holds. So no
  * pointer travels, and a device key that is stale or another host's opens nothing.
  */
-int32_t sn_expose(struct sn_registrar *registrar, struct sn_gpu *gpu, void *data, uint64_t size,
-                  uint32_t rights, uint64_t salt, struct sn_registration **registration);
+int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
+                           uint64_t size, uint32_t rights, uint64_t salt,
+                           struct sn_registration **registration);
 
 /*
  * The same memory, base and rights on any device of the context. It is made at first use, and lasts
  * as long as `held`. Returns NULL, with the cause noted, if it cannot be made.
  */
 struct sn_registration *sn_registration_on(struct sn_registration *held,
-                                           struct sn_registrar *registrar);
+                                           struct sn_memory_domain *md);
 
 /* The word, never 0, that tells a peer of exposed memory; and what it means to that peer. */
-uint64_t sn_exposure_of(const struct sn_registration *registration);
-struct sn_remote sn_remote_of(uint64_t exposure, uint64_t salt);
+uint64_t sn_rkey_of(const struct sn_registration *registration);
+struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt);
 
 /* For a caller that can copy instead: logs the noted cause, as a warning the first time. */
-void sn_registrar_note_fallback(struct sn_registrar *registrar);
+void sn_domain_note_fallback(struct sn_memory_domain *md);
 
 static inline struct sn_registration *sn_registration_reference(struct sn_registration *held)
 {
@@ -96,7 +97,7 @@ static inline void sn_registration_unreference(struct sn_registration *held)
 {
     while (held && atomic_fetch_sub_explicit(&held->references, 1, memory_order_acq_rel) == 1) {
         struct sn_registration *twin = held->twin;
-        held->registrar->withdraw(held);
+        held->md->withdraw(held);
         held = twin;
     }
 }
