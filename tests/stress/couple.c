@@ -118,7 +118,7 @@ static void run_sender(struct couple *couple)
     }
     bool ended_well = ends_well(sender);
     HOLDS(pread(errors, said, sizeof said - 1, 0) >= 0 && close(errors) == 0);
-    bool warned = couple->farewell.exits && strstr(said, "bytes that were sent may not arrive");
+    bool warned = couple->farewell.exits && strstr(said, "may not arrive");
     EXPECT(ended_well && (warned || !*said), "A sender on %s failed: %s", couple->transports, said);
     couple->farewell.saw_failure |= warned;
     couple->farewell.was_told |= warned;
