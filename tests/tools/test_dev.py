@@ -73,6 +73,7 @@ def test_reports_are_counted(root, tmp_path, form, report, status, counts):
         ("core/base/a.c", "worker/worker.h", "core/base is below core/worker"),
         ("core/transport/shm/a.c", "../../worker/worker.h", "core/transport is below"),
         ("core/worker/a.c", "../../capi/call.h", "core/worker is below capi"),
+        ("core/connect/a.c", "worker/worker.h", "core/connect is below core/worker"),
         ("core/worker/a.c", "worker.h", 'write it as "worker/worker.h"'),
         ("tools/a.c", "../core/base/list.h", "include only sennit.h"),
         ("examples/a.c", "base/list.h", "include only sennit.h"),
@@ -105,3 +106,83 @@ def test_the_floor_check_sees_references_that_need_no_include(root, tmp_path, ca
     result = run(sys.executable, root / "scripts/check_floors.py", tmp_path, tmp_path)
     objection = "core/base/file.c: refers to f, which is in core/worker\n"
     assert (result.returncode, result.stderr) == ((1, objection) if caller == "base" else (0, ""))
+
+
+def check_tree(root, tree, files):
+    """Writes and compiles a core made of these files, and returns what the check says of it."""
+    entries = []
+    for name, text in files.items():
+        (tree / "core" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / "core" / name).write_text(text)
+    for source in tree.rglob("*.c"):
+        assert run("cc", "-I", tree / "core", "-c", source, "-o", f"{source}.o").returncode == 0
+        entries.append({"file": str(source), "output": f"{source}.o"})
+    (tree / "compile_commands.json").write_text(json.dumps(entries))
+    result = run(sys.executable, root / "scripts/check_floors.py", tree, tree)
+    assert result.returncode == bool(result.stderr)
+    return result.stderr.splitlines()
+
+
+def function(name, *callees):
+    return f"void {name}(void) {{ {''.join(f'void {f}(void); {f}();' for f in callees)} }}\n"
+
+
+def test_a_tree_without_cycles_passes(root, tmp_path):
+    main_header = '#include "protocol/rma/rma.h"\n'
+    files = {
+        "protocol/wire.h": "",
+        "protocol/dispatch.c": main_header + function("dispatch", "rma"),
+        "protocol/rma/rma.h": '#include "protocol/wire.h"',
+        "protocol/rma/rma.c": main_header + function("rma", "put"),
+        "protocol/rma/put.h": main_header,
+        "protocol/rma/put.c": '#include "protocol/rma/put.h"\n' + function("put"),
+        "connect/dial.c": main_header + function("dial", "dispatch"),
+        "worker/worker.c": function("worker", "dial"),
+    }
+    assert check_tree(root, tmp_path, files) == []
+
+
+def test_a_cycle_of_includes_is_shown(root, tmp_path):
+    files = {
+        "base/a.c": '#include "base/b.h"',
+        "base/a.h": "",
+        "base/b.h": '#include "base/c.h"',
+        "base/c.h": '#include "base/a.h"',
+    }
+    assert check_tree(root, tmp_path, files) == [
+        "cycle of modules: core/base/a -> core/base/b -> core/base/c -> core/base/a",
+        "    core/base/a.c:1: includes base/b.h (core/base/b.h)",
+        "    core/base/b.h:1: includes base/c.h (core/base/c.h)",
+        "    core/base/c.h:1: includes base/a.h (core/base/a.h)",
+    ]
+
+
+def test_a_cycle_of_symbols_is_shown(root, tmp_path):
+    files = {"base/a.c": function("f", "g"), "base/b.c": function("g", "f")}
+    assert check_tree(root, tmp_path, files) == [
+        "cycle of modules: core/base/a -> core/base/b -> core/base/a",
+        "    core/base/a.c: refers to g (core/base/b.c)",
+        "    core/base/b.c: refers to f (core/base/a.c)",
+    ]
+
+
+def test_folders_can_form_a_cycle_though_their_modules_do_not(root, tmp_path):
+    files = {
+        "protocol/flow/flow.h": "",
+        "protocol/flow/ack.c": function("ack", "put"),
+        "protocol/rma/put.c": '#include "protocol/flow/flow.h"\n' + function("put"),
+    }
+    assert check_tree(root, tmp_path, files) == [
+        "cycle of folders: core/protocol/flow/ -> core/protocol/rma/ -> core/protocol/flow/",
+        "    core/protocol/flow/ack.c: refers to put (core/protocol/rma/put.c)",
+        "    core/protocol/rma/put.c:1: includes protocol/flow/flow.h (core/protocol/flow/flow.h)",
+    ]
+
+
+@pytest.mark.parametrize("source", ["protocol/a.c", "protocol/message/a.c", "worker/a.c"])
+def test_a_protocol_folder_is_included_only_by_its_main_header(root, tmp_path, source):
+    files = {"protocol/rma/put.h": "", source: '#include "protocol/rma/put.h"'}
+    why = 'from outside that folder include only "protocol/rma/rma.h"'
+    assert check_tree(root, tmp_path, files) == [
+        f"core/{source}:1: includes protocol/rma/put.h, but {why}"
+    ]
