@@ -8,6 +8,7 @@
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 BASE=build/fresh-root/bookworm.tar
+HOST_PACKAGES=(debootstrap debian-archive-keyring git)
 
 # The mirror that this host uses for the archive with the given label.
 mirror() {
@@ -85,7 +86,11 @@ run_inside() {
     exit
 }
 
-((EUID == 0)) || exec sudo --preserve-env "$0" "$@"
+if ((EUID != 0)); then
+    echo "dev: about to use sudo to make a fresh root, and to install on this host whichever" \
+        "it lacks of: ${HOST_PACKAGES[*]}" >&2
+    exec sudo --preserve-env "$0" "$@"
+fi
 export user=root home=/root share='' root
 while [[ ${1-} == --* ]]; do
     case $1 in
@@ -101,7 +106,7 @@ source scripts/lib.sh
 
 # What is made under build/ stays the checkout's owner's to remove.
 install -d -o "$(stat -c %u .)" build "${BASE%/*}"
-need_apt debootstrap debian-archive-keyring git
+need_apt "${HOST_PACKAGES[@]}"
 scratch=$(mktemp -d -p /var/tmp)
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 root=$scratch/root

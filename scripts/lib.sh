@@ -44,7 +44,7 @@ need_apt() {
         command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
         as_root=(sudo)
     fi
-    echo "dev: installing ${missing[*]}" >&2
+    echo "dev: about to install with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
     one_at_a_time apt "${as_root[@]}" apt-get update -qq
     one_at_a_time apt "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # The ABI gate, the deliberate breaks which prove that it can fail, and the generated reference.
-# Beside the others.
 need_abi_tools
 need_apt groff-base man-db
 build release

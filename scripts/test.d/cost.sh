@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # The hot paths, in instructions.
-# Beside the others.
 need_apt binutils valgrind
 build release benchmarks/hot_path
 run_pytest tests/cost "$@"

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # C, Python and Rust processes talking to each other.
-# Beside the others.
 source bindings/python/install.sh
 source bindings/rust/dev.sh
 install_python_package

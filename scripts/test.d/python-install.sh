@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # Each way of installing the Python package, in a clean environment outside the checkout. By default
 # only a wheel is tried, on the README's example; --full runs the package's tests on every way.
-# Beside the others.
 need_apt gcc libc6-dev git python3 python3-dev python3-venv
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

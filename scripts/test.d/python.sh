@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # The Python package as pip installs it, with asyncio and Dask.
-# Beside the others.
 source bindings/python/install.sh
 install_python_package
 build release tests/cuda/libcuda.so.1

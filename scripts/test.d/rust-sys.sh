@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # sennit-sys against bindgen and the installed header. `--update` first rewrites its declarations.
-# Beside the others.
 source bindings/rust/dev.sh
 need_rust
 need_apt clang libclang-dev

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # The safe crate against the installed library. With an argument, only the tests that it names.
-# Beside the others.
 source bindings/rust/dev.sh
 need_rust
 install_library

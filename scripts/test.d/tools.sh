@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # sennit-info, sennit-perf, the examples, and what "meson install" gives.
-# Beside the others.
 need_apt binutils
 build release
 run_pytest tests/tools "$@"

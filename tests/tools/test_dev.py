@@ -1,6 +1,7 @@
 """The project's own checks must be able to fail."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,17 @@ import pytest
 
 def run(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+
+def make_dev(root, tree, parts, second="", either=""):
+    """A copy of ./dev that has only these test parts."""
+    (tree / "scripts/test.d").mkdir(parents=True)
+    for script in (root / "scripts").glob("*.sh"):
+        shutil.copy(script, tree / "scripts")
+    (tree / "scripts/lanes.sh").write_text(f"SECOND_LANE=({second}) EITHER_LANE=({either})")
+    for name, text in parts.items():
+        (tree / f"scripts/test.d/{name}.sh").write_text(text)
+    return shutil.copy(root / "dev", tree)
 
 
 @pytest.mark.parametrize(
@@ -28,16 +40,47 @@ def run(*command):
         ("tally 1 0; kill -KILL $$", 1, "3 passed, 1 failed"),
     ],
 )
-@pytest.mark.parametrize("head", ["", "# Beside the others.\n"])
-def test_dev_totals_its_parts(root, tmp_path, head, part, status, totals):
-    parts = tmp_path / "scripts/test.d"
-    parts.mkdir(parents=True)
-    shutil.copy(root / "dev", tmp_path)
-    shutil.copy(root / "scripts/lib.sh", tmp_path / "scripts")
-    (parts / "first.sh").write_text(head + part)
-    (parts / "second.sh").write_text("tally 2 0")
-    result = run(tmp_path / "dev", "test")
+@pytest.mark.parametrize("lanes", [{}, {"second": "first"}, {"either": "first"}], ids=str)
+def test_dev_totals_its_parts(root, tmp_path, lanes, part, status, totals):
+    result = run(make_dev(root, tmp_path, {"first": part, "second": "tally 2 0"}, **lanes), "test")
     assert (result.returncode, result.stdout.splitlines()[-1]) == (status, totals)
+
+
+@pytest.mark.parametrize("slow", ["one", "two"])
+def test_the_free_lane_takes_each_shared_part_once(root, tmp_path, slow):
+    parts = dict.fromkeys(["one", "two", "a"], "tally 1 0")
+    parts["b"] = "touch ended; tally 1 0"
+    parts[slow] = "check timeout 30 sh -c 'until [ -e ended ]; do sleep 0.02; done'"
+    result = run(make_dev(root, tmp_path, parts, second="two", either="a b"), "test")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "4 passed, 0 failed")
+    assert sorted(re.findall("== test (.*)", result.stdout)) == sorted(parts)
+
+
+def test_a_named_part_runs_alone_with_its_arguments(root, tmp_path):
+    parts = {"one": 'check test "$FULL,$#,$2" = "1,2,b c"', "two": "false"}
+    result = run(make_dev(root, tmp_path, parts), "test", "--full", "one", "a", "b c")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "1 passed, 0 failed")
+
+
+def test_the_lanes_name_only_parts_and_each_once(root):
+    script = 'source "$0"; echo "${SECOND_LANE[@]}" "${EITHER_LANE[@]}"'
+    names = run("bash", "-c", script, root / "scripts/lanes.sh").stdout.split()
+    assert len(names) == len(set(names)) > 0
+    assert set(names) <= {part.stem for part in (root / "scripts/test.d").iterdir()}
+
+
+def test_dev_says_what_it_will_install_before_it_calls_sudo(root, tmp_path):
+    # The functions stand in for a Debian 12 that lacks every package.
+    part = """
+        apt-get() { false; }; env() { false; }
+        grep() { true; }; dpkg-query() { false; }; sudo() { echo "sudo $*" >&2; }
+        need_apt one two; tally 1 0
+    """
+    result = run("env", "EUID=1000", make_dev(root, tmp_path, {"one": part}), "test", "one")
+    assert result.stderr.splitlines()[:2] == [
+        "dev: about to install with sudo apt-get: one two",
+        "sudo apt-get update -qq",
+    ]
 
 
 def meson_log(result, *lines):

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# Which parts of ./dev test run side by side. Each of two lanes runs one part at a time.
+#
+# The first lane has every part that is not named here. Those keep all CPUs busy, or boot guests
+# whose time limits a second busy part would break. unit, libfabric and tsan also share meson's log.
+
+# These mostly wait or use one CPU. The bindings' parts must share a lane, because they install
+# into the same places.
+SECOND_LANE=(abi cost cross python rust-sys rust tools wire)
+
+# These share nothing with another part, so the lane that is free first takes the next of them.
+# They are long with --full, and the longest come first so that the lanes end close together.
+EITHER_LANE=(package python-install stress fuzz)
