@@ -4,6 +4,11 @@ import pytest
 from harness import CHOSEN_TRANSPORTS, LOOPBACK_ONLY, TRANSPORTS, World
 
 
+def pytest_configure(config):
+    for name in sorted({"self", "shm", "tcp", "udp", *TRANSPORTS}):
+        config.addinivalue_line("markers", f"{name}: runs on that transport, or is about it")
+
+
 def pytest_generate_tests(metafunc):
     if "transport" not in metafunc.fixturenames:
         return
@@ -14,7 +19,16 @@ def pytest_generate_tests(metafunc):
         names = [name for name in names if name in only.args]
     for not_on in metafunc.definition.iter_markers("not_on"):
         names = [name for name in names if name not in not_on.args]
-    metafunc.parametrize("transport", names)
+    metafunc.parametrize(
+        "transport", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in names]
+    )
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    for sample in list(item.iter_markers("guest_sample")):
+        if all(parameters[name] == value for name, value in sample.kwargs.items()):
+            item.add_marker("guest_core")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -37,6 +37,7 @@ def payload_of(worker, arrival):
 
 
 @under_pressure
+@pytest.mark.fast_path
 def test_every_size_arrives_with_its_header(a, b):
     b.bind(Kind.AM, 9, token=123)
     for size in SIZES:
@@ -65,6 +66,7 @@ def test_the_largest_header_fits_with_every_option(a, b, size):
         a.am(1, data, header + b"!")
 
 
+@pytest.mark.fast_path
 def test_ids_have_16_bits_and_each_has_its_own_queue(a, b):
     queues = {number: b.new_queue() for number in [0, 255, 256, 65535]}
     for number, queue in queues.items():
@@ -82,6 +84,7 @@ def test_ids_have_16_bits_and_each_has_its_own_queue(a, b):
 
 
 @under_pressure
+@pytest.mark.fast_path
 def test_they_arrive_in_the_order_sent(a, b):
     b.bind(Kind.AM, 1)
     sizes = [8, 100_000, 0, 30_000, 2000] * 30
@@ -166,6 +169,7 @@ def test_an_eager_payload_can_be_fetched_too(a, b):
 
 
 @under_pressure
+@pytest.mark.fast_path
 def test_a_message_whose_binding_discards_is_counted_and_dropped(a, b):
     b.bind(Kind.AM, 2)
     for number in [1, 2]:
@@ -178,6 +182,7 @@ def test_a_message_whose_binding_discards_is_counted_and_dropped(a, b):
     assert (stats.dropped, stats.held_messages, stats.held_bytes) == (102, 0, 0)
 
 
+@pytest.mark.fast_path
 def test_a_binding_replaces_the_earlier_one_and_steps_its_counter(a, b):
     counter = b.new_counter()
     for token in [1, 2]:
@@ -189,6 +194,7 @@ def test_a_binding_replaces_the_earlier_one_and_steps_its_counter(a, b):
 
 @under_pressure
 @pytest.mark.parametrize("was_bound", [False, True])
+@pytest.mark.fast_path
 def test_messages_wait_in_order_for_the_binding_that_comes(a, b, was_bound):
     if was_bound:
         b.bind(Kind.AM, 1)
@@ -241,6 +247,7 @@ def echo(worker, arrival):
 
 
 @under_pressure
+@pytest.mark.fast_path
 def test_a_callback_sees_arrivals_in_order_and_can_reply(a, b):
     b.run(bind_callback, echo)
     a.bind(Kind.AM, 2)
@@ -261,6 +268,7 @@ def keep(_worker, _arrival):
 
 
 @each_protocol
+@pytest.mark.fast_path
 def test_a_callback_may_keep_the_message(a, b, size):
     b.run(bind_callback, keep)
     sends = [a.am(1, pattern(size, number)) for number in range(2)]
@@ -286,6 +294,7 @@ def fetch_and_forward(worker, arrival):
 
 
 @each_protocol
+@pytest.mark.full_under_asan
 def test_a_callback_may_consume_the_message_itself(a, b, size):
     b.run(bind_callback, fetch_and_forward)
     send = a.am(1, pattern(size))

@@ -76,6 +76,8 @@ def test_blocks_of_every_size_land_in_their_places(a, b, allocated, kind):
 
 
 @each_direction
+@pytest.mark.full_on_udp
+@pytest.mark.full_under_asan
 def test_a_hundred_thousand_blocks_end_once_and_notify_once(a, b, allocated, kind):
     extents = scattered(100_001, 48)
     transfer = Transfer(a, b, kind, 100_001 * 48, allocated)

@@ -153,6 +153,7 @@ def test_a_receive_that_is_under_way_runs_on(a, b):
 
 @pytest.mark.remote
 @with_settings(**TIGHT)
+@pytest.mark.guest_sample(transport="rc")
 def test_abort_ends_everything_at_once_without_the_peer(a, b):
     window = share(b, a, BULK)
     started = [a.send(bytes(300_000)), a.send(b"x", level=Level.MATCHED)]
@@ -203,6 +204,7 @@ def take_turns(a, b, turns):
 @pytest.mark.remote
 @each_way_to_stop
 @each_moment
+@pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
 def test_nothing_read_after_a_send_was_stopped_is_delivered(a, b, how, turns):
     size = BULK // 4
     a.send(pattern(size))
@@ -221,6 +223,7 @@ def test_nothing_read_after_a_send_was_stopped_is_delivered(a, b, how, turns):
 @pytest.mark.remote
 @each_way_to_stop
 @each_moment
+@pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
 def test_nothing_is_written_after_a_receive_was_stopped(a, b, how, turns):
     size = BULK // 4
     window = share(b, a, size)
@@ -240,6 +243,7 @@ def test_nothing_is_written_after_a_receive_was_stopped(a, b, how, turns):
 @pytest.mark.remote
 @each_way_to_stop
 @each_moment
+@pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
 def test_nothing_read_after_a_put_was_stopped_reaches_the_target(a, b, how, turns, allocated):
     size = BULK // 4
     window = share(b, a, size, allocated)

@@ -164,6 +164,7 @@ def test_workers_without_a_common_transport_cannot_connect(world, transport):
     assert transport in a.explain(down)
 
 
+@pytest.mark.full_under_asan
 def test_a_worker_reaches_itself(world, transport):
     worker = world.worker(transports=transport)
     worker.use(worker.connect(worker.address))

@@ -36,6 +36,8 @@ live_kernel = pytest.mark.not_on(*DATAGRAMS, reason="there only the peer's worke
 
 
 @under_pressure
+@pytest.mark.guest_sample(transport="rc", limits=TIGHT)
+@pytest.mark.guest_sample(transport="dc", limits=TIGHT)
 def test_a_killed_peer_fails_every_operation_and_then_raises_one_event(a, b):
     key = share_by_message(b, a, BULK).key
     b.process.stop()
@@ -214,6 +216,7 @@ def fork_a_sleeper():
     return child
 
 
+@pytest.mark.guest_sample(transport="rc")
 def test_a_forked_child_neither_disturbs_its_parent_nor_hides_its_death(a, b):
     child = b.process.run(fork_a_sleeper)
     try:

@@ -219,6 +219,7 @@ def catch_up(worker, numbers, count):
 
 
 @pytest.mark.remote
+@pytest.mark.full_on_udp
 def test_a_hundred_senders_share_the_budget_and_lose_nothing(world, transport):
     count = MINIMUM_ENVELOPES + 8
     # Under emulation, a hundred workers that probe their peers never all fall quiet.

@@ -167,6 +167,7 @@ def test_puts_gets_and_batches(a, b, devices, allocated):
 
 @pytest.mark.only("tcp", reason="it has several paths over one interface")
 @with_settings(paths_per_device=2)
+@pytest.mark.own_paths
 def test_stripes_that_arrive_in_any_order(a, b):
     place(a, b)
     data, window = pattern(3 * MIB + 5), share(b, a, 3 * MIB + 5)

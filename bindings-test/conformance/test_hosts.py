@@ -67,6 +67,7 @@ def hide_dev_shm():
     return libc.unshare(new_mounts) or libc.mount(b"none", b"/dev/shm", b"tmpfs", read_only, None)
 
 
+@pytest.mark.shm
 def test_shared_memory_needs_no_dev_shm(world):
     process = system.isolated_process(world)
     if process.run(hide_dev_shm):
@@ -310,6 +311,7 @@ def test_connecting_without_descriptors_names_the_cure_and_works_later(world, tr
 
 
 @pytest.mark.parametrize("free", [0, 1, 2])
+@pytest.mark.shm
 def test_a_server_short_of_descriptors_is_waited_for_on_shm(world, free):
     a, b = world.worker(), world.peer(log=True)
     b.process.run(system.leave_descriptors, free)

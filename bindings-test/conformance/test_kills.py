@@ -128,6 +128,8 @@ def assert_survives(survivor, tokens, causes):
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["initiator-dies", "target-dies"])
 @pytest.mark.parametrize("exchange", EXCHANGES.values(), ids=EXCHANGES)
+@pytest.mark.full_on_udp
+@pytest.mark.full_under_asan
 def test_a_kill_at_any_step_ends_every_operation(transport, exchange, victim):
     settings = NO_TIMERS | (ASKING if transport in POOLED else {})
     settings["transports"] = beside_tcp(transport) if exchange is dial else transport

@@ -256,6 +256,8 @@ def receive_crowd(worker):
 
 
 @pytest.mark.parametrize("posted", [True, False], ids=["posted", "waiting"])
+@pytest.mark.full_on_udp
+@pytest.mark.full_under_asan
 def test_a_hundred_thousand_posted_or_waiting_all_find_their_match(a, b, posted):
     if posted:
         received, words = receive_crowd(a)

@@ -199,7 +199,9 @@ def test_no_port_is_open_until_the_address_is_asked_for(world):
     assert open_ports(first)
 
 
-@pytest.mark.parametrize("transports", ["shm,tcp", "tcp", "udp"])
+@pytest.mark.parametrize(
+    "transports", [pytest.param("shm,tcp", marks=pytest.mark.shm), "tcp", "udp"]
+)
 def test_a_listener_on_loopback_opens_no_other_address(world, transports):
     host, _ = system.two_hosts(world)
     settings = {"interfaces": "all", "transports": transports, "paths_per_device": "2"}

@@ -6,6 +6,7 @@ from harness import Atomic, Kind, Level, Status, join, lib, refused, settle, sha
 LISTENING = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
 
 
+@pytest.mark.own_paths
 def test_statistics_count_what_was_done(a, b):
     key = share(b, a, 1000).key
     b.bind(Kind.AM, 1)

@@ -105,6 +105,7 @@ def test_a_sender_with_credit_stops_at_its_congestion_window(a, b):
 
 @datagrams
 @each_policy
+@pytest.mark.guest_sample(transport="ud", policy="dcs_quota")
 def test_a_peer_that_does_not_poll_keeps_no_initiator_from_the_others(world, transport, policy):
     settings = {"pool_policy": policy, "pool_initiators": 1, "pool_slots": 8, "peer_timeout": "1h"}
     hub, [(silent, to_silent), (lively, to_lively)] = star(world, transport, 2, **settings)

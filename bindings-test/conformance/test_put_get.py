@@ -109,6 +109,7 @@ def test_injected_puts_are_visible_after_a_flush(a, b, allocated):
 
 
 @pytest.mark.parametrize("flush", ["flush", "flush_all"])
+@pytest.mark.guest_sample(transport="rc", flush="flush")
 def test_a_refused_injected_put_fails_the_next_flush_only(a, b, flush):
     window = share(b, a, 8)
     window.revoke()
@@ -119,6 +120,8 @@ def test_a_refused_injected_put_fails_the_next_flush_only(a, b, flush):
 
 
 @under_pressure
+@pytest.mark.guest_sample(transport="rc", allocated=False, limits=TIGHT)
+@pytest.mark.guest_sample(transport="dc", allocated=False)
 def test_a_fence_orders_what_is_posted_around_it(a, b, allocated):
     window = share(b, a, MIB, allocated)
     last = MIB - 8
@@ -230,6 +233,7 @@ def watch(worker, address, size):
 
 @under_pressure
 @pytest.mark.parametrize("size", [0, 8, 30_000, MIB])
+@pytest.mark.guest_sample(transport="rc", allocated=False, size=30_000, limits={})
 def test_a_notification_comes_only_after_the_data_is_visible(a, b, allocated, size):
     window = share(b, a, MIB, allocated)
     b.run(watch, window.address, size)

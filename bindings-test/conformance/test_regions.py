@@ -154,6 +154,7 @@ def test_unpacking_causes_no_traffic(a, b, allocated):
 
 
 @pytest.mark.parametrize("used", [False, True], ids=["unused", "used"])
+@pytest.mark.guest_sample(transport="rc", allocated=False, used=True)
 def test_a_revoked_key_fails_each_operation_and_the_endpoint_goes_on(a, b, allocated, used):
     window = share(b, a, 64, allocated)
     if used:
@@ -197,6 +198,7 @@ def test_a_region_is_reached_through_any_worker_of_its_context(world, transport,
 
 @pytest.mark.remote
 @pytest.mark.parametrize("turns", [0, 1, 3])
+@pytest.mark.guest_sample(transport="rc", turns=1)
 def test_after_a_release_no_write_under_way_reaches_the_memory(a, b, turns):
     window = share(b, a, BULK)
     a.pause()
@@ -463,6 +465,8 @@ def test_each_of_many_keys_reaches_its_own_region(a, b, count):
 
 
 @pytest.mark.remote
+@pytest.mark.full_on_udp
+@pytest.mark.full_under_asan
 def test_a_hundred_thousand_keys_to_one_region_share_what_they_need(a, b, allocated):
     region, address = b.region(8, allocated)
     packed = b.pack(region)

@@ -184,6 +184,9 @@ def excused():
 
 
 @pytest.mark.parametrize("seed", seeds(8, 200))
+@pytest.mark.storm
+@pytest.mark.full_on_udp
+@pytest.mark.full_under_asan
 def test_a_storm_leaves_nothing_behind(world, transport, seed):
     rng = random.Random(seed)
     settings = {"transports": transport} | (TIGHT if seed % 2 else {})

@@ -136,6 +136,7 @@ def write_on_own_connection(junk):
 
 @each_junk
 @pytest.mark.only("tcp", reason="the bytes of other transports do not travel by socket")
+@pytest.mark.own_paths
 def test_bad_bytes_on_an_open_connection_end_that_endpoint_alone(world, transport, junk):
     a, b = world.pair(transport, swap=True)
     bystander = world.peer(transports=transport)

@@ -6,6 +6,7 @@ import pytest
 from harness import (
     ALL_BITS,
     SIZES,
+    TIGHT,
     Flag,
     Level,
     Op,
@@ -35,6 +36,7 @@ def exchange(a, b, data, room, posted, **options):
 
 @under_pressure
 @either_first
+@pytest.mark.fast_path
 def test_every_size_arrives_intact(a, b, posted):
     for size in SIZES:
         data = pattern(size, size)
@@ -91,6 +93,7 @@ def test_by_default_rendezvous_begins_where_it_pays_on_the_transport(a, b, trans
 
 
 @under_pressure
+@pytest.mark.fast_path
 def test_messages_match_in_the_order_sent_whatever_their_sizes(a, b):
     rng = random.Random(5)
     sizes = [rng.choice([0, 8, 100, 5000, 32_768, 32_769, 200_000]) for _ in range(150)]
@@ -103,6 +106,9 @@ def test_messages_match_in_the_order_sent_whatever_their_sizes(a, b):
 
 
 @under_pressure
+@pytest.mark.guest_sample(transport="rc", limits=TIGHT)
+@pytest.mark.guest_sample(transport="ud", limits=TIGHT)
+@pytest.mark.guest_sample(transport="dc", limits=TIGHT)
 def test_large_transfers_cross_in_both_directions(a, b):
     sides = [(a, 1), (b, 2)]
     size = 1_500_000
@@ -124,6 +130,7 @@ def test_an_unmatched_message_holds_up_no_later_one(a, b, size):
 
 
 @either_first
+@pytest.mark.fast_path
 def test_only_the_bits_of_the_mask_count_and_all_64_do(a, b, posted):
     base = 0x0123_4567_89AB_CDEF
     wanted = [(base ^ 1 << bit, ALL_BITS) for bit in range(64)]
@@ -138,6 +145,7 @@ def test_only_the_bits_of_the_mask_count_and_all_64_do(a, b, posted):
     assert [each.tag for each in b.all_done(receives)] == [*reversed(tags[2:]), *tags[:2]]
 
 
+@pytest.mark.fast_path
 def test_the_earliest_posted_receive_wins_whatever_its_mask_or_source(a, b):
     shapes = [(0, None), (ALL_BITS, None), (0xF, b.endpoint), (ALL_BITS, b.endpoint), (0xFF, None)]
     receives = [b.recv(1, 7, mask, source) for mask, source in shapes * 2]
@@ -148,6 +156,7 @@ def test_the_earliest_posted_receive_wins_whatever_its_mask_or_source(a, b):
 
 @pytest.mark.remote
 @either_first
+@pytest.mark.fast_path
 def test_a_directed_receive_takes_only_from_its_endpoint(world, transport, a, b, posted):
     other = world.worker(transports=transport)
     other_end, from_other = join(other, b)
@@ -161,6 +170,7 @@ def test_a_directed_receive_takes_only_from_its_endpoint(world, transport, a, b,
 
 @either_first
 @each_protocol
+@pytest.mark.fast_path
 def test_a_long_message_fails_its_receive_alone_and_reports_its_size(a, b, posted, size):
     for room in [0, 1, size // 2, size - 1]:
         received, sent = exchange(a, b, pattern(size), room, posted)
@@ -173,6 +183,7 @@ def test_a_long_message_fails_its_receive_alone_and_reports_its_size(a, b, poste
 
 @either_first
 @each_protocol
+@pytest.mark.fast_path
 def test_immediate_data_travels_when_asked(a, b, posted, size):
     for value in [0, 0xFEDC_BA98_7654_3210]:
         received, _ = exchange(a, b, bytes(size), size, posted, flags=Op.IMMEDIATE, immediate=value)
@@ -181,6 +192,7 @@ def test_immediate_data_travels_when_asked(a, b, posted, size):
     assert (received.flags, received.immediate) == (0, 0)
 
 
+@pytest.mark.fast_path
 def test_a_completion_says_where_the_bytes_lie(a, b):
     a.send(b"here")
     receive = b.recv(8)
@@ -220,6 +232,7 @@ def test_an_empty_vector_is_an_empty_message(a, b):
     assert (received.status, received.size) == (Status.OK, 0)
 
 
+@pytest.mark.fast_path
 def test_tags_active_messages_and_streams_do_not_mix(a, b):
     receive = b.recv(8, mask=0)
     a.am(0, b"active")

@@ -300,6 +300,7 @@ def send_soon(worker):
 
 @pytest.mark.remote
 @each_mode
+@pytest.mark.guest_sample(transport="rc", mode=Mode.SINGLE)
 def test_a_sleeping_wait_is_ended_by_a_message(world, transport, mode):
     a, b = world.pair(transport, options={"mode": mode}, **NO_TIMERS)
     receive = a.recv(300_000)
@@ -355,6 +356,7 @@ def test_progress_says_whether_there_was_work(a, b):
     until(a.progress)
 
 
+@pytest.mark.full_under_asan
 def test_a_threaded_worker_progresses_by_itself(world, transport):
     a, b = world.pair(transport, options={"mode": Mode.THREADED}, **TIGHT)
     window = share(b, a, 300_000)

@@ -6,6 +6,6 @@ need_apt binutils iproute2 libatomic1
 build asan
 selection=()
 [[ -n $FULL ]] || (($# > 0)) ||
-    selection=(-k '(tight or shm) and not (self or roomy or hundred_thousand or test_kills or storm)')
+    selection=(-m '(tight or shm) and not (self or roomy or full_under_asan)')
 run_pytest_with_asan bindings-test/conformance "$@" "${selection[@]}" "${PYTEST_PARALLEL[@]}"
 [[ -z $FULL ]] || (($# > 0)) || run_pytest tests/tools --ignore tests/tools/test_install.py

@@ -5,5 +5,5 @@ need_apt binutils iproute2 libatomic1
 build release
 selection=()
 [[ -n $FULL ]] || (($# > 0)) ||
-    selection=(-k 'not ((self or udp) and roomy) and not (udp and (hundred or storm or test_kills))')
+    selection=(-m 'not ((self or udp) and roomy) and not (udp and full_on_udp)')
 run_pytest bindings-test/conformance "$@" "${selection[@]}" "${PYTEST_PARALLEL[@]}"

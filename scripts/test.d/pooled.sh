@@ -11,12 +11,12 @@ build release
 for policy in "${policies[@]}"; do
     # shellcheck disable=SC2034 # run_pytest uses it.
     PYTEST_ENV=(TEST_TRANSPORTS=udp "TEST_SETTINGS=pool_policy=$policy")
-    run_pytest $suite -k tight "$@" "${PYTEST_PARALLEL[@]}"
+    run_pytest $suite -m tight "$@" "${PYTEST_PARALLEL[@]}"
 done
 [[ -n $FULL ]] || exit 0
 
 check "$TEST_BUILD_DIR/tests/sim/sim_delivery" 5000
 [[ $(uname -m) == x86_64 ]] || exit 0
 for policy in "${policies[@]}"; do
-    guests_pytest 'ud dc' "pool_policy=$policy" $suite -k 'tight and not test_storm' "$@"
+    guests_pytest 'ud dc' "pool_policy=$policy" $suite -m 'tight and not storm' "$@"
 done

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The verbs transports, or TEST_TRANSPORTS, on Soft-RoCE: the cases of tests/rxe/core.txt, those that
+# The verbs transports, or TEST_TRANSPORTS, on Soft-RoCE: the cases marked guest_core, those that
 # the arguments select, or with --full the whole conformance suite. On the host: the library without
 # rdma-core.
 source tests/rxe/guest.sh
@@ -15,9 +15,9 @@ else
     need_pip
     build release
     if [[ -z $FULL ]] && (($# == 0)); then
-        core=tests/rxe/core.txt
-        mapfile -t cases < <(awk -v suite=$suite '/^test_/ && !seen[$1]++ {print suite "/" $1}' $core)
-        TEST_CORE=$core guest_pytest "$transports" '' "${cases[@]}" "$suite/verbs"
+        # Loading a file is slow in the guest, so it is given only those that have such cases.
+        mapfile -t files < <(grep -l guest_sample "$suite"/test_*.py)
+        guest_pytest "$transports" '' "${files[@]}" "$suite/verbs" -m guest_core
     elif (($# > 0)); then
         RXE_SECONDS=${RXE_SECONDS:-14400} guest_pytest "$transports" '' "$suite" "$@"
     else

@@ -19,17 +19,16 @@ in_guest() {
 }
 
 # guest_pytest TRANSPORTS SETTINGS ARG...: runs and counts conformance cases in one boot, on dc
-# through its double. With TEST_CORE set, only those that that file lists. GUEST_PRELOAD adds a library.
+# through its double. GUEST_PRELOAD adds a library.
 guest_pytest() {
     local report=build/rxe/report-$BASHPID.xml status=0
     # Loaded once, before the suite forks its peers, rdma-core costs each of them nothing.
     local provider=(/usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so)
     # The guest is far slower at compiling Python, so the host fills the caches.
-    TEST_CORE='' TEST_IN_GUEST=1 python -m pytest -q --collect-only bindings-test/conformance >/dev/null
+    TEST_IN_GUEST=1 python -m pytest -q --collect-only bindings-test/conformance >/dev/null
     rm -f "$report"
     RXE_CACHE=loose in_guest env TEST_IN_GUEST=1 \
-        TEST_PATIENCE=90 "TEST_TRANSPORTS=$1" "TEST_CORE=${TEST_CORE-}" \
-        "TEST_MEMORY=${TEST_MEMORY-}" \
+        TEST_PATIENCE=90 "TEST_TRANSPORTS=$1" "TEST_MEMORY=${TEST_MEMORY-}" \
         "TEST_SETTINGS=rdma_devices=rxe0 rc/peer_timeout=2s $2" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
         "LD_PRELOAD=${GUEST_PRELOAD:+$GUEST_PRELOAD:}$TEST_BUILD_DIR/tests/dc/libmlx5.so.1:${provider[0]}" \
         python -m pytest -p pytest_timeout -p no:cacheprovider --timeout 1200 -q -rsfE \

@@ -87,7 +87,13 @@ SIZES = sorted(
     {*range(130), *(2**power + step for power in range(8, 19) for step in (-1, 0, 1)), MIB + 3}
 )
 
-under_pressure = pytest.mark.parametrize("limits", [{}, TIGHT], ids=["roomy", "tight"])
+under_pressure = pytest.mark.parametrize(
+    "limits",
+    [
+        pytest.param({}, id="roomy", marks=pytest.mark.roomy),
+        pytest.param(TIGHT, id="tight", marks=pytest.mark.tight),
+    ],
+)
 
 # One size for each way in which a payload travels.
 each_protocol = pytest.mark.parametrize(
