@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Which parts of ./dev test run side by side. Each of two lanes runs one part at a time.
 #
 # The first lane has every part that is not named here. Those keep all CPUs busy, or boot guests
