@@ -25,6 +25,10 @@ add_project_arguments(
   language: 'c',
 )
 
+if not get_option('fast_paths')
+  add_project_arguments('-DSN_FAST_PATHS=0', language: 'c')
+endif
+
 threads = dependency('threads')
 public_include = include_directories('include')
 

@@ -94,9 +94,10 @@ configure() {
     local dir=$ROOT/build/$1 options=(-Dwerror=true -Dexamples=true)
     case $1 in
     release) ;;
+    general) options+=(-Dfast_paths=false) ;;
     asan) options+=('-Db_sanitize=address,undefined' -Db_ndebug=false -Db_lto=false) ;;
     tsan) options+=(-Db_sanitize=thread -Db_ndebug=false -Db_lto=false) ;;
-    *) die "there is no variant '$1'; the variants are: release asan tsan" ;;
+    *) die "there is no variant '$1'; the variants are: release general asan tsan" ;;
     esac
     need_apt gcc libc6-dev meson ninja-build pkgconf
     if pkg-config --exists cmocka; then
@@ -112,14 +113,14 @@ configure() {
     one_at_a_time "$1" set_up_build "$dir" "${options[@]}"
     # The sanitizers of GCC 12 crash at random on kernels that spread mappings over 32 bits.
     LAUNCHER=()
-    if [[ $1 != release ]] && setarch -R true 2>/dev/null; then
+    if [[ $1 == [at]san ]] && setarch -R true 2>/dev/null; then
         LAUNCHER=(setarch -R)
     fi
     export TEST_BUILD_DIR=$dir
     export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 }
 
-# build VARIANT [TARGET...]: the same, and compiles it. VARIANT is release, asan or tsan.
+# build VARIANT [TARGET...]: the same, and compiles it. VARIANT is release, general, asan or tsan.
 build() {
     configure "$1"
     echo "dev: building build/$1" >&2
