@@ -181,15 +181,17 @@ run_pytest_with_asan() {
 }
 
 # run_meson_tests VARIANT [ARG...]: builds, runs `meson test`, and counts each cmocka case.
+# Set MESON_TARGETS=(TARGET...) to build only those.
 run_meson_tests() {
     local status=0
     need_apt libcmocka-dev
-    build "$1"
+    build "$1" "${MESON_TARGETS[@]}"
     rm -f "$TEST_BUILD_DIR/meson-logs/testlog.json"
     "${LAUNCHER[@]}" meson test -C "$TEST_BUILD_DIR" --no-rebuild --print-errorlogs "${@:2}" ||
         status=$?
     tally_report meson "$TEST_BUILD_DIR/meson-logs/testlog.json" "$status"
 }
+MESON_TARGETS=()
 
 # sources PATTERN...: the project's files that match, committed or not, one to a line.
 sources() {
