@@ -44,7 +44,7 @@ need_apt() {
         command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
         as_root=(sudo)
     fi
-    echo "dev: installing ${missing[*]}" >&2
+    echo "dev: about to install with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
     one_at_a_time apt "${as_root[@]}" apt-get update -qq
     one_at_a_time apt "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
@@ -94,9 +94,10 @@ configure() {
     local dir=$ROOT/build/$1 options=(-Dwerror=true -Dexamples=true)
     case $1 in
     release) ;;
+    general) options+=(-Dfast_paths=false) ;;
     asan) options+=('-Db_sanitize=address,undefined' -Db_ndebug=false -Db_lto=false) ;;
     tsan) options+=(-Db_sanitize=thread -Db_ndebug=false -Db_lto=false) ;;
-    *) die "there is no variant '$1'; the variants are: release asan tsan" ;;
+    *) die "there is no variant '$1'; the variants are: release general asan tsan" ;;
     esac
     need_apt gcc libc6-dev meson ninja-build pkgconf
     if pkg-config --exists cmocka; then
@@ -112,14 +113,14 @@ configure() {
     one_at_a_time "$1" set_up_build "$dir" "${options[@]}"
     # The sanitizers of GCC 12 crash at random on kernels that spread mappings over 32 bits.
     LAUNCHER=()
-    if [[ $1 != release ]] && setarch -R true 2>/dev/null; then
+    if [[ $1 == [at]san ]] && setarch -R true 2>/dev/null; then
         LAUNCHER=(setarch -R)
     fi
     export TEST_BUILD_DIR=$dir
     export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 }
 
-# build VARIANT [TARGET...]: the same, and compiles it. VARIANT is release, asan or tsan.
+# build VARIANT [TARGET...]: the same, and compiles it. VARIANT is release, general, asan or tsan.
 build() {
     configure "$1"
     echo "dev: building build/$1" >&2
@@ -180,15 +181,17 @@ run_pytest_with_asan() {
 }
 
 # run_meson_tests VARIANT [ARG...]: builds, runs `meson test`, and counts each cmocka case.
+# Set MESON_TARGETS=(TARGET...) to build only those.
 run_meson_tests() {
     local status=0
     need_apt libcmocka-dev
-    build "$1"
+    build "$1" "${MESON_TARGETS[@]}"
     rm -f "$TEST_BUILD_DIR/meson-logs/testlog.json"
     "${LAUNCHER[@]}" meson test -C "$TEST_BUILD_DIR" --no-rebuild --print-errorlogs "${@:2}" ||
         status=$?
     tally_report meson "$TEST_BUILD_DIR/meson-logs/testlog.json" "$status"
 }
+MESON_TARGETS=()
 
 # sources PATTERN...: the project's files that match, committed or not, one to a line.
 sources() {
