@@ -5,7 +5,7 @@
 #ifndef SN_CAPI_CALL_H
 #define SN_CAPI_CALL_H
 
-#include "worker/contact.h"
+#include "endpoint/endpoint.h"
 #include "worker/wait.h"
 
 static inline int32_t sn_result(int32_t result)
@@ -43,11 +43,11 @@ SN_HOT_INLINE void *sn_enter(const void *handle, enum sn_handle_kind kind)
     return SN_LIKELY(object) ? object : sn_enter_slowly((uint64_t)handle, kind);
 }
 
-SN_HOT_INLINE int32_t sn_leave(const void *handle, struct sn_engine *engine, int32_t result)
+SN_HOT_INLINE int32_t sn_leave(const void *handle, struct sn_worker *worker, int32_t result)
 {
     sn_result(result);
     if (SN_UNLIKELY((uint64_t)handle & SN_HANDLE_SHARED))
-        sn_worker_unlock(sn_worker_of(engine));
+        sn_worker_unlock(worker);
     return result;
 }
 
@@ -60,7 +60,7 @@ static inline int32_t sn_leave_gate(struct sn_gate *gate, int32_t result)
 int32_t sn_refuse_sibling(uint64_t handle, enum sn_handle_kind kind) __attribute__((cold));
 
 /* Finds a further handle of the worker that the call has entered. NULL gives NULL. */
-SN_HOT_INLINE int32_t sn_find_sibling(const struct sn_engine *engine, const void *handle,
+SN_HOT_INLINE int32_t sn_find_sibling(const struct sn_worker *worker, const void *handle,
                                       enum sn_handle_kind kind, void *object_pointer)
 {
     void *object = NULL;
@@ -68,7 +68,7 @@ SN_HOT_INLINE int32_t sn_find_sibling(const struct sn_engine *engine, const void
         struct sn_slot *slot = sn_slot_find((uint64_t)handle, kind);
         /* Looked at again, since the slot of another worker's object may just have become ours. */
         if (SN_UNLIKELY(!slot ||
-                        atomic_load_explicit(&slot->gate, memory_order_acquire) != engine->gate ||
+                        atomic_load_explicit(&slot->gate, memory_order_acquire) != worker->gate ||
                         !sn_slot_holds(slot, (uint64_t)handle)))
             return sn_refuse_sibling((uint64_t)handle, kind);
         object = slot->object;

@@ -1,7 +1,8 @@
 /* The calls that make endpoints: connecting, listening, and answering requests. */
+#include "call.h"
+
+#include "connect/connect.h"
 #include "message.h"
-#include "worker/answer.h"
-#include "worker/dial.h"
 
 static int32_t check_private_data(const void *data, uint64_t size)
 {
@@ -19,49 +20,48 @@ static int32_t check_port(uint32_t port, uint32_t least)
     return SENNIT_OK;
 }
 
-static int32_t read_options(struct sn_contact_options *result, struct sn_worker *worker,
-                            const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+static int32_t read_options(struct sn_endpoint_options *checked, struct sn_worker *worker,
+                            const sennit_endpoint_options *given, sennit_endpoint **result)
 {
     sennit_endpoint_options options;
-    int32_t status = sn_require(endpoint, "endpoint");
+    int32_t status = sn_require(result, "endpoint");
     if (status < 0 || (status = sn_read_options(&options, sizeof options, given)) < 0 ||
         (status = sn_check_flags(options.flags, 0)) < 0 ||
         (status = check_private_data(options.private_data, options.private_size)) < 0)
         return status;
     if (options.timeout_ns == 0)
         options.timeout_ns = (int64_t)sn_worker_setting(worker, SN_SETTING_CONNECT_TIMEOUT);
-    *result = (struct sn_contact_options){.value = options.value,
-                                          .private_data = options.private_data,
-                                          .private_size = (uint32_t)options.private_size,
-                                          .deadline = sn_deadline(options.timeout_ns)};
-    return sn_find_sibling(sn_worker_engine(worker), options.queue, SN_HANDLE_QUEUE,
-                           &result->queue);
+    *checked = (struct sn_endpoint_options){.value = options.value,
+                                           .private_data = options.private_data,
+                                           .private_size = (uint32_t)options.private_size,
+                                           .deadline = sn_deadline(options.timeout_ns)};
+    return sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &checked->queue);
 }
 
 int32_t sennit_endpoint_connect(sennit_worker *handle, const void *blob, uint32_t length,
-                                const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+                                const sennit_endpoint_options *given, sennit_endpoint **result)
 {
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
-    struct sn_contact_options options;
+    struct sn_endpoint_options options;
     struct sn_address address;
-    struct sn_contact *contact;
+    struct sn_endpoint *ep;
     if (!worker)
         return sn_bad_handle();
-    int32_t status = read_options(&options, worker, given, endpoint);
+    int32_t status = read_options(&options, worker, given, result);
     if (status >= 0 && options.private_size > 0)
         status = SN_FAIL(SENNIT_ERR_INVALID, "Private data goes only through a listener.");
     if (status >= 0 && (status = sn_require(blob, "address")) >= 0 &&
         (status = sn_address_parse(&address, blob, length)) >= 0 &&
-        (status = sn_dial_address(worker, &address, &options, &contact)) >= 0)
-        *endpoint = sn_contact_handle(contact);
-    return sn_leave(handle, sn_worker_engine(worker), status);
+        (status = sn_dial_address(worker, &address, &options, &ep)) >= 0)
+        *result = (sennit_endpoint *)ep->object.handle;
+    return sn_leave(handle, worker, status);
 }
 
 /* Looking up a name may take seconds, so other threads get the worker meanwhile. */
 static int32_t resolve(struct sn_worker *worker, const char *host, uint32_t port,
                        struct sn_routes *routes)
 {
-    int32_t place = sn_worker_listener_port(worker);
+    int32_t place = sn_listener_port(worker);
     if (place < 0)
         return place;
     const struct sn_listener_ops *ops = worker->ports[place]->transport->listeners;
@@ -73,27 +73,26 @@ static int32_t resolve(struct sn_worker *worker, const char *host, uint32_t port
 }
 
 int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t port,
-                             const sennit_endpoint_options *given, sennit_endpoint **endpoint)
+                             const sennit_endpoint_options *given, sennit_endpoint **result)
 {
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
-    struct sn_contact_options options;
+    struct sn_endpoint_options options;
     struct sn_routes routes;
-    struct sn_contact *contact;
+    struct sn_endpoint *ep;
     if (!worker)
         return sn_bad_handle();
     int32_t status = sn_require(host, "host");
     if (status >= 0 && (status = check_port(port, 1)) >= 0 &&
         (status = resolve(worker, host, port, &routes)) >= 0 &&
-        (status = read_options(&options, worker, given, endpoint)) >= 0 &&
-        (status = sn_dial_listener(worker, &routes, &options, &contact)) >= 0)
-        *endpoint = sn_contact_handle(contact);
-    return sn_leave(handle, sn_worker_engine(worker), status);
+        (status = read_options(&options, worker, given, result)) >= 0 &&
+        (status = sn_dial_listener(worker, &routes, &options, &ep)) >= 0)
+        *result = (sennit_endpoint *)ep->object.handle;
+    return sn_leave(handle, worker, status);
 }
 
 static int32_t create_listener(struct sn_worker *worker, const char *host, uint32_t port,
                                const sennit_listener_options *given, sennit_listener **result)
 {
-    struct sn_engine *engine = sn_worker_engine(worker);
     struct sn_ending ending = {.kind = SENNIT_KIND_CONNECTION_REQUEST};
     sennit_listener_options options;
     struct sn_listener *listener;
@@ -103,9 +102,9 @@ static int32_t create_listener(struct sn_worker *worker, const char *host, uint3
         (where && (status = resolve(worker, host, port, where)) < 0) ||
         (status = sn_read_options(&options, sizeof options, given)) < 0 ||
         (status = sn_check_flags(options.flags, 0)) < 0 ||
-        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0)
+        (status = sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0)
         return status;
-    ending.queue = ending.queue ? ending.queue : engine->queue;
+    ending.queue = ending.queue ? ending.queue : worker->queues.own;
     ending.token = options.token;
     if ((status = sn_listener_create(worker, where, (uint16_t)port, &ending, &listener)) >= 0)
         *result = (sennit_listener *)listener->object.handle;
@@ -118,8 +117,7 @@ int32_t sennit_listener_create(sennit_worker *handle, const char *host, uint32_t
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    return sn_leave(handle, sn_worker_engine(worker),
-                    create_listener(worker, host, port, options, listener));
+    return sn_leave(handle, worker, create_listener(worker, host, port, options, listener));
 }
 
 int32_t sennit_listener_release(sennit_listener *handle)
@@ -142,8 +140,7 @@ int32_t sennit_listener_query(sennit_listener *handle, sennit_listener_info *inf
         return sn_bad_handle();
     sennit_listener_info known = {.port = listener->listening->port};
     memcpy(known.host, listener->listening->host, sizeof known.host);
-    return sn_leave(handle, sn_worker_engine(listener->worker),
-                    sn_write_info(info, &known, sizeof known));
+    return sn_leave(handle, listener->worker, sn_write_info(info, &known, sizeof known));
 }
 
 static int32_t check_request(const struct sn_message *message)
@@ -154,20 +151,19 @@ static int32_t check_request(const struct sn_message *message)
 }
 
 int32_t sennit_listener_accept(sennit_message *handle, const sennit_endpoint_options *given,
-                               sennit_endpoint **endpoint)
+                               sennit_endpoint **result)
 {
     struct sn_message *request = sn_enter_message(handle);
-    struct sn_contact_options options;
-    struct sn_contact *contact;
+    struct sn_endpoint_options options;
+    struct sn_endpoint *ep;
     if (!request)
         return sn_bad_handle();
-    struct sn_engine *engine = &request->protocol->engine;
+    struct sn_worker *worker = request->worker;
     int32_t status = check_request(request);
-    if (status >= 0 &&
-        (status = read_options(&options, sn_worker_of(engine), given, endpoint)) >= 0 &&
-        (status = sn_answer_accept(request, &options, &contact)) >= 0)
-        *endpoint = sn_contact_handle(contact);
-    return sn_leave_message(handle, request, engine, status);
+    if (status >= 0 && (status = read_options(&options, worker, given, result)) >= 0 &&
+        (status = sn_accept_request(request, &options, &ep)) >= 0)
+        *result = (sennit_endpoint *)ep->object.handle;
+    return sn_leave_message(handle, request, worker, status);
 }
 
 int32_t sennit_listener_reject(sennit_message *handle, const void *private_data,
@@ -176,9 +172,9 @@ int32_t sennit_listener_reject(sennit_message *handle, const void *private_data,
     struct sn_message *request = sn_enter_message(handle);
     if (!request)
         return sn_bad_handle();
-    struct sn_engine *engine = &request->protocol->engine;
+    struct sn_worker *worker = request->worker;
     int32_t status = check_request(request);
     if (status >= 0 && (status = check_private_data(private_data, private_size)) >= 0)
-        sn_answer_reject(request, private_data, private_size);
-    return sn_leave_message(handle, request, engine, status);
+        sn_reject_request(request, private_data, private_size);
+    return sn_leave_message(handle, request, worker, status);
 }

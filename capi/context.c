@@ -1,3 +1,4 @@
+/* The calls on contexts. */
 #include "call.h"
 
 static int32_t create(const sennit_context_options *given, sennit_context **handle)

@@ -1,3 +1,4 @@
+/* The calls on counters. */
 #include "call.h"
 
 int32_t sennit_counter_create(sennit_worker *handle, sennit_counter **result)
@@ -7,9 +8,9 @@ int32_t sennit_counter_create(sennit_worker *handle, sennit_counter **result)
     if (!worker)
         return sn_bad_handle();
     int32_t status = sn_require(result, "counter");
-    if (status >= 0 && (status = sn_counter_create(sn_worker_engine(worker), &counter)) >= 0)
+    if (status >= 0 && (status = sn_counter_create(worker, &counter)) >= 0)
         *result = (sennit_counter *)counter->object.handle;
-    return sn_leave(handle, sn_worker_engine(worker), status);
+    return sn_leave(handle, worker, status);
 }
 
 int32_t sennit_counter_release(sennit_counter *counter)
@@ -22,15 +23,15 @@ int32_t sennit_counter_read(sennit_counter *handle, uint64_t *successes, uint64_
     struct sn_counter *counter = sn_enter(handle, SN_HANDLE_COUNTER);
     if (!counter)
         return sn_bad_handle();
-    struct sn_engine *engine = counter->engine;
+    struct sn_worker *worker = counter->worker;
     counter->references++;
-    sn_worker_progress(sn_worker_of(engine));
+    sn_worker_progress(worker);
     if (successes)
         *successes = counter->successes;
     if (errors)
         *errors = counter->errors_reported = counter->errors;
     sn_counter_unreference(counter);
-    return sn_leave(handle, engine, SENNIT_OK);
+    return sn_leave(handle, worker, SENNIT_OK);
 }
 
 int32_t sennit_counter_add(sennit_counter *handle, uint64_t successes, uint64_t errors)
@@ -39,7 +40,7 @@ int32_t sennit_counter_add(sennit_counter *handle, uint64_t successes, uint64_t 
     if (!counter)
         return sn_bad_handle();
     sn_counter_add(counter, successes, errors);
-    return sn_leave(handle, counter->engine, SENNIT_OK);
+    return sn_leave(handle, counter->worker, SENNIT_OK);
 }
 
 int32_t sennit_counter_set(sennit_counter *handle, const uint64_t *successes,
@@ -54,8 +55,8 @@ int32_t sennit_counter_set(sennit_counter *handle, const uint64_t *successes,
         counter->errors = *errors;
         counter->errors_reported = sn_min(counter->errors_reported, *errors);
     }
-    counter->engine->news++;
-    return sn_leave(handle, counter->engine, SENNIT_OK);
+    counter->worker->queues.news++;
+    return sn_leave(handle, counter->worker, SENNIT_OK);
 }
 
 struct awaited {
@@ -84,10 +85,10 @@ int32_t sennit_counter_wait(sennit_counter *handle, uint64_t threshold, int64_t 
     struct sn_counter *counter = sn_enter(handle, SN_HANDLE_COUNTER);
     if (!counter)
         return sn_bad_handle();
-    struct sn_engine *engine = counter->engine;
+    struct sn_worker *worker = counter->worker;
     struct awaited awaited = {counter, threshold, counter->errors_reported};
     counter->references++;
-    int32_t result = sn_worker_wait(sn_worker_of(engine), timeout_ns, reached, &awaited);
+    int32_t result = sn_worker_wait(worker, timeout_ns, reached, &awaited);
     sn_counter_unreference(counter);
-    return sn_leave(handle, engine, result < 0 ? result : SENNIT_OK);
+    return sn_leave(handle, worker, result < 0 ? result : SENNIT_OK);
 }

@@ -1,21 +1,16 @@
+/* The calls on endpoints. */
 #include "operation.h"
-#include "protocol/check.h"
-#include "protocol/close.h"
-#include "protocol/paths.h"
-#include "worker/contact.h"
 
-static struct sn_engine *engine_of(const struct sn_contact *contact)
-{
-    return contact->peer.endpoint.engine;
-}
+#include "protocol/close/close.h"
+#include "worker/report.h"
 
 int32_t sennit_endpoint_retain(sennit_endpoint *handle)
 {
     struct sn_gate *gate;
-    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
-    if (!contact)
+    struct sn_endpoint *ep = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!ep)
         return sn_bad_handle();
-    contact->references++;
+    ep->references++;
     sn_latch_unlock(&gate->mailbox);
     return SENNIT_OK;
 }
@@ -23,12 +18,12 @@ int32_t sennit_endpoint_retain(sennit_endpoint *handle)
 int32_t sennit_endpoint_release(sennit_endpoint *handle)
 {
     struct sn_gate *gate;
-    struct sn_contact *contact = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
-    if (!contact)
+    struct sn_endpoint *ep = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_ENDPOINT, &gate);
+    if (!ep)
         return sn_bad_handle();
-    bool referenced = contact->references > 0;
-    if (referenced && --contact->references == 0 && !contact->worker_owned)
-        sn_gate_post_release(gate, &contact->peer.endpoint.object, true);
+    bool referenced = ep->references > 0;
+    if (referenced && --ep->references == 0 && !ep->worker_owned)
+        sn_gate_post_release(gate, &ep->object, true);
     sn_latch_unlock(&gate->mailbox);
     return sn_result(referenced
                          ? SENNIT_OK
@@ -39,104 +34,103 @@ int32_t sennit_endpoint_release(sennit_endpoint *handle)
 int32_t sennit_endpoint_close(sennit_endpoint *handle, int64_t timeout_ns,
                               const sennit_op_options *options, uint64_t token)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     struct sn_posting posting;
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
-    struct sn_engine *engine = engine_of(contact);
-    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_CLOSE, options, 0, token);
+    struct sn_worker *worker = ep->worker;
+    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_CLOSE, options, 0, token);
     if (status >= 0)
-        status = sn_close_post(&contact->peer, timeout_ns, &posting.op);
-    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+        status = sn_close_post(ep, timeout_ns, &posting.op);
+    return sn_leave(handle, worker, sn_posting_end(&posting, worker, status));
 }
 
 int32_t sennit_endpoint_abort(sennit_endpoint *handle)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
-    if (!contact)
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep)
         return sn_bad_handle();
-    sn_contact_abort(contact);
-    return sn_leave(handle, engine_of(contact), SENNIT_OK);
+    sn_endpoint_abort(ep);
+    return sn_leave(handle, ep->worker, SENNIT_OK);
 }
 
 int32_t sennit_endpoint_check(sennit_endpoint *handle, const sennit_op_options *options,
                               uint64_t token)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     struct sn_posting posting;
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
-    struct sn_engine *engine = engine_of(contact);
+    struct sn_worker *worker = ep->worker;
     int32_t status =
-        sn_posting_begin(&posting, engine, SENNIT_KIND_CHECK, options, SN_TAKES_LEVEL, token);
+        sn_posting_begin(&posting, worker, SENNIT_KIND_CHECK, options, SN_TAKES_LEVEL, token);
     if (status >= 0 && posting.op.level == SENNIT_LEVEL_MATCHED)
         status = SN_FAIL(SENNIT_ERR_INVALID, "A check has nothing to match.");
     if (status >= 0)
-        status = sn_check_post(&contact->peer, &posting.op);
-    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+        status = sn_check_post(ep, &posting.op);
+    return sn_leave(handle, worker, sn_posting_end(&posting, worker, status));
 }
 
 int32_t sennit_endpoint_set_value(sennit_endpoint *handle, uint64_t value)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
-    if (!contact)
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep)
         return sn_bad_handle();
-    sn_endpoint_set_value(&contact->peer.endpoint, value);
-    return sn_leave(handle, engine_of(contact), SENNIT_OK);
+    sn_endpoint_set_value(ep, value);
+    return sn_leave(handle, ep->worker, SENNIT_OK);
 }
 
 int32_t sennit_endpoint_query(sennit_endpoint *handle, sennit_endpoint_info *info)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     sennit_endpoint_info known;
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
-    sn_contact_query(contact, &known);
-    if (contact->peer.accounts[SN_BYTES].denied &&
-        sn_endpoint_lane_free(&contact->peer.endpoint, SN_LANE_MESSAGES))
+    sn_endpoint_query(ep, &known);
+    if (ep->flow.accounts[SN_BYTES].denied && sn_endpoint_lane_free(ep, SN_LANE_MESSAGES))
         known.flags |= SENNIT_ENDPOINT_ENVELOPES_ONLY;
-    return sn_leave(handle, engine_of(contact), sn_write_info(info, &known, sizeof known));
+    return sn_leave(handle, ep->worker, sn_write_info(info, &known, sizeof known));
 }
 
 int32_t sennit_endpoint_path(sennit_endpoint *handle, uint32_t index, sennit_path_info *info)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     sennit_path_info known;
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
-    return sn_leave(handle, engine_of(contact),
-                    sn_paths_query(&contact->peer, index, &known)
-                        ? sn_write_info(info, &known, sizeof known)
-                        : sn_fail_status(SENNIT_ERR_NOT_FOUND));
+    return sn_leave(handle, ep->worker,
+                    sn_paths_query(ep, index, &known) ? sn_write_info(info, &known, sizeof known)
+                                                      : sn_fail_status(SENNIT_ERR_NOT_FOUND));
 }
 
 int32_t sennit_endpoint_describe(sennit_endpoint *handle, char *text, uint32_t capacity)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     char whole[256 + 2 * SN_NOTES_SIZE + SN_ERROR_TEXT_SIZE +
                SN_PATHS_MOST * sizeof(sennit_path_info)];
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
     struct sn_text description = sn_text_on(whole, sizeof whole);
-    sn_contact_describe(contact, &description);
-    return sn_leave(handle, engine_of(contact), sn_write_text(text, capacity, whole));
+    sn_endpoint_describe(ep, &description);
+    return sn_leave(handle, ep->worker, sn_write_text(text, capacity, whole));
 }
 
 int32_t sennit_endpoint_private_data(sennit_endpoint *handle, void *blob, uint32_t capacity)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
-    if (!contact)
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep)
         return sn_bad_handle();
-    return sn_leave(handle, engine_of(contact),
-                    sn_write_blob(blob, capacity, contact->private_data, contact->private_size));
+    return sn_leave(
+        handle, ep->worker,
+        sn_write_blob(blob, capacity, ep->connect.private_data, ep->connect.private_size));
 }
 
 int32_t sennit_endpoint_stats(sennit_endpoint *handle, sennit_stats *stats)
 {
-    struct sn_contact *contact = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
     sennit_stats known = {0};
-    if (!contact)
+    if (!ep)
         return sn_bad_handle();
-    sn_contact_stats(contact, &known);
-    return sn_leave(handle, engine_of(contact), sn_write_info(stats, &known, sizeof known));
+    sn_endpoint_stats(ep, &known);
+    return sn_leave(handle, ep->worker, sn_write_info(stats, &known, sizeof known));
 }

@@ -1,5 +1,8 @@
-#include "transport/verbs/library.h"
+/* The calls on the library itself. */
 #include "call.h"
+
+#include "protocol/wire.h"
+#include "transport/verbs/library.h"
 
 enum {
     FEATURES = SENNIT_FEATURE_TAGS | SENNIT_FEATURE_ACTIVE_MESSAGES | SENNIT_FEATURE_STREAMS |

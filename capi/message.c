@@ -1,7 +1,6 @@
 #include "message.h"
 
 #include "operation.h"
-#include "protocol/tag.h"
 
 #include <sched.h>
 
@@ -31,13 +30,13 @@ struct sn_message *sn_enter_message(sennit_message *handle)
 }
 
 int32_t sn_leave_message(sennit_message *handle, struct sn_message *message,
-                         struct sn_engine *engine, int32_t status)
+                         struct sn_worker *worker, int32_t status)
 {
     if (status < 0)
         atomic_store_explicit(&message->object.slot->handle, (uint64_t)handle,
                               memory_order_release);
-    atomic_store_explicit(&engine->gate->borrowed, 0, memory_order_release);
-    return sn_leave(handle, engine, status);
+    atomic_store_explicit(&worker->gate->borrowed, 0, memory_order_release);
+    return sn_leave(handle, worker, status);
 }
 
 int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,
@@ -47,12 +46,12 @@ int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,
     struct sn_posting posting;
     if (!message)
         return sn_bad_handle();
-    struct sn_engine *engine = &message->protocol->engine;
-    int32_t status = sn_posting_begin(&posting, engine, SENNIT_KIND_MESSAGE_RECV, options,
+    struct sn_worker *worker = message->worker;
+    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_MESSAGE_RECV, options,
                                       SENNIT_OP_VECTOR | SENNIT_OP_ALLOCATE, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
         status = sn_recv_message(message, &posting.buffer, &posting.op);
-    return sn_leave_message(handle, message, engine, sn_posting_end(&posting, engine, status));
+    return sn_leave_message(handle, message, worker, sn_posting_end(&posting, worker, status));
 }
 
 int32_t sennit_message_put_back(sennit_message *handle)
@@ -60,11 +59,14 @@ int32_t sennit_message_put_back(sennit_message *handle)
     struct sn_message *message = sn_enter_message(handle);
     if (!message)
         return sn_bad_handle();
-    struct sn_engine *engine = &message->protocol->engine;
-    return sn_leave_message(handle, message, engine, sn_tag_put_back(message));
+    struct sn_worker *worker = message->worker;
+    return sn_leave_message(handle, message, worker, sn_tag_put_back(message));
 }
 
-/* A call that may yet be refused must not make a release fail, so its outcome is waited for. */
+/*
+ * Another thread's call has taken the message, and gives it back if that call is refused. A release
+ * waits to see which.
+ */
 SN_COLD static struct sn_message *await_borrower(uint64_t handle, struct sn_gate **gate)
 {
     *gate = handle ? sn_handle_gate(handle) : NULL;

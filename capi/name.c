@@ -1,6 +1,7 @@
 /* Regions that peers reach by a name, and the keys to them. */
 #include "call.h"
-#include "protocol/key.h"
+
+#include "memory/packed_key.h"
 
 int32_t sennit_region_publish(sennit_region *handle, uint64_t name)
 {

@@ -1,6 +1,6 @@
 #include "operation.h"
 
-#include "protocol/staging.h"
+#include "protocol/gpu/gpu.h"
 
 static int32_t check_combination(uint32_t flags)
 {
@@ -44,7 +44,7 @@ static int32_t check_options(const sennit_op_options *options, uint32_t allowed)
     return check_combination(flags);
 }
 
-int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *engine,
+int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *worker,
                                 const sennit_op_options *given, uint32_t allowed)
 {
     struct sn_ending *ending = &posting->op.ending;
@@ -56,8 +56,8 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *en
     else
         status = sn_read_options(&options, sizeof options, given);
     if (status < 0 || (status = check_options(&options, allowed)) < 0 ||
-        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &queue)) < 0 ||
-        (status = sn_find_sibling(engine, options.counter, SN_HANDLE_COUNTER, &ending->counter)) <
+        (status = sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &queue)) < 0 ||
+        (status = sn_find_sibling(worker, options.counter, SN_HANDLE_COUNTER, &ending->counter)) <
             0)
         return status;
 
@@ -72,7 +72,7 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *en
     posting->op.immediate = options.immediate;
     posting->op.min_free = options.min_free;
     posting->id_out = options.operation;
-    posting->engine = engine;
+    posting->worker = worker;
     return SENNIT_OK;
 }
 
@@ -110,8 +110,7 @@ int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data,
     posting->buffer = sn_buffer_of(data, size);
     int32_t status = SENNIT_OK;
     if (flags & SN_MEMORY_FLAGS)
-        status = sn_staging_make_buffer(sn_protocol_of(posting->engine), flags, data, size,
-                                        &posting->buffer);
+        status = sn_staging_make_buffer(posting->worker, flags, data, size, &posting->buffer);
     else if (flags & SENNIT_OP_VECTOR)
         status = sn_buffer_from_vector(&posting->buffer, data, size);
     return status >= 0 && (flags & (SENNIT_OP_INJECT | SENNIT_OP_COPY)) ? copy_small(posting)

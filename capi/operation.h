@@ -3,8 +3,8 @@
 #define SN_CAPI_OPERATION_H
 
 #include "call.h"
-#include "protocol/access.h"
-#include "protocol/send.h"
+#include "protocol/message/message.h"
+#include "protocol/rma/rma.h"
 
 enum {
     SN_KNOWN_OP_FLAGS = 2 * SENNIT_OP_DETECT_MEMORY - 1,
@@ -21,36 +21,42 @@ struct sn_posting {
     struct sn_op op;
     struct sn_buffer buffer;
     uint64_t *id_out;
-    /* Set only if the options are not plain. */
-    struct sn_engine *engine;
+    /* Set only if the options are not simple. */
+    struct sn_worker *worker;
     /* An injected vector is gathered here, since it must go in one frame whatever its pieces. */
     char flat[SN_MAX_INJECT];
 };
 
-int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_engine *engine,
+int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *worker,
                                 const sennit_op_options *options, uint32_t allowed);
 
-/* Whether the options ask for nothing but the operation's id, as a binding's usually do. */
-static inline bool sn_options_are_plain(const sennit_op_options *options)
+/*
+ * The rule for the options that a fast path can take: no flag but these, no counter, level or
+ * notification, and no queue unless it may have one. They may ask for the operation's id.
+ */
+SN_HOT_INLINE bool sn_options_are_simple(const sennit_op_options *options, uint32_t flags,
+                                         bool may_have_queue)
 {
-    return options->size == sizeof *options && options->flags == 0 && !options->queue &&
-           !options->counter && options->level == 0 && options->notify_id == 0;
+    return SN_FAST_PATHS && options->size == sizeof *options && !(options->flags & ~flags) &&
+           (may_have_queue || !options->queue) && !options->counter && options->level == 0 &&
+           options->notify_id == 0;
 }
 
 /* `allowed` are the flags that apply to the call, besides those that apply to all. */
-SN_HOT_INLINE int32_t sn_posting_begin(struct sn_posting *posting, struct sn_engine *engine,
+SN_HOT_INLINE int32_t sn_posting_begin(struct sn_posting *posting, struct sn_worker *worker,
                                        enum sennit_kind kind, const sennit_op_options *options,
                                        uint32_t allowed, uint64_t token)
 {
-    posting->op.ending = (struct sn_ending){.queue = engine->queue, .token = token, .kind = kind};
+    posting->op.ending =
+        (struct sn_ending){.queue = worker->queues.own, .token = token, .kind = kind};
     posting->op.level = posting->op.notify_id = 0;
     posting->op.immediate = posting->op.min_free = posting->op.id = 0;
     posting->buffer = sn_buffer_of(NULL, 0);
     posting->id_out = NULL;
     if (!options)
         return SENNIT_OK;
-    if (!sn_options_are_plain(options))
-        return sn_posting_read_options(posting, engine, options, allowed);
+    if (!sn_options_are_simple(options, 0, false))
+        return sn_posting_read_options(posting, worker, options, allowed);
     posting->id_out = options->operation;
     return SENNIT_OK;
 }
@@ -67,27 +73,27 @@ SN_HOT_INLINE int32_t sn_posting_set_buffer(struct sn_posting *posting, const vo
 }
 
 /* Returns `status`, the protocol's answer. */
-SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_engine *engine,
+SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_worker *worker,
                                      int32_t status)
 {
     if (SN_UNLIKELY(status < 0))
         sn_buffer_free(&posting->buffer);
     if (SN_UNLIKELY(posting->id_out) && status >= 0)
-        *posting->id_out = sn_ids_find(&engine->requests, posting->op.id) ? posting->op.id : 0;
+        *posting->id_out = sn_ids_find(&worker->requests, posting->op.id) ? posting->op.id : 0;
     return status;
 }
 
 /* The arguments are those of the public calls, with the first handle resolved. */
-int32_t sn_post_message(struct sn_peer *to, const struct sn_label *label, const void *data,
+int32_t sn_post_message(struct sn_endpoint *to, const struct sn_label *label, const void *data,
                         uint64_t size, const sennit_op_options *options, uint64_t token);
-int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t header_size,
+int32_t sn_post_am(struct sn_endpoint *to, uint32_t id, const void *header, uint64_t header_size,
                    const void *data, uint64_t size, const sennit_op_options *options,
                    uint64_t token);
-int32_t sn_post_tag_recv(struct sn_protocol *protocol, sennit_endpoint *from, uint64_t tag,
+int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64_t tag,
                          uint64_t mask, void *buffer, uint64_t size,
                          const sennit_op_options *options, uint64_t token);
-int32_t sn_post_stream(struct sn_peer *peer, enum sennit_kind kind, const void *data, uint64_t size,
-                       const sennit_op_options *options, uint64_t token);
+int32_t sn_post_stream(struct sn_endpoint *ep, enum sennit_kind kind, const void *data,
+                       uint64_t size, const sennit_op_options *options, uint64_t token);
 int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t offset,
                          const void *data, uint64_t size, const sennit_op_options *options,
                          uint64_t token);

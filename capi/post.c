@@ -1,32 +1,32 @@
 /* Many operations in one call. */
 #include "operation.h"
 
-static int32_t find_required(struct sn_engine *engine, const void *handle, enum sn_handle_kind kind,
+static int32_t find_required(struct sn_worker *worker, const void *handle, enum sn_handle_kind kind,
                              void *object_pointer)
 {
-    return handle ? sn_find_sibling(engine, handle, kind, object_pointer)
+    return handle ? sn_find_sibling(worker, handle, kind, object_pointer)
                   : sn_refuse_sibling(0, kind);
 }
 
-static int32_t post_on_endpoint(struct sn_engine *engine, const sennit_op *op)
+static int32_t post_on_endpoint(struct sn_worker *worker, const sennit_op *op)
 {
-    struct sn_peer *peer = NULL;
-    int32_t status = find_required(engine, op->endpoint, SN_HANDLE_ENDPOINT, &peer);
+    struct sn_endpoint *ep = NULL;
+    int32_t status = find_required(worker, op->endpoint, SN_HANDLE_ENDPOINT, &ep);
     if (status < 0)
         return status;
     if (op->kind == SENNIT_KIND_TAG_SEND)
-        return sn_post_message(peer, &(struct sn_label){.type = SN_FRAME_TAG, .tag = op->tag},
+        return sn_post_message(ep, &(struct sn_label){.type = SN_FRAME_TAG, .tag = op->tag},
                                op->data, op->size, op->options, op->token);
     if (op->kind == SENNIT_KIND_AM_SEND)
-        return sn_post_am(peer, op->code, op->header, op->header_size, op->data, op->size,
+        return sn_post_am(ep, op->code, op->header, op->header_size, op->data, op->size,
                           op->options, op->token);
-    return sn_post_stream(peer, op->kind, op->data, op->size, op->options, op->token);
+    return sn_post_stream(ep, op->kind, op->data, op->size, op->options, op->token);
 }
 
-static int32_t post_on_key(struct sn_engine *engine, const sennit_op *op)
+static int32_t post_on_key(struct sn_worker *worker, const sennit_op *op)
 {
     struct sn_key *key = NULL;
-    int32_t status = find_required(engine, op->key, SN_HANDLE_KEY, &key);
+    int32_t status = find_required(worker, op->key, SN_HANDLE_KEY, &key);
     if (status < 0)
         return status;
     if (op->kind != SENNIT_KIND_ATOMIC)
@@ -36,7 +36,7 @@ static int32_t post_on_key(struct sn_engine *engine, const sennit_op *op)
     return sn_post_atomic(key, op->offset, args, op->options, op->token);
 }
 
-static int32_t post_one(struct sn_engine *engine, const void *given, uint32_t stride)
+static int32_t post_one(struct sn_worker *worker, const void *given, uint32_t stride)
 {
     sennit_op op;
     int32_t status = sn_read_struct(&op, sizeof op, given, stride);
@@ -44,24 +44,24 @@ static int32_t post_one(struct sn_engine *engine, const void *given, uint32_t st
         return status;
     switch (op.kind) {
     case SENNIT_KIND_TAG_RECV:
-        return sn_post_tag_recv(sn_protocol_of(engine), op.endpoint, op.tag, op.mask, op.data,
-                                op.size, op.options, op.token);
+        return sn_post_tag_recv(worker, op.endpoint, op.tag, op.mask, op.data, op.size, op.options,
+                                op.token);
     case SENNIT_KIND_TAG_SEND:
     case SENNIT_KIND_AM_SEND:
     case SENNIT_KIND_STREAM_SEND:
     case SENNIT_KIND_STREAM_RECV:
-        return post_on_endpoint(engine, &op);
+        return post_on_endpoint(worker, &op);
     case SENNIT_KIND_PUT:
     case SENNIT_KIND_GET:
     case SENNIT_KIND_ATOMIC:
-        return post_on_key(engine, &op);
+        return post_on_key(worker, &op);
     default:
         return SN_FAIL(SENNIT_ERR_INVALID, "Operations of kind %u cannot be posted in a batch.",
                        op.kind);
     }
 }
 
-static int32_t post_all(struct sn_engine *engine, const char *ops, uint32_t stride, uint32_t count)
+static int32_t post_all(struct sn_worker *worker, const char *ops, uint32_t stride, uint32_t count)
 {
     if (stride == 0 || stride % 8 != 0)
         return SN_FAIL(SENNIT_ERR_INVALID,
@@ -70,7 +70,7 @@ static int32_t post_all(struct sn_engine *engine, const char *ops, uint32_t stri
         return sn_require(ops, "ops");
     int32_t accepted = 0;
     for (; accepted < (int32_t)sn_min(count, INT32_MAX); accepted++) {
-        int32_t status = post_one(engine, ops + (size_t)accepted * stride, stride);
+        int32_t status = post_one(worker, ops + (size_t)accepted * stride, stride);
         if (status < 0)
             return accepted > 0 ? accepted : status;
     }
@@ -83,6 +83,5 @@ int32_t sennit_worker_post(sennit_worker *handle, const sennit_op *ops, uint32_t
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
-    return sn_leave(handle, engine, post_all(engine, (const char *)ops, stride, count));
+    return sn_leave(handle, worker, post_all(worker, (const char *)ops, stride, count));
 }

@@ -1,3 +1,4 @@
+/* The calls on completion queues. */
 #include "call.h"
 
 int32_t sennit_queue_create(sennit_worker *handle, sennit_queue **result)
@@ -7,9 +8,9 @@ int32_t sennit_queue_create(sennit_worker *handle, sennit_queue **result)
     if (!worker)
         return sn_bad_handle();
     int32_t status = sn_require(result, "queue");
-    if (status >= 0 && (status = sn_queue_create(sn_worker_engine(worker), &queue)) >= 0)
+    if (status >= 0 && (status = sn_queue_create(worker, &queue)) >= 0)
         *result = (sennit_queue *)queue->object.handle;
-    return sn_leave(handle, sn_worker_engine(worker), status);
+    return sn_leave(handle, worker, status);
 }
 
 int32_t sennit_queue_set_flags(sennit_queue *handle, uint32_t flags)
@@ -20,7 +21,7 @@ int32_t sennit_queue_set_flags(sennit_queue *handle, uint32_t flags)
     int32_t status = sn_check_flags(flags, SENNIT_QUEUE_EDGE);
     if (status >= 0)
         sn_queue_set_edge(queue, flags & SENNIT_QUEUE_EDGE);
-    return sn_leave(handle, queue->engine, status);
+    return sn_leave(handle, queue->worker, status);
 }
 
 int32_t sennit_queue_release(sennit_queue *handle)
@@ -29,7 +30,7 @@ int32_t sennit_queue_release(sennit_queue *handle)
     struct sn_queue *queue = sn_gate_open_mailbox((uint64_t)handle, SN_HANDLE_QUEUE, &gate);
     if (!queue)
         return sn_bad_handle();
-    bool is_own = queue == queue->engine->queue;
+    bool is_own = queue == queue->worker->queues.own;
     if (!is_own)
         sn_gate_post_release(gate, &queue->object, true);
     sn_latch_unlock(&gate->mailbox);
@@ -58,12 +59,12 @@ int32_t sennit_queue_add(sennit_queue *handle, const sennit_completion *entry, u
     struct sn_queue *queue = sn_enter(handle, SN_HANDLE_QUEUE);
     if (!queue)
         return sn_bad_handle();
-    return sn_leave(handle, queue->engine, add(queue, entry, stride));
+    return sn_leave(handle, queue->worker, add(queue, entry, stride));
 }
 
 /*
- * A caller that is behind has not posted its next receives yet. Messages read ahead of it would
- * each be stored and copied again, which would keep it behind.
+ * A caller with entries left to poll has not posted its next receives yet. Messages read ahead of
+ * it would each be stored and copied again, which would keep it behind.
  */
 static inline uint32_t frame_budget(const struct sn_queue *queue, uint32_t capacity)
 {
@@ -110,12 +111,12 @@ SN_APART static int32_t poll_generally(sennit_queue *handle, sennit_completion *
     struct sn_queue *queue = sn_enter(handle, SN_HANDLE_QUEUE);
     if (!queue)
         return sn_bad_handle();
-    struct sn_engine *engine = queue->engine;
+    struct sn_worker *worker = queue->worker;
     if (!sn_completions_fit(out, stride) && capacity > 0)
-        return sn_leave(handle, engine, sn_check_completions(out, stride));
+        return sn_leave(handle, worker, sn_check_completions(out, stride));
     struct taking taking = taking_from(queue, out, stride, capacity);
-    sn_worker_progress_by(sn_worker_of(engine), frame_budget(queue, capacity));
-    return sn_leave(handle, engine, take(sn_worker_of(engine), &taking));
+    sn_worker_progress_by(worker, frame_budget(queue, capacity));
+    return sn_leave(handle, worker, take(worker, &taking));
 }
 
 SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *out,
@@ -124,57 +125,57 @@ SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *
     struct sn_queue *queue = sn_enter(handle, SN_HANDLE_QUEUE);
     if (!queue)
         return sn_bad_handle();
-    struct sn_engine *engine = queue->engine;
+    struct sn_worker *worker = queue->worker;
     struct taking taking = taking_from(queue, out, stride, capacity);
     int32_t result = capacity == 0 ? SN_FAIL(SENNIT_ERR_INVALID, "A wait needs room for an entry.")
                                    : sn_check_completions(out, stride);
     if (result >= 0)
-        result = sn_worker_wait(sn_worker_of(engine), timeout_ns, take, &taking);
-    return sn_leave(handle, engine, result);
+        result = sn_worker_wait(worker, timeout_ns, take, &taking);
+    return sn_leave(handle, worker, result);
 }
 
-/* ---- Catching them as they arrive, where no other call can come in between ---- */
+/* ---- Writing them straight to the caller's array ---- */
 
-/* The queue, with its engine's catcher set to the caller's array; or NULL. */
-SN_HOT_INLINE struct sn_queue *begin_catching(sennit_queue *handle, void *out, uint32_t stride,
-                                              uint32_t capacity)
+/* Returns the queue, or NULL. A callback might poll, and would overtake what had been written. */
+SN_HOT_INLINE struct sn_queue *begin_direct_poll(sennit_queue *handle, void *out, uint32_t stride,
+                                                 uint32_t capacity)
 {
     struct sn_queue *queue = sn_enter_unshared(handle, SN_HANDLE_QUEUE);
-    if (SN_UNLIKELY(!queue || !sn_completions_fit(out, stride) ||
+    if (SN_UNLIKELY(!SN_FAST_PATHS || !queue || !sn_completions_fit(out, stride) ||
                     stride > sizeof(sennit_completion) || (int32_t)capacity <= 0 ||
-                    queue->engine->calls_back))
+                    queue->worker->messages.has_callbacks))
         return NULL;
-    queue->engine->catcher = (struct sn_catcher){queue, out, stride, capacity};
+    queue->worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
     return queue;
 }
 
-/* What was caught, and then what stands in the queue. Releasing a queue unsets its catcher. */
-SN_HOT_INLINE int32_t take_catch(const struct sn_catcher *catcher, uint32_t capacity)
+/* What was written directly, and then what stands in the queue. Releasing it unsets `queue`. */
+SN_HOT_INLINE int32_t count_polled(const struct sn_direct_poll *poll, uint32_t capacity)
 {
-    int32_t caught = (int32_t)(capacity - catcher->room);
-    if (SN_UNLIKELY(!catcher->queue))
-        return caught > 0 ? caught : sn_result(refuse_released());
-    if (catcher->queue->count == 0)
-        return caught;
-    return caught + sn_catcher_take_entries(catcher);
+    int32_t written = (int32_t)(capacity - poll->room);
+    if (SN_UNLIKELY(!poll->queue))
+        return written > 0 ? written : sn_result(refuse_released());
+    if (poll->queue->count == 0)
+        return written;
+    return written + sn_direct_poll_add_entries(poll);
 }
 
 int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity)
 {
-    struct sn_queue *queue = begin_catching(handle, out, stride, capacity);
+    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
-    struct sn_engine *engine = queue->engine;
-    sn_worker_progress_by(sn_worker_of(engine), frame_budget(queue, capacity));
-    int32_t result = take_catch(&engine->catcher, capacity);
-    engine->catcher.queue = NULL;
+    struct sn_worker *worker = queue->worker;
+    sn_worker_progress_by(worker, frame_budget(queue, capacity));
+    int32_t result = count_polled(&worker->queues.poll, capacity);
+    worker->queues.poll.queue = NULL;
     return result;
 }
 
-static int32_t has_catch(struct sn_worker *worker, void *capacity)
+static int32_t has_polled(struct sn_worker *worker, void *capacity)
 {
-    return take_catch(&sn_worker_engine(worker)->catcher, *(uint32_t *)capacity);
+    return count_polled(&worker->queues.poll, *(uint32_t *)capacity);
 }
 
 /* Polls for a few microseconds first, which is all that a wait in a brisk exchange needs. */
@@ -183,13 +184,13 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
     enum {
         POLLS = 256
     };
-    const struct sn_catcher *catcher = &sn_worker_engine(worker)->catcher;
+    const struct sn_direct_poll *poll = &worker->queues.poll;
     uint64_t spin_time = sn_worker_spin_time(worker);
     if ((uint64_t)timeout_ns <= spin_time || spin_time < 5 * SN_MICROSECOND)
         return 0;
     for (int polls = 0; polls < POLLS; polls++) {
         bool worked = sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
-        int32_t result = take_catch(catcher, capacity);
+        int32_t result = count_polled(poll, capacity);
         if (result != 0) {
             if (polls > 0)
                 worker->sleepers.vain_spins = 0;
@@ -197,7 +198,7 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
         }
         /* Work takes time, and so does a poll of sockets: those need a wait that reads the clock.
          */
-        if (worked || sn_worker_host(worker)->reactor.data_sockets > 0)
+        if (worked || worker->host.reactor.data_sockets > 0)
             break;
     }
     return 0;
@@ -206,13 +207,13 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
 int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity, int64_t timeout_ns)
 {
-    struct sn_queue *queue = begin_catching(handle, out, stride, capacity);
+    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return wait_generally(handle, out, stride, capacity, timeout_ns);
-    struct sn_worker *worker = sn_worker_of(queue->engine);
+    struct sn_worker *worker = queue->worker;
     int32_t result = poll_briefly(worker, capacity, timeout_ns);
     if (result == 0)
-        result = sn_result(sn_worker_wait(worker, timeout_ns, has_catch, &(uint32_t){capacity}));
-    sn_worker_engine(worker)->catcher.queue = NULL;
+        result = sn_result(sn_worker_wait(worker, timeout_ns, has_polled, &(uint32_t){capacity}));
+    worker->queues.poll.queue = NULL;
     return result;
 }

@@ -1,4 +1,6 @@
+/* The calls on regions. */
 #include "call.h"
+
 #include "memory/packed_key.h"
 
 enum {

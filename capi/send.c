@@ -1,35 +1,34 @@
 /* Tagged and active sends. */
 #include "operation.h"
-#include "protocol/plain.h"
 
-int32_t sn_post_message(struct sn_peer *to, const struct sn_label *label, const void *data,
+int32_t sn_post_message(struct sn_endpoint *to, const struct sn_label *label, const void *data,
                         uint64_t size, const sennit_op_options *options, uint64_t token)
 {
     enum {
         ALLOWED = SN_ANY_SEND_FLAGS | SENNIT_OP_IMMEDIATE | SENNIT_OP_EAGER | SENNIT_OP_RENDEZVOUS |
                   SN_TAKES_LEVEL
     };
-    struct sn_engine *engine = to->endpoint.engine;
+    struct sn_worker *worker = to->worker;
     struct sn_posting posting;
     bool tagged = label->type == SN_FRAME_TAG;
     int32_t status =
-        sn_posting_begin(&posting, engine, tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND,
+        sn_posting_begin(&posting, worker, tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND,
                          options, tagged ? ALLOWED | SENNIT_OP_SECOND_SPACE : ALLOWED, token);
     if (status < 0 || (status = sn_posting_set_buffer(&posting, data, size)) < 0)
-        return sn_posting_end(&posting, engine, status);
-    bool plain = (posting.op.ending.flags & ~(uint32_t)SENNIT_OP_ERRORS_ONLY) == 0 &&
-                 posting.op.level == 0 && label->header_size == 0;
-    if (!plain || !sn_send_short(to, label->type, label->id, label->tag, data, size,
-                                 posting.op.ending, &posting.op.id)) {
+        return sn_posting_end(&posting, worker, status);
+    bool simple = (posting.op.ending.flags & ~(uint32_t)SENNIT_OP_ERRORS_ONLY) == 0 &&
+                  posting.op.level == 0 && label->header_size == 0;
+    if (!simple || !sn_send_short(to, label->type, label->id, label->tag, data, size,
+                                  posting.op.ending, &posting.op.id)) {
         struct sn_label full = *label;
         if (posting.op.ending.flags & SENNIT_OP_SECOND_SPACE)
             full.flags = SN_MESSAGE_SECOND_SPACE;
         status = sn_send_post(to, &full, &posting.buffer, &posting.op);
     }
-    return sn_posting_end(&posting, engine, status);
+    return sn_posting_end(&posting, worker, status);
 }
 
-int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t header_size,
+int32_t sn_post_am(struct sn_endpoint *to, uint32_t id, const void *header, uint64_t header_size,
                    const void *data, uint64_t size, const sennit_op_options *options,
                    uint64_t token)
 {
@@ -48,17 +47,17 @@ int32_t sn_post_am(struct sn_peer *to, uint32_t id, const void *header, uint64_t
     return sn_post_message(to, &label, data, size, options, token);
 }
 
-/* With plain options or none, the whole send is inlined into the call. */
-SN_HOT_INLINE bool send_plainly(struct sn_peer *to, uint8_t type, uint16_t id, uint64_t tag,
-                                const void *data, uint64_t size, const sennit_op_options *options,
-                                uint64_t token)
+/* With simple options or none, the whole send is inlined into the call. */
+SN_HOT_INLINE bool send_fast(struct sn_endpoint *to, uint8_t type, uint16_t id, uint64_t tag,
+                             const void *data, uint64_t size, const sennit_op_options *options,
+                             uint64_t token)
 {
-    struct sn_ending ending = {.queue = to->endpoint.engine->queue,
+    struct sn_ending ending = {.queue = to->worker->queues.own,
                                .token = token,
                                .kind = type == SN_FRAME_TAG ? SENNIT_KIND_TAG_SEND
                                                             : SENNIT_KIND_AM_SEND};
     uint64_t operation = 0;
-    if (!data || (options && !sn_options_are_plain(options)) ||
+    if (!data || (options && !sn_options_are_simple(options, 0, false)) ||
         !sn_send_short(to, type, id, tag, data, size, ending, &operation))
         return false;
     if (options && options->operation)
@@ -66,52 +65,51 @@ SN_HOT_INLINE bool send_plainly(struct sn_peer *to, uint8_t type, uint16_t id, u
     return true;
 }
 
-SN_HOT_INLINE bool inject_plainly(struct sn_peer *to, uint64_t tag, const void *data, uint64_t size,
-                                  const sennit_op_options *options)
+SN_HOT_INLINE bool inject_fast(struct sn_endpoint *to, uint64_t tag, const void *data,
+                               uint64_t size, const sennit_op_options *options)
 {
-    return options && options->size == sizeof *options &&
-           (options->flags & ~(uint32_t)(SN_LAYER_FLAGS | SENNIT_OP_IMMEDIATE)) ==
-               SENNIT_OP_INJECT &&
-           !options->queue && !options->counter && !options->operation && options->level == 0 &&
-           options->notify_id == 0 && data &&
-           sn_plain_inject(to, tag, data, size, options->flags, options->immediate);
+    return options && data &&
+           sn_options_are_simple(options, SENNIT_OP_INJECT | SENNIT_OP_IMMEDIATE | SN_LAYER_FLAGS,
+                                 false) &&
+           (options->flags & SENNIT_OP_INJECT) && !options->operation &&
+           sn_tag_inject_fast(to, tag, data, size, options->flags, options->immediate);
 }
 
 SN_APART static int32_t tag_send(sennit_endpoint *handle, uint64_t tag, const void *data,
                                  uint64_t size, const sennit_op_options *options, uint64_t token)
 {
-    struct sn_peer *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
     if (SN_UNLIKELY(!to))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
-    if (!inject_plainly(to, tag, data, size, options) &&
-        !send_plainly(to, SN_FRAME_TAG, 0, tag, data, size, options, token))
+    if (!inject_fast(to, tag, data, size, options) &&
+        !send_fast(to, SN_FRAME_TAG, 0, tag, data, size, options, token))
         status = sn_post_message(to, &(struct sn_label){.type = SN_FRAME_TAG, .tag = tag}, data,
                                  size, options, token);
-    return sn_leave(handle, to->endpoint.engine, status);
+    return sn_leave(handle, to->worker, status);
 }
 
 SN_APART static int32_t am_send(sennit_endpoint *handle, uint32_t id, const void *header,
                                 uint32_t header_size, const void *data, uint64_t size,
                                 const sennit_op_options *options, uint64_t token)
 {
-    struct sn_peer *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *to = sn_enter(handle, SN_HANDLE_ENDPOINT);
     if (SN_UNLIKELY(!to))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
     if (header_size > 0 || id > UINT16_MAX ||
-        !send_plainly(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token))
+        !send_fast(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token))
         status = sn_post_am(to, id, header, header_size, data, size, options, token);
-    return sn_leave(handle, to->endpoint.engine, status);
+    return sn_leave(handle, to->worker, status);
 }
 
-/* The plainest case of each is apart from the rest, whose stack frame would cost as much again. */
+/* The simplest case is kept apart from the rest, whose stack frame would double its cost. */
 
 int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
                         const sennit_op_options *options, uint64_t token)
 {
-    struct sn_peer *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
-    if (SN_LIKELY(to && send_plainly(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
+    struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
+    if (SN_LIKELY(to && send_fast(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
         return SENNIT_OK;
     return tag_send(handle, tag, data, size, options, token);
 }
@@ -120,9 +118,9 @@ int32_t sennit_am_send(sennit_endpoint *handle, uint32_t id, const void *header,
                        uint32_t header_size, const void *data, uint64_t size,
                        const sennit_op_options *options, uint64_t token)
 {
-    struct sn_peer *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
     if (SN_LIKELY(to && header_size == 0 && id <= UINT16_MAX &&
-                  send_plainly(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token)))
+                  send_fast(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token)))
         return SENNIT_OK;
     return am_send(handle, id, header, header_size, data, size, options, token);
 }

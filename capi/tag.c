@@ -1,52 +1,40 @@
 /* Tagged receives and probes. */
-#include "protocol/tag.h"
-
 #include "operation.h"
-#include "protocol/plain.h"
 
-SN_HOT_INLINE int32_t find_source(const struct sn_engine *engine, sennit_endpoint *from,
+SN_HOT_INLINE int32_t find_source(const struct sn_worker *worker, sennit_endpoint *from,
                                   uint32_t flags, struct sn_pattern *pattern)
 {
-    struct sn_peer *peer = NULL;
-    int32_t status = sn_find_sibling(engine, from, SN_HANDLE_ENDPOINT, &peer);
-    pattern->source = sn_tag_source(peer, flags & SENNIT_OP_SECOND_SPACE);
+    struct sn_endpoint *ep = NULL;
+    int32_t status = sn_find_sibling(worker, from, SN_HANDLE_ENDPOINT, &ep);
+    pattern->source = sn_tag_source(ep, flags & SENNIT_OP_SECOND_SPACE);
     return status;
 }
 
-int32_t sn_post_tag_recv(struct sn_protocol *protocol, sennit_endpoint *from, uint64_t tag,
+int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64_t tag,
                          uint64_t mask, void *buffer, uint64_t size,
                          const sennit_op_options *options, uint64_t token)
 {
-    struct sn_engine *engine = &protocol->engine;
     struct sn_pattern pattern = {tag, mask, 0};
     struct sn_posting posting;
     int32_t status =
-        sn_posting_begin(&posting, engine, SENNIT_KIND_TAG_RECV, options,
+        sn_posting_begin(&posting, worker, SENNIT_KIND_TAG_RECV, options,
                          SENNIT_OP_VECTOR | SENNIT_OP_SECOND_SPACE | SN_RECV_SPECIAL, token);
     if (status >= 0 &&
-        (status = find_source(engine, from, posting.op.ending.flags, &pattern)) >= 0 &&
+        (status = find_source(worker, from, posting.op.ending.flags, &pattern)) >= 0 &&
         (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
-        status = sn_tag_post(protocol, &pattern, &posting.buffer, &posting.op);
-    return sn_posting_end(&posting, engine, status);
+        status = sn_tag_post(worker, &pattern, &posting.buffer, &posting.op);
+    return sn_posting_end(&posting, worker, status);
 }
 
-SN_HOT_INLINE bool recv_plainly(struct sn_worker *worker, uint64_t tag, uint64_t mask, void *buffer,
-                                uint64_t size, const sennit_op_options *options, uint64_t token)
+SN_HOT_INLINE bool recv_fast(struct sn_worker *worker, uint64_t tag, uint64_t mask, void *buffer,
+                             uint64_t size, const sennit_op_options *options, uint64_t token)
 {
-    return (!options || sn_options_are_plain(options)) && buffer && size <= INT64_MAX &&
-           sn_tag_post_plain(&worker->protocol, tag, mask, buffer, size, token,
-                             options ? options->operation : NULL);
+    return (!options || sn_options_are_simple(options, 0, false)) && buffer && size <= INT64_MAX &&
+           sn_tag_post_fast(worker, tag, mask, buffer, size, token,
+                            options ? options->operation : NULL);
 }
 
-/* Whether the options ask for no more than a queue, a space and a mark. */
-static inline bool options_only_route(const sennit_op_options *options)
-{
-    return options->size == sizeof *options && !(options->flags & ~(uint32_t)SN_LAYER_FLAGS) &&
-           options->queue && !options->counter && !options->operation && options->level == 0 &&
-           options->notify_id == 0;
-}
-
-SN_HOT_INLINE int32_t recv_routed(struct sn_protocol *protocol, sennit_endpoint *from, uint64_t tag,
+SN_HOT_INLINE int32_t recv_routed(struct sn_worker *worker, sennit_endpoint *from, uint64_t tag,
                                   uint64_t mask, struct sn_buffer buffer,
                                   const sennit_op_options *options, uint64_t token)
 {
@@ -54,11 +42,10 @@ SN_HOT_INLINE int32_t recv_routed(struct sn_protocol *protocol, sennit_endpoint 
     struct sn_op op;
     op.ending =
         (struct sn_ending){.token = token, .flags = options->flags, .kind = SENNIT_KIND_TAG_RECV};
-    int32_t status =
-        sn_find_sibling(&protocol->engine, options->queue, SN_HANDLE_QUEUE, &op.ending.queue);
-    if (status < 0 || (status = find_source(&protocol->engine, from, options->flags, &pattern)) < 0)
+    int32_t status = sn_find_sibling(worker, options->queue, SN_HANDLE_QUEUE, &op.ending.queue);
+    if (status < 0 || (status = find_source(worker, from, options->flags, &pattern)) < 0)
         return status;
-    return sn_tag_post(protocol, &pattern, &buffer, &op);
+    return sn_tag_post(worker, &pattern, &buffer, &op);
 }
 
 SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag,
@@ -69,21 +56,21 @@ SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, u
     if (SN_UNLIKELY(!worker))
         return sn_bad_handle();
     int32_t status = SENNIT_OK;
-    if (options && options_only_route(options) && buffer && size <= INT64_MAX)
-        status = recv_routed(&worker->protocol, from, tag, mask, sn_buffer_of(buffer, size),
-                             options, token);
-    else if (from || !recv_plainly(worker, tag, mask, buffer, size, options, token))
-        status = sn_post_tag_recv(&worker->protocol, from, tag, mask, buffer, size, options, token);
-    return sn_leave(handle, sn_worker_engine(worker), status);
+    if (options && sn_options_are_simple(options, SN_LAYER_FLAGS, true) && options->queue &&
+        !options->operation && buffer && size <= INT64_MAX)
+        status = recv_routed(worker, from, tag, mask, sn_buffer_of(buffer, size), options, token);
+    else if (from || !recv_fast(worker, tag, mask, buffer, size, options, token))
+        status = sn_post_tag_recv(worker, from, tag, mask, buffer, size, options, token);
+    return sn_leave(handle, worker, status);
 }
 
-/* The plainest case makes no call, and so needs no stack frame. */
+/* The simplest case makes no call, and so needs no stack frame. */
 int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag, uint64_t mask,
                         void *buffer, uint64_t size, const sennit_op_options *options,
                         uint64_t token)
 {
     struct sn_worker *worker = sn_enter_unshared(handle, SN_HANDLE_WORKER);
-    if (SN_LIKELY(worker && !from && recv_plainly(worker, tag, mask, buffer, size, options, token)))
+    if (SN_LIKELY(worker && !from && recv_fast(worker, tag, mask, buffer, size, options, token)))
         return SENNIT_OK;
     return tag_recv(handle, from, tag, mask, buffer, size, options, token);
 }
@@ -102,9 +89,9 @@ static int32_t probe(struct sn_worker *worker, sennit_endpoint *from, struct sn_
     if (action == SENNIT_OP_CLAIM && !sn_stride_has_message(stride))
         return SN_FAIL(SENNIT_ERR_INVALID, "A claim needs a stride that includes `message`.");
     sn_worker_progress(worker);
-    if ((status = find_source(sn_worker_engine(worker), from, flags, &pattern)) < 0)
+    if ((status = find_source(worker, from, flags, &pattern)) < 0)
         return status;
-    if (!sn_tag_probe(&worker->protocol, &pattern, action, &found))
+    if (!sn_tag_probe(worker, &pattern, action, &found))
         return 0;
     sn_completion_copy_out(out, &found, stride);
     return 1;
@@ -116,6 +103,6 @@ int32_t sennit_tag_probe(sennit_worker *handle, sennit_endpoint *from, uint64_t 
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    return sn_leave(handle, sn_worker_engine(worker),
+    return sn_leave(handle, worker,
                     probe(worker, from, (struct sn_pattern){tag, mask, 0}, flags, out, stride));
 }

@@ -6,7 +6,7 @@ int32_t sennit_worker_progress(sennit_worker *handle)
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    return sn_leave(handle, sn_worker_engine(worker), sn_worker_progress(worker));
+    return sn_leave(handle, worker, sn_worker_progress(worker));
 }
 
 int32_t sennit_worker_arm(sennit_worker *handle)
@@ -15,7 +15,7 @@ int32_t sennit_worker_arm(sennit_worker *handle)
     if (!worker)
         return sn_bad_handle();
 
-    return sn_leave(handle, sn_worker_engine(worker),
+    return sn_leave(handle, worker,
                     sn_worker_arm(worker) ? SENNIT_OK : sn_fail_status(SENNIT_ERR_AGAIN));
 }
 
@@ -26,7 +26,7 @@ int32_t sennit_worker_wait(sennit_worker *handle, int64_t timeout_ns)
         return sn_bad_handle();
     uint64_t known_news = worker->sleepers.news_reported;
     int32_t result = sn_worker_wait(worker, timeout_ns, sn_worker_has_news, &known_news);
-    return sn_leave(handle, sn_worker_engine(worker), result < 0 ? result : SENNIT_OK);
+    return sn_leave(handle, worker, result < 0 ? result : SENNIT_OK);
 }
 
 int32_t sennit_worker_wake(sennit_worker *handle)

@@ -1,5 +1,4 @@
 /* One wait on several workers. It holds only one worker's lock at a time. */
-#include "base/fd.h"
 #include "call.h"
 
 #include <errno.h>
@@ -51,12 +50,12 @@ static int32_t watch(struct wait *wait, uint32_t index, struct sn_worker *worker
 {
     struct member *member = &wait->members[index];
     int *eventfd_of_wait = &wait->descriptors[wait->count].fd;
-    bool settled = worker->has_thread || sn_worker_settle(worker);
+    bool settled = worker->threads.has_own || sn_worker_settle(worker);
     if (sn_worker_take_news(worker, member->known))
         return 1;
     if (!settled)
         return HAS_WORK;
-    int fd = worker->has_thread ? -1 : sn_worker_host(worker)->reactor.epoll_fd;
+    int fd = worker->threads.has_own ? -1 : worker->host.reactor.epoll_fd;
     wait->descriptors[index] = (struct pollfd){.fd = fd, .events = POLLIN};
     if (worker->mode == SENNIT_MODE_SINGLE)
         return 0;
@@ -79,7 +78,7 @@ static int32_t for_each(struct wait *wait, step_function *step)
         struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
         if (!worker)
             return SENNIT_ERR_BAD_HANDLE;
-        int32_t result = sn_leave(handle, sn_worker_engine(worker), step(wait, index, worker));
+        int32_t result = sn_leave(handle, worker, step(wait, index, worker));
         if (result != 0)
             return result == 1 ? (int32_t)index : result;
     }

@@ -1,7 +1,10 @@
+/* The calls on workers and their bindings. */
 #include "operation.h"
-#include "protocol/binding.h"
-#include "worker/contact.h"
+
+#include "connect/connect.h"
+#include "worker/report.h"
 #include "worker/shutdown.h"
+#include "worker/worker.h"
 
 static int32_t read_options(sennit_worker_options *options, const sennit_worker_options *given)
 {
@@ -43,7 +46,7 @@ int32_t sennit_worker_destroy(sennit_worker *handle)
     if (!worker)
         return sn_bad_handle();
     if (sn_worker_in_own_callback(worker))
-        return sn_leave(handle, sn_worker_engine(worker),
+        return sn_leave(handle, worker,
                         SN_FAIL(SENNIT_ERR_INVALID, "A callback may not destroy its worker."));
     return sn_result(sn_worker_destroy(worker));
 }
@@ -55,14 +58,13 @@ int32_t sennit_worker_close(sennit_worker *handle, int64_t timeout_ns,
     struct sn_posting posting;
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
     int32_t status =
-        sn_posting_begin(&posting, engine, SENNIT_KIND_CLOSE, options, SN_TAKES_LEVEL, token);
+        sn_posting_begin(&posting, worker, SENNIT_KIND_CLOSE, options, SN_TAKES_LEVEL, token);
     if (status >= 0 && posting.op.level == SENNIT_LEVEL_MATCHED)
         status = SN_FAIL(SENNIT_ERR_INVALID, "A close has nothing to match.");
     if (status >= 0)
         status = sn_worker_close(worker, timeout_ns, &posting.op);
-    return sn_leave(handle, engine, sn_posting_end(&posting, engine, status));
+    return sn_leave(handle, worker, sn_posting_end(&posting, worker, status));
 }
 
 int32_t sennit_worker_abort(sennit_worker *handle)
@@ -71,7 +73,7 @@ int32_t sennit_worker_abort(sennit_worker *handle)
     if (!worker)
         return sn_bad_handle();
     sn_worker_abort(worker);
-    return sn_leave(handle, sn_worker_engine(worker), SENNIT_OK);
+    return sn_leave(handle, worker, SENNIT_OK);
 }
 
 int32_t sennit_worker_query(sennit_worker *handle, sennit_worker_info *info)
@@ -79,18 +81,17 @@ int32_t sennit_worker_query(sennit_worker *handle, sennit_worker_info *info)
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
     sennit_worker_info known = {.mode = worker->mode,
                                 .identity = worker->address.identity,
-                                .queue = (sennit_queue *)engine->queue->object.handle,
+                                .queue = (sennit_queue *)worker->queues.own->object.handle,
                                 .descriptor = sn_worker_descriptor(worker),
-                                .alignment = worker->protocol.alignment,
+                                .alignment = worker->messages.alignment,
                                 .max_am_header = SN_MAX_AM_HEADER,
                                 .max_inject = SN_MAX_INJECT,
                                 .max_private_data = SN_MAX_PRIVATE_DATA,
-                                .max_eager = (uint32_t)sn_protocol_max_eager(&worker->protocol)};
+                                .max_eager = (uint32_t)sn_worker_max_eager(worker)};
     memcpy(known.name, worker->address.name, sizeof known.name);
-    return sn_leave(handle, engine, sn_write_info(info, &known, sizeof known));
+    return sn_leave(handle, worker, sn_write_info(info, &known, sizeof known));
 }
 
 int32_t sennit_worker_address(sennit_worker *handle, uint32_t form, void *blob, uint32_t capacity)
@@ -101,11 +102,11 @@ int32_t sennit_worker_address(sennit_worker *handle, uint32_t form, void *blob, 
         return sn_bad_handle();
     int32_t result = form > SENNIT_ADDRESS_COMPACT
                          ? SN_FAIL(SENNIT_ERR_INVALID, "%u is not a form of address.", form)
-                         : sn_worker_open_address(worker);
+                         : sn_connect_open_address(worker);
     if (result >= 0)
         result =
             sn_write_blob(blob, capacity, packed, sn_address_pack(&worker->address, form, packed));
-    return sn_leave(handle, sn_worker_engine(worker), result);
+    return sn_leave(handle, worker, result);
 }
 
 int32_t sennit_address_identity(const void *blob, uint32_t length, uint64_t *identity)
@@ -123,11 +124,10 @@ int32_t sennit_worker_find(sennit_worker *handle, uint64_t token, uint64_t *oper
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
     int32_t result = sn_require(operation, "operation");
     if (result >= 0)
-        result = (*operation = sn_request_id_of(engine, token)) != 0;
-    return sn_leave(handle, engine, result);
+        result = (*operation = sn_request_id_of(worker, token)) != 0;
+    return sn_leave(handle, worker, result);
 }
 
 int32_t sennit_worker_cancel(sennit_worker *handle, uint64_t operation)
@@ -135,8 +135,7 @@ int32_t sennit_worker_cancel(sennit_worker *handle, uint64_t operation)
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
-    return sn_leave(handle, engine, sn_request_cancel(engine, operation));
+    return sn_leave(handle, worker, sn_request_cancel(worker, operation));
 }
 
 int32_t sennit_worker_explain(sennit_worker *handle, int32_t status, uint32_t detail, char *text,
@@ -145,10 +144,9 @@ int32_t sennit_worker_explain(sennit_worker *handle, int32_t status, uint32_t de
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
-    return sn_leave(handle, engine,
+    return sn_leave(handle, worker,
                     sn_status_name(status)
-                        ? sn_write_text(text, capacity, sn_engine_explain(engine, status, detail))
+                        ? sn_write_text(text, capacity, sn_worker_explain(worker, status, detail))
                         : SN_FAIL(SENNIT_ERR_INVALID, "%d is not a status.", status));
 }
 
@@ -164,10 +162,10 @@ int32_t sennit_worker_stats(sennit_worker *handle, sennit_stats *stats)
         if (port && port->transport->add_stats)
             port->transport->add_stats(port, &known);
     }
-    return sn_leave(handle, sn_worker_engine(worker), sn_write_info(stats, &known, sizeof known));
+    return sn_leave(handle, worker, sn_write_info(stats, &known, sizeof known));
 }
 
-static int32_t read_binding(struct sn_engine *engine, uint32_t kind,
+static int32_t read_binding(struct sn_worker *worker, uint32_t kind,
                             const sennit_binding_options *given, struct sn_binding *binding)
 {
     sennit_binding_options options;
@@ -175,8 +173,8 @@ static int32_t read_binding(struct sn_engine *engine, uint32_t kind,
     int32_t status = sn_read_options(&options, sizeof options, given);
     if (status < 0 ||
         (status = sn_check_flags(options.flags, SENNIT_OP_COUNTER_ONLY | SENNIT_OP_DISCARD)) < 0 ||
-        (status = sn_find_sibling(engine, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0 ||
-        (status = sn_find_sibling(engine, options.counter, SN_HANDLE_COUNTER, &ending.counter)) < 0)
+        (status = sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0 ||
+        (status = sn_find_sibling(worker, options.counter, SN_HANDLE_COUNTER, &ending.counter)) < 0)
         return status;
     if (options.flags & SENNIT_OP_DISCARD) {
         *binding = (struct sn_binding){.ending = {.flags = SENNIT_OP_DISCARD, .kind = ending.kind}};
@@ -191,7 +189,7 @@ static int32_t read_binding(struct sn_engine *engine, uint32_t kind,
         return SN_FAIL(SENNIT_ERR_INVALID,
                        "Only notifications, with a counter, can be counter-only.");
     if (!options.queue && !options.callback && options.flags == 0)
-        ending.queue = engine->queue;
+        ending.queue = worker->queues.own;
     ending.token = options.token;
     *binding = (struct sn_binding){ending, options.callback, options.argument};
     return SENNIT_OK;
@@ -204,19 +202,18 @@ static int32_t rebind(sennit_worker *handle, uint32_t kind, uint32_t id, bool bi
     struct sn_binding binding;
     if (!worker)
         return sn_bad_handle();
-    struct sn_engine *engine = sn_worker_engine(worker);
     int32_t status = SENNIT_OK;
     if (kind != SENNIT_KIND_AM && kind != SENNIT_KIND_NOTIFICATION)
         status = SN_FAIL(SENNIT_ERR_INVALID, "Only active messages and notifications are bound.");
     else if (id > UINT16_MAX)
         status = SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);
     else if (bind)
-        status = read_binding(engine, kind, options, &binding);
+        status = read_binding(worker, kind, options, &binding);
     if (status >= 0)
-        status = sn_binding_set(&worker->protocol, kind, (uint16_t)id, bind ? &binding : NULL);
+        status = sn_binding_set(worker, kind, (uint16_t)id, bind ? &binding : NULL);
     if (status >= 0)
         sn_worker_await_callback(worker);
-    return sn_leave(handle, engine, status);
+    return sn_leave(handle, worker, status);
 }
 
 int32_t sennit_worker_bind(sennit_worker *worker, uint32_t kind, uint32_t id,

@@ -135,6 +135,18 @@ def test_an_exit_sends_again_what_the_network_has_dropped(world, transport, mode
     second.kill()
 
 
+def _inject_more_and_exit(worker):
+    worker.send(b"last", flags=Op.INJECT | Op.MORE)
+    by_exiting(worker)
+
+
+@pytest.mark.remote
+def test_an_exit_hands_over_what_was_flagged_more(a, b):
+    b.start(_inject_more_and_exit)
+    assert a.receive(4) == b"last"
+    b.process.kill()
+
+
 def _redirect_errors(path):
     os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), 2)
 

@@ -15,7 +15,7 @@ def enumerators(tag):
     headers = [
         "transport/frame.h",
         "protocol/wire.h",
-        "worker/handshake.h",
+        "protocol/handshake.h",
         "transport/registry.h",
         "transport/shm/notice.h",
         "transport/pooled/wire.h",

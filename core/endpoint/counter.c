@@ -2,17 +2,17 @@
 
 #include <stdlib.h>
 
-int32_t sn_counter_create(struct sn_engine *engine, struct sn_counter **result)
+int32_t sn_counter_create(struct sn_worker *worker, struct sn_counter **result)
 {
     struct sn_counter *counter = calloc(1, sizeof *counter);
-    if (!counter || !sn_object_prepare(&counter->object, engine->gate)) {
+    if (!counter || !sn_object_prepare(&counter->object, worker->gate)) {
         free(counter);
         return sn_fail_memory();
     }
-    counter->engine = engine;
+    counter->worker = worker;
     counter->references = 1;
-    sn_list_append(&engine->counters, &counter->member);
-    sn_object_publish(&counter->object, engine->gate, SN_HANDLE_COUNTER);
+    sn_list_append(&worker->queues.counters, &counter->member);
+    sn_object_publish(&counter->object, worker->gate, SN_HANDLE_COUNTER);
     *result = counter;
     return SENNIT_OK;
 }
@@ -20,6 +20,6 @@ int32_t sn_counter_create(struct sn_engine *engine, struct sn_counter **result)
 void sn_counter_free(struct sn_counter *counter)
 {
     sn_list_remove(&counter->member);
-    sn_object_finish(&counter->object, counter->engine->gate);
+    sn_object_finish(&counter->object, counter->worker->gate);
     free(counter);
 }

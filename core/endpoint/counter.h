@@ -1,11 +1,11 @@
 #ifndef SN_ENDPOINT_COUNTER_H
 #define SN_ENDPOINT_COUNTER_H
 
-#include "endpoint/engine.h"
+#include "endpoint/worker.h"
 
 struct sn_counter {
     struct sn_object object;
-    struct sn_engine *engine;
+    struct sn_worker *worker;
     uint64_t successes, errors;
     /* The error value that the user last learnt of. */
     uint64_t errors_reported;
@@ -14,14 +14,14 @@ struct sn_counter {
     struct sn_list member;
 };
 
-int32_t sn_counter_create(struct sn_engine *engine, struct sn_counter **counter);
+int32_t sn_counter_create(struct sn_worker *worker, struct sn_counter **counter);
 void sn_counter_free(struct sn_counter *counter);
 
 static inline void sn_counter_add(struct sn_counter *counter, uint64_t successes, uint64_t errors)
 {
     counter->successes += successes;
     counter->errors += errors;
-    counter->engine->news++;
+    counter->worker->queues.news++;
 }
 
 static inline void sn_counter_unreference(struct sn_counter *counter)

@@ -1,7 +1,9 @@
 /*
- * The state of the way to one peer, and what waits to be sent along it. Waiting requests stand in
- * lanes. Each lane is strictly in order, and none holds up another, so that an ack or the data of
- * a matched message never waits behind a message that has no credit.
+ * The state of the way to one peer. Like the worker's, it is made of named parts that each belong
+ * to one module.
+ *
+ * What cannot be sent at once waits in a lane. Each lane keeps its order and none holds up another,
+ * so an ack, or the data of a matched message, never waits behind a message that has no credit.
  */
 #ifndef SN_ENDPOINT_ENDPOINT_H
 #define SN_ENDPOINT_ENDPOINT_H
@@ -23,31 +25,111 @@ enum sn_lane {
     SN_LANE_COUNT
 };
 
-/* In the order of their fields in sennit_stats. */
-enum sn_stat {
-    SN_STAT_MESSAGES_SENT,
-    SN_STAT_MESSAGES_RECEIVED,
-    SN_STAT_BYTES_SENT,
-    SN_STAT_BYTES_RECEIVED,
-    SN_STAT_RENDEZVOUS_SENT,
-    SN_STAT_ONE_SIDED_OPERATIONS,
-    SN_STAT_ONE_SIDED_BYTES,
-    SN_STAT_STALLS_ROOM,
-    SN_STAT_STALLS_CREDIT,
-    SN_STAT_STALLS_CONNECTING,
-    SN_STAT_DROPPED,
-    SN_STAT_COUNT
+/* What a sender needs credit for. Stream bytes draw on the same budget as payload bytes. */
+enum sn_resource {
+    SN_ENVELOPES,
+    SN_BYTES,
+    SN_STREAM_BYTES,
+    SN_RESOURCE_COUNT
 };
 
+/* The credit for one resource, in both directions. */
+struct sn_account {
+    /* As the sender: what may be sent, and the unanswered need. */
+    uint64_t credit, asked_for;
+    /* As the receiver: the credit that is out, and what has arrived and is still held. */
+    uint64_t granted, held;
+    /* What of `granted` stands against the budget, and the peer's unmet need. */
+    uint64_t promised, wanted;
+    /* How much credit to keep out. */
+    uint32_t window;
+    /* As the sender: the peer's budget is spent. */
+    bool denied;
+};
+
+/* protocol/flow/ */
+struct sn_endpoint_flow {
+    struct sn_account accounts[SN_RESOURCE_COUNT];
+    struct sn_list starved, creditor;
+    uint32_t queued_controls;
+};
+
+/* protocol/message/ */
+struct sn_endpoint_messages {
+    /* The largest payload that the peer will ever give credit for. */
+    uint64_t max_eager;
+    /* The largest that is eager by default and fits one frame. */
+    uint64_t max_short;
+    /* What the long eager message that is arriving fills: a stored message, or else a receive. */
+    void *partial;
+    bool partial_is_recv;
+    uint8_t rdma_reads;
+    /* The peer's messages that are here, and whose sends wait for an answer. */
+    struct sn_list awaited;
+};
+
+/*
+ * The puts on one link of which a frame was refused, and whose last frame has not come. A 1.0 peer
+ * may mix the frames of two. A free place is all zeros.
+ */
+struct sn_refused_puts {
+    struct sn_refused_put {
+        uint64_t operation;
+        int32_t status;
+    } at[2];
+};
+
+/* protocol/rma/target.c */
+struct sn_endpoint_target {
+    uint32_t queued_replies;
+    struct sn_refused_puts refused_puts;
+};
+
+/* protocol/close/ */
+struct sn_endpoint_close {
+    struct sn_closer *closer;
+    /* This side's program began the close, or aborted. */
+    bool here;
+    /* Which of the four frames of a close have passed. */
+    bool sent, received, ack_sent, ack_received;
+};
+
+/* connect/: what the peer has said of itself. */
+struct sn_endpoint_peer {
+    uint64_t identity, incarnation;
+    /* Escaped, and NULL until it is known. */
+    char *name;
+};
+
+/* connect/ */
+struct sn_endpoint_connect {
+    uint64_t incarnation;
+    /* NULL unless this side is connecting. */
+    struct sn_dialer *dialer;
+    /* The far end of the link, when the peer is this very worker. */
+    struct sn_link *loop;
+    /* NULL until it has connected. */
+    const struct sn_transport *transport;
+    /* Why faster transports were passed over. */
+    char *notes;
+    void *private_data;
+    uint32_t private_size;
+    /* This side made the connection, and so makes any extra path. */
+    bool dialled;
+    /* It came by a listener that is bound to one address, so extra paths keep to that too. */
+    bool confined;
+};
+
+/* What each message touches comes first. */
 struct sn_endpoint {
     struct sn_object object;
-    struct sn_engine *engine;
+    struct sn_worker *worker;
     /* NULL before it has connected and after it has ended. */
     struct sn_link *link;
     uint64_t value;
     /* It has a link, which is not known to be full. */
     bool clear;
-    /* It takes no new operation. Set also once it has ended. */
+    /* It takes no new operation. This stays set once it has ended. */
     bool closing;
     bool ended;
     uint8_t next_lane;
@@ -58,7 +140,7 @@ struct sn_endpoint {
     uint32_t outgoing;
     /* Steps whenever a transfer moves, so that a close can tell a slow peer from a stuck one. */
     uint32_t headway;
-    /* The link's `taken` at the end of the latest send that succeeded with no ack from the peer. */
+    /* The link's `taken` after the latest send that succeeded with no ack from the peer. */
     uint64_t promised;
     uint64_t stats[SN_STAT_COUNT];
     struct sn_list lanes[SN_LANE_COUNT];
@@ -66,88 +148,114 @@ struct sn_endpoint {
     struct sn_list handing_over;
     /* Every request that its end would end, oldest first. */
     struct sn_list requests;
-    struct sn_list ready;
     /* Whatever points to it: its handle, its connection, messages and keys. */
     uint64_t pins;
+
+    struct sn_endpoint_flow flow;
+    struct sn_endpoint_messages messages;
+    struct sn_endpoint_close close;
+    struct sn_endpoint_target target;
+    struct sn_endpoint_peer peer;
+    struct sn_endpoint_connect connect;
+    /* Each is made at first use. */
+    struct sn_stream *stream;
+    struct sn_rma *rma;
+    struct sn_paths *paths;
+
+    /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
+    uint32_t references;
+    bool worker_owned;
+    /* Its places in the worker's endpoints. It is in `by_address` only if it is `listed`. */
+    bool listed;
+    struct sn_map_node by_address;
+    struct sn_list member, ready, ended_member;
+    /* Where the event of its end goes, with a place reserved. NULL once it has ended. */
+    struct sn_queue *event_queue;
+    struct sn_take_hook event;
 };
 
-void sn_endpoint_init(struct sn_endpoint *endpoint, struct sn_engine *engine);
-
-static inline void sn_endpoint_unpin(struct sn_endpoint *endpoint)
+/* It is freed by the next progress, where nothing can still be using it. */
+static inline void sn_endpoint_unpin(struct sn_endpoint *ep)
 {
-    if (--endpoint->pins == 0)
-        endpoint->engine->free_endpoint(endpoint);
+    if (--ep->pins == 0)
+        sn_list_append(&ep->worker->endpoints.ended, &ep->ended_member);
 }
 
-static inline sennit_completion *sn_endpoint_sign(const struct sn_endpoint *endpoint,
+static inline const char *sn_endpoint_name(const struct sn_endpoint *ep)
+{
+    return ep->peer.name ? ep->peer.name : "the peer";
+}
+
+/* Makes it the one that connecting to this identity, with this proof, finds. */
+void sn_endpoint_list(struct sn_endpoint *ep, uint64_t identity, uint64_t proof);
+void sn_endpoint_unlist(struct sn_endpoint *ep);
+struct sn_endpoint *sn_endpoint_find(struct sn_worker *worker, uint64_t identity, uint64_t proof);
+
+/* Names the endpoint as a completion's source. */
+static inline sennit_completion *sn_endpoint_sign(const struct sn_endpoint *ep,
                                                   sennit_completion *completion)
 {
-    completion->source = (sennit_endpoint *)endpoint->object.handle;
-    completion->source_value = endpoint->value;
+    completion->source = (sennit_endpoint *)ep->object.handle;
+    completion->source_value = ep->value;
     return completion;
 }
 
-void sn_endpoint_set_value(struct sn_endpoint *endpoint, uint64_t value);
+void sn_endpoint_set_value(struct sn_endpoint *ep, uint64_t value);
 
 /* Fails with the reason that a closing or ended endpoint takes no new operation. */
-int32_t sn_endpoint_refuse(const struct sn_endpoint *endpoint) __attribute__((cold));
+int32_t sn_endpoint_refuse(const struct sn_endpoint *ep) __attribute__((cold));
 
 /* Whether a frame for this lane may go straight to the link, overtaking nothing. */
-static inline bool sn_endpoint_lane_free(const struct sn_endpoint *endpoint, enum sn_lane lane)
+static inline bool sn_endpoint_lane_free(const struct sn_endpoint *ep, enum sn_lane lane)
 {
-    return endpoint->clear && sn_list_empty(&endpoint->lanes[lane]);
+    return ep->clear && sn_list_empty(&ep->lanes[lane]);
 }
 
-static inline bool sn_endpoint_lane_runs(const struct sn_endpoint *endpoint, enum sn_lane lane)
+static inline bool sn_endpoint_lane_runs(const struct sn_endpoint *ep, enum sn_lane lane)
 {
-    return endpoint->clear ||
+    return ep->clear ||
            ((lane == SN_LANE_REPLIES || lane == SN_LANE_ONE_SIDED || lane == SN_LANE_MAPPED) &&
-            endpoint->link && endpoint->status == SENNIT_OK);
+            ep->link && ep->status == SENNIT_OK);
 }
 
 /* Call when the link has refused a frame. */
-static inline void sn_endpoint_note_full(struct sn_endpoint *endpoint)
+static inline void sn_endpoint_note_full(struct sn_endpoint *ep)
 {
-    endpoint->clear = false;
-    endpoint->stats[SN_STAT_STALLS_ROOM]++;
+    ep->clear = false;
+    ep->stats[SN_STAT_STALLS_ROOM]++;
 }
 
-static inline bool sn_endpoint_send(struct sn_endpoint *endpoint, uint64_t header,
+static inline bool sn_endpoint_send(struct sn_endpoint *ep, uint64_t header,
                                     const struct iovec *pieces, unsigned count, uint32_t flags)
 {
-    if (!endpoint->clear)
+    if (!ep->clear)
         return false;
-    if (!endpoint->link->ops->send(endpoint->link, header, pieces, count, flags)) {
-        sn_endpoint_note_full(endpoint);
-        return false;
-    }
-    /* An inject has succeeded with this. */
-    if (flags & SN_SEND_NOW)
-        endpoint->promised = endpoint->link->taken;
-    return true;
+    if (ep->link->ops->send(ep->link, header, pieces, count, flags))
+        return true;
+    sn_endpoint_note_full(ep);
+    return false;
+}
+
+/* Call when a send succeeds with no ack: all that the link has taken must now reach the peer. */
+static inline void sn_endpoint_promise(struct sn_endpoint *ep)
+{
+    ep->promised = ep->link->taken;
 }
 
 /* Has its lanes tried again at the next progress. */
-static inline void sn_endpoint_schedule(struct sn_endpoint *endpoint)
+static inline void sn_endpoint_schedule(struct sn_endpoint *ep)
 {
-    if (!endpoint->ended)
-        sn_list_enlist(&endpoint->engine->ready, &endpoint->ready);
+    if (!ep->ended)
+        sn_list_enlist(&ep->worker->endpoints.ready, &ep->ready);
 }
 
-/*
- * Has it ended at the next progress, from a place where that cannot be done at once. Its `detail`
- * may be set first, to give the cause.
- */
-void sn_endpoint_fault(struct sn_endpoint *endpoint, int32_t status);
+/* Has it ended at the next progress, for the noted cause, where that cannot be done at once. */
+void sn_endpoint_fault(struct sn_endpoint *ep, int32_t status);
 
-/* For the link's events. */
-void sn_endpoint_has_room(struct sn_endpoint *endpoint);
-void sn_endpoint_handed_over(struct sn_endpoint *endpoint);
+/* Fails with a sentence that says that its connection has ended, and why. */
+int32_t sn_endpoint_fail_lost(const struct sn_endpoint *ep, int32_t status, const char *why);
 
-/* Gives each scheduled endpoint one bounded turn. */
-void sn_endpoints_run(struct sn_engine *engine);
-
-/* Closes the link and ends every request, with the thread's noted cause as the detail. */
-void sn_endpoint_end(struct sn_endpoint *endpoint, int32_t status);
+/* For the link's `room` event. */
+void sn_endpoint_has_room(struct sn_endpoint *ep);
 
 #endif

@@ -5,7 +5,13 @@
 #include "endpoint/counter.h"
 #include "endpoint/queue.h"
 
-/* All zeros, with kind 0, is the library's own work, of which nobody is told. */
+/* A build without the fast paths shows that the general paths behave the same. */
+#ifndef SN_FAST_PATHS
+#define SN_FAST_PATHS 1
+#endif
+
+/* Where an operation's end is reported. All zeros, with kind 0, is the library's own work, of which
+ * nobody is told. */
 struct sn_ending {
     struct sn_queue *queue;
     struct sn_counter *counter;
@@ -50,22 +56,22 @@ static inline void sn_ending_unreserve(const struct sn_ending *ending)
 }
 
 /* Uses the reservation, and returns the record for the caller to fill in. */
-SN_HOT_INLINE sennit_completion *sn_ending_report(struct sn_engine *engine,
+SN_HOT_INLINE sennit_completion *sn_ending_report(struct sn_worker *worker,
                                                   const struct sn_ending *ending, int32_t status,
-                                                  struct sn_parcel *parcel)
+                                                  struct sn_take_hook *on_take)
 {
     if (SN_UNLIKELY(ending->counter)) {
         sn_counter_add(ending->counter, status == SENNIT_OK, status != SENNIT_OK);
         if (status == SENNIT_OK && (ending->flags & SENNIT_OP_ERRORS_ONLY)) {
             sn_ending_unreserve(ending);
-            return &engine->nowhere;
+            return &worker->queues.nowhere;
         }
         sn_counter_unreference(ending->counter);
     }
     if (SN_UNLIKELY(!ending->queue))
-        return &engine->nowhere;
+        return &worker->queues.nowhere;
     sennit_completion *completion =
-        sn_queue_push(ending->queue, ending->token, status, ending->kind, parcel);
+        sn_queue_push(ending->queue, ending->token, status, ending->kind, on_take);
     if (SN_UNLIKELY(ending->flags & SENNIT_OP_MARK))
         completion->flags = SENNIT_COMPLETION_MARKED;
     return completion;

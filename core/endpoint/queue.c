@@ -4,17 +4,17 @@
 
 #include <stdlib.h>
 
-int32_t sn_queue_create(struct sn_engine *engine, struct sn_queue **result)
+int32_t sn_queue_create(struct sn_worker *worker, struct sn_queue **result)
 {
     struct sn_queue *queue = calloc(1, sizeof *queue);
-    if (!queue || !sn_object_prepare(&queue->object, engine->gate)) {
+    if (!queue || !sn_object_prepare(&queue->object, worker->gate)) {
         free(queue);
         return sn_fail_memory();
     }
-    queue->engine = engine;
-    queue->tally = &engine->entries_made;
-    sn_list_append(&engine->queues, &queue->member);
-    sn_object_publish(&queue->object, engine->gate, SN_HANDLE_QUEUE);
+    queue->worker = worker;
+    queue->tally = &worker->queues.entries_made;
+    sn_list_append(&worker->queues.open, &queue->member);
+    sn_object_publish(&queue->object, worker->gate, SN_HANDLE_QUEUE);
     *result = queue;
     return SENNIT_OK;
 }
@@ -24,38 +24,38 @@ static void set_tally(struct sn_queue *queue, uint64_t *tally)
     if (tally == queue->tally)
         return;
     if (sn_queue_is_ordinary(queue))
-        queue->engine->entries_taken += queue->count;
+        queue->worker->queues.entries_taken += queue->count;
     queue->tally = tally;
     *tally += queue->count;
 }
 
 void sn_queue_set_edge(struct sn_queue *queue, bool edge)
 {
-    set_tally(queue, edge ? &queue->engine->news : &queue->engine->entries_made);
+    set_tally(queue, edge ? &queue->worker->queues.news : &queue->worker->queues.entries_made);
 }
 
 void sn_queue_release(struct sn_queue *queue)
 {
-    if (queue->engine->catcher.queue == queue)
-        queue->engine->catcher.queue = NULL;
-    set_tally(queue, &queue->engine->entries_to_discard);
+    if (queue->worker->queues.poll.queue == queue)
+        queue->worker->queues.poll.queue = NULL;
+    set_tally(queue, &queue->worker->queues.entries_to_discard);
     sn_list_remove(&queue->member);
-    sn_list_append(&queue->engine->released_queues, &queue->member);
-    queue->engine->entries_to_discard++;
+    sn_list_append(&queue->worker->queues.released, &queue->member);
+    queue->worker->queues.entries_to_discard++;
 }
 
 void sn_queue_free(struct sn_queue *queue)
 {
     sn_list_remove(&queue->member);
-    sn_object_finish(&queue->object, queue->engine->gate);
+    sn_object_finish(&queue->object, queue->worker->gate);
     free(queue->entries);
     free(queue);
 }
 
-void sn_queues_sweep(struct sn_engine *engine)
+void sn_queues_sweep(struct sn_worker *worker)
 {
-    engine->entries_to_discard = 0;
-    SN_LIST_EACH (node, &engine->released_queues) {
+    worker->queues.entries_to_discard = 0;
+    SN_LIST_EACH (node, &worker->queues.released) {
         struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
         uint64_t unread[2];
         while (sn_queue_take(queue, unread, sizeof unread, 1) > 0) {
@@ -81,15 +81,15 @@ bool sn_queue_grow(struct sn_queue *queue)
     return true;
 }
 
-/* A parcel makes no entry and no reservation, so the ring holds still. */
-static void open_parcels(struct sn_queue *queue, uint64_t count, bool seen)
+/* A hook makes no entry and no reservation, so the ring holds still. */
+static void run_hooks(struct sn_queue *queue, uint64_t count, bool seen)
 {
     for (uint64_t i = 0; i < count; i++) {
         struct sn_entry *entry = sn_queue_at(queue, i);
-        if (!entry->parcel)
+        if (!entry->on_take)
             continue;
-        queue->parcels--;
-        entry->parcel->taken(entry->parcel, &entry->completion, seen);
+        queue->hooks--;
+        entry->on_take->taken(entry->on_take, &entry->completion, seen);
     }
 }
 
@@ -105,7 +105,7 @@ SN_HOT_INLINE int32_t take_prefixes(struct sn_queue *queue, char *out, uint32_t 
 
 SN_APART static int32_t take_any(struct sn_queue *queue, char *out, uint32_t stride, uint64_t count)
 {
-    open_parcels(queue, count, sn_stride_has_message(stride));
+    run_hooks(queue, count, sn_stride_has_message(stride));
     for (uint64_t i = 0; i < count; i++)
         sn_completion_copy_out(out + i * stride, &sn_queue_at(queue, i)->completion, stride);
     return sn_queue_drop_entries(queue, count);
@@ -114,7 +114,7 @@ SN_APART static int32_t take_any(struct sn_queue *queue, char *out, uint32_t str
 int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity)
 {
     uint64_t count = sn_min(queue->count, sn_min(capacity, INT32_MAX));
-    if (SN_UNLIKELY(queue->parcels > 0 || stride > sizeof(sennit_completion)))
+    if (SN_UNLIKELY(queue->hooks > 0 || stride > sizeof(sennit_completion)))
         return take_any(queue, out, stride, count);
     return stride == 16 ? take_prefixes(queue, out, 16, count)
                         : take_prefixes(queue, out, stride, count);

@@ -5,41 +5,41 @@
 #ifndef SN_ENDPOINT_QUEUE_H
 #define SN_ENDPOINT_QUEUE_H
 
-#include "endpoint/engine.h"
+#include "endpoint/worker.h"
 
-/* What an entry brings with it, and must hear of its being taken. */
-struct sn_parcel {
+/* Lets a message or an endpoint learn that the program has polled its entry. */
+struct sn_take_hook {
     /* With `seen`, the user gets the whole record, and this may add the message's handle. */
-    void (*taken)(struct sn_parcel *parcel, sennit_completion *completion, bool seen);
+    void (*taken)(struct sn_take_hook *on_take, sennit_completion *completion, bool seen);
 };
 
 struct sn_entry {
     sennit_completion completion;
-    struct sn_parcel *parcel;
+    struct sn_take_hook *on_take;
 };
 
 struct sn_queue {
     struct sn_object object;
-    struct sn_engine *engine;
+    struct sn_worker *worker;
     /* A ring, of a power of two. */
     struct sn_entry *entries;
     uint64_t capacity, first, count;
-    /* How many of the entries have one. */
-    uint64_t parcels;
+    /* How many of the entries have a hook. */
+    uint64_t hooks;
     /* The places that are neither filled nor reserved. */
     uint64_t spare;
-    /* The engine's count that each new entry steps. */
+    /* The worker's count that each new entry steps. */
     uint64_t *tally;
     struct sn_list member;
 };
 
-int32_t sn_queue_create(struct sn_engine *engine, struct sn_queue **queue);
+int32_t sn_queue_create(struct sn_worker *worker, struct sn_queue **queue);
 void sn_queue_set_edge(struct sn_queue *queue, bool edge);
 void sn_queue_release(struct sn_queue *queue);
 void sn_queue_free(struct sn_queue *queue);
 
 /* Discards the entries of released queues, and frees those that nothing refers to. */
-void sn_queues_sweep(struct sn_engine *engine);
+void sn_queues_sweep(struct sn_worker *worker);
 
 bool sn_queue_grow(struct sn_queue *queue);
 
@@ -64,7 +64,7 @@ static inline struct sn_entry *sn_queue_at(const struct sn_queue *queue, uint64_
 /* Uses a reservation. The entry is valid until the queue is next reserved or polled. */
 SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t token,
                                                int32_t status, uint16_t kind,
-                                               struct sn_parcel *parcel)
+                                               struct sn_take_hook *on_take)
 {
     struct sn_entry *entry = sn_queue_at(queue, queue->count++);
     ++*queue->tally;
@@ -74,8 +74,8 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
     sn_store64((char *)completion + offsetof(sennit_completion, status),
                (uint32_t)status | (uint64_t)kind << 32);
     memset(&completion->size, 0, sizeof *completion - offsetof(sennit_completion, size));
-    entry->parcel = parcel;
-    queue->parcels += parcel != NULL;
+    entry->on_take = on_take;
+    queue->hooks += on_take != NULL;
     return completion;
 }
 
@@ -105,13 +105,13 @@ SN_HOT_INLINE void sn_completion_copy_out(void *out, const sennit_completion *co
 
 /* As sn_queue_push, for a record that is already whole. */
 SN_HOT_INLINE void sn_queue_push_record(struct sn_queue *queue, const sennit_completion *completion,
-                                        struct sn_parcel *parcel)
+                                        struct sn_take_hook *on_take)
 {
     struct sn_entry *entry = sn_queue_at(queue, queue->count++);
     ++*queue->tally;
     sn_completion_copy_prefix((char *)&entry->completion, completion, sizeof *completion);
-    entry->parcel = parcel;
-    queue->parcels += parcel != NULL;
+    entry->on_take = on_take;
+    queue->hooks += on_take != NULL;
 }
 
 static inline bool sn_stride_has_message(uint32_t stride)
@@ -123,23 +123,25 @@ static inline bool sn_stride_has_message(uint32_t stride)
  * Whether a completion for this queue may go straight to the caller who is polling it, which saves
  * making an entry and taking it again. The fast paths of arrival ask.
  */
-SN_HOT_INLINE bool sn_queue_catches(const struct sn_engine *engine, const struct sn_queue *queue)
+SN_HOT_INLINE bool sn_queue_is_polled_directly(const struct sn_worker *worker,
+                                               const struct sn_queue *queue)
 {
-    return engine->catcher.queue == queue && engine->catcher.room > 0 && queue->count == 0;
+    return worker->queues.poll.queue == queue && worker->queues.poll.room > 0 && queue->count == 0;
 }
 
-SN_HOT_INLINE void sn_catcher_take(struct sn_catcher *catcher, const sennit_completion *completion)
+SN_HOT_INLINE void sn_direct_poll_add(struct sn_direct_poll *poll,
+                                      const sennit_completion *completion)
 {
-    char *out = catcher->out;
-    uint32_t stride = catcher->stride;
-    catcher->out = out + stride;
-    catcher->room--;
+    char *out = poll->out;
+    uint32_t stride = poll->stride;
+    poll->out = out + stride;
+    poll->room--;
     sn_completion_copy_prefix(out, completion, stride);
 }
 
 static inline bool sn_queue_is_ordinary(const struct sn_queue *queue)
 {
-    return queue->tally == &queue->engine->entries_made;
+    return queue->tally == &queue->worker->queues.entries_made;
 }
 
 SN_HOT_INLINE int32_t sn_queue_drop_entries(struct sn_queue *queue, uint64_t count)
@@ -149,19 +151,19 @@ SN_HOT_INLINE int32_t sn_queue_drop_entries(struct sn_queue *queue, uint64_t cou
     /* Starting again from the front keeps a queue that is polled promptly in a few cache lines. */
     queue->first = queue->count == 0 ? 0 : queue->first + count;
     if (sn_queue_is_ordinary(queue))
-        queue->engine->entries_taken += count;
+        queue->worker->queues.entries_taken += count;
     return (int32_t)count;
 }
 
 int32_t sn_queue_take(struct sn_queue *queue, void *out, uint32_t stride, uint32_t capacity);
 
-/* Takes what fits the catcher's array. A lone entry, as after one operation, needs no call. */
-SN_HOT_INLINE int32_t sn_catcher_take_entries(const struct sn_catcher *catcher)
+/* Takes what fits the caller's array. A lone entry, as after one operation, needs no call. */
+SN_HOT_INLINE int32_t sn_direct_poll_add_entries(const struct sn_direct_poll *poll)
 {
-    struct sn_queue *queue = catcher->queue;
-    if (queue->count != 1 || queue->parcels > 0 || catcher->room == 0)
-        return sn_queue_take(queue, catcher->out, catcher->stride, catcher->room);
-    sn_completion_copy_prefix(catcher->out, &sn_queue_at(queue, 0)->completion, catcher->stride);
+    struct sn_queue *queue = poll->queue;
+    if (queue->count != 1 || queue->hooks > 0 || poll->room == 0)
+        return sn_queue_take(queue, poll->out, poll->stride, poll->room);
+    sn_completion_copy_prefix(poll->out, &sn_queue_at(queue, 0)->completion, poll->stride);
     return sn_queue_drop_entries(queue, 1);
 }
 

@@ -1,13 +1,21 @@
 #include "endpoint/request.h"
 
-void *sn_request_create_zeroed(struct sn_engine *engine, const struct sn_request_ops *ops,
+void *sn_request_create_zeroed(struct sn_worker *worker, const struct sn_request_ops *ops,
                                struct sn_op *op, const struct sn_buffer *buffer)
 {
     struct sn_op own = {0};
     struct sn_buffer none = {0};
-    char *request = sn_request_create(engine, ops, op ? op : &own, buffer ? buffer : &none);
+    char *request = sn_request_create(worker, ops, op ? op : &own, buffer ? buffer : &none);
     if (request)
         memset(request + sizeof(struct sn_request), 0, SN_REQUEST_SIZE - sizeof(struct sn_request));
+    return request;
+}
+
+void *sn_request_create_member(struct sn_endpoint *ep, const struct sn_request_ops *ops)
+{
+    struct sn_request *request = sn_request_create_zeroed(ep->worker, ops, NULL, NULL);
+    if (request)
+        sn_request_attach(request, ep, false);
     return request;
 }
 
@@ -19,37 +27,37 @@ void sn_request_enqueue(struct sn_request *request, enum sn_lane lane)
 
 void sn_request_submit(struct sn_request *request, enum sn_lane lane)
 {
-    struct sn_endpoint *endpoint = request->endpoint;
-    bool first = sn_endpoint_lane_runs(endpoint, lane) && sn_list_empty(&endpoint->lanes[lane]);
-    sn_list_append(&endpoint->lanes[lane], &request->lane);
-    if (!endpoint->link)
-        endpoint->stats[SN_STAT_STALLS_CONNECTING]++;
+    struct sn_endpoint *ep = request->endpoint;
+    bool first = sn_endpoint_lane_runs(ep, lane) && sn_list_empty(&ep->lanes[lane]);
+    sn_list_append(&ep->lanes[lane], &request->lane);
+    if (!ep->link)
+        ep->stats[SN_STAT_STALLS_CONNECTING]++;
     if (first && request->ops->resume(request) == SN_STEP_MORE)
-        sn_endpoint_schedule(endpoint);
+        sn_endpoint_schedule(ep);
 }
 
 void sn_request_detach(struct sn_request *request)
 {
-    struct sn_endpoint *endpoint = request->endpoint;
+    struct sn_endpoint *ep = request->endpoint;
     sn_list_remove(&request->lane);
     sn_list_remove(&request->member);
-    endpoint->outgoing -= request->outgoing;
-    endpoint->headway += request->outgoing;
+    ep->outgoing -= request->outgoing;
+    ep->headway += request->outgoing;
     request->endpoint = NULL;
     request->outgoing = false;
-    if (endpoint->closing)
-        sn_endpoint_schedule(endpoint);
+    if (ep->closing)
+        sn_endpoint_schedule(ep);
 }
 
 sennit_completion *sn_request_finish(struct sn_request *request, int32_t status)
 {
-    const struct sn_endpoint *endpoint = request->endpoint;
+    const struct sn_endpoint *ep = request->endpoint;
     sennit_completion *completion =
-        sn_ending_report(request->engine, &request->ending, status, NULL);
-    if (endpoint) {
-        sn_endpoint_sign(endpoint, completion);
-        if (status < 0 && status == endpoint->status)
-            completion->detail = endpoint->detail;
+        sn_ending_report(request->worker, &request->ending, status, NULL);
+    if (ep) {
+        sn_endpoint_sign(ep, completion);
+        if (status < 0 && status == ep->status)
+            completion->detail = ep->detail;
     }
     sn_request_free(request);
     return completion;
@@ -68,24 +76,23 @@ void sn_request_abort(struct sn_request *request, int32_t status)
 
 void sn_request_settle(struct sn_request *request)
 {
-    struct sn_endpoint *endpoint = request->endpoint;
+    struct sn_endpoint *ep = request->endpoint;
     request->started = true;
-    if (endpoint->link->handed_over == endpoint->link->taken ||
-        (request->ending.flags & SENNIT_OP_MORE)) {
-        endpoint->promised = endpoint->link->taken;
+    if (ep->link->handed_over == ep->link->taken || (request->ending.flags & SENNIT_OP_MORE)) {
+        sn_endpoint_promise(ep);
         sn_request_succeed(request);
         return;
     }
-    request->last_byte = endpoint->link->taken;
+    request->last_byte = ep->link->taken;
     sn_list_remove(&request->lane);
-    sn_list_append(&endpoint->handing_over, &request->lane);
+    sn_list_append(&ep->handing_over, &request->lane);
 }
 
-uint64_t sn_request_id_of(const struct sn_engine *engine, uint64_t token)
+uint64_t sn_request_id_of(const struct sn_worker *worker, uint64_t token)
 {
     uint64_t found = 0;
-    for (uint32_t i = 0; i < engine->requests.count; i++) {
-        const struct sn_request *request = sn_ids_in_use(&engine->requests, i);
+    for (uint32_t i = 0; i < worker->requests.count; i++) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, i);
         if (!request || request->ending.kind == 0 || request->ending.token != token)
             continue;
         if (!request->started)
@@ -97,9 +104,9 @@ uint64_t sn_request_id_of(const struct sn_engine *engine, uint64_t token)
     return found;
 }
 
-bool sn_request_cancel(struct sn_engine *engine, uint64_t id)
+bool sn_request_cancel(struct sn_worker *worker, uint64_t id)
 {
-    struct sn_request *request = sn_ids_find(&engine->requests, id);
+    struct sn_request *request = sn_ids_find(&worker->requests, id);
     if (!request || request->ending.kind == 0)
         return false;
     if (request->started) {
@@ -111,6 +118,6 @@ bool sn_request_cancel(struct sn_engine *engine, uint64_t id)
             sn_endpoint_schedule(request->endpoint);
         request->ops->abort(request, SENNIT_ERR_CANCELLED);
     }
-    request = sn_ids_find(&engine->requests, id);
+    request = sn_ids_find(&worker->requests, id);
     return !request || request->ending.kind == 0;
 }

@@ -37,7 +37,7 @@ struct sn_request_ops {
 struct sn_request {
     struct sn_id_item item;
     const struct sn_request_ops *ops;
-    struct sn_engine *engine;
+    struct sn_worker *worker;
     struct sn_ending ending;
     struct sn_buffer buffer;
     /* It has had an effect. */
@@ -53,14 +53,14 @@ struct sn_request {
  * Reserves the ending and takes over the buffer. Returns NULL, having done neither, if memory has
  * run out. The extension's fields are not initialised.
  */
-SN_HOT_INLINE void *sn_request_create(struct sn_engine *engine, const struct sn_request_ops *ops,
+SN_HOT_INLINE void *sn_request_create(struct sn_worker *worker, const struct sn_request_ops *ops,
                                       struct sn_op *op, const struct sn_buffer *buffer)
 {
-    if (SN_UNLIKELY(!sn_ids_ready(&engine->requests) || !sn_ending_reserve(&op->ending)))
+    if (SN_UNLIKELY(!sn_ids_ready(&worker->requests) || !sn_ending_reserve(&op->ending)))
         return NULL;
-    struct sn_request *request = sn_ids_take(&engine->requests);
+    struct sn_request *request = sn_ids_take(&worker->requests);
     request->ops = ops;
-    request->engine = engine;
+    request->worker = worker;
     /* Field by field: a wide load of what was just stored in pieces stalls the processor. */
     request->ending.queue = op->ending.queue;
     request->ending.counter = op->ending.counter;
@@ -77,27 +77,33 @@ SN_HOT_INLINE void *sn_request_create(struct sn_engine *engine, const struct sn_
 }
 
 /* The same with the extension zeroed. Without `op` it is the library's own. */
-void *sn_request_create_zeroed(struct sn_engine *engine, const struct sn_request_ops *ops,
+void *sn_request_create_zeroed(struct sn_worker *worker, const struct sn_request_ops *ops,
                                struct sn_op *op, const struct sn_buffer *buffer);
 
-static inline void sn_request_attach(struct sn_request *request, struct sn_endpoint *endpoint,
+/*
+ * A request that does nothing but stand for some module's state in an endpoint. Its `abort` is
+ * how the endpoint's end reaches that module.
+ */
+void *sn_request_create_member(struct sn_endpoint *ep, const struct sn_request_ops *ops);
+
+/* From now on it ends with the endpoint. A graceful close waits for one that is `outgoing`. */
+static inline void sn_request_attach(struct sn_request *request, struct sn_endpoint *ep,
                                      bool outgoing)
 {
-    assert(!request->endpoint && !endpoint->ended);
-    request->endpoint = endpoint;
+    assert(!request->endpoint && !ep->ended);
+    request->endpoint = ep;
     request->outgoing = outgoing;
-    endpoint->outgoing += outgoing;
+    ep->outgoing += outgoing;
     sn_list_init(&request->lane);
-    sn_list_append(&endpoint->requests, &request->member);
+    sn_list_append(&ep->requests, &request->member);
 }
 
 /* The request with an id that a peer sent, if it is of this kind and concerns that peer. */
-static inline void *sn_request_find(const struct sn_endpoint *endpoint, uint64_t id,
+static inline void *sn_request_find(const struct sn_endpoint *ep, uint64_t id,
                                     const struct sn_request_ops *ops)
 {
-    struct sn_request *request = sn_ids_find(&endpoint->engine->requests, id);
-    return request && request->endpoint == endpoint && (!ops || request->ops == ops) ? request
-                                                                                     : NULL;
+    struct sn_request *request = sn_ids_find(&ep->worker->requests, id);
+    return request && request->endpoint == ep && (!ops || request->ops == ops) ? request : NULL;
 }
 
 /* Puts an attached request at the end of a lane, for the next progress. */
@@ -114,7 +120,7 @@ SN_HOT_INLINE void sn_request_free(struct sn_request *request)
     if (request->endpoint)
         sn_request_detach(request);
     sn_buffer_free(&request->buffer);
-    sn_ids_give_back(&request->engine->requests, &request->item);
+    sn_ids_give_back(&request->worker->requests, &request->item);
 }
 
 /* Each reports the request's end and frees it. The record is for the caller to add to. */
@@ -126,9 +132,9 @@ void sn_request_abort(struct sn_request *request, int32_t status);
 void sn_request_settle(struct sn_request *request);
 
 /* See sennit_worker_find. Returns 0 if there is none. */
-uint64_t sn_request_id_of(const struct sn_engine *engine, uint64_t token);
+uint64_t sn_request_id_of(const struct sn_worker *worker, uint64_t token);
 
 /* See sennit_worker_cancel. */
-bool sn_request_cancel(struct sn_engine *engine, uint64_t id);
+bool sn_request_cancel(struct sn_worker *worker, uint64_t id);
 
 #endif

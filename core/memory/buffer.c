@@ -1,6 +1,8 @@
 #include "memory/buffer.h"
 
 #include "base/error.h"
+#include "base/reserve.h"
+#include "memory/blocks.h"
 #include "memory/stager.h"
 
 #include <stdlib.h>
@@ -11,11 +13,20 @@ int32_t sn_buffer_start_scatter(struct sn_buffer *buffer, uint64_t count)
     if (count > UINT32_MAX)
         return SN_FAIL(SENNIT_ERR_TOO_LARGE, "A list of %" PRIu64 " pieces is past the limit, %u.",
                        count, UINT32_MAX);
-    buffer->scatter = malloc(sizeof *buffer->scatter + count * sizeof(struct iovec));
+    buffer->scatter = sn_malloc(sizeof *buffer->scatter + count * sizeof(struct iovec));
     if (!buffer->scatter)
         return sn_fail_memory();
     *buffer->scatter = (struct sn_scatter){0};
     return SENNIT_OK;
+}
+
+int32_t sn_buffer_start_within(struct sn_buffer *buffer, const struct sn_buffer *whole,
+                               uint64_t count)
+{
+    int32_t status = sn_buffer_start_scatter(buffer, count);
+    if (status >= 0)
+        buffer->scatter->stager = sn_buffer_stager(whole);
+    return status;
 }
 
 void sn_buffer_add(struct sn_buffer *buffer, void *data, uint64_t size)
@@ -47,6 +58,17 @@ int32_t sn_buffer_make(struct sn_buffer *buffer, const void *data, uint64_t size
         add_apart(buffer, buffer->data, size);
     }
     return status;
+}
+
+int32_t sn_buffer_make_part(struct sn_buffer *part, const struct sn_buffer *whole, uint64_t offset,
+                            uint64_t size)
+{
+    return sn_buffer_make(part, whole->data + offset, size, sn_buffer_stager(whole));
+}
+
+struct sn_gpu *sn_buffer_gpu(const struct sn_buffer *buffer)
+{
+    return sn_buffer_stager(buffer) ? buffer->scatter->stager->gpu : NULL;
 }
 
 static int32_t from_vector(struct sn_buffer *buffer, const sennit_iovec *vector, uint64_t count,
@@ -117,36 +139,6 @@ void sn_buffer_free_scatter(struct sn_buffer *buffer)
     buffer->scatter = NULL;
 }
 
-/* The bytes from `offset`, which is within the buffer, to the end of their piece. */
-static struct iovec piece_at(const struct sn_buffer *buffer, uint64_t offset)
-{
-    struct sn_scatter *scatter = buffer->scatter;
-    assert(offset < buffer->size);
-    if (!scatter)
-        return (struct iovec){buffer->data + offset, buffer->size - offset};
-    while (offset < scatter->at_offset)
-        scatter->at_offset -= scatter->pieces[--scatter->at_index].iov_len;
-    while (offset - scatter->at_offset >= scatter->pieces[scatter->at_index].iov_len)
-        scatter->at_offset += scatter->pieces[scatter->at_index++].iov_len;
-    const struct iovec *piece = &scatter->pieces[scatter->at_index];
-    uint64_t within = offset - scatter->at_offset;
-    return (struct iovec){(char *)piece->iov_base + within, piece->iov_len - within};
-}
-
-unsigned sn_buffer_locate(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
-                          struct iovec *pieces, unsigned capacity)
-{
-    unsigned count = 0;
-    uint64_t covered = 0;
-    for (; covered < *size && count < capacity; count++) {
-        pieces[count] = piece_at(buffer, offset + covered);
-        pieces[count].iov_len = sn_min(pieces[count].iov_len, *size - covered);
-        covered += pieces[count].iov_len;
-    }
-    *size = covered;
-    return count;
-}
-
 unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
                          struct iovec *pieces, unsigned capacity)
 {
@@ -168,7 +160,7 @@ void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, v
         return;
     }
     for (uint64_t done = 0; done < size;) {
-        struct iovec piece = piece_at(buffer, offset + done);
+        struct iovec piece = sn_buffer_piece_at(buffer, offset + done);
         uint64_t length = sn_min(piece.iov_len, size - done);
         if (into_buffer)
             memcpy(piece.iov_base, (char *)flat + done, length);
@@ -176,4 +168,33 @@ void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, v
             memcpy((char *)flat + done, piece.iov_base, length);
         done += length;
     }
+}
+
+void sn_buffer_copy_pieces(const struct sn_buffer *buffer, uint64_t offset,
+                           const struct iovec *pieces, unsigned count, bool into_buffer)
+{
+    enum {
+        MOST_BLOCKS = 128,
+        LARGER_THAN_CACHES = 32 * SN_MIB
+    };
+    struct sn_block blocks[MOST_BLOCKS];
+    size_t filled = 0;
+    for (const struct iovec *piece = pieces; piece != pieces + count; offset += piece++->iov_len) {
+        if (sn_buffer_stager(buffer)) {
+            sn_buffer_copy_scattered(buffer, offset, piece->iov_base, piece->iov_len, into_buffer);
+            continue;
+        }
+        for (uint64_t done = 0; done < piece->iov_len; done += blocks[filled++].size) {
+            if (filled == MOST_BLOCKS) {
+                sn_copy_blocks(blocks, filled, buffer->size >= LARGER_THAN_CACHES);
+                filled = 0;
+            }
+            struct iovec own = sn_buffer_piece_at(buffer, offset + done);
+            char *other = (char *)piece->iov_base + done;
+            uint64_t size = sn_min(own.iov_len, piece->iov_len - done);
+            blocks[filled] = into_buffer ? (struct sn_block){own.iov_base, other, size}
+                                         : (struct sn_block){other, own.iov_base, size};
+        }
+    }
+    sn_copy_blocks(blocks, filled, buffer->size >= LARGER_THAN_CACHES);
 }

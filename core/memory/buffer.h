@@ -1,28 +1,11 @@
-/* A user's buffer, contiguous or scattered, addressed as one run of bytes. */
+/*
+ * A user's buffer, contiguous or scattered, on the host or on a GPU, addressed as one run of bytes.
+ * These functions stage a GPU's bytes as needed, so that the protocols need not know where it lies.
+ */
 #ifndef SN_MEMORY_BUFFER_H
 #define SN_MEMORY_BUFFER_H
 
-#include "base/basics.h"
-
-#include <sys/uio.h>
-
-/* The non-empty pieces of a scattered buffer, with a cursor so that going on costs nothing. */
-struct sn_scatter {
-    size_t count, at_index;
-    uint64_t at_offset;
-    /* Set if the pieces lie on a GPU; and the first failure of a copy to or from them. */
-    struct sn_stager *stager;
-    int32_t status;
-    struct iovec pieces[];
-};
-
-/* A GPU's buffer is always a scattered one, so plain host memory is never asked about its kind. */
-struct sn_buffer {
-    /* If it is scattered, this is NULL or only an address to report. */
-    char *data;
-    uint64_t size;
-    struct sn_scatter *scatter;
-};
+#include "memory/scatter.h"
 
 static inline struct sn_buffer sn_buffer_of(const void *data, uint64_t size)
 {
@@ -39,8 +22,25 @@ static inline struct sn_stager *sn_buffer_stager(const struct sn_buffer *buffer)
 int32_t sn_buffer_make(struct sn_buffer *buffer, const void *data, uint64_t size,
                        struct sn_stager *stager);
 
+/* The GPU that it lies on, or NULL. */
+struct sn_gpu *sn_buffer_gpu(const struct sn_buffer *buffer);
+
+/* Whether a copy to or from its GPU has failed. */
+static inline bool sn_buffer_failed(const struct sn_buffer *buffer)
+{
+    return buffer->scatter && buffer->scatter->status < 0;
+}
+
+/* Makes a buffer of a stretch of a contiguous one. */
+int32_t sn_buffer_make_part(struct sn_buffer *part, const struct sn_buffer *whole, uint64_t offset,
+                            uint64_t size);
+
 /* Makes an empty scattered buffer with room for `count` calls of sn_buffer_add. */
 int32_t sn_buffer_start_scatter(struct sn_buffer *buffer, uint64_t count);
+
+/* The same for pieces that will all lie within `whole`. */
+int32_t sn_buffer_start_within(struct sn_buffer *buffer, const struct sn_buffer *whole,
+                               uint64_t count);
 void sn_buffer_add(struct sn_buffer *buffer, void *data, uint64_t size);
 
 int32_t sn_buffer_from_vector(struct sn_buffer *buffer, const sennit_iovec *vector, uint64_t count);
@@ -61,14 +61,7 @@ static inline void sn_buffer_free(struct sn_buffer *buffer)
         sn_buffer_free_scatter(buffer);
 }
 
-/*
- * Describes up to *size bytes from `offset` in at most `capacity` pieces. Returns how many, and
- * sets *size to what they cover. The pieces may be a GPU's.
- */
-unsigned sn_buffer_locate(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
-                          struct iovec *pieces, unsigned capacity);
-
-/* The same for the CPU to read. A GPU's bytes are a copy, which lasts until the next such call. */
+/* As sn_buffer_locate, for the CPU to read. A GPU's bytes are a copy, kept until the next call. */
 unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
                          struct iovec *pieces, unsigned capacity);
 
@@ -82,6 +75,10 @@ static inline int32_t sn_buffer_settle(const struct sn_buffer *buffer, int32_t s
 
 void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, void *flat,
                               uint64_t size, bool into_buffer);
+
+/* Copies between the buffer, from `offset` on, and pieces of host memory. */
+void sn_buffer_copy_pieces(const struct sn_buffer *buffer, uint64_t offset,
+                           const struct iovec *pieces, unsigned count, bool into_buffer);
 
 SN_HOT_INLINE void sn_buffer_write(const struct sn_buffer *buffer, uint64_t offset,
                                    const void *from, uint64_t size)

@@ -10,8 +10,8 @@
 #ifndef SN_MEMORY_STAGER_H
 #define SN_MEMORY_STAGER_H
 
-#include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "memory/scatter.h"
 
 enum {
     SN_STAGER_WINDOW = 256 * SN_KIB,

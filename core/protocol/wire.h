@@ -5,8 +5,9 @@
 #ifndef SN_PROTOCOL_WIRE_H
 #define SN_PROTOCOL_WIRE_H
 
+#include "base/error.h"
 #include "memory/region.h"
-#include "transport/frame.h"
+#include "transport/transport.h"
 
 enum {
     SN_WIRE_VERSION = 1,
@@ -19,9 +20,9 @@ enum sn_frame_type {
      * Messages. The payload comes first, so that a device can receive it aligned; each later
      * field is there only if a flag says so. The header's id is an active message's id.
      *
-     *     | header | payload | header | remote key | size | operation | immediate | tag, or header
-     * size
-     * |
+     *     | frame header | payload | AM header | rkey | size | operation | immediate | last |
+     *
+     * The last word is the tag, or the size of an active message's header.
      */
     SN_FRAME_TAG = 1,
     SN_FRAME_AM = 2,
@@ -31,15 +32,15 @@ enum sn_frame_type {
     SN_FRAME_GET = 4,
     /* struct sn_atomic_frame. The header's id is the atomic's code. */
     SN_FRAME_ATOMIC = 5,
-    /* The header and the head of a bulk frame whose body lies in a GPU's memory. See relay.h. */
-    SN_FRAME_RELAYED = 15,
+    /* The header and the head of a bulk frame whose body lies in a GPU's memory. See gpu/ipc.c. */
+    SN_FRAME_IPC_BULK = 15,
 
     /* Control frames are struct sn_control. These are their words. */
 
     /* Operation, status, value. Operation 0 says that an injected put failed. */
     SN_FRAME_ACK = 16,
-    /* The sender's operation, the receiver's operation, the bytes wanted. */
-    SN_FRAME_FETCH = 17,
+    /* Clear to send: the sender's operation, the receiver's operation, the bytes wanted. */
+    SN_FRAME_CTS = 17,
     /* The sender's operation: drop its message if that is still unmatched. */
     SN_FRAME_RETRACT = 18,
     /* For these the header's id is the resource. Amount, and an enum sn_grant_answer. */
@@ -62,20 +63,20 @@ enum sn_frame_type {
     SN_FRAME_MAP = 27,
     /* Cookie. */
     SN_FRAME_NO_MAP = 28,
-    /* None: offer further paths. See branch.h for these three. */
+    /* None: please invite extra paths. See paths/search.c for these three. */
     SN_FRAME_ASK_PATHS = 32,
     /* A struct sn_route. The header's id is the number of its device. */
     SN_FRAME_ROUTE = 33,
     /* The end of the routes, and what a link must show to join. */
-    SN_FRAME_OFFER_PATHS = 34,
+    SN_FRAME_INVITE_PATHS = 34,
     /* How many more of this link's stripes have arrived. */
     SN_FRAME_RECEIPT = 35,
-    /* The two words that name exposed memory, and the sender's number for this link. */
+    /* The two words that name registered memory, and the sender's number for this link. */
     SN_FRAME_ASK_KEY = 36,
     /* The same, and SN_KEY_GRANTED with that memory's key on that link's device, or 0. */
     SN_FRAME_KEY = 37,
-    /* None. The header's id is a step of a relay. */
-    SN_FRAME_RELAY = 48,
+    /* None. The header's id is a step of GPU IPC. */
+    SN_FRAME_IPC_STEP = 48,
 
     /* Types from here to SN_TYPE_BULK belong to the handshake. */
     SN_FRAME_HANDSHAKE = 64,
@@ -98,20 +99,19 @@ enum sn_message_flag {
     /* Ack it at this level. */
     SN_MESSAGE_DELIVERED = 1 << 1,
     SN_MESSAGE_MATCHED = 1 << 2,
-    /* The payload waits at the sender, for a fetch. */
-    SN_MESSAGE_OFFER = 1 << 3,
+    /* Ready to send: the payload waits at the sender for a CTS. */
+    SN_MESSAGE_RTS = 1 << 3,
     /* The payload follows in fragments, before any other message. */
     SN_MESSAGE_LONG = 1 << 4,
     SN_MESSAGE_HEADER = 1 << 5,
     /* A tagged message of the second tag space. */
     SN_MESSAGE_SECOND_SPACE = 1 << 6,
-    /* An offer whose payload the receiver's device may also read. It then acks, and does not fetch.
-     */
+    /* An RTS whose payload the receiver's device may read. It then acks, and sends no CTS. */
     SN_MESSAGE_RKEY = 1 << 7,
 
     SN_MESSAGE_ACKED = SN_MESSAGE_DELIVERED | SN_MESSAGE_MATCHED,
-    SN_MESSAGE_HAS_OPERATION = SN_MESSAGE_ACKED | SN_MESSAGE_OFFER,
-    SN_MESSAGE_HAS_SIZE = SN_MESSAGE_OFFER | SN_MESSAGE_LONG,
+    SN_MESSAGE_HAS_OPERATION = SN_MESSAGE_ACKED | SN_MESSAGE_RTS,
+    SN_MESSAGE_HAS_SIZE = SN_MESSAGE_RTS | SN_MESSAGE_LONG,
     SN_MESSAGE_KNOWN = (1 << 8) - 1
 };
 
@@ -177,5 +177,18 @@ struct sn_atomic_frame {
     struct sn_ticket ticket;
     uint64_t operation, offset, operand, compare;
 };
+
+/* The status that a frame's handler returns for a peer that breaks the protocol. */
+static inline int32_t sn_violation(const char *what)
+{
+    return SN_FAIL(SENNIT_ERR_PROTOCOL, "it broke the protocol with %s", what);
+}
+
+/* Has the owner of a link end it, because the handler of one of its frames has failed. */
+static inline void sn_refuse_frame(struct sn_link *link, int32_t status)
+{
+    link->events->failed(
+        link, status, status == SENNIT_ERR_NO_MEMORY ? "this side is out of memory" : sn_cause());
+}
 
 #endif

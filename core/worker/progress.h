@@ -5,26 +5,11 @@
 #ifndef SN_WORKER_PROGRESS_H
 #define SN_WORKER_PROGRESS_H
 
-#include "worker/worker.h"
+#include "worker/sleepers.h"
 
 enum {
     SN_FULL_FRAME_BUDGET = 32
 };
-
-static inline bool sn_worker_has_cleaning(struct sn_worker *worker)
-{
-    const struct sn_engine *engine = sn_worker_engine(worker);
-    return atomic_load_explicit(&engine->gate->has_mail, memory_order_relaxed) ||
-           !sn_list_empty(&worker->ended) || engine->entries_to_discard != 0 ||
-           !sn_list_empty(&engine->host.closed_links);
-}
-
-static inline bool sn_worker_has_sending(struct sn_worker *worker)
-{
-    const struct sn_engine *engine = sn_worker_engine(worker);
-    return !sn_list_empty(&engine->ready) || engine->host.needs_flush ||
-           worker->protocol.budget_freed;
-}
 
 /* What comes before and after the polling of the ports. Each returns whether it did anything. */
 bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel);
@@ -32,7 +17,7 @@ bool sn_worker_end_round(struct sn_worker *worker);
 
 SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t frame_budget)
 {
-    struct sn_host *host = sn_worker_host(worker);
+    struct sn_host *host = &worker->host;
     bool worked = false;
     host->round++;
     host->frame_budget = frame_budget;
@@ -46,7 +31,7 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
             worked |= (*port)->transport->progress(*port);
     }
     if (SN_UNLIKELY(ask_kernel || sn_worker_has_sending(worker) ||
-                    !sn_list_empty(&worker->protocol.callbacks)))
+                    !sn_list_empty(&worker->messages.callbacks)))
         return sn_worker_end_round(worker) || worked;
     host->progressing = false;
     return worked;
@@ -57,10 +42,14 @@ bool sn_worker_progress(struct sn_worker *worker);
 /* Runs only the transports and the timers, so that no operation takes a step. */
 void sn_worker_progress_links(struct sn_worker *worker);
 
-/* Hands over what was gathered and arms the transports. False if there is work to do first. */
-bool sn_worker_settle(struct sn_worker *worker);
-
 /* Waits until a callback that runs in another thread has returned. */
 void sn_worker_await_callback(struct sn_worker *worker);
+
+/* Whether the calling thread is inside one of the worker's callbacks. */
+static inline bool sn_worker_in_own_callback(const struct sn_worker *worker)
+{
+    return worker->threads.in_callback &&
+           pthread_equal(worker->threads.callback_thread, pthread_self());
+}
 
 #endif

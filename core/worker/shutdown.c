@@ -1,71 +1,125 @@
 #include "worker/shutdown.h"
 
-#include "protocol/close.h"
-#include "protocol/protocol.h"
-#include "worker/contact.h"
+#include "protocol/close/close.h"
 #include "worker/progress.h"
 
 #include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
-static struct sn_contact *contact_at(struct sn_list *node)
+static struct sn_endpoint *endpoint_at(struct sn_list *node)
 {
-    return SN_CONTAINER(node, struct sn_contact, member);
+    return SN_CONTAINER(node, struct sn_endpoint, member);
 }
 
 int32_t sn_worker_close(struct sn_worker *worker, int64_t timeout, struct sn_op *op)
 {
     enum sn_close_goal goal =
         op->level == SENNIT_LEVEL_REUSABLE ? SN_CLOSE_FINISHED : SN_CLOSE_ACKNOWLEDGED;
-    int32_t status = sn_close_all_begin(&worker->protocol, op);
+    int32_t status = sn_close_all_begin(worker, op);
     if (status < 0)
         return status;
-    SN_LIST_EACH (node, &worker->contacts)
-        sn_close_as_part(&contact_at(node)->peer, timeout, goal);
-    sn_close_all_end_if_done(&worker->protocol);
+    SN_LIST_EACH (node, &worker->endpoints.all)
+        sn_close_as_part(endpoint_at(node), timeout, goal);
+    sn_close_all_end_if_done(worker);
     return SENNIT_OK;
 }
 
-static void abort_close(struct sn_protocol *protocol)
+static void abort_close(struct sn_worker *worker)
 {
-    if (protocol->closing_all)
-        protocol->closing_all->ops->abort(protocol->closing_all, SENNIT_ERR_ABORTED);
+    if (worker->close.all)
+        worker->close.all->ops->abort(worker->close.all, SENNIT_ERR_ABORTED);
 }
 
 void sn_worker_abort(struct sn_worker *worker)
 {
-    abort_close(&worker->protocol);
-    SN_LIST_EACH (node, &worker->contacts)
-        sn_contact_abort(contact_at(node));
-    sn_loss_forget(&worker->protocol);
+    abort_close(worker);
+    SN_LIST_EACH (node, &worker->endpoints.all)
+        sn_endpoint_abort(endpoint_at(node));
+    sn_loss_forget(worker);
 }
 
 /* The links drop what arrives, so nothing here can touch the program's memory. */
 int32_t sn_worker_linger(struct sn_worker *worker)
 {
-    struct sn_protocol *protocol = &worker->protocol;
-    struct pollfd events = {.fd = sn_worker_host(worker)->reactor.epoll_fd, .events = POLLIN};
+    struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
     /* Its completion would never be seen, so it must not be the one to tell of a loss. */
-    abort_close(protocol);
-    SN_LIST_EACH (node, &worker->contacts) {
-        struct sn_peer *peer = &contact_at(node)->peer;
-        if (sn_peer_unconfirmed(peer) == 0) {
-            sn_contact_abort(contact_at(node));
+    abort_close(worker);
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        struct sn_endpoint *ep = endpoint_at(node);
+        if (sn_endpoint_unconfirmed(ep) == 0) {
+            sn_endpoint_abort(ep);
             continue;
         }
-        sn_peer_stop_listening(peer);
-        sn_close_as_part(peer, 0, SN_CLOSE_CONFIRMED);
+        sn_endpoint_discard_arrivals(ep);
+        sn_close_as_part(ep, 0, SN_CLOSE_CONFIRMED);
     }
-    while (protocol->closing_parts > 0) {
+    while (worker->close.parts > 0) {
         sn_worker_progress_links(worker);
         /* Not every transport tells of a confirmation, so this only naps. */
-        if (protocol->closing_parts > 0)
+        if (worker->close.parts > 0)
             poll(&events, 1, 1);
     }
-    return sn_loss_tell(protocol);
+    return sn_loss_tell(worker);
 }
 
-/* It stands here because a static link leaves out a file to which nothing refers. */
-__attribute__((destructor)) static void at_exit(void)
+/* ---- A process that ends with a worker open ---- */
+
+/*
+ * On RDMA and UDP, bytes that the peer has not acknowledged are lost with the process, and so on
+ * any transport are those that SENNIT_OP_MORE has left in the worker. Only the worker can see to
+ * these.
+ */
+static bool would_lose_bytes(struct sn_worker *worker)
 {
-    sn_workers_linger_at_exit();
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        const struct sn_endpoint *ep = endpoint_at(node);
+        const struct sn_link *link = ep->link;
+        if (link && (!link->port->transport->waits_at_exit || link->handed_over < ep->promised) &&
+            sn_endpoint_unconfirmed(ep) > 0)
+            return true;
+    }
+    return false;
+}
+
+static void linger(struct sn_worker *worker)
+{
+    /* A signal handler may have called exit in the middle of a progress. */
+    if (worker->host.progressing || !would_lose_bytes(worker))
+        return;
+    if (sn_worker_linger(worker) < 0)
+        (void)fprintf(stderr, "sennit: The process ends with a worker open. %s\n", sn_cause());
+}
+
+static bool is_only_thread(void)
+{
+    struct stat tasks;
+    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+}
+
+/* The wait has a limit, since the thread that is exiting may itself hold the lock. */
+static void linger_shared(struct sn_gate *gate)
+{
+    struct timespec deadline = sn_timespec(sn_clock_read(CLOCK_REALTIME) + SN_SECOND / 4);
+    gate->contenders++;
+    bool locked = pthread_mutex_timedlock(&gate->lock, &deadline) == 0;
+    gate->contenders--;
+    if (!locked)
+        return;
+    if (gate->shared && gate->owner)
+        linger(gate->owner);
+    pthread_mutex_unlock(&gate->lock);
+}
+
+/* A single-owner worker has no lock, so one that another thread is using must be left alone. */
+__attribute__((destructor)) static void linger_at_exit(void)
+{
+    uint32_t index = 0;
+    for (uint64_t handle; (handle = sn_handle_next(SN_HANDLE_WORKER, &index)) != 0;) {
+        struct sn_gate *gate = sn_handle_gate(handle);
+        if (handle & SN_HANDLE_SHARED)
+            linger_shared(gate);
+        else if (pthread_equal(gate->latest_thread, pthread_self()) || is_only_thread())
+            linger(gate->owner);
+    }
 }

@@ -2,7 +2,7 @@
 #ifndef SN_WORKER_SHUTDOWN_H
 #define SN_WORKER_SHUTDOWN_H
 
-#include "worker/worker.h"
+#include "endpoint/op.h"
 
 /* See sennit_worker_close and sennit_worker_abort. */
 int32_t sn_worker_close(struct sn_worker *worker, int64_t timeout, struct sn_op *op);
@@ -14,8 +14,5 @@ void sn_worker_abort(struct sn_worker *worker);
  * of.
  */
 int32_t sn_worker_linger(struct sn_worker *worker);
-
-/* Does that for each worker that the end of the process would otherwise cut short. */
-void sn_workers_linger_at_exit(void);
 
 #endif

@@ -1,147 +1,12 @@
+/* Waiting: a spin that progresses the worker, and then a sleep until there is more to do. */
 #include "worker/wait.h"
 
-#include "base/fd.h"
-
 #include <errno.h>
-#include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-static struct sn_gate *gate_of(struct sn_worker *worker)
-{
-    return sn_worker_engine(worker)->gate;
-}
-
-static bool is_shared(const struct sn_worker *worker)
-{
-    return worker->mode != SENNIT_MODE_SINGLE;
-}
-
-/* ---- Descriptors ---- */
-
-/* A kick that is meant for a sleeping leader must stay until the leader has woken. */
-static bool kicked(struct sn_watch *watch, uint32_t events)
-{
-    (void)events;
-    if (!SN_CONTAINER(watch, struct sn_sleepers, kick)->leader)
-        sn_fd_drain(watch->fd);
-    return false;
-}
-
-static bool add_to_outer(const struct sn_sleepers *sleepers, int fd)
-{
-    struct epoll_event event = {.events = EPOLLIN};
-    return epoll_ctl(sleepers->outer_fd, EPOLL_CTL_ADD, fd, &event) == 0;
-}
-
-int32_t sn_sleepers_open(struct sn_worker *worker)
-{
-    struct sn_sleepers *sleepers = &worker->sleepers;
-    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
-    sleepers->kick.ready = kicked;
-    if ((sleepers->kick.fd = SN_FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
-        return sn_fail_errno("Cannot create an eventfd");
-    gate_of(worker)->kick_fd = sleepers->kick.fd;
-    int32_t status = sn_reactor_watch(reactor, &sleepers->kick, EPOLLIN);
-    if (status < 0 || !is_shared(worker))
-        return status;
-    if ((sleepers->notify_fd = SN_FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
-        (sleepers->outer_fd = SN_FD_OPEN(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
-        !add_to_outer(sleepers, sleepers->notify_fd) ||
-        (worker->mode == SENNIT_MODE_SHARED && !add_to_outer(sleepers, reactor->epoll_fd)))
-        return sn_fail_errno("Cannot create the wait descriptor");
-    return SENNIT_OK;
-}
-
-void sn_sleepers_close(struct sn_worker *worker)
-{
-    sn_fd_close(&worker->sleepers.outer_fd);
-    sn_fd_close(&worker->sleepers.notify_fd);
-    sn_fd_close(&worker->sleepers.kick.fd);
-}
-
-int sn_worker_descriptor(struct sn_worker *worker)
-{
-    return is_shared(worker) ? worker->sleepers.outer_fd : sn_worker_host(worker)->reactor.epoll_fd;
-}
-
-/* ---- Alerting ---- */
-
-/* Whether there has been any since the last call. Wakes take no lock, so they are read once. */
-static bool take_activity(struct sn_worker *worker)
-{
-    const struct sn_engine *engine = sn_worker_engine(worker);
-    uint64_t before = worker->sleepers.alerted_at;
-    worker->sleepers.alerted_at =
-        engine->entries_made + engine->news + engine->gate->wakes + worker->sleepers.releases;
-    return worker->sleepers.alerted_at != before;
-}
-
-static void rouse_followers(struct sn_sleepers *sleepers)
-{
-    if (sleepers->followers == 0)
-        return;
-    sleepers->turn++;
-    syscall(SYS_futex, &sleepers->turn, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-}
-
-/* Those who sleep on a descriptor: the user's event loop, and watchers. */
-static void rouse_pollers(struct sn_sleepers *sleepers)
-{
-    while (!sn_list_empty(&sleepers->watchers))
-        sn_fd_signal(SN_CONTAINER(sn_list_pop(&sleepers->watchers), struct sn_watcher, member)->fd);
-    if (sleepers->user && sleepers->notify_fd >= 0)
-        sn_fd_signal(sleepers->notify_fd);
-    sleepers->user = false;
-}
-
-void sn_worker_alert(struct sn_worker *worker)
-{
-    struct sn_sleepers *sleepers = &worker->sleepers;
-    bool poller_progresses =
-        !worker->has_thread && (sleepers->user || !sn_list_empty(&sleepers->watchers));
-    bool has_work = (sleepers->leader || poller_progresses) && !sn_worker_settle(worker);
-    bool has_news = take_activity(worker);
-    if (sleepers->leader && (has_work || (has_news && !sleepers->leader_is_own_thread)))
-        sn_fd_signal(sleepers->kick.fd);
-    if (has_news || (has_work && !sleepers->leader))
-        rouse_pollers(sleepers);
-    if (has_news || (!sleepers->leader && !worker->has_thread))
-        rouse_followers(sleepers);
-}
-
-void sn_worker_step_out(struct sn_worker *worker)
-{
-    if (!is_shared(worker))
-        return;
-    worker->absent_calls++;
-    sn_worker_unlock(worker);
-}
-
-void sn_worker_step_in(struct sn_worker *worker)
-{
-    if (!is_shared(worker))
-        return;
-    sn_gate_lock(gate_of(worker));
-    worker->absent_calls--;
-    pthread_cond_broadcast(&worker->call_ended);
-}
-
-/* Before a sleep: tells those who already sleep of any news, which the caller itself has seen. */
-static void share_news(struct sn_worker *worker)
-{
-    struct sn_sleepers *sleepers = &worker->sleepers;
-    if (!take_activity(worker))
-        return;
-    if (sleepers->leader && !sleepers->leader_is_own_thread)
-        sn_fd_signal(sleepers->kick.fd);
-    rouse_pollers(sleepers);
-    rouse_followers(sleepers);
-}
 
 /* ---- Sleeping. Each returns false if a signal handler ran. ---- */
 
@@ -156,10 +21,10 @@ static struct timespec *time_until(uint64_t deadline, struct timespec *storage)
 static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is_own_thread)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
-    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
+    struct sn_reactor *reactor = &worker->host.reactor;
     struct pollfd ready = {.fd = reactor->epoll_fd, .events = POLLIN};
     struct timespec storage;
-    share_news(worker);
+    sn_worker_share_news(worker);
     sleepers->leader = true;
     sleepers->leader_is_own_thread = is_own_thread;
     sn_worker_step_out(worker);
@@ -167,7 +32,7 @@ static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is
     sn_worker_step_in(worker);
     sleepers->leader = false;
     /* Other threads may have polled since the worker settled. */
-    if (is_shared(worker))
+    if (sn_worker_is_shared(worker))
         sn_reactor_hurry(reactor);
     return !interrupted;
 }
@@ -177,9 +42,9 @@ static bool sleep_as_follower(struct sn_worker *worker, uint64_t deadline, uint3
     struct sn_sleepers *sleepers = &worker->sleepers;
     /* With a timeout, a signal ends a futex wait even if its handler asks for restarts. */
     struct timespec limit = sn_timespec(sn_min(sn_excess(deadline, sn_now()), 86400 * SN_SECOND));
-    share_news(worker);
+    sn_worker_share_news(worker);
     /* A wake takes no lock, so one may have come just now and been shared with the others only. */
-    if (gate_of(worker)->wakes != known_wakes)
+    if (worker->gate->wakes != known_wakes)
         return true;
     uint32_t turn = sleepers->turn;
     sleepers->followers++;
@@ -198,7 +63,7 @@ static void yield_lock(struct sn_worker *worker)
     enum {
         MOST_YIELDS = 100
     };
-    const struct sn_gate *gate = gate_of(worker);
+    const struct sn_gate *gate = worker->gate;
     sn_worker_step_out(worker);
     for (int yields = 0; gate->contenders > 0 && yields < MOST_YIELDS; yields++)
         sched_yield();
@@ -209,7 +74,7 @@ static void yield_lock(struct sn_worker *worker)
 
 static bool take_wake(struct sn_worker *worker, uint32_t known_wakes)
 {
-    uint32_t wakes = gate_of(worker)->wakes;
+    uint32_t wakes = worker->gate->wakes;
     if (wakes == known_wakes)
         return false;
     worker->sleepers.wakes_reported = wakes;
@@ -218,11 +83,11 @@ static bool take_wake(struct sn_worker *worker, uint32_t known_wakes)
 
 int32_t sn_worker_has_news(struct sn_worker *worker, void *argument)
 {
-    const struct sn_engine *engine = sn_worker_engine(worker);
     uint64_t *known_news = argument;
-    if (engine->entries_made == engine->entries_taken && engine->news == *known_news)
+    if (worker->queues.entries_made == worker->queues.entries_taken &&
+        worker->queues.news == *known_news)
         return 0;
-    worker->sleepers.news_reported = engine->news;
+    worker->sleepers.news_reported = worker->queues.news;
     return 1;
 }
 
@@ -243,11 +108,11 @@ struct wait {
     uint64_t deadline, spin_until;
 };
 
-/* These two return 0 to go on waiting, or else what the wait is to return. */
+/* This and pause_wait return 0 to go on waiting, or else what the wait is to return. */
 
 static inline int32_t look(struct sn_worker *worker, const struct wait *wait)
 {
-    if (worker->dying)
+    if (worker->threads.dying)
         return SN_FAIL(SENNIT_ERR_BAD_HANDLE, "The worker was destroyed during the wait.");
     int32_t result = wait->condition(worker, wait->argument);
     return result == 0 && take_wake(worker, wait->known_wakes) ? sn_fail_status(SENNIT_ERR_WOKEN)
@@ -282,7 +147,7 @@ static int32_t pause_wait(struct sn_worker *worker, struct wait *wait, bool work
 
     bool quiet = true;
     int32_t result = 0;
-    if (worker->sleepers.leader || worker->has_thread)
+    if (worker->sleepers.leader || worker->threads.has_own)
         quiet = sleep_as_follower(worker, wait->deadline, wait->known_wakes);
     else if (worked || wait->spinning)
         yield_lock(worker);
@@ -301,7 +166,7 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
         POLLS_PER_CLOCK_READ = 16
     };
     const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
-    struct sn_reactor *reactor = &sn_worker_host(worker)->reactor;
+    struct sn_reactor *reactor = &worker->host.reactor;
     struct wait wait = {.condition = condition,
                         .argument = argument,
                         .timeout = timeout,
@@ -313,13 +178,13 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
     if (timeout >= 0 && (uint64_t)timeout <= spin_time && sn_reactor_due(reactor))
         sn_reactor_hurry(reactor);
     for (uint32_t polls = 1;; polls++) {
-        bool worked = !worker->dying && sn_worker_progress(worker);
+        bool worked = !worker->threads.dying && sn_worker_progress(worker);
         if (worked && wait.spun_idly)
             worker->sleepers.vain_spins = 0;
         wait.spun_idly = !worked && wait.spinning;
         int32_t result = look(worker, &wait);
-        if (result == 0 &&
-            (!wait.spinning || worked || is_shared(worker) || polls % POLLS_PER_CLOCK_READ == 0))
+        if (result == 0 && (!wait.spinning || worked || sn_worker_is_shared(worker) ||
+                            polls % POLLS_PER_CLOCK_READ == 0))
             result = pause_wait(worker, &wait, worked);
         if (result != 0)
             return result;
@@ -332,35 +197,35 @@ bool sn_worker_arm(struct sn_worker *worker)
         TRIES = 3
     };
     struct sn_sleepers *sleepers = &worker->sleepers;
-    bool settled = worker->has_thread;
-    if (is_shared(worker))
+    bool settled = worker->threads.has_own;
+    if (sn_worker_is_shared(worker))
         sn_fd_drain(sleepers->notify_fd);
     /* The first progress also clears whatever had made the descriptor readable. */
-    for (int i = 0; i < TRIES && !settled && !worker->dying; i++) {
+    for (int i = 0; i < TRIES && !settled && !worker->threads.dying; i++) {
         if (i == 0)
-            sn_reactor_hurry(&sn_worker_host(worker)->reactor);
+            sn_reactor_hurry(&worker->host.reactor);
         sn_worker_progress(worker);
         settled = sn_worker_settle(worker);
     }
-    share_news(worker);
+    sn_worker_share_news(worker);
     if (sn_worker_take_news(worker, sn_worker_known(worker)) || !settled)
         return false;
-    sleepers->user = is_shared(worker);
+    sleepers->user = sn_worker_is_shared(worker);
     return true;
 }
 
 void sn_worker_add_watcher(struct sn_worker *worker, struct sn_watcher *watcher)
 {
-    share_news(worker);
+    sn_worker_share_news(worker);
     sn_list_append(&worker->sleepers.watchers, &watcher->member);
-    worker->absent_calls++;
+    worker->threads.absent_calls++;
 }
 
 void sn_worker_remove_watcher(struct sn_worker *worker, struct sn_watcher *watcher)
 {
     sn_worker_step_in(worker);
     sn_list_remove(&watcher->member);
-    sn_reactor_hurry(&sn_worker_host(worker)->reactor);
+    sn_reactor_hurry(&worker->host.reactor);
     sn_worker_unlock(worker);
 }
 
@@ -370,28 +235,14 @@ void *sn_worker_run(void *argument)
     const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
     uint64_t spin_until = 0;
     sn_worker_step_in(worker);
-    while (!worker->dying) {
+    while (!worker->threads.dying) {
         if (sn_worker_progress(worker))
             spin_until = sn_now() + spin_time;
-        if (sn_now() >= spin_until && !worker->dying && sn_worker_settle(worker))
+        if (sn_now() >= spin_until && !worker->threads.dying && sn_worker_settle(worker))
             sleep_as_leader(worker, SN_NEVER, true);
         else
             yield_lock(worker);
     }
-    pthread_mutex_unlock(&gate_of(worker)->lock);
+    pthread_mutex_unlock(&worker->gate->lock);
     return NULL;
-}
-
-void sn_worker_evict(struct sn_worker *worker)
-{
-    worker->dying = true;
-    while (worker->absent_calls > 0) {
-        sn_fd_signal(worker->sleepers.kick.fd);
-        rouse_followers(&worker->sleepers);
-        rouse_pollers(&worker->sleepers);
-        pthread_cond_wait(&worker->call_ended, &gate_of(worker)->lock);
-    }
-    if (worker->has_thread)
-        pthread_join(worker->thread, NULL);
-    worker->has_thread = false;
 }

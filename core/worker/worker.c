@@ -1,9 +1,9 @@
 #include "worker/worker.h"
 
 #include "base/secret.h"
-#include "protocol/protocol.h"
-#include "worker/answer.h"
-#include "worker/branch.h"
+#include "connect/connect.h"
+#include "protocol/gpu/gpu.h"
+#include "protocol/rma/rma.h"
 #include "worker/shutdown.h"
 #include "worker/wait.h"
 
@@ -12,15 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-int sn_worker_listener_port(const struct sn_worker *worker)
-{
-    for (int i = 0; i < SN_TRANSPORT_COUNT; i++) {
-        if (worker->ports[i] && worker->ports[i]->transport->listeners)
-            return i;
-    }
-    return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Listeners need TCP, which does not work on this host.");
-}
 
 static void set_name(struct sn_worker *worker, const char *name)
 {
@@ -41,7 +32,7 @@ static int32_t open_ports(struct sn_worker *worker)
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
         if (entry->allowed || (entry->works && entry->transport->listeners))
-            status = entry->transport->open(sn_worker_host(worker), &worker->ports[i]);
+            status = entry->transport->open(&worker->host, &worker->ports[i]);
     }
     for (size_t i = SN_TRANSPORT_COUNT, count = 0; i-- > 0;) {
         if (worker->ports[i])
@@ -50,32 +41,9 @@ static int32_t open_ports(struct sn_worker *worker)
     return status;
 }
 
-int32_t sn_worker_offer(struct sn_worker *worker, const struct sn_listening *listening,
-                        struct sn_routes *routes)
-{
-    const char *only = listening && !listening->everywhere ? listening->host : NULL;
-    int32_t status = SENNIT_OK;
-    routes->count = 0;
-    for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
-        const struct sn_context_transport *entry = &worker->context->transports[i];
-        if (entry->allowed && !(listening && entry->transport->listeners))
-            status = entry->transport->advertise(worker->ports[i], only, routes);
-    }
-    return status;
-}
-
-int32_t sn_worker_open_address(struct sn_worker *worker)
-{
-    int32_t status = worker->address_is_open
-                         ? SENNIT_OK
-                         : sn_worker_offer(worker, NULL, &worker->address.routes);
-    worker->address_is_open = status >= 0;
-    return status;
-}
-
 static void adopt_port(struct sn_host *host, struct sn_port *port)
 {
-    struct sn_worker *worker = sn_worker_of(SN_CONTAINER(host, struct sn_engine, host));
+    struct sn_worker *worker = SN_CONTAINER(host, struct sn_worker, host);
     size_t count = 0;
     while (worker->polled[count])
         count++;
@@ -83,73 +51,79 @@ static void adopt_port(struct sn_host *host, struct sn_port *port)
     worker->polled[count] = port;
 }
 
-/* The program's signals are none of this thread's business. */
+/* The thread blocks every signal, so that the program's handlers run only in its own threads. */
 static int32_t start_thread(struct sn_worker *worker)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    /* It begins as a call that is absent. */
-    worker->absent_calls = 1;
-    worker->has_thread = true;
-    int error = pthread_create(&worker->thread, NULL, sn_worker_run, worker);
+    /*
+     * The thread begins like a call that has let go of the lock, so destroying the worker waits for
+     * it.
+     */
+    worker->threads.absent_calls = 1;
+    worker->threads.has_own = true;
+    int error = pthread_create(&worker->threads.own, NULL, sn_worker_run, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         return SENNIT_OK;
-    worker->absent_calls = 0;
-    worker->has_thread = false;
+    worker->threads.absent_calls = 0;
+    worker->threads.has_own = false;
     errno = error;
     return sn_fail_errno("Cannot start the worker's thread");
 }
 
+static void init_lists(struct sn_worker *worker, uint64_t seed)
+{
+    struct sn_list *lists[] = {&worker->queues.open,       &worker->queues.released,
+                               &worker->queues.counters,   &worker->endpoints.ready,
+                               &worker->endpoints.ended,   &worker->endpoints.all,
+                               &worker->connect.inbound,   &worker->connect.listeners,
+                               &worker->host.closed_links, &worker->sleepers.watchers};
+    for (size_t i = 0; i < SN_COUNT(lists); i++)
+        sn_list_init(lists[i]);
+    sn_multimap_init(&worker->endpoints.by_address, seed);
+    sn_multimap_init(&worker->connect.by_ticket, seed);
+    /* Peers see request ids, so those must not give the hash seed away. */
+    sn_ids_init(&worker->requests, SN_REQUEST_SIZE, sn_keyed_hash(&seed, sizeof seed, "ids", 3));
+}
+
 /* After this, which cannot fail, the worker can be destroyed. */
-static void init(struct sn_worker *worker, struct sn_context *context, struct sn_gate *gate,
+static void init(struct sn_worker *worker, struct sn_context *context,
                  const sennit_worker_options *options, uint64_t seed)
 {
-    struct sn_engine *engine = sn_worker_engine(worker);
     context->references++;
     worker->context = context;
     worker->mode = options->mode;
     worker->flags = options->flags;
     worker->sleepers = (struct sn_sleepers){.kick.fd = -1, .notify_fd = -1, .outer_fd = -1};
-    sn_list_init(&worker->sleepers.watchers);
-    pthread_cond_init(&worker->call_ended, NULL);
-    set_name(worker, options->name);
-    sn_list_init(&worker->ended);
-    sn_list_init(&worker->contacts);
-    sn_list_init(&worker->callers);
-    sn_list_init(&worker->listeners);
-    sn_multimap_init(&worker->by_address, seed);
-    sn_multimap_init(&worker->by_ticket, seed);
-    engine->host = (struct sn_host){.identity = worker->address.identity,
+    worker->host = (struct sn_host){.identity = worker->address.identity,
                                     .seed = seed,
                                     .settings = &context->settings,
                                     .devices = &context->devices,
                                     .log = &context->log,
-                                    .accepted = sn_answer_link,
-                                    .crowded = sn_answer_drop_slow_callers,
+                                    .accepted = sn_accept_link,
+                                    .crowded = sn_inbound_drop_slow,
                                     .adopt_port = adopt_port};
-    /* Peers see request ids, so those must not give the hash seed away. */
-    sn_engine_init(engine, gate, sn_keyed_hash(&seed, sizeof seed, "ids", 3));
-    engine->free_endpoint = sn_contact_free;
-    sn_protocol_init(&worker->protocol, &context->regions,
-                     (uint32_t)sn_max(options->alignment, 16));
-    worker->protocol.holds_notifications = options->flags & SENNIT_WORKER_HOLD_NOTIFICATIONS;
-    worker->protocol.peer_ended = sn_contact_peer_ended;
-    worker->protocol.seek_paths = sn_branch_seek;
-    worker->protocol.take_search_frame = sn_branch_take_frame;
+    pthread_cond_init(&worker->threads.call_ended, NULL);
+    set_name(worker, options->name);
+    init_lists(worker, seed);
+    sn_flow_init(worker);
+    sn_messages_init(worker, options);
+    sn_rma_init(worker);
+    sn_staging_init(worker);
 }
 
 static int32_t open_all(struct sn_worker *worker)
 {
-    struct sn_engine *engine = sn_worker_engine(worker);
-    int32_t status = sn_reactor_open(&engine->host.reactor);
+    int32_t status = sn_reactor_open(&worker->host.reactor);
     if (status < 0 || (status = sn_sleepers_open(worker)) < 0 ||
-        (status = open_ports(worker)) < 0 || (status = sn_queue_create(engine, &engine->queue)) < 0)
+        (status = open_ports(worker)) < 0 ||
+        (status = sn_queue_create(worker, &worker->queues.own)) < 0)
         return status;
-    if (!sn_object_prepare(&worker->object, engine->gate))
+    if (!sn_object_prepare(&worker->object, worker->gate))
         return sn_fail_memory();
-    sn_object_publish(&worker->object, engine->gate, SN_HANDLE_WORKER);
+    sn_object_publish(&worker->object, worker->gate, SN_HANDLE_WORKER);
     return worker->mode == SENNIT_MODE_THREADED ? start_thread(worker) : SENNIT_OK;
 }
 
@@ -172,7 +146,8 @@ int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options
     }
     worker->address.identity = drawn.identity;
     memcpy(worker->address.secret, drawn.secret, SN_SECRET_SIZE);
-    init(worker, context, gate, options, drawn.seed);
+    worker->gate = gate;
+    init(worker, context, options, drawn.seed);
     if ((status = open_all(worker)) >= 0) {
         *handle = (sennit_worker *)worker->object.handle;
         return SENNIT_OK;
@@ -183,59 +158,76 @@ int32_t sn_worker_create(struct sn_context *context, const sennit_worker_options
     return status;
 }
 
-/* With the mailbox held, so that no release can come between. The mail is simply forgotten. */
+static void free_queues(struct sn_worker *worker)
+{
+    SN_LIST_EACH (node, &worker->queues.open) {
+        struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
+        sn_slot_invalidate(queue->object.slot);
+        sn_queue_free(queue);
+    }
+    SN_LIST_EACH (node, &worker->queues.released)
+        sn_queue_free(SN_CONTAINER(node, struct sn_queue, member));
+    SN_LIST_EACH (node, &worker->queues.counters) {
+        struct sn_counter *counter = SN_CONTAINER(node, struct sn_counter, member);
+        sn_slot_invalidate(counter->object.slot);
+        sn_counter_free(counter);
+    }
+}
+
+/*
+ * It runs with the mailbox held, so that no release can come between. Releases that were pending
+ * need no work, since everything is freed.
+ */
 static void drop_objects(struct sn_worker *worker)
 {
-    struct sn_engine *engine = sn_worker_engine(worker);
-    engine->gate->released = NULL;
-    engine->gate->has_mail = false;
-    SN_LIST_EACH (node, &worker->listeners) {
+    worker->gate->released = NULL;
+    worker->gate->has_mail = false;
+    SN_LIST_EACH (node, &worker->connect.listeners) {
         struct sn_listener *listener = SN_CONTAINER(node, struct sn_listener, member);
         sn_slot_invalidate(listener->object.slot);
         sn_listener_free(listener);
     }
-    sn_protocol_drop_all(&worker->protocol);
-    SN_LIST_EACH (node, &worker->contacts) {
-        struct sn_endpoint *endpoint =
-            &SN_CONTAINER(node, struct sn_contact, member)->peer.endpoint;
-        sn_slot_invalidate(endpoint->object.slot);
-        sn_contact_free(endpoint);
+    for (uint32_t index = 0; index < worker->requests.count; index++) {
+        struct sn_request *request = sn_ids_in_use(&worker->requests, index);
+        if (request)
+            request->ops->abort(request, SENNIT_ERR_CANCELLED);
     }
-    SN_LIST_EACH (node, &engine->queues)
-        sn_slot_invalidate(SN_CONTAINER(node, struct sn_queue, member)->object.slot);
-    SN_LIST_EACH (node, &engine->counters)
-        sn_slot_invalidate(SN_CONTAINER(node, struct sn_counter, member)->object.slot);
-    sn_protocol_free(&worker->protocol);
-    sn_engine_free(engine);
+    sn_rma_drop_keys(worker);
+    sn_messages_free(worker);
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        struct sn_endpoint *ep = SN_CONTAINER(node, struct sn_endpoint, member);
+        sn_slot_invalidate(ep->object.slot);
+        sn_endpoint_free(ep);
+    }
+    free_queues(worker);
+    sn_staging_free(worker);
+    sn_ids_free(&worker->requests);
+    for (size_t i = 0; i < SN_DETAILS_KEPT; i++)
+        free(worker->details.texts[i]);
 }
 
 static void close_ports(struct sn_worker *worker)
 {
-    sn_host_free_closed_links(sn_worker_host(worker));
+    sn_host_free_closed_links(&worker->host);
     for (struct sn_port *const *port = worker->polled; *port; port++)
         (*port)->transport->close(*port);
     sn_sleepers_close(worker);
-    sn_reactor_close(&sn_worker_host(worker)->reactor);
+    sn_reactor_close(&worker->host.reactor);
 }
 
 int32_t sn_worker_destroy(struct sn_worker *worker)
 {
-    struct sn_gate *gate = sn_worker_engine(worker)->gate;
+    struct sn_gate *gate = worker->gate;
     bool shared = gate->shared;
     if (worker->object.slot) {
         sn_object_withdraw(&worker->object, gate);
         sn_object_finish(&worker->object, gate);
     }
     sn_worker_evict(worker);
-    sn_answer_drop_callers(worker, NULL);
+    sn_inbound_drop_all(worker, NULL);
     int32_t status = sn_worker_linger(worker);
     char cause[SN_ERROR_TEXT_SIZE];
     (void)snprintf(cause, sizeof cause, "%s", sn_cause());
-    SN_LIST_EACH (node, &worker->contacts) {
-        struct sn_contact *contact = SN_CONTAINER(node, struct sn_contact, member);
-        contact->peer.endpoint.pins++;
-        sn_contact_abort(contact);
-    }
 
     sn_latch_lock(&gate->mailbox);
     drop_objects(worker);
@@ -247,9 +239,9 @@ int32_t sn_worker_destroy(struct sn_worker *worker)
     sn_gate_unreference_and_unlock(gate);
 
     close_ports(worker);
-    sn_multimap_free(&worker->by_address);
-    sn_multimap_free(&worker->by_ticket);
-    pthread_cond_destroy(&worker->call_ended);
+    sn_multimap_free(&worker->endpoints.by_address);
+    sn_multimap_free(&worker->connect.by_ticket);
+    pthread_cond_destroy(&worker->threads.call_ended);
     sn_context_unreference(worker->context);
     free(worker);
     return status < 0 ? SN_FAIL(status, "%s", cause) : SENNIT_OK;

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "fuzz.h"
 #include "memory/packed_key.h"
+#include "protocol/handshake.h"
 #include "transport/registry.h"
-#include "worker/handshake.h"
 
 /* The fuzzer could not guess a checksum, so the linker makes every one 0. */
 uint16_t __wrap_sn_crc16(const void *bytes, size_t size);

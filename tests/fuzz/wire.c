@@ -6,10 +6,10 @@
  */
 #include "actor.h"
 #include "fuzz.h"
+#include "protocol/handshake.h"
 #include "transport/shm/notice.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
-#include "worker/handshake.h"
 
 #include <sys/socket.h>
 

@@ -7,9 +7,8 @@
  */
 #include "sim.h"
 
+#include "connect/connect.h"
 #include "transport/pooled/pooled.h"
-#include "worker/handshake.h"
-#include "worker/worker.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -177,7 +176,7 @@ static size_t run(uint64_t wave)
     memset(peers, 0, peer_count * sizeof *peers);
     inbound = echoes = sends_ended = 0;
     hub = sim_start("pool_initiators=8");
-    sim_ok(sn_worker_open_address(hub->inside));
+    sim_ok(sn_connect_open_address(hub->inside));
     size_t before = heap_in_use();
     for (size_t i = 0; i < HOSTS; i++)
         hosts[i] = sim_start("keepalive_interval=off");

@@ -2,6 +2,7 @@
  */
 #include "sim.h"
 
+#include "endpoint/queue.h"
 #include "transport/pooled/pooled.h"
 #include "worker/progress.h"
 
@@ -206,7 +207,7 @@ void sim_restart(struct sim_node *node)
     sim_ok(sennit_worker_create(node->context, &options, &node->worker));
     sim_ok(sennit_worker_query(node->worker, &info));
     node->queue = info.queue;
-    node->inside = sn_worker_of(SN_CONTAINER(node->port->port.host, struct sn_engine, host));
+    node->inside = SN_CONTAINER(node->port->port.host, struct sn_worker, host);
     node->paused = node->dying = false;
 }
 
@@ -258,7 +259,7 @@ static bool runs(const struct sim_node *node)
 
 bool sim_poll(struct sim_node *node, sennit_completion *completion)
 {
-    return runs(node) && sn_worker_engine(node->inside)->queue->count > 0 &&
+    return runs(node) && node->inside->queues.own->count > 0 &&
            sim_ok(sennit_queue_poll(node->queue, completion, sizeof *completion, 1)) == 1;
 }
 
@@ -268,7 +269,7 @@ static uint64_t wakes_at(const struct sim_node *node)
 {
     if (!runs(node))
         return SN_NEVER;
-    return node->woken ? now : sn_worker_host(node->inside)->reactor.alarm_at;
+    return node->woken ? now : node->inside->host.reactor.alarm_at;
 }
 
 static uint64_t first_waking(void)
@@ -282,7 +283,7 @@ static uint64_t first_waking(void)
 static void progress(struct sim_node *node)
 {
     node->woken = false;
-    sn_reactor_hurry(&sn_worker_host(node->inside)->reactor);
+    sn_reactor_hurry(&node->inside->host.reactor);
     sim_ok(sennit_worker_progress(node->worker));
     sim_check_port(node->port);
 }

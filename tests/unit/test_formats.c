@@ -1,8 +1,8 @@
 /* Addresses and keys, which come from users and peers. */
 #include "base/secret.h"
+#include "connect/connect.h"
 #include "memory/packed_key.h"
 #include "support.h"
-#include "worker/address.h"
 
 static struct sn_address sample_address(void)
 {

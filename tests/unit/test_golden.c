@@ -2,16 +2,16 @@
  * The released samples that no live worker can be given here: addresses with routes to other hosts,
  * and what only an RDMA device would carry. bindings-test/wire has the others.
  */
+#include "connect/connect.h"
 #include "memory/packed_key.h"
-#include "protocol/protocol.h"
-#include "protocol/stripe_native.h"
+#include "protocol/dispatch.h"
+#include "protocol/paths/internal.h"
 #include "support.h"
 #include "transport/rc/rc.h"
 #include "transport/rc/wire.h"
 #include "transport/registry.h"
 #include "transport/tcp/inet.h"
 #include "transport/verbs/address.h"
-#include "worker/address.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -164,10 +164,9 @@ struct wiretap {
     struct sample heard;
     struct sn_memory_domain md;
     struct sn_port port;
-    struct sn_settings settings;
-    struct sn_regions regions;
-    struct sn_protocol protocol;
-    struct sn_peer peer;
+    struct sn_context context;
+    struct sn_worker worker;
+    struct sn_endpoint ep;
 };
 
 static bool overhear(struct sn_link *link, uint64_t header, const struct iovec *pieces,
@@ -195,16 +194,16 @@ static int open_wiretap(void **state)
     struct wiretap *tap = *state = test_calloc(1, sizeof *tap);
     struct sn_paths *paths = test_calloc(1, sizeof *paths + 2 * sizeof *paths->at);
     tap->port.md = &tap->md;
-    tap->link = (struct sn_link){.ops = &ops, .owner = &tap->peer, .port = &tap->port};
-    tap->protocol.regions = &tap->regions;
-    tap->protocol.engine.host.settings = &tap->settings;
-    sn_regions_init(&tap->regions, 0);
-    sn_list_init(&tap->protocol.engine.ready);
-    sn_peer_init(&tap->peer, &tap->protocol);
-    tap->peer.endpoint.link = paths->at[0].link = paths->at[1].link = &tap->link;
-    tap->peer.endpoint.clear = true;
-    tap->peer.paths = paths;
-    paths->peer = &tap->peer;
+    tap->link = (struct sn_link){.ops = &ops, .port = &tap->port};
+    tap->worker.context = &tap->context;
+    sn_regions_init(&tap->context.regions, 0);
+    sn_list_init(&tap->worker.endpoints.ready);
+    tap->ep = (struct sn_endpoint){.worker = &tap->worker, .clear = true, .paths = paths};
+    sn_list_init(&tap->ep.ready);
+    sn_list_init(&tap->ep.lanes[SN_LANE_CONTROL]);
+    sn_dispatch_from(&tap->ep, &tap->link);
+    tap->ep.link = paths->at[0].link = paths->at[1].link = &tap->link;
+    paths->endpoint = &tap->ep;
     paths->count = 2;
     return 0;
 }
@@ -212,27 +211,28 @@ static int open_wiretap(void **state)
 static int close_wiretap(void **state)
 {
     struct wiretap *tap = *state;
-    sn_regions_free(&tap->regions);
-    test_free(tap->peer.paths);
+    sn_regions_free(&tap->context.regions);
+    test_free(tap->ep.paths);
     test_free(tap);
     return 0;
 }
 
 static void give(struct wiretap *tap, struct sample frame)
 {
-    sn_peer_take_frame(&tap->link, sn_load64(frame.bytes), (char *)frame.bytes + SN_HEADER_SIZE);
+    tap->link.events->received(&tap->link, sn_load64(frame.bytes),
+                               (char *)frame.bytes + SN_HEADER_SIZE);
 }
 
 static void asking_for_a_paths_key(void **state)
 {
     struct wiretap *tap = *state;
-    struct sn_request request = {.endpoint = &tap->peer.endpoint};
+    struct sn_request request = {.endpoint = &tap->ep};
     struct sn_transfer transfer = {{REGION, REGION_SECRET}, SN_MIB, SN_MIB};
-    sn_stripe_post(&(struct sn_mover){0}, &request, (struct sn_native){.size = SN_MIB}, transfer);
+    sn_stripe_post(&request, &(struct sn_native){.size = SN_MIB}, transfer);
     assert_is_sample(tap->heard.bytes, tap->heard.size, load("frames", "ask key"));
     give(tap, load("frames", "device key"));
-    assert_true(tap->peer.paths->at[1].keys[0].granted);
-    assert_int_equal(tap->peer.paths->at[1].keys[0].key, DEVICE_KEY);
+    assert_true(tap->ep.paths->at[1].keys[0].granted);
+    assert_int_equal(tap->ep.paths->at[1].keys[0].key, DEVICE_KEY);
 }
 
 static void telling_a_paths_key(void **state)
@@ -243,8 +243,8 @@ static void telling_a_paths_key(void **state)
     struct sample question = load("frames", "ask key"), answer = load("frames", "device key");
     struct sn_region *region;
     uint64_t memory;
-    assert_int_equal(sn_region_create(&tap->regions, (struct sn_gpu_id){0}, &memory, sizeof memory,
-                                      SN_ALL_RIGHTS, false, &region),
+    assert_int_equal(sn_region_create(&tap->context.regions, (struct sn_gpu_id){0}, &memory,
+                                      sizeof memory, SN_ALL_RIGHTS, false, &region),
                      SENNIT_OK);
     region->secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
     region->remote_registrations[SN_ALL_RIGHTS - 1] = &exposed;
@@ -252,7 +252,7 @@ static void telling_a_paths_key(void **state)
     sn_store64(answer.bytes + SN_HEADER_SIZE, region->item.id);
     give(tap, question);
     region->remote_registrations[SN_ALL_RIGHTS - 1] = NULL;
-    sn_region_destroy(&tap->regions, region);
+    sn_region_destroy(&tap->context.regions, region);
     assert_is_sample(tap->heard.bytes, tap->heard.size, answer);
 }
 

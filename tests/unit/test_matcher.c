@@ -1,5 +1,5 @@
 /* The matcher against a search of everything, in order. */
-#include "protocol/matcher.h"
+#include "endpoint/matcher.h"
 #include "support.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The choice among paths, on a model of links; and the ranking of devices, on a made-up sysfs. */
-#include "protocol/gauge.h"
+#include "protocol/paths/rate.h"
 #include "support.h"
 #include "transport/rank.h"
 
@@ -23,7 +23,7 @@ struct wire {
 };
 
 struct model {
-    struct sn_gauge gauges[SN_PATHS_MOST];
+    struct sn_rate gauges[SN_PATHS_MOST];
     struct wire wires[SN_PATHS_MOST];
     uint32_t count;
     /* The time, and how much of it passes between transfers. */
@@ -36,7 +36,7 @@ static void send_on(struct model *model, int place)
     assert_true(wire->sent - wire->confirmed < SN_STRIPES_MOST);
     wire->free_at = sn_max(wire->free_at, model->now) + STRIPE * SN_SECOND / wire->rate;
     wire->receipts[wire->sent++ % SN_STRIPES_MOST] = wire->free_at + wire->delay;
-    sn_gauge_depart(&model->gauges[place], STRIPE, model->now);
+    sn_rate_depart(&model->gauges[place], STRIPE, model->now);
 }
 
 static uint64_t next_receipt(const struct wire *wire)
@@ -55,7 +55,7 @@ static bool await_receipt(struct model *model)
         return false;
     model->now = sn_max(model->now, next_receipt(first));
     first->confirmed++;
-    sn_gauge_arrive(&model->gauges[first - model->wires], STRIPE, model->now);
+    sn_rate_arrive(&model->gauges[first - model->wires], STRIPE, model->now);
     return true;
 }
 
@@ -66,8 +66,7 @@ static uint64_t transfer(struct model *model, uint64_t size, unsigned times)
     uint64_t start = model->now, sum = 0;
     for (unsigned i = 0; i < times; i++) {
         for (uint64_t left = size; left > 0;) {
-            int place =
-                sn_gauges_choose(model->gauges, &(struct sn_choice){all, all, STRIPE, left});
+            int place = sn_rates_choose(model->gauges, &(struct sn_choice){all, all, STRIPE, left});
             if (place < 0) {
                 assert_true(await_receipt(model));
                 continue;
@@ -102,8 +101,8 @@ static void each_path_carries_in_proportion_to_its_rate(void **state)
         struct model model = model_of(rates[i][2] ? 4 : 2, rates[i]);
         assert_in_range(transfer(&model, UINT64_C(16) * SN_MIB, 8), 97, 100);
         for (uint32_t place = 0; place < model.count; place++)
-            assert_in_range(sn_gauge_rate(&model.gauges[place]) * 100 / model.wires[place].rate, 95,
-                            100);
+            assert_in_range(
+                sn_rate_per_second(&model.gauges[place]) * 100 / model.wires[place].rate, 95, 100);
     }
 }
 

@@ -1,0 +1,88 @@
+/*
+ * Makes endpoints: by a worker's address, or by host and port through a listener. The frames that
+ * the two sides exchange for that are in protocol/handshake.h.
+ */
+#ifndef SN_CONNECT_CONNECT_H
+#define SN_CONNECT_CONNECT_H
+
+#include "protocol/handshake.h"
+#include "protocol/message/message.h"
+
+/* ---- address.c ---- */
+
+/* Returns the length. */
+uint32_t sn_address_pack(const struct sn_address *address, enum sennit_address_form form,
+                         uint8_t blob[SN_ADDRESS_MOST]);
+int32_t sn_address_parse(struct sn_address *address, const uint8_t *blob, uint32_t length);
+
+/* ---- endpoint.c ---- */
+
+/* sennit_endpoint_options, checked and resolved. */
+struct sn_endpoint_options {
+    uint64_t value;
+    struct sn_queue *queue;
+    const void *private_data;
+    uint32_t private_size;
+    uint64_t deadline;
+};
+
+/* Its last reference has gone. */
+void sn_endpoint_released(struct sn_endpoint *ep);
+
+/* For one from the worker's `ended` list: lets go of it, or frees it if nothing else points to it.
+ */
+void sn_endpoint_retire(struct sn_endpoint *ep);
+void sn_endpoint_free(struct sn_endpoint *ep);
+
+/* ---- dial.c ---- */
+
+int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *address,
+                        const struct sn_endpoint_options *options, struct sn_endpoint **ep);
+
+/* `routes` are what the listener's host resolved to. */
+int32_t sn_dial_listener(struct sn_worker *worker, const struct sn_routes *routes,
+                         const struct sn_endpoint_options *options, struct sn_endpoint **ep);
+
+/* ---- listener.c ---- */
+
+struct sn_listener {
+    struct sn_object object;
+    struct sn_worker *worker;
+    const struct sn_listener_ops *ops;
+    struct sn_listening *listening;
+    /* Those of the other transports, which its clients may move to. */
+    struct sn_routes other_routes;
+    /* With a reservation, to keep its queue in being. */
+    struct sn_ending ending;
+    struct sn_list member;
+};
+
+int32_t sn_listener_create(struct sn_worker *worker, const struct sn_routes *where, uint16_t port,
+                           const struct sn_ending *ending, struct sn_listener **listener);
+void sn_listener_free(struct sn_listener *listener);
+
+/* The place among the worker's ports of the one on which listeners start, or a failure. */
+int sn_listener_port(const struct sn_worker *worker);
+
+/* Opens the ports of the worker's address. Call it before the address is given out. */
+int32_t sn_connect_open_address(struct sn_worker *worker);
+
+/* ---- inbound.c ---- */
+
+/* The host's `crowded` event: frees the descriptors of handshakes that are over a second old. */
+void sn_inbound_drop_slow(struct sn_host *host);
+
+/* Hangs up on the links that have made no request yet: those of one listener, or with NULL all. */
+void sn_inbound_drop_all(struct sn_worker *worker, const struct sn_listener *listener);
+
+/* ---- accept.c ---- */
+
+/* The host's `accepted` event. */
+void sn_accept_link(struct sn_host *host, struct sn_link *link, void *cookie);
+
+/* Each frees the request if it succeeds. */
+int32_t sn_accept_request(struct sn_message *request, const struct sn_endpoint_options *options,
+                          struct sn_endpoint **ep);
+void sn_reject_request(struct sn_message *request, const void *private_data, uint32_t private_size);
+
+#endif

@@ -1,0 +1,82 @@
+/* What the files of this folder share. */
+#ifndef SN_CONNECT_INTERNAL_H
+#define SN_CONNECT_INTERNAL_H
+
+#include "connect/connect.h"
+
+static inline void sn_connect_start_frame(struct sn_handshake *frame, enum sn_handshake_type type,
+                                          const struct sn_worker *worker)
+{
+    sn_handshake_start(frame, type, &worker->address, sn_credit_max_eager(worker));
+}
+
+/* ---- endpoint.c ---- */
+
+/* With one reference for the user or, with no `options`, for the worker. NULL without memory. */
+struct sn_endpoint *sn_endpoint_create(struct sn_worker *worker,
+                                       const struct sn_endpoint_options *options);
+
+/* Applies the options of a repeated connect. */
+int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_options *options);
+
+/* Adds the user's or the worker's reference. False if the handle has just been released. */
+bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker);
+
+/* Gives it its link. `theirs` is the peer's hello, request or welcome. */
+void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
+                      const struct sn_handshake *theirs, const char *notes);
+
+/* ---- inbound.c ---- */
+
+/* An inbound link that is not an endpoint yet. */
+struct sn_inbound {
+    struct sn_worker *worker;
+    /* NULL if the client left after making its request. */
+    struct sn_link *link;
+    /* Set while it is a client's first link to this listener, and in the worker's by_ticket. */
+    struct sn_listener *listener;
+    struct sn_map_node by_ticket;
+    struct sn_timer timer;
+    /* In the worker's inbound links, oldest first, until it has made a request. */
+    struct sn_list member;
+    uint64_t number;
+    bool greeted;
+    /* Its request is for a listener that is bound to one address. */
+    bool confined;
+    /* Set once it has made a request. It then lasts as long as the request's message. */
+    struct sn_handshake *request;
+    struct sn_attachment attachment;
+    /* "host:port", or empty. */
+    char origin[SN_HOST_TEXT_SIZE + 8];
+};
+
+/* From the one to the other, it counts against the limits on strangers. */
+void sn_inbound_start_waiting(struct sn_inbound *inbound);
+void sn_inbound_stop_waiting(struct sn_inbound *inbound);
+
+void sn_inbound_free(struct sn_inbound *inbound);
+void sn_inbound_log_drop(const struct sn_inbound *inbound, uint32_t level, const char *why);
+
+/* Each sends a refusal and frees it. The first also logs why. */
+void sn_inbound_refuse(struct sn_inbound *inbound, enum sn_refusal refusal, const char *why);
+void sn_inbound_refuse_with(struct sn_inbound *inbound, enum sn_refusal refusal, const void *data,
+                            uint32_t size);
+
+/*
+ * The peer has given up the link with this number for the one that this side dialled. A hello that
+ * is still on its way there must not pass for a new connection once that endpoint has gone.
+ */
+void sn_inbound_withdraw(struct sn_worker *worker, uint64_t number);
+
+/* ---- dial.c ---- */
+
+/* Whether a hello to this peer waits for its answer, even that of an endpoint which is closing. */
+bool sn_dial_has_spoken_to(struct sn_worker *worker, uint64_t identity, uint64_t proof);
+
+/* The peer's number for the link on which it may already have seen this endpoint's hello, or 0. */
+uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep);
+
+/* Gives up connecting, if it is. */
+void sn_dial_stop(struct sn_endpoint *ep);
+
+#endif

@@ -1,0 +1,53 @@
+#include "endpoint/lanes.h"
+
+/* A turn is worth this much: a request that goes in one frame costs 1, a piece of a long one 16. */
+enum {
+    TURN = 256,
+    PIECE_COST = 16
+};
+
+void sn_endpoint_handed_over(struct sn_endpoint *ep)
+{
+    SN_LIST_EACH (node, &ep->handing_over) {
+        struct sn_request *request = SN_CONTAINER(node, struct sn_request, lane);
+        if (request->last_byte > ep->link->handed_over)
+            break;
+        ep->promised = sn_max(ep->promised, request->last_byte);
+        sn_request_succeed(request);
+    }
+    if (ep->closing)
+        sn_endpoint_schedule(ep);
+}
+
+/* Returns what it cost, which is 0 if nothing could be done. */
+static int step_lane(struct sn_endpoint *ep, enum sn_lane lane)
+{
+    if (sn_list_empty(&ep->lanes[lane]) || !sn_endpoint_lane_runs(ep, lane))
+        return 0;
+    struct sn_request *first = SN_CONTAINER(ep->lanes[lane].next, struct sn_request, lane);
+    enum sn_step step = first->ops->resume(first);
+    return step == SN_STEP_DONE ? 1 : step == SN_STEP_MORE ? PIECE_COST : 0;
+}
+
+/* The lane that met a full link goes first when there is room, so long frames are not starved. */
+void sn_endpoint_take_turn(struct sn_endpoint *ep)
+{
+    enum {
+        SHARING_LANES = SN_LANE_COUNT - 1
+    };
+    int left = TURN, lane = ep->next_lane;
+    for (int idle_lanes = 0; left > 0 && idle_lanes < SHARING_LANES;) {
+        int cost = step_lane(ep, SN_LANE_CONTROL);
+        if (cost == 0) {
+            cost = step_lane(ep, 1 + lane);
+            ep->headway += cost > 0;
+            lane = (lane + 1) % SHARING_LANES;
+            if (ep->clear)
+                ep->next_lane = (uint8_t)lane;
+        }
+        idle_lanes = cost > 0 ? 0 : idle_lanes + 1;
+        left -= cost;
+    }
+    if (left <= 0)
+        sn_endpoint_schedule(ep);
+}

@@ -1,0 +1,133 @@
+/* Gives each GPU that a worker meets a stager, and moves arriving bytes through it. */
+#include "protocol/gpu/gpu.h"
+
+#include <stdlib.h>
+
+struct worker_stager {
+    struct sn_stager stager;
+    struct sn_worker *worker;
+    struct sn_list member;
+};
+
+/*
+ * A copy from the GPU has failed, and a part of that payload may already have been sent. So the
+ * endpoint is ended, and the peer never gets bytes that were not read.
+ */
+static void fault_endpoint(struct sn_stager *stager, const struct sn_scatter *scatter)
+{
+    struct sn_worker *worker = SN_CONTAINER(stager, struct worker_stager, stager)->worker;
+    for (uint32_t i = 0; i < worker->requests.count; i++) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, i);
+        if (!request || request->buffer.scatter != scatter || !request->endpoint ||
+            request->endpoint->status != SENNIT_OK)
+            continue;
+        sn_endpoint_fault(request->endpoint, scatter->status);
+    }
+}
+
+static int32_t add_stager(struct sn_worker *worker, struct sn_gpu_id gpu, struct sn_stager **stager)
+{
+    struct worker_stager *made = calloc(1, sizeof *made);
+    if (!made)
+        return sn_fail_memory();
+    int32_t status = sn_stager_open(&made->stager, gpu);
+    if (status < 0) {
+        sn_stager_close(&made->stager);
+        free(made);
+        return status;
+    }
+    made->stager.failed = fault_endpoint;
+    made->worker = worker;
+    sn_list_append(&worker->gpu.stagers, &made->member);
+    *stager = &made->stager;
+    return SENNIT_OK;
+}
+
+void sn_staging_init(struct sn_worker *worker)
+{
+    sn_list_init(&worker->gpu.stagers);
+    sn_list_init(&worker->gpu.ipcs);
+}
+
+int32_t sn_staging_find(struct sn_worker *worker, struct sn_gpu_id gpu, struct sn_stager **stager)
+{
+    SN_LIST_EACH (node, &worker->gpu.stagers) {
+        struct sn_stager *known = &SN_CONTAINER(node, struct worker_stager, member)->stager;
+        if (sn_gpu_same(known->gpu->id, gpu)) {
+            *stager = known;
+            return SENNIT_OK;
+        }
+    }
+    return add_stager(worker, gpu, stager);
+}
+
+void sn_staging_free(struct sn_worker *worker)
+{
+    SN_LIST_EACH (node, &worker->gpu.stagers) {
+        struct worker_stager *each = SN_CONTAINER(node, struct worker_stager, member);
+        sn_stager_close(&each->stager);
+        free(each);
+    }
+}
+
+/* ---- Buffers ---- */
+
+/* The one GPU, or the host, that has every piece. */
+static int32_t find_home(const struct sn_gpu_driver *named, const struct iovec *pieces,
+                         size_t count, struct sn_gpu_id *home)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct sn_gpu_allocation found;
+        int32_t status = sn_gpu_find(named, pieces[i].iov_base, pieces[i].iov_len, &found);
+        if (status < 0)
+            return status;
+        if (i > 0 && !sn_gpu_same(*home, found.gpu))
+            return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                           "The pieces of a vector must all be in host memory, or all on one GPU.");
+        *home = found.gpu;
+    }
+    return SENNIT_OK;
+}
+
+int32_t sn_staging_make_buffer(struct sn_worker *worker, uint32_t op_flags, const void *data,
+                               uint64_t size, struct sn_buffer *buffer)
+{
+    const struct sn_gpu_driver *named = op_flags & SENNIT_OP_CUDA ? &sn_cuda_driver : NULL;
+    struct sn_gpu_id home = {0};
+    struct sn_stager *stager = NULL;
+    bool vector = op_flags & SENNIT_OP_VECTOR;
+    int32_t status = vector
+                         ? sn_buffer_from_vector_apart(buffer, data, size)
+                         : find_home(named, &(struct iovec){(void *)data, size}, size > 0, &home);
+    if (status >= 0 && vector)
+        status = find_home(named, buffer->scatter->pieces, buffer->scatter->count, &home);
+    if (status < 0 || (home.driver && (status = sn_staging_find(worker, home, &stager)) < 0))
+        return status;
+    if (!vector)
+        return sn_buffer_make(buffer, data, size, stager);
+    buffer->scatter->stager = stager;
+    return SENNIT_OK;
+}
+
+/* ---- Arrivals ---- */
+
+void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk)
+{
+    struct sn_worker_gpu *gpu = &ep->worker->gpu;
+    uint64_t size = bulk->size;
+    if (bulk->stager == gpu->by_ipc || size == 0)
+        return;
+    memcpy(gpu->destination, bulk->pieces, bulk->count * sizeof *bulk->pieces);
+    bulk->pieces[0].iov_base = sn_stager_reserve(bulk->stager, &size);
+    bulk->pieces[0].iov_len = bulk->size = (uint32_t)size;
+    bulk->count = 1;
+}
+
+int32_t sn_staging_forward(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size)
+{
+    const struct sn_worker_gpu *gpu = &ep->worker->gpu;
+    if (bulk->stager == gpu->by_ipc)
+        return SENNIT_OK;
+    sn_ipc_note_staged(ep, bulk->stager, size);
+    return sn_stager_commit(bulk->stager, gpu->destination, size);
+}

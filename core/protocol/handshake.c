@@ -1,0 +1,103 @@
+#include "protocol/handshake.h"
+
+#include "base/secret.h"
+
+/* "Snnt" */
+enum {
+    MAGIC = 0x746e6e53,
+    OLDEST_VERSION = 1
+};
+
+static_assert(sizeof(struct sn_handshake_head) == 80, "the head has no padding");
+static_assert((int)SN_ADDRESS_MOST >= (int)SN_MAX_PRIVATE_DATA, "the data has room for either");
+
+void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
+                        const struct sn_address *own, uint64_t max_eager)
+{
+    *frame = (struct sn_handshake){.type = type,
+                                   .head = {.magic = MAGIC,
+                                            .oldest_version = OLDEST_VERSION,
+                                            .newest_version = SN_WIRE_VERSION,
+                                            .identity = own->identity,
+                                            .max_eager = max_eager}};
+    /* Anyone can get a greeting or a refusal. */
+    if (type != SN_GREETING && type != SN_REFUSAL)
+        memcpy(frame->name, own->name, sizeof frame->name);
+}
+
+void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t size)
+{
+    assert(size <= sizeof frame->data);
+    if (size > 0)
+        memcpy(frame->data, data, size);
+    frame->head.data_size = (uint16_t)size;
+}
+
+bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame)
+{
+    struct sn_handshake_head *head = &frame->head;
+    head->name_size = (uint16_t)strlen(frame->name);
+    head->notes_size = (uint16_t)strlen(frame->notes);
+    struct iovec pieces[] = {{head, sizeof *head},
+                             {frame->name, head->name_size},
+                             {frame->notes, head->notes_size},
+                             {frame->data, head->data_size}};
+    size_t length = sizeof *head + head->name_size + head->notes_size + head->data_size;
+    return link->ops->send(link, sn_header(frame->type, 0, sizeof *head, length), pieces,
+                           SN_COUNT(pieces), 0);
+}
+
+static const char *take_text(char *text, size_t capacity, const char *bytes, size_t size)
+{
+    struct sn_text escaped = sn_text_on(text, capacity);
+    sn_text_add_escaped(&escaped, bytes, sn_min(size, capacity));
+    return bytes + size;
+}
+
+int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const char *bytes)
+{
+    struct sn_handshake_head *head = &frame->head;
+    uint32_t head_size = sn_header_id(header), length = sn_header_length(header);
+    if (head_size < sizeof *head || head_size > length)
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
+    memcpy(head, bytes, sizeof *head);
+    frame->type = sn_header_type(header);
+    if (head->magic != MAGIC)
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
+    if (head->oldest_version > SN_WIRE_VERSION || head->newest_version < OLDEST_VERSION)
+        return SN_FAIL(
+            SENNIT_ERR_UNSUPPORTED,
+            "it speaks wire versions %u to %u and this library %u to %u; upgrade the older",
+            head->oldest_version, head->newest_version, OLDEST_VERSION, SN_WIRE_VERSION);
+    if (head_size + head->name_size + head->notes_size + head->data_size != length ||
+        head->data_size > (frame->type == SN_GREETING ? sizeof frame->data : SN_MAX_PRIVATE_DATA))
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "its handshake is malformed");
+    bytes = take_text(frame->name, sizeof frame->name, bytes + head_size, head->name_size);
+    bytes = take_text(frame->notes, sizeof frame->notes, bytes, head->notes_size);
+    memcpy(frame->data, bytes, head->data_size);
+    return SENNIT_OK;
+}
+
+uint64_t sn_handshake_proof(const struct sn_address *prover, uint64_t verifier)
+{
+    return sn_keyed_hash(prover->secret, SN_SECRET_SIZE, &verifier, sizeof verifier);
+}
+
+void sn_handshake_ignore(struct sn_link *link)
+{
+    (void)link;
+}
+
+bool sn_handshake_refuse_bulk(struct sn_link *link, struct sn_bulk *bulk)
+{
+    (void)bulk;
+    link->events->failed(link, SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
+    return false;
+}
+
+void sn_handshake_ignore_shared(struct sn_link *link, uint64_t cookie, int fd)
+{
+    (void)link;
+    (void)cookie;
+    (void)fd;
+}

@@ -1,0 +1,354 @@
+/*
+ * Tagged messages, active messages and byte streams.
+ *
+ * An eager message travels at once: in one frame, or as an envelope and fragments. A rendezvous
+ * begins with a ready-to-send (RTS), which is the envelope alone. Once a receive has matched that,
+ * the receiver answers clear-to-send (CTS) and the payload follows, or its device reads the
+ * payload.
+ *
+ * A message that finds no receive is stored, and so is every active message.
+ */
+#ifndef SN_PROTOCOL_MESSAGE_MESSAGE_H
+#define SN_PROTOCOL_MESSAGE_MESSAGE_H
+
+#include "protocol/flow/flow.h"
+#include "protocol/transfer/transfer.h"
+
+/* ---- setup.c ---- */
+
+void sn_messages_init(struct sn_worker *worker, const sennit_worker_options *options);
+
+/*
+ * After every request has ended, with the gate's mailbox held. Frees all messages but those that
+ * the user owns, which each take a reference to the gate.
+ */
+void sn_messages_free(struct sn_worker *worker);
+
+/* For an endpoint that has got its link. `max_eager` is the peer's sn_credit_max_eager. */
+void sn_messages_open(struct sn_endpoint *ep, uint64_t max_eager);
+
+/* Frees what an endpoint's end has made useless. */
+void sn_messages_end(struct sn_endpoint *ep);
+
+enum {
+    SN_USUAL_MAX_EAGER = 32 * SN_KIB
+};
+
+/* The largest message that need not wait for its receive, on any transport. */
+static inline uint64_t sn_worker_max_eager(const struct sn_worker *worker)
+{
+    return worker->messages.max_eager == SN_SETTING_AUTO ? SN_USUAL_MAX_EAGER
+                                                         : worker->messages.max_eager;
+}
+
+/* The same for one peer. */
+static inline uint64_t sn_endpoint_eager_limit(const struct sn_endpoint *ep)
+{
+    const struct sn_worker *worker = ep->worker;
+    uint64_t limit = sn_worker_max_eager(worker);
+    if (worker->messages.max_eager == SN_SETTING_AUTO && ep->link)
+        limit = sn_max(limit, ep->link->port->transport->max_eager);
+    return sn_min(limit, ep->messages.max_eager);
+}
+
+/* ---- stored.c ---- */
+
+/* What a message says of itself. */
+struct sn_envelope {
+    /* NULL for a connection request. */
+    struct sn_endpoint *endpoint;
+    uint64_t tag, size, immediate;
+    /* The sender's operation, for as long as that waits for word of this message; else 0. */
+    uint64_t operation;
+    /* Where the device can read the payload of an RTS, or 0. See sn_remote_of. */
+    uint64_t rkey;
+    /* SN_MESSAGE_ bits. */
+    uint8_t flags;
+    /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST. */
+    uint8_t kind;
+    /* The sender cancelled while it was claimed. That takes effect if it is put back. */
+    bool retracted;
+};
+
+/* The state of a connection request, which lasts as long as the message that stands for it. */
+struct sn_attachment {
+    void (*drop)(struct sn_attachment *attachment);
+};
+
+/* A message that has arrived, or whose envelope has, in memory of the library's own. */
+struct sn_message {
+    struct sn_object object;
+    struct sn_take_hook on_take;
+    struct sn_worker *worker;
+    struct sn_envelope envelope;
+    /* NULL while the payload is at the sender. */
+    char *data;
+    char *header;
+    uint16_t header_size;
+    /* It counts against the budgets. */
+    bool held;
+    bool data_apart;
+    /* It has no header and room for SN_SMALL_PAYLOAD bytes, so it can be kept as a spare. */
+    bool small;
+    /* Someone waits to hear of its release. Fixed while it has a handle: any thread may read it. */
+    bool release_is_urgent;
+    /* Of a long eager message, the bytes that have come. */
+    uint64_t filled;
+    /* Its `arrival` is also its place in the line for a callback or for a binding. */
+    struct sn_waiting waiting;
+    struct sn_list awaited, member;
+    struct sn_attachment *attachment;
+    /* Set if `data` lies in a receive buffer of the transport's. */
+    struct sn_loan *loan;
+};
+
+/* Copies the header, and the payload if there is one. NULL if memory has run out. */
+struct sn_message *sn_message_create(struct sn_worker *worker, const struct sn_envelope *envelope,
+                                     const void *header, uint32_t header_size, const void *payload);
+
+/* Frees one that nothing refers to. A sender that still waits hears that it was declined. */
+void sn_message_free(struct sn_message *message);
+
+/* For one whose worker is gone. */
+void sn_message_free_memory(struct sn_message *message);
+
+void sn_message_describe(const struct sn_message *message, sennit_completion *completion);
+
+/* Fails the peer's sends that wait for a match here. A payload that is here stays receivable. */
+void sn_messages_give_up_awaited(struct sn_endpoint *ep, int32_t status);
+
+/* ---- send.c ---- */
+
+/* What a message says besides its payload. */
+struct sn_label {
+    /* SN_FRAME_TAG or SN_FRAME_AM. */
+    uint8_t type;
+    /* SN_MESSAGE_SECOND_SPACE, or 0. */
+    uint8_t flags;
+    uint16_t id, header_size;
+    uint64_t tag;
+    const void *header;
+};
+
+/* Takes over the buffer if it succeeds. */
+int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
+                     struct sn_op *op);
+
+int32_t sn_send_take_cts(struct sn_endpoint *ep, const struct sn_control *cts);
+
+/* What lets the peer's device read the payload of the send with this id, or NULL. */
+struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t operation);
+
+/* Makes a request for a short send that the link has taken but not handed over. Returns its id. */
+uint64_t sn_send_await_handover(struct sn_endpoint *ep, uint64_t size, struct sn_ending ending);
+
+static inline void sn_send_account(struct sn_endpoint *ep, uint64_t envelopes, uint64_t eager_bytes,
+                                   uint64_t size)
+{
+    ep->flow.accounts[SN_ENVELOPES].credit -= envelopes;
+    ep->flow.accounts[SN_BYTES].credit -= eager_bytes;
+    ep->stats[SN_STAT_MESSAGES_SENT]++;
+    ep->stats[SN_STAT_BYTES_SENT] += size;
+}
+
+/* The rule for a message that goes straight to the link: it overtakes nothing, and has credit. */
+SN_HOT_INLINE bool sn_send_may_go_now(const struct sn_endpoint *ep, uint32_t header_size,
+                                      uint64_t size)
+{
+    return sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) && !ep->closing &&
+           ep->flow.accounts[SN_ENVELOPES].credit >= sn_envelope_cost(header_size) &&
+           ep->flow.accounts[SN_BYTES].credit >= size;
+}
+
+/*
+ * The fast path, for a contiguous payload with no header, flag or level: straight to the link,
+ * with no request. Returns false, having done nothing, if the message must take the general path.
+ */
+SN_HOT_INLINE bool sn_send_short(struct sn_endpoint *ep, uint8_t type, uint16_t id, uint64_t tag,
+                                 const void *data, uint64_t size, struct sn_ending ending,
+                                 uint64_t *operation)
+{
+    struct sn_worker *worker = ep->worker;
+    if (SN_UNLIKELY(!SN_FAST_PATHS || !sn_send_may_go_now(ep, 0, size) ||
+                    size > ep->messages.max_short || !worker->requests.free ||
+                    ending.queue->spare == 0))
+        return false;
+    struct sn_link *link = ep->link;
+    uint64_t header = sn_header(type, 0, id, size + (type == SN_FRAME_TAG ? sizeof tag : 0));
+    if (SN_UNLIKELY(!link->ops->send_short(link, header, data, size, tag))) {
+        sn_endpoint_note_full(ep);
+        return false;
+    }
+    sn_send_account(ep, 1, size, size);
+    if (link->handed_over != link->taken) {
+        *operation =
+            sn_send_await_handover(ep, size,
+                                   (struct sn_ending){ending.queue, ending.counter, ending.token,
+                                                      ending.flags, ending.kind});
+        return true;
+    }
+    sn_endpoint_promise(ep);
+    sn_ending_reserve(&ending);
+    sn_endpoint_sign(ep, sn_ending_report(worker, &ending, SENNIT_OK, NULL))->size = size;
+    return true;
+}
+
+/* ---- recv.c ---- */
+
+/* Receives with any of these flags take a message, and not bytes straight from the link. */
+enum {
+    SN_RECV_SPECIAL = SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM | SENNIT_OP_MULTI
+};
+
+struct sn_recv {
+    struct sn_request request;
+    /* Its group is NULL unless it is posted. */
+    struct sn_posted posted;
+    /* The multi-receive that this is one message of. */
+    struct sn_recv *whole;
+    union {
+        /* While the payload is on its way. */
+        struct {
+            struct sn_envelope envelope;
+            /* While the device reads it, `received` counts the bytes that have been asked for. */
+            uint64_t received, expected;
+            struct sn_rdma_transfer rdma;
+            /* The library-owned message that it fills. */
+            struct sn_message *message;
+        } fetch;
+        struct {
+            uint64_t used, min_free, parts;
+            int32_t status;
+        } multi;
+    };
+};
+static_assert(sizeof(struct sn_recv) <= SN_REQUEST_SIZE, "a receive is a request");
+
+extern const struct sn_request_ops sn_recv_ops;
+
+static inline struct sn_recv *sn_recv_of(struct sn_posted *posted)
+{
+    return SN_CONTAINER(posted, struct sn_recv, posted);
+}
+
+/* As sn_request_create. For SENNIT_OP_ALLOCATE the buffer has no memory, and its size is a limit.
+ */
+SN_HOT_INLINE struct sn_recv *sn_recv_create(struct sn_worker *worker, struct sn_op *op,
+                                             const struct sn_buffer *buffer)
+{
+    struct sn_recv *recv = sn_request_create(worker, &sn_recv_ops, op, buffer);
+    if (SN_LIKELY(recv)) {
+        recv->posted.group = NULL;
+        recv->whole = NULL;
+    }
+    return recv;
+}
+
+/* For sennit_message_recv. Takes over the message and the buffer if it succeeds. */
+int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op);
+
+/* For DATA frames. */
+int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk);
+int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size);
+
+/* ---- tag.c ---- */
+
+/* The source of a message or a pattern. A pattern with no peer takes any. */
+static inline uint64_t sn_tag_source(const struct sn_endpoint *ep, bool second_space)
+{
+    return (uintptr_t)ep | (second_space ? SN_SPACE_BIT : 0);
+}
+
+/* Takes over the buffer if it succeeds. */
+int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
+                    struct sn_buffer *buffer, struct sn_op *op);
+
+/*
+ * The fast path, for a receive from any source with no special option, when no message waits and
+ * nothing must grow. Returns false, having done nothing, if the receive must take the general path.
+ */
+SN_HOT_INLINE bool sn_tag_post_fast(struct sn_worker *worker, uint64_t tag, uint64_t mask,
+                                    void *data, uint64_t size, uint64_t token, uint64_t *operation)
+{
+    if (SN_UNLIKELY(!SN_FAST_PATHS || !sn_list_empty(&worker->messages.matcher.waiting) ||
+                    !worker->requests.free || worker->queues.own->spare == 0))
+        return false;
+    struct sn_op op = {
+        .ending = {.queue = worker->queues.own, .token = token, .kind = SENNIT_KIND_TAG_RECV}};
+    const struct sn_buffer buffer = sn_buffer_of(data, size);
+    struct sn_recv *recv = sn_recv_create(worker, &op, &buffer);
+    sn_matcher_post(&worker->messages.matcher, &recv->posted, &(struct sn_pattern){tag, mask, 0});
+    if (operation)
+        *operation = op.id;
+    return true;
+}
+
+/* See sennit_tag_probe. `completion` is zeroed. */
+bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, uint32_t flags,
+                  sennit_completion *completion);
+
+int32_t sn_tag_put_back(struct sn_message *message);
+
+/* For a RETRACT frame. */
+void sn_tag_take_retraction(struct sn_endpoint *ep, uint64_t operation);
+
+/* ---- binding.c ---- */
+
+/* All zeros is unbound. A bound one holds a reservation of its ending, to keep that in being. */
+struct sn_binding {
+    struct sn_ending ending;
+    sennit_callback callback;
+    void *argument;
+};
+
+/* With NULL, unbinds. */
+int32_t sn_binding_set(struct sn_worker *worker, uint32_t kind, uint16_t id,
+                       const struct sn_binding *binding);
+
+/* For a queue that is being released: its ids are unbound, and their arrivals in it taken back. */
+void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue);
+/* Makes and delivers a notification. */
+int32_t sn_binding_notify(struct sn_endpoint *ep, uint16_t id, uint64_t immediate);
+
+/* Takes the next arrival that is due for a callback, as the user is to see it. */
+bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,
+                              sennit_completion *arrival);
+
+/* ---- arrival.c ---- */
+
+/* For TAG and AM frames. It has the link ended if the frame is bad. */
+void sn_arrival_take(struct sn_link *link, uint64_t header, const char *bytes);
+
+/* For FRAGMENT frames. */
+int32_t sn_arrival_place_fragment(struct sn_endpoint *ep, struct sn_bulk *bulk);
+int32_t sn_arrival_fragment_placed(struct sn_endpoint *ep, uint32_t size);
+
+/* ---- fast.c ---- */
+
+/* Each stands for sn_arrival_take. The first two are for frames with no flag. */
+void sn_fast_take_tag(struct sn_link *link, uint64_t header, const char *bytes);
+void sn_fast_take_am(struct sn_link *link, uint64_t header, const char *bytes);
+void sn_fast_search_tag(struct sn_link *link, uint64_t header, const char *bytes);
+
+/* The flags of a tagged operation that its fast paths can take, as a layer's usually are. */
+enum {
+    SN_LAYER_FLAGS = SENNIT_OP_SECOND_SPACE | SENNIT_OP_MARK
+};
+
+/*
+ * Injects a contiguous tagged message. Of its `flags`, SENNIT_OP_SECOND_SPACE and
+ * SENNIT_OP_IMMEDIATE count. Returns false if it must take the general path.
+ */
+bool sn_tag_inject_fast(struct sn_endpoint *ep, uint64_t tag, const void *data, uint64_t size,
+                        uint32_t flags, uint64_t immediate);
+
+/* ---- stream.c ---- */
+
+/* Each takes over the buffer if it succeeds. */
+int32_t sn_stream_send(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
+int32_t sn_stream_recv(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
+
+int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+void sn_stream_free(struct sn_endpoint *ep);
+
+#endif

@@ -1,0 +1,442 @@
+/*
+ * Brings a matched message into its receive: by one copy if the payload is here, and otherwise as
+ * it arrives in fragments, in DATA frames after a CTS, or by the device's reads.
+ */
+#include "protocol/message/internal.h"
+
+#include "base/secret.h"
+
+SN_HOT_INLINE void unpost(struct sn_recv *recv)
+{
+    if (recv->posted.group)
+        sn_matcher_unpost(&recv->request.worker->messages.matcher, &recv->posted);
+}
+
+/* ---- Multi-receives. Each message gets an ordinary receive for a part of the buffer. ---- */
+
+static void end_multi_if_done(struct sn_recv *multi)
+{
+    if (multi->posted.group || multi->multi.parts > 0)
+        return;
+    uint64_t used = multi->multi.used;
+    char *data = multi->request.buffer.data;
+    /* A multi-receive's counter counts its messages, and not the end of its buffer. */
+    if (multi->request.ending.counter)
+        sn_counter_unreference(multi->request.ending.counter);
+    multi->request.ending = (struct sn_ending){.queue = multi->request.ending.queue,
+                                               .token = multi->request.ending.token,
+                                               .kind = SENNIT_KIND_MULTI_RECV};
+    sennit_completion *completion = sn_request_finish(&multi->request, multi->multi.status);
+    completion->size = used;
+    completion->data = data;
+}
+
+static void stop_multi(struct sn_recv *multi, int32_t status)
+{
+    if (!multi->posted.group)
+        return;
+    unpost(multi);
+    multi->multi.status = status;
+    if (multi->multi.parts > 0 && multi->request.endpoint)
+        sn_request_detach(&multi->request);
+    end_multi_if_done(multi);
+}
+
+static struct sn_recv *carve_part(struct sn_recv *multi, uint64_t size)
+{
+    const struct sn_buffer *whole = &multi->request.buffer;
+    uint64_t left = whole->size - multi->multi.used;
+    if (size > left && multi->multi.used > 0) {
+        stop_multi(multi, SENNIT_OK);
+        return NULL;
+    }
+    struct sn_op op = {.ending = multi->request.ending};
+    op.ending.flags &= ~(uint32_t)SENNIT_OP_MULTI;
+    if (op.ending.flags & SENNIT_OP_COUNTER_ONLY)
+        op.ending.queue = NULL;
+    struct sn_buffer piece;
+    struct sn_recv *part = NULL;
+    if (sn_buffer_make_part(&piece, whole, multi->multi.used, sn_min(size, left)) >= 0)
+        part = sn_recv_create(multi->request.worker, &op, &piece);
+    if (!part) {
+        sn_buffer_free(&piece);
+        stop_multi(multi, SENNIT_ERR_NO_MEMORY);
+        return NULL;
+    }
+    part->whole = multi;
+    multi->request.started = true;
+    multi->multi.parts++;
+    multi->multi.used += sn_min(sn_align_up(sn_max(piece.size, 1), 8), left);
+    if (whole->size - multi->multi.used < multi->multi.min_free)
+        stop_multi(multi, SENNIT_OK);
+    return part;
+}
+
+/* ---- Ending ---- */
+
+SN_COLD static void describe_failure(const struct sn_recv *recv, const struct sn_envelope *envelope,
+                                     int32_t status, sennit_completion *completion)
+{
+    if (status != SENNIT_ERR_TRUNCATED) {
+        const struct sn_endpoint *ep = envelope->endpoint;
+        bool gpu_failed = sn_buffer_failed(&recv->request.buffer) && status != ep->status;
+        completion->detail = gpu_failed ? sn_worker_keep_cause(recv->request.worker) : ep->detail;
+        return;
+    }
+    sn_note_cause("A message of %" PRIu64 " bytes was cut to the %" PRIu64
+                  " that its receive had room for.",
+                  envelope->size, recv->request.buffer.size);
+    completion->detail = sn_worker_keep_cause(recv->request.worker);
+    completion->excess = envelope->size - recv->request.buffer.size;
+}
+
+SN_HOT_INLINE void finish(struct sn_recv *recv, const struct sn_envelope *envelope, int32_t status,
+                          struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    struct sn_recv *multi = recv->whole;
+    sennit_completion *completion = sn_ending_report(request->worker, &request->ending, status,
+                                                     message ? &message->on_take : NULL);
+    sn_envelope_describe(envelope, completion);
+    completion->data = request->buffer.data;
+    if (message && !message->data)
+        completion->flags |= SENNIT_COMPLETION_RENDEZVOUS;
+    if (SN_UNLIKELY(status < 0))
+        describe_failure(recv, envelope, status, completion);
+    sn_request_free(request);
+    if (SN_UNLIKELY(multi)) {
+        completion->flags |= SENNIT_COMPLETION_MORE;
+        multi->multi.parts--;
+        end_multi_if_done(multi);
+    }
+}
+
+static inline int32_t status_for_size(const struct sn_recv *recv, uint64_t size)
+{
+    return size > recv->request.buffer.size ? SENNIT_ERR_TRUNCATED : SENNIT_OK;
+}
+
+static void end_fetch(struct sn_recv *recv)
+{
+    struct sn_endpoint *ep = recv->fetch.envelope.endpoint;
+    if (ep->messages.partial == recv) {
+        ep->messages.partial = NULL;
+        ep->messages.partial_is_recv = false;
+    }
+    sn_rdma_end(&recv->fetch.rdma);
+}
+
+static void finish_fetch(struct sn_recv *recv)
+{
+    const struct sn_envelope envelope = recv->fetch.envelope;
+    int32_t status = sn_buffer_settle(&recv->request.buffer, SENNIT_OK);
+    end_fetch(recv);
+    if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.rkey != 0)
+        sn_control_ack(envelope.endpoint, envelope.operation, status, 0);
+    finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
+           recv->fetch.message);
+}
+
+static void abort_recv(struct sn_request *request, int32_t status)
+{
+    struct sn_recv *recv = (struct sn_recv *)request;
+    if (request->ending.flags & SENNIT_OP_MULTI) {
+        stop_multi(recv, status);
+    } else if (request->started) {
+        const struct sn_envelope envelope = recv->fetch.envelope;
+        envelope.endpoint->stats[SN_STAT_DROPPED] += envelope.endpoint->messages.partial == recv;
+        end_fetch(recv);
+        if (recv->fetch.message) {
+            sn_message_free(recv->fetch.message);
+            request->buffer.data = NULL;
+        }
+        finish(recv, &envelope, status, NULL);
+    } else {
+        unpost(recv);
+        sn_request_finish(request, status);
+    }
+}
+
+static void cancel(struct sn_request *request)
+{
+    if (request->ending.flags & SENNIT_OP_MULTI)
+        stop_multi((struct sn_recv *)request, SENNIT_ERR_CANCELLED);
+}
+
+/* ---- Rendezvous. The device reads a payload that has a remote key; any other gets a CTS. ---- */
+
+static enum sn_step read_more(struct sn_request *request)
+{
+    struct sn_recv *recv = (struct sn_recv *)request;
+    uint64_t offset = recv->fetch.received;
+    struct sn_remote remote =
+        sn_remote_of(recv->fetch.envelope.rkey, recv->fetch.envelope.operation);
+    remote.base += offset;
+    struct sn_transfer transfer = {sn_payload_name(recv->fetch.envelope.operation),
+                                   recv->fetch.expected, recv->fetch.expected - offset};
+    struct sn_rdma_part part = {SN_NATIVE_READ, offset, transfer.left, remote};
+    uint64_t size = sn_rdma_move(&recv->fetch.rdma, request, part, transfer);
+    recv->fetch.received += size;
+    if (recv->fetch.received < recv->fetch.expected)
+        return size > 0 ? SN_STEP_MORE : SN_STEP_BLOCKED;
+    sn_list_remove(&request->lane);
+    return SN_STEP_DONE;
+}
+
+/*
+ * The sender sees nothing of the reads, and if it is closing it would take a long transfer for a
+ * stuck one. An ack for no operation is a sign of life that every version ignores.
+ */
+static void show_headway(struct sn_endpoint *ep)
+{
+    enum {
+        READS_PER_SIGN = 8
+    };
+    if (++ep->messages.rdma_reads % READS_PER_SIGN == 0)
+        sn_control_ack(ep, UINT64_MAX, SENNIT_OK, 0);
+}
+
+/* A sender takes its payload back only by ending the endpoint. */
+static void read_finished(struct sn_request *request, int32_t status, uint64_t value)
+{
+    struct sn_recv *recv = (struct sn_recv *)request;
+    (void)value;
+    if (status < 0)
+        sn_endpoint_fault(
+            request->endpoint,
+            sn_endpoint_fail_lost(request->endpoint, SENNIT_ERR_PEER_LOST,
+                                  "the other side withdrew a message while it was being read"));
+    else if (--recv->fetch.rdma.under_way == 0 && recv->fetch.received == recv->fetch.expected)
+        finish_fetch(recv);
+    else
+        show_headway(recv->fetch.envelope.endpoint);
+}
+
+const struct sn_request_ops sn_recv_ops = {
+    .resume = read_more, .abort = abort_recv, .cancel = cancel, .finished = read_finished};
+
+static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelope,
+                          struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    if (!request->endpoint)
+        sn_request_attach(request, envelope->endpoint, false);
+    request->started = true;
+    recv->fetch.envelope = *envelope;
+    recv->fetch.message = message;
+    recv->fetch.received = 0;
+    recv->fetch.expected = request->buffer.data || request->buffer.scatter
+                               ? sn_min(envelope->size, request->buffer.size)
+                               : 0;
+    recv->fetch.rdma = (struct sn_rdma_transfer){0};
+}
+
+static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
+                        struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    await_payload(recv, envelope, message);
+    if (envelope->rkey != 0 && recv->fetch.expected > 0 && sn_rdma_possible(request->endpoint) &&
+        sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
+        sn_request_submit(request, SN_LANE_MAPPED);
+        return;
+    }
+    recv->fetch.envelope.rkey = 0;
+    sn_control_send(
+        envelope->endpoint, SN_FRAME_CTS, 0,
+        (struct sn_control){{envelope->operation, request->item.id, recv->fetch.expected}});
+    if (recv->fetch.expected == 0)
+        finish_fetch(recv);
+}
+
+/* Over several paths the bytes come in any order, which note_disorder checks. */
+static bool is_due(const struct sn_recv *recv, const struct sn_bulk *bulk, uint64_t offset)
+{
+    if (!recv->fetch.envelope.endpoint->paths)
+        return offset + bulk->done == recv->fetch.received;
+    return sn_fits(recv->fetch.received, sn_bulk_body_size(bulk->header) - bulk->done,
+                   recv->fetch.expected);
+}
+
+int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
+{
+    struct sn_data_head head = sn_data_head_of(bulk);
+    struct sn_recv *recv = sn_request_find(ep, head.operation, &sn_recv_ops);
+    if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
+        recv->fetch.envelope.rkey != 0 || ep->messages.partial == recv ||
+        !is_due(recv, bulk, head.offset))
+        return sn_violation("data that it was not cleared to send");
+    bulk->target = recv;
+    return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
+}
+
+static uint32_t weigh(const struct sn_recv *recv, uint64_t start, uint64_t size)
+{
+    const uint64_t *seed = &recv->request.worker->host.seed, end = start + size;
+    return (uint32_t)(sn_keyed_hash(seed, sizeof *seed, &end, sizeof end) -
+                      sn_keyed_hash(seed, sizeof *seed, &start, sizeof start));
+}
+
+/* A receive that frames fill does not use the device's counter, so the checksum is kept there. */
+static uint32_t *disorder_of(struct sn_recv *recv)
+{
+    return &recv->fetch.rdma.under_way;
+}
+
+/*
+ * Stripes come in any order, and a bad peer could send some bytes twice and others never. Each part
+ * adds a hash of its end and subtracts one of its start, so the sum comes back to 0 only if the
+ * parts cover the payload once.
+ */
+static void note_disorder(struct sn_recv *recv, const struct sn_bulk *bulk, uint32_t size)
+{
+    uint64_t start = sn_data_head_of(bulk).offset + bulk->done;
+    if (start != recv->fetch.received)
+        *disorder_of(recv) += weigh(recv, start, size) - weigh(recv, recv->fetch.received, size);
+}
+
+int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
+{
+    struct sn_recv *recv = bulk->target;
+    struct sn_endpoint *ep = recv->fetch.envelope.endpoint;
+    if (SN_UNLIKELY(ep->paths))
+        note_disorder(recv, bulk, size);
+    recv->fetch.received += size;
+    if (recv->fetch.received != recv->fetch.expected)
+        return SENNIT_OK;
+    if (*disorder_of(recv) != 0)
+        return sn_violation("stripes that overlap");
+    finish_fetch(recv);
+    return SENNIT_OK;
+}
+
+/* ---- Long eager messages. Their fragments follow unasked, and in order. ---- */
+
+bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope)
+{
+    const struct sn_buffer *buffer = &recv->request.buffer;
+    if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
+        return false;
+    unpost(recv);
+    await_payload(recv, envelope, NULL);
+    recv->fetch.envelope.rkey = 0;
+    envelope->endpoint->messages.partial = recv;
+    envelope->endpoint->messages.partial_is_recv = true;
+    return true;
+}
+
+int32_t sn_recv_place_fragment(struct sn_recv *recv, struct sn_bulk *bulk, uint64_t offset)
+{
+    if (offset + bulk->done != recv->fetch.received)
+        return sn_violation("a fragment out of turn");
+    return sn_data_place(bulk, &recv->request.buffer, offset, recv->fetch.expected);
+}
+
+void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size)
+{
+    recv->fetch.received += size;
+    if (recv->fetch.received == recv->fetch.expected)
+        finish_fetch(recv);
+}
+
+/* ---- Taking a message ---- */
+
+SN_APART static void deliver_scattered(struct sn_recv *recv, const struct sn_envelope *envelope,
+                                       const char *payload)
+{
+    const struct sn_buffer *buffer = &recv->request.buffer;
+    sn_buffer_write(buffer, 0, payload, sn_min(envelope->size, buffer->size));
+    int32_t status = sn_buffer_settle(buffer, SENNIT_OK);
+    if (envelope->operation != 0)
+        sn_control_ack(envelope->endpoint, envelope->operation, status, 0);
+    finish(recv, envelope, status < 0 ? status : status_for_size(recv, envelope->size), NULL);
+}
+
+void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, const char *payload)
+{
+    const struct sn_buffer *buffer = &recv->request.buffer;
+    unpost(recv);
+    if (SN_UNLIKELY(!payload)) {
+        start_fetch(recv, envelope, NULL);
+        return;
+    }
+    if (SN_UNLIKELY(buffer->scatter)) {
+        deliver_scattered(recv, envelope, payload);
+        return;
+    }
+    if (SN_LIKELY(buffer->data))
+        sn_copy(buffer->data, payload, sn_min(envelope->size, buffer->size));
+    if (SN_UNLIKELY(envelope->operation != 0))
+        sn_control_ack(envelope->endpoint, envelope->operation, SENNIT_OK, 0);
+    finish(recv, envelope, status_for_size(recv, envelope->size), NULL);
+}
+
+static void copy_and_free(struct sn_recv *recv, struct sn_message *message)
+{
+    struct sn_envelope envelope = sn_message_take_envelope(message);
+    sn_recv_deliver(recv, &envelope, message->data);
+    sn_message_free(message);
+}
+
+static bool is_over_limit(const struct sn_buffer *limit, const struct sn_message *message)
+{
+    return limit->size != 0 && message->envelope.size > limit->size;
+}
+
+/* The message becomes the receive's result. It has memory for its payload by now. */
+static void give_whole(struct sn_recv *recv, struct sn_message *message, bool must_fetch)
+{
+    recv->request.buffer = sn_buffer_of(message->data, message->envelope.size);
+    if (must_fetch) {
+        struct sn_envelope envelope = sn_message_take_envelope(message);
+        start_fetch(recv, &envelope, message);
+        return;
+    }
+    sn_message_answer(message, SENNIT_OK);
+    finish(recv, &message->envelope, SENNIT_OK, message);
+}
+
+bool sn_recv_take(struct sn_recv *recv, struct sn_message *message)
+{
+    uint32_t flags = recv->request.ending.flags;
+    if ((flags & SENNIT_OP_MULTI) && !(recv = carve_part(recv, message->envelope.size)))
+        return false;
+    unpost(recv);
+    sn_message_set_held(message, false);
+    if (flags & SENNIT_OP_CLAIM) {
+        finish(recv, &message->envelope, SENNIT_OK, message);
+    } else if (!(flags & SENNIT_OP_ALLOCATE) || is_over_limit(&recv->request.buffer, message)) {
+        copy_and_free(recv, message);
+    } else if (message->data) {
+        give_whole(recv, message, false);
+    } else if (sn_message_allocate_data(message)) {
+        give_whole(recv, message, true);
+    } else {
+        finish(recv, &message->envelope, SENNIT_ERR_NO_MEMORY, NULL);
+        return false;
+    }
+    return true;
+}
+
+int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op)
+{
+    const struct sn_endpoint *ep = message->envelope.endpoint;
+    if (!ep)
+        return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
+    if (sn_message_is_void(message))
+        return sn_endpoint_refuse(ep);
+    struct sn_recv *recv = sn_recv_create(message->worker, op, buffer);
+    if (!recv)
+        return sn_fail_memory();
+    if (!(op->ending.flags & SENNIT_OP_ALLOCATE) || message->data ||
+        is_over_limit(buffer, message)) {
+        sn_recv_take(recv, message);
+    } else if (sn_message_allocate_data(message)) {
+        give_whole(recv, message, true);
+    } else {
+        sn_ending_unreserve(&recv->request.ending);
+        sn_request_free(&recv->request);
+        return sn_fail_memory();
+    }
+    return SENNIT_OK;
+}

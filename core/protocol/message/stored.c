@@ -1,0 +1,235 @@
+/* Messages that wait in the library's memory: making them, answering for them, freeing them. */
+#include "protocol/message/internal.h"
+
+#include "base/reserve.h"
+
+#include <stdlib.h>
+
+enum {
+    MALLOC_ALIGNMENT = 16,
+    MOST_SPARES = 256,
+    /* A smaller payload would hold far more of a receive buffer than the budget counts. */
+    WORTH_BORROWING = 4 * SN_KIB
+};
+
+static void taken(struct sn_take_hook *on_take, sennit_completion *completion, bool seen)
+{
+    sn_message_hand_over(SN_CONTAINER(on_take, struct sn_message, on_take), completion, seen);
+}
+
+static struct sn_message *allocate(struct sn_worker *worker, uint32_t header_size, bool has_data,
+                                   uint64_t size)
+{
+    size_t header_at = sn_align_up(sizeof(struct sn_message), MALLOC_ALIGNMENT);
+    size_t data_at = sn_align_up(header_at + header_size, MALLOC_ALIGNMENT);
+    char *block =
+        sn_malloc(data_at + (has_data ? worker->messages.alignment - MALLOC_ALIGNMENT + size : 0));
+    struct sn_message *message = (struct sn_message *)block;
+    if (!message || !sn_object_prepare(&message->object, worker->gate)) {
+        free(block);
+        return NULL;
+    }
+    data_at += -(uintptr_t)(block + data_at) & (worker->messages.alignment - 1);
+    message->on_take.taken = taken;
+    message->worker = worker;
+    message->data = has_data ? block + data_at : NULL;
+    message->header = header_size > 0 ? block + header_at : NULL;
+    message->header_size = (uint16_t)header_size;
+    message->held = message->data_apart = false;
+    message->attachment = NULL;
+    message->loan = NULL;
+    sn_list_init(&message->waiting.arrival);
+    sn_list_init(&message->awaited);
+    sn_list_append(&worker->messages.all, &message->member);
+    return message;
+}
+
+/* Keeps the payload where the device put it, if the link will lend that buffer. */
+static struct sn_message *allocate_around(struct sn_worker *worker,
+                                          const struct sn_envelope *envelope, uint32_t header_size,
+                                          const char *payload)
+{
+    struct sn_link *link = envelope->endpoint ? envelope->endpoint->link : NULL;
+    if (!link || !link->ops->borrow || (uintptr_t)payload % worker->messages.alignment != 0)
+        return NULL;
+    struct sn_loan *loan = link->ops->borrow(link, payload, envelope->size);
+    if (!loan)
+        return NULL;
+    struct sn_message *message = allocate(worker, header_size, false, 0);
+    if (!message) {
+        loan->end(loan, true);
+        return NULL;
+    }
+    message->loan = loan;
+    message->data = (char *)payload;
+    return message;
+}
+
+struct sn_message *sn_message_create(struct sn_worker *worker, const struct sn_envelope *envelope,
+                                     const void *header, uint32_t header_size, const void *payload)
+{
+    bool is_rts = envelope->flags & SN_MESSAGE_RTS;
+    bool small = !is_rts && header_size == 0 && envelope->size <= SN_SMALL_PAYLOAD;
+    struct sn_message *message = NULL;
+    if (small && worker->messages.spares)
+        message = sn_message_take_spare(worker);
+    else if (payload && envelope->size >= WORTH_BORROWING &&
+             (message = allocate_around(worker, envelope, header_size, payload)))
+        payload = NULL;
+    else
+        message = allocate(worker, header_size, !is_rts, small ? SN_SMALL_PAYLOAD : envelope->size);
+    if (!message)
+        return NULL;
+    message->small = small;
+    message->envelope = *envelope;
+    message->filled = 0;
+    if (message->header)
+        memcpy(message->header, header, header_size);
+    if (payload && message->data)
+        sn_copy(message->data, payload, envelope->size);
+    if (envelope->endpoint)
+        envelope->endpoint->pins++;
+    if (envelope->endpoint && envelope->operation != 0)
+        sn_list_append(&envelope->endpoint->messages.awaited, &message->awaited);
+    return message;
+}
+
+bool sn_message_allocate_data(struct sn_message *message)
+{
+    void *data;
+    if (posix_memalign(&data, message->worker->messages.alignment,
+                       sn_max(1, message->envelope.size)) != 0)
+        return false;
+    message->data = data;
+    message->data_apart = true;
+    return true;
+}
+
+SN_HOT_INLINE void set_held(struct sn_message *message, bool held)
+{
+    struct sn_endpoint *ep = message->envelope.endpoint;
+    if (message->held == held)
+        return;
+    message->held = held;
+    uint64_t envelopes = sn_envelope_cost(message->header_size);
+    uint64_t bytes = message->data ? message->envelope.size : 0;
+    if (held) {
+        sn_credit_hold(ep, SN_ENVELOPES, envelopes);
+        sn_credit_hold(ep, SN_BYTES, bytes);
+    } else {
+        sn_credit_let_go(ep, SN_ENVELOPES, envelopes);
+        sn_credit_let_go(ep, SN_BYTES, bytes);
+    }
+}
+
+void sn_message_set_held(struct sn_message *message, bool held)
+{
+    set_held(message, held);
+}
+
+struct sn_envelope sn_message_take_envelope(struct sn_message *message)
+{
+    struct sn_envelope envelope = message->envelope;
+    message->envelope.operation = 0;
+    sn_list_remove(&message->awaited);
+    return envelope;
+}
+
+void sn_message_answer(struct sn_message *message, int32_t status)
+{
+    if (message->envelope.operation != 0)
+        sn_control_ack(message->envelope.endpoint, sn_message_take_envelope(message).operation,
+                       status, 0);
+}
+
+void sn_message_free_memory(struct sn_message *message)
+{
+    if (message->loan)
+        message->loan->end(message->loan, false);
+    if (message->data_apart)
+        free(message->data);
+    free(message);
+}
+
+static void discard(struct sn_message *message)
+{
+    if (message->loan)
+        message->loan->end(message->loan, true);
+    message->loan = NULL;
+    sn_list_remove(&message->member);
+    sn_object_finish(&message->object, message->worker->gate);
+    sn_message_free_memory(message);
+}
+
+void sn_message_free(struct sn_message *message)
+{
+    struct sn_worker *worker = message->worker;
+    struct sn_endpoint *ep = message->envelope.endpoint;
+    if (message->attachment)
+        message->attachment->drop(message->attachment);
+    sn_message_answer(message, SENNIT_ERR_DECLINED);
+    set_held(message, false);
+    message->envelope.endpoint = NULL;
+    if (message->small && ep && worker->messages.spare_count < MOST_SPARES) {
+        message->object.next_released = worker->messages.spares;
+        worker->messages.spares = &message->object;
+        worker->messages.spare_count++;
+    } else {
+        discard(message);
+    }
+    if (ep)
+        sn_endpoint_unpin(ep);
+}
+
+void sn_messages_free_spares(struct sn_worker *worker)
+{
+    while (worker->messages.spares)
+        discard(sn_message_take_spare(worker));
+}
+
+void sn_message_describe(const struct sn_message *message, sennit_completion *completion)
+{
+    sn_envelope_describe(&message->envelope, completion);
+    if (!message->data)
+        completion->flags |= SENNIT_COMPLETION_RENDEZVOUS;
+}
+
+void sn_message_hand_over(struct sn_message *message, sennit_completion *completion, bool seen)
+{
+    if (!seen || message->envelope.kind == SENNIT_KIND_NOTIFICATION) {
+        sn_message_free(message);
+        return;
+    }
+    set_held(message, false);
+    if (SN_UNLIKELY(message->envelope.operation != 0) && message->data) {
+        if (message->envelope.kind == SENNIT_KIND_AM)
+            sn_message_answer(message, SENNIT_OK);
+        else
+            completion->flags |= SENNIT_COMPLETION_AWAITED;
+    }
+    message->release_is_urgent = message->envelope.operation != 0 || message->attachment;
+    completion->data = message->data;
+    completion->header = message->header;
+    completion->header_size = message->header_size;
+    completion->message =
+        sn_object_publish(&message->object, message->worker->gate, SN_HANDLE_MESSAGE);
+}
+
+void sn_message_give_up(struct sn_message *message, int32_t status)
+{
+    sn_message_answer(message, status);
+    bool unmatched =
+        message->envelope.kind == SENNIT_KIND_TAG_RECV && sn_list_linked(&message->waiting.arrival);
+    if (!unmatched || (message->data && status != SENNIT_ERR_CANCELLED))
+        return;
+    if (status != SENNIT_ERR_CANCELLED)
+        message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
+    sn_matcher_remove(&message->worker->messages.matcher, &message->waiting);
+    sn_message_free(message);
+}
+
+void sn_messages_give_up_awaited(struct sn_endpoint *ep, int32_t status)
+{
+    SN_LIST_EACH (node, &ep->messages.awaited)
+        sn_message_give_up(SN_CONTAINER(node, struct sn_message, awaited), status);
+}

@@ -1,0 +1,121 @@
+/* What the files of this folder share. */
+#ifndef SN_PROTOCOL_RMA_INTERNAL_H
+#define SN_PROTOCOL_RMA_INTERNAL_H
+
+#include "protocol/rma/extents.h"
+#include "protocol/rma/rma.h"
+#include "protocol/transfer/transfer.h"
+
+/* ---- key.c ---- */
+
+/* NULL if memory has run out. */
+struct sn_rma *sn_rma_of(struct sn_endpoint *ep);
+
+/* Asks for the mapping if that is due. Returns whether it is settled, one way or the other. */
+bool sn_mapping_settle(struct sn_mapping *mapping);
+void sn_mapping_unreference(struct sn_mapping *mapping);
+
+/* The target has served an access by message, so the key is good. */
+void sn_mapping_note_served(struct sn_mapping *mapping);
+
+/* ---- order.c ---- */
+
+/* A request that later fences and flushes wait for. */
+struct sn_ordered {
+    struct sn_request request;
+    struct sn_list outstanding;
+};
+
+/* As sn_request_create_zeroed, and attached to an endpoint that has its `rma`. */
+void *sn_ordered_create(struct sn_endpoint *ep, const struct sn_request_ops *ops, struct sn_op *op,
+                        const struct sn_buffer *buffer);
+void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size, uint64_t value);
+
+/* Ends the request that stands for injected puts. If one failed, so does the next flush. */
+void sn_order_end_injected(struct sn_ordered *put, int32_t status);
+
+/* ---- access.c ---- */
+
+/* A put, a get or an atomic that is under way. */
+struct access {
+    struct sn_ordered ordered;
+    struct sn_ticket ticket;
+    struct sn_mapping *mapping;
+    /* What is left of the remote side; and a batch's list, which it owns. */
+    struct sn_extents remote;
+    struct sn_extent *list;
+    union {
+        struct sn_atomic_args atomic;
+        struct {
+            /* Bytes that have been copied, sent or asked for; and of a get, those that came. */
+            uint64_t issued, received;
+            uint64_t immediate;
+            uint16_t notify_id;
+        } transfer;
+    };
+    /* Not 0 if the device can do it, given a link that has one. */
+    uint64_t rkey;
+    struct sn_rdma_transfer rdma;
+    uint32_t unanswered;
+    int32_t status;
+    /* Only a notification is left to send. */
+    bool notifying;
+    /* It issues nothing more. */
+    bool issued_all;
+    /* Its frames are stripes. */
+    bool striped;
+    /* It keeps to frames, even if its mapping comes after all. */
+    bool unmapped;
+};
+static_assert(sizeof(struct access) <= SN_REQUEST_SIZE, "an access is a request");
+
+static inline struct sn_request *request_of(struct access *access)
+{
+    return &access->ordered.request;
+}
+
+static inline struct sn_endpoint *endpoint_of(struct access *access)
+{
+    return request_of(access)->endpoint;
+}
+
+static inline bool is_kind(struct access *access, enum sennit_kind kind)
+{
+    return request_of(access)->ending.kind == kind;
+}
+
+static inline bool should_notify(struct access *access)
+{
+    return (request_of(access)->ending.flags & SENNIT_OP_NOTIFY) && access->status == SENNIT_OK;
+}
+
+static inline uint64_t bytes_left(struct access *access)
+{
+    uint64_t left = request_of(access)->buffer.size - access->transfer.issued;
+    return access->status == SENNIT_OK ? left : 0;
+}
+
+enum sn_step sn_access_finish(struct access *access, int32_t status, uint64_t value);
+void sn_access_abort(struct sn_request *request, int32_t status);
+
+/* Takes it out of its lane, to wait for its answers. */
+enum sn_step sn_access_await(struct access *access);
+
+/* For one whose bytes have all arrived: sends its notification if it has one, or else ends it. */
+enum sn_step sn_access_conclude(struct access *access, uint64_t value);
+enum sn_step sn_access_step_notify(struct access *access);
+
+/* ---- The three ways: by_mapping.c, by_rdma.c and by_frames.c ---- */
+
+enum sn_step sn_access_step_mapped(struct access *access);
+
+enum sn_step sn_access_step_rdma(struct access *access);
+void sn_access_rdma_finished(struct sn_request *request, int32_t status, uint64_t value);
+int32_t sn_access_inject_rdma(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer);
+
+enum sn_step sn_access_step_frames(struct access *access);
+int32_t sn_access_acked(struct sn_request *request, int32_t status, uint64_t value);
+int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
+                               const struct sn_op *op);
+
+#endif
