@@ -1,7 +1,6 @@
 # The floors, from the ground up.
 core_include = include_directories('.')
 core_sources = files(
-  'base/barrier.c',
   'base/copier.c',
   'base/error.c',
   'base/fd.c',
@@ -31,6 +30,7 @@ core_sources = files(
   'memory/segment.c',
   'memory/stager.c',
   'transport/acceptor.c',
+  'transport/inet.c',
   'transport/rank.c',
   'transport/registry.c',
   'transport/ring.c',
@@ -42,8 +42,7 @@ core_sources = files(
   'transport/shm/rings.c',
   'transport/tcp/backlog.c',
   'transport/tcp/hot.c',
-  'transport/tcp/inet.c',
-  'transport/tcp/leave.c',
+  'transport/tcp/linger.c',
   'transport/tcp/link.c',
   'transport/tcp/listen.c',
   'transport/tcp/liveness.c',
@@ -51,6 +50,7 @@ core_sources = files(
   'transport/tcp/port.c',
   'transport/tcp/receive.c',
   'transport/tcp/send.c',
+  'transport/tcp/socket.c',
   'transport/transport.c',
   'endpoint/counter.c',
   'endpoint/endpoint.c',

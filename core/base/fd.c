@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -92,9 +93,9 @@ int sn_fd_next(int fd)
 
 void sn_fd_close_all_in_child(void)
 {
-    for (size_t word = 0; word < word_count; word++) {
-        for (; open_bits[word]; open_bits[word] &= open_bits[word] - 1)
-            close((int)word * 64 + __builtin_ctzll(open_bits[word]));
+    for (int fd = sn_fd_next(-1); fd >= 0; fd = sn_fd_next(fd)) {
+        sn_fd_forget(fd);
+        close(fd);
     }
 }
 
@@ -107,4 +108,13 @@ void sn_fd_drain(int fd)
 {
     eventfd_t count;
     eventfd_read(fd, &count);
+}
+
+size_t sn_read_small_file(const char *path, char *text, size_t capacity)
+{
+    int fd = SN_FD_OPEN(open(path, O_RDONLY | O_CLOEXEC));
+    ssize_t size = fd < 0 ? 0 : read(fd, text, capacity - 1);
+    sn_fd_close(&fd);
+    text[size < 0 ? 0 : size] = '\0';
+    return strlen(text);
 }

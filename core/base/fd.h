@@ -36,4 +36,7 @@ void sn_fd_close_all_in_child(void);
 void sn_fd_signal(int fd);
 void sn_fd_drain(int fd);
 
+/* Reads a file of /proc or /sys as a string, which is empty on failure. Returns its length. */
+size_t sn_read_small_file(const char *path, char *text, size_t capacity);
+
 #endif

@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/symbols.h"
 #include "memory/cuda_api.h"
-#include "memory/gpu.h"
+#include "memory/gpu_driver.h"
 
 #include <fcntl.h>
 #include <link.h>

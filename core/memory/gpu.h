@@ -1,87 +1,10 @@
 /*
- * GPUs, whose memory the CPU must never touch. A vendor fills in one table; everything above it is
- * written once. All of this is safe from any thread.
+ * Finds, opens and copies GPU memory, which the CPU must never touch. It is safe from any thread.
  */
 #ifndef SN_MEMORY_GPU_H
 #define SN_MEMORY_GPU_H
 
-#include "memory/blocks.h"
-
-#include <pthread.h>
-
-/* Copies in one stream run in order, and wait for nothing but each other. */
-enum sn_gpu_stream {
-    SN_GPU_INBOUND,
-    SN_GPU_OUTBOUND,
-    SN_GPU_STREAMS
-};
-
-enum {
-    SN_PCI_ADDRESS_SIZE = 32
-};
-
-struct sn_gpu_id {
-    /* NULL for host memory. */
-    const struct sn_gpu_driver *driver;
-    int ordinal;
-};
-
-struct sn_gpu_allocation {
-    struct sn_gpu_id gpu;
-    uintptr_t start;
-    uint64_t size;
-};
-
-/* There is one for each GPU in use in the process. Its driver extends it. */
-struct sn_gpu {
-    struct sn_gpu_id id;
-    struct sn_gpu *next;
-    uint64_t references;
-    pthread_mutex_t atomics;
-};
-
-/* A place in a stream. */
-struct sn_gpu_marker;
-
-struct sn_gpu_driver {
-    const char *name;
-    /*
-     * Returns 1 and describes the allocation around `address`, or 0 if there is none. Fails with
-     * SENNIT_ERR_UNSUPPORTED if the program has not started the driver.
-     */
-    int32_t (*find)(const void *address, struct sn_gpu_allocation *found);
-    /* The PCI address of the calling thread's current GPU. False if it has none. */
-    bool (*locate_current)(char address[SN_PCI_ADDRESS_SIZE]);
-    int32_t (*open)(int ordinal, struct sn_gpu **gpu);
-    void (*close)(struct sn_gpu *gpu);
-
-    /* Host memory that the GPU reaches while the CPU does something else. */
-    int32_t (*pin)(struct sn_gpu *gpu, uint64_t size, char **memory);
-    void (*unpin)(struct sn_gpu *gpu, char *memory);
-
-    /* Starts copies between memory of any kinds. After a failure none of them is under way. */
-    int32_t (*copy)(struct sn_gpu *gpu, enum sn_gpu_stream stream, const struct sn_block *blocks,
-                    size_t count);
-    /* Waits for all that has been started in the stream. */
-    int32_t (*drain)(struct sn_gpu *gpu, enum sn_gpu_stream stream);
-    /* Moves a marker, which is made if it is NULL, to the stream's end; and waits for it. */
-    int32_t (*mark)(struct sn_gpu *gpu, enum sn_gpu_stream stream, struct sn_gpu_marker **marker);
-    int32_t (*await)(struct sn_gpu *gpu, struct sn_gpu_marker *marker);
-    void (*free_marker)(struct sn_gpu *gpu, struct sn_gpu_marker *marker);
-
-    /*
-     * Makes zeroed GPU memory and a descriptor for it; and maps another process's for reading.
-     * It lasts until every mapping and descriptor has gone, in whatever order.
-     */
-    int32_t (*share)(struct sn_gpu *gpu, uint64_t size, char **memory, int *fd);
-    int32_t (*map)(struct sn_gpu *gpu, int fd, uint64_t size, char **memory);
-    void (*unmap)(struct sn_gpu *gpu, char *memory, uint64_t size);
-
-    /* A dma-buf of whole pages. */
-    int32_t (*export_pages)(struct sn_gpu *gpu, uintptr_t start, uint64_t size, int *fd);
-};
-
-extern const struct sn_gpu_driver sn_cuda_driver;
+#include "memory/gpu_driver.h"
 
 static inline bool sn_gpu_same(struct sn_gpu_id a, struct sn_gpu_id b)
 {

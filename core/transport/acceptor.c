@@ -10,8 +10,8 @@
 /* The connection stays in the backlog and keeps the socket readable, so waiting would spin. */
 static void pause_accepting(struct sn_acceptor *acceptor)
 {
-    struct sn_reactor *reactor = &acceptor->host->reactor;
-    sn_log(acceptor->host->log, SENNIT_LOG_WARNING, "%s", sn_cause());
+    struct sn_reactor *reactor = &acceptor->port->host->reactor;
+    sn_log(acceptor->port->host->log, SENNIT_LOG_WARNING, "%s", sn_cause());
     sn_reactor_watch(reactor, &acceptor->watch, 0);
     sn_reactor_start_timer(reactor, &acceptor->pause, sn_now() + 100 * SN_MILLISECOND);
 }
@@ -19,7 +19,7 @@ static void pause_accepting(struct sn_acceptor *acceptor)
 static void resume_accepting(struct sn_timer *timer)
 {
     struct sn_acceptor *acceptor = SN_CONTAINER(timer, struct sn_acceptor, pause);
-    if (sn_reactor_watch(&acceptor->host->reactor, &acceptor->watch, EPOLLIN) < 0)
+    if (sn_reactor_watch(&acceptor->port->host->reactor, &acceptor->watch, EPOLLIN) < 0)
         pause_accepting(acceptor);
 }
 
@@ -41,23 +41,23 @@ static bool accept_some(struct sn_watch *watch, uint32_t events)
             pause_accepting(acceptor);
             /* After a success, the kernel says this even if nobody else is waiting. */
             if (i == 0)
-                acceptor->host->crowded(acceptor->host);
+                acceptor->port->host->crowded(acceptor->port->host);
         }
         break;
     }
     return true;
 }
 
-int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_host *host, int fd,
+int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_port *port, int fd,
                           void (*accepted)(struct sn_acceptor *acceptor, int fd))
 {
     *acceptor = (struct sn_acceptor){.watch = {.fd = fd, .ready = accept_some},
                                      .pause.expire = resume_accepting,
-                                     .host = host,
+                                     .port = port,
                                      .accepted = accepted};
     int32_t status = listen(fd, INT_MAX) < 0
                          ? sn_fail_errno("Cannot listen")
-                         : sn_reactor_watch(&host->reactor, &acceptor->watch, EPOLLIN);
+                         : sn_reactor_watch(&port->host->reactor, &acceptor->watch, EPOLLIN);
     if (status < 0)
         sn_acceptor_stop(acceptor);
     return status;
@@ -65,9 +65,9 @@ int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_host *host, in
 
 void sn_acceptor_stop(struct sn_acceptor *acceptor)
 {
-    if (!acceptor->host)
+    if (!acceptor->port)
         return;
-    sn_reactor_stop_timer(&acceptor->host->reactor, &acceptor->pause);
-    sn_reactor_discard(&acceptor->host->reactor, &acceptor->watch);
-    acceptor->host = NULL;
+    sn_reactor_stop_timer(&acceptor->port->host->reactor, &acceptor->pause);
+    sn_reactor_discard(&acceptor->port->host->reactor, &acceptor->watch);
+    acceptor->port = NULL;
 }

@@ -7,13 +7,14 @@
 struct sn_acceptor {
     struct sn_watch watch;
     struct sn_timer pause;
-    struct sn_host *host;
+    /* NULL unless it has been started. */
+    struct sn_port *port;
     /* Takes the new connection's descriptor. */
     void (*accepted)(struct sn_acceptor *acceptor, int fd);
 };
 
 /* Listens on a bound socket, which it takes even if it fails. */
-int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_host *host, int fd,
+int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_port *port, int fd,
                           void (*accepted)(struct sn_acceptor *acceptor, int fd));
 
 /* Harmless for one that is all zeros. */

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "memory/gpu.h"
 
-#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -25,10 +24,7 @@ static long read_number(const char *directory, const char *name)
     char path[PATH_MAX], text[24] = "";
     if (snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path)
         return -1;
-    int fd = SN_FD_OPEN(open(path, O_RDONLY | O_CLOEXEC));
-    ssize_t size = fd < 0 ? 0 : read(fd, text, sizeof text - 1);
-    sn_fd_close(&fd);
-    return size > 0 ? strtol(text, NULL, 10) : -1;
+    return sn_read_small_file(path, text, sizeof text) > 0 ? strtol(text, NULL, 10) : -1;
 }
 
 /* Where this thread's new pages go: to the first node that its policy names, or to its own. */

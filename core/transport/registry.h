@@ -4,18 +4,6 @@
 
 #include "transport/transport.h"
 
-/* These stand in worker addresses, so they never change. */
-enum sn_wire_id {
-    SN_WIRE_SELF = 1,
-    SN_WIRE_SHM = 2,
-    SN_WIRE_TCP = 3,
-    SN_WIRE_RC = 4,
-    SN_WIRE_UD = 5,
-    SN_WIRE_UDP = 6,
-    SN_WIRE_DC = 7,
-    SN_WIRE_ID_END
-};
-
 enum {
     SN_TRANSPORT_COUNT = 7
 };

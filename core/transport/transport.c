@@ -30,17 +30,17 @@ bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes,
     return true;
 }
 
-void sn_link_bury(struct sn_link *link)
+void sn_link_mark_closed(struct sn_link *link)
 {
     assert(!link->closed);
     link->closed = true;
-    sn_list_append(&link->port->host->closed_links, &link->grave);
+    sn_list_append(&link->port->host->closed_links, &link->closed_member);
 }
 
 void sn_host_free_closed_links(struct sn_host *host)
 {
     SN_LIST_EACH (node, &host->closed_links) {
-        struct sn_link *link = SN_CONTAINER(node, struct sn_link, grave);
+        struct sn_link *link = SN_CONTAINER(node, struct sn_link, closed_member);
         link->ops->free(link);
     }
     sn_list_init(&host->closed_links);

@@ -16,6 +16,18 @@
 
 #include <sys/uio.h>
 
+/* Worker addresses name transports by these numbers, so they never change. */
+enum sn_wire_id {
+    SN_WIRE_SELF = 1,
+    SN_WIRE_SHM = 2,
+    SN_WIRE_TCP = 3,
+    SN_WIRE_RC = 4,
+    SN_WIRE_UD = 5,
+    SN_WIRE_UDP = 6,
+    SN_WIRE_DC = 7,
+    SN_WIRE_ID_END
+};
+
 /* One way to reach a worker. `wire_id` is that of the transport, which alone reads the bytes. */
 struct sn_route {
     uint8_t wire_id, size;
@@ -211,7 +223,7 @@ struct sn_link {
     bool shares_with_care;
     struct sn_port *port;
     /* In the host's closed links. */
-    struct sn_list grave;
+    struct sn_list closed_member;
 };
 
 /* What a worker lends to its ports. */
@@ -340,7 +352,7 @@ int32_t sn_devices_add(struct sn_devices *devices, const struct sn_transport *tr
 bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes, size_t size);
 
 /* Marks a link closed, to be freed later. */
-void sn_link_bury(struct sn_link *link);
+void sn_link_mark_closed(struct sn_link *link);
 void sn_host_free_closed_links(struct sn_host *host);
 
 /* Delivers `size` bytes of a bulk frame's body, from offset `done`, by copying. */

@@ -33,13 +33,13 @@ static void change_head(struct sn_packet_head *head)
     head->flags += field == 8 ? step : 0;
 }
 
-void __real_sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                            const void *source);
-void __wrap_sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                            const void *source);
+void __real_sn_iface_receive(struct sn_iface *path, const char *bytes, size_t size,
+                             const void *source);
+void __wrap_sn_iface_receive(struct sn_iface *path, const char *bytes, size_t size,
+                             const void *source);
 
 /* The copy has exactly its size, so that a read past it shows. */
-static void receive_tampered(struct sn_path *path, const char *bytes, size_t size,
+static void receive_tampered(struct sn_iface *path, const char *bytes, size_t size,
                              const void *source)
 {
     struct sn_packet_head head = {0};
@@ -53,13 +53,13 @@ static void receive_tampered(struct sn_path *path, const char *bytes, size_t siz
     while (new_size > sizeof head && one_in(&dice, 2))
         copy[sizeof head + roll(&dice, sn_min(new_size - sizeof head, 64))] =
             (char)roll(&dice, 256);
-    __real_sn_path_receive(path, copy, new_size, source);
+    __real_sn_iface_receive(path, copy, new_size, source);
     free(copy);
 }
 
 /* The linker puts this between the carrier and the pooled core. */
-void __wrap_sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                            const void *source)
+void __wrap_sn_iface_receive(struct sn_iface *path, const char *bytes, size_t size,
+                             const void *source)
 {
     bool tampers = packets_to_spare >= 0 && packets_to_spare-- == 0;
     if (tampers) {
@@ -68,7 +68,7 @@ void __wrap_sn_path_receive(struct sn_path *path, const char *bytes, size_t size
         while (one_in(&dice, 4));
     }
     if (!tampers || one_in(&dice, 2))
-        __real_sn_path_receive(path, bytes, size, source);
+        __real_sn_iface_receive(path, bytes, size, source);
 }
 
 static void pass(struct actor actors[2], uint64_t time)

@@ -1,7 +1,7 @@
 # The libFuzzer targets, each with the functions that it replaces. Only `./dev fuzz` builds them.
 fuzz_targets = {
   'api': [],
-  'datagrams': ['sn_path_receive'],
+  'datagrams': ['sn_iface_receive'],
   'formats': ['sn_crc16', 'sn_keyed_hash'],
   'wire': ['sn_handshake_send'],
 }

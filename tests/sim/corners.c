@@ -140,7 +140,7 @@ static void a_very_old_duplicate_does_not_pass_for_the_newest(void)
     uint16_t echo = link_of(b)->echo;
     head.sequence -= 40000;
     head.stamp -= 40000;
-    sn_path_receive(b->port->paths[0], (const char *)&head, sizeof head, NULL);
+    sn_iface_receive(b->port->ifaces[0], (const char *)&head, sizeof head, NULL);
     SIM_CHECK(link_of(b)->echo == echo);
     exchange(1);
 }

@@ -58,7 +58,7 @@ static void check_first_sending(const struct sn_pooled_link *link, const struct 
 
 void sim_check_post(const struct sn_pooled_port *port, const struct sn_packet *packet)
 {
-    const struct sn_queue_state *queue = &port->paths[0]->queues[packet->queue];
+    const struct sn_queue_state *queue = &port->ifaces[0]->queues[packet->queue];
     bool is_pooled = packet->queue >= SN_QUEUE_FIRST_INITIATOR;
     SIM_CHECK(!queue->stopped && !packet->sending);
     SIM_CHECK(queue->posted < (is_pooled ? port->scheduler.rules.slots : SN_CONTROL_SLOTS));
@@ -153,7 +153,7 @@ void sim_check_links(const struct sn_pooled_port *port)
 
 void sim_check_idle(const struct sn_pooled_port *port)
 {
-    const struct sn_path *path = port->paths[0];
+    const struct sn_iface *path = port->ifaces[0];
     SIM_CHECK(path->spare_count + path->posted == path->packet_count && port->early_bytes == 0);
     for (uint32_t i = 0; i < port->scheduler.rules.initiators; i++) {
         const struct sn_initiator *initiator = &port->scheduler.pools[0].initiators[i];

@@ -18,7 +18,7 @@ enum {
 };
 
 struct sim_path {
-    struct sn_path path;
+    struct sn_iface path;
     struct sim_node *node;
     /* Events: its packets that have not left, and the arrivals and completions that wait for it. */
     struct sn_list leaving, inbox;
@@ -46,7 +46,7 @@ struct sim_network sim_network;
 static struct sn_timers events;
 static uint64_t trace;
 
-static struct sim_path *sim_of(struct sn_path *path)
+static struct sim_path *sim_of(struct sn_iface *path)
 {
     return SN_CONTAINER(path, struct sim_path, path);
 }
@@ -80,7 +80,7 @@ static void put_in_inbox(struct sim_path *sim, struct event *event)
     sn_list_append(&sim->inbox, &event->member);
     sim->inbox_size++;
     sim->node->woken = true;
-    sn_path_stir(&sim->path);
+    sn_iface_keep_polling(&sim->path);
 }
 
 /* ---- A packet's way ---- */
@@ -132,7 +132,7 @@ static void leave(struct sn_timer *timer)
     put_in_inbox(sim, event);
 }
 
-static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *path, uint64_t address, struct sn_packet *packet)
 {
     struct sim_path *sim = sim_of(path);
     struct event *event = new_event(sim->node, sim_node_at(address), 0);
@@ -151,7 +151,7 @@ static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *pa
     return SENNIT_OK;
 }
 
-static bool poll_inbox(struct sn_path *path)
+static bool poll_inbox(struct sn_iface *path)
 {
     struct sim_path *sim = sim_of(path);
     int count = 0;
@@ -160,9 +160,10 @@ static bool poll_inbox(struct sn_path *path)
         sim->inbox_size--;
         struct iovec source = {&event->from->index, sizeof event->from->index};
         if (event->packet)
-            sn_path_complete(path, event->packet, event->outcome, "the network cannot reach it");
+            sn_iface_complete(path, event->packet, event->outcome, "the network cannot reach it");
         else
-            sn_path_receive(path, event->bytes, event->size, sim_network.reliable ? NULL : &source);
+            sn_iface_receive(path, event->bytes, event->size,
+                             sim_network.reliable ? NULL : &source);
         free(event);
     }
     return count > 0;
@@ -170,17 +171,17 @@ static bool poll_inbox(struct sn_path *path)
 
 /* ---- The rest of the carrier ---- */
 
-static bool arm(struct sn_path *path)
+static bool arm(struct sn_iface *path)
 {
     return sim_of(path)->inbox_size == 0;
 }
 
-static void halt(struct sn_path *path, uint8_t queue)
+static void halt(struct sn_iface *path, uint8_t queue)
 {
     sim_of(path)->queues[queue].stopped = true;
 }
 
-static void reset(struct sn_path *path, uint8_t queue)
+static void reset(struct sn_iface *path, uint8_t queue)
 {
     SIM_CHECK(sim_of(path)->queues[queue].stopped);
     SN_LIST_EACH (node, &sim_of(path)->leaving)
@@ -189,14 +190,14 @@ static void reset(struct sn_path *path, uint8_t queue)
 }
 
 static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
-                      struct sn_path **path)
+                      struct sn_iface **path)
 {
     (void)route;
-    *path = port->paths[0];
+    *path = port->ifaces[0];
     return SENNIT_OK;
 }
 
-static int32_t resolve(struct sn_path *path, const struct sn_route *route,
+static int32_t resolve(struct sn_iface *path, const struct sn_route *route,
                        const struct iovec *source, uint64_t *address)
 {
     (void)path;
@@ -205,7 +206,7 @@ static int32_t resolve(struct sn_path *path, const struct sn_route *route,
     return route->size == 1 && sim_node_at(*address) ? SENNIT_OK : SENNIT_ERR_BAD_ADDRESS;
 }
 
-static void stop(struct sn_path *path)
+static void stop(struct sn_iface *path)
 {
     struct sim_path *sim = sim_of(path);
     while (!sn_list_empty(&sim->leaving)) {
@@ -220,7 +221,7 @@ static void stop(struct sn_path *path)
     sim->node->path = NULL;
 }
 
-static int32_t allocate(struct sn_path *path, void **memory, uint32_t *local_key)
+static int32_t allocate(struct sn_iface *path, void **memory, uint32_t *local_key)
 {
     *local_key = 0;
     if (sim_network.most_packets > 0 && path->packet_count >= sim_network.most_packets)
@@ -229,7 +230,7 @@ static int32_t allocate(struct sn_path *path, void **memory, uint32_t *local_key
     return SENNIT_OK;
 }
 
-static void free_path(struct sn_path *path)
+static void free_path(struct sn_iface *path)
 {
     for (struct sn_packet *packet = path->packets, *next; packet; packet = next) {
         next = packet->next_made;
@@ -269,13 +270,13 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     sim->path.packet_size = sim_network.packet_size;
     sn_list_init(&sim->leaving);
     sn_list_init(&sim->inbox);
-    return sn_pooled_finish_opening(node->port, sn_path_add(node->port, &sim->path), result);
+    return sn_pooled_finish_opening(node->port, sn_iface_add(node->port, &sim->path), result);
 }
 
-static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     (void)only;
-    sn_path_offer(sn_pooled_port_of(port)->paths[0], routes);
+    sn_iface_advertise(sn_pooled_port_of(port)->ifaces[0], routes);
     return SENNIT_OK;
 }
 
@@ -285,7 +286,7 @@ const struct sn_transport sim_transport = {.name = "sim",
                                            .pooled = true,
                                            .probe = probe,
                                            .open = open_port,
-                                           .advertise = offer,
+                                           .advertise = advertise,
                                            .close = sn_pooled_close,
                                            .dial = sn_pooled_dial,
                                            .progress = sn_pooled_progress,

@@ -71,7 +71,7 @@ static void connect_peer(uint64_t index)
                                                  .room = sn_handshake_ignore,
                                                  .failed = peer_failed};
     struct sn_link *link;
-    sim_ok(sn_pooled_dial(&hosts[index % HOSTS]->port->port, &hub->port->paths[0]->route,
+    sim_ok(sn_pooled_dial(&hosts[index % HOSTS]->port->port, &hub->port->ifaces[0]->route,
                           hub->inside->address.identity, &link));
     link->events = &events;
     link->owner = &peers[index];

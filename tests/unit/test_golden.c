@@ -6,11 +6,11 @@
 #include "protocol/protocol.h"
 #include "protocol/stripe_native.h"
 #include "support.h"
+#include "transport/inet.h"
 #include "transport/rc/rc.h"
 #include "transport/rc/wire.h"
 #include "transport/registry.h"
-#include "transport/tcp/inet.h"
-#include "transport/verbs/address.h"
+#include "transport/verbs/verbs.h"
 #include "worker/address.h"
 
 #include <arpa/inet.h>
@@ -284,8 +284,8 @@ static void routes_to_devices(void **state)
     assert_leads_to(&sn_rc_transport, load_route("rc route, rdma_cm"), "192.0.2.1:4660");
 }
 
-/* A port reads an offer as the struct that it lies in, so these hold the readers too. */
-static void offers_of_rc(void **state)
+/* A port reads a setup message as the struct that it lies in, so these hold the readers too. */
+static void setup_messages_of_rc(void **state)
 {
     struct sn_route route = load_route("rc route, RoCE v2");
     struct sn_verbs_domain domain = {.port.active_mtu = IBV_MTU_4096};
@@ -299,10 +299,10 @@ static void offers_of_rc(void **state)
                             .read_depth = 16};
     (void)state;
     memcpy(port.place.bytes, route.bytes + 1, port.place.size);
-    struct sn_rc_offer reply = sn_rc_offer_of(&rc, SN_RC_REPLY);
+    struct sn_rc_setup reply = sn_rc_setup_of(&rc, SN_RC_REPLY);
     rc.dialled = true;
-    struct sn_rc_offer request = sn_rc_offer_of(&rc, SN_RC_REQUEST);
-    struct sn_rc_offer refusal = sn_rc_refusal_of(&request, SN_RC_OTHER_VERSION);
+    struct sn_rc_setup request = sn_rc_setup_of(&rc, SN_RC_REQUEST);
+    struct sn_rc_setup refusal = sn_rc_refusal_of(&request, SN_RC_OTHER_VERSION);
     assert_is_sample(&request, sizeof request, load("rc", "rc request"));
     assert_is_sample(&reply, sizeof reply, load("rc", "rc reply"));
     assert_is_sample(&refusal, sizeof refusal, load("rc", "rc refusal"));
@@ -329,7 +329,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(telling_a_paths_key, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
-        cmocka_unit_test(offers_of_rc),
+        cmocka_unit_test(setup_messages_of_rc),
 #endif
         cmocka_unit_test(notices_of_rc),
     };

@@ -1,6 +1,6 @@
 /*
  * What a device does for the pooled core, and what the core does for it. A carrier moves packets
- * over paths. Each path is one port or address, with one target that receives, a pool of
+ * over interfaces. Each interface is one port or address, with one target that receives, a pool of
  * initiators, and two queues besides for control packets.
  */
 #ifndef SN_TRANSPORT_POOLED_CARRIER_H
@@ -10,7 +10,7 @@
 #include "transport/pooled/wire.h"
 #include "transport/transport.h"
 
-/* A path's send queues. The pool's initiators follow these. */
+/* An interface's send queues. The pool's initiators follow these. */
 enum {
     /* Acks, grants, retransmissions, and the opening and ending of links. */
     SN_QUEUE_CONTROL,
@@ -23,9 +23,9 @@ enum {
 };
 
 struct sn_packet {
-    /* In its link's flight or finished accesses, or in its path's spares. */
+    /* In its link's flight or finished accesses, or in its interface's spares. */
     struct sn_list member;
-    /* Among all of its path's; and among those that wait for their queue's reset. */
+    /* Among all of its interface's; and among those that wait for their queue's reset. */
     struct sn_packet *next_made, *next_parked;
     uint64_t link_id, sent_at;
     /* How many of its link's bytes came before it. */
@@ -74,11 +74,11 @@ struct sn_queue_state {
 };
 
 /* A carrier extends this. */
-struct sn_path {
+struct sn_iface {
     struct sn_pooled_port *port;
     /* The way to its target. */
     struct sn_route route;
-    bool takes_callers;
+    bool accepting;
     /* The largest packet, with its head. */
     uint16_t packet_size;
     uint8_t index;
@@ -94,45 +94,45 @@ struct sn_path {
 struct sn_carrier {
     /* It delivers each queue's packets once and in order, and completes them on arrival. */
     bool reliable;
-    /* Picks the path for dialling a route, or fails with the reason. */
+    /* Picks the interface for dialling a route, or fails with the reason. */
     int32_t (*choose)(struct sn_pooled_port *port, const struct sn_route *route,
-                      struct sn_path **path);
+                      struct sn_iface **iface);
     /* The word that a link keeps for a route or, if it is not NULL, for a packet's `source`. */
-    int32_t (*resolve)(struct sn_path *path, const struct sn_route *route,
+    int32_t (*resolve)(struct sn_iface *iface, const struct sn_route *route,
                        const struct iovec *source, uint64_t *address);
     /* NULL if addresses hold nothing. */
-    void (*forget)(struct sn_path *path, uint64_t address);
-    /* Memory that lasts as long as the path. NULL if any will do. */
-    int32_t (*allocate)(struct sn_path *path, void **memory, uint32_t *local_key);
+    void (*forget)(struct sn_iface *iface, uint64_t address);
+    /* Memory that lasts as long as the interface. NULL if any will do. */
+    int32_t (*allocate)(struct sn_iface *iface, void **memory, uint32_t *local_key);
     /* Posts on `packet->queue`, which has a free slot. On success one completion follows. */
-    int32_t (*post)(struct sn_path *path, uint64_t address, struct sn_packet *packet);
+    int32_t (*post)(struct sn_iface *iface, uint64_t address, struct sn_packet *packet);
     /* Hands over what was posted. NULL if posting does. */
-    void (*flush)(struct sn_path *path);
+    void (*flush)(struct sn_iface *iface);
     /* Stops a queue, so that its work completes at once. Only for a reliable carrier. */
-    void (*halt)(struct sn_path *path, uint8_t queue);
+    void (*halt)(struct sn_iface *iface, uint8_t queue);
     /* Passes on completions, but no arrival, until a halted queue has none left. The device then
      * uses no memory of its work. */
-    void (*drain)(struct sn_path *path, uint8_t queue);
+    void (*drain)(struct sn_iface *iface, uint8_t queue);
     /* Makes a stopped queue, which has drained, usable again. NULL if none ever stops. */
-    void (*reset)(struct sn_path *path, uint8_t queue);
+    void (*reset)(struct sn_iface *iface, uint8_t queue);
     /* Passes on completions and arrivals. Returns whether there were any. */
-    bool (*poll)(struct sn_path *path);
+    bool (*poll)(struct sn_iface *iface);
     /* Has the reactor told of the next work. False if there is some now. NULL if it always is. */
-    bool (*arm)(struct sn_path *path);
-    /* Ends all use of the path's packets; and, later, frees the path. */
-    void (*stop)(struct sn_path *path);
-    void (*free)(struct sn_path *path);
+    bool (*arm)(struct sn_iface *iface);
+    /* Ends all use of the interface's packets; and, later, frees the interface. */
+    void (*stop)(struct sn_iface *iface);
+    void (*free)(struct sn_iface *iface);
 };
 
 /* ---- The port, for a transport's table ---- */
 
 int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_carrier *carrier,
                        struct sn_host *host, struct sn_pooled_port **port);
-/* Once its paths have been added with this status: gives the port, or closes it. */
+/* Once its interfaces have been added with this status: gives the port, or closes it. */
 int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
                                  struct sn_port **result);
-/* Lets peers in by this path, and adds its route. */
-void sn_path_offer(struct sn_path *path, struct sn_routes *routes);
+/* Lets peers in by this interface, and adds its route. */
+void sn_iface_advertise(struct sn_iface *iface, struct sn_routes *routes);
 void sn_pooled_close(struct sn_port *port);
 int32_t sn_pooled_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
                        struct sn_link **link);
@@ -142,7 +142,7 @@ bool sn_pooled_arm(struct sn_port *port);
 void sn_pooled_add_stats(const struct sn_port *port, sennit_stats *stats);
 void sn_pooled_state_limits(sennit_transport_info *info);
 
-/* ---- Paths, for a carrier ---- */
+/* ---- Interfaces, for a carrier ---- */
 
 /* The memory that each packet of this size needs. */
 static inline size_t sn_packet_footprint(uint16_t packet_size)
@@ -150,25 +150,25 @@ static inline size_t sn_packet_footprint(uint16_t packet_size)
     return offsetof(struct sn_packet, head) + packet_size;
 }
 
-/* Takes the path, whose route and packet size are set, even if it fails. */
-int32_t sn_path_add(struct sn_pooled_port *port, struct sn_path *path);
+/* Takes the interface, whose route and packet size are set, even if it fails. */
+int32_t sn_iface_add(struct sn_pooled_port *port, struct sn_iface *iface);
 
 /* Has the port polled until it falls quiet. */
-void sn_path_stir(struct sn_path *path);
+void sn_iface_keep_polling(struct sn_iface *iface);
 
 /* Takes any bytes at all. It raises the links' events. `source` is the sender's address, for
  * `resolve`, on a network where a stranger may forge one; otherwise NULL. */
-void sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                     const struct iovec *source);
+void sn_iface_receive(struct sn_iface *iface, const char *bytes, size_t size,
+                      const struct iovec *source);
 
 /* These four raise no event, so a carrier may call them at any time. */
-void sn_path_break(struct sn_path *path, const char *why);
-void sn_path_complete(struct sn_path *path, struct sn_packet *packet, enum sn_outcome outcome,
-                      const char *why);
+void sn_iface_break(struct sn_iface *iface, const char *why);
+void sn_iface_complete(struct sn_iface *iface, struct sn_packet *packet, enum sn_outcome outcome,
+                       const char *why);
 /* Ends the work of a stopped queue that was destroyed, and so will complete none. */
-void sn_path_write_off(struct sn_path *path, uint8_t queue);
+void sn_iface_write_off(struct sn_iface *iface, uint8_t queue);
 /* The network returned a packet: if `for_good`, because its target is gone. */
-void sn_path_bounce(struct sn_path *path, const struct sn_packet_head *head, bool for_good,
-                    const char *why);
+void sn_iface_bounce(struct sn_iface *iface, const struct sn_packet_head *head, bool for_good,
+                     const char *why);
 
 #endif

@@ -2,33 +2,9 @@
 #include "base/error.h"
 #include "transport/pooled/pooled.h"
 
-static struct sn_pooled_link *link_of(const struct sn_path *path, const struct sn_packet *packet)
+static struct sn_pooled_link *link_of(const struct sn_iface *iface, const struct sn_packet *packet)
 {
-    return sn_ids_find(&path->port->links, packet->link_id);
-}
-
-/* NULL for a queue that is not the pool's. */
-static struct sn_initiator *initiator_of(const struct sn_path *path, uint8_t queue)
-{
-    if (queue < SN_QUEUE_FIRST_INITIATOR)
-        return NULL;
-    return &path->port->scheduler.pools[path->index].initiators[queue - SN_QUEUE_FIRST_INITIATOR];
-}
-
-static void mark_stopped(struct sn_path *path, uint8_t queue)
-{
-    path->queues[queue].stopped = true;
-    if (initiator_of(path, queue))
-        sn_scheduler_break(initiator_of(path, queue));
-}
-
-void sn_path_halt(struct sn_path *path, uint8_t queue)
-{
-    if (path->queues[queue].stopped || path->queues[queue].posted == 0)
-        return;
-    mark_stopped(path, queue);
-    path->port->carrier->halt(path, queue);
-    sn_path_stir(path);
+    return sn_ids_find(&iface->port->links, packet->link_id);
 }
 
 /* ---- Outcomes ---- */
@@ -47,7 +23,7 @@ static void take_outcome_of_work(struct sn_pooled_link *link, struct sn_packet *
     if (is_access)
         sn_accesses_finish(link, packet, status_of_access(outcome));
     else if (outcome == SN_OUTCOME_DONE && packet->unacknowledged)
-        sn_flight_land(link, packet);
+        sn_flight_confirm(link, packet);
     /* A target refuses in the same way when it is a new worker's, and a probe tells which it was.
      */
     if (outcome == SN_OUTCOME_REFUSED && link->state != SN_POOLED_ENDED)
@@ -75,11 +51,11 @@ static void take_outcome_of_signal(struct sn_pooled_link *link, const struct sn_
  * All links share the control queue, so a reliable carrier soon gives up on its packets. That says
  * too little to end a link that has worked. On a datagram carrier, what is flushed is only lost.
  */
-static void conclude(struct sn_path *path, struct sn_packet *packet, enum sn_outcome outcome,
+static void conclude(struct sn_iface *iface, struct sn_packet *packet, enum sn_outcome outcome,
                      const char *why)
 {
-    struct sn_pooled_link *link = link_of(path, packet);
-    bool reliable = path->port->carrier->reliable,
+    struct sn_pooled_link *link = link_of(iface, packet);
+    bool reliable = iface->port->carrier.reliable,
          is_access = packet->head.kind == SN_PACKET_ACCESS;
     assert(link || !packet->has_slot);
     if (link && outcome == SN_OUTCOME_FAILED &&
@@ -92,7 +68,7 @@ static void conclude(struct sn_path *path, struct sn_packet *packet, enum sn_out
     if (is_access)
         return;
     packet->sending = false;
-    sn_path_settle(path, packet, link);
+    sn_iface_settle(iface, packet, link);
 }
 
 /* ---- Resetting ---- */
@@ -104,36 +80,36 @@ static void park(struct sn_queue_state *queue, struct sn_packet *packet)
     queue->last_parked = packet;
 }
 
-static void post_again(struct sn_path *path, struct sn_packet *packet)
+static void post_again(struct sn_iface *iface, struct sn_packet *packet)
 {
-    const struct sn_pooled_link *link = link_of(path, packet);
+    const struct sn_pooled_link *link = link_of(iface, packet);
     if (!link || link->state == SN_POOLED_ENDED) {
-        conclude(path, packet, SN_OUTCOME_FLUSHED, NULL);
+        conclude(iface, packet, SN_OUTCOME_FLUSHED, NULL);
         return;
     }
     packet->sending = false;
-    int32_t status = sn_path_post(path, packet->queue, link->address, packet);
+    int32_t status = sn_iface_post(iface, packet->queue, link->address, packet);
     packet->sending = true;
     if (status < 0)
-        conclude(path, packet, SN_OUTCOME_FAILED, sn_cause());
-    sn_path_push(path);
+        conclude(iface, packet, SN_OUTCOME_FAILED, sn_cause());
+    sn_iface_push(iface);
 }
 
-static void reset_if_drained(struct sn_path *path, uint8_t queue)
+static void reset_if_drained(struct sn_iface *iface, uint8_t queue)
 {
-    struct sn_pooled_port *port = path->port;
-    struct sn_packet *parked = path->queues[queue].first_parked;
-    if (!path->queues[queue].stopped || path->queues[queue].posted > 0)
+    struct sn_pooled_port *port = iface->port;
+    struct sn_packet *parked = iface->queues[queue].first_parked;
+    if (!iface->queues[queue].stopped || iface->queues[queue].posted > 0)
         return;
-    port->carrier->reset(path, queue);
+    port->carrier.reset(iface, queue);
     port->resets++;
-    path->queues[queue] = (struct sn_queue_state){0};
-    if (initiator_of(path, queue))
-        sn_scheduler_mend(&port->scheduler, initiator_of(path, queue));
+    iface->queues[queue] = (struct sn_queue_state){0};
+    if (sn_iface_initiator(iface, queue))
+        sn_scheduler_mend(&port->scheduler, sn_iface_initiator(iface, queue));
     port->port.host->needs_flush = true;
     for (struct sn_packet *next; parked; parked = next) {
         next = parked->next_parked;
-        post_again(path, parked);
+        post_again(iface, parked);
     }
 }
 
@@ -141,49 +117,49 @@ static void reset_if_drained(struct sn_path *path, uint8_t queue)
  * A revoked key must fail one access, and neither its own link nor those that share the queue. Nor
  * may one dead or busy peer keep the probes behind its own from ever going.
  */
-void sn_path_complete(struct sn_path *path, struct sn_packet *packet, enum sn_outcome outcome,
-                      const char *why)
+void sn_iface_complete(struct sn_iface *iface, struct sn_packet *packet, enum sn_outcome outcome,
+                       const char *why)
 {
     uint8_t index = packet->queue;
-    struct sn_queue_state *queue = &path->queues[index];
+    struct sn_queue_state *queue = &iface->queues[index];
     assert(packet->sending);
     if (outcome != SN_OUTCOME_DONE && !queue->stopped)
-        mark_stopped(path, index);
+        sn_iface_mark_stopped(iface, index);
     if (outcome == SN_OUTCOME_REFUSED && packet->head.kind != SN_PACKET_ACCESS)
         outcome = SN_OUTCOME_FAILED;
     queue->posts_again |= outcome == SN_OUTCOME_REFUSED ||
                           (outcome != SN_OUTCOME_DONE && index == SN_QUEUE_KEEPALIVE &&
-                           path->port->carrier->reliable);
+                           iface->port->carrier.reliable);
     packet->posted = false;
     queue->posted--;
-    path->posted--;
+    iface->posted--;
     if (outcome == SN_OUTCOME_FLUSHED && queue->posts_again)
         park(queue, packet);
     else
-        conclude(path, packet, outcome, why);
-    reset_if_drained(path, index);
+        conclude(iface, packet, outcome, why);
+    reset_if_drained(iface, index);
 }
 
 /* Nobody knows how far this work got, so none of it is posted again. The last ends the stop. */
-void sn_path_write_off(struct sn_path *path, uint8_t queue)
+void sn_iface_write_off(struct sn_iface *iface, uint8_t queue)
 {
-    struct sn_queue_state *state = &path->queues[queue];
-    for (struct sn_packet *packet = path->packets; packet && state->stopped;
+    struct sn_queue_state *state = &iface->queues[queue];
+    for (struct sn_packet *packet = iface->packets; packet && state->stopped;
          packet = packet->next_made) {
         if (!packet->posted || packet->queue != queue)
             continue;
         state->posts_again = false;
-        sn_path_complete(path, packet, SN_OUTCOME_FLUSHED, NULL);
+        sn_iface_complete(iface, packet, SN_OUTCOME_FLUSHED, NULL);
     }
 }
 
 /* ---- Other news ---- */
 
 /* Other errors may pass, so they end only a link that has never worked. */
-void sn_path_bounce(struct sn_path *path, const struct sn_packet_head *head, bool for_good,
-                    const char *why)
+void sn_iface_bounce(struct sn_iface *iface, const struct sn_packet_head *head, bool for_good,
+                     const char *why)
 {
-    struct sn_pooled_link *link = sn_ids_find(&path->port->links, head->from);
+    struct sn_pooled_link *link = sn_ids_find(&iface->port->links, head->from);
     if (!link || link->peer_id != head->to || (!for_good && link->state != SN_POOLED_DIALLING))
         return;
     if (link->activity)
@@ -191,11 +167,11 @@ void sn_path_bounce(struct sn_path *path, const struct sn_packet_head *head, boo
     sn_pooled_lose(link, SENNIT_ERR_PEER_LOST, why);
 }
 
-void sn_path_break(struct sn_path *path, const char *why)
+void sn_iface_break(struct sn_iface *iface, const char *why)
 {
-    for (uint32_t index = 0; index < path->port->links.count; index++) {
-        struct sn_pooled_link *link = sn_ids_in_use(&path->port->links, index);
-        if (link && link->borrower.pool == path->index)
+    for (uint32_t index = 0; index < iface->port->links.count; index++) {
+        struct sn_pooled_link *link = sn_ids_in_use(&iface->port->links, index);
+        if (link && link->borrower.pool == iface->index)
             sn_pooled_lose(link, SENNIT_ERR_SYSTEM, why);
     }
 }

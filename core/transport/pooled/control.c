@@ -9,16 +9,16 @@ struct sn_packet_head sn_pooled_head(const struct sn_pooled_link *link, enum sn_
                                    .ack = link->next_to_receive,
                                    .stamp = link->stamp,
                                    .echo = link->echo,
-                                   .limit = sn_pooled_path(link)->packet_size,
+                                   .limit = sn_pooled_iface(link)->packet_size,
                                    .kind = (uint8_t)kind};
 }
 
-static struct sn_packet *compose(struct sn_path *path, struct sn_packet_head head, const void *body,
-                                 size_t size)
+static struct sn_packet *compose(struct sn_iface *iface, struct sn_packet_head head,
+                                 const void *body, size_t size)
 {
-    if (sn_path_stock(path, 1) < 0)
+    if (sn_iface_stock(iface, 1) < 0)
         return NULL;
-    struct sn_packet *packet = sn_path_take(path);
+    struct sn_packet *packet = sn_iface_take(iface);
     packet->link_id = head.from;
     packet->head = head;
     packet->size = (uint16_t)(sizeof head + size);
@@ -26,23 +26,23 @@ static struct sn_packet *compose(struct sn_path *path, struct sn_packet_head hea
     return packet;
 }
 
-static bool post(struct sn_path *path, uint8_t queue, uint64_t address, struct sn_packet *packet)
+static bool post(struct sn_iface *iface, uint8_t queue, uint64_t address, struct sn_packet *packet)
 {
     if (!packet)
         return false;
-    if (!sn_path_has_slot(path, queue) || sn_path_post(path, queue, address, packet) < 0) {
-        sn_path_settle(path, packet, NULL);
+    if (!sn_iface_has_slot(iface, queue) || sn_iface_post(iface, queue, address, packet) < 0) {
+        sn_iface_settle(iface, packet, NULL);
         return false;
     }
-    sn_path_push(path);
+    sn_iface_push(iface);
     return true;
 }
 
-static bool tell(struct sn_pooled_link *link, struct sn_packet_head head, const void *body,
-                 size_t size)
+bool sn_pooled_tell(struct sn_pooled_link *link, struct sn_packet_head head, const void *body,
+                    size_t size)
 {
-    struct sn_path *path = sn_pooled_path(link);
-    return post(path, SN_QUEUE_CONTROL, link->address, compose(path, head, body, size));
+    struct sn_iface *iface = sn_pooled_iface(link);
+    return post(iface, SN_QUEUE_CONTROL, link->address, compose(iface, head, body, size));
 }
 
 /*
@@ -52,20 +52,20 @@ static bool tell(struct sn_pooled_link *link, struct sn_packet_head head, const 
 static bool probe(struct sn_pooled_link *link)
 {
     enum {
-        KNOCKS_AND_A_PROBE = 16
+        TRIES_PER_FULL_PROBE = 16
     };
-    struct sn_path *path = sn_pooled_path(link);
+    struct sn_iface *iface = sn_pooled_iface(link);
     link->stamp++;
-    struct sn_packet *packet =
-        compose(path, sn_pooled_head(link, SN_PACKET_PROBE), path->route.bytes, path->route.size);
-    if (packet && link->has_unread_probe && link->stamp % KNOCKS_AND_A_PROBE != 0)
+    struct sn_packet *packet = compose(iface, sn_pooled_head(link, SN_PACKET_PROBE),
+                                       iface->route.bytes, iface->route.size);
+    if (packet && link->has_unread_probe && link->stamp % TRIES_PER_FULL_PROBE != 0)
         packet->size = 0;
-    return post(path, SN_QUEUE_KEEPALIVE, link->address, packet);
+    return post(iface, SN_QUEUE_KEEPALIVE, link->address, packet);
 }
 
 bool sn_pooled_signal(struct sn_pooled_link *link, enum sn_packet_kind kind)
 {
-    const struct sn_route *route = &sn_pooled_path(link)->route;
+    const struct sn_route *route = &sn_pooled_iface(link)->route;
     struct sn_packet_head head = sn_pooled_head(link, kind);
     if (kind == SN_PACKET_PROBE)
         return probe(link);
@@ -73,33 +73,22 @@ bool sn_pooled_signal(struct sn_pooled_link *link, enum sn_packet_kind kind)
         sn_packet_set_cookie(&head, link->activity->cookie);
     if (kind == SN_PACKET_ASK)
         head.flags = link->borrower.request;
-    return tell(link, head, route->bytes, kind == SN_PACKET_OPEN ? route->size : 0);
-}
-
-bool sn_pooled_acknowledge(struct sn_pooled_link *link)
-{
-    uint8_t early[SN_PACKET_SPAN / 8];
-    struct sn_packet_head head = sn_pooled_head(link, SN_PACKET_ACK);
-    head.flags = link->activity->was_probed ? SN_PACKET_ANSWERS_PROBE : 0;
-    if (!tell(link, head, early, sn_intake_list_early(link, early)))
-        return false;
-    link->activity->was_probed = false;
-    return true;
+    return sn_pooled_tell(link, head, route->bytes, kind == SN_PACKET_OPEN ? route->size : 0);
 }
 
 void sn_pooled_grant(struct sn_pooled_link *link, uint8_t request)
 {
-    uint32_t window = sn_pooled_home(link)->scheduler.rules.window;
+    uint32_t window = sn_pooled_port_for(link)->scheduler.rules.window;
     struct sn_packet_head head = sn_pooled_head(link, SN_PACKET_GRANT);
     head.flags = request;
-    tell(link, head, &window, sizeof window);
+    sn_pooled_tell(link, head, &window, sizeof window);
 }
 
-void sn_pooled_answer(struct sn_path *path, uint64_t address, struct sn_packet_head head)
+void sn_pooled_answer(struct sn_iface *iface, uint64_t address, struct sn_packet_head head)
 {
-    struct sn_packet *packet = compose(path, head, NULL, 0);
+    struct sn_packet *packet = compose(iface, head, NULL, 0);
     /* The id may be that of a link to someone else, whom this packet's fate must not touch. */
     if (packet)
         packet->link_id = 0;
-    post(path, SN_QUEUE_CONTROL, address, packet);
+    post(iface, SN_QUEUE_CONTROL, address, packet);
 }

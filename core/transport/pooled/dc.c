@@ -4,7 +4,6 @@
  * reliability, and puts, gets and atomics. This has run against a strict double, not on a card.
  */
 #include "transport/pooled/verbs.h"
-#include "transport/registry.h"
 
 #if SN_HAVE_VERBS && __has_include(<infiniband/mlx5dv.h>)
 #define HAVE_DC 1
@@ -14,20 +13,17 @@
 
 #if HAVE_DC
 
-#include "base/fd.h"
-
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
+
+extern const struct sn_transport sn_dc_transport;
 
 enum {
     PACKET_SIZE = 8 * SN_KIB + 128,
     MAX_COPIED = 8 * SN_KIB,
     /* One request keeps its initiator for as long as it lasts, and counts as one packet. */
     MAX_NATIVE = 256 * SN_KIB,
-    /* 0.64 ms between tries. */
-    RNR_TIMER = 12,
     RNR_RETRIES_ON_SHARED_QUEUES = 1,
-    RNR_RETRY_FOR_EVER = 7,
     /* The control queue has this part of the setting peer_timeout, since all links wait for it. */
     CONTROL_PATIENCE_PART = 8
 };
@@ -54,17 +50,12 @@ static int32_t load(void)
                                         {"ibv_qp_to_qp_ex", &mlx5.builder_of},
                                         {"ibv_modify_qp", &mlx5.modify_qp},
                                         {"ibv_destroy_qp", &mlx5.destroy_qp}};
-    sn_fd_lock();
-    int32_t status =
-        loaded ? SENNIT_OK : sn_verbs_load_symbols("libmlx5.so.1", symbols, SN_COUNT(symbols));
-    loaded = status >= 0;
-    sn_fd_unlock();
-    return status;
+    return sn_verbs_load_once(&loaded, "libmlx5.so.1", symbols, SN_COUNT(symbols));
 }
 
 /* ---- Queue pairs ---- */
 
-static struct ibv_qp_init_attr_ex common_attributes(struct sn_verbs_path *verbs)
+static struct ibv_qp_init_attr_ex common_attributes(struct sn_verbs_iface *verbs)
 {
     return (struct ibv_qp_init_attr_ex){.qp_context = &verbs->events,
                                         .send_cq = verbs->sends.queue,
@@ -75,29 +66,28 @@ static struct ibv_qp_init_attr_ex common_attributes(struct sn_verbs_path *verbs)
 }
 
 /* The vector has no peer to name. It gives the port, its GID and the kind of routing. */
-static int32_t start_receiving(struct sn_verbs_path *verbs, struct ibv_qp *qp, bool is_target)
+static int32_t start_receiving(struct sn_verbs_iface *verbs, struct ibv_qp *qp, bool is_target)
 {
     const struct sn_verbs_domain *domain = verbs->domain;
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT,
                                      .pkey_index = domain->pkey_index,
                                      .port_num = domain->port_number,
-                                     .qp_access_flags =
-                                         IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                                         (domain->md.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+                                     .qp_access_flags = sn_verbs_remote_access(domain),
                                      .path_mtu = domain->port.active_mtu,
                                      .ah_attr = sn_verbs_vector(domain, &domain->address),
-                                     .min_rnr_timer = RNR_TIMER};
-    int32_t status =
-        sn_verbs_path_move(verbs, qp, attributes,
-                           IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_target ? IBV_QP_ACCESS_FLAGS : 0));
+                                     .min_rnr_timer = SN_VERBS_RNR_TIMER};
+    int32_t status = sn_verbs_iface_move(verbs, qp, attributes,
+                                         IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                                             (is_target ? IBV_QP_ACCESS_FLAGS : 0));
     if (status < 0)
         return status;
     attributes.qp_state = IBV_QPS_RTR;
-    return sn_verbs_path_move(verbs, qp, attributes,
-                              IBV_QP_PATH_MTU | IBV_QP_AV | (is_target ? IBV_QP_MIN_RNR_TIMER : 0));
+    return sn_verbs_iface_move(verbs, qp, attributes,
+                               IBV_QP_PATH_MTU | IBV_QP_AV |
+                                   (is_target ? IBV_QP_MIN_RNR_TIMER : 0));
 }
 
-static int32_t open_target(struct sn_verbs_path *verbs)
+static int32_t open_target(struct sn_verbs_iface *verbs)
 {
     struct ibv_srq_init_attr queue = {.srq_context = &verbs->events,
                                       .attr = {.max_wr = verbs->receive_depth, .max_sge = 1}};
@@ -113,7 +103,7 @@ static int32_t open_target(struct sn_verbs_path *verbs)
     return start_receiving(verbs, verbs->target, true);
 }
 
-static int32_t create_sender(struct sn_verbs_path *verbs, struct sn_sender *sender, uint32_t slots)
+static int32_t create_sender(struct sn_verbs_iface *verbs, struct sn_sender *sender, uint32_t slots)
 {
     struct ibv_qp_init_attr_ex attributes = common_attributes(verbs);
     struct mlx5dv_qp_init_attr dc = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
@@ -130,25 +120,25 @@ static int32_t create_sender(struct sn_verbs_path *verbs, struct sn_sender *send
 }
 
 /* A busy peer is not dead, but it must not hold up the queues that every link needs. */
-static int32_t start_sender(struct sn_verbs_path *verbs, uint8_t queue)
+static int32_t start_sender(struct sn_verbs_iface *verbs, uint8_t queue)
 {
     struct ibv_qp *qp = verbs->senders[queue].qp;
-    uint64_t timeout = sn_pooled_setting(verbs->path.port, SN_SETTING_PEER_TIMEOUT);
+    uint64_t timeout = sn_pooled_setting(verbs->iface.port, SN_SETTING_PEER_TIMEOUT);
     struct sn_verbs_patience patience =
         sn_verbs_patience(queue == SN_QUEUE_CONTROL ? timeout / CONTROL_PATIENCE_PART : timeout);
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
         .timeout = patience.timeout,
         .retry_cnt = patience.retry_count,
-        .rnr_retry =
-            queue < SN_QUEUE_FIRST_INITIATOR ? RNR_RETRIES_ON_SHARED_QUEUES : RNR_RETRY_FOR_EVER,
+        .rnr_retry = queue < SN_QUEUE_FIRST_INITIATOR ? RNR_RETRIES_ON_SHARED_QUEUES
+                                                      : SN_VERBS_RNR_RETRY_FOR_EVER,
         .max_rd_atomic = (uint8_t)sn_min(verbs->domain->device.max_qp_init_rd_atom, 16)};
     int32_t status = start_receiving(verbs, qp, false);
     if (status < 0)
         return status;
-    return sn_verbs_path_move(verbs, qp, sending,
-                              IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-                                  IBV_QP_MAX_QP_RD_ATOMIC);
+    return sn_verbs_iface_move(verbs, qp, sending,
+                               IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                   IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 /* ---- Posting ---- */
@@ -204,15 +194,15 @@ static bool needs_fence(struct sn_sender *sender, struct sn_packet *packet)
     return behind_read && code != SN_NATIVE_READ;
 }
 
-static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
-    int32_t status = sn_verbs_path_ready(verbs, packet->queue);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
+    int32_t status = sn_verbs_iface_ready(verbs, packet->queue);
     if (status < 0)
         return status;
     struct sn_sender *sender = &verbs->senders[packet->queue];
     struct ibv_qp_ex *builder = mlx5.builder_of(sender->qp);
-    struct sn_destination to = sn_verbs_path_destination(verbs, address);
+    struct sn_destination to = sn_verbs_iface_destination(verbs, address);
     ibv_wr_start(builder);
     builder->wr_id = (uintptr_t)packet;
     builder->wr_flags = IBV_SEND_SIGNALED | (needs_fence(sender, packet) ? IBV_SEND_FENCE : 0);
@@ -224,16 +214,6 @@ static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *pa
 }
 
 /* ---- The transport ---- */
-
-static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
-{
-    return mlx5.modify_qp(qp, attributes, mask);
-}
-
-static int destroy(struct ibv_qp *qp)
-{
-    return mlx5.destroy_qp(qp);
-}
 
 static int32_t find_device(const struct sn_settings *settings, struct sn_devices *devices)
 {
@@ -248,27 +228,16 @@ static int32_t find_device(const struct sn_settings *settings, struct sn_devices
 
 static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
-    static const struct sn_carrier carrier = {.reliable = true,
-                                              .choose = sn_verbs_path_choose,
-                                              .resolve = sn_verbs_path_resolve,
-                                              .allocate = sn_verbs_path_allocate,
-                                              .post = post,
-                                              .halt = sn_verbs_path_halt,
-                                              .drain = sn_verbs_path_drain,
-                                              .reset = sn_verbs_path_reset,
-                                              .poll = sn_verbs_path_poll,
-                                              .arm = sn_verbs_path_arm,
-                                              .stop = sn_verbs_path_stop,
-                                              .free = sn_verbs_path_free};
-    static const struct sn_verbs_kind kind = {.transport = &sn_dc_transport,
-                                              .carrier = &carrier,
-                                              .open_target = open_target,
-                                              .create_sender = create_sender,
-                                              .start_sender = start_sender,
-                                              .modify = modify,
-                                              .destroy = destroy};
+    const struct sn_verbs_kind kind = {.transport = &sn_dc_transport,
+                                       .reliable = true,
+                                       .post = post,
+                                       .open_target = open_target,
+                                       .create_sender = create_sender,
+                                       .start_sender = start_sender,
+                                       .modify = mlx5.modify_qp,
+                                       .destroy = mlx5.destroy_qp};
     struct sn_verbs_domain *domain = sn_verbs_domain_of(host->devices);
-    int32_t status = sn_verbs_path_open(&kind, PACKET_SIZE, host, port);
+    int32_t status = sn_verbs_iface_open(&kind, PACKET_SIZE, host, port);
     if (status < 0)
         return status;
     (*port)->md = &domain->md;
@@ -310,8 +279,8 @@ const struct sn_transport sn_dc_transport = {
     .probe = probe,
 #if HAVE_DC
     .open = open_port,
-    .advertise = sn_verbs_path_offer,
-    .describe_route = sn_verbs_path_describe,
+    .advertise = sn_verbs_iface_advertise,
+    .describe_route = sn_verbs_iface_describe,
 #endif
     .close = sn_pooled_close,
     .dial = sn_pooled_dial,

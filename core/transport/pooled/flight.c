@@ -6,14 +6,7 @@
  * timeout proves nothing, since the peer may only be busy: it sends a probe, and the answer tells.
  * The window doubles until the first loss, then halves at each and grows by one a round trip.
  */
-#include "base/error.h"
 #include "transport/pooled/pooled.h"
-
-#define TICK (4 * SN_MICROSECOND)
-#define SHORTEST_TIMEOUT SN_MILLISECOND
-#define FIRST_TIMEOUT (10 * SN_MILLISECOND)
-/* A longer round trip is a busy peer's, and must not delay the others' turns. */
-#define LONGEST_TIMEOUT (100 * SN_MILLISECOND)
 
 enum {
     FIRST_WINDOW = 32,
@@ -57,6 +50,16 @@ uint64_t sn_flight_confirmed(const struct sn_pooled_link *link)
 
 /* ---- Sending ---- */
 
+void sn_pooled_seek_turn(struct sn_pooled_link *link)
+{
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
+    if (link->state == SN_POOLED_ENDED || !link->activity->stalled ||
+        link->activity->lacks_packets || sn_flight_room(link) == 0)
+        return;
+    sn_scheduler_wait(&port->scheduler, &link->borrower);
+    port->port.host->needs_flush = true;
+}
+
 /* The ack that it carries does instead of one that is due, unless that has more to say. */
 static int32_t post(struct sn_pooled_link *link, struct sn_packet *packet, uint8_t queue)
 {
@@ -67,10 +70,10 @@ static int32_t post(struct sn_pooled_link *link, struct sn_packet *packet, uint8
     packet->sent_at = sn_now();
     if (!activity->was_probed && sn_list_empty(&activity->early))
         sn_list_remove(&activity->acks_due);
-    return sn_path_post(sn_pooled_path(link), queue, link->address, packet);
+    return sn_iface_post(sn_pooled_iface(link), queue, link->address, packet);
 }
 
-void sn_flight_launch(struct sn_pooled_link *link, struct sn_packet *packet)
+int32_t sn_flight_post(struct sn_pooled_link *link, struct sn_packet *packet)
 {
     struct sn_activity *activity = link->activity;
     sn_activity_expect(activity);
@@ -79,13 +82,8 @@ void sn_flight_launch(struct sn_pooled_link *link, struct sn_packet *packet)
     packet->has_slot = packet->unacknowledged = true;
     sn_list_append(&activity->flight, &packet->member);
     activity->flight_size++;
-    sn_activity_hold(activity);
-    int32_t status = post(link, packet, SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator);
-    if (status >= 0)
-        return;
-    if (packet->head.kind == SN_PACKET_ACCESS)
-        sn_accesses_finish(link, packet, SENNIT_ERR_ABORTED);
-    sn_pooled_fail(link, status, sn_cause());
+    sn_activity_watch_hold(activity, activity->waiting_since);
+    return post(link, packet, SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator);
 }
 
 static void remove_packet(struct sn_pooled_link *link, struct sn_packet *packet)
@@ -96,10 +94,10 @@ static void remove_packet(struct sn_pooled_link *link, struct sn_packet *packet)
     activity->flight_size--;
     activity->evicted &= activity->flight_size > 0;
     sn_list_remove(&activity->overdue);
-    sn_path_settle(sn_pooled_path(link), packet, link);
+    sn_iface_settle(sn_pooled_iface(link), packet, link);
 }
 
-void sn_flight_land(struct sn_pooled_link *link, struct sn_packet *packet)
+void sn_flight_confirm(struct sn_pooled_link *link, struct sn_packet *packet)
 {
     remove_packet(link, packet);
     link->activity->silence = 0;
@@ -108,22 +106,6 @@ void sn_flight_land(struct sn_pooled_link *link, struct sn_packet *packet)
 }
 
 /* ---- Adapting ---- */
-
-static void measure(struct sn_pooled_link *link, uint64_t time)
-{
-    uint32_t sample = (uint32_t)(sn_min(time, LONGEST_TIMEOUT) / TICK + 1), mean = link->round_trip;
-    uint32_t error = sample > mean ? sample - mean : mean - sample;
-    link->jitter = (uint16_t)(mean ? (3 * link->jitter + error) / 4 : sample / 2);
-    link->round_trip = (uint16_t)(mean ? (7 * mean + sample + 4) / 8 : sample);
-}
-
-uint64_t sn_flight_timeout(const struct sn_pooled_link *link)
-{
-    if (link->round_trip == 0)
-        return FIRST_TIMEOUT;
-    uint64_t margin = sn_max(4 * TICK * link->jitter, SHORTEST_TIMEOUT);
-    return sn_min(TICK * link->round_trip + margin, LONGEST_TIMEOUT);
-}
 
 static void widen(struct sn_pooled_link *link, uint32_t acknowledged)
 {
@@ -152,23 +134,23 @@ static void narrow(struct sn_pooled_link *link, const struct sn_packet *lost)
 /* One that cannot go now is found again by a later ack. */
 static void resend_lost(struct sn_pooled_link *link, const struct sn_packet_head *ack)
 {
-    struct sn_path *path = sn_pooled_path(link);
+    struct sn_iface *iface = sn_pooled_iface(link);
     int32_t tolerance = ack->flags & SN_PACKET_ANSWERS_PROBE ? 0 : TOLERATED_REORDERING;
     SN_LIST_EACH (node, &link->activity->flight) {
         struct sn_packet *packet = packet_of(node);
         if (sn_stamp_gap(ack->echo, packet->head.stamp) <= tolerance || packet->sending ||
-            !sn_path_has_slot(path, SN_QUEUE_CONTROL))
+            !sn_iface_has_slot(iface, SN_QUEUE_CONTROL))
             continue;
         narrow(link, packet);
         packet->head.flags = SN_PACKET_WANTS_ACK;
-        path->port->retransmissions += post(link, packet, SN_QUEUE_CONTROL) >= 0;
-        sn_path_push(path);
+        iface->port->retransmissions += post(link, packet, SN_QUEUE_CONTROL) >= 0;
+        sn_iface_push(iface);
     }
 }
 
 /* Returns how many packets have arrived. */
-static uint32_t land_arrivals(struct sn_pooled_link *link, const struct sn_packet_head *head,
-                              const uint8_t *early)
+static uint32_t confirm_arrivals(struct sn_pooled_link *link, const struct sn_packet_head *head,
+                                 const uint8_t *early)
 {
     uint32_t count = 0;
     SN_LIST_EACH (node, &link->activity->flight) {
@@ -179,8 +161,8 @@ static uint32_t land_arrivals(struct sn_pooled_link *link, const struct sn_packe
         if (gap >= 0 && !(early[gap / 8] >> gap % 8 & 1))
             continue;
         if (packet->head.stamp == head->echo)
-            measure(link, sn_now() - packet->sent_at);
-        sn_flight_land(link, packet);
+            sn_pooled_note_round_trip(link, sn_now() - packet->sent_at);
+        sn_flight_confirm(link, packet);
         count++;
     }
     return count;
@@ -191,14 +173,14 @@ void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head
 {
     struct sn_activity *activity = link->activity;
     bool window_was_used = 2 * activity->flight_size >= link->congestion_window;
-    uint32_t landed = land_arrivals(link, head, early);
+    uint32_t arrived = confirm_arrivals(link, head, early);
     bool answers_probe = head->kind == SN_PACKET_ACK && head->flags & SN_PACKET_ANSWERS_PROBE;
     if (window_was_used)
-        widen(link, landed);
-    if (landed > 0 || answers_probe || activity->probing)
-        sn_activity_answered(activity, landed > 0 || activity->flight_size == 0);
-    if (landed > 0)
-        sn_activity_hold(activity);
+        widen(link, arrived);
+    if (arrived > 0 || answers_probe || activity->probing)
+        sn_activity_answered(activity, arrived > 0 || activity->flight_size == 0);
+    if (arrived > 0)
+        sn_activity_watch_hold(activity, activity->waiting_since);
     activity->probing = false;
     if (head->kind == SN_PACKET_ACK && sn_stamp_gap(head->echo, link->stamp) <= 0)
         resend_lost(link, head);
@@ -209,13 +191,13 @@ void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head
 
 void sn_flight_evict(struct sn_pooled_link *link)
 {
-    struct sn_pooled_port *port = sn_pooled_home(link);
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
     link->activity->evicted = true;
     port->evictions++;
     sn_list_remove(&link->activity->overdue);
     sn_scheduler_withdraw(&port->scheduler, &link->borrower);
     SN_LIST_EACH (node, &link->activity->flight)
-        sn_path_settle(sn_pooled_path(link), packet_of(node), link);
+        sn_iface_settle(sn_pooled_iface(link), packet_of(node), link);
 }
 
 /*
@@ -226,7 +208,7 @@ void sn_flight_cancel(struct sn_pooled_link *link)
 {
     struct sn_activity *activity = link->activity;
     if (sn_pooled_is_reliable(link) && activity->flight_size > 0 && !activity->peer_closed)
-        sn_path_halt(sn_pooled_path(link), SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator);
+        sn_iface_halt(sn_pooled_iface(link), SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator);
     SN_LIST_EACH (node, &activity->flight)
         remove_packet(link, packet_of(node));
 }

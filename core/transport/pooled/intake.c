@@ -11,21 +11,10 @@ enum {
     MOST_EARLY_BYTES = 16 * SN_MIB
 };
 
-struct early {
-    struct sn_list member;
-    uint32_t sequence, size;
-    char body[];
-};
-
-static struct early *early_of(const struct sn_list *node)
+static void owe_ack(struct sn_activity *activity)
 {
-    return SN_CONTAINER(node, struct early, member);
-}
-
-void sn_intake_owe_ack(struct sn_activity *activity)
-{
-    sn_list_enlist(&sn_pooled_home(activity->link)->acks_due, &activity->acks_due);
-    sn_path_stir(sn_pooled_path(activity->link));
+    sn_list_enlist(&sn_pooled_port_for(activity->link)->acks_due, &activity->acks_due);
+    sn_iface_keep_polling(sn_pooled_iface(activity->link));
 }
 
 /* A very old duplicate's stamp may have wrapped, and would pass for a new one. */
@@ -40,21 +29,21 @@ void sn_intake_take_probe(struct sn_pooled_link *link, const struct sn_packet_he
 {
     note_stamp(link, head);
     link->activity->was_probed = true;
-    sn_intake_owe_ack(link->activity);
+    owe_ack(link->activity);
 }
 
 /* ---- Packets that come early ---- */
 
 static void hold(struct sn_pooled_link *link, uint32_t sequence, const char *body, size_t size)
 {
-    struct sn_pooled_port *port = sn_pooled_home(link);
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
     struct sn_list *list = &link->activity->early, *before = list->prev;
-    while (before != list && sn_sequence_gap(early_of(before)->sequence, sequence) > 0)
+    while (before != list && sn_sequence_gap(sn_early_packet_of(before)->sequence, sequence) > 0)
         before = before->prev;
-    if ((before != list && early_of(before)->sequence == sequence) ||
-        port->early_bytes + sizeof(struct early) + size > MOST_EARLY_BYTES)
+    if ((before != list && sn_early_packet_of(before)->sequence == sequence) ||
+        port->early_bytes + sizeof(struct sn_early_packet) + size > MOST_EARLY_BYTES)
         return;
-    struct early *early = malloc(sizeof *early + size);
+    struct sn_early_packet *early = malloc(sizeof *early + size);
     if (!early)
         return;
     early->sequence = sequence;
@@ -64,27 +53,26 @@ static void hold(struct sn_pooled_link *link, uint32_t sequence, const char *bod
     port->early_bytes += sizeof *early + size;
 }
 
-static struct early *pop_early(struct sn_activity *activity)
-{
-    struct early *early = early_of(sn_list_pop(&activity->early));
-    sn_pooled_home(activity->link)->early_bytes -= sizeof *early + early->size;
-    return early;
-}
-
-void sn_intake_drop_early(struct sn_activity *activity)
-{
-    while (!sn_list_empty(&activity->early))
-        free(pop_early(activity));
-}
-
-size_t sn_intake_list_early(const struct sn_pooled_link *link, uint8_t bits[SN_PACKET_SPAN / 8])
+/* Returns the size of the bits, which is 0 if nothing has come early. */
+static size_t list_early(const struct sn_pooled_link *link, uint8_t bits[SN_PACKET_SPAN / 8])
 {
     memset(bits, 0, SN_PACKET_SPAN / 8);
     SN_LIST_EACH (node, &link->activity->early) {
-        uint32_t gap = early_of(node)->sequence - link->next_to_receive;
+        uint32_t gap = sn_early_packet_of(node)->sequence - link->next_to_receive;
         bits[gap / 8] |= (uint8_t)(1 << gap % 8);
     }
     return sn_list_empty(&link->activity->early) ? 0 : SN_PACKET_SPAN / 8;
+}
+
+bool sn_pooled_acknowledge(struct sn_pooled_link *link)
+{
+    uint8_t early[SN_PACKET_SPAN / 8];
+    struct sn_packet_head head = sn_pooled_head(link, SN_PACKET_ACK);
+    head.flags = link->activity->was_probed ? SN_PACKET_ANSWERS_PROBE : 0;
+    if (!sn_pooled_tell(link, head, early, list_early(link, early)))
+        return false;
+    link->activity->was_probed = false;
+    return true;
 }
 
 /* ---- Data ---- */
@@ -94,8 +82,9 @@ static void take_in_turn(struct sn_pooled_link *link, const char *body, size_t s
     struct sn_list *waiting = &link->activity->early;
     link->next_to_receive++;
     sn_pooled_take_bytes(link, body, size);
-    while (!sn_list_empty(waiting) && early_of(waiting->next)->sequence == link->next_to_receive) {
-        struct early *early = pop_early(link->activity);
+    while (!sn_list_empty(waiting) &&
+           sn_early_packet_of(waiting->next)->sequence == link->next_to_receive) {
+        struct sn_early_packet *early = sn_activity_pop_early(link->activity);
         link->next_to_receive++;
         sn_pooled_take_bytes(link, early->body, early->size);
         free(early);
@@ -116,5 +105,5 @@ void sn_intake_take_data(struct sn_pooled_link *link, const struct sn_packet_hea
         hold(link, head->sequence, body, size);
     if (link->state != SN_POOLED_ENDED && !sn_pooled_is_reliable(link) &&
         (!ordinary || head->flags & SN_PACKET_WANTS_ACK))
-        sn_intake_owe_ack(activity);
+        owe_ack(activity);
 }

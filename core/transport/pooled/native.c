@@ -2,11 +2,12 @@
  * Puts, gets and atomics by a reliable carrier's device. Each is a packet that takes a slot like
  * any other, and keeps it until its owner has heard how it ended.
  */
+#include "base/error.h"
 #include "transport/pooled/pooled.h"
 
 static struct sn_packet *describe(struct sn_pooled_link *link, const struct sn_native *native)
 {
-    struct sn_packet *packet = sn_path_take(sn_pooled_path(link));
+    struct sn_packet *packet = sn_iface_take(sn_pooled_iface(link));
     struct sn_access *access = sn_access_in(packet);
     packet->head.kind = SN_PACKET_ACCESS;
     access->native = *native;
@@ -34,8 +35,13 @@ bool sn_pooled_post(struct sn_link *base, const struct sn_native *access)
         sn_pooled_seek_turn(link);
         return false;
     }
-    sn_flight_launch(link, describe(link, access));
-    sn_path_push(sn_pooled_path(link));
+    struct sn_packet *packet = describe(link, access);
+    int32_t status = sn_flight_post(link, packet);
+    if (status < 0) {
+        sn_accesses_finish(link, packet, SENNIT_ERR_ABORTED);
+        sn_pooled_fail(link, status, sn_cause());
+    }
+    sn_iface_push(sn_pooled_iface(link));
     return true;
 }
 
@@ -45,7 +51,7 @@ void sn_accesses_finish(struct sn_pooled_link *link, struct sn_packet *packet, i
     /* Its slot and memory are not settled while it counts as being sent. */
     packet->sending = true;
     if (packet->unacknowledged)
-        sn_flight_land(link, packet);
+        sn_flight_confirm(link, packet);
     access->status = status;
     link->activity->accesses_in_place -= access->native.registration != NULL;
     sn_registration_unreference(access->native.registration);
@@ -74,17 +80,17 @@ void sn_accesses_report(struct sn_pooled_link *link)
             SN_CONTAINER(sn_list_pop(&link->activity->finished), struct sn_packet, member);
         report(&link->link, sn_access_in(packet));
         packet->sending = false;
-        sn_path_settle(sn_pooled_path(link), packet, link);
+        sn_iface_settle(sn_pooled_iface(link), packet, link);
     }
 }
 
 void sn_accesses_cancel(struct sn_pooled_link *link)
 {
-    struct sn_path *path = sn_pooled_path(link);
+    struct sn_iface *iface = sn_pooled_iface(link);
     if (!link->activity || link->activity->accesses_in_place == 0)
         return;
     uint8_t queue = SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator;
     sn_pooled_fail(link, SENNIT_ERR_ABORTED, "");
-    sn_path_halt(path, queue);
-    path->port->carrier->drain(path, queue);
+    sn_iface_halt(iface, queue);
+    iface->port->carrier.drain(iface, queue);
 }

@@ -12,6 +12,9 @@ enum {
     SN_POOLED_MAX_BULK = 32 * SN_KIB
 };
 
+/* The longest that a link's timer sleeps. */
+#define SN_POOLED_LONGEST_PAUSE SN_SECOND
+
 enum sn_pooled_state {
     /* It has sent an OPEN, and heard nothing. */
     SN_POOLED_DIALLING,
@@ -101,11 +104,23 @@ struct sn_activity {
     char *why;
 };
 
+/* The body of a packet that came before its turn. */
+struct sn_early_packet {
+    struct sn_list member;
+    uint32_t sequence, size;
+    char body[];
+};
+
+static inline struct sn_early_packet *sn_early_packet_of(const struct sn_list *node)
+{
+    return SN_CONTAINER(node, struct sn_early_packet, member);
+}
+
 struct sn_pooled_port {
     struct sn_port port;
-    const struct sn_carrier *carrier;
+    struct sn_carrier carrier;
     struct sn_scheduler scheduler;
-    struct sn_path *paths[SN_POOLS_MOST];
+    struct sn_iface *ifaces[SN_POOLS_MOST];
     struct sn_ids links;
     uint32_t link_count;
     uint64_t links_made;
@@ -131,19 +146,19 @@ static inline struct sn_pooled_link *sn_pooled_link_of(const struct sn_link *lin
     return SN_CONTAINER(link, struct sn_pooled_link, link);
 }
 
-static inline struct sn_pooled_port *sn_pooled_home(const struct sn_pooled_link *link)
+static inline struct sn_pooled_port *sn_pooled_port_for(const struct sn_pooled_link *link)
 {
     return sn_pooled_port_of(link->link.port);
 }
 
-static inline struct sn_path *sn_pooled_path(const struct sn_pooled_link *link)
+static inline struct sn_iface *sn_pooled_iface(const struct sn_pooled_link *link)
 {
-    return sn_pooled_home(link)->paths[link->borrower.pool];
+    return sn_pooled_port_for(link)->ifaces[link->borrower.pool];
 }
 
 static inline bool sn_pooled_is_reliable(const struct sn_pooled_link *link)
 {
-    return sn_pooled_home(link)->carrier->reliable;
+    return sn_pooled_port_for(link)->carrier.reliable;
 }
 
 /* Whether its owner takes what arrives. */
@@ -157,70 +172,89 @@ static inline uint64_t sn_pooled_setting(const struct sn_pooled_port *port, enum
     return port->port.host->settings->number[which];
 }
 
-/* path.c: packets and their posting. */
+/* ---- The files, from the bottom up. Each calls only those before it. ---- */
 
+/* iface.c */
 /* Makes sure of this many spare packets, or fails with the reason. */
-int32_t sn_path_stock(struct sn_path *path, uint32_t count);
-struct sn_packet *sn_path_take(struct sn_path *path);
+int32_t sn_iface_stock(struct sn_iface *iface, uint32_t count);
+struct sn_packet *sn_iface_take(struct sn_iface *iface);
 /* Gives back the slot and the memory of a packet, as far as they are no longer needed. */
-void sn_path_settle(struct sn_path *path, struct sn_packet *packet, struct sn_pooled_link *link);
-bool sn_path_has_slot(const struct sn_path *path, uint8_t queue);
-int32_t sn_path_post(struct sn_path *path, uint8_t queue, uint64_t address,
-                     struct sn_packet *packet);
+void sn_iface_settle(struct sn_iface *iface, struct sn_packet *packet, struct sn_pooled_link *link);
+bool sn_iface_has_slot(const struct sn_iface *iface, uint8_t queue);
+int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, uint64_t address,
+                      struct sn_packet *packet);
 /* Hands what was posted to the device: now or, within a progress, at its flush. */
-void sn_path_push(struct sn_path *path);
-void sn_path_flush(struct sn_path *path);
+void sn_iface_push(struct sn_iface *iface);
+void sn_iface_flush(struct sn_iface *iface);
 /* After the carrier's `stop`. */
-void sn_path_free(struct sn_path *path);
-
-/* completion.c */
-void sn_path_halt(struct sn_path *path, uint8_t queue);
-
-/* native.c: accesses by a reliable carrier's device. */
-bool sn_pooled_post(struct sn_link *link, const struct sn_native *access);
-/* For an access that the device has done with, whose packet is then kept until it is reported. */
-void sn_accesses_finish(struct sn_pooled_link *link, struct sn_packet *packet, int32_t status);
-void sn_accesses_report(struct sn_pooled_link *link);
-/* Makes sure that the device uses no more of the caller's memory. */
-void sn_accesses_cancel(struct sn_pooled_link *link);
+void sn_iface_free(struct sn_iface *iface);
+void sn_iface_forget(struct sn_iface *iface, uint64_t address);
+/* NULL for a queue that is not one of the pool's initiators. */
+struct sn_initiator *sn_iface_initiator(const struct sn_iface *iface, uint8_t queue);
+/* The first notes that a queue has stopped by itself, and the second has the carrier stop it. */
+void sn_iface_mark_stopped(struct sn_iface *iface, uint8_t queue);
+void sn_iface_halt(struct sn_iface *iface, uint8_t queue);
 
 /* control.c. Those that return false found no room, as if the packet had been lost. */
 struct sn_packet_head sn_pooled_head(const struct sn_pooled_link *link, enum sn_packet_kind kind);
+bool sn_pooled_tell(struct sn_pooled_link *link, struct sn_packet_head head, const void *body,
+                    size_t size);
 bool sn_pooled_signal(struct sn_pooled_link *link, enum sn_packet_kind kind);
-bool sn_pooled_acknowledge(struct sn_pooled_link *link);
 void sn_pooled_grant(struct sn_pooled_link *link, uint8_t request);
-/* For a sender that has no link here. */
-void sn_pooled_answer(struct sn_path *path, uint64_t address, struct sn_packet_head head);
+/* Replies to a sender that has no link here. */
+void sn_pooled_answer(struct sn_iface *iface, uint64_t address, struct sn_packet_head head);
 
-/* link.c: making and ending. */
+/* activity.c */
+void sn_activity_ask_attention(struct sn_activity *activity);
+void sn_pooled_note_round_trip(struct sn_pooled_link *link, uint64_t time);
+bool sn_activity_needs_answer(const struct sn_activity *activity);
+/* How long to wait for that answer before asking again. */
+uint64_t sn_activity_pause(const struct sn_activity *activity);
+/* The timer is only ever brought forward. If it then fires too soon, it sets itself again. */
+void sn_activity_wake_by(struct sn_activity *activity, uint64_t deadline);
+void sn_activity_wait_from_now(struct sn_activity *activity);
+/* Call the first before the link comes to need an answer, and the second when one has come. */
+void sn_activity_expect(struct sn_activity *activity);
+void sn_activity_answered(struct sn_activity *activity, bool is_progress);
+/* Has the link evicted from its slots if its flight stays as it is for too long. */
+void sn_activity_watch_hold(struct sn_activity *activity, uint64_t now);
+void sn_activity_await_packets(struct sn_activity *activity);
+struct sn_early_packet *sn_activity_pop_early(struct sn_activity *activity);
+void sn_activity_drop_early(struct sn_activity *activity);
+bool sn_activity_is_spent(const struct sn_activity *activity);
+void sn_activity_free(struct sn_activity *activity);
 
-/* Takes the address even if it fails. */
-struct sn_pooled_link *sn_pooled_create(struct sn_path *path, uint64_t address, uint64_t peer_id,
-                                        enum sn_pooled_state state);
-void sn_pooled_establish(struct sn_pooled_link *link, const struct sn_packet_head *first);
-/* Each ends the link at once. The owner hears of it at the next flush, and the peer from `fail`. */
+/* flight.c */
+void sn_flight_init(struct sn_pooled_link *link);
+/* How many more packets the link may have in flight. */
+uint32_t sn_flight_room(const struct sn_pooled_link *link);
+/* How many of the link's bytes have arrived with no gap before them. */
+uint64_t sn_flight_confirmed(const struct sn_pooled_link *link);
+/* Has a stalled link wait for its turn, if its flight lets it send. */
+void sn_pooled_seek_turn(struct sn_pooled_link *link);
+/* Posts data or an access on the slot that it was given. If that fails, fail the link. */
+int32_t sn_flight_post(struct sn_pooled_link *link, struct sn_packet *packet);
+void sn_flight_confirm(struct sn_pooled_link *link, struct sn_packet *packet);
+/* `early` is an ACK packet's body, or NULL. */
+void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head *head,
+                        const uint8_t *early);
+void sn_flight_evict(struct sn_pooled_link *link);
+void sn_flight_cancel(struct sn_pooled_link *link);
+
+/* lifetime.c */
+void sn_pooled_set_state(struct sn_pooled_link *link, enum sn_pooled_state state);
+/* Gives the link an activity. Without memory it fails the link, and returns NULL. */
+struct sn_activity *sn_pooled_wake(struct sn_pooled_link *link);
+/* Each ends the link at once, and tells its owner at the next flush. `fail` tells the peer too. */
 void sn_pooled_lose(struct sn_pooled_link *link, int32_t status, const char *why);
 void sn_pooled_fail(struct sn_pooled_link *link, int32_t status, const char *why);
 /* Takes a closed link as far towards its end as it can go. */
 void sn_pooled_linger(struct sn_pooled_link *link);
 void sn_pooled_destroy(struct sn_pooled_link *link);
-
-/* activity.c: the state of a busy link, and its timer. */
-
-/* Without memory this fails the link, and returns NULL. */
-struct sn_activity *sn_pooled_wake(struct sn_pooled_link *link);
-void sn_activity_free(struct sn_activity *activity);
-bool sn_activity_is_spent(const struct sn_activity *activity);
-void sn_activity_ask_attention(struct sn_activity *activity);
-/* Call before the link comes to need an answer, and when one has come. */
-void sn_activity_expect(struct sn_activity *activity);
-void sn_activity_answered(struct sn_activity *activity, bool is_progress);
-/* Call when its flight has changed, to have it evicted if it then stays as it is. */
-void sn_activity_hold(struct sn_activity *activity);
-void sn_activity_await_packets(struct sn_activity *activity);
 void sn_pooled_probe(struct sn_pooled_link *link);
+void sn_pooled_keep_alive(struct sn_pooled_port *port);
 
-/* send.c: from frames to packets. */
+/* send.c */
 bool sn_pooled_send(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                     unsigned count, uint32_t flags);
 bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
@@ -228,39 +262,28 @@ bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *pay
 /* Returns how many packets may go, with their memory, credits and slots. */
 uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand);
 void sn_pooled_send_pending(struct sn_pooled_link *link);
-/* Has a stalled link wait for its turn, if its flight lets it send. */
-void sn_pooled_seek_turn(struct sn_pooled_link *link);
 bool sn_pooled_serve(struct sn_scheduler *scheduler, struct sn_borrower *borrower);
 
-/* flight.c: the sender's half of reliability. */
-void sn_flight_init(struct sn_pooled_link *link);
-/* How many more packets it may hold. */
-uint32_t sn_flight_room(const struct sn_pooled_link *link);
-/* How many of the link's bytes have arrived with no gap before them. */
-uint64_t sn_flight_confirmed(const struct sn_pooled_link *link);
-/* Posts a packet of data or an access, whose head is filled in, on the slot that it was given. */
-void sn_flight_launch(struct sn_pooled_link *link, struct sn_packet *packet);
-void sn_flight_land(struct sn_pooled_link *link, struct sn_packet *packet);
-/* `early` is an ACK packet's body, or NULL. */
-void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head *head,
-                        const uint8_t *early);
-uint64_t sn_flight_timeout(const struct sn_pooled_link *link);
-void sn_flight_evict(struct sn_pooled_link *link);
-void sn_flight_cancel(struct sn_pooled_link *link);
+/* native.c */
+bool sn_pooled_post(struct sn_link *link, const struct sn_native *access);
+/* For an access that the device has done with, whose packet is then kept until it is reported. */
+void sn_accesses_finish(struct sn_pooled_link *link, struct sn_packet *packet, int32_t status);
+void sn_accesses_report(struct sn_pooled_link *link);
+/* Makes sure that the device uses no more of the caller's memory. */
+void sn_accesses_cancel(struct sn_pooled_link *link);
 
-/* intake.c: the receiver's half. */
+/* link.c. Creating takes over the address even if it fails. */
+struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, uint64_t address, uint64_t peer_id,
+                                        enum sn_pooled_state state);
+void sn_pooled_establish(struct sn_pooled_link *link, const struct sn_packet_head *first);
+
+/* frames.c */
+void sn_pooled_take_bytes(struct sn_pooled_link *link, const char *bytes, size_t size);
+
+/* intake.c */
 void sn_intake_take_data(struct sn_pooled_link *link, const struct sn_packet_head *head,
                          const char *body, size_t size);
 void sn_intake_take_probe(struct sn_pooled_link *link, const struct sn_packet_head *head);
-void sn_intake_owe_ack(struct sn_activity *activity);
-/* Returns the size of the bits, which is 0 if nothing has come early. */
-size_t sn_intake_list_early(const struct sn_pooled_link *link, uint8_t bits[SN_PACKET_SPAN / 8]);
-void sn_intake_drop_early(struct sn_activity *activity);
-
-/* frames.c: from packets to frames. */
-void sn_pooled_take_bytes(struct sn_pooled_link *link, const char *bytes, size_t size);
-
-/* port.c */
-void sn_pooled_keep_alive(struct sn_pooled_port *port);
+bool sn_pooled_acknowledge(struct sn_pooled_link *link);
 
 #endif

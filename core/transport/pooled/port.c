@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static uint32_t path_count(const struct sn_pooled_port *port)
+static uint32_t iface_count(const struct sn_pooled_port *port)
 {
     return port->scheduler.pool_count;
 }
@@ -64,7 +64,7 @@ static void evict_the_overdue(struct sn_pooled_port *port)
 void sn_pooled_flush(struct sn_port *base)
 {
     struct sn_pooled_port *port = sn_pooled_port_of(base);
-    if (path_count(port) == 0)
+    if (iface_count(port) == 0)
         return;
     if (port->has_starved_links)
         report_starved_links(port);
@@ -73,8 +73,8 @@ void sn_pooled_flush(struct sn_port *base)
     while (!sn_list_empty(&port->attention))
         attend(SN_CONTAINER(port->attention.next, struct sn_activity, attention));
     base->host->needs_flush |= sn_scheduler_has_turns(&port->scheduler);
-    for (uint32_t i = 0; i < path_count(port); i++)
-        sn_path_flush(port->paths[i]);
+    for (uint32_t i = 0; i < iface_count(port); i++)
+        sn_iface_flush(port->ifaces[i]);
 }
 
 /* ---- Progress and sleep ---- */
@@ -99,10 +99,10 @@ static void next_round(struct sn_pooled_port *port, bool is_last)
     port->port.host->needs_flush |= sn_scheduler_has_turns(&port->scheduler);
 }
 
-static bool arm_paths(struct sn_pooled_port *port)
+static bool arm_ifaces(struct sn_pooled_port *port)
 {
-    for (uint32_t i = 0; port->carrier->arm && i < path_count(port); i++) {
-        if (!port->carrier->arm(port->paths[i]))
+    for (uint32_t i = 0; port->carrier.arm && i < iface_count(port); i++) {
+        if (!port->carrier.arm(port->ifaces[i]))
             return false;
     }
     return true;
@@ -116,14 +116,14 @@ bool sn_pooled_progress(struct sn_port *base)
     struct sn_pooled_port *port = sn_pooled_port_of(base);
     bool worked = send_acks(port);
     next_round(port, false);
-    for (uint32_t i = 0; i < path_count(port); i++) {
-        sn_path_flush(port->paths[i]);
-        worked |= port->carrier->poll(port->paths[i]);
+    for (uint32_t i = 0; i < iface_count(port); i++) {
+        sn_iface_flush(port->ifaces[i]);
+        worked |= port->carrier.poll(port->ifaces[i]);
     }
     if (worked)
         port->quiet_polls = 0;
     else if (++port->quiet_polls > QUIET_POLLS_BEFORE_COOLING && sn_list_empty(&port->acks_due))
-        base->busy = !arm_paths(port);
+        base->busy = !arm_ifaces(port);
     return worked;
 }
 
@@ -133,38 +133,10 @@ bool sn_pooled_arm(struct sn_port *base)
     struct sn_pooled_port *port = sn_pooled_port_of(base);
     send_acks(port);
     next_round(port, true);
-    if (base->host->needs_flush || !arm_paths(port))
+    if (base->host->needs_flush || !arm_ifaces(port))
         return false;
     base->busy = !sn_list_empty(&port->acks_due);
     return true;
-}
-
-/* ---- Keepalive ---- */
-
-/* Goes on from where the last round stopped, and probes those that were silent since its last. */
-static void keepalive_round(struct sn_timer *timer)
-{
-    struct sn_pooled_port *port = SN_CONTAINER(timer, struct sn_pooled_port, keepalive);
-    uint64_t probes = sn_pooled_setting(port, SN_SETTING_KEEPALIVE_BATCH);
-    for (uint32_t left = port->links.count; left > 0 && probes > 0; left--) {
-        port->keepalive_cursor = (port->keepalive_cursor + 1) % port->links.count;
-        struct sn_pooled_link *link = sn_ids_in_use(&port->links, port->keepalive_cursor);
-        if (!link || link->state != SN_POOLED_OPEN || link->link.closed)
-            continue;
-        if (!link->heard) {
-            sn_pooled_probe(link);
-            probes--;
-        }
-        link->heard = false;
-    }
-    sn_pooled_keep_alive(port);
-}
-
-void sn_pooled_keep_alive(struct sn_pooled_port *port)
-{
-    uint64_t interval = sn_pooled_setting(port, SN_SETTING_KEEPALIVE_INTERVAL);
-    if (interval > 0 && !sn_timer_running(&port->keepalive))
-        sn_reactor_start_timer(&port->port.host->reactor, &port->keepalive, sn_now() + interval);
 }
 
 /* ---- The port itself ---- */
@@ -182,8 +154,7 @@ int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_car
     if (!port)
         return sn_fail_memory();
     *port = (struct sn_pooled_port){.port = {.transport = transport, .host = host},
-                                    .carrier = carrier,
-                                    .keepalive.expire = keepalive_round};
+                                    .carrier = *carrier};
     sn_scheduler_init(&port->scheduler, rules, sn_pooled_serve);
     sn_ids_init(&port->links, sizeof(struct sn_pooled_link), 0);
     sn_multimap_init(&port->answering, host->seed);
@@ -205,10 +176,10 @@ int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
     return SENNIT_OK;
 }
 
-void sn_path_offer(struct sn_path *path, struct sn_routes *routes)
+void sn_iface_advertise(struct sn_iface *iface, struct sn_routes *routes)
 {
-    path->takes_callers = true;
-    sn_routes_add(routes, path->route.wire_id, path->route.bytes, path->route.size);
+    iface->accepting = true;
+    sn_routes_add(routes, iface->route.wire_id, iface->route.bytes, iface->route.size);
 }
 
 /* Closed links get no more time to linger. Their peers hear where their data ends. */
@@ -219,16 +190,14 @@ static void end_links(struct sn_pooled_port *port)
         if (link && link->state != SN_POOLED_ENDED && !link->activity->sent_end)
             sn_pooled_signal(link, SN_PACKET_END);
     }
-    for (uint32_t i = 0; i < path_count(port); i++) {
-        sn_path_flush(port->paths[i]);
-        port->carrier->stop(port->paths[i]);
+    for (uint32_t i = 0; i < iface_count(port); i++) {
+        sn_iface_flush(port->ifaces[i]);
+        port->carrier.stop(port->ifaces[i]);
     }
     for (uint32_t index = 0; index < port->links.count; index++) {
         struct sn_pooled_link *link = sn_ids_in_use(&port->links, index);
         if (!link)
             continue;
-        if (link->activity)
-            sn_intake_drop_early(link->activity);
         link->state = SN_POOLED_ENDED;
         sn_pooled_destroy(link);
     }
@@ -238,8 +207,8 @@ void sn_pooled_close(struct sn_port *base)
 {
     struct sn_pooled_port *port = sn_pooled_port_of(base);
     end_links(port);
-    for (uint32_t i = 0; i < path_count(port); i++)
-        sn_path_free(port->paths[i]);
+    for (uint32_t i = 0; i < iface_count(port); i++)
+        sn_iface_free(port->ifaces[i]);
     sn_scheduler_free(&port->scheduler);
     sn_multimap_free(&port->answering);
     sn_ids_free(&port->links);

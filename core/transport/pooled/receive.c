@@ -10,7 +10,7 @@ enum {
 };
 
 struct arrival {
-    struct sn_path *path;
+    struct sn_iface *iface;
     struct sn_packet_head head;
     const char *body;
     size_t size;
@@ -19,25 +19,23 @@ struct arrival {
 
 static bool resolve_way_back(const struct arrival *arrival, uint64_t *address)
 {
-    struct sn_path *path = arrival->path;
-    struct sn_route route = {.wire_id = path->route.wire_id, .size = (uint8_t)arrival->size};
+    struct sn_iface *iface = arrival->iface;
+    struct sn_route route = {.wire_id = iface->route.wire_id, .size = (uint8_t)arrival->size};
     if (arrival->size > sizeof route.bytes)
         return false;
     memcpy(route.bytes, arrival->body, arrival->size);
-    return path->port->carrier->resolve(path, &route, arrival->source, address) >= 0;
+    return iface->port->carrier.resolve(iface, &route, arrival->source, address) >= 0;
 }
 
 static void answer(const struct arrival *arrival, enum sn_packet_kind kind, uint64_t cookie)
 {
-    const struct sn_carrier *carrier = arrival->path->port->carrier;
     struct sn_packet_head head = {.to = arrival->head.from, .from = arrival->head.to, .kind = kind};
     uint64_t address;
     if (!resolve_way_back(arrival, &address))
         return;
     sn_packet_set_cookie(&head, cookie);
-    sn_pooled_answer(arrival->path, address, head);
-    if (carrier->forget)
-        carrier->forget(arrival->path, address);
+    sn_pooled_answer(arrival->iface, address, head);
+    sn_iface_forget(arrival->iface, address);
 }
 
 /* Challenges a sender that has not shown that it gets what goes to its address. Keeps nothing. */
@@ -48,7 +46,7 @@ static bool proves_source(const struct arrival *arrival)
     };
     if (!arrival->source)
         return true;
-    uint64_t key[] = {arrival->path->port->port.host->seed, arrival->head.from};
+    uint64_t key[] = {arrival->iface->port->port.host->seed, arrival->head.from};
     uint64_t facts[] = {
         sn_keyed_hash(key, sizeof key, arrival->source->iov_base, arrival->source->iov_len),
         sn_now() / SN_SECOND / SECONDS_A_COOKIE_LASTS};
@@ -71,10 +69,10 @@ static void take_challenge(struct sn_pooled_link *link, const struct sn_packet_h
 /* A repeat that comes very late makes a second link, which the dialler turns away. */
 static void take_open(const struct arrival *arrival)
 {
-    struct sn_pooled_port *port = arrival->path->port;
+    struct sn_pooled_port *port = arrival->iface->port;
     struct sn_host *host = port->port.host;
     uint64_t address;
-    if (!arrival->path->takes_callers || arrival->head.to != host->identity) {
+    if (!arrival->iface->accepting || arrival->head.to != host->identity) {
         answer(arrival, SN_PACKET_RESET, 0);
         return;
     }
@@ -83,7 +81,7 @@ static void take_open(const struct arrival *arrival)
         !resolve_way_back(arrival, &address))
         return;
     struct sn_pooled_link *link =
-        sn_pooled_create(arrival->path, address, arrival->head.from, SN_POOLED_ANSWERING);
+        sn_pooled_create(arrival->iface, address, arrival->head.from, SN_POOLED_ANSWERING);
     if (!link)
         return;
     sn_pooled_establish(link, &arrival->head);
@@ -94,7 +92,7 @@ static void take_open(const struct arrival *arrival)
 
 static void take_grant(struct sn_pooled_link *link, const struct arrival *arrival)
 {
-    struct sn_pooled_port *port = sn_pooled_home(link);
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
     uint32_t window;
     memcpy(&window, arrival->body, sizeof window);
     if (sn_scheduler_grant(&port->scheduler, &link->borrower, arrival->head.flags, window))
@@ -167,7 +165,7 @@ static bool is_well_formed(const struct arrival *arrival)
 
 static struct sn_pooled_link *find_link(const struct arrival *arrival)
 {
-    struct sn_pooled_link *link = sn_ids_find(&arrival->path->port->links, arrival->head.to);
+    struct sn_pooled_link *link = sn_ids_find(&arrival->iface->port->links, arrival->head.to);
     if (!link || link->state == SN_POOLED_ENDED)
         return NULL;
     return link->state == SN_POOLED_DIALLING || link->peer_id == arrival->head.from ? link : NULL;
@@ -186,10 +184,10 @@ static void take_for_link(struct sn_pooled_link *link, const struct arrival *arr
         take_on_link(link, arrival);
 }
 
-void sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                     const struct iovec *source)
+void sn_iface_receive(struct sn_iface *iface, const char *bytes, size_t size,
+                      const struct iovec *source)
 {
-    struct arrival arrival = {.path = path, .source = source};
+    struct arrival arrival = {.iface = iface, .source = source};
     if (size < sizeof arrival.head)
         return;
     memcpy(&arrival.head, bytes, sizeof arrival.head);

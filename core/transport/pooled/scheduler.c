@@ -332,12 +332,12 @@ bool sn_scheduler_add_pool(struct sn_scheduler *scheduler)
 }
 
 void sn_scheduler_enroll(const struct sn_scheduler *scheduler, struct sn_borrower *borrower,
-                         uint8_t pool, uint64_t lot)
+                         uint8_t pool, uint64_t draw)
 {
     const struct sn_scheduler_rules *rules = &scheduler->rules;
     *borrower = (struct sn_borrower){
         .pool = pool,
-        .initiator = rules->policy == SN_POLICY_RAND ? lot % rules->initiators : SN_NO_INITIATOR};
+        .initiator = rules->policy == SN_POLICY_RAND ? draw % rules->initiators : SN_NO_INITIATOR};
     open_window(borrower, rules->window);
     sn_list_init(&borrower->turn);
 }

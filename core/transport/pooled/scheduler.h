@@ -116,9 +116,9 @@ void sn_scheduler_free(struct sn_scheduler *scheduler);
 /* Pools are numbered from 0. False without memory. */
 bool sn_scheduler_add_pool(struct sn_scheduler *scheduler);
 
-/* `lot` is a random number. */
+/* `draw` is a random number. */
 void sn_scheduler_enroll(const struct sn_scheduler *scheduler, struct sn_borrower *borrower,
-                         uint8_t pool, uint64_t lot);
+                         uint8_t pool, uint64_t draw);
 
 static inline struct sn_initiator *sn_scheduler_initiator(const struct sn_scheduler *scheduler,
                                                           const struct sn_borrower *borrower)

@@ -61,26 +61,16 @@ static void ask_if_low(struct sn_pooled_link *link)
     link->activity->ask_is_out = sn_pooled_signal(link, SN_PACKET_ASK);
 }
 
-void sn_pooled_seek_turn(struct sn_pooled_link *link)
-{
-    struct sn_pooled_port *port = sn_pooled_home(link);
-    if (link->state == SN_POOLED_ENDED || !link->activity->stalled ||
-        link->activity->lacks_packets || sn_flight_room(link) == 0)
-        return;
-    sn_scheduler_wait(&port->scheduler, &link->borrower);
-    port->port.host->needs_flush = true;
-}
-
 /* Memory that is out will come back, so the link fails only if there is none to wait for. */
 static uint32_t find_packets(struct sn_pooled_link *link, struct sn_demand demand)
 {
-    struct sn_path *path = sn_pooled_path(link);
-    int32_t status = sn_path_stock(path, demand.most + SPARES_FOR_CONTROL);
+    struct sn_iface *iface = sn_pooled_iface(link);
+    int32_t status = sn_iface_stock(iface, demand.most + SPARES_FOR_CONTROL);
     uint32_t count =
-        (uint32_t)sn_min(sn_excess(path->spare_count, SPARES_FOR_CONTROL), demand.most);
+        (uint32_t)sn_min(sn_excess(iface->spare_count, SPARES_FOR_CONTROL), demand.most);
     if (count >= demand.least)
         return count;
-    if (path->spare_count == path->packet_count)
+    if (iface->spare_count == iface->packet_count)
         sn_pooled_fail(link, status, sn_cause());
     else
         sn_activity_await_packets(link->activity);
@@ -89,7 +79,7 @@ static uint32_t find_packets(struct sn_pooled_link *link, struct sn_demand deman
 
 uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand)
 {
-    struct sn_pooled_port *port = sn_pooled_home(link);
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
     uint32_t room = sn_flight_room(link);
     if (room == 0) {
         port->stalls_congestion++;
@@ -103,25 +93,27 @@ uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand)
 /* Sends what it may, or with `whole` all or nothing, and stalls the link if anything is left. */
 static void transmit(struct sn_pooled_link *link, struct source *source, bool whole)
 {
-    struct sn_path *path = sn_pooled_path(link);
+    struct sn_iface *iface = sn_pooled_iface(link);
     size_t body = link->packet_size - sizeof(struct sn_packet_head);
     uint32_t wanted = (uint32_t)((source->size + body - 1) / body);
     uint32_t count =
         sn_pooled_admit(link, (struct sn_demand){.least = whole ? wanted : 1, .most = wanted});
     for (; count > 0 && link->state != SN_POOLED_ENDED; count--) {
-        struct sn_packet *packet = sn_path_take(path);
+        struct sn_packet *packet = sn_iface_take(iface);
         size_t size = sn_min(source->size, body);
         fill(packet, source, size);
         packet->head = sn_pooled_head(link, SN_PACKET_DATA);
         packet->head.flags = count == 1 ? SN_PACKET_WANTS_ACK : 0;
         link->next_to_send++;
-        sn_flight_launch(link, packet);
+        int32_t status = sn_flight_post(link, packet);
+        if (status < 0)
+            sn_pooled_fail(link, status, sn_cause());
         link->link.handed_over += link->state == SN_POOLED_ENDED ? 0 : size;
     }
     for (; count > 0; count--)
-        sn_scheduler_retire(&path->port->scheduler, &link->borrower);
+        sn_scheduler_retire(&iface->port->scheduler, &link->borrower);
     ask_if_low(link);
-    sn_path_push(path);
+    sn_iface_push(iface);
     link->activity->stalled = source->size > 0;
     sn_pooled_seek_turn(link);
 }
@@ -152,7 +144,7 @@ bool sn_pooled_serve(struct sn_scheduler *scheduler, struct sn_borrower *borrowe
     sn_pooled_send_pending(link);
     sn_activity_ask_attention(activity);
     if (keeps_turn)
-        sn_path_stir(sn_pooled_path(link));
+        sn_iface_keep_polling(sn_pooled_iface(link));
     return keeps_turn;
 }
 

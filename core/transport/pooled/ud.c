@@ -1,11 +1,12 @@
 /* The pooled core over verbs' unreliable datagrams: one queue pair receives, and the others send.
  */
 #include "transport/pooled/verbs.h"
-#include "transport/registry.h"
 
 #if SN_HAVE_VERBS
 
 #include <errno.h>
+
+extern const struct sn_transport sn_ud_transport;
 
 enum {
     WISHED_INLINE = 128
@@ -16,7 +17,7 @@ static uint16_t mtu_of(const struct sn_verbs_domain *domain)
     return (uint16_t)(128 << domain->port.active_mtu);
 }
 
-static struct ibv_qp *create_qp(struct sn_verbs_path *verbs, struct ibv_qp_cap *wishes)
+static struct ibv_qp *create_qp(struct sn_verbs_iface *verbs, struct ibv_qp_cap *wishes)
 {
     struct ibv_qp_init_attr attributes = {.qp_context = &verbs->events,
                                           .send_cq = verbs->sends.queue,
@@ -28,29 +29,7 @@ static struct ibv_qp *create_qp(struct sn_verbs_path *verbs, struct ibv_qp_cap *
     return qp;
 }
 
-static int32_t start_receiving(struct sn_verbs_path *verbs, struct ibv_qp *qp)
-{
-    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
-                               .pkey_index = verbs->domain->pkey_index,
-                               .port_num = verbs->domain->port_number,
-                               .qkey = verbs->key};
-    int32_t status =
-        sn_verbs_path_move(verbs, qp, init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    if (status < 0)
-        return status;
-    return sn_verbs_path_move(verbs, qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, 0);
-}
-
-static int32_t start_qp(struct sn_verbs_path *verbs, struct ibv_qp *qp)
-{
-    int32_t status = start_receiving(verbs, qp);
-    if (status < 0)
-        return status;
-    return sn_verbs_path_move(verbs, qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS},
-                              IBV_QP_SQ_PSN);
-}
-
-static int32_t open_target(struct sn_verbs_path *verbs)
+static int32_t open_target(struct sn_verbs_iface *verbs)
 {
     struct ibv_qp_cap wishes = {.max_send_wr = 1,
                                 .max_recv_wr = verbs->receive_depth,
@@ -58,10 +37,10 @@ static int32_t open_target(struct sn_verbs_path *verbs)
                                 .max_recv_sge = 1};
     if (!(verbs->target = create_qp(verbs, &wishes)))
         return sn_verbs_fail("Cannot make a datagram queue pair", errno);
-    return start_receiving(verbs, verbs->target);
+    return sn_verbs_start_datagrams(verbs->domain, verbs->target, verbs->key, IBV_QPS_RTR);
 }
 
-static int32_t create_sender(struct sn_verbs_path *verbs, struct sn_sender *sender, uint32_t slots)
+static int32_t create_sender(struct sn_verbs_iface *verbs, struct sn_sender *sender, uint32_t slots)
 {
     for (uint32_t wish = WISHED_INLINE;; wish /= 4) {
         struct ibv_qp_cap wishes = {.max_send_wr = slots,
@@ -78,19 +57,20 @@ static int32_t create_sender(struct sn_verbs_path *verbs, struct sn_sender *send
     }
 }
 
-static int32_t start_sender(struct sn_verbs_path *verbs, uint8_t queue)
+static int32_t start_sender(struct sn_verbs_iface *verbs, uint8_t queue)
 {
-    return start_qp(verbs, verbs->senders[queue].qp);
+    return sn_verbs_start_datagrams(verbs->domain, verbs->senders[queue].qp, verbs->key,
+                                    IBV_QPS_RTS);
 }
 
-static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     const struct sn_sender *sender = &verbs->senders[packet->queue];
-    int32_t status = sn_verbs_path_ready(verbs, packet->queue);
+    int32_t status = sn_verbs_iface_ready(verbs, packet->queue);
     if (status < 0)
         return status;
-    struct sn_destination to = sn_verbs_path_destination(verbs, address);
+    struct sn_destination to = sn_verbs_iface_destination(verbs, address);
     struct ibv_sge piece = {(uintptr_t)&packet->head, packet->size, packet->local_key};
     struct ibv_send_wr *bad;
     struct ibv_send_wr work = {
@@ -103,16 +83,6 @@ static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *pa
         .wr.ud = {.ah = to.handle, .remote_qpn = to.number, .remote_qkey = to.key}};
     int error = ibv_post_send(sender->qp, &work, &bad);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot post a datagram", error);
-}
-
-static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
-{
-    return sn_ibv.modify_qp(qp, attributes, mask);
-}
-
-static int destroy(struct ibv_qp *qp)
-{
-    return sn_ibv.destroy_qp(qp);
 }
 
 static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
@@ -134,24 +104,15 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
 
 static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
-    static const struct sn_carrier carrier = {.choose = sn_verbs_path_choose,
-                                              .resolve = sn_verbs_path_resolve,
-                                              .allocate = sn_verbs_path_allocate,
-                                              .post = post,
-                                              .reset = sn_verbs_path_reset,
-                                              .poll = sn_verbs_path_poll,
-                                              .arm = sn_verbs_path_arm,
-                                              .stop = sn_verbs_path_stop,
-                                              .free = sn_verbs_path_free};
-    static const struct sn_verbs_kind kind = {.transport = &sn_ud_transport,
-                                              .carrier = &carrier,
-                                              .receive_offset = SN_VERBS_GRH_SIZE,
-                                              .open_target = open_target,
-                                              .create_sender = create_sender,
-                                              .start_sender = start_sender,
-                                              .modify = modify,
-                                              .destroy = destroy};
-    return sn_verbs_path_open(&kind, mtu_of(sn_verbs_domain_of(host->devices)), host, port);
+    const struct sn_verbs_kind kind = {.transport = &sn_ud_transport,
+                                       .post = post,
+                                       .receive_offset = SN_VERBS_GRH_SIZE,
+                                       .open_target = open_target,
+                                       .create_sender = create_sender,
+                                       .start_sender = start_sender,
+                                       .modify = sn_ibv.modify_qp,
+                                       .destroy = sn_ibv.destroy_qp};
+    return sn_verbs_iface_open(&kind, mtu_of(sn_verbs_domain_of(host->devices)), host, port);
 }
 
 #else
@@ -177,8 +138,8 @@ const struct sn_transport sn_ud_transport = {
     .probe = probe,
 #if SN_HAVE_VERBS
     .open = open_port,
-    .advertise = sn_verbs_path_offer,
-    .describe_route = sn_verbs_path_describe,
+    .advertise = sn_verbs_iface_advertise,
+    .describe_route = sn_verbs_iface_describe,
 #endif
     .close = sn_pooled_close,
     .dial = sn_pooled_dial,

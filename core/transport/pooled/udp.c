@@ -1,21 +1,23 @@
 /*
- * The pooled core over UDP. A path is one socket on one address, and its initiators are shares of
- * that socket, so that a peer sees one source and one call carries the packets of many links.
+ * The pooled core over UDP. An interface is one socket on one address, and its initiators are
+ * shares of that socket, so that a peer sees one source and one call carries the packets of many
+ * links.
  *
  * A socket is opened when a dial or an offer first needs its address. Unless the setting transports
  * names udp, it offers no route.
  */
 #include "base/error.h"
 #include "base/fd.h"
+#include "transport/inet.h"
 #include "transport/pooled/pooled.h"
-#include "transport/registry.h"
-#include "transport/tcp/paths.h"
 
 #include <errno.h>
 #include <linux/errqueue.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+
+extern const struct sn_transport sn_udp_transport;
 
 enum {
     SEND_BATCH = 32,
@@ -35,8 +37,8 @@ struct batches {
     char received[RECEIVE_BATCH][LARGEST_PACKET];
 };
 
-struct udp_path {
-    struct sn_path path;
+struct udp_iface {
+    struct sn_iface iface;
     struct sn_watch socket;
     const struct sn_device *device;
     union sn_inet inet;
@@ -45,14 +47,14 @@ struct udp_path {
     bool has_bounces;
 };
 
-static struct udp_path *udp_of(struct sn_path *path)
+static struct udp_iface *udp_of(struct sn_iface *iface)
 {
-    return SN_CONTAINER(path, struct udp_path, path);
+    return SN_CONTAINER(iface, struct udp_iface, iface);
 }
 
 /* ---- Addresses: an IPv4 one fits the link's word, and only an IPv6 one has memory ---- */
 
-static int32_t resolve(struct sn_path *path, const struct sn_route *route,
+static int32_t resolve(struct sn_iface *iface, const struct sn_route *route,
                        const struct iovec *source, uint64_t *address)
 {
     union sn_inet inet;
@@ -61,7 +63,7 @@ static int32_t resolve(struct sn_path *path, const struct sn_route *route,
         sn_inet_from(&inet, source->iov_base);
     else if ((status = sn_inet_from_route(&inet, route)) < 0)
         return status;
-    if (!sn_inet_is_v6(&udp_of(path)->inet)) {
+    if (!sn_inet_is_v6(&udp_of(iface)->inet)) {
         *address = (uint64_t)inet.v4.sin_port << 32 | inet.v4.sin_addr.s_addr;
         return SENNIT_OK;
     }
@@ -73,13 +75,13 @@ static int32_t resolve(struct sn_path *path, const struct sn_route *route,
     return SENNIT_OK;
 }
 
-static void forget(struct sn_path *path, uint64_t address)
+static void forget(struct sn_iface *iface, uint64_t address)
 {
-    if (sn_inet_is_v6(&udp_of(path)->inet))
+    if (sn_inet_is_v6(&udp_of(iface)->inet))
         free((void *)address);
 }
 
-static union sn_inet expand(const struct udp_path *udp, uint64_t address)
+static union sn_inet expand(const struct udp_iface *udp, uint64_t address)
 {
     if (sn_inet_is_v6(&udp->inet))
         return *(const union sn_inet *)address;
@@ -90,7 +92,7 @@ static union sn_inet expand(const struct udp_path *udp, uint64_t address)
 
 /* ---- Sending ---- */
 
-static bool has_batches(struct udp_path *udp)
+static bool has_batches(struct udp_iface *udp)
 {
     if (SN_LIKELY(udp->batches))
         return true;
@@ -114,32 +116,32 @@ static const char *explain(int error)
  * A call can fail with the news of an earlier packet, so each is tried twice. One that the kernel
  * will not take is lost like any other.
  */
-static void flush(struct sn_path *path)
+static void flush(struct sn_iface *iface)
 {
-    struct udp_path *udp = udp_of(path);
+    struct udp_iface *udp = udp_of(iface);
     struct batches *batches = udp->batches;
     bool retried = false;
     for (unsigned done = 0; done < udp->batched;) {
         int count = sendmmsg(udp->socket.fd, batches->out + done, udp->batched - done, 0);
         bool gives_up = count < 0 && retried;
         if (gives_up && (errno == ENETUNREACH || errno == EHOSTUNREACH || errno == EINVAL))
-            sn_path_bounce(path, &batches->packets[done]->head, false, explain(errno));
+            sn_iface_bounce(iface, &batches->packets[done]->head, false, explain(errno));
         udp->has_bounces |= count < 0;
         retried = count < 0 && !retried;
         done += count < 0 ? gives_up : (unsigned)count;
     }
     for (unsigned i = 0; i < udp->batched; i++)
-        sn_path_complete(path, batches->packets[i], SN_OUTCOME_DONE, NULL);
+        sn_iface_complete(iface, batches->packets[i], SN_OUTCOME_DONE, NULL);
     udp->batched = 0;
 }
 
-static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
 {
-    struct udp_path *udp = udp_of(path);
+    struct udp_iface *udp = udp_of(iface);
     if (!has_batches(udp))
         return sn_fail_memory();
     if (udp->batched == SEND_BATCH)
-        flush(path);
+        flush(iface);
     struct batches *batches = udp->batches;
     unsigned at = udp->batched++;
     batches->packets[at] = packet;
@@ -155,7 +157,7 @@ static int32_t post(struct sn_path *path, uint64_t address, struct sn_packet *pa
 /* ---- Receiving ---- */
 
 /* Returns how many packets came. An error is the news of a bounce, with packets behind it. */
-static int receive(struct udp_path *udp)
+static int receive(struct udp_iface *udp)
 {
     struct batches *batches = udp->batches;
     int count = recvmmsg(udp->socket.fd, batches->in, RECEIVE_BATCH, 0, NULL);
@@ -166,7 +168,7 @@ static int receive(struct udp_path *udp)
     for (int i = 0; i < count; i++) {
         struct iovec source = {&batches->sources[i], sn_inet_size(&udp->inet)};
         if (!(batches->in[i].msg_hdr.msg_flags & MSG_TRUNC))
-            sn_path_receive(&udp->path, batches->received[i], batches->in[i].msg_len, &source);
+            sn_iface_receive(&udp->iface, batches->received[i], batches->in[i].msg_len, &source);
     }
     return count < 0 ? 0 : count;
 }
@@ -177,7 +179,7 @@ struct bounce {
     int error;
 };
 
-static bool read_bounce(struct udp_path *udp, struct bounce *bounce)
+static bool read_bounce(struct udp_iface *udp, struct bounce *bounce)
 {
     _Alignas(struct cmsghdr) char
         notes[CMSG_SPACE(sizeof(struct sock_extended_err) + sizeof(union sn_inet))];
@@ -193,7 +195,7 @@ static bool read_bounce(struct udp_path *udp, struct bounce *bounce)
 }
 
 /* ICMP quotes the packet, and so the link's ids. What the peer had sent comes before its death. */
-static void take_bounces(struct udp_path *udp)
+static void take_bounces(struct udp_iface *udp)
 {
     enum {
         MOST_BATCHES = 1024
@@ -207,14 +209,14 @@ static void take_bounces(struct udp_path *udp)
     }
     for (int i = 0; i < count; i++) {
         if (bounces[i].error != 0)
-            sn_path_bounce(&udp->path, &bounces[i].head, bounces[i].error == ECONNREFUSED,
-                           explain(bounces[i].error));
+            sn_iface_bounce(&udp->iface, &bounces[i].head, bounces[i].error == ECONNREFUSED,
+                            explain(bounces[i].error));
     }
 }
 
-static bool poll_socket(struct sn_path *path)
+static bool poll_socket(struct sn_iface *iface)
 {
-    struct udp_path *udp = udp_of(path);
+    struct udp_iface *udp = udp_of(iface);
     if (!udp->batches)
         return false;
     bool worked = receive(udp) > 0;
@@ -226,24 +228,24 @@ static bool poll_socket(struct sn_path *path)
 /* The port's progress follows, and reads the socket. */
 static bool socket_ready(struct sn_watch *watch, uint32_t events)
 {
-    struct udp_path *udp = SN_CONTAINER(watch, struct udp_path, socket);
+    struct udp_iface *udp = SN_CONTAINER(watch, struct udp_iface, socket);
     udp->has_bounces |= events & EPOLLERR;
     if (has_batches(udp))
-        sn_path_stir(&udp->path);
+        sn_iface_keep_polling(&udp->iface);
     return false;
 }
 
-/* ---- Paths ---- */
+/* ---- Interfaces ---- */
 
-static void stop(struct sn_path *path)
+static void stop(struct sn_iface *iface)
 {
-    sn_reactor_discard(&path->port->port.host->reactor, &udp_of(path)->socket);
+    sn_reactor_discard(&iface->port->port.host->reactor, &udp_of(iface)->socket);
 }
 
-static void free_path(struct sn_path *path)
+static void free_iface(struct sn_iface *iface)
 {
-    free(udp_of(path)->batches);
-    free(udp_of(path));
+    free(udp_of(iface)->batches);
+    free(udp_of(iface));
 }
 
 static uint16_t packet_size_on(int fd, const struct sn_device *device)
@@ -255,7 +257,7 @@ static uint16_t packet_size_on(int fd, const struct sn_device *device)
 }
 
 /* Where a router's links are narrower than both ends', IP fragments the packets. */
-static int32_t bind_socket(struct udp_path *udp)
+static int32_t bind_socket(struct udp_iface *udp)
 {
     int on = 1, room = SOCKET_BUFFER, fragment = IP_PMTUDISC_DONT;
     socklen_t size = sn_inet_size(&udp->inet);
@@ -276,28 +278,28 @@ static int32_t bind_socket(struct udp_path *udp)
     return SENNIT_OK;
 }
 
-static int32_t open_path(struct sn_pooled_port *port, const struct sn_device *device)
+static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *device)
 {
     struct sn_routes own = {0};
-    struct udp_path *udp = malloc(sizeof *udp);
+    struct udp_iface *udp = malloc(sizeof *udp);
     if (!udp)
         return sn_fail_memory();
-    *udp = (struct udp_path){.path.port = port,
-                             .socket.ready = socket_ready,
-                             .device = device,
-                             .inet = sn_tcp_address_of(device)};
+    *udp = (struct udp_iface){.iface.port = port,
+                              .socket.ready = socket_ready,
+                              .device = device,
+                              .inet = sn_inet_of_device(device)};
     int32_t status = bind_socket(udp);
     if (status < 0 ||
         (status = sn_reactor_watch(&port->port.host->reactor, &udp->socket, EPOLLIN)) < 0) {
-        stop(&udp->path);
-        free_path(&udp->path);
+        stop(&udp->iface);
+        free_iface(&udp->iface);
         return status;
     }
     sn_inet_add_route(&own, &udp->inet, true);
-    udp->path.route = own.at[0];
-    udp->path.route.wire_id = SN_WIRE_UDP;
-    udp->path.packet_size = packet_size_on(udp->socket.fd, device);
-    return sn_path_add(port, &udp->path);
+    udp->iface.route = own.at[0];
+    udp->iface.route.wire_id = SN_WIRE_UDP;
+    udp->iface.packet_size = packet_size_on(udp->socket.fd, device);
+    return sn_iface_add(port, &udp->iface);
 }
 
 static bool is_usable(const struct sn_device *device)
@@ -305,34 +307,34 @@ static bool is_usable(const struct sn_device *device)
     return device->transport == &sn_udp_transport && device->in_use;
 }
 
-/* Opens it at its first use. An address that cannot have a path is SENNIT_ERR_BAD_ADDRESS. */
-static int32_t path_on(struct sn_pooled_port *port, const struct sn_device *device,
-                       struct sn_path **path)
+/* Opens it at its first use. An address that cannot have an interface is SENNIT_ERR_BAD_ADDRESS. */
+static int32_t iface_on(struct sn_pooled_port *port, const struct sn_device *device,
+                        struct sn_iface **iface)
 {
     uint32_t index = 0;
-    while (index < port->scheduler.pool_count && udp_of(port->paths[index])->device != device)
+    while (index < port->scheduler.pool_count && udp_of(port->ifaces[index])->device != device)
         index++;
     if (index == SN_POOLS_MOST)
         return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "a worker uses at most %u addresses", SN_POOLS_MOST);
-    int32_t status = index < port->scheduler.pool_count ? SENNIT_OK : open_path(port, device);
-    *path = port->paths[index];
+    int32_t status = index < port->scheduler.pool_count ? SENNIT_OK : open_iface(port, device);
+    *iface = port->ifaces[index];
     return status;
 }
 
 /* An address that cannot be bound is left out. */
-static int32_t offer_some(struct sn_pooled_port *port, bool loopback, const char *only,
-                          struct sn_routes *routes)
+static int32_t advertise_some(struct sn_pooled_port *port, bool loopback, const char *only,
+                              struct sn_routes *routes)
 {
     const struct sn_devices *devices = port->port.host->devices;
     for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
-        union sn_inet inet = sn_tcp_address_of(at);
-        struct sn_path *path;
+        union sn_inet inet = sn_inet_of_device(at);
+        struct sn_iface *iface;
         if (!is_usable(at) || sn_inet_is_loopback(&inet) != loopback ||
             (only && strcmp(only, at->address) != 0))
             continue;
-        int32_t status = path_on(port, at, &path);
+        int32_t status = iface_on(port, at, &iface);
         if (status >= 0)
-            sn_path_offer(path, routes);
+            sn_iface_advertise(iface, routes);
         if (status != SENNIT_ERR_BAD_ADDRESS && (status < 0 || loopback))
             return status;
     }
@@ -340,23 +342,20 @@ static int32_t offer_some(struct sn_pooled_port *port, bool loopback, const char
 }
 
 /* One loopback address comes first. */
-static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     if (!sn_settings_name(port->host->settings, SN_SETTING_TRANSPORTS, "udp"))
         return SENNIT_OK;
-    int32_t status = offer_some(sn_pooled_port_of(port), true, only, routes);
-    return status < 0 ? status : offer_some(sn_pooled_port_of(port), false, only, routes);
+    int32_t status = advertise_some(sn_pooled_port_of(port), true, only, routes);
+    return status < 0 ? status : advertise_some(sn_pooled_port_of(port), false, only, routes);
 }
 
 /* How many leading bits two addresses share, or -1 if one cannot reach the other. */
-static int kinship(const union sn_inet *a, const union sn_inet *b)
+static int shared_prefix_bits(const union sn_inet *a, const union sn_inet *b)
 {
     if (sn_inet_is_v6(a) != sn_inet_is_v6(b) || sn_inet_is_loopback(a) != sn_inet_is_loopback(b))
         return -1;
-    const uint8_t *x =
-        sn_inet_is_v6(a) ? a->v6.sin6_addr.s6_addr : (const uint8_t *)&a->v4.sin_addr;
-    const uint8_t *y =
-        sn_inet_is_v6(b) ? b->v6.sin6_addr.s6_addr : (const uint8_t *)&b->v4.sin_addr;
+    const uint8_t *x = sn_inet_bytes(a).iov_base, *y = sn_inet_bytes(b).iov_base;
     int bits = 0;
     while (bits < (sn_inet_is_v6(a) ? 128 : 32) &&
            !((x[bits / 8] ^ y[bits / 8]) & 0x80 >> bits % 8))
@@ -365,7 +364,7 @@ static int kinship(const union sn_inet *a, const union sn_inet *b)
 }
 
 static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
-                      struct sn_path **path)
+                      struct sn_iface **iface)
 {
     const struct sn_devices *devices = port->port.host->devices;
     const struct sn_device *nearest = NULL;
@@ -375,8 +374,8 @@ static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
     if (status < 0)
         return status;
     for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
-        union sn_inet own = sn_tcp_address_of(at);
-        int bits = is_usable(at) ? kinship(&own, &peer) : -1;
+        union sn_inet own = sn_inet_of_device(at);
+        int bits = is_usable(at) ? shared_prefix_bits(&own, &peer) : -1;
         if (bits > best) {
             best = bits;
             nearest = at;
@@ -384,7 +383,7 @@ static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
     }
     if (!nearest)
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "nothing in the setting interfaces leads there");
-    return path_on(port, nearest, path);
+    return iface_on(port, nearest, iface);
 }
 
 static const struct sn_carrier carrier = {.choose = choose,
@@ -394,7 +393,7 @@ static const struct sn_carrier carrier = {.choose = choose,
                                           .flush = flush,
                                           .poll = poll_socket,
                                           .stop = stop,
-                                          .free = free_path};
+                                          .free = free_iface};
 
 /* ---- The transport ---- */
 
@@ -407,7 +406,7 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     sn_pooled_state_limits(info);
     for (uint32_t i = 0, count = devices->count; status >= 0 && i < count; i++) {
         struct sn_device device = devices->at[i];
-        if (device.transport == &sn_tcp_transport)
+        if (device.transport->wire_id == SN_WIRE_TCP)
             status = sn_devices_add(
                 devices, &sn_udp_transport, device.name, device.address,
                 allowed && sn_settings_allow(settings, SN_SETTING_INTERFACES, device.name));
@@ -422,11 +421,6 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     return status < 0 ? status : sn_pooled_finish_opening(port, SENNIT_OK, result);
 }
 
-static void describe_route(const struct sn_route *route, struct sn_text *text)
-{
-    sn_tcp_transport.describe_route(route, text);
-}
-
 const struct sn_transport sn_udp_transport = {
     .name = "udp",
     .summary = "Pooled initiators over UDP. A worker takes connections on it only if it is named "
@@ -437,10 +431,10 @@ const struct sn_transport sn_udp_transport = {
     .bytes_per_second = SN_SECOND,
     .probe = probe,
     .open = open_port,
-    .advertise = offer,
+    .advertise = advertise,
     .close = sn_pooled_close,
     .dial = sn_pooled_dial,
-    .describe_route = describe_route,
+    .describe_route = sn_inet_describe_route,
     .progress = sn_pooled_progress,
     .flush = sn_pooled_flush,
     .arm = sn_pooled_arm,

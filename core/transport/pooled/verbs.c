@@ -10,7 +10,7 @@
 /* How long a halted queue may take to flush; and how long a closing port waits for its last words.
  */
 #define DRAIN_TIME (100 * SN_MILLISECOND)
-#define FAREWELL_TIME (200 * SN_MILLISECOND)
+#define LAST_SENDS_TIME (200 * SN_MILLISECOND)
 
 enum {
     NUMBER_SIZE = 3,
@@ -22,12 +22,6 @@ enum {
     EXTRA_RECEIVES = 64,
     /* Until the port has a link. */
     IDLE_RECEIVES = 16
-};
-
-struct way {
-    struct sn_id_item item;
-    struct sn_map_node node;
-    struct ibv_ah *handle;
 };
 
 static uint32_t queue_count(const struct sn_pooled_port *port)
@@ -43,82 +37,67 @@ static int32_t parse_route(const struct sn_route *route, struct sn_verbs_address
                                   sn_excess(route->size, ADDRESS_AT));
 }
 
-static void make_route(struct sn_verbs_path *verbs)
+static void make_route(struct sn_verbs_iface *verbs)
 {
-    struct sn_route *route = &verbs->path.route;
+    struct sn_route *route = &verbs->iface.route;
     size_t size = sn_verbs_address_pack(&verbs->domain->address, route->bytes + ADDRESS_AT);
-    route->wire_id = verbs->kind->transport->wire_id;
+    route->wire_id = verbs->kind.transport->wire_id;
     route->size = (uint8_t)(ADDRESS_AT + size);
     memcpy(route->bytes, &verbs->target->qp_num, NUMBER_SIZE);
     memcpy(route->bytes + NUMBER_SIZE, &verbs->key, sizeof verbs->key);
     route->bytes[MTU_AT] = (uint8_t)verbs->domain->port.active_mtu;
 }
 
-void sn_verbs_path_describe(const struct sn_route *route, struct sn_text *text)
+void sn_verbs_iface_describe(const struct sn_route *route, struct sn_text *text)
 {
     struct sn_verbs_address address;
     if (parse_route(route, &address) >= 0)
         sn_verbs_describe(&address, text);
 }
 
-int32_t sn_verbs_path_choose(struct sn_pooled_port *port, const struct sn_route *route,
-                             struct sn_path **path)
+static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
+                      struct sn_iface **iface)
 {
     (void)route;
-    *path = port->paths[0];
-    if (sn_verbs_path_of(*path)->broken)
+    *iface = port->ifaces[0];
+    if (sn_verbs_iface_of(*iface)->broken)
         return SN_FAIL(SENNIT_ERR_SYSTEM, "the RDMA device has failed");
     return SENNIT_OK;
 }
 
-static struct way *way_by(struct sn_verbs_path *verbs, struct ibv_ah *handle)
-{
-    struct sn_map_node *known = sn_multimap_find(&verbs->ways_by_handle, (uintptr_t)handle, 0);
-    struct way *way = known ? SN_CONTAINER(known, struct way, node) : sn_ids_take(&verbs->ways);
-    if (way && !known) {
-        way->handle = handle;
-        sn_multimap_insert(&verbs->ways_by_handle, &way->node, (uintptr_t)handle, 0);
-    }
-    return way;
-}
-
 /* The port's long address is kept once, in its handle, for all the links to it. */
-int32_t sn_verbs_path_resolve(struct sn_path *path, const struct sn_route *route,
-                              const struct iovec *source, uint64_t *address)
+static int32_t resolve(struct sn_iface *iface, const struct sn_route *route,
+                       const struct iovec *source, uint64_t *address)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     struct sn_verbs_address peer;
-    struct ibv_ah *handle;
+    const struct sn_verbs_handle *handle;
     (void)source;
     int32_t status = parse_route(route, &peer);
     /* An initiator has one MTU for all of its peers. */
-    if (status >= 0 && verbs->kind->carrier->reliable &&
-        route->bytes[MTU_AT] != path->route.bytes[MTU_AT])
+    if (status >= 0 && verbs->kind.reliable && route->bytes[MTU_AT] != iface->route.bytes[MTU_AT])
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "the two ports' MTUs differ");
-    if (status < 0 || (status = sn_verbs_check_reach(verbs->domain, &peer)) < 0 ||
-        (status = sn_verbs_handle_to(&verbs->handles, &peer, &handle)) < 0)
+    if (status < 0 || (status = sn_verbs_handle_to(&verbs->handles, &peer, &handle)) < 0)
         return status;
-    const struct way *way = way_by(verbs, handle);
-    if (!way)
-        return sn_fail_memory();
-    *address = way->item.id % SN_ID_GENERATION << 8 * TARGET_SIZE;
+    *address = handle->item.id % SN_ID_GENERATION << 8 * TARGET_SIZE;
     memcpy(address, route->bytes, TARGET_SIZE);
     return SENNIT_OK;
 }
 
-struct sn_destination sn_verbs_path_destination(const struct sn_verbs_path *verbs, uint64_t address)
+struct sn_destination sn_verbs_iface_destination(const struct sn_verbs_iface *verbs,
+                                                 uint64_t address)
 {
-    const struct way *way =
-        (struct way *)sn_ids_at(&verbs->ways, (uint32_t)(address >> 8 * TARGET_SIZE));
-    return (struct sn_destination){way->handle, address % (1 << 8 * NUMBER_SIZE),
+    const struct sn_verbs_handle *handle =
+        sn_ids_in_use(&verbs->handles.all, (uint32_t)(address >> 8 * TARGET_SIZE));
+    return (struct sn_destination){handle->ah, address % (1 << 8 * NUMBER_SIZE),
                                    (uint16_t)(address >> 8 * NUMBER_SIZE)};
 }
 
 /* ---- Send queues ---- */
 
-int32_t sn_verbs_path_allocate(struct sn_path *path, void **memory, uint32_t *local_key)
+static int32_t allocate(struct sn_iface *iface, void **memory, uint32_t *local_key)
 {
-    struct sn_verbs_pool *pool = &sn_verbs_path_of(path)->packets;
+    struct sn_verbs_pool *pool = &sn_verbs_iface_of(iface)->packets;
     int32_t status = pool->free ? SENNIT_OK : sn_verbs_pool_grow(pool);
     if (status < 0)
         return status;
@@ -128,49 +107,49 @@ int32_t sn_verbs_path_allocate(struct sn_path *path, void **memory, uint32_t *lo
     return SENNIT_OK;
 }
 
-int32_t sn_verbs_path_move(const struct sn_verbs_path *verbs, struct ibv_qp *qp,
-                           struct ibv_qp_attr attributes, int mask)
+int32_t sn_verbs_iface_move(const struct sn_verbs_iface *verbs, struct ibv_qp *qp,
+                            struct ibv_qp_attr attributes, int mask)
 {
-    int error = verbs->kind->modify(qp, &attributes, mask | IBV_QP_STATE);
+    int error = verbs->kind.modify(qp, &attributes, mask | IBV_QP_STATE);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot set up a queue pair", error);
 }
 
-static void destroy_qp(const struct sn_verbs_path *verbs, struct ibv_qp **qp)
+static void destroy_qp(const struct sn_verbs_iface *verbs, struct ibv_qp **qp)
 {
     if (*qp)
-        verbs->kind->destroy(*qp);
+        verbs->kind.destroy(*qp);
     *qp = NULL;
 }
 
-int32_t sn_verbs_path_ready(struct sn_verbs_path *verbs, uint8_t queue)
+int32_t sn_verbs_iface_ready(struct sn_verbs_iface *verbs, uint8_t queue)
 {
     struct sn_sender *sender = &verbs->senders[queue];
     if (SN_LIKELY(sender->qp))
         return SENNIT_OK;
     uint32_t slots = queue < SN_QUEUE_FIRST_INITIATOR ? SN_CONTROL_SLOTS
-                                                      : verbs->path.port->scheduler.rules.slots;
-    int32_t status = verbs->kind->create_sender(verbs, sender, slots);
-    if (status < 0 || (status = verbs->kind->start_sender(verbs, queue)) < 0)
+                                                      : verbs->iface.port->scheduler.rules.slots;
+    int32_t status = verbs->kind.create_sender(verbs, sender, slots);
+    if (status < 0 || (status = verbs->kind.start_sender(verbs, queue)) < 0)
         destroy_qp(verbs, &sender->qp);
     return status;
 }
 
-void sn_verbs_path_halt(struct sn_path *path, uint8_t queue)
+static void halt(struct sn_iface *iface, uint8_t queue)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
-    sn_verbs_path_move(verbs, verbs->senders[queue].qp,
-                       (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
+    sn_verbs_iface_move(verbs, verbs->senders[queue].qp,
+                        (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0);
 }
 
 /* One that will not be reset is made anew at its next use. */
-void sn_verbs_path_reset(struct sn_path *path, uint8_t queue)
+static void reset(struct sn_iface *iface, uint8_t queue)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     struct ibv_qp **qp = &verbs->senders[queue].qp;
     if (!*qp)
         return;
-    if (sn_verbs_path_move(verbs, *qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0) < 0 ||
-        verbs->kind->start_sender(verbs, queue) < 0)
+    if (sn_verbs_iface_move(verbs, *qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0) < 0 ||
+        verbs->kind.start_sender(verbs, queue) < 0)
         destroy_qp(verbs, qp);
 }
 
@@ -201,21 +180,21 @@ static enum sn_outcome outcome_of(enum ibv_wc_status status)
     }
 }
 
-static bool take_send(struct sn_verbs_path *verbs)
+static bool take_send(struct sn_verbs_iface *verbs)
 {
     const struct ibv_wc *done = peek(&verbs->sends);
     if (!done)
         return false;
     verbs->sends.next++;
-    sn_path_complete(&verbs->path, (struct sn_packet *)done->wr_id, outcome_of(done->status),
-                     done->status == IBV_WC_SUCCESS ? NULL : sn_verbs_explain(done->status));
+    sn_iface_complete(&verbs->iface, (struct sn_packet *)done->wr_id, outcome_of(done->status),
+                      done->status == IBV_WC_SUCCESS ? NULL : sn_verbs_explain(done->status));
     return true;
 }
 
-static void await_sends(struct sn_verbs_path *verbs, bool (*is_over)(struct sn_path *, uint8_t),
+static void await_sends(struct sn_verbs_iface *verbs, bool (*is_over)(struct sn_iface *, uint8_t),
                         uint8_t queue, uint64_t time)
 {
-    for (uint64_t deadline = sn_now() + time; !is_over(&verbs->path, queue);) {
+    for (uint64_t deadline = sn_now() + time; !is_over(&verbs->iface, queue);) {
         if (take_send(verbs))
             continue;
         if (sn_now() > deadline)
@@ -224,33 +203,33 @@ static void await_sends(struct sn_verbs_path *verbs, bool (*is_over)(struct sn_p
     }
 }
 
-static bool has_been_reset(struct sn_path *path, uint8_t queue)
+static bool has_been_reset(struct sn_iface *iface, uint8_t queue)
 {
-    return !path->queues[queue].stopped;
+    return !iface->queues[queue].stopped;
 }
 
 /* A queue that does not flush may still be at work, and only destroying it is sure to stop that. */
-void sn_verbs_path_drain(struct sn_path *path, uint8_t queue)
+static void drain(struct sn_iface *iface, uint8_t queue)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     await_sends(verbs, has_been_reset, queue, DRAIN_TIME);
-    if (has_been_reset(path, queue))
+    if (has_been_reset(iface, queue))
         return;
     destroy_qp(verbs, &verbs->senders[queue].qp);
     /* Completions that it had made must not come after their packets are used again. */
     while (take_send(verbs)) {
     }
-    sn_path_write_off(path, queue);
+    sn_iface_write_off(iface, queue);
 }
 
-static void break_down(struct sn_verbs_path *verbs, const char *why)
+static void break_down(struct sn_verbs_iface *verbs, const char *why)
 {
     if (!verbs->broken)
-        sn_path_break(&verbs->path, why);
+        sn_iface_break(&verbs->iface, why);
     verbs->broken = true;
 }
 
-static bool post_receive(struct sn_verbs_path *verbs, struct sn_verbs_buffer *buffer)
+static bool post_receive(struct sn_verbs_iface *verbs, struct sn_verbs_buffer *buffer)
 {
     struct ibv_sge piece = {(uintptr_t)buffer->data, verbs->buffers.buffer_size, buffer->local_key};
     struct ibv_recv_wr work = {.wr_id = (uintptr_t)buffer, .sg_list = &piece, .num_sge = 1}, *bad;
@@ -259,9 +238,9 @@ static bool post_receive(struct sn_verbs_path *verbs, struct sn_verbs_buffer *bu
 }
 
 /* With less memory than it would like, the queue is only shallower. */
-static void refill(struct sn_verbs_path *verbs)
+static void refill(struct sn_verbs_iface *verbs)
 {
-    uint32_t wanted = verbs->path.port->link_count > 0 ? verbs->receive_depth : IDLE_RECEIVES;
+    uint32_t wanted = verbs->iface.port->link_count > 0 ? verbs->receive_depth : IDLE_RECEIVES;
     while (verbs->receives_posted < wanted && !verbs->broken) {
         struct sn_verbs_buffer *buffer = sn_verbs_pool_take(&verbs->buffers);
         if (!buffer)
@@ -275,16 +254,16 @@ static void refill(struct sn_verbs_path *verbs)
 }
 
 /* An error stops a queue pair's own receive queue, but is one sender's affair on a shared one. */
-static bool take_receives(struct sn_verbs_path *verbs, uint32_t most)
+static bool take_receives(struct sn_verbs_iface *verbs, uint32_t most)
 {
-    uint32_t offset = verbs->kind->receive_offset, count = 0;
+    uint32_t offset = verbs->kind.receive_offset, count = 0;
     for (const struct ibv_wc *done; count < most && (done = peek(&verbs->receives)); count++) {
         struct sn_verbs_buffer *buffer = (struct sn_verbs_buffer *)done->wr_id;
         verbs->receives.next++;
         verbs->receives_posted--;
         if (done->status == IBV_WC_SUCCESS)
-            sn_path_receive(&verbs->path, buffer->data + offset, sn_excess(done->byte_len, offset),
-                            NULL);
+            sn_iface_receive(&verbs->iface, buffer->data + offset,
+                             sn_excess(done->byte_len, offset), NULL);
         else if (!verbs->shared_queue)
             break_down(verbs, "this worker's receiving queue pair has failed");
         sn_verbs_pool_give(&verbs->buffers, buffer);
@@ -294,11 +273,11 @@ static bool take_receives(struct sn_verbs_path *verbs, uint32_t most)
 }
 
 /* What a peer had sent comes before the news of its death. */
-bool sn_verbs_path_poll(struct sn_path *path)
+static bool poll_queues(struct sn_iface *iface)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     bool worked = take_receives(verbs, 2 * SN_VERBS_POLL_BATCH);
-    for (uint32_t left = path->posted; left > 0 && peek(&verbs->sends); left--) {
+    for (uint32_t left = iface->posted; left > 0 && peek(&verbs->sends); left--) {
         if (outcome_of(peek(&verbs->sends)->status) == SN_OUTCOME_FAILED)
             take_receives(verbs, verbs->receive_depth);
         worked |= take_send(verbs);
@@ -313,40 +292,40 @@ static bool arm_queue(struct sn_completions *completions)
     return !peek(completions);
 }
 
-bool sn_verbs_path_arm(struct sn_path *path)
+static bool arm(struct sn_iface *iface)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     refill(verbs);
-    return arm_queue(&verbs->receives) && (path->posted == 0 || arm_queue(&verbs->sends));
+    return arm_queue(&verbs->receives) && (iface->posted == 0 || arm_queue(&verbs->sends));
 }
 
 static void completed(struct sn_verbs_events *events, struct ibv_cq *queue)
 {
-    struct sn_verbs_path *verbs = SN_CONTAINER(events, struct sn_verbs_path, events);
+    struct sn_verbs_iface *verbs = SN_CONTAINER(events, struct sn_verbs_iface, events);
     (queue == verbs->sends.queue ? &verbs->sends : &verbs->receives)->armed = false;
-    sn_path_stir(&verbs->path);
+    sn_iface_keep_polling(&verbs->iface);
 }
 
 static void happened(struct sn_verbs_events *events, struct sn_verbs_event event)
 {
-    struct sn_verbs_path *verbs = SN_CONTAINER(events, struct sn_verbs_path, events);
+    struct sn_verbs_iface *verbs = SN_CONTAINER(events, struct sn_verbs_iface, events);
     if (sn_verbs_event_is_fatal(event))
         break_down(verbs, "the RDMA device has failed");
 }
 
 /* ---- Opening and closing ---- */
 
-static bool has_sent_all(struct sn_path *path, uint8_t queue)
+static bool has_sent_all(struct sn_iface *iface, uint8_t queue)
 {
     (void)queue;
-    return path->posted == 0;
+    return iface->posted == 0;
 }
 
-void sn_verbs_path_stop(struct sn_path *path)
+static void stop(struct sn_iface *iface)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
-    await_sends(verbs, has_sent_all, 0, FAREWELL_TIME);
-    for (uint32_t queue = 0; queue < queue_count(path->port); queue++)
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
+    await_sends(verbs, has_sent_all, 0, LAST_SENDS_TIME);
+    for (uint32_t queue = 0; queue < queue_count(iface->port); queue++)
         destroy_qp(verbs, &verbs->senders[queue].qp);
     destroy_qp(verbs, &verbs->target);
     if (verbs->shared_queue)
@@ -358,21 +337,19 @@ void sn_verbs_path_stop(struct sn_path *path)
     sn_verbs_events_close(&verbs->events);
 }
 
-void sn_verbs_path_free(struct sn_path *path)
+static void free_iface(struct sn_iface *iface)
 {
-    struct sn_verbs_path *verbs = sn_verbs_path_of(path);
+    struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     sn_verbs_handles_free(&verbs->handles);
-    sn_multimap_free(&verbs->ways_by_handle);
-    sn_ids_free(&verbs->ways);
     sn_verbs_pool_free(&verbs->packets);
     sn_verbs_pool_free(&verbs->buffers);
     free(verbs);
 }
 
 /* After a failure every request completes, so the queue for sends has room for them all. */
-static int32_t create_queues(struct sn_verbs_path *verbs, struct sn_host *host)
+static int32_t create_queues(struct sn_verbs_iface *verbs, struct sn_host *host)
 {
-    const struct sn_scheduler_rules *rules = &verbs->path.port->scheduler.rules;
+    const struct sn_scheduler_rules *rules = &verbs->iface.port->scheduler.rules;
     const struct ibv_device_attr *device = &verbs->domain->device;
     uint32_t sends = rules->initiators * rules->slots + SN_QUEUE_FIRST_INITIATOR * SN_CONTROL_SLOTS;
     if (sends > (uint32_t)device->max_cqe || rules->slots > (uint32_t)device->max_qp_wr)
@@ -380,7 +357,7 @@ static int32_t create_queues(struct sn_verbs_path *verbs, struct sn_host *host)
                        "The RDMA device takes %d requests in a queue and %d in all: lower the "
                        "setting pool_slots or pool_initiators.",
                        device->max_qp_wr, device->max_cqe);
-    int most = verbs->kind->carrier->reliable ? device->max_srq_wr : device->max_qp_wr;
+    int most = verbs->kind.reliable ? device->max_srq_wr : device->max_qp_wr;
     verbs->receive_depth =
         (uint32_t)sn_min(rules->window + EXTRA_RECEIVES, sn_min(most, device->max_cqe));
     int32_t status = sn_verbs_events_open(&verbs->events, host);
@@ -388,53 +365,64 @@ static int32_t create_queues(struct sn_verbs_path *verbs, struct sn_host *host)
         (status = sn_verbs_create_cq(&verbs->events, sends, &verbs->sends.queue)) < 0 ||
         (status = sn_verbs_create_cq(&verbs->events, verbs->receive_depth,
                                      &verbs->receives.queue)) < 0 ||
-        (status = verbs->kind->open_target(verbs)) < 0)
+        (status = verbs->kind.open_target(verbs)) < 0)
         return status;
     return sn_verbs_pool_grow(&verbs->buffers);
 }
 
-static int32_t add_path(const struct sn_verbs_kind *kind, struct sn_pooled_port *port,
-                        uint16_t packet_size)
+static int32_t add_iface(const struct sn_verbs_kind *kind, struct sn_pooled_port *port,
+                         uint16_t packet_size)
 {
     struct sn_host *host = port->port.host;
-    struct sn_verbs_path *verbs =
+    struct sn_verbs_iface *verbs =
         calloc(1, sizeof *verbs + queue_count(port) * sizeof *verbs->senders);
     if (!verbs)
         return sn_fail_memory();
-    verbs->path = (struct sn_path){.port = port, .packet_size = packet_size};
-    verbs->kind = kind;
+    verbs->iface = (struct sn_iface){.port = port, .packet_size = packet_size};
+    verbs->kind = *kind;
     verbs->key = (uint16_t)sn_keyed_hash(&host->seed, sizeof host->seed, "target", 6);
     verbs->domain = sn_verbs_domain_of(host->devices);
-    verbs->events = (struct sn_verbs_events){.completed = completed, .happened = happened};
+    verbs->events = (struct sn_verbs_events){
+        .completed = completed, .happened = happened, .domain = verbs->domain};
     sn_verbs_pool_init(&verbs->packets, verbs->domain, sn_packet_footprint(packet_size),
                        UINT32_MAX);
     sn_verbs_pool_init(&verbs->buffers, verbs->domain, kind->receive_offset + packet_size,
                        port->scheduler.rules.window + EXTRA_RECEIVES);
     sn_verbs_handles_init(&verbs->handles, verbs->domain, host->seed);
-    sn_ids_init(&verbs->ways, sizeof(struct way), 0);
-    sn_multimap_init(&verbs->ways_by_handle, host->seed);
-    int32_t status = sn_path_add(port, &verbs->path);
+    int32_t status = sn_iface_add(port, &verbs->iface);
     if (status < 0 || (status = create_queues(verbs, host)) < 0)
         return status;
     make_route(verbs);
-    sn_verbs_path_arm(&verbs->path);
+    arm(&verbs->iface);
     return SENNIT_OK;
 }
 
-int32_t sn_verbs_path_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
-                           struct sn_host *host, struct sn_port **result)
+int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
+                            struct sn_host *host, struct sn_port **result)
 {
+    const struct sn_carrier carrier = {.reliable = kind->reliable,
+                                       .choose = choose,
+                                       .resolve = resolve,
+                                       .allocate = allocate,
+                                       .post = kind->post,
+                                       .halt = halt,
+                                       .drain = drain,
+                                       .reset = reset,
+                                       .poll = poll_queues,
+                                       .arm = arm,
+                                       .stop = stop,
+                                       .free = free_iface};
     struct sn_pooled_port *port;
-    int32_t status = sn_pooled_open(kind->transport, kind->carrier, host, &port);
+    int32_t status = sn_pooled_open(kind->transport, &carrier, host, &port);
     if (status < 0)
         return status;
-    return sn_pooled_finish_opening(port, add_path(kind, port, packet_size), result);
+    return sn_pooled_finish_opening(port, add_iface(kind, port, packet_size), result);
 }
 
-int32_t sn_verbs_path_offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+int32_t sn_verbs_iface_advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
-    if (sn_verbs_may_offer(port, only))
-        sn_path_offer(sn_pooled_port_of(port)->paths[0], routes);
+    if (sn_verbs_may_advertise(port, only))
+        sn_iface_advertise(sn_pooled_port_of(port)->ifaces[0], routes);
     return SENNIT_OK;
 }
 

@@ -1,6 +1,6 @@
 /*
- * What ud and dc share: a path on the context's RDMA port, with its receive buffers, its completion
- * queues, and send queues that are made at their first use.
+ * What ud and dc share: an interface on the context's RDMA port, with its receive buffers, its
+ * completion queues, and send queues that are made at their first use.
  *
  *     route:  | the target's number (3) | its key (2) | MTU (1) | the port's address |
  */
@@ -8,9 +8,7 @@
 #define SN_TRANSPORT_POOLED_VERBS_H
 
 #include "transport/pooled/pooled.h"
-#include "transport/verbs/address.h"
-#include "transport/verbs/events.h"
-#include "transport/verbs/pool.h"
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
@@ -34,9 +32,29 @@ struct sn_sender {
     bool has_open_read;
 };
 
-struct sn_verbs_path {
-    struct sn_path path;
-    const struct sn_verbs_kind *kind;
+struct sn_verbs_iface;
+
+/* How ud and dc differ. */
+struct sn_verbs_kind {
+    const struct sn_transport *transport;
+    /* As in struct sn_carrier. */
+    bool reliable;
+    int32_t (*post)(struct sn_iface *iface, uint64_t address, struct sn_packet *packet);
+    /* What precedes a packet in a receive buffer. */
+    uint32_t receive_offset;
+    /* Makes `target`, ready to receive, and any `shared_queue`. */
+    int32_t (*open_target)(struct sn_verbs_iface *verbs);
+    /* Makes a send queue; and takes one from the reset state to sending. */
+    int32_t (*create_sender)(struct sn_verbs_iface *verbs, struct sn_sender *sender,
+                             uint32_t slots);
+    int32_t (*start_sender)(struct sn_verbs_iface *verbs, uint8_t queue);
+    int (*modify)(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
+    int (*destroy)(struct ibv_qp *qp);
+};
+
+struct sn_verbs_iface {
+    struct sn_iface iface;
+    struct sn_verbs_kind kind;
     struct sn_verbs_domain *domain;
     struct sn_verbs_events events;
     struct sn_completions sends, receives;
@@ -47,27 +65,9 @@ struct sn_verbs_path {
     struct ibv_srq *shared_queue;
     struct sn_verbs_pool packets, buffers;
     uint32_t receives_posted, receive_depth;
-    /* Address handles, each with a short number that fits a link's word beside the target's. */
     struct sn_verbs_handles handles;
-    struct sn_ids ways;
-    struct sn_multimap ways_by_handle;
     bool broken;
     struct sn_sender senders[];
-};
-
-/* How ud and dc differ. */
-struct sn_verbs_kind {
-    const struct sn_transport *transport;
-    const struct sn_carrier *carrier;
-    /* What precedes a packet in a receive buffer. */
-    uint32_t receive_offset;
-    /* Makes `target`, ready to receive, and any `shared_queue`. */
-    int32_t (*open_target)(struct sn_verbs_path *verbs);
-    /* Makes a send queue; and takes one from the reset state to sending. */
-    int32_t (*create_sender)(struct sn_verbs_path *verbs, struct sn_sender *sender, uint32_t slots);
-    int32_t (*start_sender)(struct sn_verbs_path *verbs, uint8_t queue);
-    int (*modify)(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
-    int (*destroy)(struct ibv_qp *qp);
 };
 
 struct sn_destination {
@@ -76,38 +76,24 @@ struct sn_destination {
     uint16_t key;
 };
 
-static inline struct sn_verbs_path *sn_verbs_path_of(struct sn_path *path)
+static inline struct sn_verbs_iface *sn_verbs_iface_of(struct sn_iface *iface)
 {
-    return SN_CONTAINER(path, struct sn_verbs_path, path);
+    return SN_CONTAINER(iface, struct sn_verbs_iface, iface);
 }
 
-/* For a transport's table. `kind` must last. */
-int32_t sn_verbs_path_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
-                           struct sn_host *host, struct sn_port **port);
-int32_t sn_verbs_path_offer(struct sn_port *port, const char *only, struct sn_routes *routes);
-void sn_verbs_path_describe(const struct sn_route *route, struct sn_text *text);
-
-/* For a carrier's table. */
-int32_t sn_verbs_path_choose(struct sn_pooled_port *port, const struct sn_route *route,
-                             struct sn_path **path);
-int32_t sn_verbs_path_resolve(struct sn_path *path, const struct sn_route *route,
-                              const struct iovec *source, uint64_t *address);
-int32_t sn_verbs_path_allocate(struct sn_path *path, void **memory, uint32_t *local_key);
-void sn_verbs_path_halt(struct sn_path *path, uint8_t queue);
-void sn_verbs_path_drain(struct sn_path *path, uint8_t queue);
-void sn_verbs_path_reset(struct sn_path *path, uint8_t queue);
-bool sn_verbs_path_poll(struct sn_path *path);
-bool sn_verbs_path_arm(struct sn_path *path);
-void sn_verbs_path_stop(struct sn_path *path);
-void sn_verbs_path_free(struct sn_path *path);
+/* For a transport's table. */
+int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
+                            struct sn_host *host, struct sn_port **port);
+int32_t sn_verbs_iface_advertise(struct sn_port *port, const char *only, struct sn_routes *routes);
+void sn_verbs_iface_describe(const struct sn_route *route, struct sn_text *text);
 
 /* For a carrier's `post`: makes sure that the packet's queue is there. */
-int32_t sn_verbs_path_ready(struct sn_verbs_path *verbs, uint8_t queue);
-struct sn_destination sn_verbs_path_destination(const struct sn_verbs_path *verbs,
-                                                uint64_t address);
+int32_t sn_verbs_iface_ready(struct sn_verbs_iface *verbs, uint8_t queue);
+struct sn_destination sn_verbs_iface_destination(const struct sn_verbs_iface *verbs,
+                                                 uint64_t address);
 /* The mask is without IBV_QP_STATE. */
-int32_t sn_verbs_path_move(const struct sn_verbs_path *verbs, struct ibv_qp *qp,
-                           struct ibv_qp_attr attributes, int mask);
+int32_t sn_verbs_iface_move(const struct sn_verbs_iface *verbs, struct ibv_qp *qp,
+                            struct ibv_qp_attr attributes, int mask);
 
 #endif
 #endif

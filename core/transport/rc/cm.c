@@ -1,5 +1,5 @@
 /*
- * Carries offers as rdma_cm's private data. The queue pairs stay the port's own, on its own
+ * Carries setup messages as rdma_cm's private data. The queue pairs stay the port's own, on its own
  * protection domain, and are named to rdma_cm only by number.
  */
 #include "transport/rc/rc.h"
@@ -7,7 +7,7 @@
 #if SN_HAVE_VERBS
 
 #include "base/fd.h"
-#include "transport/tcp/inet.h"
+#include "transport/inet.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -15,8 +15,7 @@
 #include <stdlib.h>
 
 enum {
-    RESOLVE_TIMEOUT_MS = 2000,
-    RNR_FOR_EVER = 7
+    RESOLVE_TIMEOUT_MS = 2000
 };
 
 struct sn_rc_cm {
@@ -30,43 +29,23 @@ struct sn_rc_cm {
 };
 
 /* A place is a TCP route without its suffix. */
-static int32_t parse(const struct sn_rc_place *place, union sn_inet *inet)
+static int32_t parse(const struct sn_rc_address *place, union sn_inet *inet)
 {
     struct sn_route route = {.size = place->size};
     memcpy(route.bytes, place->bytes, sizeof place->bytes);
     return sn_inet_from_route(inet, &route);
 }
 
-void sn_rc_cm_describe(const struct sn_rc_place *place, struct sn_text *text)
+void sn_rc_cm_describe(const struct sn_rc_address *place, struct sn_text *text)
 {
     union sn_inet inet;
     if (parse(place, &inet) >= 0)
         sn_inet_describe(&inet, text);
 }
 
-/* This also disconnects it, which is how the peer hears of the end. */
-void sn_rc_cm_drop(struct rdma_cm_id **id)
-{
-    if (*id)
-        sn_rdma.destroy_id(*id);
-    *id = NULL;
-}
-
-/* The peer would take the end of an open connection for the end of the link. */
-void sn_rc_cm_set_aside(struct sn_rc_link *rc)
-{
-    if (rc->former_id) {
-        sn_rc_cm_drop(&rc->id);
-    } else if (rc->id) {
-        rc->former_id = rc->id;
-        rc->former_id->context = NULL;
-        rc->id = NULL;
-    }
-}
-
 /* ---- Connecting ---- */
 
-static int32_t describe_pair(struct sn_rc_link *rc, const struct sn_rc_offer *theirs,
+static int32_t describe_pair(struct sn_rc_link *rc, const struct sn_rc_setup *theirs,
                              struct ibv_qp_attr *attributes, int *mask)
 {
     const struct sn_verbs_domain *domain = sn_rc_port(rc)->domain;
@@ -84,16 +63,16 @@ static int32_t describe_pair(struct sn_rc_link *rc, const struct sn_rc_offer *th
 }
 
 static struct rdma_conn_param parameters_of(const struct sn_rc_link *rc,
-                                            const struct sn_rc_offer *offer)
+                                            const struct sn_rc_setup *setup)
 {
-    return (struct rdma_conn_param){.private_data = offer,
-                                    .private_data_len = sizeof *offer,
+    return (struct rdma_conn_param){.private_data = setup,
+                                    .private_data_len = sizeof *setup,
                                     .responder_resources = rc->read_depth,
                                     .initiator_depth = rc->read_depth,
                                     .retry_count = sn_verbs_patience(0).retry_count,
-                                    .rnr_retry_count = RNR_FOR_EVER,
+                                    .rnr_retry_count = SN_VERBS_RNR_RETRY_FOR_EVER,
                                     .srq = sn_rc_port(rc)->shared != NULL,
-                                    .qp_num = offer->qp_number};
+                                    .qp_num = setup->qp_number};
 }
 
 /* The kernel repeats a request by itself. */
@@ -128,23 +107,16 @@ static int32_t request(struct sn_rc_link *rc)
 
 static int connect_pair(struct sn_rc_link *rc)
 {
-    const struct sn_rc_offer offer = sn_rc_offer_of(rc, SN_RC_REQUEST);
-    struct rdma_conn_param parameters = parameters_of(rc, &offer);
+    const struct sn_rc_setup setup = sn_rc_setup_of(rc, SN_RC_REQUEST);
+    struct rdma_conn_param parameters = parameters_of(rc, &setup);
     return sn_rdma.connect(rc->id, &parameters);
 }
 
-int32_t sn_rc_cm_establish(struct sn_rc_link *rc)
-{
-    return sn_rc_on_iwarp(sn_rc_port(rc)) || sn_rdma.establish(rc->id) == 0
-               ? SENNIT_OK
-               : sn_fail_errno("rdma_cm cannot establish the connection");
-}
-
 /* The call is the request's new id. */
-static int32_t reply(struct sn_rc_link *rc, void *call, const struct sn_rc_offer *theirs)
+static int32_t reply(struct sn_rc_link *rc, void *call, const struct sn_rc_setup *theirs)
 {
-    const struct sn_rc_offer offer = sn_rc_offer_of(rc, SN_RC_REPLY);
-    struct rdma_conn_param parameters = parameters_of(rc, &offer);
+    const struct sn_rc_setup setup = sn_rc_setup_of(rc, SN_RC_REPLY);
+    struct rdma_conn_param parameters = parameters_of(rc, &setup);
     rc->id = call;
     int32_t status = sn_rc_pair_connect(rc, theirs, describe_pair);
     if (status >= 0 && sn_rdma.accept(rc->id, &parameters) != 0)
@@ -156,7 +128,7 @@ static int32_t reply(struct sn_rc_link *rc, void *call, const struct sn_rc_offer
     return status;
 }
 
-static void refuse(struct sn_rc_port *port, void *call, const struct sn_rc_offer *refusal)
+static void refuse(struct sn_rc_port *port, void *call, const struct sn_rc_setup *refusal)
 {
     (void)port;
     sn_rdma.reject(call, refusal, sizeof *refusal);
@@ -170,19 +142,19 @@ static void hang_up(struct sn_rc_link *rc)
 
 /* ---- Events ---- */
 
-static void take_rejection(struct sn_rc_link *rc, const struct sn_rc_offer *offer)
+static void take_rejection(struct sn_rc_link *rc, const struct sn_rc_setup *setup)
 {
     sn_rc_cm_drop(&rc->id);
-    if (offer->type == SN_RC_REFUSAL)
-        sn_rc_take_refusal(rc, offer);
+    if (setup->type == SN_RC_REFUSAL)
+        sn_rc_take_refusal(rc, setup);
     else if (rc->introduced)
         sn_rc_lose(rc);
     else
-        sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, "nothing listens there");
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, "nothing listens there");
 }
 
 static void take_event(struct sn_rc_link *rc, enum rdma_cm_event_type type,
-                       const struct sn_rc_offer *offer)
+                       const struct sn_rc_setup *setup)
 {
     int result = 0;
     switch (type) {
@@ -194,10 +166,10 @@ static void take_event(struct sn_rc_link *rc, enum rdma_cm_event_type type,
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
-        sn_rc_take_reply(rc, offer, describe_pair);
+        sn_rc_take_reply(rc, setup, describe_pair);
         break;
     case RDMA_CM_EVENT_REJECTED:
-        take_rejection(rc, offer);
+        take_rejection(rc, setup);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         sn_rc_lose(rc);
@@ -206,11 +178,11 @@ static void take_event(struct sn_rc_link *rc, enum rdma_cm_event_type type,
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default:
-        sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, sn_rdma.event_str(type));
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, sn_rdma.event_str(type));
     }
     if (result != 0) {
         sn_fail_errno("rdma_cm cannot connect");
-        sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, sn_cause());
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, sn_cause());
     }
 }
 
@@ -219,19 +191,19 @@ static bool take_events(struct sn_watch *watch, uint32_t ready)
 {
     struct sn_rc_cm *cm = SN_CONTAINER(watch, struct sn_rc_cm, watch);
     struct rdma_cm_event *event;
-    struct sn_rc_offer offer = {0};
+    struct sn_rc_setup setup = {0};
     (void)ready;
     if (sn_rdma.get_cm_event(cm->channel, &event) != 0)
         return false;
     struct rdma_cm_id *id = event->id;
     enum rdma_cm_event_type type = event->event;
-    if (event->param.conn.private_data && event->param.conn.private_data_len >= sizeof offer)
-        memcpy(&offer, event->param.conn.private_data, sizeof offer);
+    if (event->param.conn.private_data && event->param.conn.private_data_len >= sizeof setup)
+        memcpy(&setup, event->param.conn.private_data, sizeof setup);
     sn_rdma.ack_cm_event(event);
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
-        sn_rc_take_request(cm->port, id, &offer);
+        sn_rc_take_request(cm->port, id, &setup);
     else if (id->context)
-        take_event(id->context, type, &offer);
+        take_event(id->context, type, &setup);
     return true;
 }
 
@@ -333,13 +305,13 @@ static void close_cm(struct sn_rc_port *port)
     port->cm = NULL;
 }
 
-const struct sn_rc_carrier sn_rc_cm_carrier = {.way = SN_RC_BY_CM,
-                                               .open = open_cm,
-                                               .close = close_cm,
-                                               .listen = start_listening,
-                                               .request = request,
-                                               .reply = reply,
-                                               .refuse = refuse,
-                                               .hang_up = hang_up};
+const struct sn_rc_connector sn_rc_cm_connector = {.way = SN_RC_BY_CM,
+                                                   .open = open_cm,
+                                                   .close = close_cm,
+                                                   .listen = start_listening,
+                                                   .request = request,
+                                                   .reply = reply,
+                                                   .refuse = refuse,
+                                                   .hang_up = hang_up};
 
 #endif

@@ -5,57 +5,7 @@
 
 #include <stdlib.h>
 
-void sn_rc_wake_at(struct sn_rc_link *rc, uint64_t time)
-{
-    struct sn_reactor *reactor = &rc->link.port->host->reactor;
-    if (time == SN_NEVER)
-        sn_reactor_stop_timer(reactor, &rc->timer);
-    else
-        sn_reactor_start_timer(reactor, &rc->timer, time);
-}
-
-/* ---- Failure ---- */
-
-void sn_rc_doom(struct sn_rc_link *rc, int32_t status, const char *why)
-{
-    if (rc->state == SN_RC_DOOMED || rc->state == SN_RC_ENDED)
-        return;
-    rc->state = SN_RC_DOOMED;
-    rc->status = status;
-    rc->why = strdup(why);
-    sn_rc_add_chore(rc);
-}
-
-void sn_rc_lose(struct sn_rc_link *rc)
-{
-    rc->peer_hung_up = true;
-    sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
-}
-
-void sn_rc_break(struct sn_rc_link *rc)
-{
-    if (rc->state == SN_RC_OPEN && !sn_rc_on_iwarp(sn_rc_port(rc))) {
-        rc->state = SN_RC_BROKEN;
-        sn_rc_add_chore(rc);
-    } else if (rc->state == SN_RC_OPEN || rc->state == SN_RC_LINGERING) {
-        sn_rc_lose(rc);
-    }
-}
-
-void sn_rc_report_failure(struct sn_rc_link *rc)
-{
-    sn_rc_pair_halt(rc);
-    sn_rc_drain(sn_rc_port(rc));
-    if (rc->link.closed)
-        sn_rc_end(rc, true);
-    else if (rc->link.events)
-        rc->link.events->failed(&rc->link, rc->status,
-                                rc->why ? rc->why : sn_status_sentence(rc->status));
-    else
-        rc->link.ops->close(&rc->link);
-}
-
-/* ---- Ending ---- */
+#define LONGEST_PAUSE SN_SECOND
 
 void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
 {
@@ -66,13 +16,13 @@ void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
     rc->state = SN_RC_ENDED;
     sn_rc_discard_works(rc);
     if (tell_peer)
-        port->carrier->hang_up(rc);
+        port->connector->hang_up(rc);
     sn_rc_cm_drop(&rc->id);
     sn_rc_cm_drop(&rc->former_id);
     sn_rc_wake_at(rc, SN_NEVER);
     sn_multimap_remove(&port->by_token, &rc->node);
     sn_list_remove(&rc->member);
-    sn_list_remove(&rc->chore);
+    sn_list_remove(&rc->needs_flush);
     sn_list_remove(&rc->starved);
     port->half_open -= !rc->dialled && !rc->introduced;
     if (sn_list_empty(&port->links))
@@ -80,7 +30,7 @@ void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
     /* The host has offered to free it before, and must again. */
     if (rc->freed) {
         rc->link.closed = false;
-        sn_link_bury(&rc->link);
+        sn_link_mark_closed(&rc->link);
     }
 }
 
@@ -91,7 +41,7 @@ void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
 static void close_link(struct sn_link *link)
 {
     struct sn_rc_link *rc = sn_rc_link_of(link);
-    sn_link_bury(link);
+    sn_link_mark_closed(link);
     if (rc->state == SN_RC_OPEN && rc->accesses + rc->in_place == 0 && sn_rc_say_goodbye(rc) &&
         rc->state == SN_RC_OPEN) {
         rc->state = SN_RC_LINGERING;
@@ -111,13 +61,32 @@ static void free_link(struct sn_link *link)
     free(rc);
 }
 
+/* A request may have been lost, so it is repeated, ever more rarely, until the deadline. */
+static void repeat_request(struct sn_rc_link *rc)
+{
+    uint64_t now = sn_now();
+    if (now >= rc->deadline && rc->lost_to_silence) {
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, sn_verbs_explain(IBV_WC_RETRY_EXC_ERR));
+    } else if (now >= rc->deadline) {
+        sn_rc_fail_later(
+            rc, SENNIT_ERR_PEER_LOST,
+            "its queue pair failed, as after a refused key, and it did not connect another "
+            "within the setting connect_timeout");
+    } else if (sn_rc_port(rc)->connector->request(rc) < 0) {
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, sn_cause());
+    } else {
+        rc->pause = sn_min(2 * rc->pause, LONGEST_PAUSE);
+        sn_rc_wake_at(rc, sn_min(now + rc->pause, rc->deadline));
+    }
+}
+
 static void time_out(struct sn_timer *timer)
 {
     struct sn_rc_link *rc = SN_CONTAINER(timer, struct sn_rc_link, timer);
     if (rc->state == SN_RC_LINGERING)
         sn_rc_end(rc, true);
     else if (rc->state == SN_RC_CALLING || rc->state == SN_RC_ANSWERING)
-        sn_rc_meeting_timed_out(rc);
+        repeat_request(rc);
 }
 
 #define COMMON_OPS                                                                                 \
@@ -140,13 +109,35 @@ struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bo
                               .dialled = dialled,
                               .timer.expire = time_out};
     sn_list_init(&rc->works);
-    sn_list_init(&rc->chore);
+    sn_list_init(&rc->needs_flush);
     sn_list_init(&rc->starved);
     sn_list_append(&port->links, &rc->member);
     sn_multimap_insert(&port->by_token, &rc->node, token, dialled);
     port->half_open += !dialled;
     sn_rc_start_keepalive(port);
     return rc;
+}
+
+void sn_rc_link_open(struct sn_rc_link *rc, bool called)
+{
+    struct sn_rc_port *port = sn_rc_port(rc);
+    sn_rc_wake_at(rc, SN_NEVER);
+    sn_rc_cm_drop(&rc->former_id);
+    sn_rc_resume(rc, called);
+    if (rc->state != SN_RC_OPEN)
+        return;
+    if (rc->introduced) {
+        sn_rc_request_flush(rc);
+        sn_rc_report_room(rc);
+        return;
+    }
+    rc->introduced = true;
+    if (!rc->dialled) {
+        port->half_open--;
+        port->port.host->accepted(port->port.host, &rc->link, NULL);
+    }
+    if (!rc->link.closed)
+        rc->link.events->connected(&rc->link);
 }
 
 #endif

@@ -1,13 +1,14 @@
 core_sources += files(
   'cm.c',
-  'door.c',
+  'completion.c',
+  'connect.c',
+  'datagram.c',
   'link.c',
   'liveness.c',
-  'meet.c',
   'pair.c',
-  'paths.c',
   'port.c',
   'progress.c',
   'receive.c',
   'send.c',
+  'state.c',
 )

@@ -34,43 +34,71 @@ static uint32_t completions_per_pair(const struct sn_rc_port *port)
 }
 
 /* Each is several times the last, so that there are few to poll. */
-static int32_t add_bank(struct sn_rc_port *port)
+static int32_t add_cq(struct sn_rc_port *port)
 {
     enum {
         GROWTH = 4
     };
-    uint64_t wish = port->banks ? (uint64_t)GROWTH * port->banks->capacity
-                                : port->shared_depth + GROWTH * completions_per_pair(port);
+    uint64_t wish = port->cqs ? (uint64_t)GROWTH * port->cqs->capacity
+                              : port->shared_depth + GROWTH * completions_per_pair(port);
     uint32_t capacity = (uint32_t)sn_min(wish, (uint64_t)port->domain->device.max_cqe);
     if (capacity < port->shared_depth + completions_per_pair(port))
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "the device's completion queues are too short: lower the settings "
                        "rc_send_queue and rc_receive_queue");
-    struct sn_rc_bank *bank = malloc(sizeof *bank);
-    if (!bank)
+    struct sn_rc_cq *cq = malloc(sizeof *cq);
+    if (!cq)
         return sn_fail_memory();
-    *bank = (struct sn_rc_bank){
-        .capacity = capacity, .reserved = port->shared_depth, .next = port->banks};
-    int32_t status = sn_verbs_create_cq(&port->events, capacity, &bank->cq);
+    *cq =
+        (struct sn_rc_cq){.capacity = capacity, .reserved = port->shared_depth, .next = port->cqs};
+    int32_t status = sn_verbs_create_cq(&port->events, capacity, &cq->handle);
     if (status < 0) {
-        free(bank);
+        free(cq);
         return status;
     }
     /* Another thread may be asleep on the worker. */
-    bank->armed = ibv_req_notify_cq(bank->cq, 0) == 0;
-    port->banks = bank;
+    cq->armed = ibv_req_notify_cq(cq->handle, 0) == 0;
+    port->cqs = cq;
     return SENNIT_OK;
 }
 
-static int32_t find_bank(struct sn_rc_port *port, struct sn_rc_bank **bank)
+static int32_t find_cq(struct sn_rc_port *port, struct sn_rc_cq **cq)
 {
-    for (*bank = port->banks; *bank; *bank = (*bank)->next) {
-        if ((*bank)->capacity - (*bank)->reserved >= completions_per_pair(port))
+    for (*cq = port->cqs; *cq; *cq = (*cq)->next) {
+        if ((*cq)->capacity - (*cq)->reserved >= completions_per_pair(port))
             return SENNIT_OK;
     }
-    int32_t status = add_bank(port);
-    *bank = port->banks;
+    int32_t status = add_cq(port);
+    *cq = port->cqs;
     return status;
+}
+
+static bool make_room(struct sn_rc_port *port)
+{
+    uint32_t capacity = 2 * port->completion_capacity + SN_RC_POLL_BATCH;
+    struct ibv_wc *grown = realloc(port->completions, capacity * sizeof *grown);
+    if (!grown)
+        return false;
+    port->completions = grown;
+    port->completion_capacity = capacity;
+    return true;
+}
+
+uint32_t sn_rc_poll(struct sn_rc_port *port)
+{
+    uint32_t before = port->completion_count;
+    for (struct sn_rc_cq *cq = port->cqs; cq; cq = cq->next) {
+        if (SN_UNLIKELY(port->completion_capacity - port->completion_count < SN_RC_POLL_BATCH) &&
+            !make_room(port))
+            break;
+        int count =
+            ibv_poll_cq(cq->handle, SN_RC_POLL_BATCH, port->completions + port->completion_count);
+        if (SN_LIKELY(count >= 0))
+            port->completion_count += (uint32_t)count;
+        else
+            sn_rc_fail_all(port, "the device's completion queue has failed");
+    }
+    return port->completion_count - before;
 }
 
 /* ---- Making and connecting ---- */
@@ -82,8 +110,8 @@ static int32_t create_qp(struct sn_rc_port *port, struct sn_rc_pair *pair)
     for (uint32_t wish = port->inline_wish;; wish /= 2) {
         struct ibv_qp_init_attr attributes = {
             .qp_context = &port->events,
-            .send_cq = pair->bank->cq,
-            .recv_cq = pair->bank->cq,
+            .send_cq = pair->cq->handle,
+            .recv_cq = pair->cq->handle,
             .srq = port->shared,
             .cap = {.max_send_wr = port->send_depth + SN_RC_SPARE_SENDS,
                     .max_recv_wr = own_receives(port),
@@ -113,18 +141,13 @@ static int32_t modify(struct sn_rc_pair *pair, struct ibv_qp_attr *attributes, i
 /* A peer that has no receive posted is busy and not dead, so that is retried for ever. */
 static void add_own_attributes(const struct sn_rc_link *rc, struct ibv_qp_attr *attributes)
 {
-    enum {
-        RNR_PAUSE_640_US = 12,
-        RNR_FOR_EVER = 7
-    };
     const struct sn_rc_port *port = sn_rc_port(rc);
     struct sn_verbs_patience patience =
         sn_verbs_patience(sn_rc_setting(port, SN_SETTING_PEER_TIMEOUT));
-    attributes->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                                  (port->domain->md.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    attributes->qp_access_flags = sn_verbs_remote_access(port->domain);
     attributes->max_dest_rd_atomic = attributes->max_rd_atomic = rc->read_depth;
-    attributes->min_rnr_timer = RNR_PAUSE_640_US;
-    attributes->rnr_retry = RNR_FOR_EVER;
+    attributes->min_rnr_timer = SN_VERBS_RNR_TIMER;
+    attributes->rnr_retry = SN_VERBS_RNR_RETRY_FOR_EVER;
     attributes->timeout = patience.timeout;
     attributes->retry_cnt = patience.retry_count;
 }
@@ -136,12 +159,12 @@ int32_t sn_rc_pair_create(struct sn_rc_link *rc)
     if (!pair)
         return sn_fail_memory();
     int32_t status = sn_rc_share_receives(port);
-    if (status < 0 || (status = find_bank(port, &pair->bank)) < 0 ||
+    if (status < 0 || (status = find_cq(port, &pair->cq)) < 0 ||
         (status = create_qp(port, pair)) < 0) {
         free(pair);
         return status;
     }
-    pair->bank->reserved += completions_per_pair(port);
+    pair->cq->reserved += completions_per_pair(port);
     pair->last_receive = &pair->receives;
     pair->link = rc;
     sn_multimap_insert(&port->pairs, &pair->node, pair->qp->qp_num, 0);
@@ -158,7 +181,7 @@ int32_t sn_rc_pair_create(struct sn_rc_link *rc)
     return status < 0 ? status : sn_rc_supply(port, pair);
 }
 
-int32_t sn_rc_pair_connect(struct sn_rc_link *rc, const struct sn_rc_offer *theirs,
+int32_t sn_rc_pair_connect(struct sn_rc_link *rc, const struct sn_rc_setup *theirs,
                            sn_rc_attributes describe)
 {
     int32_t status = SENNIT_OK;
@@ -232,29 +255,19 @@ static void destroy(struct sn_rc_port *port, struct sn_rc_pair *pair)
         pair->receives = buffer->next;
         sn_verbs_pool_give(&port->receive_pool, buffer);
     }
-    pair->bank->reserved -= completions_per_pair(port);
+    pair->cq->reserved -= completions_per_pair(port);
     sn_list_remove(&pair->retired);
     port->port.busy = port->pairs.keys > 0 || !sn_list_empty(&port->retired);
     free(pair);
 }
 
-static struct sn_rc_pair *oldest_retired(const struct sn_rc_port *port)
+void sn_rc_pairs_reap(struct sn_rc_port *port)
 {
-    return sn_list_empty(&port->retired)
-               ? NULL
-               : SN_CONTAINER(port->retired.next, struct sn_rc_pair, retired);
-}
-
-/* Some devices drop a pair's completions with it, and those hold shared receive buffers. */
-static void reap(struct sn_timer *timer)
-{
-    struct sn_rc_port *port = SN_CONTAINER(timer, struct sn_rc_port, reaper);
     uint64_t now = sn_now();
-    sn_rc_drain(port);
     SN_LIST_EACH (node, &port->retired) {
         struct sn_rc_pair *pair = SN_CONTAINER(node, struct sn_rc_pair, retired);
         if (pair->destroy_at > now) {
-            sn_reactor_start_timer(&port->port.host->reactor, timer, pair->destroy_at);
+            sn_reactor_start_timer(&port->port.host->reactor, &port->reaper, pair->destroy_at);
             break;
         }
         destroy(port, pair);
@@ -263,9 +276,8 @@ static void reap(struct sn_timer *timer)
 
 static void schedule_reaper(struct sn_rc_port *port)
 {
-    port->reaper.expire = reap;
-    sn_reactor_start_timer(&port->port.host->reactor, &port->reaper,
-                           oldest_retired(port)->destroy_at);
+    const struct sn_rc_pair *first = SN_CONTAINER(port->retired.next, struct sn_rc_pair, retired);
+    sn_reactor_start_timer(&port->port.host->reactor, &port->reaper, first->destroy_at);
 }
 
 void sn_rc_pair_retire(struct sn_rc_link *rc)
@@ -297,11 +309,11 @@ void sn_rc_pairs_free(struct sn_rc_port *port)
     sn_reactor_stop_timer(&port->port.host->reactor, &port->reaper);
     SN_LIST_EACH (node, &port->retired)
         destroy(port, SN_CONTAINER(node, struct sn_rc_pair, retired));
-    while (port->banks) {
-        struct sn_rc_bank *bank = port->banks;
-        port->banks = bank->next;
-        sn_ibv.destroy_cq(bank->cq);
-        free(bank);
+    while (port->cqs) {
+        struct sn_rc_cq *cq = port->cqs;
+        port->cqs = cq->next;
+        sn_ibv.destroy_cq(cq->handle);
+        free(cq);
     }
 }
 

@@ -1,11 +1,12 @@
 /* The transport's table, and a worker's port. */
 #include "transport/rc/rc.h"
-#include "transport/registry.h"
 
 #if SN_HAVE_VERBS
 
 #include <sched.h>
 #include <stdlib.h>
+
+extern const struct sn_transport sn_rc_transport;
 
 /* How long destroying a worker waits for its last frames to be acknowledged. */
 #define LAST_FRAMES_PATIENCE (250 * SN_MILLISECOND)
@@ -55,7 +56,7 @@ static void close_port(struct sn_port *base)
 {
     struct sn_rc_port *port = sn_rc_port_of(base);
     end_links(port);
-    port->carrier->close(port);
+    port->connector->close(port);
     sn_rc_pairs_free(port);
     if (port->shared)
         sn_ibv.destroy_srq(port->shared);
@@ -95,15 +96,24 @@ static void set_limits(struct sn_rc_port *port)
     }
 }
 
+/* Some devices drop a pair's completions with it, and those hold shared receive buffers. */
+static void reap(struct sn_timer *timer)
+{
+    struct sn_rc_port *port = SN_CONTAINER(timer, struct sn_rc_port, reaper);
+    sn_rc_drain(port);
+    sn_rc_pairs_reap(port);
+}
+
 static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_domain *domain)
 {
     port->domain = port->events.domain = domain;
     port->port =
         (struct sn_port){.transport = &sn_rc_transport, .host = host, .md = &port->domain->md};
-    port->carrier =
-        needs_cm(host->settings, port->domain) ? &sn_rc_cm_carrier : &sn_rc_door_carrier;
+    port->connector =
+        needs_cm(host->settings, port->domain) ? &sn_rc_cm_connector : &sn_rc_datagram_connector;
     port->events.completed = sn_rc_completed;
     port->events.happened = sn_rc_happened;
+    port->reaper.expire = reap;
     set_limits(port);
     sn_verbs_pool_init(&port->receive_pool, port->domain, SN_RC_BUFFER_SIZE, UINT32_MAX);
     sn_verbs_pool_init(&port->send_pool, port->domain, SN_RC_BUFFER_SIZE, UINT32_MAX);
@@ -111,29 +121,29 @@ static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_
     sn_multimap_init(&port->pairs, host->seed);
     sn_multimap_init(&port->by_token, host->seed);
     sn_list_init(&port->links);
-    sn_list_init(&port->chores);
+    sn_list_init(&port->needs_flush);
     sn_list_init(&port->starved);
     sn_list_init(&port->retired);
 }
 
-int32_t sn_rc_take_callers(struct sn_rc_port *port, struct sn_routes *routes)
+static int32_t start_accepting(struct sn_rc_port *port, struct sn_routes *routes)
 {
-    uint8_t bytes[sizeof port->place] = {(uint8_t)port->carrier->way};
-    int32_t status = port->carrier->listen ? port->carrier->listen(port) : SENNIT_OK;
+    uint8_t bytes[sizeof port->place] = {(uint8_t)port->connector->way};
+    int32_t status = port->connector->listen ? port->connector->listen(port) : SENNIT_OK;
     if (status < 0)
         return status;
-    port->takes_callers = true;
+    port->accepting = true;
     memcpy(bytes + 1, port->place.bytes, port->place.size);
     sn_routes_add(routes, SN_WIRE_RC, bytes, 1 + (size_t)port->place.size);
     return SENNIT_OK;
 }
 
-static int32_t offer(struct sn_port *base, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *base, const char *only, struct sn_routes *routes)
 {
     struct sn_rc_port *port = sn_rc_port_of(base);
-    if (port->why_closed || !sn_verbs_may_offer(base, only))
+    if (port->why_closed || !sn_verbs_may_advertise(base, only))
         return SENNIT_OK;
-    return sn_rc_take_callers(port, routes);
+    return start_accepting(port, routes);
 }
 
 /* The worker still has its other transports, so the port stays, only to say why it cannot dial. */
@@ -141,9 +151,20 @@ static int32_t stay_closed(struct sn_rc_port *port)
 {
     sn_log(port->port.host->log, SENNIT_LOG_WARNING, "This worker cannot use rc. %s", sn_cause());
     port->why_closed = strdup(sn_cause());
-    port->carrier->close(port);
+    port->connector->close(port);
     sn_verbs_events_close(&port->events);
     return port->why_closed ? SENNIT_OK : sn_fail_memory();
+}
+
+static bool is_multipath(const struct sn_port *port)
+{
+    const struct sn_devices *devices = port->host->devices;
+    const uint64_t *settings = port->host->settings->number;
+    uint64_t in_use = 0;
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++)
+        in_use += at->transport == port->transport && at->in_use;
+    return sn_min(in_use * settings[SN_SETTING_PATHS_PER_DEVICE], settings[SN_SETTING_MAX_PATHS]) >
+           1;
 }
 
 /* Buffers and the shared queue are made with the first link. */
@@ -153,10 +174,10 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     if (!port)
         return sn_fail_memory();
     init(port, host, sn_verbs_domain_of(host->devices));
-    port->port.multipath = sn_rc_is_multipath(&port->port);
+    port->port.multipath = is_multipath(&port->port);
     int32_t status = sn_verbs_events_open(&port->events, host);
     if (status >= 0)
-        status = port->carrier->open(port);
+        status = port->connector->open(port);
     if (status < 0 && status != SENNIT_ERR_NO_RESOURCE)
         status = stay_closed(port);
     if (status < 0)
@@ -166,29 +187,104 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     return status;
 }
 
-int32_t sn_rc_open_further(struct sn_host *host, struct sn_verbs_domain *domain,
-                           struct sn_rc_port **result)
+static void describe_route(const struct sn_route *route, struct sn_text *text)
+{
+    struct sn_rc_address place = {.size = (uint8_t)sn_excess(route->size, 1)};
+    if (place.size > sizeof place.bytes)
+        return;
+    memcpy(place.bytes, route->bytes + 1, place.size);
+    (route->bytes[0] == SN_RC_BY_CM ? sn_rc_cm_describe : sn_rc_datagram_describe)(&place, text);
+}
+
+/* ---- Further paths: each further RDMA port gets a port here when it is first wanted ---- */
+
+static int32_t open_further(struct sn_host *host, struct sn_verbs_domain *domain,
+                            struct sn_rc_port **result)
 {
     struct sn_rc_port *port = calloc(1, sizeof *port);
     if (!port)
         return sn_fail_memory();
     init(port, host, domain);
     int32_t status = sn_verbs_events_open(&port->events, host);
-    if (status < 0 || (status = port->carrier->open(port)) < 0)
+    if (status < 0 || (status = port->connector->open(port)) < 0)
         close_port(&port->port);
     else
         *result = port;
     return status;
 }
 
-static void describe_route(const struct sn_route *route, struct sn_text *text)
+static const struct sn_device *device_of(struct sn_link *link)
 {
-    struct sn_rc_place place = {.size = (uint8_t)sn_excess(route->size, 1)};
-    if (place.size > sizeof place.bytes)
-        return;
-    memcpy(place.bytes, route->bytes + 1, place.size);
-    (route->bytes[0] == SN_RC_BY_CM ? sn_rc_cm_describe : sn_rc_door_describe)(&place, text);
+    const struct sn_devices *devices = link->port->host->devices;
+    const char *name = sn_rc_port_of(link->port)->domain->name;
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        if (at->transport == link->port->transport && strcmp(at->name, name) == 0)
+            return at;
+    }
+    return NULL;
 }
+
+static int32_t port_on(struct sn_link *first, const struct sn_device *device, struct sn_port **port)
+{
+    struct sn_rc_port *last = sn_rc_port_of(first->port);
+    struct sn_host *host = first->port->host;
+    struct sn_verbs_domain *domain;
+    for (uint32_t count = 1; strcmp(last->domain->name, device->name) != 0; last = last->further) {
+        if (++count > SN_PATHS_MOST)
+            return SN_FAIL(SENNIT_ERR_NO_RESOURCE, "a worker uses at most %u RDMA ports",
+                           SN_PATHS_MOST);
+        if (last->further)
+            continue;
+        int32_t status = sn_verbs_domain_on(host->devices, host->settings, device->name, &domain);
+        if (status < 0 || (status = open_further(host, domain, &last->further)) < 0) {
+            sn_log(host->log, SENNIT_LOG_WARNING, "There will be no path by %s. %s", device->name,
+                   sn_cause());
+            return status;
+        }
+        host->adopt_port(host, &last->further->port);
+    }
+    *port = &last->port;
+    return SENNIT_OK;
+}
+
+static int32_t route_by(struct sn_link *first, const struct sn_device *device,
+                        struct sn_route *route)
+{
+    struct sn_routes routes = {0};
+    struct sn_port *port;
+    int32_t status = port_on(first, device, &port);
+    if (status < 0 || (status = start_accepting(sn_rc_port_of(port), &routes)) < 0)
+        return status;
+    *route = routes.at[0];
+    return SENNIT_OK;
+}
+
+/* Ports of one rail share a subnet, so the more of two addresses is alike, the likelier. */
+static unsigned affinity(struct sn_link *first, const struct sn_device *device,
+                         const struct sn_route *route)
+{
+    enum {
+        /* What follows the way in a route: see wire.h. */
+        CM_ADDRESS_AT = 1 + 2,
+        FABRIC_AT = 1 + 3,
+        SUBNET_PREFIX_SIZE = 8
+    };
+    struct sn_route own;
+    if (route_by(first, device, &own) < 0 || own.size != route->size ||
+        own.bytes[0] != route->bytes[0])
+        return 0;
+    bool by_datagram = own.bytes[0] == SN_RC_BY_DATAGRAM;
+    if (by_datagram && own.bytes[FABRIC_AT] != route->bytes[FABRIC_AT])
+        return 0;
+    unsigned start = by_datagram ? FABRIC_AT + 1 : CM_ADDRESS_AT, alike = 0;
+    while (start + alike < own.size && alike < SUBNET_PREFIX_SIZE &&
+           own.bytes[start + alike] == route->bytes[start + alike])
+        alike++;
+    return 1 + alike;
+}
+
+static const struct sn_path_ops path_ops = {
+    .device_of = device_of, .route_by = route_by, .affinity = affinity, .port_on = port_on};
 
 #else
 
@@ -212,9 +308,9 @@ const struct sn_transport sn_rc_transport = {
     .bytes_per_second = 12 * SN_SECOND,
     .probe = probe,
 #if SN_HAVE_VERBS
-    .paths = &sn_rc_path_ops,
+    .paths = &path_ops,
     .open = open_port,
-    .advertise = offer,
+    .advertise = advertise,
     .close = close_port,
     .dial = sn_rc_dial,
     .describe_route = describe_route,

@@ -9,14 +9,11 @@
 #ifndef SN_TRANSPORT_RC_H
 #define SN_TRANSPORT_RC_H
 
-#include "transport/verbs/address.h"
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
-#include "base/ids.h"
 #include "transport/rc/wire.h"
-#include "transport/verbs/events.h"
-#include "transport/verbs/pool.h"
 
 enum {
     /* A buffer's frame starts here, which puts the payload on a cache line. */
@@ -24,6 +21,7 @@ enum {
     SN_RC_BUFFER_SIZE = SN_CACHE_LINE + SN_RC_MAX_FRAME,
     SN_RC_MOST_INLINE = 220,
     SN_RC_MOST_PIECES = 4,
+    SN_RC_POLL_BATCH = 32,
     /* Beyond the send queue's setting: a hello and a goodbye. */
     SN_RC_SPARE_SENDS = 2,
     /* Beyond the window: those, and two notices of credit. */
@@ -31,11 +29,11 @@ enum {
 };
 
 /* A completion queue, with room for every request of its pairs to complete at once. */
-struct sn_rc_bank {
-    struct ibv_cq *cq;
+struct sn_rc_cq {
+    struct ibv_cq *handle;
     uint32_t capacity, reserved;
     bool armed;
-    struct sn_rc_bank *next;
+    struct sn_rc_cq *next;
 };
 
 struct sn_rc_pair {
@@ -44,7 +42,7 @@ struct sn_rc_pair {
     struct ibv_qp *qp;
     /* NULL once it has been retired. */
     struct sn_rc_link *link;
-    struct sn_rc_bank *bank;
+    struct sn_rc_cq *cq;
     uint32_t max_inline;
     /* It is in the error state, by its own doing or by ours. */
     bool failed;
@@ -90,7 +88,7 @@ enum sn_rc_state {
     /* Its pair has failed in a way that a new one may cure. */
     SN_RC_BROKEN,
     /* It has failed, and will say so once all that had arrived has been delivered. */
-    SN_RC_DOOMED,
+    SN_RC_FAILING,
     /* It was closed, and waits for its last frames to be acknowledged. */
     SN_RC_LINGERING,
     SN_RC_ENDED
@@ -124,13 +122,13 @@ struct sn_rc_link {
     bool introduced, freed;
     uint16_t epoch;
     uint64_t identity;
-    struct sn_rc_place peer;
+    struct sn_rc_address peer;
     uint32_t peer_received;
     /* The remote key that the peer's device refused, if `was_refused`. */
     bool was_refused;
     uint64_t refused;
     /* The pair was lost to the peer's silence, and the peer has not spoken since. */
-    bool met_silence;
+    bool lost_to_silence;
     /* With rdma_cm: the connection, and one that is kept until its successor is open. */
     struct rdma_cm_id *id, *former_id;
     /* Repeats a request, and ends a wait. */
@@ -138,20 +136,21 @@ struct sn_rc_link {
     uint64_t pause, deadline;
     uint32_t requests;
 
-    /* Why it is doomed. */
+    /* Why it is failing. */
     int32_t status;
     char *why;
     /* `frames_received` at the latest keepalive round. */
     uint32_t frames_at_round;
     /* The latest check: when it began, and `taken` and `posted` then. */
     uint64_t checked_at, checked_taken, checked_posted;
-    struct sn_list member, chore, starved;
+    struct sn_list member, needs_flush, starved;
 };
 
 struct sn_rc_port;
 
-/* How offers travel. `call` is what came with a request, for the one answer that it gets. */
-struct sn_rc_carrier {
+/* How setup messages travel. `call` is what came with a request, for the one answer that it gets.
+ */
+struct sn_rc_connector {
     enum sn_rc_way way;
     /* Sets the port's place. It is closed even if this fails. */
     int32_t (*open)(struct sn_rc_port *port);
@@ -161,15 +160,15 @@ struct sn_rc_carrier {
     /* Sends the link's request, or sees to it that one is on its way. */
     int32_t (*request)(struct sn_rc_link *link);
     /* Connects the link's pair and replies; or, with no request, repeats the reply. */
-    int32_t (*reply)(struct sn_rc_link *link, void *call, const struct sn_rc_offer *request);
-    void (*refuse)(struct sn_rc_port *port, void *call, const struct sn_rc_offer *refusal);
+    int32_t (*reply)(struct sn_rc_link *link, void *call, const struct sn_rc_setup *request);
+    void (*refuse)(struct sn_rc_port *port, void *call, const struct sn_rc_setup *refusal);
     /* Tells the peer, as best it can and not by the pair, that the link has ended. */
     void (*hang_up)(struct sn_rc_link *link);
 };
 
 struct sn_rc_port {
     struct sn_port port;
-    struct sn_rc_bank *banks;
+    struct sn_rc_cq *cqs;
     /* Completions that have been polled; those from `next_completion` on are yet to be handled. */
     struct ibv_wc *completions;
     uint32_t next_completion, completion_count, completion_capacity;
@@ -186,11 +185,11 @@ struct sn_rc_port {
 
     struct sn_verbs_domain *domain;
     struct sn_verbs_events events;
-    const struct sn_rc_carrier *carrier;
-    struct sn_rc_door *door;
+    const struct sn_rc_connector *connector;
+    struct sn_rc_datagram *ud;
     struct sn_rc_cm *cm;
-    struct sn_rc_place place;
-    bool takes_callers;
+    struct sn_rc_address place;
+    bool accepting;
     /* Set if the port could not be opened, and so refuses to dial. */
     char *why_closed;
     /* The worker's next port, on another RDMA port. */
@@ -198,7 +197,7 @@ struct sn_rc_port {
 
     struct sn_multimap by_token;
     /* Every link that has not ended; those that the next flush sees to; those without a buffer. */
-    struct sn_list links, chores, starved;
+    struct sn_list links, needs_flush, starved;
     uint32_t half_open;
     struct sn_list retired;
     struct sn_timer keepalive, reaper;
@@ -234,35 +233,56 @@ static inline bool sn_rc_on_iwarp(const struct sn_rc_port *port)
     return port->domain->address.fabric == SN_FABRIC_IWARP;
 }
 
+static inline bool sn_rc_credit_is_due(const struct sn_rc_link *rc)
+{
+    return 2 * rc->owed >= sn_rc_port(rc)->window;
+}
+
 /* A send's `wr_id` is odd. A receive's is its buffer. */
 static inline uint64_t sn_rc_send_id(uint64_t index)
 {
     return 2 * index + 1;
 }
 
-/* port.c */
-int32_t sn_rc_open_further(struct sn_host *host, struct sn_verbs_domain *domain,
-                           struct sn_rc_port **result);
-/* Lets peers in, and adds the port's route. */
-int32_t sn_rc_take_callers(struct sn_rc_port *port, struct sn_routes *routes);
+/* ---- The files, from the bottom up. Each calls only those before it. ---- */
 
-/* paths.c */
-extern const struct sn_path_ops sn_rc_path_ops;
-bool sn_rc_is_multipath(const struct sn_port *port);
+/* state.c */
+void sn_rc_wake_at(struct sn_rc_link *rc, uint64_t time);
+void sn_rc_request_flush(struct sn_rc_link *rc);
+void sn_rc_report_room(struct sn_rc_link *rc);
+void sn_rc_cm_drop(struct rdma_cm_id **id);
+/* Each of these takes effect at the next flush. Only the first cause counts. */
+void sn_rc_fail_later(struct sn_rc_link *rc, int32_t status, const char *why);
+void sn_rc_fail_all(struct sn_rc_port *port, const char *why);
+/* Fails a link that its peer has let go of. */
+void sn_rc_lose(struct sn_rc_link *rc);
+/* Has a link whose queue pair has failed connect a new one, if it can. */
+void sn_rc_break(struct sn_rc_link *rc);
+
+/* receive.c */
+int32_t sn_rc_share_receives(struct sn_rc_port *port);
+int32_t sn_rc_supply(struct sn_rc_port *port, struct sn_rc_pair *pair);
+void sn_rc_refill(struct sn_rc_port *port);
+void sn_rc_replace_receive(struct sn_rc_port *port, struct sn_rc_pair *pair);
+struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size);
 
 /* pair.c */
 uint8_t sn_rc_read_depth(const struct sn_verbs_domain *domain);
 int32_t sn_rc_pair_create(struct sn_rc_link *rc);
 /* Gives the attributes for a state, and which of them are set. */
-typedef int32_t (*sn_rc_attributes)(struct sn_rc_link *rc, const struct sn_rc_offer *theirs,
+typedef int32_t (*sn_rc_attributes)(struct sn_rc_link *rc, const struct sn_rc_setup *theirs,
                                     struct ibv_qp_attr *attributes, int *mask);
-int32_t sn_rc_pair_connect(struct sn_rc_link *rc, const struct sn_rc_offer *theirs,
+int32_t sn_rc_pair_connect(struct sn_rc_link *rc, const struct sn_rc_setup *theirs,
                            sn_rc_attributes describe);
 /* Each is harmless without a pair. After either, the device touches no memory of the user's. */
 void sn_rc_pair_halt(struct sn_rc_link *rc);
 void sn_rc_pair_retire(struct sn_rc_link *rc);
 void sn_rc_pair_emptied(struct sn_rc_port *port, struct sn_rc_pair *pair);
+/* Destroys the retired pairs whose time has come. */
+void sn_rc_pairs_reap(struct sn_rc_port *port);
 void sn_rc_pairs_free(struct sn_rc_port *port);
+/* Fetches completions and returns how many. It raises no event, and so is safe anywhere. */
+uint32_t sn_rc_poll(struct sn_rc_port *port);
 
 static inline struct sn_rc_pair *sn_rc_pair_find(const struct sn_rc_port *port, uint32_t number)
 {
@@ -282,81 +302,58 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access);
 void sn_rc_return_credit(struct sn_rc_link *rc);
 void sn_rc_probe(struct sn_rc_link *rc);
 bool sn_rc_say_goodbye(struct sn_rc_link *rc);
-void sn_rc_take_send_completion(struct sn_rc_link *rc, const struct ibv_wc *completion);
+/* Ends the requests up to this completion. Returns false if the pair has failed. */
+bool sn_rc_retire_sends(struct sn_rc_link *rc, const struct ibv_wc *completion);
 /* For a pair that has been halted: ends the accesses whose key was refused. */
 void sn_rc_end_lost_accesses(struct sn_rc_link *rc);
 /* On a new pair: posts what the peer has not had, after a hello if this side called. */
 void sn_rc_resume(struct sn_rc_link *rc, bool called);
 void sn_rc_discard_works(struct sn_rc_link *rc);
 
-/* receive.c */
-int32_t sn_rc_share_receives(struct sn_rc_port *port);
-int32_t sn_rc_supply(struct sn_rc_port *port, struct sn_rc_pair *pair);
-void sn_rc_refill(struct sn_rc_port *port);
-void sn_rc_take_receive_completion(struct sn_rc_port *port, struct sn_rc_pair *pair,
-                                   const struct ibv_wc *completion);
-struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size);
-
-static inline bool sn_rc_credit_is_due(const struct sn_rc_link *rc)
-{
-    return 2 * rc->owed >= sn_rc_port(rc)->window;
-}
-
-/* progress.c. Polling raises no event, and so is safe anywhere. It returns how many it found. */
-uint32_t sn_rc_poll(struct sn_rc_port *port);
-/* Handles every completion that the device has made so far. */
-void sn_rc_drain(struct sn_rc_port *port);
-bool sn_rc_progress(struct sn_port *port);
-void sn_rc_flush(struct sn_port *port);
-bool sn_rc_arm(struct sn_port *port);
-void sn_rc_add_chore(struct sn_rc_link *rc);
-void sn_rc_offer_room(struct sn_rc_link *rc);
-void sn_rc_completed(struct sn_verbs_events *events, struct ibv_cq *cq);
-void sn_rc_happened(struct sn_verbs_events *events, struct sn_verbs_event event);
-
-/* link.c */
-struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled);
-void sn_rc_wake_at(struct sn_rc_link *rc, uint64_t time);
-/* Each takes effect at the next flush. Only the first cause counts. */
-void sn_rc_doom(struct sn_rc_link *rc, int32_t status, const char *why);
-void sn_rc_break(struct sn_rc_link *rc);
-/* As sn_rc_doom, for a peer that has let go of the link. */
-void sn_rc_lose(struct sn_rc_link *rc);
-void sn_rc_report_failure(struct sn_rc_link *rc);
-/* Frees all that it holds on the device. */
-void sn_rc_end(struct sn_rc_link *rc, bool tell_peer);
-
-/* meet.c */
-int32_t sn_rc_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
-                   struct sn_link **link);
-void sn_rc_heal(struct sn_rc_link *rc);
-void sn_rc_meeting_timed_out(struct sn_rc_link *rc);
-struct sn_rc_offer sn_rc_offer_of(const struct sn_rc_link *rc, enum sn_rc_offer_type type);
-struct sn_rc_offer sn_rc_refusal_of(const struct sn_rc_offer *theirs, enum sn_rc_refusal why);
-struct sn_rc_link *sn_rc_link_named_in(const struct sn_rc_port *port,
-                                       const struct sn_rc_offer *theirs);
-void sn_rc_take_request(struct sn_rc_port *port, void *call, const struct sn_rc_offer *request);
-void sn_rc_take_reply(struct sn_rc_link *rc, const struct sn_rc_offer *reply,
-                      sn_rc_attributes describe);
-void sn_rc_take_refusal(struct sn_rc_link *rc, const struct sn_rc_offer *refusal);
-void sn_rc_take_hello(struct sn_rc_link *rc);
-
-/* door.c */
-extern const struct sn_rc_carrier sn_rc_door_carrier;
-void sn_rc_door_completed(struct sn_rc_port *port);
-void sn_rc_door_describe(const struct sn_rc_place *place, struct sn_text *text);
-
-/* cm.c. The last two are harmless for a link that does not use it. */
-extern const struct sn_rc_carrier sn_rc_cm_carrier;
-void sn_rc_cm_describe(const struct sn_rc_place *place, struct sn_text *text);
-int32_t sn_rc_cm_establish(struct sn_rc_link *rc);
-void sn_rc_cm_set_aside(struct sn_rc_link *rc);
-void sn_rc_cm_drop(struct rdma_cm_id **id);
-
 /* liveness.c */
 void sn_rc_start_keepalive(struct sn_rc_port *port);
 enum sn_link_health sn_rc_check(struct sn_link *link);
 uint64_t sn_rc_unconfirmed(struct sn_link *link);
+
+/* link.c */
+struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled);
+/* Starts to use a pair that has just been connected. `called` if this side sent the request. */
+void sn_rc_link_open(struct sn_rc_link *rc, bool called);
+/* Frees all that the link holds on the device. */
+void sn_rc_end(struct sn_rc_link *rc, bool tell_peer);
+
+/* completion.c */
+bool sn_rc_progress(struct sn_port *port);
+/* Handles every completion that the device has made so far. */
+void sn_rc_drain(struct sn_rc_port *port);
+
+/* connect.c */
+int32_t sn_rc_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
+                   struct sn_link **link);
+void sn_rc_reconnect(struct sn_rc_link *rc);
+struct sn_rc_setup sn_rc_setup_of(const struct sn_rc_link *rc, enum sn_rc_setup_type type);
+struct sn_rc_setup sn_rc_refusal_of(const struct sn_rc_setup *theirs, enum sn_rc_refusal why);
+struct sn_rc_link *sn_rc_link_named_in(const struct sn_rc_port *port,
+                                       const struct sn_rc_setup *theirs);
+void sn_rc_take_request(struct sn_rc_port *port, void *call, const struct sn_rc_setup *request);
+void sn_rc_take_reply(struct sn_rc_link *rc, const struct sn_rc_setup *reply,
+                      sn_rc_attributes describe);
+void sn_rc_take_refusal(struct sn_rc_link *rc, const struct sn_rc_setup *refusal);
+
+/* datagram.c */
+extern const struct sn_rc_connector sn_rc_datagram_connector;
+void sn_rc_datagram_completed(struct sn_rc_port *port);
+void sn_rc_datagram_describe(const struct sn_rc_address *place, struct sn_text *text);
+
+/* cm.c */
+extern const struct sn_rc_connector sn_rc_cm_connector;
+void sn_rc_cm_describe(const struct sn_rc_address *place, struct sn_text *text);
+
+/* progress.c */
+void sn_rc_flush(struct sn_port *port);
+bool sn_rc_arm(struct sn_port *port);
+void sn_rc_completed(struct sn_verbs_events *events, struct ibv_cq *cq);
+void sn_rc_happened(struct sn_verbs_events *events, struct sn_verbs_event event);
 
 #endif
 #endif

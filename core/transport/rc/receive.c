@@ -110,7 +110,12 @@ int32_t sn_rc_supply(struct sn_rc_port *port, struct sn_rc_pair *pair)
     return status;
 }
 
-/* ---- Arrivals ---- */
+void sn_rc_replace_receive(struct sn_rc_port *port, struct sn_rc_pair *pair)
+{
+    int32_t status = pair->link && pair->qp ? post_own(port, pair) : SENNIT_OK;
+    if (status < 0)
+        sn_rc_fail_later(pair->link, status, sn_cause());
+}
 
 struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size)
 {
@@ -121,84 +126,6 @@ struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t s
         return NULL;
     port->delivering = NULL;
     return sn_verbs_pool_lend(&port->receive_pool, buffer);
-}
-
-/* Nothing that follows it is delivered. */
-SN_COLD static void take_violation(struct sn_rc_link *rc, const char *why)
-{
-    sn_rc_doom(rc, SENNIT_ERR_PROTOCOL, why);
-    sn_rc_pair_retire(rc);
-}
-
-SN_HOT_INLINE void take_frame(struct sn_rc_link *rc, const char *frame, uint32_t size)
-{
-    uint64_t header = sn_load64(frame);
-    if (SN_UNLIKELY(size != SN_HEADER_SIZE + sn_header_length(header) || !rc->introduced)) {
-        take_violation(rc, "it sent a frame of the wrong length, or out of turn");
-        return;
-    }
-    rc->frames_received++;
-    rc->credits += sn_header_mark(header);
-    if (sn_header_mark(header) > 0)
-        sn_rc_offer_room(rc);
-    if (SN_UNLIKELY(sn_header_type(header) == 0)) {
-        if (sn_header_flags(header) == SN_RC_GOODBYE)
-            sn_rc_lose(rc);
-        return;
-    }
-    if (SN_UNLIKELY(++rc->owed > sn_rc_port(rc)->window)) {
-        take_violation(rc, "it sent a frame without credit");
-        return;
-    }
-    if (SN_UNLIKELY(sn_rc_credit_is_due(rc)))
-        sn_rc_add_chore(rc);
-    if (SN_LIKELY(!rc->link.closed))
-        sn_link_deliver(&rc->link,
-                        sn_header(sn_header_type(header), sn_header_flags(header),
-                                  sn_header_id(header), sn_header_length(header)),
-                        frame + SN_HEADER_SIZE);
-}
-
-static void take_failure(struct sn_rc_link *rc, enum ibv_wc_status status)
-{
-    if (status == IBV_WC_WR_FLUSH_ERR)
-        sn_rc_break(rc);
-    else
-        sn_rc_doom(rc, sn_verbs_status(status), sn_verbs_explain(status));
-}
-
-static void replace_own(struct sn_rc_port *port, struct sn_rc_pair *pair)
-{
-    int32_t status = pair->link && pair->qp ? post_own(port, pair) : SENNIT_OK;
-    if (status < 0)
-        sn_rc_doom(pair->link, status, sn_cause());
-}
-
-void sn_rc_take_receive_completion(struct sn_rc_port *port, struct sn_rc_pair *pair,
-                                   const struct ibv_wc *completion)
-{
-    struct sn_verbs_buffer *buffer = buffer_of(completion->wr_id);
-    struct sn_rc_link *rc = pair ? pair->link : NULL;
-    if (SN_LIKELY(port->shared))
-        port->shared_missing++;
-    else if (!pair || pair->receives != buffer)
-        return; /* It went back to the pool with its pair. */
-    else if (!(pair->receives = buffer->next))
-        pair->last_receive = &pair->receives;
-
-    bool succeeded = completion->status == IBV_WC_SUCCESS;
-    port->delivering = buffer;
-    if (SN_LIKELY(rc && succeeded && completion->byte_len > 0))
-        take_frame(rc, buffer->data + SN_RC_FRAME_AT, completion->byte_len);
-    else if (rc && succeeded)
-        sn_rc_take_hello(rc);
-    else if (rc)
-        take_failure(rc, completion->status);
-    if (port->delivering)
-        sn_verbs_pool_give(&port->receive_pool, buffer);
-    port->delivering = NULL;
-    if (!port->shared && succeeded)
-        replace_own(port, pair);
 }
 
 #endif

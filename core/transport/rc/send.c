@@ -40,7 +40,7 @@ SN_HOT_INLINE struct sn_rc_work *create_work(struct sn_rc_link *rc, enum sn_rc_w
 {
     struct sn_rc_work *work = sn_ids_take(&sn_rc_port(rc)->works);
     if (SN_UNLIKELY(!work)) {
-        sn_rc_doom(rc, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
+        sn_rc_fail_later(rc, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return NULL;
     }
     work->kind = kind;
@@ -122,7 +122,7 @@ SN_HOT_INLINE void post_work(struct sn_rc_link *rc, struct sn_rc_work *work)
         rc->posted - rc->retired >= port->send_depth)
         work->request.send_flags |= IBV_SEND_SIGNALED;
     if (SN_UNLIKELY(ibv_post_send(rc->pair->qp, &work->request, &bad) != 0))
-        sn_rc_doom(rc, SENNIT_ERR_SYSTEM, "the device refused a work request");
+        sn_rc_fail_later(rc, SENNIT_ERR_SYSTEM, "the device refused a work request");
     else if (work->request.send_flags & IBV_SEND_SIGNALED)
         rc->signalled = rc->posted;
 }
@@ -405,27 +405,23 @@ static void take_failure(struct sn_rc_link *rc, uint64_t index, enum ibv_wc_stat
         sn_rc_break(rc);
     } else if (status == IBV_WC_RETRY_EXC_ERR && rc->accesses > 0) {
         /* The peer's pair is as silent after a refusal, if the one packet that said so was lost. */
-        rc->met_silence = true;
+        rc->lost_to_silence = true;
         sn_rc_break(rc);
     } else {
-        sn_rc_doom(rc, sn_verbs_status(status), sn_verbs_explain(status));
+        sn_rc_fail_later(rc, sn_verbs_status(status), sn_verbs_explain(status));
     }
 }
 
-void sn_rc_take_send_completion(struct sn_rc_link *rc, const struct ibv_wc *completion)
+bool sn_rc_retire_sends(struct sn_rc_link *rc, const struct ibv_wc *completion)
 {
     uint64_t index = completion->wr_id / 2;
     rc->reported = index + 1;
     if (SN_UNLIKELY(completion->status != IBV_WC_SUCCESS || rc->pair->failed)) {
         take_failure(rc, index, completion->status);
-        return;
+        return false;
     }
     retire_up_to(rc, index + 1);
-    if (SN_UNLIKELY(rc->state == SN_RC_LINGERING) && rc->retired == rc->posted)
-        sn_rc_end(rc, false);
-    else if (SN_UNLIKELY(sn_rc_credit_is_due(rc)))
-        sn_rc_add_chore(rc);
-    sn_rc_offer_room(rc);
+    return true;
 }
 
 /* ---- After a pair has been lost ---- */
@@ -479,7 +475,7 @@ static bool drop_what_arrived(struct sn_rc_link *rc)
 void sn_rc_resume(struct sn_rc_link *rc, bool called)
 {
     if (!drop_what_arrived(rc)) {
-        sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, "frames were lost with a queue pair");
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, "frames were lost with a queue pair");
         return;
     }
     if (rc->link.closed)

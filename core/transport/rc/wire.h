@@ -4,14 +4,14 @@
  * Each frame is one send. Its header's mark returns that many credits, and a frame of type 0 is the
  * transport's own, needs no credit, and has an enum sn_rc_notice for its flags.
  *
- * Queue pairs are connected by offers, in datagrams or as rdma_cm's private data:
+ * Queue pairs are connected by setup messages, in datagrams or as rdma_cm's private data:
  *
  *     REQUEST  ->    REPLY or REFUSAL  <-    hello  ->
  *
  * The hello is a send of no bytes on the new pair: iWARP demands that the caller send first.
  *
- * A route is | way | bytes |, where the bytes are | queue pair (3) | port's address | for a door,
- * and | port number (2) | IP address (4 or 16) | for rdma_cm.
+ * A route is | way | bytes |, where the bytes are | queue pair (3) | port's address | for
+ * datagrams, and | port number (2) | IP address (4 or 16) | for rdma_cm.
  */
 #ifndef SN_TRANSPORT_RC_WIRE_H
 #define SN_TRANSPORT_RC_WIRE_H
@@ -25,7 +25,7 @@ enum {
 };
 
 enum sn_rc_way {
-    SN_RC_BY_DOOR = 1,
+    SN_RC_BY_DATAGRAM = 1,
     SN_RC_BY_CM
 };
 
@@ -35,7 +35,7 @@ enum sn_rc_notice {
     SN_RC_GOODBYE
 };
 
-enum sn_rc_offer_type {
+enum sn_rc_setup_type {
     SN_RC_REQUEST = 1,
     SN_RC_REPLY,
     SN_RC_REFUSAL
@@ -52,11 +52,11 @@ enum sn_rc_refusal {
     SN_RC_FAILED
 };
 
-struct sn_rc_place {
+struct sn_rc_address {
     uint8_t size, bytes[22];
 };
 
-struct sn_rc_offer {
+struct sn_rc_setup {
     uint8_t version, type, refusal;
     /* The sender is the side that dialled. That and the token, which it drew, name the link. */
     uint8_t dialled;
@@ -69,8 +69,8 @@ struct sn_rc_offer {
     uint16_t epoch;
     uint8_t window, read_depth, mtu;
     /* The sender's route, without its way. */
-    struct sn_rc_place place;
+    struct sn_rc_address place;
 };
-static_assert(sizeof(struct sn_rc_offer) == 56, "an offer is all of rdma_cm's private data");
+static_assert(sizeof(struct sn_rc_setup) == 56, "a setup message is all of rdma_cm's private data");
 
 #endif

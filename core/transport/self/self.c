@@ -1,10 +1,11 @@
 /* The transport from a worker to itself: a pair of links over two rings in private memory. */
 #include "base/error.h"
-#include "transport/registry.h"
 #include "transport/ring.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
+
+extern const struct sn_transport sn_self_transport;
 
 struct self_link {
     struct sn_link link;
@@ -84,7 +85,7 @@ static const struct sn_link_ops link_ops = {.send_short = send_short,
                                             .send = send_pieces,
                                             .share = share,
                                             .check = check,
-                                            .close = sn_link_bury,
+                                            .close = sn_link_mark_closed,
                                             .free = free_link};
 
 static void init_end(struct self_pair *pair, size_t side, struct sn_port *port, uint64_t ring_size)
@@ -199,7 +200,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **port)
     return SENNIT_OK;
 }
 
-static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     (void)port;
     (void)only;
@@ -222,7 +223,7 @@ const struct sn_transport sn_self_transport = {
     .bytes_per_second = 12 * SN_SECOND,
     .probe = probe,
     .open = open_port,
-    .advertise = offer,
+    .advertise = advertise,
     .close = close_port,
     .dial = dial,
     .progress = progress,

@@ -180,7 +180,7 @@ static void close_link(struct sn_link *link)
     if (!shm->dialled && !shm->peer_bell)
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_AGAIN}, NULL, 0);
     sn_reactor_discard(&link->port->host->reactor, &shm->socket);
-    sn_link_bury(link);
+    sn_link_mark_closed(link);
 }
 
 static void free_link(struct sn_link *link)

@@ -1,8 +1,11 @@
-#include "transport/shm/name.h"
-
+/*
+ * The names of a worker's Unix sockets. One is in the abstract namespace, which leaves no file but
+ * ends at the network namespace. With the setting shm_directory there is also one in that place.
+ */
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "transport/shm/shm.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,18 +1,13 @@
 /* A worker's sockets, and finding a peer's. */
 #include "base/error.h"
 #include "base/fd.h"
-#include "transport/registry.h"
-#include "transport/shm/name.h"
 #include "transport/shm/shm.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-struct whole_port {
-    struct sn_shm_port shm;
-    struct sn_acceptor in_directory;
-};
+extern const struct sn_transport sn_shm_transport;
 
 /* NULL if there is none. */
 static const char *directory_of(const struct sn_settings *settings)
@@ -71,8 +66,9 @@ static int32_t dial(struct sn_port *port, const struct sn_route *route, uint64_t
     return status;
 }
 
-static void admit(struct sn_shm_port *port, int fd)
+static void accepted(struct sn_acceptor *acceptor, int fd)
 {
+    struct sn_shm_port *port = sn_shm_port_of(acceptor->port);
     if (is_own_user(fd)) {
         sn_shm_link_accepted(port, fd);
         return;
@@ -81,47 +77,31 @@ static void admit(struct sn_shm_port *port, int fd)
     sn_fd_close(&fd);
 }
 
-static void accepted(struct sn_acceptor *acceptor, int fd)
+static int32_t start_accepting(struct sn_acceptor *acceptor, struct sn_port *port,
+                               const char *directory)
 {
-    admit(SN_CONTAINER(acceptor, struct sn_shm_port, acceptor), fd);
-}
-
-static void accepted_in_directory(struct sn_acceptor *acceptor, int fd)
-{
-    admit(&SN_CONTAINER(acceptor, struct whole_port, in_directory)->shm, fd);
-}
-
-static int32_t bind_socket(const char *directory, uint64_t identity, int *fd)
-{
-    struct sn_shm_name name = sn_shm_name(directory, identity);
-    int32_t status = open_socket(fd);
-    if (status < 0 || bind(*fd, (struct sockaddr *)&name.address, name.size) == 0)
+    struct sn_shm_name name = sn_shm_name(directory, port->host->identity);
+    int fd;
+    if (acceptor->port)
+        return SENNIT_OK;
+    int32_t status = open_socket(&fd);
+    if (status < 0)
         return status;
-    sn_fd_close(fd);
+    if (bind(fd, (struct sockaddr *)&name.address, name.size) == 0)
+        return sn_acceptor_start(acceptor, port, fd, accepted);
+    sn_fd_close(&fd);
     return sn_fail_errno(directory ? "Cannot bind a Unix socket in the setting shm_directory"
                                    : "Cannot bind a Unix socket");
 }
 
-static int32_t start_accepting(struct sn_acceptor *acceptor, struct sn_host *host,
-                               const char *directory)
-{
-    int fd;
-    if (acceptor->host)
-        return SENNIT_OK;
-    int32_t status = bind_socket(directory, host->identity, &fd);
-    if (status < 0)
-        return status;
-    return sn_acceptor_start(acceptor, host, fd, directory ? accepted_in_directory : accepted);
-}
-
-static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     (void)only; /* No other host or user can come this way. */
-    struct whole_port *whole = SN_CONTAINER(port, struct whole_port, shm.port);
+    struct sn_shm_port *shm = sn_shm_port_of(port);
     const char *directory = directory_of(port->host->settings);
-    int32_t status = start_accepting(&whole->shm.acceptor, port->host, NULL);
+    int32_t status = start_accepting(&shm->acceptor, port, NULL);
     if (status >= 0 && directory)
-        status = start_accepting(&whole->in_directory, port->host, directory);
+        status = start_accepting(&shm->in_directory, port, directory);
     if (status >= 0)
         sn_routes_add(routes, SN_WIRE_SHM, NULL, 0);
     return status;
@@ -133,7 +113,7 @@ static void close_port(struct sn_port *base)
     const char *directory = directory_of(base->host->settings);
     if (directory)
         unlink(sn_shm_name(directory, base->host->identity).address.sun_path);
-    sn_acceptor_stop(&SN_CONTAINER(port, struct whole_port, shm)->in_directory);
+    sn_acceptor_stop(&port->in_directory);
     sn_acceptor_stop(&port->acceptor);
     sn_multimap_free(&port->peer_bells);
     sn_segment_unmap(&port->bell_segment);
@@ -144,10 +124,9 @@ static void close_port(struct sn_port *base)
 
 static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
-    struct whole_port *whole = calloc(1, sizeof *whole);
-    if (!whole)
+    struct sn_shm_port *port = calloc(1, sizeof *port);
+    if (!port)
         return sn_fail_memory();
-    struct sn_shm_port *port = &whole->shm;
     port->port = (struct sn_port){.transport = &sn_shm_transport, .host = host};
     sn_list_init(&port->active);
     sn_multimap_init(&port->peer_bells, host->seed);
@@ -199,7 +178,7 @@ const struct sn_transport sn_shm_transport = {
     .bytes_per_second = 10 * SN_SECOND,
     .probe = probe,
     .open = open_port,
-    .advertise = offer,
+    .advertise = advertise,
     .close = close_port,
     .dial = dial,
     .progress = sn_shm_progress,

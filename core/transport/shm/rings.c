@@ -6,17 +6,38 @@
  * frame. The bell's `groups` and `asleep` pair up in the same way.
  *
  * That fence makes a writer wait for each line in turn. So a reader that has polled a long run of
- * frames waives it, and when it next parks the link, it pays for both sides with sn_barrier_all.
+ * frames waives it, and when it next parks the link, it pays for both sides with a membarrier.
  */
-#include "base/barrier.h"
 #include "transport/shm/notice.h"
 #include "transport/shm/shm.h"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     POLLS_PER_SWEEP = 4096,
     /* Some thousands of small frames. */
     REPORTS_BEFORE_WAIVER = 64
 };
+
+/*
+ * Registers the process, so that a peer's membarrier acts as a fence on its threads. That can take
+ * milliseconds, so it is done once. A forked child inherits both the answer and the registration.
+ */
+SN_COLD static bool has_membarrier(void)
+{
+    static _Atomic enum {
+        UNTRIED,
+        REGISTERED,
+        REFUSED
+    } state;
+    if (state == UNTRIED) {
+        long result = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0);
+        state = result == 0 ? REGISTERED : REFUSED;
+    }
+    return state == REGISTERED;
+}
 
 SN_COLD static void ring_bell(struct sn_shm_link *shm)
 {
@@ -40,7 +61,7 @@ SN_APART static bool fence_and_tell(struct sn_shm_link *shm, enum sn_parked reas
     if (parked & reason)
         ring_bell(shm);
     else if (parked == SN_FENCE_WAIVED && !shm->may_skip_fence)
-        shm->may_skip_fence = sn_barrier_enlist();
+        shm->may_skip_fence = has_membarrier();
     return true;
 }
 
@@ -55,7 +76,7 @@ SN_HOT_INLINE bool tell_of_frame(struct sn_shm_link *shm)
 
 SN_COLD static void waive_fence(struct sn_shm_link *shm)
 {
-    shm->waived_fence = sn_barrier_enlist();
+    shm->waived_fence = has_membarrier();
     if (shm->waived_fence)
         atomic_store_explicit(&shm->mine->parked, SN_FENCE_WAIVED, memory_order_relaxed);
 }
@@ -177,7 +198,7 @@ static bool park(struct sn_shm_link *shm)
                           memory_order_relaxed);
     sn_full_fence();
     /* Should the barrier be denied after all, time has to drain the writer's stores. */
-    if (shm->waived_fence && !sn_barrier_all())
+    if (shm->waived_fence && syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0) != 0)
         nanosleep(&(struct timespec){.tv_nsec = SN_MILLISECOND}, NULL);
     shm->waived_fence = false;
     shm->reports_since_parked = 0;

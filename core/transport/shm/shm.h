@@ -13,6 +13,9 @@
 #include "transport/acceptor.h"
 #include "transport/ring.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 enum {
     SN_BELL_GROUPS = 32,
     SN_BELL_GROUP_WORDS = 8,
@@ -91,7 +94,8 @@ struct sn_shm_port {
     struct sn_segment bell_segment;
     int bell_fd;
     struct sn_multimap peer_bells;
-    struct sn_acceptor acceptor;
+    /* The socket in the abstract namespace, and the one in the setting shm_directory. */
+    struct sn_acceptor acceptor, in_directory;
 };
 
 static inline struct sn_shm_link *sn_shm_link_of(struct sn_link *link)
@@ -117,5 +121,21 @@ bool sn_shm_arm(struct sn_port *port);
 /* link.c: set-up and teardown. Both take the socket. */
 int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **link);
 void sn_shm_link_accepted(struct sn_shm_port *port, int fd);
+
+/* name.c: the names of sockets. */
+
+struct sn_shm_name {
+    struct sockaddr_un address;
+    socklen_t size;
+};
+
+/* With a NULL directory, the abstract name. */
+struct sn_shm_name sn_shm_name(const char *directory, uint64_t identity);
+
+/* Fails if workers cannot keep their sockets there. */
+int32_t sn_shm_check_directory(const char *directory);
+
+/* Removes the sockets that workers left behind when they were killed, and nothing else. */
+void sn_shm_sweep(const char *directory);
 
 #endif

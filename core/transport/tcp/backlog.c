@@ -30,21 +30,21 @@ struct sn_tcp_backlog {
     uint64_t read_at_first, read_so_far;
 };
 
-struct intake {
+struct receive_state {
     uint64_t read, unread, round_trip, since_arrival;
 };
 
-static struct intake intake_of(int fd)
+static struct receive_state receive_state_of(int fd)
 {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     int unread = 0;
     getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
     ioctl(fd, FIONREAD, &unread);
-    return (struct intake){.read = sn_excess(info.tcpi_bytes_received, (uint64_t)unread),
-                           .unread = (uint64_t)unread,
-                           .round_trip = info.tcpi_rtt * SN_MICROSECOND,
-                           .since_arrival = info.tcpi_last_data_recv * SN_MILLISECOND};
+    return (struct receive_state){.read = sn_excess(info.tcpi_bytes_received, (uint64_t)unread),
+                                  .unread = (uint64_t)unread,
+                                  .round_trip = info.tcpi_rtt * SN_MICROSECOND,
+                                  .since_arrival = info.tcpi_last_data_recv * SN_MILLISECOND};
 }
 
 /* The kernel closes its window only when a good part of the buffer is in use. */
@@ -56,21 +56,21 @@ static bool may_be_full(int fd)
            memory[SK_MEMINFO_RMEM_ALLOC] >= memory[SK_MEMINFO_RCVBUF] / 4;
 }
 
-static void look_again(struct sn_tcp_backlog *backlog, struct intake intake)
+static void look_again(struct sn_tcp_backlog *backlog, struct receive_state state)
 {
-    backlog->read_so_far = intake.read;
+    backlog->read_so_far = state.read;
     sn_reactor_start_timer(&backlog->tcp->link.port->host->reactor, &backlog->timer,
-                           sn_now() + LEAST_QUIET + 2 * intake.round_trip);
+                           sn_now() + LEAST_QUIET + 2 * state.round_trip);
 }
 
 static void review(struct sn_timer *timer)
 {
     struct sn_tcp_backlog *backlog = SN_CONTAINER(timer, struct sn_tcp_backlog, timer);
     struct sn_tcp_link *tcp = backlog->tcp;
-    struct intake intake = intake_of(tcp->socket.fd);
-    bool goes_on = intake.unread > 0 || intake.read != backlog->read_so_far;
-    if (goes_on && intake.read < backlog->read_at_first + LARGEST_BACKLOG) {
-        look_again(backlog, intake);
+    struct receive_state state = receive_state_of(tcp->socket.fd);
+    bool goes_on = state.unread > 0 || state.read != backlog->read_so_far;
+    if (goes_on && state.read < backlog->read_at_first + LARGEST_BACKLOG) {
+        look_again(backlog, state);
         return;
     }
     sn_tcp_end_backlog(tcp);
@@ -82,12 +82,12 @@ void sn_tcp_look_for_backlog(struct sn_tcp_link *tcp, uint64_t now)
     tcp->backlog_check_due = now + LONG_ABSENCE / 2;
     if (tcp->backlog || !may_be_full(tcp->socket.fd))
         return;
-    struct intake intake = intake_of(tcp->socket.fd);
-    if (intake.since_arrival < LONG_ABSENCE || !(tcp->backlog = malloc(sizeof *tcp->backlog)))
+    struct receive_state state = receive_state_of(tcp->socket.fd);
+    if (state.since_arrival < LONG_ABSENCE || !(tcp->backlog = malloc(sizeof *tcp->backlog)))
         return;
     *tcp->backlog =
-        (struct sn_tcp_backlog){.tcp = tcp, .timer.expire = review, .read_at_first = intake.read};
-    look_again(tcp->backlog, intake);
+        (struct sn_tcp_backlog){.tcp = tcp, .timer.expire = review, .read_at_first = state.read};
+    look_again(tcp->backlog, state);
     sn_tcp_watch(tcp);
 }
 

@@ -4,23 +4,11 @@
  */
 #include "transport/tcp/tcp.h"
 
-#include <errno.h>
-
 enum {
-    HITS_BEFORE_UNWATCHING = 64,
     MISSES_BEFORE_REPLACING = 8,
     MISSES_BEFORE_COOLING = 2048,
     BURSTS_PER_READ = 4
 };
-
-void sn_tcp_watch(struct sn_tcp_link *tcp)
-{
-    const struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
-    bool polled = port->hot == tcp && port->hot_hits >= HITS_BEFORE_UNWATCHING;
-    uint32_t events = (polled ? 0 : EPOLLIN) | (tcp->stalled && !tcp->backlog ? EPOLLOUT : 0);
-    if (sn_reactor_watch(&port->port.host->reactor, &tcp->socket, events) < 0)
-        sn_tcp_fail_later(tcp, ENOMEM);
-}
 
 static void make_hot(struct sn_tcp_port *port, struct sn_tcp_link *tcp)
 {
@@ -57,7 +45,7 @@ bool sn_tcp_progress(struct sn_port *base)
         return false;
     if (port->hot && !may_skip_read(port) && sn_tcp_receive(port->hot)) {
         port->hot_misses = 0;
-        if (port->hot && ++port->hot_hits == HITS_BEFORE_UNWATCHING)
+        if (port->hot && ++port->hot_hits == SN_TCP_HITS_BEFORE_UNWATCHING)
             sn_tcp_watch(port->hot);
         return true;
     }

@@ -1,33 +1,11 @@
 /* The life of a connection: making it, its socket's events, its failure and its end. */
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/reserve.h"
-#include "transport/tcp/inet.h"
+#include "transport/inet.h"
 #include "transport/tcp/tcp.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
-
-void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
-{
-    char buffer[128];
-    const char *why = strerror_r(error, buffer, sizeof buffer);
-    tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
-    if (tcp->peer_hung_up)
-        why = "the other side exited or aborted the connection";
-    else if (error == ETIMEDOUT && tcp->link.reached)
-        why = "its host did not answer within the setting peer_timeout";
-    tcp->link.events->failed(&tcp->link,
-                             error == ENOMEM ? SENNIT_ERR_NO_MEMORY : SENNIT_ERR_PEER_LOST, why);
-}
-
-void sn_tcp_fail_later(struct sn_tcp_link *tcp, int error)
-{
-    if (tcp->error == 0)
-        tcp->error = error;
-    sn_tcp_request_flush(tcp);
-}
 
 static void finish_connecting(struct sn_tcp_link *tcp)
 {
@@ -46,7 +24,6 @@ static void finish_connecting(struct sn_tcp_link *tcp)
 
 static bool socket_ready(struct sn_watch *watch, uint32_t events)
 {
-
     struct sn_tcp_link *tcp = SN_CONTAINER(watch, struct sn_tcp_link, socket);
     bool was_hot = sn_tcp_port_of(tcp->link.port)->hot == tcp;
     if (!tcp->link.reached) {
@@ -86,7 +63,7 @@ static void close_link(struct sn_link *link)
         port->hot = NULL;
     if (port->hot_before_sleep == tcp)
         port->hot_before_sleep = NULL;
-    sn_link_bury(link);
+    sn_link_mark_closed(link);
 }
 
 static void free_link(struct sn_link *link)
@@ -132,21 +109,6 @@ static int32_t create_link(struct sn_port *port, int fd, bool reached, struct sn
     return status;
 }
 
-/* Accepted sockets inherit these options. */
-int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd)
-{
-    int on = 1, buffer_size = (int)host->settings->number[SN_SETTING_TCP_BUFFER_SIZE];
-    *fd = SN_FD_OPEN(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (*fd < 0)
-        return sn_fail_errno("Cannot create a TCP socket");
-    setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (buffer_size > 0) {
-        setsockopt(*fd, SOL_SOCKET, SO_SNDBUF, &buffer_size, sizeof buffer_size);
-        setsockopt(*fd, SOL_SOCKET, SO_RCVBUF, &buffer_size, sizeof buffer_size);
-    }
-    return SENNIT_OK;
-}
-
 int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
                     struct sn_link **link)
 {
@@ -164,11 +126,11 @@ int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t
     return sn_fail_errno("Cannot connect");
 }
 
-void sn_tcp_accepted(struct sn_tcp_port *port, int fd, void *cookie)
+void sn_tcp_accepted(struct sn_port *port, int fd, void *cookie)
 {
-    struct sn_host *host = port->port.host;
+    struct sn_host *host = port->host;
     struct sn_link *link = NULL;
-    if (create_link(&port->port, fd, true, &link) < 0) {
+    if (create_link(port, fd, true, &link) < 0) {
         sn_log(host->log, SENNIT_LOG_WARNING, "Dropped a connection on tcp: %s", sn_cause());
         return;
     }

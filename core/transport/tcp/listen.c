@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "transport/acceptor.h"
-#include "transport/tcp/inet.h"
+#include "transport/inet.h"
 #include "transport/tcp/tcp.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@
 struct tcp_listening {
     struct sn_listening listening;
     struct sn_acceptor acceptor;
-    struct sn_tcp_port *port;
+    struct sn_port *port;
     void *cookie;
 };
 
@@ -36,9 +36,8 @@ static int32_t fail_to_bind(const union sn_inet *inet)
 
 static int32_t bind_to(struct tcp_listening *tcp, union sn_inet inet, uint16_t number, bool dual)
 {
-    struct sn_host *host = tcp->port->port.host;
     int fd, on = 1, v6_only = !dual;
-    int32_t status = sn_tcp_socket(host, inet.any.sa_family, &fd);
+    int32_t status = sn_tcp_socket(tcp->port->host, inet.any.sa_family, &fd);
     if (status < 0)
         return status;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -54,7 +53,7 @@ static int32_t bind_to(struct tcp_listening *tcp, union sn_inet inet, uint16_t n
     tcp->listening.everywhere = sn_inet_is_v6(&inet) ? IN6_IS_ADDR_UNSPECIFIED(&inet.v6.sin6_addr)
                                                      : inet.v4.sin_addr.s_addr == INADDR_ANY;
     sn_inet_host(&inet, tcp->listening.host);
-    return sn_acceptor_start(&tcp->acceptor, host, fd, accepted);
+    return sn_acceptor_start(&tcp->acceptor, tcp->port, fd, accepted);
 }
 
 static int32_t bind_everywhere(struct tcp_listening *tcp, uint16_t number)
@@ -83,7 +82,7 @@ static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16
     struct tcp_listening *tcp = calloc(1, sizeof *tcp);
     if (!tcp)
         return sn_fail_memory();
-    tcp->port = sn_tcp_port_of(port);
+    tcp->port = port;
     tcp->cookie = cookie;
     int32_t status = where ? bind_first(tcp, where, number) : bind_everywhere(tcp, number);
     if (status < 0)
@@ -97,7 +96,7 @@ static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16
 static void unbind(struct sn_listening *listening)
 {
     struct tcp_listening *tcp = SN_CONTAINER(listening, struct tcp_listening, listening);
-    int fd = tcp->acceptor.watch.fd, epoll_fd = tcp->port->port.host->reactor.epoll_fd;
+    int fd = tcp->acceptor.watch.fd, epoll_fd = tcp->port->host->reactor.epoll_fd;
     /* A child that is between fork and exec keeps the socket, and would keep it in the epoll set.
      */
     epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
@@ -131,3 +130,33 @@ static int32_t resolve(const char *host, uint16_t number, struct sn_routes *rout
 
 const struct sn_listener_ops sn_tcp_listener_ops = {
     .resolve = resolve, .listen = start, .unbind = unbind, .close = stop};
+
+/* With NULL, the one on every interface. */
+static struct sn_listening *find_listener(const struct sn_tcp_port *port, const char *host)
+{
+    for (uint32_t i = 0; i < port->listener_count; i++) {
+        if (port->listeners[i]->everywhere || (host && strcmp(port->listeners[i]->host, host) == 0))
+            return port->listeners[i];
+    }
+    return NULL;
+}
+
+int32_t sn_tcp_listen_on(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
+                         struct sn_routes *routes)
+{
+    union sn_inet inet = sn_inet_of_device(device);
+    struct sn_listening *listener = find_listener(port, everywhere ? NULL : device->address);
+    if (!listener) {
+        struct sn_routes where = {0};
+        if (port->listener_count == SN_COUNT(port->listeners))
+            return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "Too many addresses are open.");
+        sn_inet_add_route(&where, &inet, false);
+        int32_t status = start(&port->port, everywhere ? NULL : &where, 0, NULL, &listener);
+        if (status < 0)
+            return status;
+        port->listeners[port->listener_count++] = listener;
+    }
+    sn_inet_set_port(&inet, listener->port);
+    sn_inet_add_route(routes, &inet, true);
+    return SENNIT_OK;
+}

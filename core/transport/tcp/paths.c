@@ -1,34 +1,22 @@
-#include "transport/tcp/paths.h"
-
 #include "base/error.h"
 #include "base/fd.h"
-#include "transport/registry.h"
+#include "transport/inet.h"
 #include "transport/tcp/tcp.h"
 
-#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <linux/tcp.h>
 #include <net/if.h>
 
-union sn_inet sn_tcp_address_of(const struct sn_device *device)
+bool sn_tcp_is_multipath(const struct sn_port *port)
 {
-    union sn_inet inet = {.v6.sin6_family = AF_INET6};
-    if (inet_pton(AF_INET6, device->address, &inet.v6.sin6_addr) != 1) {
-        inet = (union sn_inet){.v4.sin_family = AF_INET};
-        inet_pton(AF_INET, device->address, &inet.v4.sin_addr);
-    }
-    return inet;
-}
-
-bool sn_tcp_is_multipath(const struct sn_host *host)
-{
+    const struct sn_host *host = port->host;
     const struct sn_device *first = NULL;
     if (host->settings->number[SN_SETTING_MAX_PATHS] == 1)
         return false;
     for (uint32_t i = 0; i < host->devices->count; i++) {
         const struct sn_device *device = &host->devices->at[i];
-        union sn_inet inet = sn_tcp_address_of(device);
-        if (device->transport != &sn_tcp_transport || !device->in_use || sn_inet_is_loopback(&inet))
+        union sn_inet inet = sn_inet_of_device(device);
+        if (device->transport != port->transport || !device->in_use || sn_inet_is_loopback(&inet))
             continue;
         if (first && strcmp(first->name, device->name) != 0)
             return true;
@@ -37,17 +25,12 @@ bool sn_tcp_is_multipath(const struct sn_host *host)
     return host->settings->number[SN_SETTING_PATHS_PER_DEVICE] > 1;
 }
 
-/* The socket's own address. One that serves both families shows IPv4 as a part of IPv6. */
 static void name_own_end(int fd, char host[SN_HOST_TEXT_SIZE])
 {
     union sn_inet own = {0};
-    socklen_t size = sizeof own;
-    if (getsockname(fd, &own.any, &size) < 0)
-        host[0] = '\0';
-    else if (own.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&own.v6.sin6_addr))
-        inet_ntop(AF_INET, &own.v6.sin6_addr.s6_addr[12], host, SN_HOST_TEXT_SIZE);
-    else
-        sn_inet_host(&own, host);
+    getsockname(fd, &own.any, &(socklen_t){sizeof own});
+    own = sn_inet_unmapped(&own);
+    sn_inet_host(&own, host);
 }
 
 static const struct sn_device *device_of(struct sn_link *link)
@@ -56,7 +39,7 @@ static const struct sn_device *device_of(struct sn_link *link)
     char host[SN_HOST_TEXT_SIZE];
     name_own_end(sn_tcp_link_of(link)->socket.fd, host);
     for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
-        if (at->transport == &sn_tcp_transport && strcmp(at->address, host) == 0)
+        if (at->transport == link->port->transport && strcmp(at->address, host) == 0)
             return at;
     }
     return NULL;
@@ -75,12 +58,11 @@ static bool in_subnet(const struct ifaddrs *entry, const union sn_inet *peer)
     if (!sn_inet_from(&own, entry->ifa_addr) || !sn_inet_from(&mask, entry->ifa_netmask) ||
         own.any.sa_family != peer->any.sa_family)
         return false;
-    if (own.any.sa_family == AF_INET)
-        return ((own.v4.sin_addr.s_addr ^ peer->v4.sin_addr.s_addr) & mask.v4.sin_addr.s_addr) == 0;
+    const uint8_t *a = sn_inet_bytes(&own).iov_base, *b = sn_inet_bytes(peer).iov_base;
+    const uint8_t *counted = sn_inet_bytes(&mask).iov_base;
     unsigned differences = 0;
-    for (size_t i = 0; i < sizeof own.v6.sin6_addr; i++)
-        differences |= (own.v6.sin6_addr.s6_addr[i] ^ peer->v6.sin6_addr.s6_addr[i]) &
-                       mask.v6.sin6_addr.s6_addr[i];
+    for (size_t i = 0; i < sn_inet_bytes(peer).iov_len; i++)
+        differences |= (a[i] ^ b[i]) & counted[i];
     return differences == 0;
 }
 
@@ -123,11 +105,11 @@ static int32_t route_by(struct sn_link *first, const struct sn_device *device,
 {
     assert(device);
     struct sn_routes routes = {0};
-    union sn_inet inet = sn_tcp_address_of(device);
+    union sn_inet inet = sn_inet_of_device(device);
     /* Another loopback address would add nothing but an open port. */
     if (!may_add(first, device) || (sn_inet_is_loopback(&inet) && device != device_of(first)))
         return sn_fail_status(SENNIT_ERR_UNREACHABLE);
-    int32_t status = sn_tcp_open_door(sn_tcp_port_of(first->port), device, false, &routes);
+    int32_t status = sn_tcp_listen_on(sn_tcp_port_of(first->port), device, false, &routes);
     *route = routes.at[0];
     return status;
 }

@@ -1,14 +1,15 @@
 /* The host's interfaces, and a worker's routes through them. */
 #include "base/error.h"
+#include "transport/inet.h"
 #include "transport/rank.h"
-#include "transport/registry.h"
-#include "transport/tcp/paths.h"
 #include "transport/tcp/tcp.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+extern const struct sn_transport sn_tcp_transport;
 
 static bool is_usable(const struct ifaddrs *entry, union sn_inet *inet)
 {
@@ -82,40 +83,9 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return status;
 }
 
-/* With NULL, the one on every interface. */
-static struct sn_listening *find_door(const struct sn_tcp_port *port, const char *host)
-{
-    for (uint32_t i = 0; i < port->door_count; i++) {
-        if (port->doors[i]->everywhere || (host && strcmp(port->doors[i]->host, host) == 0))
-            return port->doors[i];
-    }
-    return NULL;
-}
-
-int32_t sn_tcp_open_door(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
-                         struct sn_routes *routes)
-{
-    union sn_inet inet = sn_tcp_address_of(device);
-    struct sn_listening *door = find_door(port, everywhere ? NULL : device->address);
-    if (!door) {
-        struct sn_routes where = {0};
-        if (port->door_count == SN_COUNT(port->doors))
-            return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "Too many addresses are open.");
-        sn_inet_add_route(&where, &inet, false);
-        int32_t status =
-            sn_tcp_listener_ops.listen(&port->port, everywhere ? NULL : &where, 0, NULL, &door);
-        if (status < 0)
-            return status;
-        port->doors[port->door_count++] = door;
-    }
-    sn_inet_set_port(&inet, door->port);
-    sn_inet_add_route(routes, &inet, true);
-    return SENNIT_OK;
-}
-
 /* An address that cannot be bound, such as one that has just gone, is left out. */
-static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most,
-                          struct sn_routes *routes)
+static int32_t advertise_some(struct sn_tcp_port *port, bool loopback, uint32_t most,
+                              struct sn_routes *routes)
 {
     const struct sn_devices *devices = port->port.host->devices;
     bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
@@ -123,10 +93,10 @@ static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most
         const struct sn_device *device = &devices->at[i];
         if (device->transport != &sn_tcp_transport || !device->in_use)
             continue;
-        union sn_inet inet = sn_tcp_address_of(device);
+        union sn_inet inet = sn_inet_of_device(device);
         if (sn_inet_is_loopback(&inet) != loopback)
             continue;
-        int32_t status = sn_tcp_open_door(port, device, everywhere, routes);
+        int32_t status = sn_tcp_listen_on(port, device, everywhere, routes);
         if (status >= 0)
             most--;
         else if (status != SENNIT_ERR_BAD_ADDRESS)
@@ -136,18 +106,18 @@ static int32_t offer_some(struct sn_tcp_port *port, bool loopback, uint32_t most
 }
 
 /* Loopback serves the fewest peers, so it is the route that a compact address goes without. */
-static int32_t offer(struct sn_port *port, const char *only, struct sn_routes *routes)
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     (void)only; /* A listener is itself the way in by tcp, so only the worker's address asks. */
-    int32_t status = offer_some(sn_tcp_port_of(port), false, SN_ROUTES_MOST / 2, routes);
-    return status < 0 ? status : offer_some(sn_tcp_port_of(port), true, 1, routes);
+    int32_t status = advertise_some(sn_tcp_port_of(port), false, SN_ROUTES_MOST / 2, routes);
+    return status < 0 ? status : advertise_some(sn_tcp_port_of(port), true, 1, routes);
 }
 
 static void close_port(struct sn_port *base)
 {
     struct sn_tcp_port *port = sn_tcp_port_of(base);
-    while (port->door_count > 0)
-        sn_tcp_listener_ops.close(port->doors[--port->door_count]);
+    while (port->listener_count > 0)
+        sn_tcp_listener_ops.close(port->listeners[--port->listener_count]);
     sn_reactor_stop_timer(&base->host->reactor, &port->keepalive);
     free(port->scratch);
     free(port);
@@ -158,20 +128,13 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     struct sn_tcp_port *port = calloc(1, sizeof *port);
     if (!port)
         return sn_fail_memory();
-    port->port = (struct sn_port){
-        .transport = &sn_tcp_transport, .host = host, .multipath = sn_tcp_is_multipath(host)};
+    port->port = (struct sn_port){.transport = &sn_tcp_transport, .host = host};
+    port->port.multipath = sn_tcp_is_multipath(&port->port);
     sn_list_init(&port->needs_flush);
     sn_list_init(&port->unconfirmed);
     sn_tcp_wait_at_exit(host->settings);
     *result = &port->port;
     return SENNIT_OK;
-}
-
-static void describe_route(const struct sn_route *route, struct sn_text *text)
-{
-    union sn_inet inet;
-    if (sn_inet_from_route(&inet, route) != SENNIT_ERR_BAD_ADDRESS)
-        sn_inet_describe(&inet, text);
 }
 
 const struct sn_transport sn_tcp_transport = {
@@ -187,10 +150,10 @@ const struct sn_transport sn_tcp_transport = {
     .paths = &sn_tcp_path_ops,
     .probe = probe,
     .open = open_port,
-    .advertise = offer,
+    .advertise = advertise,
     .close = close_port,
     .dial = sn_tcp_dial,
-    .describe_route = describe_route,
+    .describe_route = sn_inet_describe_route,
     .progress = sn_tcp_progress,
     .flush = sn_tcp_flush,
     .arm = sn_tcp_arm,

@@ -16,7 +16,7 @@ enum {
     AFTER_BULK_SIZE = SN_HEADER_SIZE + SN_BULK_HEAD_MOST,
     READS_PER_POLL = 8,
     SMALL_FRAME = 255,
-    FRAMES_PER_SIP = 32
+    FRAMES_PER_FLOODED_READ = 32
 };
 
 static bool header_is_valid(uint64_t header)
@@ -69,17 +69,17 @@ static size_t take_body(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 }
 
 /* How much of a split frame must be kept before anything can be done with it. */
-static size_t wanted_in_stash(const struct sn_run *stash)
+static size_t bytes_needed(const struct sn_run *partial)
 {
-    if (stash->size < SN_HEADER_SIZE)
+    if (partial->size < SN_HEADER_SIZE)
         return SN_HEADER_SIZE;
-    uint64_t header = sn_load64(stash->data);
+    uint64_t header = sn_load64(partial->data);
     return is_streamed(header) ? (size_t)SN_HEADER_SIZE + sn_header_id(header) : whole_size(header);
 }
 
 static size_t take_split_frame(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 {
-    size_t step = sn_min(size, wanted_in_stash(&tcp->in) - tcp->in.size);
+    size_t step = sn_min(size, bytes_needed(&tcp->in) - tcp->in.size);
     if (!sn_run_append(&tcp->in, bytes, step)) {
         sn_tcp_fail(tcp, ENOMEM);
         return step;
@@ -92,7 +92,7 @@ static size_t take_split_frame(struct sn_tcp_link *tcp, const char *bytes, size_
     } else if (tcp->in.size == whole_size(header)) {
         deliver_whole(tcp, tcp->in.data);
         sn_run_clear(&tcp->in);
-    } else if (tcp->in.size == wanted_in_stash(&tcp->in)) {
+    } else if (tcp->in.size == bytes_needed(&tcp->in)) {
         tcp->bulk_done = 0;
         tcp->bulk_left = sn_bulk_body_size(header);
     }
@@ -128,7 +128,7 @@ static ssize_t read_frames(struct sn_tcp_link *tcp, char *scratch, bool *more)
 {
     size_t wanted = tcp->after_bulk ? AFTER_BULK_SIZE : SCRATCH_SIZE;
     if (tcp->flooded)
-        wanted = (size_t)FRAMES_PER_SIP * tcp->small_frame;
+        wanted = (size_t)FRAMES_PER_FLOODED_READ * tcp->small_frame;
     ssize_t size = recv(tcp->socket.fd, scratch, wanted, MSG_DONTWAIT);
     if (size <= 0)
         return size < 0 ? -errno : 0;
@@ -136,7 +136,7 @@ static ssize_t read_frames(struct sn_tcp_link *tcp, char *scratch, bool *more)
     tcp->small_frame = 0;
     take_all(tcp, scratch, (size_t)size);
     tcp->flooded = tcp->small_frame > 0 && tcp->bulk_left == 0 &&
-                   size >= (ssize_t)tcp->small_frame * FRAMES_PER_SIP / 2;
+                   size >= (ssize_t)tcp->small_frame * FRAMES_PER_FLOODED_READ / 2;
     *more = (size_t)size == wanted && !tcp->flooded;
     return size;
 }
@@ -177,7 +177,7 @@ bool sn_tcp_receive(struct sn_tcp_link *tcp)
         return true;
     }
     bool more = true;
-    sn_tcp_mind_backlog(tcp);
+    sn_tcp_check_backlog(tcp);
     for (int reads = 0; more && reads < READS_PER_POLL && !tcp->link.closed; reads++) {
         ssize_t result = tcp->bulk_left > 0 ? read_body(tcp, port->scratch, &more)
                                             : read_frames(tcp, port->scratch, &more);

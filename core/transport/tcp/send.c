@@ -22,12 +22,6 @@ static uint32_t gathered(const struct sn_tcp_link *tcp)
     return tcp->out.size - tcp->out_written;
 }
 
-void sn_tcp_request_flush(struct sn_tcp_link *tcp)
-{
-    sn_list_enlist(&sn_tcp_port_of(tcp->link.port)->needs_flush, &tcp->needs_flush);
-    tcp->link.port->host->needs_flush = true;
-}
-
 static void set_stalled(struct sn_tcp_link *tcp, bool stalled)
 {
     tcp->stalled = stalled;
@@ -40,7 +34,7 @@ static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsign
     enum {
         FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT
     };
-    sn_tcp_mind_backlog(tcp);
+    sn_tcp_check_backlog(tcp);
     if (SN_UNLIKELY(tcp->backlog))
         return 0;
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};

@@ -7,6 +7,8 @@
 
 enum {
     SN_TCP_MAX_BULK = 512 * SN_KIB,
+    /* After this many direct reads that found data, the hot link leaves epoll. */
+    SN_TCP_HITS_BEFORE_UNWATCHING = 64,
     /*
      * A header with this mark has one more byte after its frame, which is 0 if the frame is void.
      * That lets a sender take back an inject of which the kernel accepted only a part.
@@ -65,8 +67,8 @@ struct sn_tcp_port {
     struct sn_list unconfirmed;
     struct sn_timer keepalive;
     /* The sockets behind the worker's address, and those for further paths. */
-    struct sn_listening *doors[SN_ROUTES_MOST];
-    uint32_t door_count;
+    struct sn_listening *listeners[SN_ROUTES_MOST];
+    uint32_t listener_count;
 };
 
 static inline struct sn_tcp_link *sn_tcp_link_of(struct sn_link *link)
@@ -79,42 +81,45 @@ static inline struct sn_tcp_port *sn_tcp_port_of(struct sn_port *port)
     return SN_CONTAINER(port, struct sn_tcp_port, port);
 }
 
-/* port.c */
-/* Listens on the device's address, or on every one, unless it does already. Adds the route. */
-int32_t sn_tcp_open_door(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
-                         struct sn_routes *routes);
+static inline void sn_tcp_request_flush(struct sn_tcp_link *tcp)
+{
+    sn_list_enlist(&sn_tcp_port_of(tcp->link.port)->needs_flush, &tcp->needs_flush);
+    tcp->link.port->host->needs_flush = true;
+}
+
+/* socket.c */
+int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd);
+/* Has the reactor watch a connected link for what it now needs. */
+void sn_tcp_watch(struct sn_tcp_link *tcp);
+/* Reports a failure now. The error 0 is the end of the stream. */
+void sn_tcp_fail(struct sn_tcp_link *tcp, int error);
+/* Reports it at the next flush, after all that had arrived. */
+void sn_tcp_fail_later(struct sn_tcp_link *tcp, int error);
 
 /* backlog.c */
 void sn_tcp_look_for_backlog(struct sn_tcp_link *tcp, uint64_t now);
 void sn_tcp_end_backlog(struct sn_tcp_link *tcp);
 
 /* Call before each read or write. */
-static inline void sn_tcp_mind_backlog(struct sn_tcp_link *tcp)
+static inline void sn_tcp_check_backlog(struct sn_tcp_link *tcp)
 {
     uint64_t now = sn_now_coarse();
     if (SN_UNLIKELY(now >= tcp->backlog_check_due))
         sn_tcp_look_for_backlog(tcp, now);
 }
 
-/* leave.c */
+/* linger.c */
 uint64_t sn_tcp_unconfirmed(struct sn_link *link);
 /* Prepares a socket for its close, so that the kernel goes on delivering what it has. */
 void sn_tcp_leave_to_kernel(int fd);
 void sn_tcp_wait_at_exit(const struct sn_settings *settings);
 
 /* link.c */
-int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd);
 int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
                     struct sn_link **link);
-void sn_tcp_accepted(struct sn_tcp_port *port, int fd, void *cookie);
-/* Reports the failure now; 0 is the end of the stream. */
-void sn_tcp_fail(struct sn_tcp_link *tcp, int error);
-/* Reports it at the next flush, after what had arrived. */
-void sn_tcp_fail_later(struct sn_tcp_link *tcp, int error);
+void sn_tcp_accepted(struct sn_port *port, int fd, void *cookie);
 
 /* hot.c */
-/* Has the reactor watch a connected link for what it now needs. */
-void sn_tcp_watch(struct sn_tcp_link *tcp);
 void sn_tcp_note_heard(struct sn_tcp_link *tcp);
 bool sn_tcp_progress(struct sn_port *port);
 bool sn_tcp_arm(struct sn_port *port);
@@ -124,7 +129,6 @@ bool sn_tcp_send_short(struct sn_link *link, uint64_t header, const void *payloa
                        uint64_t tail);
 bool sn_tcp_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
-void sn_tcp_request_flush(struct sn_tcp_link *tcp);
 void sn_tcp_write_gathered(struct sn_tcp_link *tcp);
 void sn_tcp_flush_link(struct sn_tcp_link *tcp);
 void sn_tcp_flush(struct sn_port *port);
@@ -141,5 +145,13 @@ enum sn_link_health sn_tcp_check(struct sn_link *link);
 
 /* listen.c */
 extern const struct sn_listener_ops sn_tcp_listener_ops;
+/* Listens on the device's address, or on every one, unless it does already. Adds the route. */
+int32_t sn_tcp_listen_on(struct sn_tcp_port *port, const struct sn_device *device, bool everywhere,
+                         struct sn_routes *routes);
+
+/* paths.c */
+extern const struct sn_path_ops sn_tcp_path_ops;
+/* Whether the settings and the interfaces leave a chance of a second path. */
+bool sn_tcp_is_multipath(const struct sn_port *port);
 
 #endif

@@ -1,10 +1,16 @@
-#include "transport/verbs/address.h"
+/*
+ * The address of a port: its form in a route, and the address vectors and handles that reach it.
+ *
+ *     RoCE or iWARP with IPv4:  | fabric | address (4) |
+ *     RoCE or iWARP otherwise:  | fabric | GID (16) |
+ *     InfiniBand:               | fabric | GID (16) | LID (2) |
+ */
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdlib.h>
 
 static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 static const char *const fabric_names[] = {"", "InfiniBand", "RoCE v1", "RoCE v2", "iWARP"};
@@ -112,32 +118,28 @@ bool sn_verbs_came_from(const struct sn_verbs_address *port, const struct ibv_wc
 
 /* ---- Address handles ---- */
 
-struct handle {
-    struct sn_map_node node;
-    struct sn_list member;
-    struct ibv_ah *ah;
-};
-
 void sn_verbs_handles_init(struct sn_verbs_handles *handles, struct sn_verbs_domain *domain,
                            uint64_t seed)
 {
     handles->domain = domain;
     sn_multimap_init(&handles->by_address, seed);
-    sn_list_init(&handles->all);
+    sn_ids_init(&handles->all, sizeof(struct sn_verbs_handle), 0);
 }
 
-static void free_handle(struct sn_verbs_handles *handles, struct handle *handle)
+static void free_handle(struct sn_verbs_handles *handles, struct sn_verbs_handle *handle)
 {
+    if (!handle)
+        return;
     sn_multimap_remove(&handles->by_address, &handle->node);
-    sn_list_remove(&handle->member);
     sn_ibv.destroy_ah(handle->ah);
-    free(handle);
+    sn_ids_give_back(&handles->all, &handle->item);
 }
 
 void sn_verbs_handles_free(struct sn_verbs_handles *handles)
 {
-    SN_LIST_EACH (node, &handles->all)
-        free_handle(handles, SN_CONTAINER(node, struct handle, member));
+    for (uint32_t index = 0; index < handles->all.count; index++)
+        free_handle(handles, sn_ids_in_use(&handles->all, index));
+    sn_ids_free(&handles->all);
     sn_multimap_free(&handles->by_address);
 }
 
@@ -147,19 +149,17 @@ static uint64_t subkey_of(const struct sn_verbs_address *peer)
     return sn_load64(peer->gid) ^ peer->lid;
 }
 
-static struct handle *find_handle(const struct sn_verbs_handles *handles,
-                                  const struct sn_verbs_address *peer)
+static struct sn_verbs_handle *find_handle(const struct sn_verbs_handles *handles,
+                                           const struct sn_verbs_address *peer)
 {
     struct sn_map_node *node =
         sn_multimap_find(&handles->by_address, sn_load64(peer->gid + 8), subkey_of(peer));
-    return node ? SN_CONTAINER(node, struct handle, node) : NULL;
+    return node ? SN_CONTAINER(node, struct sn_verbs_handle, node) : NULL;
 }
 
 void sn_verbs_handle_forget(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer)
 {
-    struct handle *handle = find_handle(handles, peer);
-    if (handle)
-        free_handle(handles, handle);
+    free_handle(handles, find_handle(handles, peer));
 }
 
 /* On RoCE the kernel waits only for its first ARP request, which may be lost like any packet. */
@@ -175,26 +175,23 @@ static struct ibv_ah *create_handle(struct ibv_pd *pd, struct ibv_ah_attr *vecto
 }
 
 int32_t sn_verbs_handle_to(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer,
-                           struct ibv_ah **result)
+                           const struct sn_verbs_handle **result)
 {
-    const struct handle *known = find_handle(handles, peer);
-    if (known) {
-        *result = known->ah;
-        return SENNIT_OK;
-    }
+    int32_t status = sn_verbs_check_reach(handles->domain, peer);
+    if (status < 0 || (*result = find_handle(handles, peer)))
+        return status;
     struct ibv_ah_attr vector = sn_verbs_vector(handles->domain, peer);
-    struct handle *handle = malloc(sizeof *handle);
+    struct sn_verbs_handle *handle = sn_ids_take(&handles->all);
     if (!handle)
         return sn_fail_memory();
     if (!(handle->ah = create_handle(handles->domain->pd, &vector))) {
         sn_fail_errno("the device finds no way there");
-        free(handle);
+        sn_ids_give_back(&handles->all, &handle->item);
         return SENNIT_ERR_UNREACHABLE;
     }
     sn_multimap_insert(&handles->by_address, &handle->node, sn_load64(peer->gid + 8),
                        subkey_of(peer));
-    sn_list_append(&handles->all, &handle->member);
-    *result = handle->ah;
+    *result = handle;
     return SENNIT_OK;
 }
 

@@ -1,5 +1,5 @@
 /* Chooses a device, a port and an entry of its GID table. */
-#include "transport/verbs/address.h"
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
@@ -7,7 +7,6 @@
 #include "transport/rank.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -40,10 +39,7 @@ static void read_gid_attribute(const struct candidate *at, const char *attribute
     char path[IBV_SYSFS_PATH_MAX + 64];
     (void)snprintf(path, sizeof path, "%s/ports/%u/gid_attrs/%s/%u",
                    at->context->device->ibdev_path, at->port_number, attribute, index);
-    int fd = SN_FD_OPEN(open(path, O_RDONLY | O_CLOEXEC));
-    ssize_t size = fd < 0 ? 0 : read(fd, text, capacity - 1);
-    sn_fd_close(&fd);
-    text[size < 0 ? 0 : size] = '\0';
+    sn_read_small_file(path, text, capacity);
     text[strcspn(text, "\n")] = '\0';
 }
 
@@ -108,7 +104,7 @@ static bool has_interface(const struct sn_verbs_domain *domain, const char *name
     return strcmp(interface, name) == 0;
 }
 
-bool sn_verbs_may_offer(const struct sn_port *port, const char *only)
+bool sn_verbs_may_advertise(const struct sn_port *port, const char *only)
 {
     const struct sn_devices *devices = port->host->devices;
     if (!only ||

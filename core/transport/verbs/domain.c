@@ -1,4 +1,4 @@
-#include "transport/verbs/domain.h"
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
@@ -6,13 +6,10 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,125 +23,6 @@ struct registration {
     struct sn_registration base;
     struct ibv_mr *region;
 };
-
-static uint64_t lock_limit(void)
-{
-    struct rlimit limit;
-    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
-}
-
-int32_t sn_verbs_fail(const char *what, int error)
-{
-    if ((error == ENOMEM || error == EPERM) && lock_limit() != RLIM_INFINITY)
-        return SN_FAIL(SENNIT_ERR_NO_MEMORY,
-                       "%s: only %" PRIu64 " KiB of memory may be locked; raise `ulimit -l`.", what,
-                       lock_limit() / SN_KIB);
-    errno = error;
-    return sn_fail_errno(what);
-}
-
-/* ---- Forks ---- */
-
-static void unmap_if_device(const char *line)
-{
-    if (!strstr(line, " /dev/infiniband/uverbs"))
-        return;
-    char *dash;
-    uintptr_t start = strtoull(line, &dash, 16), end = strtoull(dash + 1, NULL, 16);
-    munmap((void *)start, end - start);
-}
-
-/*
- * A child's copies of the queues' mappings would keep the queue pairs alive, and answering, after
- * the parent has died. Verbs objects are of no use in a child, so nothing is lost with them.
- */
-static void unmap_devices_in_child(void)
-{
-    char block[1024], line[160];
-    size_t length = 0;
-    int fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    for (ssize_t size; (size = read(fd, block, sizeof block)) > 0;) {
-        for (ssize_t i = 0; i < size; i++) {
-            if (block[i] == '\n') {
-                line[length] = '\0';
-                unmap_if_device(line);
-                length = 0;
-            } else if (length + 1 < sizeof line) {
-                line[length++] = block[i];
-            }
-        }
-    }
-    close(fd);
-}
-
-/* What all of the process's domains have registered in host memory. */
-static _Atomic uint64_t pinned;
-
-/* Guarded by the descriptors' lock, which a fork holds. */
-static uint64_t open_devices;
-
-static void in_child(void)
-{
-    if (open_devices > 0)
-        unmap_devices_in_child();
-    open_devices = 0;
-    pinned = 0;
-}
-
-static void guard_forks(void)
-{
-    pthread_atfork(NULL, NULL, in_child);
-}
-
-/* Recording closes a descriptor that it has no memory for, so a copy makes the room first. */
-static bool record(int fd)
-{
-    int copy = sn_fd_record(fcntl(fd, F_DUPFD_CLOEXEC, fd));
-    if (copy < 0)
-        return false;
-    sn_fd_forget(copy);
-    close(copy);
-    return sn_fd_record(fd) >= 0;
-}
-
-static void close_locked(struct ibv_context *context)
-{
-    sn_fd_forget(context->cmd_fd);
-    sn_fd_forget(context->async_fd);
-    sn_ibv.close_device(context);
-}
-
-struct ibv_context *sn_verbs_open_device(struct ibv_device *device)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_forks);
-    sn_fd_lock();
-    struct ibv_context *context = sn_ibv.open_device(device);
-    if (context && !(record(context->cmd_fd) && sn_verbs_adopt_fd(context->async_fd))) {
-        int error = errno;
-        close_locked(context);
-        context = NULL;
-        errno = error;
-    }
-    open_devices += context != NULL;
-    sn_fd_unlock();
-    return context;
-}
-
-void sn_verbs_close_device(struct ibv_context *context)
-{
-    sn_fd_lock();
-    close_locked(context);
-    open_devices--;
-    sn_fd_unlock();
-}
-
-bool sn_verbs_adopt_fd(int fd)
-{
-    return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 && record(fd);
-}
 
 /* ---- Registration ---- */
 
@@ -185,7 +63,7 @@ static bool may_lock_any_amount(void)
  * substitute. */
 static bool leaves_room_for_queues(uint64_t size)
 {
-    return pinned + size <= lock_limit() / 4 * 3 || may_lock_any_amount();
+    return sn_verbs_pinned + size <= sn_verbs_lock_limit() / 4 * 3 || may_lock_any_amount();
 }
 
 static int32_t enroll(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
@@ -198,7 +76,7 @@ static int32_t enroll(struct sn_memory_domain *md, char *data, uint64_t size, ui
         region = sn_ibv.reg_mr_iova2(domain->pd, data, size, base, access_flags(access));
     int32_t status = adopt(region, result);
     if (status >= 0)
-        pinned += size;
+        sn_verbs_pinned += size;
     return status;
 }
 
@@ -221,7 +99,7 @@ static void withdraw(struct sn_registration *base)
 {
     struct registration *registration = SN_CONTAINER(base, struct registration, base);
     sn_ibv.dereg_mr(registration->region);
-    pinned -= base->gpu ? 0 : base->size;
+    sn_verbs_pinned -= base->gpu ? 0 : base->size;
     free(registration);
 }
 
@@ -260,14 +138,14 @@ static int32_t refuse_lock_limit(void)
     return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                    "only %" PRIu64 " KiB of memory may be locked, and it needs at least %u: raise "
                    "`ulimit -l`",
-                   lock_limit() / SN_KIB, LEAST_TO_LOCK / SN_KIB);
+                   sn_verbs_lock_limit() / SN_KIB, LEAST_TO_LOCK / SN_KIB);
 }
 
 /* The limit does not bind every process, so a low one is tried. */
 static int32_t try_locking(struct sn_verbs_domain *domain)
 {
     struct sn_registration *trial;
-    if (lock_limit() >= LEAST_TO_LOCK)
+    if (sn_verbs_lock_limit() >= LEAST_TO_LOCK)
         return SENNIT_OK;
     void *memory = calloc(1, LEAST_TO_LOCK);
     if (!memory)
@@ -330,7 +208,7 @@ static int32_t open_domain(const struct sn_settings *settings, const char *name,
                            struct sn_verbs_domain **result)
 {
     int32_t status = find_any_device();
-    if (status >= 0 && lock_limit() <= NOISY_LOCK_LIMIT && geteuid() != 0)
+    if (status >= 0 && sn_verbs_lock_limit() <= NOISY_LOCK_LIMIT && geteuid() != 0)
         return refuse_lock_limit();
     if (status < 0 || (status = check_spare_descriptors()) < 0 || (status = sn_verbs_load()) < 0)
         return status;

@@ -1,4 +1,9 @@
-#include "transport/verbs/events.h"
+/*
+ * Brings a port's completion events, and the device's asynchronous ones, to its worker's reactor.
+ * Each is acknowledged here. Make queue pairs and shared receive queues with this struct as their
+ * context: that is how their events find their worker.
+ */
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 
@@ -127,9 +132,7 @@ static bool open_channel(struct sn_verbs_events *events)
 
 int32_t sn_verbs_events_open(struct sn_verbs_events *events, struct sn_host *host)
 {
-    struct sn_verbs_domain *domain =
-        events->domain ? events->domain : sn_verbs_domain_of(host->devices);
-    events->domain = domain;
+    struct sn_verbs_domain *domain = events->domain;
     events->host = host;
     events->completions = (struct sn_watch){.fd = -1, .ready = take_completion_event};
     events->device = (struct sn_watch){.fd = -1, .ready = take_device_events};
@@ -170,14 +173,30 @@ void sn_verbs_events_close(struct sn_verbs_events *events)
         sn_ibv.destroy_comp_channel(events->channel);
         sn_fd_unlock();
     }
-    *events =
-        (struct sn_verbs_events){.completed = events->completed, .happened = events->happened};
+    *events = (struct sn_verbs_events){0};
 }
 
 int32_t sn_verbs_create_cq(struct sn_verbs_events *events, uint32_t size, struct ibv_cq **cq)
 {
     *cq = sn_ibv.create_cq(events->domain->context, (int)size, events, events->channel, 0);
     return *cq ? SENNIT_OK : sn_verbs_fail("Cannot make a completion queue", errno);
+}
+
+int32_t sn_verbs_start_datagrams(const struct sn_verbs_domain *domain, struct ibv_qp *qp,
+                                 uint32_t key, enum ibv_qp_state last)
+{
+    static const int masks[] = {[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+                                [IBV_QPS_RTS] = IBV_QP_SQ_PSN};
+    for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last; state++) {
+        struct ibv_qp_attr attributes = {.qp_state = state,
+                                         .qkey = key,
+                                         .pkey_index = domain->pkey_index,
+                                         .port_num = domain->port_number};
+        int error = sn_ibv.modify_qp(qp, &attributes, IBV_QP_STATE | masks[state]);
+        if (error != 0)
+            return sn_verbs_fail("Cannot set up a queue pair", error);
+    }
+    return SENNIT_OK;
 }
 
 bool sn_verbs_event_is_fatal(struct sn_verbs_event event)

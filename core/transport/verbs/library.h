@@ -37,14 +37,14 @@ static inline int32_t sn_verbs_not_built_in(void)
     X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) \
     X(query_port) X(query_gid) X(alloc_pd) X(dealloc_pd) X(dereg_mr) X(create_comp_channel) \
     X(destroy_comp_channel) X(create_cq) X(destroy_cq) X(get_cq_event) X(ack_cq_events) \
-    X(create_srq) X(destroy_srq) X(create_qp) X(modify_qp) X(query_qp) X(destroy_qp) \
+    X(create_srq) X(destroy_srq) X(create_qp) X(modify_qp) X(destroy_qp) \
     X(create_ah) X(destroy_ah) X(get_async_event) X(ack_async_event) X(event_type_str) \
     X(wc_status_str) X(query_pkey)
 
 #define SN_RDMA_FUNCTIONS(X) \
     X(create_event_channel) X(destroy_event_channel) X(get_cm_event) X(ack_cm_event) \
     X(create_id) X(destroy_id) X(bind_addr) X(listen) X(resolve_addr) X(resolve_route) \
-    X(connect) X(accept) X(reject) X(disconnect) X(event_str)
+    X(connect) X(accept) X(reject) X(event_str)
 /* clang-format on */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `name` is a declarator. */
@@ -69,8 +69,9 @@ extern struct sn_rdma {
     int (*establish)(struct rdma_cm_id *id);
 } sn_rdma;
 
-/* Loads a library for good. If that or a symbol is missing, fails with a phrase that says so. */
-int32_t sn_verbs_load_symbols(const char *file, const struct sn_symbol *symbols, size_t count);
+/* Looks the symbols up unless `loaded` is set, and sets it. The failure says what is missing. */
+int32_t sn_verbs_load_once(bool *loaded, const char *file, const struct sn_symbol *symbols,
+                           size_t count);
 
 /* Each fills its table, once. */
 int32_t sn_verbs_load(void);

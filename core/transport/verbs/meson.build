@@ -2,6 +2,7 @@
 core_sources += files(
   'address.c',
   'choice.c',
+  'device.c',
   'domain.c',
   'events.c',
   'library.c',

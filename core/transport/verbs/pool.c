@@ -1,4 +1,5 @@
-#include "transport/verbs/pool.h"
+/* One worker's registered buffers of one size. It grows in chunks, and never shrinks. */
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
 

@@ -1,13 +1,30 @@
 /* What the device's failures mean, and how long it tries before it reports one. */
-#include "transport/verbs/domain.h"
+#include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
+
+#include <errno.h>
+#include <sys/resource.h>
+
+uint64_t sn_verbs_lock_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+int32_t sn_verbs_fail(const char *what, int error)
+{
+    if ((error == ENOMEM || error == EPERM) && sn_verbs_lock_limit() != RLIM_INFINITY)
+        return SN_FAIL(SENNIT_ERR_NO_MEMORY,
+                       "%s: only %" PRIu64 " KiB of memory may be locked; raise `ulimit -l`.", what,
+                       sn_verbs_lock_limit() / SN_KIB);
+    errno = error;
+    return sn_fail_errno(what);
+}
 
 int32_t sn_verbs_status(enum ibv_wc_status status)
 {
     switch (status) {
-    case IBV_WC_SUCCESS:
-        return SENNIT_OK;
     case IBV_WC_REM_ACCESS_ERR:
         return SENNIT_ERR_BAD_KEY;
     case IBV_WC_RETRY_EXC_ERR:

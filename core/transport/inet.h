@@ -3,8 +3,8 @@
  * On a loopback address the suffix names the host and network namespace; on an IPv6 link-local
  * one, which only comes from the user, it is the interface.
  */
-#ifndef SN_TRANSPORT_TCP_INET_H
-#define SN_TRANSPORT_TCP_INET_H
+#ifndef SN_TRANSPORT_INET_H
+#define SN_TRANSPORT_INET_H
 
 #include "transport/transport.h"
 
@@ -24,6 +24,11 @@ static inline bool sn_inet_is_v6(const union sn_inet *inet)
 
 /* False unless it is IPv4 or IPv6. */
 bool sn_inet_from(union sn_inet *inet, const struct sockaddr *address);
+union sn_inet sn_inet_of_device(const struct sn_device *device);
+/* A socket that serves both families shows IPv4 as a part of IPv6. This undoes that. */
+union sn_inet sn_inet_unmapped(const union sn_inet *inet);
+/* The 4 or 16 bytes of the address, without its port. */
+struct iovec sn_inet_bytes(const union sn_inet *inet);
 socklen_t sn_inet_size(const union sn_inet *inet);
 uint16_t sn_inet_port(const union sn_inet *inet);
 void sn_inet_set_port(union sn_inet *inet, uint16_t port);
@@ -37,5 +42,6 @@ int32_t sn_inet_look_up(const char *host, struct addrinfo **list);
 /* With `this_host_only`, a loopback route is one that workers elsewhere will not try. */
 void sn_inet_add_route(struct sn_routes *routes, const union sn_inet *inet, bool this_host_only);
 int32_t sn_inet_from_route(union sn_inet *inet, const struct sn_route *route);
+void sn_inet_describe_route(const struct sn_route *route, struct sn_text *text);
 
 #endif

@@ -1,21 +1,18 @@
-#include "transport/tcp/inet.h"
+#include "transport/inet.h"
 
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/secret.h"
-#include "transport/registry.h"
 
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum {
     PORT_SIZE = 2,
     SUFFIX_SIZE = 4
 };
 
-static struct iovec address_of(const union sn_inet *inet)
+struct iovec sn_inet_bytes(const union sn_inet *inet)
 {
     if (sn_inet_is_v6(inet))
         return (struct iovec){(void *)&inet->v6.sin6_addr, sizeof inet->v6.sin6_addr};
@@ -29,6 +26,16 @@ bool sn_inet_from(union sn_inet *inet, const struct sockaddr *address)
     memset(inet, 0, sizeof *inet);
     memcpy(inet, address, address->sa_family == AF_INET6 ? sizeof inet->v6 : sizeof inet->v4);
     return true;
+}
+
+union sn_inet sn_inet_of_device(const struct sn_device *device)
+{
+    union sn_inet inet = {.v6.sin6_family = AF_INET6};
+    if (inet_pton(AF_INET6, device->address, &inet.v6.sin6_addr) != 1) {
+        inet = (union sn_inet){.v4.sin_family = AF_INET};
+        inet_pton(AF_INET, device->address, &inet.v4.sin_addr);
+    }
+    return inet;
 }
 
 socklen_t sn_inet_size(const union sn_inet *inet)
@@ -54,20 +61,25 @@ bool sn_inet_is_loopback(const union sn_inet *inet)
 
 void sn_inet_host(const union sn_inet *inet, char text[SN_HOST_TEXT_SIZE])
 {
-    if (!inet_ntop(inet->any.sa_family, address_of(inet).iov_base, text, SN_HOST_TEXT_SIZE))
+    if (!inet_ntop(inet->any.sa_family, sn_inet_bytes(inet).iov_base, text, SN_HOST_TEXT_SIZE))
         text[0] = '\0';
+}
+
+union sn_inet sn_inet_unmapped(const union sn_inet *inet)
+{
+    if (!sn_inet_is_v6(inet) || !IN6_IS_ADDR_V4MAPPED(&inet->v6.sin6_addr))
+        return *inet;
+    return (union sn_inet){.v4 = {.sin_family = AF_INET,
+                                  .sin_port = inet->v6.sin6_port,
+                                  .sin_addr.s_addr = inet->v6.sin6_addr.s6_addr32[3]}};
 }
 
 void sn_inet_describe(const union sn_inet *inet, struct sn_text *text)
 {
     char host[SN_HOST_TEXT_SIZE];
-    if (sn_inet_is_v6(inet) && IN6_IS_ADDR_V4MAPPED(&inet->v6.sin6_addr)) {
-        inet_ntop(AF_INET, &inet->v6.sin6_addr.s6_addr[12], host, sizeof host);
-        sn_text_add(text, "%s:%u", host, sn_inet_port(inet));
-        return;
-    }
-    sn_inet_host(inet, host);
-    sn_text_add(text, sn_inet_is_v6(inet) ? "[%s]:%u" : "%s:%u", host, sn_inet_port(inet));
+    const union sn_inet shown = sn_inet_unmapped(inet);
+    sn_inet_host(&shown, host);
+    sn_text_add(text, sn_inet_is_v6(&shown) ? "[%s]:%u" : "%s:%u", host, sn_inet_port(inet));
 }
 
 int32_t sn_inet_look_up(const char *host, struct addrinfo **list)
@@ -102,19 +114,17 @@ static uint32_t loopback_key(void)
 {
     char boot_id[40];
     struct stat network;
-    int fd = SN_FD_OPEN(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-    ssize_t size = fd < 0 ? -1 : read(fd, boot_id, sizeof boot_id);
-    sn_fd_close(&fd);
-    if (size <= 0 || stat("/proc/thread-self/ns/net", &network) < 0)
+    size_t size = sn_read_small_file("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
+    if (size == 0 || stat("/proc/thread-self/ns/net", &network) < 0)
         return 0;
-    return (uint32_t)sn_keyed_hash(&network.st_ino, sizeof network.st_ino, boot_id, (size_t)size);
+    return (uint32_t)sn_keyed_hash(&network.st_ino, sizeof network.st_ino, boot_id, size);
 }
 
 void sn_inet_add_route(struct sn_routes *routes, const union sn_inet *inet, bool this_host_only)
 {
     uint8_t bytes[PORT_SIZE + sizeof(struct in6_addr) + SUFFIX_SIZE];
     uint16_t port = sn_inet_port(inet);
-    struct iovec address = address_of(inet);
+    struct iovec address = sn_inet_bytes(inet);
     uint32_t suffix = sn_inet_is_v6(inet) ? inet->v6.sin6_scope_id : 0;
     if (sn_inet_is_loopback(inet))
         suffix = this_host_only ? loopback_key() : 0;
@@ -131,7 +141,7 @@ int32_t sn_inet_from_route(union sn_inet *inet, const struct sn_route *route)
     uint32_t suffix = 0;
     memset(inet, 0, sizeof *inet);
     inet->any.sa_family = route->size > sizeof(struct in6_addr) ? AF_INET6 : AF_INET;
-    struct iovec address = address_of(inet);
+    struct iovec address = sn_inet_bytes(inet);
     size_t plain_size = PORT_SIZE + address.iov_len;
     if (route->size != plain_size && route->size != plain_size + SUFFIX_SIZE)
         return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "a route is damaged");
@@ -148,4 +158,11 @@ int32_t sn_inet_from_route(union sn_inet *inet, const struct sn_route *route)
         inet->v6.sin6_scope_id = suffix;
     }
     return SENNIT_OK;
+}
+
+void sn_inet_describe_route(const struct sn_route *route, struct sn_text *text)
+{
+    union sn_inet inet;
+    if (sn_inet_from_route(&inet, route) != SENNIT_ERR_BAD_ADDRESS)
+        sn_inet_describe(&inet, text);
 }
