@@ -8,8 +8,7 @@
 static inline void sn_full_fence(void)
 {
 #if defined(__x86_64__)
-    /* Several times cheaper than mfence, and at the far end of the red zone, so it delays no local.
-     */
+    /* This is far cheaper than mfence, and at the end of the red zone it delays no local. */
     __asm__ volatile("lock orl $0, -128(%%rsp)" ::: "memory", "cc");
 #else
     __sync_synchronize();

@@ -1,3 +1,4 @@
+/* Cuts a forked child off from the library's state, which belongs to the parent. */
 #ifndef SN_BASE_FORK_H
 #define SN_BASE_FORK_H
 

@@ -1,3 +1,4 @@
+/* A context's log. Each line is escaped, and goes to the user's callback or to standard error. */
 #ifndef SN_BASE_LOG_H
 #define SN_BASE_LOG_H
 

@@ -14,7 +14,6 @@ void sn_multimap_init(struct sn_multimap *map, uint64_t seed)
 
 void sn_multimap_free(struct sn_multimap *map)
 {
-
     free(map->buckets);
     sn_multimap_init(map, map->multiplier);
 }

@@ -11,7 +11,8 @@
 #include <sys/epoll.h>
 
 enum {
-    SN_REACTOR_BATCH = 64, /* A flood of events holds the timers up for no more polls than this. */
+    SN_REACTOR_BATCH = 64,
+    /* A flood of events holds the timers up for no more polls than this. */
     SN_REACTOR_BACKLOG_BATCHES = 1024,
     SN_REACTOR_CLOCK_STRIDE = 16
 };

@@ -1,4 +1,4 @@
-/* A growing run of bytes. It starts zeroed, and has no memory until something is appended. */
+/* A buffer of bytes that grows as they are appended. It starts as all zeros, with no memory. */
 #ifndef SN_BASE_RUN_H
 #define SN_BASE_RUN_H
 

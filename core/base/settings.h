@@ -46,8 +46,7 @@ enum sn_setting {
 #define SN_SETTING_AUTO UINT64_MAX
 
 struct sn_settings {
-    /* Bytes, nanoseconds, a count or a level. Lists have only their text; a path is 0 if off. */
-    /* Bytes, nanoseconds, a count, a level or a choice's place. Lists have only text. */
+    /* Bytes, nanoseconds, a count, a level or a choice's index. A path is 0 if it is off. */
     uint64_t number[SN_SETTING_COUNT];
     /* The value in its regular spelling. */
     char *text[SN_SETTING_COUNT];

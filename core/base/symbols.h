@@ -1,4 +1,4 @@
-/* Functions of a library that is found at run time. */
+/* Looks up the functions of a library that is loaded at run time, and so need not be installed. */
 #ifndef SN_BASE_SYMBOLS_H
 #define SN_BASE_SYMBOLS_H
 

@@ -1,4 +1,7 @@
-/* Every atomic, mapped or by message, is the CPU's own instruction: that keeps them coherent. */
+/*
+ * Applies an atomic operation to a word. Mapped access and access by message both come here and use
+ * the CPU's own instructions, so they are atomic against each other.
+ */
 #ifndef SN_MEMORY_ATOMIC_H
 #define SN_MEMORY_ATOMIC_H
 

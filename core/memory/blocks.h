@@ -1,4 +1,7 @@
-/* Copies many blocks that lie far apart. */
+/*
+ * Copies many blocks that lie far apart, and prefetches them, since the processor cannot guess
+ * where the next one is.
+ */
 #ifndef SN_MEMORY_BLOCKS_H
 #define SN_MEMORY_BLOCKS_H
 

@@ -247,8 +247,7 @@ static void free_marker(struct sn_gpu *gpu, struct sn_gpu_marker *marker)
     IN_CONTEXT(gpu, cu.cuEventDestroy_v2((sn_cu_event)marker), "destroy an event");
 }
 
-/* ---- Sharing. The older cuIpc calls forbid freeing memory before every peer has closed it. ----
- */
+/* ---- Sharing. The older cuIpc calls would forbid freeing memory that a peer still maps. ---- */
 
 static unsigned unmap_range(sn_cu_address address, uint64_t size)
 {

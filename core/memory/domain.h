@@ -1,6 +1,7 @@
 /*
- * Makes memory known to a device. Nothing is cached: a registration belongs to a region, to a pool
- * or to one operation, so none can outlive the mapping that it was made for.
+ * A memory domain registers memory with an RDMA device, which can then read and write it. Nothing
+ * is cached: a registration belongs to a region, to a pool or to one operation, so none can outlive
+ * the mapping that it was made for.
  */
 #ifndef SN_MEMORY_DOMAIN_H
 #define SN_MEMORY_DOMAIN_H
@@ -44,11 +45,11 @@ struct sn_memory_domain {
     bool has_atomics;
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
-    /* The payloads of sends that are exposed now. */
+    /* How many payloads of sends are registered for a receiver to read now. */
     _Atomic uint32_t open_rendezvous;
 };
 
-/* Where a peer's device finds exposed memory. */
+/* What a device needs to reach a peer's registered memory. */
 struct sn_remote {
     uint64_t base;
     uint32_t key;
@@ -79,7 +80,7 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
 struct sn_registration *sn_registration_on(struct sn_registration *held,
                                            struct sn_memory_domain *md);
 
-/* The word, never 0, that tells a peer of exposed memory; and what it means to that peer. */
+/* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);
 struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt);
 

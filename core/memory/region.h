@@ -1,4 +1,8 @@
-/* A context's registered memory, which all of its workers serve to their peers. */
+/*
+ * Regions are the memory that a context has opened to its peers. All of its workers serve them, so
+ * one lock guards their table. A peer shows a ticket with each access, which names the region and
+ * proves its rights.
+ */
 #ifndef SN_MEMORY_REGION_H
 #define SN_MEMORY_REGION_H
 
@@ -54,12 +58,11 @@ struct sn_region {
     struct sn_map_node name;
 
     bool device_atomics;
-    /* For peers' devices, by rights - 1. Each is made with its first key, and ends with the region.
-     */
+    /* For peers' devices, by rights - 1. Each is made when its first key is packed. */
     struct sn_registration *remote_registrations[SN_ALL_RIGHTS];
     /* For this side's own transfers, which may outlast the region. It is made at first use. */
     _Atomic(struct sn_registration *) local;
-    /* Not 0 if registering that has failed. */
+    /* When to try again if that registration has failed, or 0. */
     _Atomic uint64_t next_lending;
     bool placed;
     struct sn_map_node place;

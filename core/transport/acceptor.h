@@ -1,4 +1,7 @@
-/* A listening socket in the reactor. */
+/*
+ * A listening socket that the reactor watches. It hands each new connection to its transport, and
+ * pauses while the process is out of descriptors.
+ */
 #ifndef SN_TRANSPORT_ACCEPTOR_H
 #define SN_TRANSPORT_ACCEPTOR_H
 
@@ -17,7 +20,7 @@ struct sn_acceptor {
 int32_t sn_acceptor_start(struct sn_acceptor *acceptor, struct sn_port *port, int fd,
                           void (*accepted)(struct sn_acceptor *acceptor, int fd));
 
-/* Harmless for one that is all zeros. */
+/* Does nothing if the acceptor was never started. */
 void sn_acceptor_stop(struct sn_acceptor *acceptor);
 
 #endif

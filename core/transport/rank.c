@@ -18,7 +18,7 @@ enum {
     OTHER_NODE = MOST_HOPS + 1
 };
 
-/* -1 if it is missing, which is also how the kernel says that it does not know. */
+/* Gives -1 if the file is missing. The kernel also writes -1 for a value that it does not know. */
 static long read_number(const char *directory, const char *name)
 {
     char path[PATH_MAX], text[24] = "";

@@ -1,4 +1,7 @@
-/* Orders devices, so that the best are the first to be offered and dialled. */
+/*
+ * Ranks network devices by their speed and by their distance from the memory in use, so that the
+ * best are advertised and dialled first.
+ */
 #ifndef SN_TRANSPORT_RANK_H
 #define SN_TRANSPORT_RANK_H
 
@@ -16,7 +19,7 @@ uint8_t sn_distance_from(const char *directory, const char *gpu);
 /* The stated speed of the network interface in this directory, or of the best below it; or 0. */
 uint32_t sn_interface_megabits(const char *directory);
 
-/* The faster does, and of two that are as fast, the near. */
+/* The faster device ranks higher, and of two that are as fast, the nearer. */
 bool sn_device_outranks(const struct sn_device *a, const struct sn_device *b);
 
 /* Sorts those from `first` on. Equals keep their order. */

@@ -1,3 +1,4 @@
+/* Helpers that every transport uses: lists of devices and routes, closed links, bulk frames. */
 #include "transport/transport.h"
 
 #include "base/error.h"

@@ -1,8 +1,11 @@
 /*
- * What a transport offers, and the events by which it calls up. A transport is a static table;
- * a port is its state in one worker; a link is one reliable, ordered connection that carries
- * frames. Events are raised only from a port's progress and flush, or from the reactor, so never
- * from within a send.
+ * The interface between the protocols and the transports. A transport is a static table of
+ * functions. A port is its state in one worker, and a link is one reliable, ordered connection that
+ * carries frames.
+ *
+ * A transport calls up only through a link's events. It raises them from a port's progress and
+ * flush, or from the reactor, and never from within a send, so a sender need not expect its own
+ * state to change under it.
  */
 #ifndef SN_TRANSPORT_TRANSPORT_H
 #define SN_TRANSPORT_TRANSPORT_H
@@ -48,7 +51,7 @@ struct sn_routes {
 struct sn_device {
     const struct sn_transport *transport;
     bool in_use;
-    /* See rank.h. */
+    /* How far it is from the memory in use; see rank.h. */
     uint8_t distance;
     uint32_t megabits;
     char name[32], address[SN_HOST_TEXT_SIZE];
@@ -57,7 +60,7 @@ struct sn_device {
 struct sn_devices {
     uint32_t count;
     struct sn_device *at;
-    /* Set by the first probe that opens a device with one. The context closes it. */
+    /* The memory domain, if a probe has opened an RDMA device. The context closes it. */
     struct sn_memory_domain *md;
 };
 
@@ -73,7 +76,7 @@ struct sn_bulk {
     struct iovec pieces[SN_FRAME_PIECES];
     /* Passed from `place` to `placed`. */
     void *target;
-    /* The protocol's own too: not NULL if the bytes are bound for a GPU. */
+    /* The protocol sets this if the bytes are bound for a GPU. Transports leave it alone. */
     struct sn_stager *stager;
 };
 
@@ -87,8 +90,7 @@ enum sn_native_code {
 /* One access that the devices carry out, with no help from the peer's worker. */
 struct sn_native {
     enum sn_native_code code;
-    /* Of a write or a read: from 1 to the port's max_native or, with no registration, max_copied.
-     */
+    /* For a write or a read: 1 to max_native bytes, or to max_copied with no registration. */
     uint32_t size;
     char *local;
     /*
@@ -99,7 +101,7 @@ struct sn_native {
     uint64_t address;
     /* As in struct sn_remote. */
     uint32_t key, origin;
-    /* Of an atomic, which is on an aligned 64-bit word. */
+    /* The arguments of an atomic, which works on an aligned 64-bit word. */
     uint64_t operand, compare;
     uint64_t cookie;
 };
@@ -136,7 +138,7 @@ struct sn_link_events {
     void (*finished)(struct sn_link *link, uint64_t cookie, int32_t status, uint64_t value);
     /* The peer shared a segment. The descriptor is borrowed, and -1 if it was lost on the way. */
     void (*shared)(struct sn_link *link, uint64_t cookie, int fd);
-    /* After all that had arrived. The owner must close the link. */
+    /* The link has failed, and all that had arrived was delivered. The owner must close it. */
     void (*failed)(struct sn_link *link, int32_t status, const char *why);
 };
 
@@ -179,8 +181,7 @@ struct sn_link_ops {
      */
     bool (*send_in_place)(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                           unsigned count, struct sn_registration *registration);
-    /* Starts an access or, as a send does, returns false. NULL unless the port has a memory domain.
-     */
+    /* Starts an access, or returns false as a send does. NULL without a memory domain. */
     bool (*post)(struct sn_link *link, const struct sn_native *access);
     /*
      * Within `received`: keeps these bytes of the frame valid, and the caller's alone, until the
@@ -209,7 +210,7 @@ struct sn_link {
     const struct sn_link_ops *ops;
     const struct sn_link_events *events;
     void *owner;
-    /* Of the bytes that sends took, those that the kernel, ring or device has. */
+    /* How many bytes sends have taken, and how many of those the kernel, ring or device has. */
     uint64_t taken, handed_over;
     /* The longest ordinary frame, and the longest body of a bulk frame. */
     uint32_t max_frame, max_bulk;
@@ -222,11 +223,11 @@ struct sn_link {
      */
     bool shares_with_care;
     struct sn_port *port;
-    /* In the host's closed links. */
+    /* Its place in the host's `closed_links`. */
     struct sn_list closed_member;
 };
 
-/* What a worker lends to its ports. */
+/* The part of a worker that its ports may use. */
 struct sn_host {
     struct sn_reactor reactor;
     /* Counts progress calls. */
@@ -246,7 +247,7 @@ struct sn_host {
     void (*accepted)(struct sn_host *host, struct sn_link *link, void *cookie);
     /* Accepting has run out of descriptors or memory. */
     void (*crowded)(struct sn_host *host);
-    /* Has a port on a further device progressed, flushed, armed and closed as the others are. */
+    /* Adds a port on a further device to those that the worker progresses and closes. */
     void (*adopt_port)(struct sn_host *host, struct sn_port *port);
 };
 
@@ -269,7 +270,7 @@ struct sn_listening {
     char host[SN_HOST_TEXT_SIZE];
 };
 
-/* What the transport on which listeners start has besides. */
+/* The further operations of the transport on which listeners start. */
 struct sn_listener_ops {
     int32_t (*resolve)(const char *host, uint16_t port, struct sn_routes *routes);
     /* Binds the first of `where` that this host has or, with NULL, every address. */
@@ -280,7 +281,7 @@ struct sn_listener_ops {
     void (*close)(struct sn_listening *listening);
 };
 
-/* What a transport has besides if it can join two workers by several links. `first` is one. */
+/* The further operations of a transport that can add paths beside the link `first`. */
 struct sn_path_ops {
     /* The device that a link leaves by, or NULL. */
     const struct sn_device *(*device_of)(struct sn_link *link);
@@ -316,7 +317,7 @@ struct sn_transport {
     /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
     int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,
                      sennit_transport_info *info);
-    /* The new port can dial, but lets nobody in until it has made an offer. */
+    /* The new port can dial, but lets nobody in until `advertise` has been called. */
     int32_t (*open)(struct sn_host *host, struct sn_port **port);
     /*
      * Lets peers in, and adds the routes by which they come, best first. With `only`, a numeric
@@ -351,7 +352,7 @@ int32_t sn_devices_add(struct sn_devices *devices, const struct sn_transport *tr
 /* Returns false if the list is full. */
 bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes, size_t size);
 
-/* Marks a link closed, to be freed later. */
+/* Marks a link closed. An event may still be using it, so the host frees it later. */
 void sn_link_mark_closed(struct sn_link *link);
 void sn_host_free_closed_links(struct sn_host *host);
 

@@ -1,5 +1,5 @@
 /*
- * The simulated carrier. A route and an address are a node's index. Like a device, it reads a
+ * The simulated carrier. A route and a destination are a node's index. Like a device, it reads a
  * packet only when that leaves, so a buffer that is reused too early shows as damaged data.
  */
 #include "sim.h"
@@ -132,10 +132,10 @@ static void leave(struct sn_timer *timer)
     put_in_inbox(sim, event);
 }
 
-static int32_t post(struct sn_iface *path, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *path, const union sn_destination *to, struct sn_packet *packet)
 {
     struct sim_path *sim = sim_of(path);
-    struct event *event = new_event(sim->node, sim_node_at(address), 0);
+    struct event *event = new_event(sim->node, sim_node_at(to->qp.number), 0);
     uint64_t *last_at = &sim->queues[packet->queue].last_at;
     uint64_t key[] = {trace, sn_now()};
     trace = sn_keyed_hash(key, sizeof key, &packet->head, sizeof packet->head);
@@ -198,12 +198,12 @@ static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
 }
 
 static int32_t resolve(struct sn_iface *path, const struct sn_route *route,
-                       const struct iovec *source, uint64_t *address)
+                       const struct iovec *source, union sn_destination *to)
 {
     (void)path;
     (void)source;
-    *address = route->bytes[0];
-    return route->size == 1 && sim_node_at(*address) ? SENNIT_OK : SENNIT_ERR_BAD_ADDRESS;
+    to->qp.number = route->bytes[0];
+    return route->size == 1 && sim_node_at(to->qp.number) ? SENNIT_OK : SENNIT_ERR_BAD_ADDRESS;
 }
 
 static void stop(struct sn_iface *path)
@@ -264,13 +264,15 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     struct sim_path *sim = node->path = calloc(1, sizeof *sim);
     SIM_CHECK(sim);
     carrier.reliable = sim_network.reliable;
-    sim_ok(sn_pooled_open(&sim_transport, &carrier, host, &node->port));
+    sim_ok(sn_pooled_open(&sim_transport, &carrier, host, result));
+    node->port = sn_pooled_port_of(*result);
     sim->node = node;
     sim->path.route = (struct sn_route){SN_WIRE_UDP, 1, {(uint8_t)node->index}};
     sim->path.packet_size = sim_network.packet_size;
     sn_list_init(&sim->leaving);
     sn_list_init(&sim->inbox);
-    return sn_pooled_finish_opening(node->port, sn_iface_add(node->port, &sim->path), result);
+    sim_ok(sn_iface_add(node->port, &sim->path));
+    return SENNIT_OK;
 }
 
 static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)

@@ -1,6 +1,6 @@
 /*
- * The state of a link that is not idle, and its one timer. While the link needs an answer, the
- * timer asks again, ever more rarely, and at last gives up. Otherwise it frees that state.
+ * An activity is the state that a link has only while it is busy. This file works out whether the
+ * link is waiting for its peer and when its timer must fire; lifetime.c acts when it does.
  */
 #include "transport/pooled/pooled.h"
 
@@ -90,8 +90,7 @@ void sn_activity_await_packets(struct sn_activity *activity)
     sn_activity_wake_by(activity, sn_now() + PAUSE_FOR_PACKETS);
 }
 
-/* Apart from the timeout, which is long for a new or a slow peer, and for which others would wait.
- */
+/* This has its own short limit, since others wait, and a new or slow peer's timeout is long. */
 void sn_activity_watch_hold(struct sn_activity *activity, uint64_t now)
 {
     struct sn_pooled_link *link = activity->link;

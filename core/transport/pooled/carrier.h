@@ -1,14 +1,14 @@
 /*
- * What a device does for the pooled core, and what the core does for it. A carrier moves packets
- * over interfaces. Each interface is one port or address, with one target that receives, a pool of
- * initiators, and two queues besides for control packets.
+ * The boundary between the pooled core and a carrier, which moves its packets over one kind of
+ * network. A carrier has one or more interfaces. Each is an RDMA port or an IP address, with one
+ * target that receives, a pool of initiators that send, and two more queues for control packets.
  */
 #ifndef SN_TRANSPORT_POOLED_CARRIER_H
 #define SN_TRANSPORT_POOLED_CARRIER_H
 
+#include "transport/inet.h"
 #include "transport/pooled/scheduler.h"
 #include "transport/pooled/wire.h"
-#include "transport/transport.h"
 
 /* An interface's send queues. The pool's initiators follow these. */
 enum {
@@ -22,20 +22,33 @@ enum {
     SN_CONTROL_SLOTS = 256
 };
 
+/* Where a link's packets go, in the form that its carrier posts to. */
+union sn_destination {
+    union sn_inet inet;
+    struct {
+        struct ibv_ah *handle;
+        uint32_t number;
+        uint16_t key;
+    } qp;
+};
+
 struct sn_packet {
     /* In its link's flight or finished accesses, or in its interface's spares. */
     struct sn_list member;
-    /* Among all of its interface's; and among those that wait for their queue's reset. */
+    /* Links in the list of all its interface's packets, and in that of those that await a reset. */
     struct sn_packet *next_made, *next_parked;
     uint64_t link_id, sent_at;
     /* How many of its link's bytes came before it. */
     uint64_t offset;
-    /* The carrier's, for the packet's own memory. */
+    /* The key of the registration that the packet lies in, if the carrier has one. */
     uint32_t local_key;
-    /* Of the head and body. With 0, a reliable carrier only knocks at the peer's device. */
+    /*
+     * The size of head and body. With 0, a reliable carrier only checks that the peer's device
+     * answers.
+     */
     uint16_t size;
     uint8_t queue;
-    /* The carrier has it; it holds a slot of its link's initiator; it is in its link's flight. */
+    /* Whether the carrier has it, whether it holds a slot, and whether it is in a flight. */
     bool sending, has_slot, unacknowledged;
     /* It counts among its queue's `posted`. */
     bool posted;
@@ -68,7 +81,9 @@ enum sn_outcome {
 
 struct sn_queue_state {
     uint16_t posted;
-    /* And what it flushes is parked, to be posted again after its reset. */
+    /*
+     * Whether the queue has stopped, and whether what it flushes is posted again after its reset.
+     */
     bool stopped, posts_again;
     struct sn_packet *first_parked, *last_parked;
 };
@@ -97,21 +112,19 @@ struct sn_carrier {
     /* Picks the interface for dialling a route, or fails with the reason. */
     int32_t (*choose)(struct sn_pooled_port *port, const struct sn_route *route,
                       struct sn_iface **iface);
-    /* The word that a link keeps for a route or, if it is not NULL, for a packet's `source`. */
+    /* Finds the destination for a route or, if it is not NULL, for a packet's `source`. */
     int32_t (*resolve)(struct sn_iface *iface, const struct sn_route *route,
-                       const struct iovec *source, uint64_t *address);
-    /* NULL if addresses hold nothing. */
-    void (*forget)(struct sn_iface *iface, uint64_t address);
+                       const struct iovec *source, union sn_destination *to);
     /* Memory that lasts as long as the interface. NULL if any will do. */
     int32_t (*allocate)(struct sn_iface *iface, void **memory, uint32_t *local_key);
     /* Posts on `packet->queue`, which has a free slot. On success one completion follows. */
-    int32_t (*post)(struct sn_iface *iface, uint64_t address, struct sn_packet *packet);
+    int32_t (*post)(struct sn_iface *iface, const union sn_destination *to,
+                    struct sn_packet *packet);
     /* Hands over what was posted. NULL if posting does. */
     void (*flush)(struct sn_iface *iface);
     /* Stops a queue, so that its work completes at once. Only for a reliable carrier. */
     void (*halt)(struct sn_iface *iface, uint8_t queue);
-    /* Passes on completions, but no arrival, until a halted queue has none left. The device then
-     * uses no memory of its work. */
+    /* Handles completions, but no arrivals, until the device is done with a halted queue. */
     void (*drain)(struct sn_iface *iface, uint8_t queue);
     /* Makes a stopped queue, which has drained, usable again. NULL if none ever stops. */
     void (*reset)(struct sn_iface *iface, uint8_t queue);
@@ -126,11 +139,9 @@ struct sn_carrier {
 
 /* ---- The port, for a transport's table ---- */
 
+/* The new port has no interface yet. */
 int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_carrier *carrier,
-                       struct sn_host *host, struct sn_pooled_port **port);
-/* Once its interfaces have been added with this status: gives the port, or closes it. */
-int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
-                                 struct sn_port **result);
+                       struct sn_host *host, struct sn_port **port);
 /* Lets peers in by this interface, and adds its route. */
 void sn_iface_advertise(struct sn_iface *iface, struct sn_routes *routes);
 void sn_pooled_close(struct sn_port *port);
@@ -156,8 +167,10 @@ int32_t sn_iface_add(struct sn_pooled_port *port, struct sn_iface *iface);
 /* Has the port polled until it falls quiet. */
 void sn_iface_keep_polling(struct sn_iface *iface);
 
-/* Takes any bytes at all. It raises the links' events. `source` is the sender's address, for
- * `resolve`, on a network where a stranger may forge one; otherwise NULL. */
+/*
+ * Handles a packet, which may be any bytes at all, and raises its link's events. `source` is the
+ * sender's address, for `resolve`, on a network where a stranger may forge one; otherwise NULL.
+ */
 void sn_iface_receive(struct sn_iface *iface, const char *bytes, size_t size,
                       const struct iovec *source);
 

@@ -1,4 +1,8 @@
-/* What a carrier reports of its packets, and the resetting of queues that have stopped. */
+/*
+ * Handles what a carrier reports about packets that were posted. A failure stops the whole queue,
+ * which other links share, so the queue is drained and reset, and where it is safe their packets
+ * are posted again.
+ */
 #include "base/error.h"
 #include "transport/pooled/pooled.h"
 
@@ -24,8 +28,7 @@ static void take_outcome_of_work(struct sn_pooled_link *link, struct sn_packet *
         sn_accesses_finish(link, packet, status_of_access(outcome));
     else if (outcome == SN_OUTCOME_DONE && packet->unacknowledged)
         sn_flight_confirm(link, packet);
-    /* A target refuses in the same way when it is a new worker's, and a probe tells which it was.
-     */
+    /* A new worker with the same target number also refuses, and a probe tells which it was. */
     if (outcome == SN_OUTCOME_REFUSED && link->state != SN_POOLED_ENDED)
         sn_pooled_probe(link);
     else if (outcome != SN_OUTCOME_DONE)
@@ -88,7 +91,7 @@ static void post_again(struct sn_iface *iface, struct sn_packet *packet)
         return;
     }
     packet->sending = false;
-    int32_t status = sn_iface_post(iface, packet->queue, link->address, packet);
+    int32_t status = sn_iface_post(iface, packet->queue, &link->destination, packet);
     packet->sending = true;
     if (status < 0)
         conclude(iface, packet, SN_OUTCOME_FAILED, sn_cause());

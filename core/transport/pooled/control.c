@@ -1,4 +1,7 @@
-/* Sends control packets. None is kept: whoever needs an answer asks again. */
+/*
+ * Sends control packets, which need no initiator and no credit. None is kept for sending again:
+ * whoever needs an answer repeats the question.
+ */
 #include "transport/pooled/pooled.h"
 
 struct sn_packet_head sn_pooled_head(const struct sn_pooled_link *link, enum sn_packet_kind kind)
@@ -26,11 +29,12 @@ static struct sn_packet *compose(struct sn_iface *iface, struct sn_packet_head h
     return packet;
 }
 
-static bool post(struct sn_iface *iface, uint8_t queue, uint64_t address, struct sn_packet *packet)
+static bool post(struct sn_iface *iface, uint8_t queue, const union sn_destination *to,
+                 struct sn_packet *packet)
 {
     if (!packet)
         return false;
-    if (!sn_iface_has_slot(iface, queue) || sn_iface_post(iface, queue, address, packet) < 0) {
+    if (!sn_iface_has_slot(iface, queue) || sn_iface_post(iface, queue, to, packet) < 0) {
         sn_iface_settle(iface, packet, NULL);
         return false;
     }
@@ -42,7 +46,7 @@ bool sn_pooled_tell(struct sn_pooled_link *link, struct sn_packet_head head, con
                     size_t size)
 {
     struct sn_iface *iface = sn_pooled_iface(link);
-    return post(iface, SN_QUEUE_CONTROL, link->address, compose(iface, head, body, size));
+    return post(iface, SN_QUEUE_CONTROL, &link->destination, compose(iface, head, body, size));
 }
 
 /*
@@ -60,7 +64,7 @@ static bool probe(struct sn_pooled_link *link)
                                        iface->route.bytes, iface->route.size);
     if (packet && link->has_unread_probe && link->stamp % TRIES_PER_FULL_PROBE != 0)
         packet->size = 0;
-    return post(iface, SN_QUEUE_KEEPALIVE, link->address, packet);
+    return post(iface, SN_QUEUE_KEEPALIVE, &link->destination, packet);
 }
 
 bool sn_pooled_signal(struct sn_pooled_link *link, enum sn_packet_kind kind)
@@ -84,11 +88,12 @@ void sn_pooled_grant(struct sn_pooled_link *link, uint8_t request)
     sn_pooled_tell(link, head, &window, sizeof window);
 }
 
-void sn_pooled_answer(struct sn_iface *iface, uint64_t address, struct sn_packet_head head)
+void sn_pooled_answer(struct sn_iface *iface, const union sn_destination *to,
+                      struct sn_packet_head head)
 {
     struct sn_packet *packet = compose(iface, head, NULL, 0);
     /* The id may be that of a link to someone else, whom this packet's fate must not touch. */
     if (packet)
         packet->link_id = 0;
-    post(iface, SN_QUEUE_CONTROL, address, packet);
+    post(iface, SN_QUEUE_CONTROL, to, packet);
 }

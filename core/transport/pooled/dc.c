@@ -169,7 +169,7 @@ static struct ibv_sge build_access(struct ibv_qp_ex *builder, struct sn_packet *
                             native->registration->local_key};
 }
 
-/* A knock is a write of nothing, which needs no key and takes no receive. */
+/* An empty packet goes as a write of no bytes, which needs no key and takes no receive. */
 static struct ibv_sge build(struct ibv_qp_ex *builder, struct sn_packet *packet)
 {
     if (packet->head.kind == SN_PACKET_ACCESS)
@@ -194,7 +194,8 @@ static bool needs_fence(struct sn_sender *sender, struct sn_packet *packet)
     return behind_read && code != SN_NATIVE_READ;
 }
 
-static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, const union sn_destination *to,
+                    struct sn_packet *packet)
 {
     struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     int32_t status = sn_verbs_iface_ready(verbs, packet->queue);
@@ -202,12 +203,11 @@ static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *
         return status;
     struct sn_sender *sender = &verbs->senders[packet->queue];
     struct ibv_qp_ex *builder = mlx5.builder_of(sender->qp);
-    struct sn_destination to = sn_verbs_iface_destination(verbs, address);
     ibv_wr_start(builder);
     builder->wr_id = (uintptr_t)packet;
     builder->wr_flags = IBV_SEND_SIGNALED | (needs_fence(sender, packet) ? IBV_SEND_FENCE : 0);
     struct ibv_sge local = build(builder, packet);
-    mlx5dv_wr_set_dc_addr(mlx5.addresser_of(builder), to.handle, to.number, to.key);
+    mlx5dv_wr_set_dc_addr(mlx5.addresser_of(builder), to->qp.handle, to->qp.number, to->qp.key);
     ibv_wr_set_sge_list(builder, local.length > 0, &local);
     int error = ibv_wr_complete(builder);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot post to a DC initiator", error);

@@ -60,7 +60,7 @@ void sn_pooled_seek_turn(struct sn_pooled_link *link)
     port->port.host->needs_flush = true;
 }
 
-/* The ack that it carries does instead of one that is due, unless that has more to say. */
+/* A packet carries an ack, which replaces one that is due unless that has more to say. */
 static int32_t post(struct sn_pooled_link *link, struct sn_packet *packet, uint8_t queue)
 {
     struct sn_activity *activity = link->activity;
@@ -70,7 +70,7 @@ static int32_t post(struct sn_pooled_link *link, struct sn_packet *packet, uint8
     packet->sent_at = sn_now();
     if (!activity->was_probed && sn_list_empty(&activity->early))
         sn_list_remove(&activity->acks_due);
-    return sn_iface_post(sn_pooled_iface(link), queue, link->address, packet);
+    return sn_iface_post(sn_pooled_iface(link), queue, &link->destination, packet);
 }
 
 int32_t sn_flight_post(struct sn_pooled_link *link, struct sn_packet *packet)
@@ -131,7 +131,7 @@ static void narrow(struct sn_pooled_link *link, const struct sn_packet *lost)
 
 /* ---- Acks ---- */
 
-/* One that cannot go now is found again by a later ack. */
+/* A lost packet that finds no room now is noticed again at a later ack. */
 static void resend_lost(struct sn_pooled_link *link, const struct sn_packet_head *ack)
 {
     struct sn_iface *iface = sn_pooled_iface(link);

@@ -1,4 +1,7 @@
-/* An interface's packets: their memory and their posting. */
+/*
+ * Keeps an interface's packets, and posts them on the carrier's queues. A packet is used again only
+ * when the carrier is done with it and the peer has acknowledged it.
+ */
 #include "base/error.h"
 #include "transport/pooled/pooled.h"
 
@@ -32,12 +35,6 @@ void sn_iface_free(struct sn_iface *iface)
     }
     free(iface->queues);
     carrier->free(iface);
-}
-
-void sn_iface_forget(struct sn_iface *iface, uint64_t address)
-{
-    if (iface->port->carrier.forget)
-        iface->port->carrier.forget(iface, address);
 }
 
 void sn_iface_keep_polling(struct sn_iface *iface)
@@ -106,12 +103,12 @@ bool sn_iface_has_slot(const struct sn_iface *iface, uint8_t queue)
     return !iface->queues[queue].stopped && iface->queues[queue].posted < SN_CONTROL_SLOTS;
 }
 
-int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, uint64_t address,
+int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, const union sn_destination *to,
                       struct sn_packet *packet)
 {
     assert(!packet->sending && !iface->queues[queue].stopped);
     packet->queue = queue;
-    int32_t status = iface->port->carrier.post(iface, address, packet);
+    int32_t status = iface->port->carrier.post(iface, to, packet);
     if (status < 0)
         return status;
     packet->sending = packet->posted = true;

@@ -81,7 +81,6 @@ void sn_pooled_destroy(struct sn_pooled_link *link)
     assert(link->state == SN_POOLED_ENDED);
     if (link->activity)
         sn_activity_free(link->activity);
-    sn_iface_forget(sn_pooled_iface(link), link->address);
     sn_ids_give_back(&port->links, &link->item);
     if (--port->link_count == 0) {
         sn_reactor_stop_timer(&port->port.host->reactor, &port->keepalive);
@@ -101,7 +100,7 @@ void sn_pooled_probe(struct sn_pooled_link *link)
     activity->probing = sn_pooled_signal(link, SN_PACKET_PROBE) || !sn_pooled_is_reliable(link);
 }
 
-/* A dialler has a deadline of its own. */
+/* How long the peer may be silent. A dial has no limit here, because the worker sets one. */
 static uint64_t patience_of(const struct sn_pooled_link *link)
 {
     if (link->state == SN_POOLED_DIALLING || (sn_pooled_is_reliable(link) && !link->link.closed))
@@ -111,8 +110,7 @@ static uint64_t patience_of(const struct sn_pooled_link *link)
                              connecting ? SN_SETTING_CONNECT_TIMEOUT : SN_SETTING_PEER_TIMEOUT);
 }
 
-/* A reliable carrier's peer is probed instead: that finds it dead, or draws a word if it is back.
- */
+/* A reliable carrier loses nothing, so it only probes, to learn whether the peer lives. */
 static void ask_again(struct sn_activity *activity)
 {
     struct sn_pooled_link *link = activity->link;

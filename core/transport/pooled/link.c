@@ -1,4 +1,4 @@
-/* The making and ending of links. */
+/* Makes links, for a dial or for a peer's OPEN packet, and has their table of operations. */
 #include "base/error.h"
 #include "base/secret.h"
 #include "transport/pooled/pooled.h"
@@ -18,7 +18,7 @@ static void close_link(struct sn_link *base)
     sn_pooled_linger(link);
 }
 
-/* One that still has work is destroyed by its timer. */
+/* A link that still has packets in flight is destroyed later, by its timer. */
 static void disown(struct sn_link *base)
 {
     struct sn_pooled_link *link = sn_pooled_link_of(base);
@@ -27,7 +27,7 @@ static void disown(struct sn_link *base)
         sn_pooled_destroy(link);
 }
 
-/* The check has just sent a frame, and what confirms that is the peer's worker or device. */
+/* The caller has just sent a frame, so the peer is alive once nothing is unacknowledged. */
 static enum sn_link_health check(struct sn_link *base)
 {
     const struct sn_pooled_link *link = sn_pooled_link_of(base);
@@ -70,16 +70,14 @@ static void set_packet_size(struct sn_pooled_link *link, uint16_t size)
     link->link.max_bulk = SN_POOLED_MAX_BULK / body * body - SN_CACHE_LINE;
 }
 
-struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, uint64_t address, uint64_t peer_id,
-                                        enum sn_pooled_state state)
+struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, const union sn_destination *to,
+                                        uint64_t peer_id, enum sn_pooled_state state)
 {
     struct sn_pooled_port *port = iface->port;
     struct sn_host *host = port->port.host;
     struct sn_pooled_link *link = sn_ids_take(&port->links);
-    if (!link) {
-        sn_iface_forget(iface, address);
+    if (!link)
         return NULL;
-    }
     uint64_t serial[] = {port->port.transport->wire_id, ++port->links_made};
     uint64_t draw = sn_keyed_hash(&host->seed, sizeof host->seed, serial, sizeof serial);
     *link = (struct sn_pooled_link){.item.id = link->item.id ^
@@ -88,7 +86,7 @@ struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, uint64_t address
                                              .port = &port->port,
                                              .max_frame = SN_POOLED_MAX_FRAME},
                                     .peer_id = peer_id,
-                                    .address = address,
+                                    .destination = *to,
                                     .state = SN_POOLED_ENDED};
     set_packet_size(link, iface->packet_size);
     sn_scheduler_enroll(&port->scheduler, &link->borrower, iface->index, draw);
@@ -123,12 +121,12 @@ int32_t sn_pooled_dial(struct sn_port *base, const struct sn_route *route, uint6
 {
     struct sn_pooled_port *port = sn_pooled_port_of(base);
     struct sn_iface *iface;
-    uint64_t address;
+    union sn_destination to;
     int32_t status = port->carrier.choose(port, route, &iface);
     if (status < 0 || (status = sn_iface_stock(iface, 1)) < 0 ||
-        (status = port->carrier.resolve(iface, route, NULL, &address)) < 0)
+        (status = port->carrier.resolve(iface, route, NULL, &to)) < 0)
         return status;
-    struct sn_pooled_link *link = sn_pooled_create(iface, address, identity, SN_POOLED_DIALLING);
+    struct sn_pooled_link *link = sn_pooled_create(iface, &to, identity, SN_POOLED_DIALLING);
     if (!link)
         return sn_fail_memory();
     sn_pooled_signal(link, SN_PACKET_OPEN);

@@ -1,4 +1,10 @@
-/* The state of the pooled core, and what its files offer each other. */
+/*
+ * The pooled core, which ud, udp and dc share. It cuts each link's frames into packets, lends a few
+ * send queues to many links (scheduler.h), and adds reliability where the network has none. A
+ * carrier (carrier.h) moves the packets. docs/pooled.md explains the design.
+ *
+ * This header has the state that the core's files share, and what each gives the others.
+ */
 #ifndef SN_TRANSPORT_POOLED_POOLED_H
 #define SN_TRANSPORT_POOLED_POOLED_H
 
@@ -25,14 +31,14 @@ enum sn_pooled_state {
     SN_POOLED_ENDED
 };
 
-/* All that an idle link is. It outlasts its owner's close until its data has been acknowledged. */
+/* An idle link is only this. It outlasts its close until its data has been acknowledged. */
 struct sn_pooled_link {
     struct sn_id_item item;
     struct sn_link link;
     struct sn_borrower borrower;
     /* While it dials, the peer's identity. */
     uint64_t peer_id;
-    uint64_t address;
+    union sn_destination destination;
     /* NULL while it is idle. */
     struct sn_activity *activity;
     uint32_t next_to_send, next_to_receive;
@@ -44,9 +50,9 @@ struct sn_pooled_link {
     uint16_t congestion_window, slow_start_end;
     uint16_t packet_size;
     uint8_t state;
-    /* The peer has spoken since the keepalive last looked; it has a probe that it has not read. */
+    /* Whether the peer has spoken since the last keepalive round, and has a probe still unread. */
     bool heard : 1, has_unread_probe : 1;
-    /* The host has no more use for it; it failed with no memory for an activity. */
+    /* Whether the host has freed it, and whether it failed with no memory for an activity. */
     bool disowned : 1, starved : 1;
 };
 
@@ -63,7 +69,7 @@ struct sn_activity {
     struct sn_run pending;
     /* The host's `round` when a frame last went at once. */
     uint64_t sent_in_round;
-    /* It waits to go on sending; and its owner waits to hear of that. */
+    /* Whether it waits for a turn to send, and whether its owner is owed a `room` event. */
     bool stalled, owes_room;
     /* It waits a while for packet memory to come back. */
     bool lacks_packets;
@@ -126,7 +132,10 @@ struct sn_pooled_port {
     uint64_t links_made;
     /* Links by their dialler's id, to know a repeated OPEN. */
     struct sn_multimap answering;
-    /* Activities: with something to do at the next flush; that owe an ack; that hold slots late. */
+    /*
+     * The activities that the next flush must see to, that owe an ack, and that hold slots too
+     * long.
+     */
     struct sn_list attention, acks_due, overdue;
     /* What all links hold of packets that came early. */
     size_t early_bytes;
@@ -181,14 +190,13 @@ struct sn_packet *sn_iface_take(struct sn_iface *iface);
 /* Gives back the slot and the memory of a packet, as far as they are no longer needed. */
 void sn_iface_settle(struct sn_iface *iface, struct sn_packet *packet, struct sn_pooled_link *link);
 bool sn_iface_has_slot(const struct sn_iface *iface, uint8_t queue);
-int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, uint64_t address,
+int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, const union sn_destination *to,
                       struct sn_packet *packet);
 /* Hands what was posted to the device: now or, within a progress, at its flush. */
 void sn_iface_push(struct sn_iface *iface);
 void sn_iface_flush(struct sn_iface *iface);
 /* After the carrier's `stop`. */
 void sn_iface_free(struct sn_iface *iface);
-void sn_iface_forget(struct sn_iface *iface, uint64_t address);
 /* NULL for a queue that is not one of the pool's initiators. */
 struct sn_initiator *sn_iface_initiator(const struct sn_iface *iface, uint8_t queue);
 /* The first notes that a queue has stopped by itself, and the second has the carrier stop it. */
@@ -202,7 +210,8 @@ bool sn_pooled_tell(struct sn_pooled_link *link, struct sn_packet_head head, con
 bool sn_pooled_signal(struct sn_pooled_link *link, enum sn_packet_kind kind);
 void sn_pooled_grant(struct sn_pooled_link *link, uint8_t request);
 /* Replies to a sender that has no link here. */
-void sn_pooled_answer(struct sn_iface *iface, uint64_t address, struct sn_packet_head head);
+void sn_pooled_answer(struct sn_iface *iface, const union sn_destination *to,
+                      struct sn_packet_head head);
 
 /* activity.c */
 void sn_activity_ask_attention(struct sn_activity *activity);
@@ -272,9 +281,9 @@ void sn_accesses_report(struct sn_pooled_link *link);
 /* Makes sure that the device uses no more of the caller's memory. */
 void sn_accesses_cancel(struct sn_pooled_link *link);
 
-/* link.c. Creating takes over the address even if it fails. */
-struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, uint64_t address, uint64_t peer_id,
-                                        enum sn_pooled_state state);
+/* link.c */
+struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, const union sn_destination *to,
+                                        uint64_t peer_id, enum sn_pooled_state state);
 void sn_pooled_establish(struct sn_pooled_link *link, const struct sn_packet_head *first);
 
 /* frames.c */

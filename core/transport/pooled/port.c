@@ -1,4 +1,7 @@
-/* A pooled transport's share of a worker's progress, flush and sleep; and its keepalive. */
+/*
+ * A pooled transport's part in a worker's progress, flush and sleep. Links put off most of their
+ * events until the flush, where no list is being walked.
+ */
 #include "base/error.h"
 #include "transport/pooled/pooled.h"
 
@@ -142,7 +145,7 @@ bool sn_pooled_arm(struct sn_port *base)
 /* ---- The port itself ---- */
 
 int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_carrier *carrier,
-                       struct sn_host *host, struct sn_pooled_port **result)
+                       struct sn_host *host, struct sn_port **result)
 {
     const uint64_t *settings = host->settings->number;
     struct sn_scheduler_rules rules = {.policy = (enum sn_policy)settings[SN_SETTING_POOL_POLICY],
@@ -161,17 +164,6 @@ int32_t sn_pooled_open(const struct sn_transport *transport, const struct sn_car
     sn_list_init(&port->attention);
     sn_list_init(&port->acks_due);
     sn_list_init(&port->overdue);
-    *result = port;
-    return SENNIT_OK;
-}
-
-int32_t sn_pooled_finish_opening(struct sn_pooled_port *port, int32_t status,
-                                 struct sn_port **result)
-{
-    if (status < 0) {
-        sn_pooled_close(&port->port);
-        return status;
-    }
     *result = &port->port;
     return SENNIT_OK;
 }

@@ -1,6 +1,8 @@
 /*
- * Takes a packet from anyone at all. Only one that names both ids of a link changes anything, or an
- * OPEN with this worker's identity and a proven source. No other answer is longer than its cause.
+ * Checks an arriving packet, which may come from anyone, and passes it to its link. A packet
+ * changes something only if it names both ids of a link, or is an OPEN with this worker's identity
+ * from a proven source. Answers to strangers are no longer than their packets, so the port cannot
+ * be used to amplify a flood.
  */
 #include "base/secret.h"
 #include "transport/pooled/pooled.h"
@@ -17,25 +19,24 @@ struct arrival {
     const struct iovec *source;
 };
 
-static bool resolve_way_back(const struct arrival *arrival, uint64_t *address)
+static bool resolve_way_back(const struct arrival *arrival, union sn_destination *to)
 {
     struct sn_iface *iface = arrival->iface;
     struct sn_route route = {.wire_id = iface->route.wire_id, .size = (uint8_t)arrival->size};
     if (arrival->size > sizeof route.bytes)
         return false;
     memcpy(route.bytes, arrival->body, arrival->size);
-    return iface->port->carrier.resolve(iface, &route, arrival->source, address) >= 0;
+    return iface->port->carrier.resolve(iface, &route, arrival->source, to) >= 0;
 }
 
 static void answer(const struct arrival *arrival, enum sn_packet_kind kind, uint64_t cookie)
 {
     struct sn_packet_head head = {.to = arrival->head.from, .from = arrival->head.to, .kind = kind};
-    uint64_t address;
-    if (!resolve_way_back(arrival, &address))
+    union sn_destination to;
+    if (!resolve_way_back(arrival, &to))
         return;
     sn_packet_set_cookie(&head, cookie);
-    sn_pooled_answer(arrival->iface, address, head);
-    sn_iface_forget(arrival->iface, address);
+    sn_pooled_answer(arrival->iface, &to, head);
 }
 
 /* Challenges a sender that has not shown that it gets what goes to its address. Keeps nothing. */
@@ -71,17 +72,17 @@ static void take_open(const struct arrival *arrival)
 {
     struct sn_pooled_port *port = arrival->iface->port;
     struct sn_host *host = port->port.host;
-    uint64_t address;
+    union sn_destination to;
     if (!arrival->iface->accepting || arrival->head.to != host->identity) {
         answer(arrival, SN_PACKET_RESET, 0);
         return;
     }
     if (sn_multimap_find(&port->answering, arrival->head.from, 0) ||
         port->answering.keys >= MOST_ANSWERING || !proves_source(arrival) ||
-        !resolve_way_back(arrival, &address))
+        !resolve_way_back(arrival, &to))
         return;
     struct sn_pooled_link *link =
-        sn_pooled_create(arrival->iface, address, arrival->head.from, SN_POOLED_ANSWERING);
+        sn_pooled_create(arrival->iface, &to, arrival->head.from, SN_POOLED_ANSWERING);
     if (!link)
         return;
     sn_pooled_establish(link, &arrival->head);

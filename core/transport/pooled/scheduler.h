@@ -67,8 +67,7 @@ struct sn_initiator {
     uint64_t kept_since;
     struct sn_initiator *next_free;
     uint32_t outstanding;
-    /* What counts against the quota: all in flight, and all that was retired while others waited.
-     */
+    /* The quota counts all that is in flight, and all that was retired while others waited. */
     uint32_t spent;
     uint8_t pool, index;
     /* It has no slots until it has been reset. */

@@ -1,4 +1,6 @@
-/* The pooled core over verbs' unreliable datagrams: one queue pair receives, and the others send.
+/*
+ * The ud transport: the pooled core over unreliable datagram queue pairs. One of them receives, and
+ * the others send.
  */
 #include "transport/pooled/verbs.h"
 
@@ -63,14 +65,14 @@ static int32_t start_sender(struct sn_verbs_iface *verbs, uint8_t queue)
                                     IBV_QPS_RTS);
 }
 
-static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, const union sn_destination *to,
+                    struct sn_packet *packet)
 {
     struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     const struct sn_sender *sender = &verbs->senders[packet->queue];
     int32_t status = sn_verbs_iface_ready(verbs, packet->queue);
     if (status < 0)
         return status;
-    struct sn_destination to = sn_verbs_iface_destination(verbs, address);
     struct ibv_sge piece = {(uintptr_t)&packet->head, packet->size, packet->local_key};
     struct ibv_send_wr *bad;
     struct ibv_send_wr work = {
@@ -80,7 +82,7 @@ static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *
         .opcode = IBV_WR_SEND,
         .send_flags =
             IBV_SEND_SIGNALED | (packet->size <= sender->max_inline ? IBV_SEND_INLINE : 0),
-        .wr.ud = {.ah = to.handle, .remote_qpn = to.number, .remote_qkey = to.key}};
+        .wr.ud = {.ah = to->qp.handle, .remote_qpn = to->qp.number, .remote_qkey = to->qp.key}};
     int error = ibv_post_send(sender->qp, &work, &bad);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot post a datagram", error);
 }

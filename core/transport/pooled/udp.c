@@ -1,10 +1,10 @@
 /*
- * The pooled core over UDP. An interface is one socket on one address, and its initiators are
- * shares of that socket, so that a peer sees one source and one call carries the packets of many
- * links.
+ * The udp transport: the pooled core over UDP. An interface is one socket on one address. Its
+ * initiators share that socket, so a peer sees one source, and one system call carries the packets
+ * of many links.
  *
- * A socket is opened when a dial or an offer first needs its address. Unless the setting transports
- * names udp, it offers no route.
+ * A socket is opened when it is first needed, to dial or to advertise a route. No route is
+ * advertised unless the setting transports names udp.
  */
 #include "base/error.h"
 #include "base/fd.h"
@@ -52,42 +52,14 @@ static struct udp_iface *udp_of(struct sn_iface *iface)
     return SN_CONTAINER(iface, struct udp_iface, iface);
 }
 
-/* ---- Addresses: an IPv4 one fits the link's word, and only an IPv6 one has memory ---- */
-
 static int32_t resolve(struct sn_iface *iface, const struct sn_route *route,
-                       const struct iovec *source, uint64_t *address)
+                       const struct iovec *source, union sn_destination *to)
 {
-    union sn_inet inet;
-    int32_t status = SENNIT_OK;
-    if (source)
-        sn_inet_from(&inet, source->iov_base);
-    else if ((status = sn_inet_from_route(&inet, route)) < 0)
-        return status;
-    if (!sn_inet_is_v6(&udp_of(iface)->inet)) {
-        *address = (uint64_t)inet.v4.sin_port << 32 | inet.v4.sin_addr.s_addr;
-        return SENNIT_OK;
-    }
-    union sn_inet *copy = malloc(sizeof inet);
-    if (!copy)
-        return sn_fail_memory();
-    *copy = inet;
-    *address = (uintptr_t)copy;
+    (void)iface;
+    if (!source)
+        return sn_inet_from_route(&to->inet, route);
+    sn_inet_from(&to->inet, source->iov_base);
     return SENNIT_OK;
-}
-
-static void forget(struct sn_iface *iface, uint64_t address)
-{
-    if (sn_inet_is_v6(&udp_of(iface)->inet))
-        free((void *)address);
-}
-
-static union sn_inet expand(const struct udp_iface *udp, uint64_t address)
-{
-    if (sn_inet_is_v6(&udp->inet))
-        return *(const union sn_inet *)address;
-    return (union sn_inet){.v4 = {.sin_family = AF_INET,
-                                  .sin_port = (uint16_t)(address >> 32),
-                                  .sin_addr.s_addr = (uint32_t)address}};
 }
 
 /* ---- Sending ---- */
@@ -135,7 +107,8 @@ static void flush(struct sn_iface *iface)
     udp->batched = 0;
 }
 
-static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *packet)
+static int32_t post(struct sn_iface *iface, const union sn_destination *to,
+                    struct sn_packet *packet)
 {
     struct udp_iface *udp = udp_of(iface);
     if (!has_batches(udp))
@@ -145,7 +118,7 @@ static int32_t post(struct sn_iface *iface, uint64_t address, struct sn_packet *
     struct batches *batches = udp->batches;
     unsigned at = udp->batched++;
     batches->packets[at] = packet;
-    batches->targets[at] = expand(udp, address);
+    batches->targets[at] = to->inet;
     batches->out_pieces[at] = (struct iovec){&packet->head, packet->size};
     batches->out[at].msg_hdr = (struct msghdr){.msg_name = &batches->targets[at],
                                                .msg_namelen = sn_inet_size(&udp->inet),
@@ -388,7 +361,6 @@ static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
 
 static const struct sn_carrier carrier = {.choose = choose,
                                           .resolve = resolve,
-                                          .forget = forget,
                                           .post = post,
                                           .flush = flush,
                                           .poll = poll_socket,
@@ -416,9 +388,7 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
 
 static int32_t open_port(struct sn_host *host, struct sn_port **result)
 {
-    struct sn_pooled_port *port;
-    int32_t status = sn_pooled_open(&sn_udp_transport, &carrier, host, &port);
-    return status < 0 ? status : sn_pooled_finish_opening(port, SENNIT_OK, result);
+    return sn_pooled_open(&sn_udp_transport, &carrier, host, result);
 }
 
 const struct sn_transport sn_udp_transport = {

@@ -7,16 +7,13 @@
 #include <sched.h>
 #include <stdlib.h>
 
-/* How long a halted queue may take to flush; and how long a closing port waits for its last words.
- */
+/* How long a halted queue may take to flush, and a closing port to finish its sends. */
 #define DRAIN_TIME (100 * SN_MILLISECOND)
 #define LAST_SENDS_TIME (200 * SN_MILLISECOND)
 
 enum {
     NUMBER_SIZE = 3,
-    /* The number and the key, which are also the low bytes of a link's word. */
-    TARGET_SIZE = NUMBER_SIZE + 2,
-    MTU_AT = TARGET_SIZE,
+    MTU_AT = NUMBER_SIZE + 2,
     ADDRESS_AT,
     /* Besides a whole window, for probes and the like. */
     EXTRA_RECEIVES = 64,
@@ -65,32 +62,20 @@ static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
     return SENNIT_OK;
 }
 
-/* The port's long address is kept once, in its handle, for all the links to it. */
 static int32_t resolve(struct sn_iface *iface, const struct sn_route *route,
-                       const struct iovec *source, uint64_t *address)
+                       const struct iovec *source, union sn_destination *to)
 {
     struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
     struct sn_verbs_address peer;
-    const struct sn_verbs_handle *handle;
     (void)source;
     int32_t status = parse_route(route, &peer);
     /* An initiator has one MTU for all of its peers. */
     if (status >= 0 && verbs->kind.reliable && route->bytes[MTU_AT] != iface->route.bytes[MTU_AT])
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "the two ports' MTUs differ");
-    if (status < 0 || (status = sn_verbs_handle_to(&verbs->handles, &peer, &handle)) < 0)
-        return status;
-    *address = handle->item.id % SN_ID_GENERATION << 8 * TARGET_SIZE;
-    memcpy(address, route->bytes, TARGET_SIZE);
-    return SENNIT_OK;
-}
-
-struct sn_destination sn_verbs_iface_destination(const struct sn_verbs_iface *verbs,
-                                                 uint64_t address)
-{
-    const struct sn_verbs_handle *handle =
-        sn_ids_in_use(&verbs->handles.all, (uint32_t)(address >> 8 * TARGET_SIZE));
-    return (struct sn_destination){handle->ah, address % (1 << 8 * NUMBER_SIZE),
-                                   (uint16_t)(address >> 8 * NUMBER_SIZE)};
+    *to = (union sn_destination){0};
+    memcpy(&to->qp.number, route->bytes, NUMBER_SIZE);
+    memcpy(&to->qp.key, route->bytes + NUMBER_SIZE, sizeof to->qp.key);
+    return status < 0 ? status : sn_verbs_handle_to(&verbs->handles, &peer, &to->qp.handle);
 }
 
 /* ---- Send queues ---- */
@@ -191,29 +176,25 @@ static bool take_send(struct sn_verbs_iface *verbs)
     return true;
 }
 
-static void await_sends(struct sn_verbs_iface *verbs, bool (*is_over)(struct sn_iface *, uint8_t),
-                        uint8_t queue, uint64_t time)
+/* Handles one completion of a send. Returns false if none has come by the deadline. */
+static bool await_send(struct sn_verbs_iface *verbs, uint64_t deadline)
 {
-    for (uint64_t deadline = sn_now() + time; !is_over(&verbs->iface, queue);) {
-        if (take_send(verbs))
-            continue;
+    while (!take_send(verbs)) {
         if (sn_now() > deadline)
-            return;
+            return false;
         sched_yield();
     }
-}
-
-static bool has_been_reset(struct sn_iface *iface, uint8_t queue)
-{
-    return !iface->queues[queue].stopped;
+    return true;
 }
 
 /* A queue that does not flush may still be at work, and only destroying it is sure to stop that. */
 static void drain(struct sn_iface *iface, uint8_t queue)
 {
     struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
-    await_sends(verbs, has_been_reset, queue, DRAIN_TIME);
-    if (has_been_reset(iface, queue))
+    uint64_t deadline = sn_now() + DRAIN_TIME;
+    while (iface->queues[queue].stopped && await_send(verbs, deadline)) {
+    }
+    if (!iface->queues[queue].stopped)
         return;
     destroy_qp(verbs, &verbs->senders[queue].qp);
     /* Completions that it had made must not come after their packets are used again. */
@@ -315,16 +296,12 @@ static void happened(struct sn_verbs_events *events, struct sn_verbs_event event
 
 /* ---- Opening and closing ---- */
 
-static bool has_sent_all(struct sn_iface *iface, uint8_t queue)
-{
-    (void)queue;
-    return iface->posted == 0;
-}
-
 static void stop(struct sn_iface *iface)
 {
     struct sn_verbs_iface *verbs = sn_verbs_iface_of(iface);
-    await_sends(verbs, has_sent_all, 0, LAST_SENDS_TIME);
+    uint64_t deadline = sn_now() + LAST_SENDS_TIME;
+    while (iface->posted > 0 && await_send(verbs, deadline)) {
+    }
     for (uint32_t queue = 0; queue < queue_count(iface->port); queue++)
         destroy_qp(verbs, &verbs->senders[queue].qp);
     destroy_qp(verbs, &verbs->target);
@@ -412,11 +389,15 @@ int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_si
                                        .arm = arm,
                                        .stop = stop,
                                        .free = free_iface};
-    struct sn_pooled_port *port;
+    struct sn_port *port;
     int32_t status = sn_pooled_open(kind->transport, &carrier, host, &port);
     if (status < 0)
         return status;
-    return sn_pooled_finish_opening(port, add_iface(kind, port, packet_size), result);
+    if ((status = add_iface(kind, sn_pooled_port_of(port), packet_size)) < 0)
+        sn_pooled_close(port);
+    else
+        *result = port;
+    return status;
 }
 
 int32_t sn_verbs_iface_advertise(struct sn_port *port, const char *only, struct sn_routes *routes)

@@ -39,7 +39,8 @@ struct sn_verbs_kind {
     const struct sn_transport *transport;
     /* As in struct sn_carrier. */
     bool reliable;
-    int32_t (*post)(struct sn_iface *iface, uint64_t address, struct sn_packet *packet);
+    int32_t (*post)(struct sn_iface *iface, const union sn_destination *to,
+                    struct sn_packet *packet);
     /* What precedes a packet in a receive buffer. */
     uint32_t receive_offset;
     /* Makes `target`, ready to receive, and any `shared_queue`. */
@@ -70,12 +71,6 @@ struct sn_verbs_iface {
     struct sn_sender senders[];
 };
 
-struct sn_destination {
-    struct ibv_ah *handle;
-    uint32_t number;
-    uint16_t key;
-};
-
 static inline struct sn_verbs_iface *sn_verbs_iface_of(struct sn_iface *iface)
 {
     return SN_CONTAINER(iface, struct sn_verbs_iface, iface);
@@ -89,8 +84,6 @@ void sn_verbs_iface_describe(const struct sn_route *route, struct sn_text *text)
 
 /* For a carrier's `post`: makes sure that the packet's queue is there. */
 int32_t sn_verbs_iface_ready(struct sn_verbs_iface *verbs, uint8_t queue);
-struct sn_destination sn_verbs_iface_destination(const struct sn_verbs_iface *verbs,
-                                                 uint64_t address);
 /* The mask is without IBV_QP_STATE. */
 int32_t sn_verbs_iface_move(const struct sn_verbs_iface *verbs, struct ibv_qp *qp,
                             struct ibv_qp_attr attributes, int mask);

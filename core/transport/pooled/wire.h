@@ -2,8 +2,8 @@
  * The packets of the pooled transports. A link's frames are one run of bytes, cut into numbered
  * DATA packets; every other kind is a control packet, which bypasses the pool and the credits.
  *
- *     | to (8) | from (8) | sequence (4) | ack (4) | stamp (2) | echo (2) | limit (2) | kind |
- * flags
+ *     | to (8) | from (8) | sequence (4) | ack (4) |
+ *     | stamp (2) | echo (2) | limit (2) | kind (1) | flags (1) |
  *
  * `to` and `from` are the two sides' ids for the link. Each is new for every link and has 39 random
  * bits, so it names the sender, tells incarnations apart, and keeps strangers' packets out.

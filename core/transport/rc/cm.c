@@ -1,6 +1,6 @@
 /*
- * Carries setup messages as rdma_cm's private data. The queue pairs stay the port's own, on its own
- * protection domain, and are named to rdma_cm only by number.
+ * Carries setup messages as the private data of rdma_cm, which iWARP needs. The queue pairs stay
+ * the port's own, on its own protection domain, and are named to rdma_cm only by number.
  */
 #include "transport/rc/rc.h"
 
@@ -28,7 +28,7 @@ struct sn_rc_cm {
     union sn_inet own;
 };
 
-/* A place is a TCP route without its suffix. */
+/* With rdma_cm, an address has the form of a tcp route without its suffix. */
 static int32_t parse(const struct sn_rc_address *place, union sn_inet *inet)
 {
     struct sn_route route = {.size = place->size};
@@ -75,7 +75,6 @@ static struct rdma_conn_param parameters_of(const struct sn_rc_link *rc,
                                     .qp_num = setup->qp_number};
 }
 
-/* The kernel repeats a request by itself. */
 static int32_t start_listening(struct sn_rc_port *port)
 {
     struct sn_rc_cm *cm = port->cm;
@@ -85,7 +84,10 @@ static int32_t start_listening(struct sn_rc_port *port)
     return SENNIT_OK;
 }
 
-/* The side that dials listens too, since either side may call for a new queue pair. */
+/*
+ * The kernel repeats a request by itself, so a second call does nothing. The side that dials
+ * listens too, since either side may ask for a new queue pair.
+ */
 static int32_t request(struct sn_rc_link *rc)
 {
     struct sn_rc_cm *cm = sn_rc_port(rc)->cm;
@@ -112,7 +114,7 @@ static int connect_pair(struct sn_rc_link *rc)
     return sn_rdma.connect(rc->id, &parameters);
 }
 
-/* The call is the request's new id. */
+/* Here `call` is the id that rdma_cm made for the request. */
 static int32_t reply(struct sn_rc_link *rc, void *call, const struct sn_rc_setup *theirs)
 {
     const struct sn_rc_setup setup = sn_rc_setup_of(rc, SN_RC_REPLY);

@@ -6,7 +6,7 @@
 
 #if SN_HAVE_VERBS
 
-/* Nothing that follows it is delivered. */
+/* Fails a link whose peer broke the protocol. Its pair goes at once, so no more is delivered. */
 SN_COLD static void take_violation(struct sn_rc_link *rc, const char *why)
 {
     sn_rc_fail_later(rc, SENNIT_ERR_PROTOCOL, why);

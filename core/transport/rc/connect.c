@@ -1,4 +1,7 @@
-/* Connects a link's first queue pair, and each later one, whichever way the setup messages travel.
+/*
+ * The handshake that connects a link's first queue pair, and each one that replaces a failed pair.
+ * The caller sends a request, and gets a reply or a refusal. wire.h draws the messages, and
+ * datagram.c or cm.c carries them.
  */
 #include "transport/rc/rc.h"
 

@@ -1,4 +1,7 @@
-/* Carries setup messages as datagrams, between one small UD queue pair of each worker: its door. */
+/*
+ * Carries setup messages as datagrams, between one small UD queue pair in each worker. This is the
+ * default, because it needs no IP address.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS
@@ -53,10 +56,9 @@ static int32_t send_setup(struct sn_rc_port *port, const struct sn_rc_address *t
 {
     struct sn_rc_datagram *ud = port->ud;
     struct sn_verbs_address address;
-    const struct sn_verbs_handle *handle;
     struct ibv_send_wr request = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED}, *bad;
     int32_t status = parse(to, &address, &request.wr.ud.remote_qpn);
-    if (status < 0 || (status = sn_verbs_handle_to(&ud->handles, &address, &handle)) < 0)
+    if (status < 0 || (status = sn_verbs_handle_to(&ud->handles, &address, &request.wr.ud.ah)) < 0)
         return status;
     struct sn_verbs_buffer *buffer = ud->sends < DEPTH ? sn_verbs_pool_take(&ud->pool) : NULL;
     if (!buffer)
@@ -65,7 +67,6 @@ static int32_t send_setup(struct sn_rc_port *port, const struct sn_rc_address *t
     request.wr_id = (uintptr_t)buffer + 1;
     request.sg_list = &(struct ibv_sge){(uintptr_t)buffer->data, sizeof *setup, buffer->local_key};
     request.num_sge = 1;
-    request.wr.ud.ah = handle->ah;
     request.wr.ud.remote_qkey = QUEUE_KEY;
     if (ibv_post_send(ud->qp, &request, &bad) == 0)
         ud->sends++;
@@ -104,7 +105,7 @@ static int32_t describe_pair(struct sn_rc_link *rc, const struct sn_rc_setup *th
     return SENNIT_OK;
 }
 
-/* After some silence the way to the peer is looked up again, once. */
+/* The peer's MAC address may have changed, so after some silence its handle is made again. */
 static int32_t request(struct sn_rc_link *rc)
 {
     struct sn_rc_datagram *ud = sn_rc_port(rc)->ud;
@@ -123,7 +124,7 @@ static int32_t reply(struct sn_rc_link *rc, void *call, const struct sn_rc_setup
     return status < 0 ? status : tell_peer(rc, SN_RC_REPLY);
 }
 
-/* The call is the caller's place. */
+/* Here `call` is the caller's address. */
 static void refuse(struct sn_rc_port *port, void *call, const struct sn_rc_setup *refusal)
 {
     send_setup(port, call, refusal);
@@ -174,7 +175,10 @@ static void take_send_completion(struct sn_rc_datagram *ud, const struct ibv_wc 
         sn_ibv.modify_qp(ud->qp, &ready, IBV_QP_STATE | IBV_QP_CUR_STATE);
 }
 
-/* Answering a place where nothing is could block for a second. A refusal gets no answer. */
+/*
+ * Answering an address where nothing is could block for a second, so a message must name its true
+ * source. A refusal gets no answer, and need not.
+ */
 static bool names_its_sender(const struct sn_rc_setup *setup, const struct ibv_wc *completion,
                              const char *header)
 {

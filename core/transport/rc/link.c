@@ -1,4 +1,7 @@
-/* The life of a link: making it, its failure, and its end. */
+/*
+ * Makes, opens and ends links. A link that has been closed may linger until the peer's device has
+ * acknowledged its last frames.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS
@@ -27,7 +30,7 @@ void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
     port->half_open -= !rc->dialled && !rc->introduced;
     if (sn_list_empty(&port->links))
         sn_reactor_stop_timer(&port->port.host->reactor, &port->keepalive);
-    /* The host has offered to free it before, and must again. */
+    /* The host called `free` while the link lingered, so it is queued for another call. */
     if (rc->freed) {
         rc->link.closed = false;
         sn_link_mark_closed(&rc->link);

@@ -33,7 +33,7 @@ static uint32_t completions_per_pair(const struct sn_rc_port *port)
     return port->send_depth + SN_RC_SPARE_SENDS + own_receives(port);
 }
 
-/* Each is several times the last, so that there are few to poll. */
+/* Adds a completion queue. Each is several times the size of the last, so there are few to poll. */
 static int32_t add_cq(struct sn_rc_port *port)
 {
     enum {
@@ -103,8 +103,7 @@ uint32_t sn_rc_poll(struct sn_rc_port *port)
 
 /* ---- Making and connecting ---- */
 
-/* No query gives a device's limit on inline bytes, so the port asks for less until it is granted.
- */
+/* No query gives the limit on inline bytes, so the port asks for less until it is granted. */
 static int32_t create_qp(struct sn_rc_port *port, struct sn_rc_pair *pair)
 {
     for (uint32_t wish = port->inline_wish;; wish /= 2) {
@@ -207,8 +206,7 @@ static bool has_polled(const struct sn_rc_port *port, uint32_t from, uint32_t nu
     return false;
 }
 
-/* Every request that names the user's memory is signalled, so the last such completion is enough.
- */
+/* Every request that uses the user's memory is signalled, so only the last is awaited. */
 static bool await_flush(struct sn_rc_link *rc)
 {
     struct sn_rc_port *port = sn_rc_port(rc);

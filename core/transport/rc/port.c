@@ -1,4 +1,4 @@
-/* The transport's table, and a worker's port. */
+/* The rc transport's table, and a worker's ports: one for each RDMA port that it uses. */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS
@@ -33,7 +33,10 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     return needs_cm(settings, domain) ? sn_verbs_load_cm() : SENNIT_OK;
 }
 
-/* Every link has been closed, so polling raises no event. */
+/*
+ * Lingering links get a moment for their last frames and goodbyes, which the worker no longer waits
+ * for once their endpoints have ended. All are closed, so polling raises no event.
+ */
 static void end_links(struct sn_rc_port *port)
 {
     uint64_t deadline = sn_now() + LAST_FRAMES_PATIENCE;

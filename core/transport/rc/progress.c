@@ -1,4 +1,7 @@
-/* Polling, sleeping, the device's events, and what links leave for the end of a progress. */
+/*
+ * What a port does besides polling: the flush, which acts on what links have put off until the end
+ * of a progress; arming before a sleep; and the device's asynchronous events.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS

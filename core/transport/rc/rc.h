@@ -22,9 +22,9 @@ enum {
     SN_RC_MOST_INLINE = 220,
     SN_RC_MOST_PIECES = 4,
     SN_RC_POLL_BATCH = 32,
-    /* Beyond the send queue's setting: a hello and a goodbye. */
+    /* Slots beyond the setting rc_send_queue, which are kept for a hello and a goodbye. */
     SN_RC_SPARE_SENDS = 2,
-    /* Beyond the window: those, and two notices of credit. */
+    /* Receives beyond the window, for a hello, a goodbye and two notices of credit. */
     SN_RC_SPARE_RECEIVES = 4
 };
 
@@ -40,7 +40,7 @@ struct sn_rc_pair {
     /* In the port's pairs, by number. */
     struct sn_map_node node;
     struct ibv_qp *qp;
-    /* NULL once it has been retired. */
+    /* NULL once its link has let go of it, and it only waits to be destroyed. */
     struct sn_rc_link *link;
     struct sn_rc_cq *cq;
     uint32_t max_inline;
@@ -67,12 +67,12 @@ struct sn_rc_work {
     enum sn_rc_work_kind kind;
     struct sn_verbs_buffer *buffer;
     struct sn_registration *registration;
-    /* Of an access: its cookie, its key and origin, and where a read that is copied belongs. */
+    /* For an access: its cookie, its remote key, and where a read that is copied belongs. */
     uint64_t cookie, rkey;
     char *local;
     /* An atomic that was under way when its pair was lost. */
     bool in_doubt;
-    /* Of one of the owner's frames: the link's `taken` with it. Otherwise 0. */
+    /* For one of the owner's frames, the link's `taken` up to its end. Otherwise 0. */
     uint64_t taken;
     struct ibv_send_wr request;
     struct ibv_sge pieces[SN_RC_MOST_PIECES];
@@ -110,15 +110,17 @@ struct sn_rc_link {
     uint64_t posted, retired;
     /* Just past the latest request that asked for a completion, and the latest that got one. */
     uint64_t signalled, reported;
-    /* Among the works: accesses, reads and atomics, atomics alone, frames in place, and buffers of
-     * the pool. */
+    /*
+     * How many of the works are accesses, reads or atomics, atomics alone, and frames in place; and
+     * how many buffers they hold.
+     */
     uint32_t accesses, reads, atomics, in_place, buffers;
     uint8_t read_depth;
 
     /* In the port's links, by token and `dialled`. */
     struct sn_map_node node;
     bool dialled;
-    /* Its owner has been told that it is connected; and has let go of it. */
+    /* Whether its owner has been told that it is connected, and whether the host has freed it. */
     bool introduced, freed;
     uint16_t epoch;
     uint64_t identity;
@@ -148,11 +150,10 @@ struct sn_rc_link {
 
 struct sn_rc_port;
 
-/* How setup messages travel. `call` is what came with a request, for the one answer that it gets.
- */
+/* How setup messages travel. `call` stands for a request that has come, until it is answered. */
 struct sn_rc_connector {
     enum sn_rc_way way;
-    /* Sets the port's place. It is closed even if this fails. */
+    /* Sets the port's own address, `place`. Call `close` even if this fails. */
     int32_t (*open)(struct sn_rc_port *port);
     void (*close)(struct sn_rc_port *port);
     /* Has requests arrive from now on. May be repeated. NULL if they always do. */

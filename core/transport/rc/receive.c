@@ -1,4 +1,7 @@
-/* Receive queues, shared or a pair's own, and the frames that arrive in them. */
+/*
+ * Keeps receive buffers posted, in the port's shared queue or else in each pair's own, and lends
+ * them to messages that would otherwise be copied.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS

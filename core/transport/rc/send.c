@@ -1,4 +1,8 @@
-/* The send queue: frames in their three forms, native accesses, and their completions. */
+/*
+ * Posts frames and one-sided accesses. A frame goes inline, from a copy in a registered buffer, or
+ * from where it lies. Each request is kept until it completes, so that it can be posted again on a
+ * new queue pair.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS
@@ -16,8 +20,7 @@ static bool refuse(struct sn_rc_link *rc)
     return false;
 }
 
-/* Past its usual size the pool grows only for links that hold little, so none can starve another.
- */
+/* Past its usual size the pool grows only for links that hold little, so that none starves. */
 static bool has_buffer(struct sn_rc_link *rc)
 {
     enum {
@@ -57,7 +60,7 @@ static void add_piece(struct sn_rc_work *work, const void *data, uint64_t size, 
     work->pieces[work->request.num_sge++] = (struct ibv_sge){(uintptr_t)data, (uint32_t)size, key};
 }
 
-/* It is signalled, or an idle link would keep the buffer. */
+/* The request asks for a completion, because an idle link would otherwise keep the buffer. */
 static char *attach_buffer(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
     work->buffer = sn_verbs_pool_take(&sn_rc_port(rc)->send_pool);
@@ -264,7 +267,7 @@ void sn_rc_probe(struct sn_rc_link *rc)
     post_work(rc, work);
 }
 
-/* It has no bytes, so that it needs no buffer. */
+/* The hello has no bytes, so that it needs no buffer. It goes ahead of all other works. */
 static void say_hello(struct sn_rc_link *rc)
 {
     struct sn_rc_work *work = create_work(rc, SN_RC_SIGNAL, IBV_WR_SEND);
@@ -334,8 +337,7 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
     work->local = access->local;
     work->in_doubt = false;
     work->request.send_flags |= IBV_SEND_SIGNALED;
-    /* A read can be refused after what follows it was carried out, and that is then posted again.
-     */
+    /* A read may be refused after later work was done, and an atomic must not be done twice. */
     if (is_atomic(work) && rc->reads > rc->atomics)
         work->request.send_flags |= IBV_SEND_FENCE;
     aim(&work->request, access);
@@ -364,7 +366,7 @@ static void finish_access(struct sn_rc_link *rc, struct sn_rc_work *work, int32_
     rc->link.events->finished(&rc->link, cookie, status, value);
 }
 
-/* Its event may end the link, and with it every other work. */
+/* Ends a request that has succeeded. The event may end the link, and with it every other work. */
 static void conclude(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
     rc->confirmed = sn_max(rc->confirmed, work->taken);

@@ -1,4 +1,7 @@
-/* The transport from a worker to itself: a pair of links over two rings in private memory. */
+/*
+ * The transport from a worker to itself. A connection is a pair of links over two rings in private
+ * memory, so it behaves as shm does but needs no socket and never wakes anyone.
+ */
 #include "base/error.h"
 #include "transport/ring.h"
 

@@ -1,4 +1,7 @@
-/* A worker's sockets, and finding a peer's. */
+/*
+ * The shm transport's table and port. A worker listens on a Unix socket that is named after its
+ * identity, so a route needs no bytes. Only processes of the same user are let in.
+ */
 #include "base/error.h"
 #include "base/fd.h"
 #include "transport/shm/shm.h"

@@ -53,7 +53,7 @@ SN_COLD static void ring_bell(struct sn_shm_link *shm)
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_WAKE}, NULL, 0);
 }
 
-/* This and tell_of_frame return true, so that a send can end by jumping to them. */
+/* This and tell_of_frame return true, so that a send can end in a tail call to them. */
 SN_APART static bool fence_and_tell(struct sn_shm_link *shm, enum sn_parked reason)
 {
     sn_full_fence();
@@ -156,8 +156,7 @@ static void serve_link(struct sn_shm_link *shm)
 {
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
     uint32_t most = shm->was_empty ? 1 : shm->link.port->host->frame_budget;
-    /* A reply is likely. Taking its line now overlaps that transfer with all the work in between.
-     */
+    /* A reply is likely, and fetching its line now overlaps that with the work in between. */
     if (shm->was_empty && shm->out.ring.at != shm->out_at_read)
         sn_prefetch_for_write(shm->out.ring.at);
     shm->out_at_read = shm->out.ring.at;

@@ -1,6 +1,7 @@
 /*
- * The link that spoke last is read directly, which saves asking epoll first. After many such reads
- * it leaves epoll too, so that an arrival does not stop in the kernel to tell it.
+ * Polls the hot link, which is the one that spoke last. Reading its socket directly saves asking
+ * epoll first. After many such reads it leaves epoll too, which spares the kernel from waking epoll
+ * at each arrival.
  */
 #include "transport/tcp/tcp.h"
 
@@ -64,7 +65,10 @@ static bool read_after_sleep(struct sn_watch *watch)
     return true;
 }
 
-/* A sleep needs every link in epoll. One that was hot before the last two will likely end it. */
+/*
+ * A sleep needs every link in epoll. A link that was hot before the last two sleeps will likely end
+ * this one too, so the reactor is told to read it first.
+ */
 bool sn_tcp_arm(struct sn_port *base)
 {
     struct sn_tcp_port *port = sn_tcp_port_of(base);

@@ -26,7 +26,7 @@ static uint64_t queued_in(int fd, unsigned long queue)
     return ioctl(fd, queue, &size) == 0 ? (uint64_t)size : 0;
 }
 
-/* The kernel drops a closed socket after so many probes, which therefore must not come quickly. */
+/* The kernel gives up on a closed socket after a number of probes, so they are slowed again. */
 uint64_t sn_tcp_unconfirmed(struct sn_link *link)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
@@ -43,8 +43,7 @@ void sn_tcp_leave_to_kernel(int fd)
 {
     char unread[4 * SN_KIB];
     sn_tcp_limit_backoff(fd, SN_NEVER);
-    /* A peer that was held up by these bytes sends more, but it must not keep this side for ever.
-     */
+    /* Reading lets a blocked peer send more, so the reads are bounded. */
     for (uint64_t reads = 2 * queued_in(fd, SIOCINQ) / sizeof unread + 1; reads > 0; reads--) {
         if (recv(fd, unread, sizeof unread, MSG_DONTWAIT | MSG_TRUNC) != sizeof unread)
             break;

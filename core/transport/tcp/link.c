@@ -1,4 +1,4 @@
-/* The life of a connection: making it, its socket's events, its failure and its end. */
+/* Makes a link of a dialled or an accepted socket, handles that socket's events, and closes it. */
 #include "base/error.h"
 #include "base/fd.h"
 #include "transport/inet.h"

@@ -92,13 +92,15 @@ static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16
     return status;
 }
 
-/* The worker may be using the descriptor's number, so that is kept, for something harmless. */
+/*
+ * Another thread may be using the descriptor, so it is not closed but pointed at something
+ * harmless.
+ */
 static void unbind(struct sn_listening *listening)
 {
     struct tcp_listening *tcp = SN_CONTAINER(listening, struct tcp_listening, listening);
     int fd = tcp->acceptor.watch.fd, epoll_fd = tcp->port->host->reactor.epoll_fd;
-    /* A child that is between fork and exec keeps the socket, and would keep it in the epoll set.
-     */
+    /* A child between fork and exec has the socket too, which would keep it in the epoll set. */
     epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
     shutdown(fd, SHUT_RDWR);
     dup3(epoll_fd, fd, O_CLOEXEC);
@@ -131,7 +133,7 @@ static int32_t resolve(const char *host, uint16_t number, struct sn_routes *rout
 const struct sn_listener_ops sn_tcp_listener_ops = {
     .resolve = resolve, .listen = start, .unbind = unbind, .close = stop};
 
-/* With NULL, the one on every interface. */
+/* Finds the listener that serves this address. With NULL, that is the one on every address. */
 static struct sn_listening *find_listener(const struct sn_tcp_port *port, const char *host)
 {
     for (uint32_t i = 0; i < port->listener_count; i++) {

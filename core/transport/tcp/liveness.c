@@ -52,8 +52,7 @@ void sn_tcp_start_keepalive(const struct sn_settings *settings, int fd)
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
 }
 
-/* The kernel's pauses grow, so the peer is lost only when a try after the timeout has failed too.
- */
+/* The kernel's pauses grow, so a peer is lost only when a try after the timeout fails too. */
 static bool is_silent_for_good(struct sn_tcp_silence *silence, const struct tcp_info *info,
                                uint64_t timeout)
 {

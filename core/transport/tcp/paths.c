@@ -1,3 +1,8 @@
+/*
+ * Finds further paths between two workers: one connection for each interface that the kernel's
+ * routes lead through. Unless the user names the interfaces, it adds only those that are as private
+ * as the first connection.
+ */
 #include "base/error.h"
 #include "base/fd.h"
 #include "transport/inet.h"
@@ -45,7 +50,7 @@ static const struct sn_device *device_of(struct sn_link *link)
     return NULL;
 }
 
-/* ---- What is safe unasked. Naming the interfaces lifts all of it. ---- */
+/* ---- Which interfaces may be added. All may, if the setting interfaces names them. ---- */
 
 static bool names_interfaces(const struct sn_link *link)
 {
@@ -66,8 +71,7 @@ static bool in_subnet(const struct ifaddrs *entry, const union sn_inet *peer)
     return differences == 0;
 }
 
-/* Whether it is neither a tunnel nor the loopback and, unless that is NULL, has `peer` on its link.
- */
+/* Whether the device is neither a tunnel nor loopback, and has `peer`, if given, in its subnet. */
 static bool is_wire(const struct sn_device *device, const union sn_inet *peer)
 {
     struct ifaddrs *list;

@@ -1,4 +1,7 @@
-/* The host's interfaces, and a worker's routes through them. */
+/*
+ * The tcp transport's table and port. It lists the host's interfaces as devices, and advertises a
+ * route through each.
+ */
 #include "base/error.h"
 #include "transport/inet.h"
 #include "transport/rank.h"
@@ -17,7 +20,7 @@ static bool is_usable(const struct ifaddrs *entry, union sn_inet *inet)
            !(inet->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&inet->v6.sin6_addr));
 }
 
-/* What follows a colon is an address's label. */
+/* Reads the interface's speed and distance from sysfs, which knows no label after a colon. */
 static void assess(struct sn_device *device)
 {
     char directory[sizeof "/sys/class/net/" + sizeof device->name];

@@ -1,4 +1,7 @@
-/* TCP: one connection for each link, with frames written one after another. */
+/*
+ * The tcp transport. Each link is one connection, on which frames follow one another with nothing
+ * between them. This header has the state that the files share, and what each gives the others.
+ */
 #ifndef SN_TRANSPORT_TCP_H
 #define SN_TRANSPORT_TCP_H
 
@@ -32,7 +35,7 @@ struct sn_tcp_link {
     /* The start of a frame that has not all come; for a bulk frame, its header and head. */
     struct sn_run in;
     uint32_t out_written;
-    /* Of the body that is arriving. */
+    /* How much of the arriving bulk body has come, and how much is still to come. */
     uint32_t bulk_done, bulk_left;
     /* The host's `round` in which small frames are gathered. */
     uint64_t gathering_round;
@@ -41,10 +44,10 @@ struct sn_tcp_link {
     bool stalled, wants_room, after_bulk;
     /* How many frames were gathered since the last flush, up to what counts as a burst. */
     uint8_t burst;
-    /* The size of the latest frame read, if it was small; and many like it came with it. */
+    /* The size of the latest frame read, if it was small; and whether many came with it. */
     uint8_t small_frame;
     bool flooded;
-    /* The peer closed or reset the connection; and this side is about to close it. */
+    /* Whether the peer has closed or reset the connection, and whether this side is closing it. */
     bool peer_hung_up, leaving;
     struct sn_tcp_silence silence;
     /* See backlog.c. Nothing is written while there is one. */

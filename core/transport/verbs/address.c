@@ -118,15 +118,21 @@ bool sn_verbs_came_from(const struct sn_verbs_address *port, const struct ibv_wc
 
 /* ---- Address handles ---- */
 
+struct handle {
+    struct sn_id_item item;
+    struct sn_map_node node;
+    struct ibv_ah *ah;
+};
+
 void sn_verbs_handles_init(struct sn_verbs_handles *handles, struct sn_verbs_domain *domain,
                            uint64_t seed)
 {
     handles->domain = domain;
     sn_multimap_init(&handles->by_address, seed);
-    sn_ids_init(&handles->all, sizeof(struct sn_verbs_handle), 0);
+    sn_ids_init(&handles->all, sizeof(struct handle), 0);
 }
 
-static void free_handle(struct sn_verbs_handles *handles, struct sn_verbs_handle *handle)
+static void free_handle(struct sn_verbs_handles *handles, struct handle *handle)
 {
     if (!handle)
         return;
@@ -149,12 +155,12 @@ static uint64_t subkey_of(const struct sn_verbs_address *peer)
     return sn_load64(peer->gid) ^ peer->lid;
 }
 
-static struct sn_verbs_handle *find_handle(const struct sn_verbs_handles *handles,
-                                           const struct sn_verbs_address *peer)
+static struct handle *find_handle(const struct sn_verbs_handles *handles,
+                                  const struct sn_verbs_address *peer)
 {
     struct sn_map_node *node =
         sn_multimap_find(&handles->by_address, sn_load64(peer->gid + 8), subkey_of(peer));
-    return node ? SN_CONTAINER(node, struct sn_verbs_handle, node) : NULL;
+    return node ? SN_CONTAINER(node, struct handle, node) : NULL;
 }
 
 void sn_verbs_handle_forget(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer)
@@ -175,13 +181,15 @@ static struct ibv_ah *create_handle(struct ibv_pd *pd, struct ibv_ah_attr *vecto
 }
 
 int32_t sn_verbs_handle_to(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer,
-                           const struct sn_verbs_handle **result)
+                           struct ibv_ah **result)
 {
     int32_t status = sn_verbs_check_reach(handles->domain, peer);
-    if (status < 0 || (*result = find_handle(handles, peer)))
+    const struct handle *known = find_handle(handles, peer);
+    *result = known ? known->ah : NULL;
+    if (status < 0 || known)
         return status;
     struct ibv_ah_attr vector = sn_verbs_vector(handles->domain, peer);
-    struct sn_verbs_handle *handle = sn_ids_take(&handles->all);
+    struct handle *handle = sn_ids_take(&handles->all);
     if (!handle)
         return sn_fail_memory();
     if (!(handle->ah = create_handle(handles->domain->pd, &vector))) {
@@ -191,7 +199,7 @@ int32_t sn_verbs_handle_to(struct sn_verbs_handles *handles, const struct sn_ver
     }
     sn_multimap_insert(&handles->by_address, &handle->node, sn_load64(peer->gid + 8),
                        subkey_of(peer));
-    *result = handle;
+    *result = handle->ah;
     return SENNIT_OK;
 }
 

@@ -1,4 +1,7 @@
-/* Chooses a device, a port and an entry of its GID table. */
+/*
+ * Chooses the RDMA device, port and GID that a context uses: the fastest and nearest port that the
+ * settings allow. If none will do, the failure says why the last was passed over.
+ */
 #include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS

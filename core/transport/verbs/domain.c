@@ -1,3 +1,4 @@
+/* Opens the memory domain of an RDMA port, and registers memory with it. */
 #include "transport/verbs/verbs.h"
 
 #if SN_HAVE_VERBS
@@ -59,8 +60,7 @@ static bool may_lock_any_amount(void)
            (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK));
 }
 
-/* A device's queues count against the limit too. Bytes can be copied, but a queue has no
- * substitute. */
+/* Queues count against the limit too, and while bytes can be copied instead, queues are needed. */
 static bool leaves_room_for_queues(uint64_t size)
 {
     return sn_verbs_pinned + size <= sn_verbs_lock_limit() / 4 * 3 || may_lock_any_amount();
@@ -157,8 +157,7 @@ static int32_t try_locking(struct sn_verbs_domain *domain)
     return works ? SENNIT_OK : refuse_lock_limit();
 }
 
-/* On a partitioned fabric the first entry is often a limited member, and two of those cannot talk.
- */
+/* The first partition is often a limited membership, and two limited members cannot talk. */
 static uint16_t choose_partition(const struct sn_verbs_domain *domain)
 {
     enum {
@@ -189,8 +188,7 @@ static int32_t set_up(struct sn_verbs_domain *domain, const struct sn_settings *
     return SENNIT_ERR_UNSUPPORTED;
 }
 
-/* libibverbs reads its configuration once. Short of descriptors then, it finds no device ever
- * after. */
+/* libibverbs reads its configuration only once, and without descriptors never finds a device. */
 static int32_t check_spare_descriptors(void)
 {
     int spare[4];

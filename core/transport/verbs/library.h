@@ -1,6 +1,6 @@
 /*
  * rdma-core, loaded when a device is first wanted, so that the same library runs where it is
- * absent. Without its headers SN_HAVE_VERBS is 0, and this directory offers only
+ * absent. Without its headers SN_HAVE_VERBS is 0, and this directory has only
  * sn_verbs_not_built_in.
  *
  * Posting, polling and arming are inline in verbs.h, and are called as usual. Every other function

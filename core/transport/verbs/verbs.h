@@ -51,7 +51,7 @@ struct sn_verbs_domain {
     _Atomic(struct sn_verbs_domain *) further;
     /* Every active port of the host, best first, with those in use that the settings allow. */
     struct sn_devices ports;
-    /* Of struct sn_verbs_events. */
+    /* The struct sn_verbs_events of every port on this domain, and the lock that guards them. */
     pthread_mutex_t lock;
     struct sn_list listeners;
 };
@@ -63,7 +63,7 @@ struct sn_verbs_domain {
 int32_t sn_verbs_probe(const struct sn_transport *transport, const struct sn_settings *settings,
                        struct sn_devices *devices);
 
-/* After a probe that succeeded. */
+/* Gives the domain that a successful probe has opened. */
 static inline struct sn_verbs_domain *sn_verbs_domain_of(const struct sn_devices *devices)
 {
     return SN_CONTAINER(devices->md, struct sn_verbs_domain, md);
@@ -143,13 +143,6 @@ int32_t sn_verbs_check_reach(const struct sn_verbs_domain *domain,
 struct ibv_ah_attr sn_verbs_vector(const struct sn_verbs_domain *domain,
                                    const struct sn_verbs_address *peer);
 
-struct sn_verbs_handle {
-    /* Its index is short enough to stand for the peer's long address. */
-    struct sn_id_item item;
-    struct sn_map_node node;
-    struct ibv_ah *ah;
-};
-
 /* One worker's address handles, kept until it closes, since making one can block for a second. */
 struct sn_verbs_handles {
     struct sn_verbs_domain *domain;
@@ -163,7 +156,7 @@ void sn_verbs_handles_init(struct sn_verbs_handles *handles, struct sn_verbs_dom
 void sn_verbs_handles_free(struct sn_verbs_handles *handles);
 /* Finds or makes the handle. Fails if the peer is out of reach. */
 int32_t sn_verbs_handle_to(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer,
-                           const struct sn_verbs_handle **handle);
+                           struct ibv_ah **handle);
 /* Once no request uses it. A RoCE handle holds a MAC address, which the peer's IP may have left. */
 void sn_verbs_handle_forget(struct sn_verbs_handles *handles, const struct sn_verbs_address *peer);
 
@@ -188,8 +181,7 @@ struct sn_verbs_events {
     struct sn_host *host;
     struct ibv_comp_channel *channel;
     struct sn_watch completions, device, bell;
-    /* Guarded by the domain's lock: any worker may read the device's events, and posts them here.
-     */
+    /* Any worker may read the device's events, and leaves them here under the domain's lock. */
     struct sn_verbs_event *mail;
     size_t mail_count;
     struct sn_list member;
