@@ -81,9 +81,7 @@ enum sn_outcome {
 
 struct sn_queue_state {
     uint16_t posted;
-    /*
-     * Whether the queue has stopped, and whether what it flushes is posted again after its reset.
-     */
+    /* Whether it has stopped, and whether what it flushes is posted again after its reset. */
     bool stopped, posts_again;
     struct sn_packet *first_parked, *last_parked;
 };

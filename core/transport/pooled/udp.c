@@ -280,7 +280,7 @@ static bool is_usable(const struct sn_device *device)
     return device->transport == &sn_udp_transport && device->in_use;
 }
 
-/* Opens it at its first use. An address that cannot have an interface is SENNIT_ERR_BAD_ADDRESS. */
+/* Finds or opens the device's interface. An unusable address gives SENNIT_ERR_BAD_ADDRESS. */
 static int32_t iface_on(struct sn_pooled_port *port, const struct sn_device *device,
                         struct sn_iface **iface)
 {

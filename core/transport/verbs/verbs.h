@@ -56,6 +56,8 @@ struct sn_verbs_domain {
     struct sn_list listeners;
 };
 
+/* ---- domain.c ---- */
+
 /*
  * The start of a verbs transport's probe: opens the context's domain unless that has been done, and
  * lists the ports as the transport's devices. Call it only if the settings allow the transport.
@@ -80,20 +82,12 @@ static inline unsigned sn_verbs_remote_access(const struct sn_verbs_domain *doma
 int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_settings *settings,
                            const char *name, struct sn_verbs_domain **domain);
 
-/*
- * For a transport's `advertise`. What is confined to one address may use the RDMA port if the
- * address is on that port, or if the setting transports asks for the transport by name.
- */
-bool sn_verbs_may_advertise(const struct sn_port *port, const char *only);
+/* ---- device.c ---- */
 
-/* The value of `ulimit -l`; and how much host memory the whole process has registered. */
-uint64_t sn_verbs_lock_limit(void);
+/* How much host memory the whole process has registered. A forked child starts again at 0. */
 extern _Atomic uint64_t sn_verbs_pinned;
 
-/* As sn_fail_errno, and names `ulimit -l` where that is the likely cause. */
-int32_t sn_verbs_fail(const char *what, int error) __attribute__((cold));
-
-/* Keep a forked child from holding the device open. `open` gives NULL, with errno, on failure. */
+/* Opening gives NULL, with errno, on failure. */
 struct ibv_context *sn_verbs_open_device(struct ibv_device *device);
 void sn_verbs_close_device(struct ibv_context *context);
 
@@ -103,13 +97,29 @@ void sn_verbs_close_device(struct ibv_context *context);
  */
 bool sn_verbs_adopt_fd(int fd);
 
+/* ---- choice.c ---- */
+
 /*
- * choice.c. Fills in all that describes the port, and leaves its device open. It is the best,
+ * For a transport's `advertise`. What is confined to one address may use the RDMA port if the
+ * address is on that port, or if the setting transports asks for the transport by name.
+ */
+bool sn_verbs_may_advertise(const struct sn_port *port, const char *only);
+
+/*
+ * Fills in all that describes the port, and leaves its device open. It is the best,
  * unless the domain has a name already.
  */
 int32_t sn_verbs_choose(struct sn_verbs_domain *domain, const struct sn_settings *settings);
 
-/* status.c. What a failed work completion means for its link, and a phrase for `failed`. */
+/* ---- status.c ---- */
+
+/* The value of `ulimit -l`, in bytes. */
+uint64_t sn_verbs_lock_limit(void);
+
+/* As sn_fail_errno, and names `ulimit -l` where that is the likely cause. */
+int32_t sn_verbs_fail(const char *what, int error) __attribute__((cold));
+
+/* What a failed work completion means for its link, and a phrase for `failed`. */
 int32_t sn_verbs_status(enum ibv_wc_status status);
 const char *sn_verbs_explain(enum ibv_wc_status status);
 
