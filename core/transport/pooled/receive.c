@@ -1,6 +1,8 @@
 /*
- * Takes a packet from anyone at all. Only one that names both ids of a link changes anything, or an
- * OPEN with this worker's identity and a proven source. No other answer is longer than its cause.
+ * Checks an arriving packet, which may come from anyone, and passes it to its link. A packet
+ * changes something only if it names both ids of a link, or is an OPEN with this worker's identity
+ * from a proven source. Answers to strangers are no longer than their packets, so the port cannot
+ * be used to amplify a flood.
  */
 #include "base/secret.h"
 #include "transport/pooled/pooled.h"
@@ -10,34 +12,31 @@ enum {
 };
 
 struct arrival {
-    struct sn_path *path;
+    struct sn_iface *iface;
     struct sn_packet_head head;
     const char *body;
     size_t size;
     const struct iovec *source;
 };
 
-static bool resolve_way_back(const struct arrival *arrival, uint64_t *address)
+static bool resolve_way_back(const struct arrival *arrival, union sn_destination *to)
 {
-    struct sn_path *path = arrival->path;
-    struct sn_route route = {.wire_id = path->route.wire_id, .size = (uint8_t)arrival->size};
+    struct sn_iface *iface = arrival->iface;
+    struct sn_route route = {.wire_id = iface->route.wire_id, .size = (uint8_t)arrival->size};
     if (arrival->size > sizeof route.bytes)
         return false;
     memcpy(route.bytes, arrival->body, arrival->size);
-    return path->port->carrier->resolve(path, &route, arrival->source, address) >= 0;
+    return iface->port->carrier.resolve(iface, &route, arrival->source, to) >= 0;
 }
 
 static void answer(const struct arrival *arrival, enum sn_packet_kind kind, uint64_t cookie)
 {
-    const struct sn_carrier *carrier = arrival->path->port->carrier;
     struct sn_packet_head head = {.to = arrival->head.from, .from = arrival->head.to, .kind = kind};
-    uint64_t address;
-    if (!resolve_way_back(arrival, &address))
+    union sn_destination to;
+    if (!resolve_way_back(arrival, &to))
         return;
     sn_packet_set_cookie(&head, cookie);
-    sn_pooled_answer(arrival->path, address, head);
-    if (carrier->forget)
-        carrier->forget(arrival->path, address);
+    sn_pooled_answer(arrival->iface, &to, head);
 }
 
 /* Challenges a sender that has not shown that it gets what goes to its address. Keeps nothing. */
@@ -48,7 +47,7 @@ static bool proves_source(const struct arrival *arrival)
     };
     if (!arrival->source)
         return true;
-    uint64_t key[] = {arrival->path->port->port.host->seed, arrival->head.from};
+    uint64_t key[] = {arrival->iface->port->port.host->seed, arrival->head.from};
     uint64_t facts[] = {
         sn_keyed_hash(key, sizeof key, arrival->source->iov_base, arrival->source->iov_len),
         sn_now() / SN_SECOND / SECONDS_A_COOKIE_LASTS};
@@ -71,19 +70,19 @@ static void take_challenge(struct sn_pooled_link *link, const struct sn_packet_h
 /* A repeat that comes very late makes a second link, which the dialler turns away. */
 static void take_open(const struct arrival *arrival)
 {
-    struct sn_pooled_port *port = arrival->path->port;
+    struct sn_pooled_port *port = arrival->iface->port;
     struct sn_host *host = port->port.host;
-    uint64_t address;
-    if (!arrival->path->takes_callers || arrival->head.to != host->identity) {
+    union sn_destination to;
+    if (!arrival->iface->accepting || arrival->head.to != host->identity) {
         answer(arrival, SN_PACKET_RESET, 0);
         return;
     }
     if (sn_multimap_find(&port->answering, arrival->head.from, 0) ||
         port->answering.keys >= MOST_ANSWERING || !proves_source(arrival) ||
-        !resolve_way_back(arrival, &address))
+        !resolve_way_back(arrival, &to))
         return;
     struct sn_pooled_link *link =
-        sn_pooled_create(arrival->path, address, arrival->head.from, SN_POOLED_ANSWERING);
+        sn_pooled_create(arrival->iface, &to, arrival->head.from, SN_POOLED_ANSWERING);
     if (!link)
         return;
     sn_pooled_establish(link, &arrival->head);
@@ -94,7 +93,7 @@ static void take_open(const struct arrival *arrival)
 
 static void take_grant(struct sn_pooled_link *link, const struct arrival *arrival)
 {
-    struct sn_pooled_port *port = sn_pooled_home(link);
+    struct sn_pooled_port *port = sn_pooled_port_for(link);
     uint32_t window;
     memcpy(&window, arrival->body, sizeof window);
     if (sn_scheduler_grant(&port->scheduler, &link->borrower, arrival->head.flags, window))
@@ -167,7 +166,7 @@ static bool is_well_formed(const struct arrival *arrival)
 
 static struct sn_pooled_link *find_link(const struct arrival *arrival)
 {
-    struct sn_pooled_link *link = sn_ids_find(&arrival->path->port->links, arrival->head.to);
+    struct sn_pooled_link *link = sn_ids_find(&arrival->iface->port->links, arrival->head.to);
     if (!link || link->state == SN_POOLED_ENDED)
         return NULL;
     return link->state == SN_POOLED_DIALLING || link->peer_id == arrival->head.from ? link : NULL;
@@ -186,10 +185,10 @@ static void take_for_link(struct sn_pooled_link *link, const struct arrival *arr
         take_on_link(link, arrival);
 }
 
-void sn_path_receive(struct sn_path *path, const char *bytes, size_t size,
-                     const struct iovec *source)
+void sn_iface_receive(struct sn_iface *iface, const char *bytes, size_t size,
+                      const struct iovec *source)
 {
-    struct arrival arrival = {.path = path, .source = source};
+    struct arrival arrival = {.iface = iface, .source = source};
     if (size < sizeof arrival.head)
         return;
     memcpy(&arrival.head, bytes, sizeof arrival.head);

@@ -67,8 +67,7 @@ struct sn_initiator {
     uint64_t kept_since;
     struct sn_initiator *next_free;
     uint32_t outstanding;
-    /* What counts against the quota: all in flight, and all that was retired while others waited.
-     */
+    /* The quota counts all that is in flight, and all that was retired while others waited. */
     uint32_t spent;
     uint8_t pool, index;
     /* It has no slots until it has been reset. */
@@ -116,9 +115,9 @@ void sn_scheduler_free(struct sn_scheduler *scheduler);
 /* Pools are numbered from 0. False without memory. */
 bool sn_scheduler_add_pool(struct sn_scheduler *scheduler);
 
-/* `lot` is a random number. */
+/* `draw` is a random number. */
 void sn_scheduler_enroll(const struct sn_scheduler *scheduler, struct sn_borrower *borrower,
-                         uint8_t pool, uint64_t lot);
+                         uint8_t pool, uint64_t draw);
 
 static inline struct sn_initiator *sn_scheduler_initiator(const struct sn_scheduler *scheduler,
                                                           const struct sn_borrower *borrower)

@@ -1,4 +1,8 @@
-/* The send queue: frames in their three forms, native accesses, and their completions. */
+/*
+ * Posts frames and one-sided accesses. A frame goes inline, from a copy in a registered buffer, or
+ * from where it lies. Each request is kept until it completes, so that it can be posted again on a
+ * new queue pair.
+ */
 #include "transport/rc/rc.h"
 
 #if SN_HAVE_VERBS
@@ -16,8 +20,7 @@ static bool refuse(struct sn_rc_link *rc)
     return false;
 }
 
-/* Past its usual size the pool grows only for links that hold little, so none can starve another.
- */
+/* Past its usual size the pool grows only for links that hold little, so that none starves. */
 static bool has_buffer(struct sn_rc_link *rc)
 {
     enum {
@@ -40,7 +43,7 @@ SN_HOT_INLINE struct sn_rc_work *create_work(struct sn_rc_link *rc, enum sn_rc_w
 {
     struct sn_rc_work *work = sn_ids_take(&sn_rc_port(rc)->works);
     if (SN_UNLIKELY(!work)) {
-        sn_rc_doom(rc, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
+        sn_rc_fail_later(rc, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return NULL;
     }
     work->kind = kind;
@@ -57,7 +60,7 @@ static void add_piece(struct sn_rc_work *work, const void *data, uint64_t size, 
     work->pieces[work->request.num_sge++] = (struct ibv_sge){(uintptr_t)data, (uint32_t)size, key};
 }
 
-/* It is signalled, or an idle link would keep the buffer. */
+/* The request asks for a completion, because an idle link would otherwise keep the buffer. */
 static char *attach_buffer(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
     work->buffer = sn_verbs_pool_take(&sn_rc_port(rc)->send_pool);
@@ -122,7 +125,7 @@ SN_HOT_INLINE void post_work(struct sn_rc_link *rc, struct sn_rc_work *work)
         rc->posted - rc->retired >= port->send_depth)
         work->request.send_flags |= IBV_SEND_SIGNALED;
     if (SN_UNLIKELY(ibv_post_send(rc->pair->qp, &work->request, &bad) != 0))
-        sn_rc_doom(rc, SENNIT_ERR_SYSTEM, "the device refused a work request");
+        sn_rc_fail_later(rc, SENNIT_ERR_SYSTEM, "the device refused a work request");
     else if (work->request.send_flags & IBV_SEND_SIGNALED)
         rc->signalled = rc->posted;
 }
@@ -264,7 +267,7 @@ void sn_rc_probe(struct sn_rc_link *rc)
     post_work(rc, work);
 }
 
-/* It has no bytes, so that it needs no buffer. */
+/* The hello has no bytes, so that it needs no buffer. It goes ahead of all other works. */
 static void say_hello(struct sn_rc_link *rc)
 {
     struct sn_rc_work *work = create_work(rc, SN_RC_SIGNAL, IBV_WR_SEND);
@@ -334,8 +337,7 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
     work->local = access->local;
     work->in_doubt = false;
     work->request.send_flags |= IBV_SEND_SIGNALED;
-    /* A read can be refused after what follows it was carried out, and that is then posted again.
-     */
+    /* A read may be refused after later work was done, and an atomic must not be done twice. */
     if (is_atomic(work) && rc->reads > rc->atomics)
         work->request.send_flags |= IBV_SEND_FENCE;
     aim(&work->request, access);
@@ -364,7 +366,7 @@ static void finish_access(struct sn_rc_link *rc, struct sn_rc_work *work, int32_
     rc->link.events->finished(&rc->link, cookie, status, value);
 }
 
-/* Its event may end the link, and with it every other work. */
+/* Ends a request that has succeeded. The event may end the link, and with it every other work. */
 static void conclude(struct sn_rc_link *rc, struct sn_rc_work *work)
 {
     rc->confirmed = sn_max(rc->confirmed, work->taken);
@@ -405,27 +407,23 @@ static void take_failure(struct sn_rc_link *rc, uint64_t index, enum ibv_wc_stat
         sn_rc_break(rc);
     } else if (status == IBV_WC_RETRY_EXC_ERR && rc->accesses > 0) {
         /* The peer's pair is as silent after a refusal, if the one packet that said so was lost. */
-        rc->met_silence = true;
+        rc->lost_to_silence = true;
         sn_rc_break(rc);
     } else {
-        sn_rc_doom(rc, sn_verbs_status(status), sn_verbs_explain(status));
+        sn_rc_fail_later(rc, sn_verbs_status(status), sn_verbs_explain(status));
     }
 }
 
-void sn_rc_take_send_completion(struct sn_rc_link *rc, const struct ibv_wc *completion)
+bool sn_rc_retire_sends(struct sn_rc_link *rc, const struct ibv_wc *completion)
 {
     uint64_t index = completion->wr_id / 2;
     rc->reported = index + 1;
     if (SN_UNLIKELY(completion->status != IBV_WC_SUCCESS || rc->pair->failed)) {
         take_failure(rc, index, completion->status);
-        return;
+        return false;
     }
     retire_up_to(rc, index + 1);
-    if (SN_UNLIKELY(rc->state == SN_RC_LINGERING) && rc->retired == rc->posted)
-        sn_rc_end(rc, false);
-    else if (SN_UNLIKELY(sn_rc_credit_is_due(rc)))
-        sn_rc_add_chore(rc);
-    sn_rc_offer_room(rc);
+    return true;
 }
 
 /* ---- After a pair has been lost ---- */
@@ -479,7 +477,7 @@ static bool drop_what_arrived(struct sn_rc_link *rc)
 void sn_rc_resume(struct sn_rc_link *rc, bool called)
 {
     if (!drop_what_arrived(rc)) {
-        sn_rc_doom(rc, SENNIT_ERR_PEER_LOST, "frames were lost with a queue pair");
+        sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, "frames were lost with a queue pair");
         return;
     }
     if (rc->link.closed)
