@@ -139,7 +139,7 @@ def test_a_directory_that_cannot_serve_is_refused(world, value, cause):
 # ---- Routes
 
 
-def door_of(process):
+def port_of(process):
     """The port behind the address of the process's one worker."""
     ((_, port),) = process.run(system.listening_addresses)
     return port
@@ -157,7 +157,7 @@ def test_routes_that_lead_nowhere_or_to_strangers_are_passed_over(world):
     ip(there, "address add 192.0.2.2/24 dev wire")
     b = there.worker(options=LISTENING, interfaces="all", transports="tcp")
     a = here.worker(transports="tcp")
-    port = door_of(there)
+    port = port_of(there)
 
     # The first has no route; the second's packets vanish; the others are this host's own.
     ip(here, "route add 198.51.100.2 dev wire")

@@ -322,6 +322,16 @@ def test_a_path_that_is_cut_fails_the_endpoint(world):
     assert connections(a) == connections(b) == 0
 
 
+def test_a_close_reports_the_bytes_that_a_cut_path_has_stranded(world):
+    a, b = striped(world, peer_timeout="1s", keepalive_interval="200ms")
+    (ordered,) = [p for p in a.run(paths.paths_of) if p.flags & lib.SENNIT_PATH_CARRIES_MESSAGES]
+    b.process.run(system.ip, f"address flush dev {ordered.device}")
+    a.done(a.send(bytes(1000)))
+    closed = a.wait(a.shut_all())
+    assert closed.status == Status.PEER_LOST
+    assert closed.size >= 1000
+
+
 def hang_up_on(network):
     for copy in system.own_sockets((socket.AF_INET, socket.AF_INET6), listening=False):
         with copy:
@@ -372,18 +382,18 @@ def peek_at(kind, layout):
     return fields
 
 
-def read_frame_type(door):
-    until(lambda: loop.step(0, files=[door]))
-    length, kind, _, _ = struct.unpack("<IBBH", door.recv(8, socket.MSG_WAITALL))
-    door.recv(length, socket.MSG_WAITALL)
+def read_frame_type(connection):
+    until(lambda: loop.step(0, files=[connection]))
+    length, kind, _, _ = struct.unpack("<IBBH", connection.recv(8, socket.MSG_WAITALL))
+    connection.recv(length, socket.MSG_WAITALL)
     return kind
 
 
-def try_to_join(door, identity, ticket, secret):
-    read_frame_type(door)
+def try_to_join(connection, identity, ticket, secret):
+    read_frame_type(connection)
     head = struct.pack("<4sHH8xQ16xQ8x12s12x", b"Snnt", 1, 1, identity, ticket, secret)
-    door.sendall(lead(JOIN, len(head), len(head)) + head)
-    return read_frame_type(door)
+    connection.sendall(lead(JOIN, len(head), len(head)) + head)
+    return read_frame_type(connection)
 
 
 def test_only_the_peer_with_the_offer_may_join_an_endpoint(world):
@@ -397,7 +407,7 @@ def test_only_the_peer_with_the_offer_may_join_an_endpoint(world):
     b.get(key, 0, MIB)
     ticket, secret = until(lambda: a.process.run(peek_at, OFFER_PATHS, "<Q8x12s"))
     identity, address = a.info.identity, b.process.run(system.listening_addresses)[0]
-    with contextlib.ExitStack() as doors:
+    with contextlib.ExitStack() as connections:
         for claim, answer, count in [
             ((identity, ticket ^ 2, secret), REFUSAL, 1),
             ((identity, ticket, secret[:-1] + bytes([secret[-1] ^ 1])), REFUSAL, 1),
@@ -405,8 +415,8 @@ def test_only_the_peer_with_the_offer_may_join_an_endpoint(world):
             ((identity, ticket, secret), WELCOME, 2),
             ((identity, ticket, secret), REFUSAL, 2),
         ]:
-            door = doors.enter_context(socket.create_connection(address))
-            assert try_to_join(door, *claim) == answer
+            connection = connections.enter_context(socket.create_connection(address))
+            assert try_to_join(connection, *claim) == answer
             assert len(b.run(paths_of)) == count
             assert b.link().state == State.OPEN
 

@@ -248,15 +248,15 @@ def datagram_addresses():
 @pytest.fixture
 def stranger(b):
     (address,) = b.process.run(datagram_addresses)
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as door:
-        door.bind(("127.0.0.1", 0))
-        door.connect(address)
-        yield door
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.bind(("127.0.0.1", 0))
+        sock.connect(address)
+        yield sock
 
 
-def hear(door, kind):
+def hear(sock, kind):
     for left in loop.countdown("an answer"):
-        if loop.step(left, files=[door]) and HEAD.unpack_from(heard := door.recv(9000))[6] == kind:
+        if loop.step(left, files=[sock]) and HEAD.unpack_from(heard := sock.recv(9000))[6] == kind:
             return heard
     raise AssertionError
 

@@ -135,6 +135,39 @@ def test_an_exit_sends_again_what_the_network_has_dropped(world, transport, mode
     second.kill()
 
 
+def _inject_unseen(worker):
+    for _ in range(100):
+        worker.send(bytes(2000), flags=Op.INJECT)
+
+
+def test_a_close_that_the_peer_began_reports_what_it_gave_up(world):
+    a, b = narrow_pair(world, close_timeout="50ms")
+    b.pause()
+    a.shut(60 * SECOND)
+    settle(a)
+    # The sends succeed before their worker has seen the peer's close.
+    a.pause()
+    b.run(_inject_unseen)
+    b.resume()
+    assert b.event(Kind.ENDPOINT_DOWN).status == Status.TIMED_OUT
+    with pytest.raises(Refused, match=r"gave up on \d+ bytes that were sent"):
+        b.destroy()
+
+
+@pytest.mark.only("udp")
+def test_the_wait_at_exit_lets_no_new_peer_in(world, transport):
+    a, b = world.pair(transport, peer_timeout="60s", close_timeout="60s")
+    address, late = b.address, world.worker(transports=transport)
+    b.recv(8, tag=5)
+    a.pause()
+    b.run(send_all)
+    b.start(by_exiting)
+    time.sleep(0.2)
+    endpoint = late.connect(address, timeout_ns=500 * MILLISECOND)
+    assert late.status(late.send(b"late", tag=5, to=endpoint, level=Level.MATCHED)) != Status.OK
+    b.process.kill()
+
+
 def _inject_more_and_exit(worker):
     worker.send(b"last", flags=Op.INJECT | Op.MORE)
     by_exiting(worker)

@@ -44,19 +44,19 @@ def knock(worker, transport):
         return socket.create_connection(worker.process.run(system.listening_addresses)[0])
     (path,) = worker.process.run(system.unix_socket_paths)
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-        door = socket.socket(socket.AF_UNIX, kind)
-        if door.connect_ex(path) == 0:
-            return door
-        door.close()
+        connection = socket.socket(socket.AF_UNIX, kind)
+        if connection.connect_ex(path) == 0:
+            return connection
+        connection.close()
     raise AssertionError(f"cannot connect to {path!r}")
 
 
-def read_to_the_end(door):
+def read_to_the_end(connection):
     heard = b""
     for left in loop.countdown("the worker to hang up"):
-        if loop.step(left, files=[door]):
+        if loop.step(left, files=[connection]):
             try:
-                piece = door.recv(65536)
+                piece = connection.recv(65536)
             except ConnectionResetError:
                 piece = b""
             if not piece:
@@ -82,9 +82,9 @@ def assert_unharmed(a, b):
 @has_a_door
 def test_a_stranger_on_a_workers_own_socket_is_shown_out(transport, a, b, junk):
     before = b.process.run(system.descriptors)
-    with knock(b, transport) as door:
-        door.sendall(junk)
-        heard = read_to_the_end(door)
+    with knock(b, transport) as connection:
+        connection.sendall(junk)
+        heard = read_to_the_end(connection)
     assert_unharmed(a, b)
     assert b.process.run(system.descriptors) == before
     assert_no_secret(b, heard)
@@ -94,9 +94,9 @@ def test_a_stranger_on_a_workers_own_socket_is_shown_out(transport, a, b, junk):
 @pytest.mark.only("tcp", reason="listeners always start on TCP")
 def test_a_stranger_at_a_listener_raises_no_request(a, b, junk):
     _, port = b.listen()
-    with socket.create_connection(("127.0.0.1", port)) as door:
-        door.sendall(junk)
-        read_to_the_end(door)
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(junk)
+        read_to_the_end(connection)
     assert_unharmed(a, b)
     a.dial("127.0.0.1", port)
     b.event(Kind.CONNECTION_REQUEST)
@@ -107,11 +107,11 @@ def test_silent_strangers_block_nobody_and_are_timed_out(world, transport):
     b = world.peer(transports=transport, connect_timeout="300ms")
     a = world.worker(transports=transport)
     with contextlib.ExitStack() as stack:
-        doors = [stack.enter_context(knock(b, transport)) for _ in range(10)]
-        doors[0].sendall(b"\1")
+        connections = [stack.enter_context(knock(b, transport)) for _ in range(10)]
+        connections[0].sendall(b"\1")
         a.ping(a.use(a.connect(b.address)))
-        for door in doors:
-            read_to_the_end(door)
+        for connection in connections:
+            read_to_the_end(connection)
     assert_unharmed(a, b)
 
 
@@ -122,10 +122,10 @@ def test_dialling_a_server_of_another_protocol_fails_and_tells_it_no_secret(worl
     with socket.create_server(("127.0.0.1", 0)) as server:
         a.dial("127.0.0.1", server.getsockname()[1])
         until(lambda: loop.step(0, files=[server]))
-        with server.accept()[0] as door:
-            door.sendall(junk)
+        with server.accept()[0] as connection:
+            connection.sendall(junk)
             assert a.event(Kind.ENDPOINT_DOWN).status in {Status.PROTOCOL, Status.UNREACHABLE}
-            assert_no_secret(a, read_to_the_end(door))
+            assert_no_secret(a, read_to_the_end(connection))
 
 
 def write_on_own_connection(junk):
@@ -175,11 +175,11 @@ def hello(versions=(1, 1), name=b""):
 @pytest.mark.only("tcp", reason="a stranger's frames travel by socket only there")
 def test_the_cause_of_a_drop_is_logged_with_its_origin(world, transport, speech, cause):
     b = world.peer(transports=transport, log=True)
-    with knock(b, transport) as door:
-        door.sendall(speech)
-        read_to_the_end(door)
+    with knock(b, transport) as connection:
+        connection.sendall(speech)
+        read_to_the_end(connection)
         (line,) = warnings(b)
-        assert f"127.0.0.1:{door.getsockname()[1]}" in line
+        assert f"127.0.0.1:{connection.getsockname()[1]}" in line
     assert cause in line
     assert b.stats().endpoints == 0
 
@@ -187,9 +187,9 @@ def test_the_cause_of_a_drop_is_logged_with_its_origin(world, transport, speech,
 @pytest.mark.only("tcp", reason="a stranger's frames travel by socket only there")
 def test_a_trickle_does_not_put_off_the_timeout(world, transport):
     b = world.peer(transports=transport, connect_timeout="200ms", log=True)
-    with knock(b, transport) as door, pytest.raises(ConnectionError):
+    with knock(b, transport) as connection, pytest.raises(ConnectionError):
         for byte in hello(name=bytes(1000)):
-            door.send(bytes([byte]))
+            connection.send(bytes([byte]))
             idle(0.02)
     assert "connect_timeout" in warnings(b)[0]
 
@@ -201,8 +201,8 @@ def test_a_crowd_of_idle_strangers_takes_few_descriptors_and_keeps_no_peer_out(w
     before = len(b.process.run(system.descriptors))
     b.process.run(system.allow_descriptors, 160)
     with contextlib.ExitStack() as stack:
-        doors = [stack.enter_context(knock(b, transport)) for _ in range(200)]
-        read_to_the_end(doors[159])
+        connections = [stack.enter_context(knock(b, transport)) for _ in range(200)]
+        read_to_the_end(connections[159])
         assert len(b.process.run(system.descriptors)) <= before + 160 // 4
         a.ping(a.use(a.connect(b.address)))
     assert_unharmed(a, b)
@@ -214,11 +214,11 @@ def test_strangers_give_up_the_last_descriptors_to_a_real_peer(world, transport)
     b = world.peer(transports=transport, connect_timeout="1h", log=True)
     a = world.worker(transports=transport)
     with contextlib.ExitStack() as stack:
-        doors = [stack.enter_context(knock(b, transport)) for _ in range(8)]
+        connections = [stack.enter_context(knock(b, transport)) for _ in range(8)]
         settle(b)
         b.process.run(system.leave_descriptors, 0)
         a.ping(a.use(a.connect(b.address)))
-        read_to_the_end(doors[0])
+        read_to_the_end(connections[0])
     assert_unharmed(a, b)
     assert any("no other connection could be accepted" in line for line in warnings(b))
 

@@ -53,11 +53,11 @@ class Tcp(Link):
         self.use(socket.create_connection((LOOPBACK, port)))
 
     def listen(self):
-        self.door = self.own(socket.create_server((LOOPBACK, 0)))
-        return {"port": self.door.getsockname()[1]}
+        self.listener = self.own(socket.create_server((LOOPBACK, 0)))
+        return {"port": self.listener.getsockname()[1]}
 
     def answer(self):
-        self.use(until(lambda: attempt(self.door.accept))[0])
+        self.use(until(lambda: attempt(self.listener.accept))[0])
 
     def use(self, connection):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -212,13 +212,13 @@ class Shm(Link):
 
     def listen(self):
         identity = number(os.urandom(8))
-        self.door = self.new_socket()
-        self.door.bind(f"\0sennit-{identity:016x}")
-        self.door.listen()
+        self.listener = self.new_socket()
+        self.listener.bind(f"\0sennit-{identity:016x}")
+        self.listener.listen()
         return {"identity": identity, "kind": 2, "size": 0, "port": b"", "ip": b""}
 
     def accept(self):
-        self.socket = self.own(until(lambda: attempt(self.door.accept))[0])
+        self.socket = self.own(until(lambda: attempt(self.listener.accept))[0])
         return self.expect("setup")
 
     def answer(self):

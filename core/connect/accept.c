@@ -301,7 +301,7 @@ void sn_accept_link(struct sn_host *host, struct sn_link *link, void *cookie)
                                                  .failed = failed};
     struct sn_worker *worker = SN_CONTAINER(host, struct sn_worker, host);
     uint64_t ticket = 0;
-    if (worker->threads.dying) {
+    if (worker->threads.dying || worker->connect.is_ending) {
         link->ops->close(link);
         return;
     }

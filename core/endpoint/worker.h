@@ -154,6 +154,8 @@ struct sn_worker_close {
 struct sn_worker_connect {
     /* The ports of the worker's address are open, and the address has its routes. */
     bool address_is_open;
+    /* The worker is ending, and lets no new link in. */
+    bool is_ending;
     /* The latest number that an endpoint or an inbound link was given. */
     uint64_t incarnations;
     struct sn_list inbound, listeners;

@@ -1,5 +1,6 @@
 #include "worker/shutdown.h"
 
+#include "connect/connect.h"
 #include "protocol/close/close.h"
 #include "worker/progress.h"
 
@@ -43,6 +44,8 @@ void sn_worker_abort(struct sn_worker *worker)
 int32_t sn_worker_linger(struct sn_worker *worker)
 {
     struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
+    worker->connect.is_ending = true;
+    sn_inbound_drop_all(worker, NULL);
     /* Its completion would never be seen, so it must not be the one to tell of a loss. */
     abort_close(worker);
     SN_LIST_EACH (node, &worker->endpoints.all) {

@@ -224,7 +224,6 @@ int32_t sn_worker_destroy(struct sn_worker *worker)
         sn_object_finish(&worker->object, gate);
     }
     sn_worker_evict(worker);
-    sn_inbound_drop_all(worker, NULL);
     int32_t status = sn_worker_linger(worker);
     char cause[SN_ERROR_TEXT_SIZE];
     (void)snprintf(cause, sizeof cause, "%s", sn_cause());

@@ -37,7 +37,7 @@ pytestmark = pytest.mark.only("rc")
 
 TINY = {"rc_send_queue": 4, "rc_window": 2}
 WAYS = {
-    "door": {},
+    "datagram": {},
     "cm": {"rdma_cm": "on"},
     "tiny": TINY | {"rc_receive_queue": 1},
     "unshared": TINY | {"rc_receive_queue": 0},
@@ -71,7 +71,7 @@ def take_flood(worker, rounds):
 # ---- Connecting, and what a connection holds
 
 
-@ways("door", "tiny", "unshared", full=["cm"])
+@ways("datagram", "tiny", "unshared", full=["cm"])
 def test_every_form_of_send_crosses_the_wire_in_order(world, transport, way):
     before = guest.resources()
     a, b = guest.across_the_wire(world, transport, **way)
@@ -81,7 +81,7 @@ def test_every_form_of_send_crosses_the_wire_in_order(world, transport, way):
     for side, tokens in sends.items():
         side.all_done(tokens)
     held = guest.resources() - before
-    # Each side has one pair for its peer, and a door unless rdma_cm listens for it.
+    # Each side has one pair for its peer, and a datagram pair unless rdma_cm listens for it.
     assert (held["qp"], held["cm_id"]) == ((2, 4) if "rdma_cm" in way else (4, 0))
     assert held["srq"] == (0 if way.get("rc_receive_queue") == 0 else 2)
     if "rc_window" in way:
@@ -214,7 +214,7 @@ def test_a_stopped_target_is_put_to_and_got_from(a, b, size):
     assert window.read() == expected
 
 
-@ways("cm", full=["door", "tiny", "unshared"])
+@ways("cm", full=["datagram", "tiny", "unshared"])
 @pytest.mark.full
 def test_refused_keys_cost_no_message_and_no_other_access(world, transport, way):
     a, b = guest.across_the_wire(world, transport, peer_timeout="8s", **way)
@@ -262,7 +262,7 @@ def test_a_refusal_needs_no_progress_but_going_on_does(world, transport):
 # ---- Failure
 
 
-@ways("door", full=["cm"])
+@ways("datagram", full=["cm"])
 def test_a_peer_killed_in_mid_transfer_leaves_nothing_behind(world, transport, way):
     at_first = guest.resources()
     with World() as inner:

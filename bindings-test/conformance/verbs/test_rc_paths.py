@@ -142,7 +142,7 @@ def test_a_dead_second_path_fails_the_endpoint(world, transport):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("way", [{}, {"rdma_cm": "on"}], ids=["door", "cm"])
+@pytest.mark.parametrize("way", [{}, {"rdma_cm": "on"}], ids=["datagram", "cm"])
 def test_the_second_device_is_opened_only_when_wanted_and_all_is_given_back(transport, way):
     at_first = guest.resources()
     with World() as world:

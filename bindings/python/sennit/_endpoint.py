@@ -7,10 +7,10 @@ from typing import Any
 from . import _memory
 from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob, settled
 from ._counter import BaseCounter, handle_of
-from ._engine import Engine, Operation, Plan, Unique
+from ._engine import Close, Engine, Operation, Plan, Unique
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
 from ._native import ffi, lib
-from ._request import BaseRequest, nothing, request
+from ._request import BaseRequest, WarnOfLoss, nothing, request
 from ._stream import StreamReader
 from ._values import (
     LEVELS,
@@ -34,7 +34,7 @@ class BaseEndpoint(Unique):
         self._handle = handle
         self._max_inject = engine.max_inject
         self._reader = StreamReader(engine, handle)
-        self._closing: Operation | None = None
+        self._closing: Close | None = None
         # Never posted: the engine finishes it when the endpoint has ended.
         self._ended = Operation()
         self._info = sized("sennit_endpoint_info")
@@ -257,7 +257,7 @@ class BaseEndpoint(Unique):
     def _iclose(self, *, timeout: float | None = None) -> BaseRequest[None]:
         """Starts a `close`."""
         if self._closing is None or self._closing.done:
-            timeout_ns, op = library_timeout(timeout), Operation()
+            timeout_ns, op = library_timeout(timeout), Close()
             op.callbacks.append(lambda: self._engine.retire_if_ended(self))
             try:
                 self._engine.post(op, lib.sennit_endpoint_close, (self._handle, timeout_ns))
@@ -265,6 +265,9 @@ class BaseEndpoint(Unique):
                 if self.state in ("connecting", "open"):
                     raise
             self._closing = op
+            started = request(self._engine, op, nothing)
+            started._unwanted = WarnOfLoss(self._engine, op)
+            return started
         return request(self._engine, self._closing, nothing)
 
     def _close(self, *, timeout: float | None = None) -> Plan[None]:

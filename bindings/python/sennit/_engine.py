@@ -54,6 +54,16 @@ class Operation:
                 callback()
 
 
+class Close(Operation):
+    """An endpoint's close, whose failure means that data was lost."""
+
+    __slots__ = ("reported",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reported = False
+
+
 class Receipt(Operation):
     """An operation whose completion may carry a message."""
 
@@ -247,6 +257,8 @@ class Engine(Generic[E]):
         """The record of an operation that has ended. Raises if it failed."""
         completion = op.slot.completion
         if completion.status < 0:
+            if isinstance(op, Close):
+                op.reported = True
             raise self.error(completion.status, completion.detail)
         return completion
 

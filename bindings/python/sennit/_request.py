@@ -1,10 +1,12 @@
 """Operations that run while the caller does something else."""
 
+import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ._engine import Engine, Operation, Plan, Unique
+from ._engine import Close, Engine, Operation, Plan, Unique
 from ._errors import TimedOutError
 from ._native import lib
 from ._values import deadline_after
@@ -25,6 +27,29 @@ class PutBack:
             lib.engine_abandon(self._engine.native, op.slot)
 
 
+class WarnOfLoss:
+    """Warns if a close that nobody has waited for gives up on data."""
+
+    def __init__(self, engine: Engine[Any], op: Close) -> None:
+        self._engine = engine
+        self.op: Close | None = op
+
+    def __del__(self) -> None:
+        if op := getattr(self, "op", None):
+            if op.done:
+                _warn_of_loss(self._engine, op)
+            else:
+                op.callbacks.append(functools.partial(_warn_of_loss, self._engine, op))
+
+
+def _warn_of_loss(engine: Engine[Any], op: Close) -> None:
+    end = op.slot.completion
+    # A close that its worker's close has taken over is reported by that.
+    if end.status < 0 and end.size and not (op.reported or engine.closing or engine.closed):
+        text = f"A close that nobody waited for lost data: {engine.error(end.status, end.detail)}"
+        warnings.warn_explicit(text, RuntimeWarning, "sennit", 0)
+
+
 class BaseRequest(Unique, Generic[T]):
     __slots__ = ("_build", "_engine", "_op", "_result", "_unwanted")
 
@@ -32,7 +57,7 @@ class BaseRequest(Unique, Generic[T]):
         self._engine = engine
         self._op = op
         self._build = build
-        self._unwanted: PutBack | None = None
+        self._unwanted: PutBack | WarnOfLoss | None = None
         self._result: list[T] = []
 
     def __repr__(self) -> str:

@@ -135,6 +135,9 @@ def _start_close(worker: aio.Worker, endpoint: aio.Endpoint, peer: str) -> aio.R
 
     closing = endpoint.iclose()
     closing._op.callbacks.append(ended)
+    if closing._unwanted:
+        # The log tells of a loss, so no warning need.
+        closing._unwanted.op = None
     return closing
 
 

@@ -180,6 +180,14 @@ def test_a_failed_close_does_not_hide_the_exception_of_the_block(transport):
         fail(pair)
 
 
+def test_a_close_that_nobody_waits_for_warns_of_what_it_gave_up(transport):
+    with Pair(transport, close_timeout="100ms") as pair:
+        pair.to_b.isend(bytes(LARGE))
+        pair.to_b.iclose()
+        with pytest.warns(RuntimeWarning, match=f"{LARGE} bytes"):
+            pair.to_b.wait_ended(timeout=PATIENCE)
+
+
 def test_a_close_lasts_for_as_long_as_the_receiver_makes_headway(transport):
     async def receive_slowly(worker):
         for _ in range(12):

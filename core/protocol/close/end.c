@@ -53,7 +53,7 @@ void sn_endpoint_end(struct sn_endpoint *ep, int32_t status)
     struct sn_closer *closer = ep->close.closer;
     if (ep->ended)
         return;
-    if (closer && ep->close.here && status != SENNIT_ERR_CLOSED && status != SENNIT_ERR_ABORTED)
+    if (closer && status != SENNIT_ERR_CLOSED && status != SENNIT_ERR_ABORTED)
         closer->loss = sn_loss_measure(ep, closer->goal);
     ep->detail = sn_worker_keep_cause(ep->worker);
     ep->status = status;
@@ -87,7 +87,7 @@ void sn_endpoint_abort(struct sn_endpoint *ep)
 static bool has_left_after_closing(const struct sn_endpoint *ep, int32_t status)
 {
     return status == SENNIT_ERR_PEER_LOST && ep->close.received && !ep->close.here &&
-           ep->outgoing == 0;
+           ep->outgoing == 0 && sn_endpoint_unconfirmed(ep) == 0;
 }
 
 void sn_endpoint_lose_link(struct sn_link *link, int32_t status, const char *why)

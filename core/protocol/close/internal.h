@@ -23,10 +23,11 @@ struct sn_closer {
 
 static_assert(sizeof(struct sn_closer) <= SN_REQUEST_SIZE, "a closer is a request");
 
-/* The peer closed, had all its answers, and only its last word is missing. */
+/* The peer closed, has all that was sent to it, and only its last word is missing. */
 static inline bool sn_close_is_all_but_done(const struct sn_endpoint *ep)
 {
-    return ep->close.ack_received || (ep->close.ack_sent && !ep->close.here);
+    return ep->close.ack_received ||
+           (ep->close.ack_sent && !ep->close.here && sn_endpoint_unconfirmed(ep) == 0);
 }
 
 void sn_endpoint_end_closed(struct sn_endpoint *ep);

@@ -68,6 +68,9 @@ struct sn_paths {
     uint32_t graces;
     /* Stands in for the endpoint's link after that has failed, and takes nothing. */
     struct sn_link dead_link;
+    struct sn_link_ops dead_ops;
+    /* What the failed link had not confirmed. */
+    uint64_t stranded;
 
     /* See search.c. */
     struct sn_search *search;

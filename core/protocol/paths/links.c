@@ -44,6 +44,11 @@ static enum sn_link_health never_confirm(struct sn_link *link)
     return SN_LINK_UNCONFIRMED;
 }
 
+static uint64_t count_stranded(struct sn_link *link)
+{
+    return SN_CONTAINER(link, struct sn_paths, dead_link)->stranded;
+}
+
 static void close_dead_link(struct sn_link *link)
 {
     link->closed = true;
@@ -53,16 +58,18 @@ static void close_dead_link(struct sn_link *link)
  * The protocols expect an open endpoint to have a link. This one stands in for the ordered link
  * after that has failed: it has no room, and completes no send.
  */
-static void leave_dead_link(struct sn_paths *paths, const struct sn_link *link)
+static void leave_dead_link(struct sn_paths *paths, struct sn_link *link)
 {
-    static const struct sn_link_ops ops[] = {
-        {.send = refuse_frame, .check = never_confirm, .close = close_dead_link},
-        {.send = refuse_frame,
-         .post = refuse_access,
-         .check = never_confirm,
-         .close = close_dead_link}};
-    paths->dead_link = (struct sn_link){.ops = &ops[link->ops->post != NULL],
-                                        .taken = 1,
+    paths->dead_ops = (struct sn_link_ops){.send = refuse_frame,
+                                           .post = link->ops->post ? refuse_access : NULL,
+                                           .check = never_confirm,
+                                           .unconfirmed = count_stranded,
+                                           .close = close_dead_link};
+    /* The one byte more, which is never handed over, keeps sends from completing. */
+    paths->stranded = link->ops->unconfirmed(link) + 1;
+    paths->dead_link = (struct sn_link){.ops = &paths->dead_ops,
+                                        .owner = paths->endpoint,
+                                        .taken = link->taken + 1,
                                         .max_frame = link->max_frame,
                                         .max_bulk = link->max_bulk,
                                         .port = link->port};

@@ -78,7 +78,8 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     bool last = is_stripe || size == bytes_left(access);
     bool notifies = last && !is_stripe && should_notify(access);
     frame.head = (struct sn_access_head){access->ticket, request->item.id,
-                                         access->transfer.immediate, access->transfer.notify_id};
+                                         is_stripe ? 0 : access->transfer.immediate,
+                                         is_stripe ? 0 : access->transfer.notify_id};
     if ((notifies && !sn_credit_covers(ep, SN_ENVELOPES, 1)) ||
         !sn_bulk_send(&out, SN_FRAME_PUT, (last ? SN_PUT_LAST : 0) | (notifies ? SN_PUT_NOTIFY : 0),
                       head_of(&frame, extents)))
