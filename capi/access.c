@@ -8,7 +8,8 @@ int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t off
     struct sn_posting posting;
     uint32_t allowed =
         SENNIT_OP_NOTIFY | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
-    int32_t status = sn_posting_begin(&posting, key->endpoint->worker, kind, options, allowed, token);
+    int32_t status =
+        sn_posting_begin(&posting, key->endpoint->worker, kind, options, allowed, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0 &&
         (posting.buffer.scatter || !sn_access_direct(key, offset, posting.buffer.data,
                                                      posting.buffer.size, &posting.op.ending)))
@@ -58,7 +59,8 @@ static int32_t batch(sennit_key *handle, enum sennit_kind kind, void *data, uint
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0)
         status = sn_access_batch(key, &posting.buffer, extents, count, &posting.op);
     sn_buffer_free(&posting.buffer);
-    return sn_leave(handle, key->endpoint->worker, sn_posting_end(&posting, key->endpoint->worker, status));
+    return sn_leave(handle, key->endpoint->worker,
+                    sn_posting_end(&posting, key->endpoint->worker, status));
 }
 
 int32_t sennit_put_batch(sennit_key *key, const void *data, uint64_t size,
@@ -80,7 +82,8 @@ int32_t sn_post_atomic(struct sn_key *key, uint64_t offset, struct sn_atomic_arg
     struct sn_posting posting;
     if (SN_UNLIKELY(!sn_atomic_known(args.code)))
         return SN_FAIL(SENNIT_ERR_INVALID, "0x%x is not the code of an atomic.", args.code);
-    int32_t status = sn_posting_begin(&posting, key->endpoint->worker, SENNIT_KIND_ATOMIC, options, 0, token);
+    int32_t status =
+        sn_posting_begin(&posting, key->endpoint->worker, SENNIT_KIND_ATOMIC, options, 0, token);
     if (status >= 0)
         status = sn_access_atomic(key, offset, &args, &posting.op);
     return sn_posting_end(&posting, key->endpoint->worker, status);

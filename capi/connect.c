@@ -32,9 +32,9 @@ static int32_t read_options(struct sn_endpoint_options *checked, struct sn_worke
     if (options.timeout_ns == 0)
         options.timeout_ns = (int64_t)sn_worker_setting(worker, SN_SETTING_CONNECT_TIMEOUT);
     *checked = (struct sn_endpoint_options){.value = options.value,
-                                           .private_data = options.private_data,
-                                           .private_size = (uint32_t)options.private_size,
-                                           .deadline = sn_deadline(options.timeout_ns)};
+                                            .private_data = options.private_data,
+                                            .private_size = (uint32_t)options.private_size,
+                                            .deadline = sn_deadline(options.timeout_ns)};
     return sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &checked->queue);
 }
 

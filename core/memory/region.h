@@ -42,10 +42,10 @@ struct sn_region {
     uint64_t length;
     /* None once it has been revoked. */
     uint32_t rights;
-    /* NULL for host memory. */
-    struct sn_gpu *gpu;
     /* For an allocated region, until it is revoked; otherwise -1. */
     int fd;
+    /* NULL for host memory. */
+    struct sn_gpu *gpu;
     struct sn_segment segment;
     /* Peers have mapped it; and one of them would take the zeros of freed pages for data. */
     _Atomic bool shared, shared_carelessly;
@@ -54,8 +54,8 @@ struct sn_region {
     uint64_t forks_before;
     /* By rights - 1. */
     uint64_t secrets[SN_ALL_RIGHTS];
-    bool published;
     struct sn_map_node name;
+    bool published;
 
     bool device_atomics;
     /* For peers' devices, by rights - 1. Each is made when its first key is packed. */

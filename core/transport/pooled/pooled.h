@@ -85,10 +85,10 @@ struct sn_activity {
     bool probing;
     /* A reliable carrier has its request for credits, or has delivered it to a silent peer. */
     bool ask_is_out;
-    /* While it dials: what the peer's challenge said. */
-    uint64_t cookie;
     /* It has given its slots to others, and sends nothing new until its flight has drained. */
     bool evicted;
+    /* While it dials: what the peer's challenge said. */
+    uint64_t cookie;
 
     /* Accesses that the owner has yet to hear of; and how many under way use its own memory. */
     struct sn_list finished;

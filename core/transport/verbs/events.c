@@ -187,7 +187,7 @@ int32_t sn_verbs_start_datagrams(const struct sn_verbs_domain *domain, struct ib
 {
     static const int masks[] = {[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
                                 [IBV_QPS_RTS] = IBV_QP_SQ_PSN};
-    for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last; state++) {
+    for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last && state <= IBV_QPS_RTS; state++) {
         struct ibv_qp_attr attributes = {.qp_state = state,
                                          .qkey = key,
                                          .pkey_index = domain->pkey_index,
