@@ -85,7 +85,7 @@ int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t p
     if (status >= 0 && (status = check_port(port, 1)) >= 0 &&
         (status = resolve(worker, host, port, &routes)) >= 0 &&
         (status = read_options(&options, worker, given, result)) >= 0 &&
-        (status = sn_dial_listener(worker, &routes, &options, &ep)) >= 0)
+        (status = sn_dial_listener(worker, host, &routes, &options, &ep)) >= 0)
         *result = (sennit_endpoint *)ep->object.handle;
     return sn_leave(handle, worker, status);
 }
@@ -148,6 +148,19 @@ static int32_t check_request(const struct sn_message *message)
     if (message->envelope.kind != SENNIT_KIND_CONNECTION_REQUEST)
         return SN_FAIL(SENNIT_ERR_INVALID, "The message is not a connection request.");
     return SENNIT_OK;
+}
+
+int32_t sennit_listener_verified_name(sennit_message *handle, char *text, uint32_t capacity)
+{
+    struct sn_message *request = sn_enter_message(handle);
+    if (!request)
+        return sn_bad_handle();
+    int32_t status = check_request(request);
+    if (status >= 0) {
+        const char *name = sn_request_verified_name(request);
+        status = sn_write_text(text, capacity, name ? name : "");
+    }
+    return sn_return_message(handle, request, status);
 }
 
 int32_t sennit_listener_accept(sennit_message *handle, const sennit_endpoint_options *given,

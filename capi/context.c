@@ -11,6 +11,8 @@ static int32_t create(const sennit_context_options *given, sennit_context **hand
         return status;
     if (options.setting_count > 0 && !options.settings)
         return sn_require(options.settings, "settings");
+    if (options.key_size > 0 && !options.key)
+        return sn_require(options.key, "key");
     if ((status = sn_context_create(&options, &context)) >= 0)
         *handle = (sennit_context *)context->object.handle;
     return status;

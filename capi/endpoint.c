@@ -115,6 +115,15 @@ int32_t sennit_endpoint_describe(sennit_endpoint *handle, char *text, uint32_t c
     return sn_leave(handle, ep->worker, sn_write_text(text, capacity, whole));
 }
 
+int32_t sennit_endpoint_verified_name(sennit_endpoint *handle, char *text, uint32_t capacity)
+{
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep)
+        return sn_bad_handle();
+    const char *name = ep->peer.verified_name;
+    return sn_leave(handle, ep->worker, sn_write_text(text, capacity, name ? name : ""));
+}
+
 int32_t sennit_endpoint_private_data(sennit_endpoint *handle, void *blob, uint32_t capacity)
 {
     struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);

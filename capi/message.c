@@ -29,14 +29,26 @@ struct sn_message *sn_enter_message(sennit_message *handle)
     return NULL;
 }
 
+static void revive(sennit_message *handle, struct sn_message *message)
+{
+    atomic_store_explicit(&message->object.slot->handle, (uint64_t)handle, memory_order_release);
+}
+
 int32_t sn_leave_message(sennit_message *handle, struct sn_message *message,
                          struct sn_worker *worker, int32_t status)
 {
     if (status < 0)
-        atomic_store_explicit(&message->object.slot->handle, (uint64_t)handle,
-                              memory_order_release);
+        revive(handle, message);
     atomic_store_explicit(&worker->gate->borrowed, 0, memory_order_release);
     return sn_leave(handle, worker, status);
+}
+
+int32_t sn_return_message(sennit_message *handle, struct sn_message *message, int32_t result)
+{
+    struct sn_worker *worker = message->worker;
+    if (result >= 0)
+        revive(handle, message);
+    return sn_leave_message(handle, message, worker, result);
 }
 
 int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,

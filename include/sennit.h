@@ -37,8 +37,9 @@
  *  8. A peer reaches only what it was given. Connecting needs the secret in the worker's address,
  *     or the listener's consent. Each remote access is checked for key, bounds and rights. Bad
  *     bytes end one connection and nothing else. Limits: shared memory joins processes of one
- *     user, mapped access is checked by the initiator, RDMA trusts its fabric, and the wire is not
- *     encrypted.
+ *     user, mapped access is checked by the initiator, and RDMA trusts its fabric. The wire is
+ *     encrypted only if the context has a key or certificates. Each peer must then prove itself,
+ *     and nothing crosses a network in the clear but on the setting trusted_fabrics.
  *  9. A good guest. No constructors, signal handlers, allocator hooks, exit or abort. No thread
  *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
  *     child, and no file left behind (but after a kill, a socket in the setting shm_directory). No
@@ -74,10 +75,10 @@
  *             SENNIT_ERR_AGAIN for an inject that cannot go now. Its completion may carry
  *             SENNIT_ERR_CANCELLED (see sennit_worker_cancel), or the endpoint's status.
  * Endpoints.  "The endpoint's status" is why it ended: SENNIT_ERR_CLOSED or SENNIT_ERR_ABORTED; a
- *             failure to connect (see sennit_endpoint_connect); SENNIT_ERR_PEER_LOST or
- *             SENNIT_ERR_PROTOCOL; SENNIT_ERR_TIMED_OUT from a close; or this side's
- *             SENNIT_ERR_NO_MEMORY, SENNIT_ERR_NO_RESOURCE or SENNIT_ERR_SYSTEM. While it is
- *             closing, calls are refused with SENNIT_ERR_CLOSED in its place.
+ *             failure to connect (see sennit_endpoint_connect); SENNIT_ERR_PEER_LOST,
+ *             SENNIT_ERR_PROTOCOL or SENNIT_ERR_TAMPERED; SENNIT_ERR_TIMED_OUT from a close; or
+ *             this side's SENNIT_ERR_NO_MEMORY, SENNIT_ERR_NO_RESOURCE or SENNIT_ERR_SYSTEM. While
+ *             it is closing, calls are refused with SENNIT_ERR_CLOSED in its place.
  * Options.    A struct whose name ends in _options begins with its size. Zero means the default,
  *             NULL means all defaults, a shorter struct is zero-extended, and unknown non-zero
  *             bytes or flags are refused. The struct is not used after the call returns.
@@ -191,7 +192,11 @@ enum sennit_status {
     /* An atomic's word, or memory for atomics, is not aligned. */
     SENNIT_ERR_MISALIGNED = -30,
     /* The counter's error value rose during a wait. */
-    SENNIT_ERR_COUNTER = -31
+    SENNIT_ERR_COUNTER = -31,
+    /* The two sides do not accept each other's key or certificate, or one of them has none. */
+    SENNIT_ERR_AUTHENTICATION = -32,
+    /* Encrypted bytes were altered, replayed or left out on the way. */
+    SENNIT_ERR_TAMPERED = -33
 };
 
 enum sennit_constant {
@@ -218,7 +223,9 @@ enum sennit_feature {
     /* RDMA is built in. sennit_context_transport says whether this host can use it. */
     SENNIT_FEATURE_RDMA = 1 << 6,
     /* Takes CUDA buffers and regions, wherever the driver is installed. */
-    SENNIT_FEATURE_CUDA = 1 << 7
+    SENNIT_FEATURE_CUDA = 1 << 7,
+    /* Takes a cluster key or certificates, wherever OpenSSL 3 is installed. */
+    SENNIT_FEATURE_TLS = 1 << 8
 };
 
 typedef struct sennit_library_info {
@@ -294,15 +301,25 @@ typedef struct sennit_context_options {
      */
     sennit_log_callback log;
     void *log_argument;
+    /* A cluster key of at least 32 bytes, in place of the file of the setting key_file. */
+    const void *key;
+    uint64_t key_size;
+    /* Terminated text, in place of the files of tls_certificate, tls_private_key and tls_ca. */
+    const char *certificate_pem;
+    const char *private_key_pem;
+    const char *ca_pem;
 } sennit_context_options;
 
 /*
  * Create a context. It reads the settings, and finds the transports and devices. A set-user-id
- * program ignores SENNIT_ variables.
+ * program ignores SENNIT_ variables. A key or certificates are read now, and hold for every
+ * connection of the context's workers.
  *
  * Ownership:  Gives a context, for sennit_context_release.
  * Threads:    Any thread, but not while another thread changes the environment.
- * Errors:     SENNIT_ERR_BAD_SETTING: a value is bad, or a name in the options is unknown.
+ * Errors:     SENNIT_ERR_BAD_SETTING: a value is bad, or a name in the options is unknown; or a
+ *               key or a certificate cannot be read or used.
+ *             SENNIT_ERR_UNSUPPORTED: a key or a certificate is set, and OpenSSL 3 is missing.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed.
  */
 int32_t sennit_context_create(const sennit_context_options *options, sennit_context **context);
@@ -1061,13 +1078,15 @@ typedef struct sennit_endpoint_options {
  * a failure makes a new one.
  *
  * The endpoint is usable at once: operations wait while it connects. If it cannot, it ends as
- * SENNIT_ERR_UNREACHABLE, SENNIT_ERR_REJECTED or SENNIT_ERR_TIMED_OUT, or as SENNIT_ERR_UNSUPPORTED
- * if the two sides share no wire version.
+ * SENNIT_ERR_UNREACHABLE, SENNIT_ERR_REJECTED, SENNIT_ERR_AUTHENTICATION or SENNIT_ERR_TIMED_OUT,
+ * or as SENNIT_ERR_UNSUPPORTED if the two sides share no wire version.
  *
  * Ownership:  Gives one reference, for sennit_endpoint_release.
  * Errors:     SENNIT_ERR_BAD_ADDRESS: it is damaged, of another length, or of an unknown format
  *               version.
  *             SENNIT_ERR_INVALID: the options have private data.
+ *             SENNIT_ERR_UNSUPPORTED: the context has certificates, which work only through a
+ *               listener, and the address is another worker's.
  */
 int32_t sennit_endpoint_connect(sennit_worker *worker, const void *address, uint32_t length,
                                 const sennit_endpoint_options *options, sennit_endpoint **endpoint);
@@ -1075,7 +1094,8 @@ int32_t sennit_endpoint_connect(sennit_worker *worker, const void *address, uint
 /*
  * Connect to a listener. This always makes a new endpoint, which otherwise behaves as that of
  * sennit_endpoint_connect. `host` is an IPv4 or IPv6 address or a name. Within a host the
- * connection moves to shared memory.
+ * connection moves to shared memory. With certificates, the listener's must be for `host`, unless
+ * the setting tls_server_name says otherwise.
  *
  * Ownership:  Gives one reference, for sennit_endpoint_release.
  * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
@@ -1169,7 +1189,9 @@ enum sennit_endpoint_flag {
      * The peer's receive_budget is spent, and no send waits its turn. A send would now leave as an
      * envelope alone, while an inject may be refused until the peer receives something.
      */
-    SENNIT_ENDPOINT_ENVELOPES_ONLY = 1 << 0
+    SENNIT_ENDPOINT_ENVELOPES_ONLY = 1 << 0,
+    /* It has connected, and its bytes travel in TLS. On shm they need not, and this is not set. */
+    SENNIT_ENDPOINT_ENCRYPTED = 1 << 1
 };
 
 typedef struct sennit_endpoint_info {
@@ -1235,6 +1257,15 @@ int32_t sennit_endpoint_path(sennit_endpoint *endpoint, uint32_t index, sennit_p
 int32_t sennit_endpoint_describe(sennit_endpoint *endpoint, char *text, uint32_t capacity);
 
 /*
+ * Give the name in the peer's certificate. That is the subject's common name or, without one, the
+ * first alternative name that is a host, a URI or a mail address. Bytes that are not printable are
+ * escaped. It is empty unless the endpoint has connected and this side has verified a certificate.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_endpoint_verified_name(sennit_endpoint *endpoint, char *text, uint32_t capacity);
+
+/*
  * Give what the listener's side sent when it accepted or rejected. It is empty until then.
  *
  * Errors:     SENNIT_ERR_TOO_SMALL: `capacity` is less than its length.
@@ -1266,6 +1297,7 @@ typedef struct sennit_listener_options {
  * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
  * Errors:     SENNIT_ERR_BAD_ADDRESS: `host` does not resolve, or is not this host's.
  *             SENNIT_ERR_ADDRESS_IN_USE: the port is taken.
+ *             SENNIT_ERR_BAD_SETTING: the context checks certificates, but has none of its own.
  *             SENNIT_ERR_INVALID: `port` is past 65535.
  *             SENNIT_ERR_UNSUPPORTED: TCP does not work on this host.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed, as it does for a
@@ -1297,6 +1329,15 @@ typedef struct sennit_listener_info {
  * Errors:     Only the common ones.
  */
 int32_t sennit_listener_query(sennit_listener *listener, sennit_listener_info *info);
+
+/*
+ * Give the name in a client's certificate, before accepting it. See sennit_endpoint_verified_name.
+ * It is empty without the setting tls_client_auth.
+ *
+ * Errors:     SENNIT_ERR_INVALID: the message is not a connection request.
+ *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
+ */
+int32_t sennit_listener_verified_name(sennit_message *request, char *text, uint32_t capacity);
 
 /*
  * Accept a connection request. If the client has gone, this still succeeds and the endpoint is

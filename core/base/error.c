@@ -43,8 +43,10 @@ static const struct {
     {"SENNIT_ERR_OUT_OF_BOUNDS", "The access is outside the region."},
     {"SENNIT_ERR_MISALIGNED", "The word of an atomic must be naturally aligned."},
     {"SENNIT_ERR_COUNTER", "An operation that reports to the counter has failed."},
+    {"SENNIT_ERR_AUTHENTICATION", "The two sides do not accept each other's key or certificate."},
+    {"SENNIT_ERR_TAMPERED", "Encrypted bytes were altered, replayed or left out on the way."},
 };
-static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_COUNTER, "every status has a row");
+static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_TAMPERED, "every status has a row");
 
 /* Either a static sentence or, when that is NULL, the text. */
 struct cause {

@@ -89,6 +89,18 @@ static bool separates(char c)
     return c != '\0' && strchr(",; \t\r\n\"'", c);
 }
 
+struct sn_span sn_parse_host(struct sn_span text)
+{
+    text = sn_parse_trim(text);
+    if (text.size >= 2 && text.data[0] == '[' && text.data[text.size - 1] == ']')
+        text = (struct sn_span){text.data + 1, text.size - 2};
+    const char *scope = memchr(text.data, '%', text.size);
+    if (scope && memchr(text.data, ':', text.size))
+        text.size = (size_t)(scope - text.data);
+    text.size -= text.size > 0 && text.data[text.size - 1] == '.';
+    return text;
+}
+
 bool sn_parse_next_item(struct sn_span *list, struct sn_span *item)
 {
     while (list->size > 0) {

@@ -17,6 +17,9 @@ static inline struct sn_span sn_span_of(const char *string)
 /* Strips white space, line ends, a byte-order mark and matching quotes. */
 struct sn_span sn_parse_trim(struct sn_span text);
 
+/* A host as a certificate names it: trimmed, and with no brackets, final dot or IPv6 scope. */
+struct sn_span sn_parse_host(struct sn_span text);
+
 /* Compares without regard to case, and takes '-' for '_'. */
 bool sn_parse_is(struct sn_span text, const char *word);
 

@@ -8,6 +8,10 @@
 enum form {
     LIST,
     PATH,
+    /* A path that may be relative. */
+    FILE_NAME,
+    HOST_NAME,
+    SWITCH,
     SIZE,
     SIZE_OR_AUTO,
     POWER_OF_TWO,
@@ -35,6 +39,25 @@ static const struct row {
     {"interfaces", PREFIX "INTERFACES", "all", LIST, 0, 0,
      "all, or a list of network interfaces such as lo,eth0",
      "The network interfaces on which a worker can be reached through its address."},
+    {"key_file", PREFIX "KEY_FILE", "off", FILE_NAME, 0, 0, "off, or the path of a file",
+     "A cluster key of at least 32 bytes. Peers must have the same, and tcp is encrypted."},
+    {"tls", PREFIX "TLS", "auto", ON_OR_AUTO, 0, 0, "auto or on",
+     "Whether TLS is required. With auto, it is if key_file or any tls_ setting is set."},
+    {"tls_certificate", PREFIX "TLS_CERTIFICATE", "off", FILE_NAME, 0, 0,
+     "off, or the path of a PEM file", "This side's certificate, and then the rest of its chain."},
+    {"tls_private_key", PREFIX "TLS_PRIVATE_KEY", "off", FILE_NAME, 0, 0,
+     "off, or the path of a PEM file",
+     "The certificate's private key. With off, it is in the certificate's file."},
+    {"tls_ca", PREFIX "TLS_CA", "off", FILE_NAME, 0, 0, "off, or the path of a PEM file",
+     "The authorities that may sign a peer's certificate. With off, those of the system's store."},
+    {"tls_client_auth", PREFIX "TLS_CLIENT_AUTH", "off", SWITCH, 0, 0, "off or on",
+     "Whether listeners require a certificate from each client."},
+    {"tls_server_name", PREFIX "TLS_SERVER_NAME", "auto", HOST_NAME, 0, 0,
+     "auto, any, or a host name or IP address",
+     "The name that a listener's certificate must have. With auto, the host that was dialled."},
+    {"trusted_fabrics", PREFIX "TRUSTED_FABRICS", "none", LIST, 0, 0,
+     "none, or a list from rc, ud, udp and dc",
+     "The transports that stay in use with a key or certificates, though they do not encrypt."},
     {"receive_budget", PREFIX "RECEIVE_BUDGET", "64 MiB", SIZE, 0, UINT64_C(1) << 44,
      "a size up to 16 TiB, such as 64 MiB",
      "The payload bytes that a worker holds for messages and streams not yet received."},
@@ -160,7 +183,9 @@ static bool parse_number(const struct row *row, struct sn_span text, uint64_t *n
         *number = SN_SETTING_AUTO;
         return true;
     }
-    if (row->form == ON_OR_AUTO) {
+    if (row->form == SWITCH && means_off(text))
+        return true;
+    if (row->form == ON_OR_AUTO || row->form == SWITCH) {
         *number = 1;
         return sn_parse_is(text, "on") || sn_parse_is(text, "yes") || sn_parse_is(text, "true") ||
                sn_parse_is(text, "1");
@@ -182,7 +207,9 @@ static void spell_number(struct sn_text *text, enum form form, uint64_t number)
     static const struct scale times[] = {
         {" s", SN_SECOND}, {" ms", SN_MILLISECOND}, {" us", SN_MICROSECOND}, {" ns", 1}};
     const struct scale *scale = form == DURATION ? times : sizes;
-    if (form == ON_OR_AUTO || number == SN_SETTING_AUTO) {
+    if (form == SWITCH) {
+        sn_text_add(text, "%s", number ? "on" : "off");
+    } else if (form == ON_OR_AUTO || number == SN_SETTING_AUTO) {
         sn_text_add(text, "%s", number == SN_SETTING_AUTO ? "auto" : "on");
     } else if (form == LEVEL || (form == DURATION && number == 0)) {
         sn_text_add(text, "%s", level_names[number]);
@@ -214,8 +241,16 @@ static bool spell_path(struct sn_text *text, struct sn_span path, uint64_t *is_s
     if (!*is_set)
         path = sn_span_of("off");
     sn_text_add_escaped(text, path.data, path.size);
-    return text->length == path.size && text->length < text->capacity &&
-           (!*is_set || path.data[0] == '/');
+    return text->length == path.size && text->length < text->capacity;
+}
+
+/* "off" is refused, since it could mean no TLS, no check of the name, or the usual check. */
+static bool spell_host(struct sn_text *text, struct sn_span host)
+{
+    host = sn_parse_host(host);
+    sn_text_add_escaped(text, host.data, host.size);
+    return host.size > 0 && text->length == host.size && !means_off(host) &&
+           text->length < text->capacity && !strpbrk(text->data, " ,*/");
 }
 
 static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *number,
@@ -223,9 +258,13 @@ static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *nu
 {
     const struct row *row = &rows[which];
     if (row->form == LIST)
-        return spell_list(spelling, value, which == SN_SETTING_TRANSPORTS);
-    if (row->form == PATH)
-        return spell_path(spelling, value, number);
+        return spell_list(spelling, value,
+                          which == SN_SETTING_TRANSPORTS || which == SN_SETTING_TRUSTED_FABRICS);
+    if (row->form == PATH || row->form == FILE_NAME)
+        return spell_path(spelling, value, number) &&
+               (row->form == FILE_NAME || !*number || value.data[0] == '/');
+    if (row->form == HOST_NAME)
+        return spell_host(spelling, value);
     if (row->form == CHOICE)
         return parse_choice(row, value, number, spelling);
     if (!parse_number(row, value, number))

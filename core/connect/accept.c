@@ -106,6 +106,11 @@ static void take_hello(struct sn_inbound *inbound, const struct sn_handshake *he
         sn_inbound_refuse(inbound, SN_REFUSED_SECRET, "it showed the wrong secret");
         return;
     }
+    if (sn_connect_needs_listener(worker) && inbound->link->security) {
+        sn_inbound_refuse(inbound, SN_REFUSED_SECRET,
+                          "it came by address, and with certificates only listeners let peers in");
+        return;
+    }
     if (hello->head.identity == worker->address.identity) {
         close_loop(inbound, hello->head.incarnation);
         return;
@@ -159,6 +164,9 @@ static bool raise_request(struct sn_inbound *inbound, const struct sn_handshake 
         return false;
     worker->connect.pending_requests++;
     *inbound->request = *request;
+    const char *name = sn_verified_name(inbound->link);
+    if (name && !(inbound->verified_name = strdup(name)))
+        return false;
     struct sn_message *message = sn_message_create(
         worker, &envelope, inbound->origin, (uint32_t)strlen(inbound->origin) + 1, request->data);
     if (message && !sn_ending_reserve(ending)) {
@@ -194,6 +202,11 @@ static void take_request(struct sn_inbound *inbound, const struct sn_handshake *
                           "too many requests wait, or memory has run out");
 }
 
+const char *sn_request_verified_name(const struct sn_message *request)
+{
+    return SN_CONTAINER(request->attachment, struct sn_inbound, attachment)->verified_name;
+}
+
 /* The answer's private data may be the request's own, so the message is freed last. */
 static struct sn_inbound *detach_inbound(struct sn_message *request)
 {
@@ -209,6 +222,8 @@ int32_t sn_accept_request(struct sn_message *request, const struct sn_endpoint_o
         return sn_fail_memory();
     struct sn_inbound *inbound = detach_inbound(request);
     (*ep)->connect.confined = inbound->confined;
+    (*ep)->peer.verified_name = inbound->verified_name;
+    inbound->verified_name = NULL;
     if (inbound->link) {
         send_welcome(*ep, inbound->link, options->private_data, options->private_size);
         sn_endpoint_open(*ep, take_link(inbound), inbound->request, inbound->request->notes);
@@ -240,6 +255,12 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
         sn_inbound_free(inbound);
 }
 
+static void refuse_demand(struct sn_link *link, const struct sn_handshake *demand)
+{
+    int32_t status = sn_handshake_fail_demand(SN_TLS_NONE, demand->head.flags);
+    failed(link, status, sn_cause());
+}
+
 static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_inbound *inbound = link->owner;
@@ -249,6 +270,8 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
         sn_inbound_refuse(inbound, SN_REFUSED_VERSION, sn_cause());
     else if (status < 0)
         failed(link, status, sn_cause());
+    else if (frame.type == SN_DEMAND && !link->security)
+        refuse_demand(link, &frame);
     else if (frame.type == SN_HELLO && !inbound->request)
         take_hello(inbound, &frame);
     else if (frame.type == SN_REQUEST && !inbound->request)
@@ -324,4 +347,7 @@ void sn_accept_link(struct sn_host *host, struct sn_link *link, void *cookie)
     if (cookie)
         sn_multimap_insert(&worker->connect.by_ticket, &inbound->by_ticket, ticket | 1, 0);
     sn_inbound_start_waiting(inbound);
+    int32_t status = sn_authenticate_accepted(link);
+    if (status < 0)
+        failed(link, status, sn_cause());
 }

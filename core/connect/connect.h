@@ -39,8 +39,8 @@ void sn_endpoint_free(struct sn_endpoint *ep);
 int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *address,
                         const struct sn_endpoint_options *options, struct sn_endpoint **ep);
 
-/* `routes` are what the listener's host resolved to. */
-int32_t sn_dial_listener(struct sn_worker *worker, const struct sn_routes *routes,
+/* `routes` are what the listener's `host` resolved to. */
+int32_t sn_dial_listener(struct sn_worker *worker, const char *host, const struct sn_routes *routes,
                          const struct sn_endpoint_options *options, struct sn_endpoint **ep);
 
 /* ---- listener.c ---- */
@@ -79,6 +79,9 @@ void sn_inbound_drop_all(struct sn_worker *worker, const struct sn_listener *lis
 
 /* The host's `accepted` event. */
 void sn_accept_link(struct sn_host *host, struct sn_link *link, void *cookie);
+
+/* The name in the certificate that the client showed, or NULL. */
+const char *sn_request_verified_name(const struct sn_message *request);
 
 /* Each frees the request if it succeeds. */
 int32_t sn_accept_request(struct sn_message *request, const struct sn_endpoint_options *options,

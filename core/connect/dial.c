@@ -10,6 +10,7 @@
 
 #include "protocol/close/close.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* A route's head start on the next while nothing has answered. */
@@ -55,6 +56,8 @@ struct sn_dialer {
     bool listener_carries;
     /* What to report if no route works. */
     int32_t failure;
+    /* Why the first peer that answered was not trusted, or empty. It outweighs all other causes. */
+    char distrust[SN_NOTES_SIZE / 2];
     /* A route that says "not now" is tried again for half of the time that there is. */
     uint64_t ticket, deadline, retry_until;
     struct sn_timer timer;
@@ -118,6 +121,7 @@ static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
     dialer->route = 0;
     dialer->started_at = start_at;
     dialer->failure = SENNIT_ERR_UNREACHABLE;
+    dialer->distrust[0] = '\0';
     dialer->notes = sn_text_on(dialer->notes_text, sizeof dialer->notes_text);
     wake_at(dialer, start_at);
 }
@@ -151,7 +155,12 @@ uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep)
 static void give_up(struct sn_dialer *dialer, int32_t status, const char *why)
 {
     struct sn_endpoint *ep = dialer->endpoint;
-    bool has_notes = dialer->notes.length > 0;
+    bool distrusts = dialer->distrust[0] && !dialer->spoken;
+    bool has_notes = dialer->notes.length > 0 && !distrusts;
+    if (distrusts) {
+        status = SENNIT_ERR_AUTHENTICATION;
+        why = dialer->distrust;
+    }
     sn_endpoint_end(ep, SN_FAIL(status, "Cannot connect to %s: %s%s%s%s.",
                                 ep->peer.name ? ep->peer.name : "the peer", why,
                                 has_notes ? " (" : "", dialer->notes_text, has_notes ? ")" : ""));
@@ -180,6 +189,8 @@ static void pass_over(struct sn_dialer *dialer, struct attempt *attempt, int32_t
     if (status == SENNIT_ERR_NO_MEMORY || status == SENNIT_ERR_NO_RESOURCE ||
         status == SENNIT_ERR_AGAIN)
         dialer->failure = status == SENNIT_ERR_AGAIN ? SENNIT_ERR_NO_RESOURCE : status;
+    if (status == SENNIT_ERR_AUTHENTICATION && !dialer->distrust[0])
+        (void)snprintf(dialer->distrust, sizeof dialer->distrust, "%s", why);
     close_attempt(dialer, attempt);
 }
 
@@ -251,6 +262,12 @@ static void speak(struct sn_dialer *dialer)
         give_up(dialer, SENNIT_ERR_PEER_LOST, "it hung up");
 }
 
+/* A route with nothing to tell apart can only lead to the peer, and no other would fare better. */
+static bool is_final_refusal(const struct sn_link *link, int32_t status)
+{
+    return status == SENNIT_ERR_AUTHENTICATION && !link->port->transport->describe_route;
+}
+
 static void failed(struct sn_link *link, int32_t status, const char *why)
 {
     struct sn_dialer *dialer = link->owner;
@@ -258,6 +275,9 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
     if (dialer->spoken && attempt != dialer->chosen) {
         close_attempt(dialer, attempt);
     } else if (dialer->spoken || attempt == &dialer->listener_link) {
+        give_up(dialer, status, why);
+    } else if (is_final_refusal(link, status)) {
+        pass_over(dialer, attempt, status, why);
         give_up(dialer, status, why);
     } else if (status == SENNIT_ERR_AGAIN && attempt == dialer->latest &&
                sn_now() < dialer->retry_until) {
@@ -313,8 +333,10 @@ static void keep_private_data(struct sn_endpoint *ep, const struct sn_handshake 
 static void take_welcome(struct sn_dialer *dialer, const struct sn_handshake *welcome)
 {
     struct sn_link *link = dialer->chosen->link;
+    const char *name = sn_verified_name(link);
     keep_private_data(dialer->endpoint, welcome);
-    if (welcome->head.data_size > 0 && !dialer->endpoint->connect.private_data) {
+    if ((welcome->head.data_size > 0 && !dialer->endpoint->connect.private_data) ||
+        (name && !(dialer->endpoint->peer.verified_name = strdup(name)))) {
         give_up(dialer, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return;
     }
@@ -370,6 +392,14 @@ static void dial_again(struct sn_dialer *dialer)
     dialer->ticket = 0;
 }
 
+/* This side has no TLS, and says so, so that the peer's log has the reason too. */
+static void decline_demand(struct sn_link *link, const struct sn_handshake *demand)
+{
+    sn_send_demand(link);
+    int32_t status = sn_handshake_fail_demand(SN_TLS_NONE, demand->head.flags);
+    failed(link, status, sn_cause());
+}
+
 static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_dialer *dialer = link->owner;
@@ -380,6 +410,8 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
     int32_t status = sn_handshake_parse(&frame, header, bytes);
     if (status < 0)
         failed(link, status, sn_cause());
+    else if (!greeted && frame.type == SN_DEMAND && !link->security)
+        decline_demand(link, &frame);
     else if (!greeted && frame.type == SN_GREETING)
         take_greeting(dialer, attempt, &frame);
     else if (greeted && says_dial_again(dialer, &frame))
@@ -491,6 +523,10 @@ static bool dial_route(struct sn_dialer *dialer, uint64_t now)
     link->events = &events;
     link->owner = dialer;
     attempt->link = link;
+    if ((status = sn_authenticate_dialled(link, dialer->endpoint->connect.host)) < 0) {
+        pass_over(dialer, attempt, status, sn_cause());
+        return false;
+    }
     dialer->latest = attempt;
     dialer->started_at = now;
     sn_reactor_hurry(&port->host->reactor);
@@ -623,6 +659,10 @@ static void start(struct sn_dialer *dialer)
 int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *address,
                         const struct sn_endpoint_options *options, struct sn_endpoint **ep)
 {
+    if (sn_connect_needs_listener(worker) && address->identity != worker->address.identity)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                       "A certificate is checked against a host name, and an address has none: "
+                       "dial a listener, or use a cluster key.");
     uint64_t proof = sn_handshake_proof(address, worker->address.identity);
     *ep = sn_endpoint_find(worker, address->identity, proof);
     if (*ep && !(*ep)->closing) {
@@ -643,13 +683,20 @@ int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *addre
     return SENNIT_OK;
 }
 
-int32_t sn_dial_listener(struct sn_worker *worker, const struct sn_routes *routes,
+int32_t sn_dial_listener(struct sn_worker *worker, const char *host, const struct sn_routes *routes,
                          const struct sn_endpoint_options *options, struct sn_endpoint **ep)
 {
-    struct sn_dialer *dialer = create(worker, options, options->private_size);
-    if (!dialer)
+    struct sn_span name = sn_parse_host(sn_span_of(host));
+    char *kept = NULL;
+    if (sn_connect_needs_listener(worker) && !(kept = strndup(name.data, name.size)))
         return sn_fail_memory();
+    struct sn_dialer *dialer = create(worker, options, options->private_size);
+    if (!dialer) {
+        free(kept);
+        return sn_fail_memory();
+    }
     *ep = dialer->endpoint;
+    (*ep)->connect.host = kept;
     dialer->to_listener = true;
     dialer->target.routes = *routes;
     start(dialer);

@@ -133,6 +133,8 @@ void sn_endpoint_free(struct sn_endpoint *ep)
     free(ep->peer.name);
     sn_list_remove(&ep->member);
     sn_object_finish(&ep->object, ep->worker->gate);
+    free(ep->peer.verified_name);
+    free(ep->connect.host);
     free(ep->connect.notes);
     free(ep->connect.private_data);
     free(ep);

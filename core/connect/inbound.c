@@ -32,6 +32,7 @@ void sn_inbound_free(struct sn_inbound *inbound)
         inbound->link->ops->close(inbound->link);
     inbound->worker->connect.pending_requests -= inbound->request != NULL;
     free(inbound->request);
+    free(inbound->verified_name);
     free(inbound);
 }
 
@@ -49,7 +50,7 @@ void sn_inbound_refuse_with(struct sn_inbound *inbound, enum sn_refusal refusal,
     sn_connect_start_frame(&frame, SN_REFUSAL, inbound->worker);
     frame.head.refusal = (uint16_t)refusal;
     sn_handshake_set_data(&frame, data, size);
-    if (inbound->link && inbound->greeted)
+    if (inbound->link && (inbound->greeted || sn_authentication_is_under_way(inbound->link)))
         sn_handshake_send(inbound->link, &frame);
     sn_inbound_free(inbound);
 }

@@ -3,11 +3,18 @@
 #define SN_CONNECT_INTERNAL_H
 
 #include "connect/connect.h"
+#include "protocol/authenticate.h"
 
 static inline void sn_connect_start_frame(struct sn_handshake *frame, enum sn_handshake_type type,
                                           const struct sn_worker *worker)
 {
     sn_handshake_start(frame, type, &worker->address, sn_credit_max_eager(worker));
+}
+
+/* An address has no host name, so a certificate could not show that its worker is the right one. */
+static inline bool sn_connect_needs_listener(const struct sn_worker *worker)
+{
+    return sn_credentials_kind(worker->host.credentials) == SN_TLS_CERTIFICATES;
 }
 
 /* ---- endpoint.c ---- */
@@ -46,6 +53,8 @@ struct sn_inbound {
     /* Set once it has made a request. It then lasts as long as the request's message. */
     struct sn_handshake *request;
     struct sn_attachment attachment;
+    /* A copy of the link's, made with the request, or NULL. */
+    char *verified_name;
     /* "host:port", or empty. */
     char origin[SN_HOST_TEXT_SIZE + 8];
 };

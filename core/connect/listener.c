@@ -42,6 +42,9 @@ static int32_t start(struct sn_listener *listener, const struct sn_routes *where
     int place = sn_listener_port(worker);
     if (place < 0)
         return place;
+    if (sn_connect_needs_listener(worker) && !worker->host.credentials->has_certificate)
+        return SN_FAIL(SENNIT_ERR_BAD_SETTING,
+                       "A listener with TLS needs a certificate: set tls_certificate.");
     struct sn_port *port = worker->ports[place];
     listener->ops = port->transport->listeners;
     if (!sn_ending_reserve(&listener->ending))

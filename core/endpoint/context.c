@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/secret.h"
+#include "transport/tls/session.h"
 
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -21,6 +22,15 @@ static void start_log(struct sn_context *context, const sennit_context_options *
     }
 }
 
+/* Whether the settings ask for a transport that would carry bytes in the clear, against the rule.
+ */
+static bool would_expose(const struct sn_context *context, const struct sn_transport *transport)
+{
+    return context->credentials && !transport->stays_on_host && !transport->encrypts &&
+           sn_settings_allow(&context->settings, SN_SETTING_TRANSPORTS, transport->name) &&
+           !sn_settings_allow(&context->settings, SN_SETTING_TRUSTED_FABRICS, transport->name);
+}
+
 /* A transport that cannot work is only unavailable, unless the cause is worth hearing at once. */
 static int32_t probe(struct sn_context *context, const struct sn_transport *transport,
                      struct sn_context_transport *entry)
@@ -33,7 +43,10 @@ static int32_t probe(struct sn_context *context, const struct sn_transport *tran
         .why_unavailable = entry->why_unavailable,
         .latency_ns = transport->latency_ns,
         .bytes_per_second = transport->bytes_per_second};
-    int32_t status = transport->probe(&context->settings, &context->devices, &entry->info);
+    int32_t status = would_expose(context, transport)
+                         ? SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                                   "it does not encrypt, and is not in the setting trusted_fabrics")
+                         : transport->probe(&context->settings, &context->devices, &entry->info);
     if (status == SENNIT_ERR_BAD_SETTING || status == SENNIT_ERR_NO_MEMORY ||
         status == SENNIT_ERR_NO_RESOURCE)
         return status;
@@ -59,6 +72,9 @@ static int32_t probe_transports(struct sn_context *context)
     for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++)
         sn_text_add(&text, "%s%s", i > 0 ? ", " : "", ranked[i]->name);
     int32_t status = sn_settings_check_list(&context->settings, SN_SETTING_TRANSPORTS, names);
+    if (status >= 0)
+        status = sn_settings_check_list(&context->settings, SN_SETTING_TRUSTED_FABRICS,
+                                        "none, rc, ud, udp, dc");
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++)
         status = probe(context, ranked[i], &context->transports[i]);
     return status;
@@ -74,8 +90,11 @@ static int32_t set_up(struct sn_context *context, const sennit_context_options *
     if (status < 0)
         return status;
     start_log(context, options);
-    if ((status = probe_transports(context)) < 0)
+    if ((status = sn_credentials_create(&context->settings, options, &context->credentials)) < 0 ||
+        (status = probe_transports(context)) < 0)
         return status;
+    if (context->credentials)
+        sn_sessions_prepare(context->credentials);
     if (context->devices.md)
         context->devices.md->log = &context->log;
     context->gate = sn_gate_create(context, true);
@@ -117,6 +136,7 @@ void sn_context_unreference(struct sn_context *context)
     sn_regions_free(&context->regions);
     if (context->devices.md)
         context->devices.md->close(context->devices.md);
+    sn_credentials_free(context->credentials);
     sn_settings_free(&context->settings);
     free(context->devices.at);
     free(context);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "memory/region.h"
 #include "transport/registry.h"
+#include "transport/tls/credentials.h"
 
 struct sn_context_transport {
     const struct sn_transport *transport;
@@ -22,6 +23,8 @@ struct sn_context {
     _Atomic uint64_t references;
     struct sn_settings settings;
     struct sn_log log;
+    /* NULL without TLS. */
+    struct sn_credentials *credentials;
     struct sn_devices devices;
     /* Fastest first. */
     struct sn_context_transport transports[SN_TRANSPORT_COUNT];

@@ -99,6 +99,8 @@ struct sn_endpoint_peer {
     uint64_t identity, incarnation;
     /* Escaped, and NULL until it is known. */
     char *name;
+    /* From the certificate that it showed, or NULL. */
+    char *verified_name;
 };
 
 /* connect/ */
@@ -112,6 +114,8 @@ struct sn_endpoint_connect {
     const struct sn_transport *transport;
     /* Why faster transports were passed over. */
     char *notes;
+    /* The one that was dialled, if the certificate on each link is checked against it. */
+    char *host;
     void *private_data;
     uint32_t private_size;
     /* This side made the connection, and so makes any extra path. */

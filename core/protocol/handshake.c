@@ -5,7 +5,9 @@
 /* "Snnt" */
 enum {
     MAGIC = 0x746e6e53,
-    OLDEST_VERSION = 1
+    OLDEST_VERSION = 1,
+    /* A demand states a version that 1.0 lacks, so that it says "upgrade" and shows no secret. */
+    DEMAND_VERSION = 2
 };
 
 static_assert(sizeof(struct sn_handshake_head) == 80, "the head has no padding");
@@ -18,11 +20,19 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                                    .head = {.magic = MAGIC,
                                             .oldest_version = OLDEST_VERSION,
                                             .newest_version = SN_WIRE_VERSION,
+                                            .features = SN_FEATURE_TLS,
                                             .identity = own->identity,
                                             .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */
     if (type != SN_GREETING && type != SN_REFUSAL)
         memcpy(frame->name, own->name, sizeof frame->name);
+}
+
+void sn_handshake_start_demand(struct sn_handshake *frame, enum sn_tls_kind own)
+{
+    sn_handshake_start(frame, SN_DEMAND, &(struct sn_address){0}, 0);
+    frame->head.oldest_version = frame->head.newest_version = DEMAND_VERSION;
+    frame->head.flags = (uint16_t)own;
 }
 
 void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t size)
@@ -64,7 +74,8 @@ int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const ch
     frame->type = sn_header_type(header);
     if (head->magic != MAGIC)
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "it does not speak Sennit's protocol");
-    if (head->oldest_version > SN_WIRE_VERSION || head->newest_version < OLDEST_VERSION)
+    if (frame->type != SN_DEMAND &&
+        (head->oldest_version > SN_WIRE_VERSION || head->newest_version < OLDEST_VERSION))
         return SN_FAIL(
             SENNIT_ERR_UNSUPPORTED,
             "it speaks wire versions %u to %u and this library %u to %u; upgrade the older",
@@ -76,6 +87,20 @@ int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const ch
     bytes = take_text(frame->notes, sizeof frame->notes, bytes, head->notes_size);
     memcpy(frame->data, bytes, head->data_size);
     return SENNIT_OK;
+}
+
+int32_t sn_handshake_fail_demand(enum sn_tls_kind own, uint32_t theirs)
+{
+    static const char *const has[] = {"has no key or certificate", "requires a cluster key",
+                                      "requires TLS with certificates"};
+    static const char *const cures[] = {"", "; set key_file (SENNIT_KEY_FILE) on both sides",
+                                        "; set tls=on or tls_ca at the client, and "
+                                        "tls_certificate at the listener"};
+    if (theirs >= SN_COUNT(has))
+        return SN_FAIL(SENNIT_ERR_AUTHENTICATION,
+                       "it requires a kind of proof that this library lacks; upgrade it");
+    return SN_FAIL(SENNIT_ERR_AUTHENTICATION, "it %s, and this side %s%s", has[theirs], has[own],
+                   own && theirs ? "" : cures[own | theirs]);
 }
 
 uint64_t sn_handshake_proof(const struct sn_address *prover, uint64_t verifier)

@@ -12,13 +12,14 @@
  *     | header | struct sn_handshake_head | name | notes | data |
  *
  * The header's id is the head's size, so that a later version can lengthen it. This library speaks
- * one version and sets no feature, so it has nothing to remember: a later peer comes down to it.
+ * one version, and a later peer comes down to it. With TLS, authenticate.h comes first.
  */
 #ifndef SN_PROTOCOL_HANDSHAKE_H
 #define SN_PROTOCOL_HANDSHAKE_H
 
 #include "endpoint/worker.h"
 #include "protocol/wire.h"
+#include "transport/tls/credentials.h"
 
 enum {
     SN_MAX_PRIVATE_DATA = 1024,
@@ -31,7 +32,16 @@ enum sn_handshake_type {
     SN_REQUEST,
     SN_WELCOME,
     SN_REFUSAL,
-    SN_JOIN
+    SN_JOIN,
+    /* Its flags are the sender's enum sn_tls_kind. */
+    SN_DEMAND,
+    /* It has no head, but only bytes of a TLS handshake. */
+    SN_TLS
+};
+
+/* The sender knows SN_DEMAND. That only tells a peer with no key from one of version 1.0. */
+enum {
+    SN_FEATURE_TLS = 1 << 8
 };
 
 enum sn_refusal {
@@ -55,7 +65,7 @@ struct sn_handshake_head {
     uint32_t magic;
     /* The wire versions that the sender speaks. The highest that both do is used. */
     uint16_t oldest_version, newest_version;
-    /* Optional wire features. Those that both sides set are used; none is defined. */
+    /* Optional wire features. Those that both sides set are used. */
     uint64_t features;
     uint64_t identity;
     /* The sender's number for this endpoint or, in a greeting, for this link. Each is higher. */
@@ -87,11 +97,15 @@ struct sn_handshake {
 
 void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                         const struct sn_address *own, uint64_t max_eager);
+void sn_handshake_start_demand(struct sn_handshake *frame, enum sn_tls_kind own);
 void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t size);
 bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame);
 
 /* The name and notes come out escaped. A version that is not spoken is SENNIT_ERR_UNSUPPORTED. */
 int32_t sn_handshake_parse(struct sn_handshake *frame, uint64_t header, const char *bytes);
+
+/* Fails with the reason why a peer that has `theirs` cannot be talked to. */
+int32_t sn_handshake_fail_demand(enum sn_tls_kind own, uint32_t theirs);
 
 uint64_t sn_handshake_proof(const struct sn_address *prover, uint64_t verifier);
 

@@ -42,6 +42,8 @@ void sn_host_free_closed_links(struct sn_host *host)
 {
     SN_LIST_EACH (node, &host->closed_links) {
         struct sn_link *link = SN_CONTAINER(node, struct sn_link, closed_member);
+        if (link->security)
+            link->security->free(link->security);
         link->ops->free(link);
     }
     sn_list_init(&host->closed_links);

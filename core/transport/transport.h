@@ -113,6 +113,12 @@ struct sn_loan {
 };
 
 struct sn_link;
+struct sn_session;
+
+/* What authenticating a link has left with it. It lasts as long as the link. */
+struct sn_link_security {
+    void (*free)(struct sn_link_security *security);
+};
 
 /* Any of these may close the link. */
 struct sn_link_events {
@@ -190,6 +196,11 @@ struct sn_link_ops {
     struct sn_loan *(*borrow)(struct sn_link *link, const char *bytes, uint64_t size);
     /* Lets the peer map a segment. A failure may pass. NULL if the transport cannot. */
     bool (*share)(struct sn_link *link, uint64_t cookie, int fd);
+    /*
+     * Within `received`: all bytes after that frame, and after those sent so far, are the session's
+     * records. Returns false without memory. NULL unless the transport `encrypts`.
+     */
+    bool (*seal)(struct sn_link *link, struct sn_session *session);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
     /*
@@ -225,6 +236,8 @@ struct sn_link {
     struct sn_port *port;
     /* Its place in the host's `closed_links`. */
     struct sn_list closed_member;
+    /* NULL unless the context has credentials. */
+    struct sn_link_security *security;
 };
 
 /* The part of a worker that its ports may use. */
@@ -243,6 +256,8 @@ struct sn_host {
     const struct sn_settings *settings;
     const struct sn_devices *devices;
     const struct sn_log *log;
+    /* NULL unless links are to be authenticated. */
+    const struct sn_credentials *credentials;
     /* A new inbound link, through the listener with this cookie or, with NULL, by address. */
     void (*accepted)(struct sn_host *host, struct sn_link *link, void *cookie);
     /* Accepting has run out of descriptors or memory. */
@@ -308,6 +323,8 @@ struct sn_transport {
     bool has_native_access;
     /* When the process ends, it waits by itself for what its links have sent. */
     bool waits_at_exit;
+    /* A context with credentials uses it only if one of these holds, or its fabric is trusted. */
+    bool stays_on_host, encrypts;
     uint64_t latency_ns, bytes_per_second;
     /* Up to here a copy costs less than the round trip of a rendezvous. 0 for the usual size. */
     uint32_t max_eager;

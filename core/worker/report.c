@@ -9,9 +9,15 @@ static enum sennit_endpoint_state state_of(const struct sn_endpoint *ep)
     return ep->link ? SENNIT_STATE_OPEN : SENNIT_STATE_CONNECTING;
 }
 
+static bool is_encrypted(const struct sn_endpoint *ep)
+{
+    return ep->worker->host.credentials && ep->connect.transport && ep->connect.transport->encrypts;
+}
+
 void sn_endpoint_query(const struct sn_endpoint *ep, sennit_endpoint_info *info)
 {
-    *info = (sennit_endpoint_info){.state = state_of(ep),
+    *info = (sennit_endpoint_info){.flags = is_encrypted(ep) ? SENNIT_ENDPOINT_ENCRYPTED : 0,
+                                   .state = state_of(ep),
                                    .status = ep->ended ? ep->status : SENNIT_OK,
                                    .detail = ep->detail,
                                    .value = ep->value,
@@ -27,7 +33,8 @@ void sn_endpoint_describe(const struct sn_endpoint *ep, struct sn_text *text)
     static const char *const states[] = {"connecting", "open", "closing", "ended"};
     sn_text_add(text, "Endpoint to %s: %s", sn_endpoint_name(ep), states[state_of(ep)]);
     if (ep->connect.transport)
-        sn_text_add(text, ", on %s", ep->connect.transport->name);
+        sn_text_add(text, ", on %s%s", ep->connect.transport->name,
+                    is_encrypted(ep) ? " with TLS" : "");
     sn_text_add(text, ".");
     sn_paths_describe(ep, text);
     if (ep->connect.notes)

@@ -2,6 +2,7 @@
 
 #include "connect/connect.h"
 #include "protocol/close/close.h"
+#include "transport/tls/openssl.h"
 #include "worker/progress.h"
 
 #include <poll.h>
@@ -125,4 +126,9 @@ __attribute__((destructor)) static void linger_at_exit(void)
         else if (pthread_equal(gate->latest_thread, pthread_self()) || is_only_thread())
             linger(gate->owner);
     }
+}
+
+void sn_workers_linger_before_tls_ends(void)
+{
+    sn_openssl_before_teardown(linger_at_exit);
 }

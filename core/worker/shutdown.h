@@ -15,4 +15,7 @@ void sn_worker_abort(struct sn_worker *worker);
  */
 int32_t sn_worker_linger(struct sn_worker *worker);
 
+/* OpenSSL may shut down earlier in the exit than this library does, and take its ciphers along. */
+void sn_workers_linger_before_tls_ends(void);
+
 #endif

@@ -102,6 +102,7 @@ static void init(struct sn_worker *worker, struct sn_context *context,
                                     .settings = &context->settings,
                                     .devices = &context->devices,
                                     .log = &context->log,
+                                    .credentials = context->credentials,
                                     .accepted = sn_accept_link,
                                     .crowded = sn_inbound_drop_slow,
                                     .adopt_port = adopt_port};
@@ -112,6 +113,8 @@ static void init(struct sn_worker *worker, struct sn_context *context,
     sn_messages_init(worker, options);
     sn_rma_init(worker);
     sn_staging_init(worker);
+    if (context->credentials)
+        sn_workers_linger_before_tls_ends();
 }
 
 static int32_t open_all(struct sn_worker *worker)

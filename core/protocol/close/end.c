@@ -93,7 +93,8 @@ static bool has_left_after_closing(const struct sn_endpoint *ep, int32_t status)
 void sn_endpoint_lose_link(struct sn_link *link, int32_t status, const char *why)
 {
     struct sn_endpoint *ep = link->owner;
-    if (sn_close_is_all_but_done(ep) || has_left_after_closing(ep, status))
+    if (status != SENNIT_ERR_TAMPERED &&
+        (sn_close_is_all_but_done(ep) || has_left_after_closing(ep, status)))
         sn_endpoint_end_closed(ep);
     else
         sn_endpoint_end(ep, sn_endpoint_fail_lost(ep, status, why));

@@ -11,6 +11,7 @@
 #include "protocol/paths/internal.h"
 
 #include "base/secret.h"
+#include "protocol/authenticate.h"
 #include "protocol/flow/flow.h"
 
 #include <stdlib.h>
@@ -269,6 +270,9 @@ static void dial(struct sn_search *search, const struct sn_device *device, uint3
     link->events = &events;
     link->owner = attempt;
     attempt->link = link;
+    int32_t status = sn_authenticate_dialled(link, search->endpoint->connect.host);
+    if (status < 0)
+        failed(link, status, sn_cause());
 }
 
 static uint32_t count_uses(const struct sn_search *search, uint32_t device, bool is_far)

@@ -221,6 +221,7 @@ const struct sn_transport sn_self_transport = {
     .summary = "From a worker to itself, with no system call.",
     .wire_id = SN_WIRE_SELF,
     .own_worker_only = true,
+    .stays_on_host = true,
     .maps_regions = true,
     .latency_ns = 30,
     .bytes_per_second = 12 * SN_SECOND,

@@ -176,6 +176,7 @@ const struct sn_transport sn_shm_transport = {
     .summary = "Shared memory, between the processes of one user on one host.",
     .wire_id = SN_WIRE_SHM,
     .maps_regions = true,
+    .stays_on_host = true,
     .descriptor_per_link = true,
     .latency_ns = 150,
     .bytes_per_second = 10 * SN_SECOND,

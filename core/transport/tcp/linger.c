@@ -35,7 +35,9 @@ uint64_t sn_tcp_unconfirmed(struct sn_link *link)
     if (!tcp->leaving)
         sn_tcp_limit_backoff(tcp->socket.fd, SN_NEVER);
     tcp->leaving = true;
-    return queued_in(tcp->socket.fd, SIOCOUTQ) + (link->taken - link->handed_over);
+    uint64_t queued = queued_in(tcp->socket.fd, SIOCOUTQ);
+    return tcp->sealed ? sn_tcp_sealed_unconfirmed(tcp, queued)
+                       : queued + (link->taken - link->handed_over);
 }
 
 /* Closing with unread bytes would reset the connection. */

@@ -71,11 +71,13 @@ static void free_link(struct sn_link *link)
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
     sn_run_clear(&tcp->in);
     sn_run_clear(&tcp->out);
+    sn_tcp_free_sealed(tcp);
     free(tcp);
 }
 
 static const struct sn_link_ops link_ops = {.send_short = sn_tcp_send_short,
                                             .send = sn_tcp_send,
+                                            .seal = sn_tcp_seal,
                                             .check = sn_tcp_check,
                                             .unconfirmed = sn_tcp_unconfirmed,
                                             .name_peer = name_peer,

@@ -123,6 +123,8 @@ static void close_port(struct sn_port *base)
         sn_tcp_listener_ops.close(port->listeners[--port->listener_count]);
     sn_reactor_stop_timer(&base->host->reactor, &port->keepalive);
     free(port->scratch);
+    free(port->records_in);
+    sn_run_clear(&port->records_out);
     free(port);
 }
 
@@ -150,6 +152,7 @@ const struct sn_transport sn_tcp_transport = {
     .max_eager = 128 * SN_KIB,
     .listeners = &sn_tcp_listener_ops,
     .waits_at_exit = true,
+    .encrypts = true,
     .paths = &sn_tcp_path_ops,
     .probe = probe,
     .open = open_port,

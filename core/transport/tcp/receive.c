@@ -112,10 +112,15 @@ static size_t take_some(struct sn_tcp_link *tcp, const char *bytes, size_t size)
     return whole_size(header);
 }
 
+/* What follows the frame that has the link sealed must never pass for frames, whoever sent it. */
 static void take_all(struct sn_tcp_link *tcp, const char *bytes, size_t size)
 {
-    for (size_t used = 0; used < size && !tcp->link.closed;)
+    const struct sn_tcp_sealed *sealed = tcp->sealed;
+    size_t used = 0;
+    while (used < size && !tcp->link.closed && tcp->sealed == sealed)
         used += take_some(tcp, bytes + used, size - used);
+    if (SN_UNLIKELY(tcp->sealed != sealed))
+        sn_tcp_take_first_records(tcp, bytes + used, size - used);
 }
 
 /* Each of the read functions returns what recv did, and says whether more may be waiting. */
@@ -129,7 +134,8 @@ static ssize_t read_frames(struct sn_tcp_link *tcp, char *scratch, bool *more)
     size_t wanted = tcp->after_bulk ? AFTER_BULK_SIZE : SCRATCH_SIZE;
     if (tcp->flooded)
         wanted = (size_t)FRAMES_PER_FLOODED_READ * tcp->small_frame;
-    ssize_t size = recv(tcp->socket.fd, scratch, wanted, MSG_DONTWAIT);
+    ssize_t size = tcp->sealed ? sn_tcp_read_sealed(tcp, &(struct iovec){scratch, wanted}, 1)
+                               : recv(tcp->socket.fd, scratch, wanted, MSG_DONTWAIT);
     if (size <= 0)
         return size < 0 ? -errno : 0;
     tcp->after_bulk = false;
@@ -156,7 +162,8 @@ static ssize_t read_body(struct sn_tcp_link *tcp, char *scratch, bool *more)
     pieces[bulk.count] = (struct iovec){scratch, bulk.count ? AFTER_BULK_SIZE : SCRATCH_SIZE};
 
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = bulk.count + 1};
-    ssize_t size = recvmsg(tcp->socket.fd, &message, MSG_DONTWAIT);
+    ssize_t size = tcp->sealed ? sn_tcp_read_sealed(tcp, pieces, bulk.count + 1)
+                               : recvmsg(tcp->socket.fd, &message, MSG_DONTWAIT);
     if (size < 0)
         size = -errno;
     uint32_t direct = size > 0 ? (uint32_t)sn_min((size_t)size, bulk.size) : 0;
@@ -169,6 +176,12 @@ static ssize_t read_body(struct sn_tcp_link *tcp, char *scratch, bool *more)
     return size;
 }
 
+/* Records that have left the socket would raise no further event, so all of them are read. */
+static bool should_read(const struct sn_tcp_link *tcp, bool wanted)
+{
+    return !tcp->link.closed && (wanted || (tcp->sealed && sn_tcp_holds_records(tcp)));
+}
+
 bool sn_tcp_receive(struct sn_tcp_link *tcp)
 {
     struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
@@ -178,7 +191,7 @@ bool sn_tcp_receive(struct sn_tcp_link *tcp)
     }
     bool more = true;
     sn_tcp_check_backlog(tcp);
-    for (int reads = 0; more && reads < READS_PER_POLL && !tcp->link.closed; reads++) {
+    for (int reads = 0; should_read(tcp, more && reads < READS_PER_POLL); reads++) {
         ssize_t result = tcp->bulk_left > 0 ? read_body(tcp, port->scratch, &more)
                                             : read_frames(tcp, port->scratch, &more);
         if (result == -EAGAIN || result == -EINTR)

@@ -22,6 +22,12 @@ static uint32_t gathered(const struct sn_tcp_link *tcp)
     return tcp->out.size - tcp->out_written;
 }
 
+/* Besides what was gathered, a sealed link may have records that the kernel has refused. */
+static bool has_unwritten(const struct sn_tcp_link *tcp)
+{
+    return tcp->link.handed_over != tcp->link.taken;
+}
+
 static void set_stalled(struct sn_tcp_link *tcp, bool stalled)
 {
     tcp->stalled = stalled;
@@ -37,6 +43,8 @@ static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsign
     sn_tcp_check_backlog(tcp);
     if (SN_UNLIKELY(tcp->backlog))
         return 0;
+    if (tcp->sealed)
+        return sn_tcp_write_sealed(tcp, pieces, count);
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
     ssize_t written = count == 1 ? send(tcp->socket.fd, pieces->iov_base, pieces->iov_len, FLAGS)
                                  : sendmsg(tcp->socket.fd, &message, FLAGS);
@@ -62,9 +70,9 @@ static void spend_gathered(struct sn_tcp_link *tcp, size_t size)
 
 void sn_tcp_write_gathered(struct sn_tcp_link *tcp)
 {
-    if (gathered(tcp) == 0 || tcp->error != 0)
+    if (!has_unwritten(tcp) || tcp->error != 0)
         return;
-    struct iovec piece = {tcp->out.data + tcp->out_written, gathered(tcp)};
+    struct iovec piece = {gathered(tcp) ? tcp->out.data + tcp->out_written : NULL, gathered(tcp)};
     spend_gathered(tcp, write_pieces(tcp, &piece, 1));
 }
 
@@ -123,11 +131,22 @@ static bool refuse(struct sn_tcp_link *tcp)
     return false;
 }
 
+static bool make_way_for_sealed_inject(struct sn_tcp_link *tcp)
+{
+    if (has_unwritten(tcp))
+        sn_tcp_request_flush(tcp); /* For the `sent` event. */
+    sn_tcp_write_gathered(tcp);
+    if (!sn_tcp_may_seal_now(tcp))
+        set_stalled(tcp, true);
+    return !tcp->stalled;
+}
+
 bool sn_tcp_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
-    if (tcp->stalled || tcp->error != 0)
+    if (tcp->stalled || tcp->error != 0 ||
+        (tcp->sealed && (flags & SN_SEND_NOW) && !make_way_for_sealed_inject(tcp)))
         return refuse(tcp);
 
     struct iovec places[1 + 1 + SN_FRAME_PIECES + 1], *frame = places + 1;
@@ -184,7 +203,7 @@ void sn_tcp_flush_link(struct sn_tcp_link *tcp)
     if (tcp->burst == BURST && link->port->host->progressing)
         tcp->gathering_round = link->port->host->round;
     tcp->burst = 0;
-    set_stalled(tcp, gathered(tcp) > 0);
+    set_stalled(tcp, has_unwritten(tcp));
     sn_list_remove(&tcp->needs_flush);
     link->events->sent(link);
     if (tcp->error != 0) {

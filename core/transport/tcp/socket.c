@@ -36,6 +36,12 @@ void sn_tcp_watch(struct sn_tcp_link *tcp)
 
 void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
 {
+    if (error == SN_TCP_ERROR_OF_TLS) {
+        const struct sn_tcp_sealed *sealed = tcp->sealed;
+        tcp->link.events->failed(&tcp->link, sealed->status,
+                                 sealed->why ? sealed->why : "TLS failed");
+        return;
+    }
     char buffer[128];
     const char *why = strerror_r(error, buffer, sizeof buffer);
     tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;

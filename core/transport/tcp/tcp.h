@@ -16,7 +16,10 @@ enum {
      * A header with this mark has one more byte after its frame, which is 0 if the frame is void.
      * That lets a sender take back an inject of which the kernel accepted only a part.
      */
-    SN_TCP_MARK_VERDICT = 1
+    SN_TCP_MARK_VERDICT = 1,
+    SN_TCP_MARKS = 8,
+    /* Stands among the errnos for the failure that `sealed` describes. */
+    SN_TCP_ERROR_OF_TLS = 1 << 12
 };
 
 /* What is known of a peer's host that does not answer. See liveness.c. */
@@ -27,9 +30,30 @@ struct sn_tcp_silence {
     uint8_t tries_in_time;
 };
 
+/* The end of a record, as an offset in the plain bytes and in those on the socket. */
+struct sn_tcp_mark {
+    uint64_t plain, wire;
+};
+
+/* What a link with TLS has besides. See sealed.c. */
+struct sn_tcp_sealed {
+    struct sn_session *session;
+    /* Records of which the kernel has only the first `unsent_written` bytes. */
+    struct sn_run unsent;
+    uint32_t unsent_written;
+    /* The ends of the latest batches. */
+    uint32_t newest;
+    struct sn_tcp_mark marks[SN_TCP_MARKS];
+    /* Why the session has failed, if it has. The text is NULL if there was no memory for it. */
+    int32_t status;
+    char *why;
+};
+
 struct sn_tcp_link {
     struct sn_link link;
     struct sn_watch socket;
+    /* NULL unless it has TLS. */
+    struct sn_tcp_sealed *sealed;
     /* Frames, of which the kernel has only the first `out_written` bytes. */
     struct sn_run out;
     /* The start of a frame that has not all come; for a bulk frame, its header and head. */
@@ -65,6 +89,9 @@ struct sn_tcp_port {
     /* The host's `round` in which epoll last had it read. */
     uint64_t hot_read_in_round;
     char *scratch;
+    /* For the records of whichever link is being read, or written. */
+    char *records_in;
+    struct sn_run records_out;
     struct sn_list needs_flush;
     /* Links that wrote since their peer's host last confirmed everything. */
     struct sn_list unconfirmed;
@@ -110,6 +137,22 @@ static inline void sn_tcp_check_backlog(struct sn_tcp_link *tcp)
     if (SN_UNLIKELY(now >= tcp->backlog_check_due))
         sn_tcp_look_for_backlog(tcp, now);
 }
+
+/* sealed.c. All but the first two are only for a link that is sealed. */
+bool sn_tcp_seal(struct sn_link *link, struct sn_session *session);
+void sn_tcp_free_sealed(struct sn_tcp_link *tcp);
+/* Returns how many plain bytes it has taken. */
+size_t sn_tcp_write_sealed(struct sn_tcp_link *tcp, const struct iovec *pieces, unsigned count);
+/* Whether the kernel would take the whole of a small frame, which could not be voided. */
+bool sn_tcp_may_seal_now(const struct sn_tcp_link *tcp);
+/* As the link's `unconfirmed`, given how many bytes of records the kernel has not had confirmed. */
+uint64_t sn_tcp_sealed_unconfirmed(const struct sn_tcp_link *tcp, uint64_t queued);
+/* As readv. */
+ssize_t sn_tcp_read_sealed(struct sn_tcp_link *tcp, const struct iovec *pieces, unsigned count);
+/* Whether a read has something to give that is no longer in the socket. */
+bool sn_tcp_holds_records(const struct sn_tcp_link *tcp);
+/* For what was read together with the frame that had the link sealed. */
+void sn_tcp_take_first_records(struct sn_tcp_link *tcp, const char *bytes, size_t size);
 
 /* linger.c */
 uint64_t sn_tcp_unconfirmed(struct sn_link *link);
