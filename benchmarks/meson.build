@@ -2,3 +2,14 @@ bench_support = static_library('bench_support', 'support.c', dependencies: senni
 foreach name : ['bare', 'hot_path', 'idle', 'matching', 'peers', 'sleep']
   executable(name, name + '.c', link_with: bench_support, dependencies: sennit_dep)
 endforeach
+
+openssl = dependency('openssl', version: '>=3', method: 'pkg-config', required: false)
+if openssl.found()
+  executable(
+    'bare_tls',
+    'bare_tls.c',
+    link_with: bench_support,
+    dependencies: [sennit_dep, openssl],
+    build_by_default: false,
+  )
+endif

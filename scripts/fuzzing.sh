@@ -9,7 +9,7 @@ done
 
 build_fuzzers() {
     local log
-    need_apt clang libclang-rt-14-dev libcmocka-dev llvm meson ninja-build pkgconf python3
+    need_apt clang libclang-rt-14-dev libcmocka-dev llvm meson ninja-build openssl pkgconf python3
     if [[ ! -e $FUZZ_DIR/build.ninja ]]; then
         log=$(CC=clang meson setup -Doptimization=1 -Db_ndebug=false -Db_lundef=false \
             -Db_sanitize=address,undefined -Dc_args=-fsanitize=fuzzer-no-link -Dtools=false \

@@ -55,7 +55,7 @@ need_optional_headers() {
     # No build depends on a header that was missing.
     [[ -e /usr/include/infiniband/verbs.h && -e /usr/include/rdma/rdma_cma.h ]] ||
         touch core/transport/verbs/library.h
-    need_apt libcmocka-dev libfabric-dev libibverbs-dev librdmacm-dev
+    need_apt libcmocka-dev libfabric-dev libibverbs-dev librdmacm-dev libssl-dev
 }
 
 install_requirements() {

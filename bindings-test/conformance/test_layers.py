@@ -122,18 +122,21 @@ def test_a_copy_gives_the_buffer_back_at_once_and_still_completes(world, transpo
 
 @with_settings(receive_budget="128 KiB")
 def test_an_endpoint_says_when_only_the_peers_receives_can_let_an_inject_go(a, b):
+    def flags():
+        return a.link().flags & ~lib.SENNIT_ENDPOINT_ENCRYPTED
+
     def inject_until_starved():
         with contextlib.suppress(Refused):
             a.send(bytes(2048), flags=Op.INJECT)
-        return a.link().flags
+        return flags()
 
-    assert a.link().flags == 0
+    assert flags() == 0
     assert until(inject_until_starved) == lib.SENNIT_ENDPOINT_ENVELOPES_ONLY
     a.send(pattern(2048), tag=1, flags=Op.COPY)
     assert b.receive(2048, tag=1) == pattern(2048)
     while b.probe():
         b.receive(2048)
-    until(lambda: a.link().flags == 0)
+    until(lambda: flags() == 0)
 
 
 def find(worker, token):

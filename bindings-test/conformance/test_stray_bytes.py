@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import (
+    KEYED,
     POOLED,
     Kind,
     Status,
@@ -145,8 +146,9 @@ def test_bad_bytes_on_an_open_connection_end_that_endpoint_alone(world, transpor
     settle(a, b)
     a.process.run(write_on_own_connection, junk)
     down = b.event(Kind.ENDPOINT_DOWN)
-    assert (down.source, down.status) == (b.endpoint, Status.PROTOCOL)
-    assert b.status(directed) == Status.PROTOCOL
+    status = Status.TAMPERED if KEYED else Status.PROTOCOL
+    assert (down.source, down.status) == (b.endpoint, status)
+    assert b.status(directed) == status
     until(lambda: a.stats().endpoints == 0)
     bystander.send(b"unharmed", tag=5, to=theirs)
     assert b.receive(8, tag=5) == b"unharmed"
@@ -167,7 +169,7 @@ def hello(versions=(1, 1), name=b""):
     [
         (JUNK["http"], "not a frame"),
         (hello(versions=(900, 901)), "wire versions 900 to 901"),
-        (hello(), "wrong secret"),
+        (hello(), "has no TLS" if KEYED else "wrong secret"),
         (struct.pack("<IBBH", 2**24 - 1, 1, 0, 0), "not a frame"),
     ],
     ids=["http", "newer-version", "wrong-secret", "huge-length"],

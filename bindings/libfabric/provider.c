@@ -46,6 +46,7 @@ int snf_errno(int32_t status)
     case SENNIT_ERR_UNREACHABLE:
         return FI_EHOSTUNREACH;
     case SENNIT_ERR_REJECTED:
+    case SENNIT_ERR_AUTHENTICATION:
         return FI_ECONNREFUSED;
     case SENNIT_ERR_CLOSED:
     case SENNIT_ERR_PEER_LOST:

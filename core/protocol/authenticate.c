@@ -120,7 +120,7 @@ static int32_t take_tls(struct sn_link *link, uint64_t header, const char *bytes
 {
     const struct authentication *authentication = authentication_of(link);
     bool done = sn_header_flags(header) & DONE;
-    if (!authentication->demanded || done != authentication->session.established)
+    if (!authentication->demanded || (done && !authentication->session.established))
         return fail_out_of_order();
     return done ? finish(link) : shake(link, (struct sn_span){bytes, sn_header_length(header)});
 }

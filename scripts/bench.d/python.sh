@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The Python package beside pyzmq, asyncio streams, sennit-perf, and Dask on tcp://.
+# The Python package beside pyzmq, asyncio streams, sennit-perf, and Dask on tcp:// and tls://.
+need_apt openssl
 source bindings/python/install.sh
 build release
 install_python_package

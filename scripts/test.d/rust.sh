@@ -2,6 +2,7 @@
 # The safe crate against the installed library. With an argument, only the tests that it names.
 source bindings/rust/dev.sh
 need_rust
+need_apt openssl
 install_library
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}
 

@@ -3,6 +3,7 @@ fuzz_targets = {
   'api': [],
   'datagrams': ['sn_iface_receive'],
   'formats': ['sn_crc16', 'sn_keyed_hash'],
+  'tls': ['send'],
   'wire': ['sn_handshake_send'],
 }
 

@@ -13,6 +13,7 @@ foreach name : [
   'ring',
   'spin',
   'text',
+  'tls',
 ]
   program = executable(
     'test_' + name,
@@ -22,3 +23,13 @@ foreach name : [
   )
   test(name, program, suite: 'unit', timeout: 120, env: unit_environment)
 endforeach
+
+if cc.has_header_symbol('openssl/ssl.h', 'SSL_get0_peer_certificate')
+  program = executable(
+    'test_openssl',
+    'test_openssl.c',
+    include_directories: [public_include, core_include],
+    dependencies: cmocka,
+  )
+  test('openssl', program, suite: 'unit')
+endif

@@ -61,6 +61,9 @@ POOLED = ["dc", *DATAGRAMS]
 # On these the devices put, get and check keys, and need no progress at the target.
 NATIVE = ["rc", "dc"]
 
+# With TEST_SETTINGS="key_file=PATH", every link has TLS.
+KEYED = "key_file" in LOOPBACK_ONLY
+
 SECOND = 1_000_000_000
 MILLISECOND = 1_000_000
 

@@ -32,7 +32,11 @@ LOOPBACK_ONLY = default_settings()
 _BATCH = 64
 
 
-def create_context(settings, flags=lib.SENNIT_CONTEXT_NO_ENVIRONMENT, **fields):
+def create_context(settings, flags=lib.SENNIT_CONTEXT_NO_ENVIRONMENT, secrets=None, **fields):
+    """`secrets` has bytes for the fields key, certificate_pem, private_key_pem and ca_pem."""
+    fields |= {name: ffi.new("char[]", value) for name, value in (secrets or {}).items()}
+    if "key" in (secrets or {}):
+        fields["key_size"] = len(secrets["key"])
     strings = [[ffi.new("char[]", str(s).encode()) for s in item] for item in settings.items()]
     array = ffi.new("sennit_setting[]", strings)
     options = abi.struct(
@@ -60,15 +64,17 @@ class Worker:
     read = staticmethod(memory.read)
     write = staticmethod(memory.write)
 
-    def __init__(self, options=None, log=False, context=None, reachable=True, **settings):
+    def __init__(
+        self, options=None, log=False, context=None, reachable=True, secrets=None, **settings
+    ):
         """`options` are fields of sennit_worker_options, and `log` collects lines in `lines`.
 
-        Unless it is `reachable`, its address is not asked for.
+        Unless it is `reachable`, its address is not asked for. `secrets` are as for create_context.
         """
         self.lines = []
         self._log = ffi.callback("sennit_log_callback", self._keep_line) if log else ffi.NULL
         settings = default_settings(settings.get("transports", "")) | settings
-        self.context = context or create_context(settings, log=self._log)
+        self.context = context or create_context(settings, log=self._log, secrets=secrets)
         fields = dict(options or {})
         if "name" in fields:
             fields["name"] = ffi.new("char[]", fields["name"].encode())

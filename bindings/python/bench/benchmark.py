@@ -19,6 +19,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any, NamedTuple
+from unittest import mock
 
 import sennit
 import uvloop
@@ -207,7 +208,24 @@ def perf_bandwidth(program: str) -> float:
     return float(json.loads(output)["mib_per_s"])
 
 
-def dask_transfer(protocol: str) -> float:
+@functools.cache
+def dask_security() -> Any:
+    """One self-signed certificate for every role."""
+    from distributed import Security
+
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout - -days 1 -subj /CN=dask"
+    pem = subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
+    roles = {f"tls_{role}_cert": pem for role in ("client", "scheduler", "worker")}
+    return Security(tls_ca_file=pem[pem.index("-----BEGIN CERTIFICATE") :], **roles)
+
+
+def encrypted_dask_transfer(protocol: str) -> float:
+    """Sennit is kept from shared memory, where it would have nothing to encrypt."""
+    with mock.patch.dict(os.environ, SENNIT_TRANSPORTS="tcp"):
+        return dask_transfer(protocol, dask_security())
+
+
+def dask_transfer(protocol: str, security: Any = None) -> float:
     """Milliseconds for one worker process to fetch a 256 MiB array from another."""
     import numpy
     from distributed import Client, LocalCluster, wait
@@ -216,6 +234,7 @@ def dask_transfer(protocol: str) -> float:
     with (
         LocalCluster(
             protocol=protocol,
+            security=security,
             host=host,
             n_workers=2,
             threads_per_worker=1,
@@ -272,6 +291,10 @@ def races(part: str, perf: str) -> Iterator[Race]:
             rivals = [Rival("sennit-perf", lambda: perf_bandwidth(perf), target)]
             ours = pair(sennit_bandwidth, windowed=windowed)
             yield Race(f"1 MiB messages: {calls}", "MiB/s", ours, rivals)
+    elif part == "dask-tls":
+        rivals = [Rival("tls://", lambda: encrypted_dask_transfer("tls://"), 1)]
+        ours = functools.partial(encrypted_dask_transfer, "sennit://")
+        yield Race("Dask with certificates, 256 MiB between workers on tcp", "ms", ours, rivals)
     else:
         rivals = [Rival("tcp://", lambda: dask_transfer("tcp://"), None)]
         yield Race(
@@ -300,7 +323,7 @@ def run_race(race: Race, rounds: int) -> bool:
 
 
 def main() -> None:
-    parts = ["blocking", "asyncio", "bandwidth", "dask"]
+    parts = ["blocking", "asyncio", "bandwidth", "dask", "dask-tls"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="the default is all")
     parser.add_argument("--rounds", type=int, default=5)

@@ -74,6 +74,16 @@ class BaseEndpoint(Unique):
         return decode(self._refresh().peer_name)
 
     @property
+    def encrypted(self) -> bool:
+        """Whether its bytes travel in TLS. Within a host, on "shm", they need not."""
+        return bool(self._refresh().flags & lib.SENNIT_ENDPOINT_ENCRYPTED)
+
+    @property
+    def verified_name(self) -> str:
+        """The name in the peer's certificate, or "" if this side has verified none."""
+        return read_text(lib.sennit_endpoint_verified_name, self._handle)
+
+    @property
     def private_data(self) -> bytes:
         """What the listener's side sent when it accepted."""
         return read_blob(lib.sennit_endpoint_private_data, self._handle)

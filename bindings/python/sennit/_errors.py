@@ -97,6 +97,14 @@ class ProtocolError(Error, ConnectionError):
     """The peer sent bytes that break the protocol."""
 
 
+class AuthenticationError(Error, ConnectionError):
+    """The two sides do not accept each other's key or certificate, or one of them has none."""
+
+
+class TamperedError(ProtocolError):
+    """Encrypted bytes were altered, replayed or left out on the way."""
+
+
 class BadKeyError(Error):
     """A remote key is damaged, revoked, or for another peer."""
 
@@ -143,6 +151,8 @@ _KINDS: dict[int, type[Error]] = {
     lib.SENNIT_ERR_OUT_OF_BOUNDS: OutOfBoundsError,
     lib.SENNIT_ERR_MISALIGNED: MisalignedError,
     lib.SENNIT_ERR_COUNTER: CounterError,
+    lib.SENNIT_ERR_AUTHENTICATION: AuthenticationError,
+    lib.SENNIT_ERR_TAMPERED: TamperedError,
 }
 
 exiting = threading.Event()
@@ -152,7 +162,9 @@ exiting = threading.Event()
 def read_text(call: Callable[..., int], *arguments: object) -> str:
     """The result of a call that ends in (char *text, uint32_t capacity), or "" if it fails."""
     text = ffi.new("char[2048]")
-    call(*arguments, text, len(text))
+    if (length := call(*arguments, text, len(text))) >= len(text):
+        text = ffi.new("char[]", length + 1)
+        call(*arguments, text, len(text))
     return decode(text)
 
 

@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from ._buffers import Buffer, bytes_of
 from ._engine import Closeable, Engine, Operation, Plan, Unique, own
-from ._errors import check, decode
+from ._errors import check, decode, read_text
 from ._inbox import Queue
 from ._native import ffi, lib
 from ._values import c_string, deadline_after, query, sized
@@ -17,6 +17,8 @@ class ConnectionRequest(Closeable, Unique, Generic[E]):
 
     peer: str
     """The client's "host:port"."""
+    verified_name: str
+    """The name in the client's certificate, or "" without the setting tls_client_auth."""
     private_data: bytes
     """What the client sent with its request."""
 
@@ -26,6 +28,7 @@ class ConnectionRequest(Closeable, Unique, Generic[E]):
         record = engine.completion(op)
         self._handle = record.message
         self.peer = decode(ffi.cast("char *", record.header))
+        self.verified_name = read_text(lib.sennit_listener_verified_name, self._handle)
         self.private_data = bytes(ffi.buffer(record.data, record.size)) if record.size else b""
 
     def __repr__(self) -> str:

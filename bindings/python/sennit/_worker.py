@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import operator
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
@@ -42,13 +43,26 @@ _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
 
 
-def _create_context(settings: Mapping[str, str | int]) -> Any:
+Setting = str | int | os.PathLike[str]
+
+
+def _create_context(
+    settings: Mapping[str, Setting], key: Buffer | None, **pem: str | bytes | None
+) -> Any:
+    secrets = {
+        name: c_string(name, text if isinstance(text, str) else text.decode(errors="replace"))
+        for name, text in pem.items()
+        if text is not None
+    }
+    if key is not None:
+        data = bytes_of(key)
+        secrets |= {"key": ffi.new("char[]", data), "key_size": len(data)}
     texts = [
         (c_string("a setting's name", name), c_string(name, str(value)))
         for name, value in settings.items()
     ]
     table = ffi.new("sennit_setting[]", texts)
-    options = sized("sennit_context_options", settings=table, setting_count=len(texts))
+    options = sized("sennit_context_options", settings=table, setting_count=len(texts), **secrets)
     out = ffi.new("sennit_context **")
     check(lib.sennit_context_create(options, out))
     context = own(out[0], lib.sennit_context_release)
@@ -79,9 +93,20 @@ class BaseWorker(Unique, Generic[E, C]):
     _claim_type: Callable[[Engine[E], Operation], C]
 
     def __init__(
-        self, *, name: str | None = None, threaded: bool = False, **settings: str | int
+        self,
+        *,
+        name: str | None = None,
+        threaded: bool = False,
+        key: Buffer | None = None,
+        certificate_pem: str | bytes | None = None,
+        private_key_pem: str | bytes | None = None,
+        ca_pem: str | bytes | None = None,
+        **settings: Setting,
     ) -> None:
         """`threaded` adds a native thread that progresses the worker while no call does.
+
+        `key` is a cluster key, and the next three are PEM text. They take the place of the files of
+        the settings key_file, tls_certificate, tls_private_key and tls_ca.
 
         Other keywords are the library's settings, such as transports="shm,tcp", and take precedence
         over SENNIT_ variables.
@@ -92,7 +117,14 @@ class BaseWorker(Unique, Generic[E, C]):
         options = sized(
             "sennit_worker_options", flags=flags, mode=mode, alignment=_ALIGNMENT, name=text
         )
-        self._engine = self._create_engine(_create_context(settings), options)
+        context = _create_context(
+            settings,
+            key,
+            certificate_pem=certificate_pem,
+            private_key_pem=private_key_pem,
+            ca_pem=ca_pem,
+        )
+        self._engine = self._create_engine(context, options)
         handle = self._engine.worker
         info = query(lib.sennit_worker_query, handle, "sennit_worker_info")
         self.name = decode(info.name)

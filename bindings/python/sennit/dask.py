@@ -1,8 +1,9 @@
 """The `sennit://` comm backend of dask.distributed, which finds it through an entry point.
 
-Each event loop has one worker, and each comm one endpoint. A Dask message travels as a head, which
-holds the lengths of its frames and the small frames themselves, followed by one message for each
-large buffer. Those are sent from where they lie, and received into memory of their own.
+Each event loop has one worker for each TLS configuration, and each comm one endpoint. A Dask
+message travels as a head, which holds the lengths of its frames and the small frames themselves,
+followed by one message for each large buffer. Those are sent from where they lie, and received into
+memory of their own.
 """
 
 import asyncio
@@ -20,13 +21,19 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 from distributed.comm.addressing import parse_host_port, unparse_host_port
-from distributed.comm.core import BaseListener, Comm, CommClosedError, Connector
+from distributed.comm.core import (
+    BaseListener,
+    Comm,
+    CommClosedError,
+    Connector,
+    FatalCommClosedError,
+)
 from distributed.comm.registry import Backend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.protocol.utils import host_array
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
-from . import _errors, aio
+from . import _dask_tls, _errors, aio
 from ._buffers import trimmed
 
 __all__ = ["SennitBackend"]
@@ -42,7 +49,7 @@ _LARGEST_FRAME_IN_HEAD = 16 * 1024
 _ACKNOWLEDGEMENT_SECONDS = 0.25
 
 # A loop keeps its worker alive, and lets go of it when it is closed.
-_workers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, aio.Worker]
+_workers: weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, bytes], aio.Worker]
 _workers = weakref.WeakValueDictionary()
 
 
@@ -54,19 +61,12 @@ def _settings() -> dict[str, Any]:
     return {"close_timeout": f"{math.ceil(seconds * 1000)}ms"}
 
 
-def _loop_worker() -> aio.Worker:
-    loop = asyncio.get_running_loop()
-    worker = _workers.get(loop)
+def _loop_worker(tls: _dask_tls.Tls) -> aio.Worker:
+    place = asyncio.get_running_loop(), tls.digest
+    worker = _workers.get(place)
     if worker is None or worker.closed:
-        worker = _workers[loop] = aio.Worker(**_settings())
+        worker = _workers[place] = aio.Worker(**_settings(), **tls.keywords)
     return worker
-
-
-def _refuse_encryption(address: str, connection_args: dict[str, Any]) -> None:
-    if connection_args.get("require_encryption"):
-        raise RuntimeError(
-            f"encryption required by Dask configuration, but {_PREFIX}{address} is not encrypted"
-        )
 
 
 def _pack(frames: Sequence[bytes | memoryview]) -> tuple[bytes, list[list[memoryview]]]:
@@ -175,7 +175,10 @@ class SennitComm(Comm):
 
     @property
     def extra_info(self) -> dict[str, str]:
-        return {"transport": self._endpoint.transport}
+        info = {"transport": self._endpoint.transport}
+        if name := self._endpoint.verified_name:
+            info["verified_name"] = name
+        return info
 
     @contextlib.contextmanager
     def _transfer(self) -> Iterator[None]:
@@ -282,13 +285,16 @@ class SennitConnector(Connector):
     async def connect(
         self, address: str, deserialize: bool = True, **connection_args: Any
     ) -> SennitComm:
-        _refuse_encryption(address, connection_args)
+        tls = _dask_tls.choose(_PREFIX + address, connection_args, listening=False)
         host, port = parse_host_port(address)
-        worker = _loop_worker()
+        worker = _loop_worker(tls)
         try:
             endpoint = await worker.dial(host, port)
         except _errors.Error as error:
-            raise CommClosedError(f"cannot connect to {_PREFIX}{address}: {error}") from error
+            # Dask tries again after any other, and would hide the cause behind its timeout.
+            is_final = isinstance(error, _errors.AuthenticationError)
+            kind = FatalCommClosedError if is_final else CommClosedError
+            raise kind(f"cannot connect to {_PREFIX}{address}: {error}") from error
         # The listener's answer is this side's address as it sees it.
         local = endpoint.private_data.decode(errors="replace")
         return SennitComm(worker, endpoint, local, address, deserialize)
@@ -310,7 +316,7 @@ class SennitListener(BaseListener):
         **connection_args: Any,
     ) -> None:
         super().__init__()
-        _refuse_encryption(address, connection_args)
+        self._tls = _dask_tls.choose(_PREFIX + address, connection_args, listening=True)
         self._host, self._port = parse_host_port(address, default_port)
         self._handler = comm_handler
         self._deserialize = deserialize
@@ -320,7 +326,7 @@ class SennitListener(BaseListener):
         self._bound: tuple[str, int] | None = None
 
     async def start(self) -> None:
-        worker = _loop_worker()
+        worker = _loop_worker(self._tls)
         self._listener = listener = worker.listen(self._host, self._port)
         # For every address of both families, Dask names the IPv4 wildcard.
         self._bound = listener.host if self._host else "0.0.0.0", listener.port

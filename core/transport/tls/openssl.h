@@ -64,6 +64,7 @@ typedef int sn_alpn_callback(SSL *, const uint8_t **, uint8_t *, const uint8_t *
     X(SSL_OP_ALLOW_NO_DHE_KEX, 1 << 10)                                                            \
     X(SSL_OP_ENABLE_MIDDLEBOX_COMPAT, 1 << 20)                                                     \
     X(SSL_R_BINDER_DOES_NOT_VERIFY, 253)                                                           \
+    X(SSL_R_CERTIFICATE_VERIFY_FAILED, 134)                                                        \
     X(SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE, 199)                                                \
     X(SSL_TLSEXT_ERR_ALERT_FATAL, 2)                                                               \
     X(SSL_TLSEXT_ERR_OK, 0)                                                                        \

@@ -237,7 +237,7 @@ static const char *explain_reason(enum sn_tls_kind kind, int reason)
 static int32_t fail_handshake(const struct sn_session *session)
 {
     long verdict = sn_ssl.SSL_get_verify_result(session->ssl);
-    if (verdict != SN_X509_V_OK)
+    if (sn_openssl_reason() == SN_SSL_R_CERTIFICATE_VERIFY_FAILED)
         return sn_certificate_fail(verdict, session->expected_name);
     const char *why = explain_reason(session->credentials->kind, sn_openssl_reason());
     return why ? SN_FAIL(SENNIT_ERR_AUTHENTICATION, "%s", why)
@@ -268,6 +268,17 @@ static int32_t establish(struct sn_session *session)
     return SENNIT_OK;
 }
 
+/* A client's handshake ends before the server has judged its certificate, so an alert may follow.
+ */
+static int32_t read_verdict(struct sn_session *session)
+{
+    char byte;
+    size_t size;
+    if (sn_ssl.SSL_read_ex(session->ssl, &byte, 1, &size))
+        return SN_FAIL(SENNIT_ERR_PROTOCOL, "its handshake is out of order");
+    return session->starved ? SENNIT_OK : fail_handshake(session);
+}
+
 int32_t sn_session_shake(struct sn_session *session, struct sn_span input, struct sn_run *output)
 {
     if (!sn_openssl_enter())
@@ -278,6 +289,8 @@ int32_t sn_session_shake(struct sn_session *session, struct sn_span input, struc
     session->starved = false;
     if (!session->ssl && !start(session))
         status = sn_fail_memory();
+    else if (session->established)
+        status = read_verdict(session);
     else if (sn_ssl.SSL_do_handshake(session->ssl) == 1)
         status = establish(session);
     else if (!session->starved)

@@ -1,6 +1,6 @@
 //! Settings, devices and the log.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::{fmt, ptr};
@@ -37,6 +37,21 @@ pub struct ContextBuilder {
     flags: u32,
     settings: Vec<(String, String)>,
     log: Option<Arc<SyncSender<LogLine>>>,
+    credentials: Credentials,
+}
+
+#[derive(Clone, Default)]
+struct Credentials {
+    key: Option<Vec<u8>>,
+    certificate: Option<String>,
+    private_key: Option<String>,
+    ca: Option<String>,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
 }
 
 /// How much a [`LogLine`] matters.
@@ -162,6 +177,27 @@ impl ContextBuilder {
         self
     }
 
+    /// A cluster key of at least 32 bytes, in place of the file of the setting `key_file`. Peers
+    /// must have the same, and all that crosses a network is encrypted.
+    pub fn key(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.credentials.key = Some(key.into());
+        self
+    }
+
+    /// This side's certificate chain and its private key, in place of the files of the settings
+    /// `tls_certificate` and `tls_private_key`.
+    pub fn certificate_pem(mut self, chain: &str, private_key: &str) -> Self {
+        self.credentials.certificate = Some(chain.into());
+        self.credentials.private_key = Some(private_key.into());
+        self
+    }
+
+    /// The authorities to trust, in place of the file of the setting `tls_ca`.
+    pub fn ca_pem(mut self, authorities: &str) -> Self {
+        self.credentials.ca = Some(authorities.into());
+        self
+    }
+
     /// Does not read `SENNIT_` variables.
     pub fn ignore_environment(mut self) -> Self {
         self.flags |= sys::SENNIT_CONTEXT_NO_ENVIRONMENT;
@@ -189,14 +225,24 @@ impl ContextBuilder {
             .iter()
             .map(|(name, value)| sys::sennit_setting { name: name.as_ptr(), value: value.as_ptr() })
             .collect();
+        let Credentials { key, certificate, private_key, ca } = &self.credentials;
+        let pem = |text: &Option<String>| {
+            text.as_ref().map(|text| checked::c_string("PEM text", text)).transpose()
+        };
+        let (certificate, private_key, ca) = (pem(certificate)?, pem(private_key)?, pem(ca)?);
         let options = sized!(sennit_context_options,
             flags: self.flags,
             settings: settings.as_ptr(),
             setting_count: settings.len() as u64,
             log: self.log.is_some().then_some(forward_line as _),
             log_argument: self.log.as_ref().map_or(ptr::null(), Arc::as_ptr).cast_mut().cast(),
+            key: key.as_ref().map_or(ptr::null(), |key| key.as_ptr().cast()),
+            key_size: key.as_ref().map_or(0, Vec::len) as u64,
+            certificate_pem: certificate.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            private_key_pem: private_key.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            ca_pem: ca.as_deref().map_or(ptr::null(), CStr::as_ptr),
         );
-        // SAFETY: the settings outlive the call, and the log's argument outlives the context.
+        // SAFETY: the log's argument outlives the context, and all else outlives the call.
         let handle = checked::handle(|out| unsafe { sys::sennit_context_create(&options, out) })?;
         Ok(Context(Arc::new(Inner { handle, _log: self.log })))
     }

@@ -64,6 +64,10 @@ pub struct EndpointInfo {
     pub peer_identity: u64,
     /// The name of the peer's worker. Empty until it has connected.
     pub peer_name: String,
+    /// Whether its bytes travel in TLS. Within a host, on `shm`, they need not.
+    pub encrypted: bool,
+    /// The name in the peer's certificate. Empty if this side has verified none.
+    pub verified_name: String,
 }
 
 impl<'a> EndpointOptions<'a> {
@@ -228,6 +232,10 @@ impl<M: Mode> Endpoint<M> {
         let mut info = sized!(sennit_endpoint_info);
         // SAFETY: the worker is held, and `info` states its size.
         check(unsafe { sys::sennit_endpoint_query(self.handle.0, &mut info) })?;
+        // SAFETY: the worker is held, and `text` passes a buffer with its capacity.
+        let verified_name = ffi::text(|text, capacity| unsafe {
+            sys::sennit_endpoint_verified_name(self.handle.0, text, capacity)
+        });
         Ok(EndpointInfo {
             state: match info.state {
                 sys::SENNIT_STATE_CONNECTING => EndpointState::Connecting,
@@ -240,6 +248,8 @@ impl<M: Mode> Endpoint<M> {
             transport: ffi::array_string(&info.transport),
             peer_identity: info.peer_identity,
             peer_name: ffi::array_string(&info.peer_name),
+            encrypted: info.flags & sys::SENNIT_ENDPOINT_ENCRYPTED != 0,
+            verified_name: verified_name.map_err(Error::last)?,
         })
     }
 

@@ -77,6 +77,10 @@ pub enum ErrorKind {
     Counter,
     /// A status from a newer library: see [`Error::status`].
     Other,
+    /// The two sides do not accept each other's key or certificate, or one of them has none.
+    Authentication,
+    /// Encrypted bytes were altered, replayed or left out on the way.
+    Tampered,
 }
 
 impl ErrorKind {
@@ -112,6 +116,8 @@ impl ErrorKind {
             sys::SENNIT_ERR_OUT_OF_BOUNDS => Self::OutOfBounds,
             sys::SENNIT_ERR_MISALIGNED => Self::Misaligned,
             sys::SENNIT_ERR_COUNTER => Self::Counter,
+            sys::SENNIT_ERR_AUTHENTICATION => Self::Authentication,
+            sys::SENNIT_ERR_TAMPERED => Self::Tampered,
             _ => Self::Other,
         }
     }
@@ -229,8 +235,8 @@ impl<B> From<Error<B>> for io::Error {
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,
-            ErrorKind::Protocol => io::ErrorKind::InvalidData,
-            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::Protocol | ErrorKind::Tampered => io::ErrorKind::InvalidData,
+            ErrorKind::Denied | ErrorKind::Authentication => io::ErrorKind::PermissionDenied,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error.with::<()>(None))

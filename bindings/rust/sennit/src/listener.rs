@@ -7,7 +7,7 @@ use sennit_sys as sys;
 use crate::checked;
 use crate::completion::Completion;
 use crate::endpoint::{Endpoint, EndpointOptions};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ffi::{self, Handle, sized};
 use crate::inbox::Inbox;
 use crate::mode::Mode;
@@ -91,6 +91,16 @@ impl<M: Mode> Request<M> {
     /// The client's `host:port`.
     pub fn peer(&self) -> &str {
         &self.peer
+    }
+
+    /// The name in the client's certificate. Empty without the setting `tls_client_auth`.
+    pub fn verified_name(&self) -> Result<String> {
+        let request = self.completion.fields().message;
+        // SAFETY: the worker is held, and `text` passes a buffer with its capacity.
+        let name = ffi::text(|text, capacity| unsafe {
+            sys::sennit_listener_verified_name(request, text, capacity)
+        });
+        name.map_err(Error::last)
     }
 
     /// The client's [private data](EndpointOptions::private_data).

@@ -16,3 +16,4 @@ mod streams;
 mod support;
 mod tagged;
 mod threads;
+mod tls;
