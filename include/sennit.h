@@ -1259,7 +1259,7 @@ int32_t sennit_endpoint_describe(sennit_endpoint *endpoint, char *text, uint32_t
 /*
  * Give the name in the peer's certificate. That is the subject's common name or, without one, the
  * first alternative name that is a host, a URI or a mail address. Bytes that are not printable are
- * escaped. It is empty unless the endpoint has connected and this side has verified a certificate.
+ * escaped. It is empty until this side has verified a certificate.
  *
  * Errors:     Only the common ones.
  */
@@ -1334,6 +1334,7 @@ int32_t sennit_listener_query(sennit_listener *listener, sennit_listener_info *i
  * Give the name in a client's certificate, before accepting it. See sennit_endpoint_verified_name.
  * It is empty without the setting tls_client_auth.
  *
+ * Ownership:  The request stays the caller's.
  * Errors:     SENNIT_ERR_INVALID: the message is not a connection request.
  *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
  */

@@ -46,6 +46,16 @@ def test_the_server_reads_the_clients_name_before_it_accepts(world, ca, transpor
     assert server.text("endpoint_verified_name", server.accept(request)) == name
 
 
+def test_a_worker_that_dials_its_own_listener_has_its_name_too(world, ca):
+    worker = world.worker(tls_client_auth="on", tls_ca=ca.file, **ca.server())
+    request = dial(worker, worker)
+    assert name_in(worker, request) == "the server"
+    worker.accept(request)
+    worker.ping()
+    assert worker.link().transport == "self"
+    assert worker.text("endpoint_verified_name", worker.endpoint) == "the server"
+
+
 def test_the_name_outlasts_a_client_that_has_left(world, ca):
     server = world.worker(tls_client_auth="on", tls_ca=ca.file, **ca.server())
     client = world.worker(tls_ca=ca.file, **ca.issue("alice"))

@@ -164,9 +164,6 @@ static bool raise_request(struct sn_inbound *inbound, const struct sn_handshake 
         return false;
     worker->connect.pending_requests++;
     *inbound->request = *request;
-    const char *name = sn_verified_name(inbound->link);
-    if (name && !(inbound->verified_name = strdup(name)))
-        return false;
     struct sn_message *message = sn_message_create(
         worker, &envelope, inbound->origin, (uint32_t)strlen(inbound->origin) + 1, request->data);
     if (message && !sn_ending_reserve(ending)) {
@@ -192,12 +189,15 @@ static void take_request(struct sn_inbound *inbound, const struct sn_handshake *
     struct sn_inbound *first = SN_CONTAINER(node, struct sn_inbound, by_ticket);
     const struct sn_listener *listener = first->listener;
     inbound->confined = !listener->listening->everywhere;
+    /* A worker that dials its own listener moves to a link on which no certificate is shown. */
+    bool is_named = sn_keep_verified_name(first->link, &inbound->verified_name) &&
+                    sn_keep_verified_name(inbound->link, &inbound->verified_name);
     if (first != inbound) {
         memcpy(inbound->origin, first->origin, sizeof inbound->origin);
         sn_inbound_free(first);
     }
     sn_inbound_stop_waiting(inbound);
-    if (!raise_request(inbound, request, &listener->ending))
+    if (!is_named || !raise_request(inbound, request, &listener->ending))
         sn_inbound_refuse(inbound, SN_REFUSED_BUSY,
                           "too many requests wait, or memory has run out");
 }

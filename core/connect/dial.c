@@ -300,6 +300,10 @@ static void take_listeners_greeting(struct sn_dialer *dialer, struct attempt *at
         pass_over(dialer, attempt, SENNIT_OK, "what answers there is not a listener");
         return;
     }
+    if (!sn_keep_verified_name(attempt->link, &dialer->endpoint->peer.verified_name)) {
+        pass_over(dialer, attempt, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
+        return;
+    }
     dialer->listener_link = *attempt;
     dialer->listener_route = dialer->target.routes.at[attempt - dialer->attempts];
     dialer->listener_carries = greeting->head.flags & SN_HANDSHAKE_CARRIES;
@@ -333,10 +337,9 @@ static void keep_private_data(struct sn_endpoint *ep, const struct sn_handshake 
 static void take_welcome(struct sn_dialer *dialer, const struct sn_handshake *welcome)
 {
     struct sn_link *link = dialer->chosen->link;
-    const char *name = sn_verified_name(link);
     keep_private_data(dialer->endpoint, welcome);
     if ((welcome->head.data_size > 0 && !dialer->endpoint->connect.private_data) ||
-        (name && !(dialer->endpoint->peer.verified_name = strdup(name)))) {
+        !sn_keep_verified_name(link, &dialer->endpoint->peer.verified_name)) {
         give_up(dialer, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return;
     }

@@ -208,7 +208,11 @@ bool sn_authentication_is_under_way(const struct sn_link *link)
            !authentication_of(link)->session.established;
 }
 
-const char *sn_verified_name(const struct sn_link *link)
+bool sn_keep_verified_name(const struct sn_link *link, char **name)
 {
-    return link->security ? authentication_of(link)->session.verified_name : NULL;
+    const char *verified = link->security ? authentication_of(link)->session.verified_name : NULL;
+    if (!verified)
+        return true;
+    free(*name);
+    return (*name = strdup(verified)) != NULL;
 }

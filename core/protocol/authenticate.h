@@ -24,8 +24,11 @@ int32_t sn_authenticate_accepted(struct sn_link *link);
 /* Whether this side has spoken, and the peer has yet to prove itself. */
 bool sn_authentication_is_under_way(const struct sn_link *link);
 
-/* The name in the certificate that the peer showed on this link, or NULL. */
-const char *sn_verified_name(const struct sn_link *link);
+/*
+ * If the peer showed a certificate on this link, replaces `*name` with a copy of the name in it.
+ * Returns false without memory.
+ */
+bool sn_keep_verified_name(const struct sn_link *link, char **name);
 
 /* Says what this side requires, which may be nothing. */
 bool sn_send_demand(struct sn_link *link);
