@@ -1,6 +1,6 @@
 /*
- * What OpenSSL does with no library in the way: a stream of 1 MiB writes between two processes on
- * CPUs 0 and 1, with the cipher that Sennit uses. Prints MiB/s.
+ * What OpenSSL does with no library in the way, between two processes on CPUs 0 and 1 and with the
+ * cipher that Sennit uses. Prints one number: microseconds one way, or MiB/s of 1 MiB writes.
  */
 #include "support.h"
 
@@ -11,8 +11,11 @@
 enum {
     MIB = 1 << 20,
     MESSAGES = 1500,
+    ROUND_TRIPS = 50000,
     KEY_SIZE = 32
 };
+
+static char buffer[MIB];
 
 static unsigned give_key(SSL *ssl, const char *identity, unsigned char *key, unsigned capacity)
 {
@@ -45,24 +48,47 @@ static SSL *shake_hands(int socket, bool receives)
     return ssl;
 }
 
-int main(void)
+static void stream(SSL *ssl, bool receives)
 {
-    static char buffer[MIB];
+    for (size_t done = 0, size; done < MIB; done += size) {
+        if (!(receives ? SSL_read_ex(ssl, buffer + done, MIB - done, &size)
+                       : SSL_write_ex(ssl, buffer, MIB, &size)))
+            die("the stream");
+    }
+}
+
+static void pass_word(SSL *ssl, bool leads)
+{
+    if (leads && SSL_write(ssl, buffer, 8) != 8)
+        die("SSL_write");
+    while (SSL_read(ssl, buffer, 8) != 8) {
+        if (!BIO_should_retry(SSL_get_rbio(ssl)))
+            die("SSL_read");
+    }
+    if (!leads && SSL_write(ssl, buffer, 8) != 8)
+        die("SSL_write");
+}
+
+int main(int argc, char **argv)
+{
+    bool latency = argc == 2 && strcmp(argv[1], "latency") == 0;
+    if (!latency && (argc != 2 || strcmp(argv[1], "stream") != 0)) {
+        (void)fputs("Usage: bare_tls latency|stream\n", stderr);
+        return 2;
+    }
     struct partner partner = fork_partner();
     bool receives = partner.pid != 0;
+    int turns = latency ? ROUND_TRIPS : MESSAGES;
     pin_to_cpu(receives);
     memset(buffer, 1, sizeof buffer);
     SSL *ssl = shake_hands(partner.socket, receives);
+    if (latency && !BIO_socket_nbio(partner.socket, 1))
+        die("the socket");
     double start = now_ns();
-    for (int message = 0; message < MESSAGES; message++) {
-        for (size_t done = 0, size; done < MIB; done += size) {
-            if (!(receives ? SSL_read_ex(ssl, buffer + done, MIB - done, &size)
-                           : SSL_write_ex(ssl, buffer, MIB, &size)))
-                die("the stream");
-        }
-    }
-    double seconds = (now_ns() - start) / 1e9;
+    for (int turn = 0; turn < turns; turn++)
+        (latency ? pass_word : stream)(ssl, receives);
+    double each = (now_ns() - start) / turns;
     join_partner(partner);
-    printf("%.4f\n", MESSAGES / seconds);
+    printf("%.4f\n", latency ? each / 2e3 : 1e9 / each);
     return 0;
 }

@@ -1,4 +1,4 @@
-"""Times tcp with a cluster key against plain tcp and a bare OpenSSL stream, in paired rounds."""
+"""Times tcp with a cluster key against plain tcp and bare OpenSSL, in paired rounds."""
 
 import argparse
 import json
@@ -21,9 +21,11 @@ class Row(NamedTuple):
     """The bound on the figure with a key over the rival's: at most for a time, else at least."""
 
 
+SMALL = ["tag-lat", "--size", "8", "--iters", "50000"]
 LARGE = ["tag-bw", "--size", "1M", "--iters", "1500"]
 ROWS = [
-    Row("8 B latency, us", ["tag-lat", "--size", "8", "--iters", "50000"], "median_us", "tcp", 1.25),
+    Row("8 B latency, us", SMALL, "latency_us", "tcp", 1.25),
+    Row("8 B latency, us", SMALL, "latency_us", "OpenSSL", None),
     Row("8 B rate, 1/s", ["tag-bw", "--size", "8", "--iters", "3000000"], "messages_per_s", "tcp", 0.5),
     Row("1 MiB, MiB/s", LARGE, "mib_per_s", "OpenSSL", 0.9),
     Row("1 MiB, MiB/s", LARGE, "mib_per_s", "tcp", None),
@@ -40,7 +42,8 @@ def perf(build: Path, row: Row, key_file: str) -> float:
 def rival(build: Path, row: Row) -> float:
     if row.rival == "tcp":
         return perf(build, row, "off")
-    return float(subprocess.check_output([build / "benchmarks/bare_tls"], timeout=120))
+    command = [str(build / "benchmarks/bare_tls"), "latency" if row.test is SMALL else "stream"]
+    return float(subprocess.check_output(command, timeout=120))
 
 
 def run(build: Path, row: Row, key_file: str, rounds: int) -> bool:

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# tcp with a cluster key, beside plain tcp and a bare OpenSSL stream. The part python has Dask's tls://.
+# tcp with a cluster key, beside plain tcp and bare OpenSSL. The part python has Dask's tls://.
 need_apt libssl-dev python3
 configure release
 # The build may have been set up before OpenSSL's headers were there.

@@ -72,6 +72,7 @@ static void open_all(uint64_t *seed, struct sn_session *to, const struct sn_run 
             unsigned count = cut_up(seed, bytes + done, 1 + random_below(seed, size), pieces);
             assert_int_equal(sn_session_open(to, pieces, count, &opened), SENNIT_OK);
             done += opened;
+            sn_session_rest(to);
         }
     }
     assert_int_equal(done, size);

@@ -38,6 +38,16 @@ static void note_failure(struct sn_tcp_link *tcp, int32_t status)
     tcp->sealed->why = strdup(sn_cause());
 }
 
+/* Only the latest keeps its buffers, so that a busy link allocates none and an idle one holds none.
+ */
+static struct sn_session *use_session(const struct sn_tcp_link *tcp)
+{
+    struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
+    if (port->latest_session && port->latest_session != tcp->sealed->session)
+        sn_session_rest(port->latest_session);
+    return port->latest_session = tcp->sealed->session;
+}
+
 bool sn_tcp_seal(struct sn_link *link, struct sn_session *session)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
@@ -57,8 +67,11 @@ bool sn_tcp_seal(struct sn_link *link, struct sn_session *session)
 
 void sn_tcp_free_sealed(struct sn_tcp_link *tcp)
 {
+    struct sn_tcp_port *port = sn_tcp_port_of(tcp->link.port);
     if (!tcp->sealed)
         return;
+    if (port->latest_session == tcp->sealed->session)
+        port->latest_session = NULL;
     sn_run_clear(&tcp->sealed->unsent);
     free(tcp->sealed->why);
     free(tcp->sealed);
@@ -123,7 +136,7 @@ size_t sn_tcp_write_sealed(struct sn_tcp_link *tcp, const struct iovec *pieces, 
         /* A small rest is not worth a system call of its own. */
         size_t step = size - done < PLAIN_PER_WRITE + SN_TLS_RECORD ? size - done : PLAIN_PER_WRITE;
         records->size = 0;
-        int32_t status = sn_session_seal(tcp->sealed->session, pieces, count, done, step, records);
+        int32_t status = sn_session_seal(use_session(tcp), pieces, count, done, step, records);
         if (status < 0) {
             note_failure(tcp, status);
             sn_tcp_fail_later(tcp, SN_TCP_ERROR_OF_TLS);
@@ -192,7 +205,7 @@ ssize_t sn_tcp_read_sealed(struct sn_tcp_link *tcp, const struct iovec *pieces, 
         sealed->session->input = (struct sn_span){records, (size_t)got};
     }
     int32_t status = sealed->status;
-    if (status >= 0 && (status = sn_session_open(sealed->session, pieces, count, &size)) < 0)
+    if (status >= 0 && (status = sn_session_open(use_session(tcp), pieces, count, &size)) < 0)
         note_failure(tcp, status);
     if (size > 0)
         return (ssize_t)size;

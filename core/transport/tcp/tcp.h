@@ -92,6 +92,8 @@ struct sn_tcp_port {
     /* For the records of whichever link is being read, or written. */
     char *records_in;
     struct sn_run records_out;
+    /* The session that was used last, or NULL. */
+    struct sn_session *latest_session;
     struct sn_list needs_flush;
     /* Links that wrote since their peer's host last confirmed everything. */
     struct sn_list unconfirmed;

@@ -243,7 +243,6 @@ static bool restrict_protocol(SSL_CTX *context)
 {
     sn_ssl.SSL_CTX_clear_options(context,
                                  SN_SSL_OP_ALLOW_NO_DHE_KEX | SN_SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
-    sn_ssl.SSL_CTX_ctrl(context, SN_SSL_CTRL_MODE, SN_SSL_MODE_RELEASE_BUFFERS, NULL);
     return sn_ssl.SSL_CTX_ctrl(context, SN_SSL_CTRL_SET_MIN_PROTO_VERSION, SN_TLS1_3_VERSION,
                                NULL) &&
            sn_ssl.SSL_CTX_ctrl(context, SN_SSL_CTRL_SET_MAX_PROTO_VERSION, SN_TLS1_3_VERSION,

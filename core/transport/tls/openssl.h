@@ -56,11 +56,9 @@ typedef int sn_alpn_callback(SSL *, const uint8_t **, uint8_t *, const uint8_t *
     X(SSL_AD_UNKNOWN_CA, 48)                                                                       \
     X(SSL_AD_UNSUPPORTED_CERTIFICATE, 43)                                                          \
     X(SSL_CTRL_CHAIN_CERT, 89)                                                                     \
-    X(SSL_CTRL_MODE, 33)                                                                           \
     X(SSL_CTRL_SET_MAX_PROTO_VERSION, 124)                                                         \
     X(SSL_CTRL_SET_MIN_PROTO_VERSION, 123)                                                         \
     X(SSL_KEY_UPDATE_NOT_REQUESTED, 0)                                                             \
-    X(SSL_MODE_RELEASE_BUFFERS, 0x10)                                                              \
     X(SSL_OP_ALLOW_NO_DHE_KEX, 1 << 10)                                                            \
     X(SSL_OP_ENABLE_MIDDLEBOX_COMPAT, 1 << 20)                                                     \
     X(SSL_R_BINDER_DOES_NOT_VERIFY, 253)                                                           \
@@ -134,6 +132,7 @@ typedef int sn_alpn_callback(SSL *, const uint8_t **, uint8_t *, const uint8_t *
     X(int, SSL_SESSION_set_protocol_version, SSL_SESSION *, int)                                   \
     X(int, SSL_do_handshake, SSL *)                                                                \
     X(void, SSL_free, SSL *)                                                                       \
+    X(int, SSL_free_buffers, SSL *)                                                                \
     X(void, SSL_get0_alpn_selected, const SSL *, const uint8_t **, unsigned *)                     \
     X(X509 *, SSL_get0_peer_certificate, const SSL *)                                              \
     X(BIO *, SSL_get_rbio, const SSL *)                                                            \

@@ -106,3 +106,12 @@ int32_t sn_session_open(struct sn_session *session, const struct iovec *pieces, 
     sn_openssl_clear_and_leave();
     return status;
 }
+
+/* Before 3.0.14, OpenSSL's own check for a half-read record cannot be relied on. */
+void sn_session_rest(struct sn_session *session)
+{
+    if (session->starved || session->holds_plain || !sn_openssl_enter())
+        return;
+    sn_ssl.SSL_free_buffers(session->ssl);
+    sn_openssl_leave();
+}

@@ -68,6 +68,9 @@ int32_t sn_session_seal(struct sn_session *session, const struct iovec *pieces, 
 int32_t sn_session_open(struct sn_session *session, const struct iovec *pieces, unsigned count,
                         size_t *size);
 
+/* Frees its two buffers until it next needs them, unless a record is half read. */
+void sn_session_rest(struct sn_session *session);
+
 static inline bool sn_session_has_more(const struct sn_session *session)
 {
     return session->input.size > 0 || session->holds_plain;
