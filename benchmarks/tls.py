@@ -26,7 +26,13 @@ LARGE = ["tag-bw", "--size", "1M", "--iters", "1500"]
 ROWS = [
     Row("8 B latency, us", SMALL, "latency_us", "tcp", 1.25),
     Row("8 B latency, us", SMALL, "latency_us", "OpenSSL", None),
-    Row("8 B rate, 1/s", ["tag-bw", "--size", "8", "--iters", "3000000"], "messages_per_s", "tcp", 0.5),
+    Row(
+        "8 B rate, 1/s",
+        ["tag-bw", "--size", "8", "--iters", "3000000"],
+        "messages_per_s",
+        "tcp",
+        0.5,
+    ),
     Row("1 MiB, MiB/s", LARGE, "mib_per_s", "OpenSSL", 0.9),
     Row("1 MiB, MiB/s", LARGE, "mib_per_s", "tcp", None),
 ]

@@ -6,7 +6,7 @@
 
 # These mostly wait or use one CPU. The bindings' parts must share a lane, because they install
 # into the same places.
-SECOND_LANE=(abi cost cross python rust-sys rust tools wire)
+SECOND_LANE=(abi cost cross python rust-sys rust tls tools wire)
 
 # These share nothing with another part, so the lane that is free first takes the next of them.
 # They are long with --full, and the longest come first so that the lanes end close together.

@@ -24,7 +24,9 @@ def start_recording():
 def search_recording(needles):
     """Returns how many bytes were recorded, and the names of the needles that are among them."""
     with _recorders.pop() as recorder, mmap.mmap(recorder.fileno(), _BLOCK * _BLOCKS) as ring:
-        count, dropped = struct.unpack("2I", recorder.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))
+        count, dropped = struct.unpack(
+            "2I", recorder.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)
+        )
         assert dropped == 0
         packets = []
         for frame in range(0, count * _BLOCK, _BLOCK):
@@ -80,7 +82,11 @@ def test_neither_a_marker_nor_a_secret_is_on_the_wire(world, ca, protection):
     a = first.worker(options={"name": "the client's name"}, interfaces="all", **settings)
     b = second.worker(options=LISTENING, interfaces="all", **settings)
 
-    needles = {"name": b"the client's name", "request": b"may I come in", "answer": b"you are welcome"}
+    needles = {
+        "name": b"the client's name",
+        "request": b"may I come in",
+        "answer": b"you are welcome",
+    }
     a.use(a.dial("192.0.2.2", b.listen(None)[1], private_data=needles["request"]))
     b.use(b.accept(b.event(Kind.CONNECTION_REQUEST), private_data=needles["answer"]))
     if protection != "certificates":

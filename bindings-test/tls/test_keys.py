@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from common import KEY, LISTENING, OTHER_KEY, assert_refused, dial, is_encrypted, talk
-from harness import LIBRARY, Kind, Status, join, lib, query, refused, system
+from harness import LIBRARY, Kind, Refused, Status, join, lib, query, refused, system
 
 TEXT = b"0123456789abcdef" * 2
 RANDOM = bytes(range(200, 231))
@@ -52,7 +52,9 @@ def test_peers_with_the_same_key_talk(world, transport, way):
 def test_both_sides_hear_why_a_peer_is_refused(world, way, ours, theirs, we_hear, they_hear):
     settings = {"transports": "all" if way == "listener" else way, "trusted_fabrics": "udp"}
     a, b = world.worker(**settings, **ours), world.worker(log=True, **settings, **theirs)
-    send = a.send(to=a.dial("127.0.0.1", b.listen()[1]) if way == "listener" else a.connect(b.address))
+    send = a.send(
+        to=a.dial("127.0.0.1", b.listen()[1]) if way == "listener" else a.connect(b.address)
+    )
     assert_refused(a, b, we_hear, they_hear)
     assert a.status(send) == Status.AUTHENTICATION
 
@@ -112,6 +114,14 @@ def test_a_file_that_cannot_be_a_key_fails_the_context(world, file_with, tmp_pat
     ]:
         with refused(Status.BAD_SETTING, saying=cause):
             world.context({"key_file": path})
+
+
+@pytest.mark.parametrize("value", [TEXT, b"-----BEGIN PRIVATE KEY-----\n" + TEXT])
+def test_a_key_that_is_given_in_place_of_its_file_is_not_repeated(world, value):
+    with pytest.raises(Refused) as refusal:
+        world.context({"key_file": value.decode()})
+    assert "key_file" in refusal.value.sentence
+    assert TEXT[:8].decode() not in refusal.value.sentence
 
 
 def reasons(worker):

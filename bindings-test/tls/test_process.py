@@ -3,11 +3,12 @@
 import ctypes
 import itertools
 import os
+import signal
 import ssl
 
 import pytest
 from common import KEY, LISTENING, OTHER_KEY, talk
-from harness import Kind, Mode, Op, Refused, Status, Worker, join, pattern
+from harness import Kind, Mode, Op, Refused, Status, Worker, idle, join, pattern, refused
 
 
 def connect(a, b):
@@ -147,3 +148,15 @@ def test_what_succeeded_on_a_full_socket_arrives_without_its_sender(world):
     b.resume()
     a.ping()
     assert b.probe() is None
+
+
+def test_an_inject_that_the_kernel_fails_does_not_succeed_or_raise_sigpipe(world):
+    a, b = world.pair("tcp", swap=True, **KEY)
+    a.process.run(signal.signal, signal.SIGPIPE, signal.SIG_DFL)
+    a.pause()
+    b.abort()
+    a.send(b"this one draws a reset", flags=Op.INJECT)
+    idle(0.05)
+    with refused(Status.AGAIN):
+        a.send(b"too late", flags=Op.INJECT)
+    assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST

@@ -20,7 +20,9 @@ def worker(world, transport):
 
 
 def warning(worker):
-    (line,) = until(lambda: [line for level, line in worker.lines if level == lib.SENNIT_LOG_WARNING])
+    (line,) = until(
+        lambda: [line for level, line in worker.lines if level == lib.SENNIT_LOG_WARNING]
+    )
     return line
 
 
@@ -91,7 +93,9 @@ def start_openssl(world, port, protocol):
     key = hmac.digest(b"sennit cluster key", KEY, "sha256").hex()
     command = f"openssl s_client -quiet -tls1_3 -psk_identity sennit -psk {key} -alpn {protocol}"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    program = world.enter_context(subprocess.Popen([*command.split(), f"127.0.0.1:{port}"], **pipes))
+    program = world.enter_context(
+        subprocess.Popen([*command.split(), f"127.0.0.1:{port}"], **pipes)
+    )
     world.callback(program.kill)
     return program
 

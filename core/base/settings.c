@@ -277,6 +277,9 @@ static int32_t refuse(enum sn_setting which, uint32_t origin, const char *value,
                       const char *accepts)
 {
     const struct row *row = &rows[which];
+    /* What is no path may be the secret that its file should hold. */
+    if (row->form == FILE_NAME)
+        value = "...";
     return SN_FAIL(SENNIT_ERR_BAD_SETTING, "The setting %s (%s%s) cannot be \"%s\": it accepts %s.",
                    row->name, origin == SENNIT_ORIGIN_ENVIRONMENT ? "from " : "", row->variable,
                    sn_quote(value).text, accepts);

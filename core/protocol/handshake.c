@@ -93,9 +93,9 @@ int32_t sn_handshake_fail_demand(enum sn_tls_kind own, uint32_t theirs)
 {
     static const char *const has[] = {"has no key or certificate", "requires a cluster key",
                                       "requires TLS with certificates"};
-    static const char *const cures[] = {"", "; set key_file (SENNIT_KEY_FILE) on both sides",
-                                        "; set tls=on or tls_ca at the client, and "
-                                        "tls_certificate at the listener"};
+    static const char *const cures[] = {
+        "", "; set key_file (SENNIT_KEY_FILE) on both sides",
+        "; a client needs tls=on or tls_ca, and a listener tls_certificate"};
     if (theirs >= SN_COUNT(has))
         return SN_FAIL(SENNIT_ERR_AUTHENTICATION,
                        "it requires a kind of proof that this library lacks; upgrade it");

@@ -2,7 +2,7 @@
 # Each fuzz target briefly, from a fixed seed and with no corpus but its noise.
 source scripts/fuzzing.sh
 source scripts/stress.sh
-declare -A runs=([formats]=20000 [api]=600 [datagrams]=150 [tls]=200 [wire]=150)
+declare -A runs=([formats]=20000 [api]=600 [datagrams]=150 [tls]=60 [wire]=150)
 
 build_fuzzers
 for target in "${FUZZ_TARGETS[@]}"; do

@@ -64,14 +64,19 @@ def test_each_side_reads_the_name_in_the_others_certificate(issue):
     async def main():
         async with (
             sennit.aio.Worker(tls_certificate=own, tls_ca=theirs, tls_client_auth=True) as server,
-            sennit.aio.Worker(certificate_pem=theirs.read_bytes(), ca_pem=own.read_text()) as client,
+            sennit.aio.Worker(
+                certificate_pem=theirs.read_bytes(), ca_pem=own.read_text()
+            ) as client,
         ):
             listener = server.listen("localhost", 0)
             dialling = asyncio.create_task(client.dial("localhost", listener.port))
             request = await listener.claim(timeout=PATIENCE)
             assert request.verified_name == "alice"
             accepted = request.accept()
-            assert ((await dialling).verified_name, accepted.verified_name) == ("localhost", "alice")
+            assert ((await dialling).verified_name, accepted.verified_name) == (
+                "localhost",
+                "alice",
+            )
 
     asyncio.run(main())
 
@@ -98,7 +103,10 @@ def test_each_role_of_dask_shows_its_own_certificate(files, transport, monkeypat
     monkeypatch.setenv("SENNIT_TRANSPORTS", transport)
     config = {f"distributed.comm.tls.{role}.cert": files[role] for role in ROLES}
     with dask.config.set(config | {"distributed.comm.tls.ca-file": files["ca"]}):
-        arguments = Security().get_listen_args("scheduler"), Security().get_connection_args("worker")
+        arguments = (
+            Security().get_listen_args("scheduler"),
+            Security().get_connection_args("worker"),
+        )
     assert meet(*arguments) == (
         {"transport": transport, "verified_name": "scheduler"},
         {"transport": transport, "verified_name": "worker"},

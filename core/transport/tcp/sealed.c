@@ -143,7 +143,7 @@ size_t sn_tcp_write_sealed(struct sn_tcp_link *tcp, const struct iovec *pieces, 
             break;
         }
         has_room = write_batch(tcp, records, step);
-        done += step;
+        done += tcp->error == 0 ? step : 0;
     }
     return done;
 }
@@ -172,7 +172,7 @@ uint64_t sn_tcp_sealed_unconfirmed(const struct sn_tcp_link *tcp, uint64_t queue
         uint64_t doubtful = mark->wire <= wire ? 0 : mark->wire - wire + SN_TLS_RECORD;
         plain = sn_max(plain, sn_excess(mark->plain, doubtful));
     }
-    return tcp->link.taken - plain;
+    return sn_excess(tcp->link.taken, plain);
 }
 
 /* ---- Reading ---- */

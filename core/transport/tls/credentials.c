@@ -79,6 +79,13 @@ static int32_t read_file(struct input *input, const char *path)
     return SENNIT_OK;
 }
 
+/* Someone may have given the key itself in place of its file. */
+static struct sn_quoted quote_path(const char *path)
+{
+    bool may_be_key = strlen(path) >= LEAST_KEY && path[0] != '/' && !strchr(path, '.');
+    return sn_quote(may_be_key ? "..." : path);
+}
+
 /* An input that is not set has no data. Even after a failure it must be wiped. */
 static int32_t load(struct input *input, const struct sources *sources, const struct source *source)
 {
@@ -91,8 +98,8 @@ static int32_t load(struct input *input, const struct sources *sources, const st
     } else if (is_set(sources, source)) {
         sennit_setting_info setting;
         sn_settings_describe(sources->settings, source->setting, &setting);
-        sn_text_add(&origin, "The file \"%s\" of the setting %s (%s)", sn_quote(setting.value).text,
-                    setting.name, setting.variable);
+        sn_text_add(&origin, "The file \"%s\" of the setting %s (%s)",
+                    quote_path(setting.value).text, setting.name, setting.variable);
         status = read_file(input, setting.value);
     }
     return status >= 0 && input->size > LARGEST_INPUT ? refuse(input, "is larger than 4 MiB")

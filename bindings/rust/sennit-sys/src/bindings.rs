@@ -77,6 +77,8 @@ pub const SENNIT_ERR_DENIED: sennit_status = -28;
 pub const SENNIT_ERR_OUT_OF_BOUNDS: sennit_status = -29;
 pub const SENNIT_ERR_MISALIGNED: sennit_status = -30;
 pub const SENNIT_ERR_COUNTER: sennit_status = -31;
+pub const SENNIT_ERR_AUTHENTICATION: sennit_status = -32;
+pub const SENNIT_ERR_TAMPERED: sennit_status = -33;
 pub type sennit_status = ::core::ffi::c_int;
 pub const SENNIT_VERSION_MAJOR: sennit_constant = 1;
 pub const SENNIT_VERSION_MINOR: sennit_constant = 0;
@@ -92,6 +94,7 @@ pub const SENNIT_FEATURE_ATOMICS: sennit_feature = 16;
 pub const SENNIT_FEATURE_THREADS: sennit_feature = 32;
 pub const SENNIT_FEATURE_RDMA: sennit_feature = 64;
 pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
+pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -167,10 +170,15 @@ pub struct sennit_context_options {
     pub setting_count: u64,
     pub log: sennit_log_callback,
     pub log_argument: *mut ::core::ffi::c_void,
+    pub key: *const ::core::ffi::c_void,
+    pub key_size: u64,
+    pub certificate_pem: *const ::core::ffi::c_char,
+    pub private_key_pem: *const ::core::ffi::c_char,
+    pub ca_pem: *const ::core::ffi::c_char,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_context_options"][::core::mem::size_of::<sennit_context_options>() - 40usize];
+    ["Size of sennit_context_options"][::core::mem::size_of::<sennit_context_options>() - 80usize];
     ["Alignment of sennit_context_options"]
         [::core::mem::align_of::<sennit_context_options>() - 8usize];
     ["Offset of field: sennit_context_options::size"]
@@ -185,6 +193,16 @@ const _: () = {
         [::core::mem::offset_of!(sennit_context_options, log) - 24usize];
     ["Offset of field: sennit_context_options::log_argument"]
         [::core::mem::offset_of!(sennit_context_options, log_argument) - 32usize];
+    ["Offset of field: sennit_context_options::key"]
+        [::core::mem::offset_of!(sennit_context_options, key) - 40usize];
+    ["Offset of field: sennit_context_options::key_size"]
+        [::core::mem::offset_of!(sennit_context_options, key_size) - 48usize];
+    ["Offset of field: sennit_context_options::certificate_pem"]
+        [::core::mem::offset_of!(sennit_context_options, certificate_pem) - 56usize];
+    ["Offset of field: sennit_context_options::private_key_pem"]
+        [::core::mem::offset_of!(sennit_context_options, private_key_pem) - 64usize];
+    ["Offset of field: sennit_context_options::ca_pem"]
+        [::core::mem::offset_of!(sennit_context_options, ca_pem) - 72usize];
 };
 impl Default for sennit_context_options {
     fn default() -> Self {
@@ -777,6 +795,7 @@ pub const SENNIT_STATE_CLOSING: sennit_endpoint_state = 2;
 pub const SENNIT_STATE_ENDED: sennit_endpoint_state = 3;
 pub type sennit_endpoint_state = ::core::ffi::c_uint;
 pub const SENNIT_ENDPOINT_ENVELOPES_ONLY: sennit_endpoint_flag = 1;
+pub const SENNIT_ENDPOINT_ENCRYPTED: sennit_endpoint_flag = 2;
 pub type sennit_endpoint_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1253,6 +1272,11 @@ unsafe extern "C" {
         text: *mut ::core::ffi::c_char,
         capacity: u32,
     ) -> i32;
+    pub fn sennit_endpoint_verified_name(
+        endpoint: *mut sennit_endpoint,
+        text: *mut ::core::ffi::c_char,
+        capacity: u32,
+    ) -> i32;
     pub fn sennit_endpoint_private_data(
         endpoint: *mut sennit_endpoint,
         blob: *mut ::core::ffi::c_void,
@@ -1270,6 +1294,11 @@ unsafe extern "C" {
     pub fn sennit_listener_query(
         listener: *mut sennit_listener,
         info: *mut sennit_listener_info,
+    ) -> i32;
+    pub fn sennit_listener_verified_name(
+        request: *mut sennit_message,
+        text: *mut ::core::ffi::c_char,
+        capacity: u32,
     ) -> i32;
     pub fn sennit_listener_accept(
         request: *mut sennit_message,

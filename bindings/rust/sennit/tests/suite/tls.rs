@@ -11,7 +11,8 @@ fn builder() -> ContextBuilder {
 /// A private key, and a certificate that it has signed for itself.
 fn self_signed(name: &str) -> String {
     let arguments = "req -x509 -newkey ed25519 -nodes -keyout - -days 1 -subj";
-    let made = Command::new("openssl").args(arguments.split(' ')).arg(format!("/CN={name}")).output();
+    let made =
+        Command::new("openssl").args(arguments.split(' ')).arg(format!("/CN={name}")).output();
     String::from_utf8(made.unwrap().stdout).unwrap()
 }
 
