@@ -207,7 +207,8 @@ def take_turns(a, b, turns):
 @pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
 def test_nothing_read_after_a_send_was_stopped_is_delivered(a, b, how, turns):
     size = BULK // 4
-    a.send(pattern(size))
+    # At the usual level it could succeed meanwhile, and destroying would then wait for the peer.
+    a.send(pattern(size), level=Level.DELIVERED)
     message = b.done(b.recv(flags=Op.CLAIM)).message
     b.pause()
     receive = b.fetch(message, size) if turns else None
