@@ -263,3 +263,13 @@ def test_many_peers_each_reach_one_worker(world, transport):
             assert peer.receive(2) == bytes([number] * 2)
             peer.send(bytes([number]))
     assert hub.stats().endpoints == len(peers)
+
+
+@pytest.mark.remote
+@pytest.mark.guest_sample(transport="rc")
+def test_a_link_that_has_proved_a_key_carries_messages_and_is_freed_once(world, transport):
+    a, b = world.pair(transport, secrets={"key": bytes(range(32))}, trusted_fabrics="all")
+    a.send(b"proved")
+    assert b.receive(6) == b"proved"
+    a.done(a.shut())
+    assert b.event(Kind.ENDPOINT_DOWN).status == Status.CLOSED

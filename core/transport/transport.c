@@ -44,6 +44,8 @@ void sn_host_free_closed_links(struct sn_host *host)
         struct sn_link *link = SN_CONTAINER(node, struct sn_link, closed_member);
         if (link->security)
             link->security->free(link->security);
+        /* A link that lingers in its transport comes here again. */
+        link->security = NULL;
         link->ops->free(link);
     }
     sn_list_init(&host->closed_links);

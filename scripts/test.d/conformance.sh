@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The header's promises, on every transport that needs no device. By default the twins with roomy
 # limits on `self` and `udp` are left to --full, and so are the longest cases on `udp`.
-need_apt binutils iproute2 libatomic1
+need_apt binutils iproute2 libatomic1 libssl3
 build release
 selection=()
 [[ -n $FULL ]] || (($# > 0)) ||
