@@ -33,7 +33,7 @@ def assert_refused(client, server, client_hears, server_hears):
     """The client has begun to connect. Each side must be given its own sentence."""
     down = client.event(Kind.ENDPOINT_DOWN)
     assert down.status == Status.AUTHENTICATION, client.explain(down)
-    assert client_hears in client.explain(down)
+    assert client.explain(down).count(client_hears) == 1, client.explain(down)
     assert server_hears in until(lambda: warnings(server))[0]
     assert server.events_left() == []
     assert server.stats().endpoints == 0

@@ -57,7 +57,7 @@ struct sn_dialer {
     /* What to report if no route works. */
     int32_t failure;
     /* Why the first peer that answered was not trusted, or empty. It outweighs all other causes. */
-    char distrust[SN_NOTES_SIZE / 2];
+    char distrust[SN_ERROR_TEXT_SIZE / 2];
     /* A route that says "not now" is tried again for half of the time that there is. */
     uint64_t ticket, deadline, retry_until;
     struct sn_timer timer;
@@ -155,12 +155,12 @@ uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep)
 static void give_up(struct sn_dialer *dialer, int32_t status, const char *why)
 {
     struct sn_endpoint *ep = dialer->endpoint;
-    bool distrusts = dialer->distrust[0] && !dialer->spoken;
-    bool has_notes = dialer->notes.length > 0 && !distrusts;
-    if (distrusts) {
+    if (dialer->distrust[0] && !dialer->spoken) {
         status = SENNIT_ERR_AUTHENTICATION;
         why = dialer->distrust;
+        dialer->notes = sn_text_on(dialer->notes_text, sizeof dialer->notes_text);
     }
+    bool has_notes = dialer->notes.length > 0;
     sn_endpoint_end(ep, SN_FAIL(status, "Cannot connect to %s: %s%s%s%s.",
                                 ep->peer.name ? ep->peer.name : "the peer", why,
                                 has_notes ? " (" : "", dialer->notes_text, has_notes ? ")" : ""));
