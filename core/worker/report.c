@@ -33,9 +33,8 @@ void sn_endpoint_describe(const struct sn_endpoint *ep, struct sn_text *text)
     static const char *const states[] = {"connecting", "open", "closing", "ended"};
     sn_text_add(text, "Endpoint to %s: %s", sn_endpoint_name(ep), states[state_of(ep)]);
     if (ep->connect.transport)
-        sn_text_add(text, ", on %s%s", ep->connect.transport->name,
-                    is_encrypted(ep) ? " with TLS" : "");
-    sn_text_add(text, ".");
+        sn_text_add(text, ", on %s", ep->connect.transport->name);
+    sn_text_add(text, ".%s", is_encrypted(ep) ? " It is encrypted with TLS." : "");
     sn_paths_describe(ep, text);
     if (ep->connect.notes)
         sn_text_add(text, " Passed over %s.", ep->connect.notes);
