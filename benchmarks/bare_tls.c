@@ -10,8 +10,8 @@
 
 enum {
     MIB = 1 << 20,
-    MESSAGES = 1500,
-    ROUND_TRIPS = 50000,
+    MESSAGES = 500,
+    ROUND_TRIPS = 20000,
     KEY_SIZE = 32
 };
 
@@ -69,6 +69,15 @@ static void pass_word(SSL *ssl, bool leads)
         die("SSL_write");
 }
 
+/* The partners go on to talk on the bare socket, and neither may have read ahead into that. */
+static void leave_tls(SSL *ssl, int socket, bool leads)
+{
+    SSL_set_read_ahead(ssl, 0);
+    if (!BIO_socket_nbio(socket, 0) ||
+        (leads ? SSL_write(ssl, buffer, 1) : SSL_read(ssl, buffer, 1)) != 1)
+        die("leaving TLS");
+}
+
 int main(int argc, char **argv)
 {
     bool latency = argc == 2 && strcmp(argv[1], "latency") == 0;
@@ -84,11 +93,14 @@ int main(int argc, char **argv)
     SSL *ssl = shake_hands(partner.socket, receives);
     if (latency && !BIO_socket_nbio(partner.socket, 1))
         die("the socket");
-    double start = now_ns();
-    for (int turn = 0; turn < turns; turn++)
+    static double times[ROUND_TRIPS];
+    double start = now_ns(), last = start;
+    for (int turn = 0; turn < turns; last += times[turn++]) {
         (latency ? pass_word : stream)(ssl, receives);
-    double each = (now_ns() - start) / turns;
+        times[turn] = now_ns() - last;
+    }
+    leave_tls(ssl, partner.socket, receives);
     join_partner(partner);
-    printf("%.4f\n", latency ? each / 2e3 : 1e9 / each);
+    printf("%.4f\n", latency ? median(times, turns) / 2e3 : 1e9 * turns / (last - start));
     return 0;
 }

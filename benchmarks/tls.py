@@ -21,14 +21,14 @@ class Row(NamedTuple):
     """The bound on the figure with a key over the rival's: at most for a time, else at least."""
 
 
-SMALL = ["tag-lat", "--size", "8", "--iters", "50000"]
-LARGE = ["tag-bw", "--size", "1M", "--iters", "1500"]
+SMALL = ["tag-lat", "--size", "8", "--iters", "20000"]
+LARGE = ["tag-bw", "--size", "1M", "--iters", "500"]
 ROWS = [
-    Row("8 B latency, us", SMALL, "latency_us", "tcp", 1.25),
-    Row("8 B latency, us", SMALL, "latency_us", "OpenSSL", None),
+    Row("8 B latency, us", SMALL, "median_us", "tcp", 1.25),
+    Row("8 B latency, us", SMALL, "median_us", "OpenSSL", None),
     Row(
         "8 B rate, 1/s",
-        ["tag-bw", "--size", "8", "--iters", "3000000"],
+        ["tag-bw", "--size", "8", "--iters", "1000000"],
         "messages_per_s",
         "tcp",
         0.5,
@@ -71,7 +71,7 @@ def run(build: Path, row: Row, key_file: str, rounds: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     arguments = parser.parse_args()
     with tempfile.NamedTemporaryFile("w") as key:
         print(secrets.token_hex(32), file=key, flush=True)
