@@ -78,8 +78,7 @@ static void send_flight(struct sn_link *link)
     authentication->sent = 0;
 }
 
-/* ---- Receiving. Each function returns a failure, and leaves it to `received` to report that. ----
- */
+/* ---- Receiving. Each function leaves it to `received` to report its failure. ---- */
 
 /* The peer has answered all that this side sent, so a link that is alive has room. */
 static int32_t finish(struct sn_link *link)
