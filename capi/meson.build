@@ -7,6 +7,7 @@ capi_sources = files(
   'endpoint.c',
   'key.c',
   'library.c',
+  'loan.c',
   'message.c',
   'name.c',
   'operation.c',

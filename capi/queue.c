@@ -64,12 +64,19 @@ int32_t sennit_queue_add(sennit_queue *handle, const sennit_completion *entry, u
 
 /*
  * A caller with entries left to poll has not posted its next receives yet. Messages read ahead of
- * it would each be stored and copied again, which would keep it behind.
+ * it would each be stored and copied again, which would keep it behind. One that is taking stored
+ * messages catches up, since every other poll then reads no frame at all.
  */
 static inline uint32_t frame_budget(const struct sn_queue *queue, uint32_t capacity)
 {
+    struct sn_worker_messages *messages = &queue->worker->messages;
     if (SN_LIKELY(queue->count == 0) || capacity == 0)
         return SN_FULL_FRAME_BUDGET;
+    if (SN_UNLIKELY(messages->catching_up)) {
+        messages->catching_up = false;
+        messages->skipped_links = !messages->skipped_links;
+        return messages->skipped_links ? 0 : 1;
+    }
     return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_FRAME_BUDGET), queue->count));
 }
 
@@ -189,16 +196,16 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
     if ((uint64_t)timeout_ns <= spin_time || spin_time < 5 * SN_MICROSECOND)
         return 0;
     for (int polls = 0; polls < POLLS; polls++) {
-        bool worked = sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
+        bool worked = sn_worker_progress_by(worker, frame_budget(poll->queue, capacity));
         int32_t result = count_polled(poll, capacity);
         if (result != 0) {
             if (polls > 0)
-                worker->sleepers.vain_spins = 0;
+                sn_spin_note_paid(&worker->spin);
             return result;
         }
         /* Work takes time, and so does a poll of sockets: those need a wait that reads the clock.
          */
-        if (worked || worker->host.reactor.data_sockets > 0)
+        if (worked || worker->host.reactor.data_sockets > 0 || worker->spin.shares_cpu)
             break;
     }
     return 0;

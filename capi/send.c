@@ -28,9 +28,7 @@ int32_t sn_post_message(struct sn_endpoint *to, const struct sn_label *label, co
     return sn_posting_end(&posting, worker, status);
 }
 
-int32_t sn_post_am(struct sn_endpoint *to, uint32_t id, const void *header, uint64_t header_size,
-                   const void *data, uint64_t size, const sennit_op_options *options,
-                   uint64_t token)
+int32_t sn_read_am_label(struct sn_label *label, uint32_t id, const void *header, uint64_t header_size)
 {
     if (id > UINT16_MAX)
         return SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);
@@ -40,11 +38,20 @@ int32_t sn_post_am(struct sn_endpoint *to, uint32_t id, const void *header, uint
                        SN_MAX_AM_HEADER);
     if (header_size > 0 && !header)
         return sn_require(header, "header");
-    struct sn_label label = {.type = SN_FRAME_AM,
-                             .id = (uint16_t)id,
-                             .header_size = (uint16_t)header_size,
-                             .header = header};
-    return sn_post_message(to, &label, data, size, options, token);
+    *label = (struct sn_label){.type = SN_FRAME_AM,
+                               .id = (uint16_t)id,
+                               .header_size = (uint16_t)header_size,
+                               .header = header};
+    return SENNIT_OK;
+}
+
+int32_t sn_post_am(struct sn_endpoint *to, uint32_t id, const void *header, uint64_t header_size,
+                   const void *data, uint64_t size, const sennit_op_options *options,
+                   uint64_t token)
+{
+    struct sn_label label;
+    int32_t status = sn_read_am_label(&label, id, header, header_size);
+    return status < 0 ? status : sn_post_message(to, &label, data, size, options, token);
 }
 
 /* With simple options or none, the whole send is inlined into the call. */

@@ -45,7 +45,22 @@ SN_HOT_INLINE int32_t recv_routed(struct sn_worker *worker, sennit_endpoint *fro
     int32_t status = sn_find_sibling(worker, options->queue, SN_HANDLE_QUEUE, &op.ending.queue);
     if (status < 0 || (status = find_source(worker, from, options->flags, &pattern)) < 0)
         return status;
+    if (sn_tag_take_fast(worker, &pattern, buffer, op.ending))
+        return SENNIT_OK;
     return sn_tag_post(worker, &pattern, &buffer, &op);
+}
+
+SN_HOT_INLINE bool take_fast(struct sn_worker *worker, uint64_t tag, uint64_t mask, void *buffer,
+                             uint64_t size, const sennit_op_options *options, uint64_t token)
+{
+    struct sn_ending ending = {
+        .queue = worker->queues.own, .token = token, .kind = SENNIT_KIND_TAG_RECV};
+    if ((options && !sn_options_are_simple(options, 0, false)) || !buffer || size > INT64_MAX ||
+        !sn_tag_take_fast(worker, &(struct sn_pattern){tag, mask, 0}, sn_buffer_of(buffer, size), ending))
+        return false;
+    if (options && options->operation)
+        *options->operation = 0;
+    return true;
 }
 
 SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag,
@@ -59,7 +74,7 @@ SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, u
     if (options && sn_options_are_simple(options, SN_LAYER_FLAGS, true) && options->queue &&
         !options->operation && buffer && size <= INT64_MAX)
         status = recv_routed(worker, from, tag, mask, sn_buffer_of(buffer, size), options, token);
-    else if (from || !recv_fast(worker, tag, mask, buffer, size, options, token))
+    else if (from || !(recv_fast(worker, tag, mask, buffer, size, options, token) || take_fast(worker, tag, mask, buffer, size, options, token)))
         status = sn_post_tag_recv(worker, from, tag, mask, buffer, size, options, token);
     return sn_leave(handle, worker, status);
 }

@@ -1477,6 +1477,52 @@ int32_t sennit_message_put_back(sennit_message *message);
  */
 int32_t sennit_message_release(sennit_message *message);
 
+/* ---- Loans -------------------------------------------------------------------------------- */
+
+/*
+ * Borrow a buffer to fill and send. On shm the receiver's message is then that very memory, so
+ * nothing is copied, whatever the size. Elsewhere it is an ordinary send from memory that is already
+ * registered. The buffer starts on a page, and holds zeros or what earlier messages left in it.
+ *
+ * An endpoint lends from a pool, in powers of two from 4 KiB. While the peer keeps loan_limit bytes
+ * of sent loans, further ones are copied like any other send.
+ *
+ * Ownership:  Gives a loan, which is a message that has not been sent. Send it with one of the next
+ *             two calls, or free it with sennit_message_release. `data` is valid until then, even
+ *             after the worker is gone.
+ * Errors:     The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_TOO_LARGE: `size` is past the setting loan_limit.
+ *             SENNIT_ERR_NO_RESOURCE: so are the endpoint's loans that are unsent or being sent.
+ */
+int32_t sennit_endpoint_loan(sennit_endpoint *endpoint, uint64_t size, sennit_message **loan,
+                             void **data);
+
+/*
+ * Send the first `size` bytes of a loan as a tagged message, to the endpoint that it came from. A
+ * receive with SENNIT_OP_ALLOCATE or SENNIT_OP_CLAIM gets it with no copy, and keeps it even if the
+ * sender dies. Of the flags of a send, only SENNIT_OP_IMMEDIATE and SENNIT_OP_SECOND_SPACE apply.
+ *
+ * Ownership:  Takes the loan, however the operation ends. Its memory must not be touched again.
+ * Errors:     The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_INVALID: the message is no loan.
+ *             SENNIT_ERR_OUT_OF_BOUNDS: `size` is more than was borrowed.
+ *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
+ * Completion: As for sennit_tag_send.
+ */
+int32_t sennit_loan_tag_send(sennit_message *loan, uint64_t tag, uint64_t size,
+                             const sennit_op_options *options, uint64_t token);
+
+/*
+ * Send the first `size` bytes of a loan as an active message. The arrival's `data` is the loan.
+ *
+ * Ownership:  As for sennit_loan_tag_send. The header is copied.
+ * Errors:     Those of sennit_loan_tag_send and of sennit_am_send.
+ * Completion: As for sennit_am_send.
+ */
+int32_t sennit_loan_am_send(sennit_message *loan, uint32_t id, const void *header,
+                            uint32_t header_size, uint64_t size, const sennit_op_options *options,
+                            uint64_t token);
+
 /* ---- Streams ------------------------------------------------------------------------------ */
 
 /*

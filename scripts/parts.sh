@@ -14,7 +14,8 @@ run_part() {
     local kind=$1 name=$2
     shift 2
     printf '\n== %s %s\n' "$kind" "$name"
-    bash -euo pipefail -c 'source scripts/lib.sh; source "$0"' "scripts/$kind.d/$name.sh" "$@"
+    # A background job ignores Ctrl-C, and the tests of Ctrl-C would inherit that.
+    env --default-signal=INT,QUIT bash -euo pipefail -c 'source scripts/lib.sh; source "$0"' "scripts/$kind.d/$name.sh" "$@"
 }
 
 # choose KIND [NAME]: the named part, or all of them.

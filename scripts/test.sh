@@ -48,7 +48,7 @@ test_all_parts() {
     # Nothing may be installed later that would have a build made again while a part is using it.
     [[ ! -e meson.build ]] || need_optional_headers
     (
-        # A background job would ignore Ctrl-C, and so would the tests of Ctrl-C.
+        # Ctrl-C is to end this lane too.
         trap - INT QUIT
         run_lane "${SECOND_LANE[@]}" "${EITHER_LANE[@]}"
     ) >"$RESULTS/second-lane.log" 2>&1 &

@@ -13,6 +13,8 @@ enum sn_setting {
     SN_SETTING_MAX_EAGER,
     SN_SETTING_SHM_RING_SIZE,
     SN_SETTING_SHM_DIRECTORY,
+    SN_SETTING_SHM_SINGLE_COPY,
+    SN_SETTING_LOAN_LIMIT,
     SN_SETTING_TCP_BUFFER_SIZE,
     SN_SETTING_RDMA_DEVICES,
     SN_SETTING_RDMA_GID_INDEX,
@@ -40,6 +42,12 @@ enum sn_setting {
     SN_SETTING_SPIN_TIME,
     SN_SETTING_LOG_LEVEL,
     SN_SETTING_COUNT
+};
+
+enum sn_single_copy {
+    SN_SINGLE_COPY_OFF,
+    SN_SINGLE_COPY_AUTO,
+    SN_SINGLE_COPY_ALWAYS
 };
 
 /* The number of a setting that is left to the library. */

@@ -130,6 +130,7 @@ void sn_endpoint_free(struct sn_endpoint *ep)
     sn_stream_free(ep);
     sn_rma_free(ep);
     free(ep->paths);
+    free(ep->pulls);
     free(ep->peer.name);
     sn_list_remove(&ep->member);
     sn_object_finish(&ep->object, ep->worker->gate);

@@ -13,13 +13,23 @@
 enum sn_lane {
     /* Acks, grants and the like. It goes first; the others take turns. */
     SN_LANE_CONTROL,
-    /* Bytes that the peer has asked for. It runs while the link is full, for the other paths. */
-    SN_LANE_REPLIES,
     SN_LANE_MESSAGES,
     SN_LANE_STREAM,
-    /* These two run while the link is full as well, since some of their steps need no frame. */
+    /*
+     * The next four pairs run while the link is full too, since some of their
+     * steps need no frame, or use another path. Long transfers step aside to the second of a pair,
+     * so that a small operation does not wait for them.
+     */
+    SN_LANE_REPLIES,
+    SN_LANE_LONG_REPLIES,
     SN_LANE_ONE_SIDED,
-    SN_LANE_MAPPED,
+    SN_LANE_LONG_ONE_SIDED,
+    /* Transfers that need no help from the peer. */
+    SN_LANE_UNAIDED,
+    SN_LANE_LONG_UNAIDED,
+    /* Transfers that the peer was asked to send, and that this side reads if it stays away. */
+    SN_LANE_WATCHED,
+    SN_LANE_LONG_WATCHED,
     SN_LANE_NOTIFICATIONS,
     SN_LANE_CLOSE,
     SN_LANE_COUNT
@@ -63,7 +73,7 @@ struct sn_endpoint_messages {
     /* What the long eager message that is arriving fills: a stored message, or else a receive. */
     void *partial;
     bool partial_is_recv;
-    uint8_t rdma_reads;
+    uint8_t reads;
     /* The peer's messages that are here, and whose sends wait for an answer. */
     struct sn_list awaited;
 };
@@ -140,6 +150,8 @@ struct sn_endpoint {
     uint32_t outgoing;
     /* Steps whenever a transfer moves, so that a close can tell a slow peer from a stuck one. */
     uint32_t headway;
+    /* Steps for each part of a bulk frame that arrives. */
+    uint32_t bulk_arrivals;
     /* The link's `taken` after the latest send that succeeded with no ack from the peer. */
     uint64_t promised;
     uint64_t stats[SN_STAT_COUNT];
@@ -161,6 +173,9 @@ struct sn_endpoint {
     struct sn_stream *stream;
     struct sn_rma *rma;
     struct sn_paths *paths;
+    struct sn_pulls *pulls;
+    struct sn_windows *windows;
+    struct sn_loans *loans;
 
     /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
     uint32_t references;
@@ -213,9 +228,8 @@ static inline bool sn_endpoint_lane_free(const struct sn_endpoint *ep, enum sn_l
 
 static inline bool sn_endpoint_lane_runs(const struct sn_endpoint *ep, enum sn_lane lane)
 {
-    return ep->clear ||
-           ((lane == SN_LANE_REPLIES || lane == SN_LANE_ONE_SIDED || lane == SN_LANE_MAPPED) &&
-            ep->link && ep->status == SENNIT_OK);
+    return ep->clear || (lane >= SN_LANE_REPLIES && lane <= SN_LANE_LONG_WATCHED && ep->link &&
+                         ep->status == SENNIT_OK);
 }
 
 /* Call when the link has refused a frame. */

@@ -1,10 +1,12 @@
 #include "endpoint/lanes.h"
 
-/* A turn is worth this much: a request that goes in one frame costs 1, a piece of a long one 16. */
+/* What a turn is worth, and what each kind of step takes of it. */
 enum {
-    TURN = 256,
-    PIECE_COST = 16
+    TURN = 256
 };
+
+static const uint8_t costs[] = {
+    [SN_STEP_DONE] = 1, [SN_STEP_MORE] = 16, [SN_STEP_LONG] = TURN / 2, [SN_STEP_BLOCKED] = 0};
 
 void sn_endpoint_handed_over(struct sn_endpoint *ep)
 {
@@ -25,8 +27,7 @@ static int step_lane(struct sn_endpoint *ep, enum sn_lane lane)
     if (sn_list_empty(&ep->lanes[lane]) || !sn_endpoint_lane_runs(ep, lane))
         return 0;
     struct sn_request *first = SN_CONTAINER(ep->lanes[lane].next, struct sn_request, lane);
-    enum sn_step step = first->ops->resume(first);
-    return step == SN_STEP_DONE ? 1 : step == SN_STEP_MORE ? PIECE_COST : 0;
+    return costs[first->ops->resume(first)];
 }
 
 /* The lane that met a full link goes first when there is room, so long frames are not starved. */

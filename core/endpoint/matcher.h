@@ -78,6 +78,11 @@ void sn_matcher_unpost(struct sn_matcher *matcher, struct sn_posted *posted);
 /* The earliest receive that such a message matches, or NULL. It stays posted. */
 struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t tag, uint64_t source);
 
+static inline bool sn_matcher_has_no_receive(const struct sn_matcher *matcher)
+{
+    return sn_list_empty(&matcher->line) && matcher->grouped == 0;
+}
+
 /* The rule of matching, for every search that does not go by a hash table. */
 static inline bool sn_matches(struct sn_pattern pattern, uint64_t tag, uint64_t source)
 {

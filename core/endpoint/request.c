@@ -21,6 +21,7 @@ void *sn_request_create_member(struct sn_endpoint *ep, const struct sn_request_o
 
 void sn_request_enqueue(struct sn_request *request, enum sn_lane lane)
 {
+    request->lane_id = (uint8_t)lane;
     sn_list_append(&request->endpoint->lanes[lane], &request->lane);
     sn_endpoint_schedule(request->endpoint);
 }
@@ -29,16 +30,27 @@ void sn_request_submit(struct sn_request *request, enum sn_lane lane)
 {
     struct sn_endpoint *ep = request->endpoint;
     bool first = sn_endpoint_lane_runs(ep, lane) && sn_list_empty(&ep->lanes[lane]);
+    request->lane_id = (uint8_t)lane;
     sn_list_append(&ep->lanes[lane], &request->lane);
     if (!ep->link)
         ep->stats[SN_STAT_STALLS_CONNECTING]++;
-    if (first && request->ops->resume(request) == SN_STEP_MORE)
+    enum sn_step step = first ? request->ops->resume(request) : SN_STEP_BLOCKED;
+    if (step == SN_STEP_MORE || step == SN_STEP_LONG)
         sn_endpoint_schedule(ep);
+}
+
+enum sn_step sn_request_move(struct sn_request *request, enum sn_lane lane)
+{
+    sn_list_remove(&request->lane);
+    sn_request_submit(request, lane);
+    return SN_STEP_DONE;
 }
 
 void sn_request_detach(struct sn_request *request)
 {
     struct sn_endpoint *ep = request->endpoint;
+    if (SN_UNLIKELY(request->ops->detached))
+        request->ops->detached(request);
     sn_list_remove(&request->lane);
     sn_list_remove(&request->member);
     ep->outgoing -= request->outgoing;

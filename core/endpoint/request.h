@@ -7,7 +7,9 @@
 
 /* What every extension of struct sn_request must fit in. */
 enum {
-    SN_REQUEST_SIZE = 320
+    SN_REQUEST_SIZE = 384,
+    /* A transfer of more than this is long, and so is a step that moves this much. */
+    SN_LONG_TRANSFER = 256 * SN_KIB
 };
 
 enum sn_step {
@@ -15,9 +17,16 @@ enum sn_step {
     SN_STEP_DONE,
     /* It has done a piece, and has more. */
     SN_STEP_MORE,
+    /* It has done a long piece, after which other work should have a chance. */
+    SN_STEP_LONG,
     /* It is waiting for something that will schedule the endpoint. */
     SN_STEP_BLOCKED
 };
+
+static inline enum sn_step sn_step_of(uint64_t size)
+{
+    return size >= SN_LONG_TRANSFER ? SN_STEP_LONG : SN_STEP_MORE;
+}
 
 struct sn_request;
 
@@ -32,6 +41,8 @@ struct sn_request_ops {
     int32_t (*acked)(struct sn_request *request, int32_t status, uint64_t value);
     /* A native access that it posted, with its id as the cookie, has finished. */
     void (*finished)(struct sn_request *request, int32_t status, uint64_t value);
+    /* It is leaving its endpoint, in whatever way it has ended. May be NULL. */
+    void (*detached)(struct sn_request *request);
 };
 
 struct sn_request {
@@ -43,6 +54,8 @@ struct sn_request {
     /* It has had an effect. */
     bool started;
     bool outgoing;
+    /* The lane that it was last put in. */
+    uint8_t lane_id;
     /* The rest is set only once it has an endpoint. */
     struct sn_endpoint *endpoint;
     struct sn_list lane, member;
@@ -111,6 +124,15 @@ void sn_request_enqueue(struct sn_request *request, enum sn_lane lane);
 
 /* The same, but takes its first step now if nothing is ahead of it. It may end in the call. */
 void sn_request_submit(struct sn_request *request, enum sn_lane lane);
+
+/* The lane for a transfer of this size: the first of a pair, as given, or the second. */
+static inline enum sn_lane sn_lane_for(enum sn_lane lane, uint64_t size)
+{
+    return lane + (size > SN_LONG_TRANSFER);
+}
+
+/* For a `resume`, which returns the result: goes on in another lane, perhaps at once. */
+enum sn_step sn_request_move(struct sn_request *request, enum sn_lane lane);
 
 void sn_request_detach(struct sn_request *request);
 

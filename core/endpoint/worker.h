@@ -7,6 +7,7 @@
 
 #include "base/gate.h"
 #include "base/ids.h"
+#include "base/spin.h"
 #include "endpoint/context.h"
 #include "endpoint/matcher.h"
 
@@ -88,6 +89,8 @@ struct sn_worker_messages {
     bool holds_notifications;
     /* A callback has been bound at some time. */
     bool has_callbacks;
+    /* A receive has taken a stored message since the last poll; and that poll read no frame. */
+    bool catching_up, skipped_links;
     /* Every stored message; those that wait for their callback; those that wait for a binding. */
     struct sn_list all, callbacks, unbound;
     /* Freed small messages, chained through their objects. See sn_message_take_spare. */
@@ -182,8 +185,6 @@ struct sn_sleepers {
     uint64_t releases;
     /* The sum of entries, news, wakes and releases when the sleepers were last alerted. */
     uint64_t alerted_at;
-    /* Spins in a row that ended in sleep; and the sleeps left before the next spin. */
-    uint8_t vain_spins, sleeps_before_spin;
     /* The eventfd that rouses the leader. */
     struct sn_watch kick;
     /* In shared modes the user's descriptor is an epoll over this eventfd and the reactor. */
@@ -226,6 +227,7 @@ struct sn_worker {
     struct sn_worker_connect connect;
     struct sn_worker_threads threads;
     struct sn_sleepers sleepers;
+    struct sn_spin spin;
     struct sn_worker_gpu gpu;
     struct sn_details details;
     uint32_t mode, flags;

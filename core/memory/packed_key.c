@@ -8,7 +8,7 @@ enum {
     VERSION = 1
 };
 
-static_assert(sizeof(struct sn_packed_key) == 40, "a key has no padding");
+static_assert(sizeof(struct sn_packed_key) == 48, "a key has no padding");
 
 static uint32_t checksum_of_blob(const void *blob, uint32_t length)
 {
@@ -26,7 +26,7 @@ static uint32_t checksum(struct sn_packed_key key)
 static bool is_key_size(uint32_t length)
 {
     return length == offsetof(struct sn_packed_key, rkey) ||
-           (length >= sizeof(struct sn_packed_key) && length <= SN_KEY_MOST);
+           (length >= offsetof(struct sn_packed_key, beacon) && length <= SN_KEY_MOST);
 }
 
 struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights)
@@ -39,7 +39,7 @@ struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights
                  ((uintptr_t)region->data % 8 != 0 ? SN_KEY_HALF_ALIGNED : 0) |
                  (region->device_atomics ? SN_KEY_DEVICE_ATOMICS : 0),
         .length = region->length,
-        .ticket = {region->item.id, region->secrets[rights - 1]},
+        .ticket = {region->item.id, region->beacon.secrets[rights - 1]},
     };
     key.checksum = checksum(key);
     return key;
@@ -48,6 +48,12 @@ struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights
 void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey)
 {
     key->rkey = rkey;
+    key->checksum = checksum(*key);
+}
+
+void sn_key_add_beacon(struct sn_packed_key *key, uint64_t beacon)
+{
+    key->beacon = beacon;
     key->checksum = checksum(*key);
 }
 

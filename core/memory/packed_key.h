@@ -25,17 +25,22 @@ struct sn_packed_key {
     uint32_t checksum;
     uint64_t length;
     struct sn_ticket ticket;
-    /* For the peer's device; see sn_remote_of. The blob leaves it out when it is 0. */
+    /* For the peer's device; see sn_remote_of. The blob leaves out zeros from here on. */
     uint64_t rkey;
+    /* The masked address of the region's struct sn_beacon, for a peer that can read that. */
+    uint64_t beacon;
 };
 
 static inline uint32_t sn_key_size(const struct sn_packed_key *key)
 {
-    return key->rkey ? sizeof *key : offsetof(struct sn_packed_key, rkey);
+    if (key->beacon)
+        return sizeof *key;
+    return key->rkey ? offsetof(struct sn_packed_key, beacon) : offsetof(struct sn_packed_key, rkey);
 }
 
 struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights);
 void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey);
+void sn_key_add_beacon(struct sn_packed_key *key, uint64_t beacon);
 /* It claims every right and the greatest length, which leaves the checks to the target. */
 struct sn_packed_key sn_key_pack_name(uint64_t name);
 int32_t sn_key_parse(struct sn_packed_key *key, const void *blob, uint32_t length);

@@ -1,10 +1,13 @@
 #include "memory/region.h"
 
+#include "base/cpu.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/fork.h"
 #include "base/retry.h"
 #include "base/secret.h"
+
+#include <sys/uio.h>
 
 void sn_regions_init(struct sn_regions *regions, uint64_t seed)
 {
@@ -17,6 +20,7 @@ void sn_regions_init(struct sn_regions *regions, uint64_t seed)
     sn_ids_init(&regions->table, sizeof(struct sn_region), seed);
     sn_multimap_init(&regions->names, seed);
     sn_multimap_init(&regions->places, seed);
+    regions->address_mask = sn_keyed_hash(&seed, sizeof seed, "mask", 4);
 }
 
 void sn_regions_free(struct sn_regions *regions)
@@ -42,7 +46,7 @@ static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_re
     if (region) {
         draft->item = region->item;
         *region = *draft;
-        if (regions->md && region->length >= SN_WORTH_LENDING)
+        if ((regions->md || region->fd >= 0) && region->length >= SN_WORTH_LENDING)
             place(regions, region);
     }
     pthread_rwlock_unlock(&regions->lock);
@@ -82,7 +86,7 @@ int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void 
                          uint64_t length, uint32_t rights, bool allocate, struct sn_region **region)
 {
     struct sn_region draft = {.data = data, .length = length, .rights = rights, .fd = -1};
-    int32_t status = sn_random(draft.secrets, sizeof draft.secrets);
+    int32_t status = sn_random(draft.beacon.secrets, sizeof draft.beacon.secrets);
     if (status >= 0 && gpu.driver)
         status = sn_gpu_open(gpu, &draft.gpu);
     if (status >= 0 && allocate) {
@@ -92,6 +96,8 @@ int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void 
     }
     if (status < 0)
         return status;
+    draft.beacon.address = (uintptr_t)draft.data;
+    draft.beacon.length = length;
     *region = enter_in_table(regions, &draft);
     if (*region)
         return SENNIT_OK;
@@ -107,6 +113,8 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
         return;
     pthread_rwlock_wrlock(&regions->lock);
     region->rights = 0;
+    explicit_bzero(region->beacon.secrets, sizeof region->beacon.secrets);
+    sn_full_fence();
     if (region->published)
         sn_multimap_remove(&regions->names, &region->name);
     if (region->placed)
@@ -173,7 +181,7 @@ int32_t sn_region_publish(struct sn_regions *regions, struct sn_region *region, 
 static uint32_t rights_of(const struct sn_region *region, uint64_t secret)
 {
     for (uint32_t rights = SN_ALL_RIGHTS; rights > 0; rights--) {
-        if (region->secrets[rights - 1] == secret)
+        if (region->beacon.secrets[rights - 1] == secret)
             return rights & region->rights;
     }
     return 0;
@@ -219,7 +227,7 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
                        uint64_t *rkey)
 {
     struct sn_registration **held = &region->remote_registrations[rights - 1];
-    struct sn_ticket ticket = {region->item.id, region->secrets[rights - 1]};
+    struct sn_ticket ticket = {region->item.id, region->beacon.secrets[rights - 1]};
     uint32_t native = region->device_atomics ? rights : rights & ~(uint32_t)SENNIT_RIGHT_ATOMIC;
     if (!*held && regions->md && native != 0 && region->length > 0) {
         int32_t status = sn_register_remote(regions->md, region->gpu, region->data, region->length,
@@ -259,20 +267,19 @@ static struct sn_registration *register_locally(struct sn_regions *regions,
     return known;
 }
 
-static bool may_lend(const struct sn_region *region)
-{
-    return region->next_lending == 0 || sn_now() >= region->next_lending;
-}
+/* ---- Finding a region by an address in it ---- */
+
+typedef bool region_filter(const struct sn_region *region);
 
 static struct sn_region *find_in_block(const struct sn_regions *regions, uint64_t block,
-                                       uint64_t scale, uintptr_t start, uint64_t size,
-                                       bool writable)
+                                       uint64_t scale, struct iovec bytes, region_filter *suits)
 {
     struct sn_map_node *first = sn_multimap_find(&regions->places, block, scale), *node = first;
     while (node) {
         struct sn_region *region = SN_CONTAINER(node, struct sn_region, place);
-        if (sn_fits(start - (uintptr_t)region->data, size, region->length) && may_lend(region) &&
-            (!writable || is_writable(region)))
+        if (sn_fits((uintptr_t)bytes.iov_base - (uintptr_t)region->data, bytes.iov_len,
+                    region->length) &&
+            suits(region))
             return region;
         node = SN_CONTAINER(node->run.next, struct sn_map_node, run);
         if (node == first)
@@ -281,11 +288,10 @@ static struct sn_region *find_in_block(const struct sn_regions *regions, uint64_
     return NULL;
 }
 
-struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
-                                        bool writable)
+static struct sn_region *pin_by_place(struct sn_regions *regions, const void *data, uint64_t size,
+                                      region_filter *suits)
 {
     uint64_t scales = regions->scales;
-    uintptr_t start = (uintptr_t)data;
     struct sn_region *region = NULL;
     if (scales == 0)
         return NULL;
@@ -293,13 +299,47 @@ struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *
     for (; scales != 0 && !region; scales &= scales - 1) {
         uint64_t scale = (uint64_t)__builtin_ctzll(scales);
         for (uint64_t back = 0; back < 2 && !region; back++)
-            region = find_in_block(regions, (start >> scale) - back, scale, start, size, writable);
+            region = find_in_block(regions, ((uintptr_t)data >> scale) - back, scale,
+                                   (struct iovec){(void *)data, size}, suits);
     }
-    struct sn_registration *held = region ? region->local : NULL;
-    if (region && !held)
+    if (!region)
+        sn_regions_unpin(regions);
+    return region;
+}
+
+static bool is_allocated(const struct sn_region *region)
+{
+    return region->fd >= 0;
+}
+
+const struct sn_region *sn_regions_pin_allocated(struct sn_regions *regions, const void *data,
+                                                 uint64_t size)
+{
+    return pin_by_place(regions, data, size, is_allocated);
+}
+
+static bool may_lend(const struct sn_region *region)
+{
+    return region->next_lending == 0 || sn_now() >= region->next_lending;
+}
+
+static bool may_lend_to_write(const struct sn_region *region)
+{
+    return may_lend(region) && is_writable(region);
+}
+
+struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
+                                        bool writable)
+{
+    struct sn_region *region =
+        pin_by_place(regions, data, size, writable ? may_lend_to_write : may_lend);
+    if (!region)
+        return NULL;
+    struct sn_registration *held = region->local;
+    if (!held)
         held = register_locally(regions, region);
     if (held)
         sn_registration_reference(held);
-    pthread_rwlock_unlock(&regions->lock);
+    sn_regions_unpin(regions);
     return held;
 }

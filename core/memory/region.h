@@ -35,6 +35,16 @@ static inline uint64_t sn_ticket_salt(struct sn_ticket ticket)
     return ticket.region ^ ticket.secret;
 }
 
+/*
+ * What a peer on this host reads from the owner's memory, to find a region and to see that it still
+ * stands. A key says where this lies, so its layout is part of the wire format.
+ */
+struct sn_beacon {
+    uint64_t address, length;
+    /* By rights - 1. They are zeros once the region has been revoked. */
+    uint64_t secrets[SN_ALL_RIGHTS];
+};
+
 struct sn_region {
     struct sn_id_item item;
     struct sn_object object;
@@ -52,8 +62,7 @@ struct sn_region {
     /* Children that are forked after this many have the memory too. */
     bool inheritable;
     uint64_t forks_before;
-    /* By rights - 1. */
-    uint64_t secrets[SN_ALL_RIGHTS];
+    struct sn_beacon beacon;
     struct sn_map_node name;
     bool published;
 
@@ -81,6 +90,8 @@ struct sn_regions {
      */
     struct sn_multimap places;
     _Atomic uint64_t scales;
+    /* Keys travel far, so the address in one is masked with this. Peers on shm are told it. */
+    uint64_t address_mask;
 };
 
 /*
@@ -134,6 +145,10 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
 /* A reference to the registration of a region that has all of these bytes, or NULL. */
 struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
                                         bool writable);
+
+/* An allocated region that has all of these bytes, which stays until sn_regions_unpin; or NULL. */
+const struct sn_region *sn_regions_pin_allocated(struct sn_regions *regions, const void *data,
+                                                 uint64_t size);
 
 /* See sennit_region_publish. */
 int32_t sn_region_publish(struct sn_regions *regions, struct sn_region *region, uint64_t name);

@@ -8,11 +8,13 @@
 
 /* The non-empty pieces of a scattered buffer, with a cursor so that going on costs nothing. */
 struct sn_scatter {
-    size_t count, at_index;
+    size_t at_index;
     uint64_t at_offset;
     /* Set if the pieces lie on a GPU; and the first failure of a copy to or from them. */
     struct sn_stager *stager;
     int32_t status;
+    /* A peer on this host may read these two, so their layout is part of the wire format. */
+    uint64_t count;
     struct iovec pieces[];
 };
 

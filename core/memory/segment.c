@@ -52,7 +52,15 @@ int32_t sn_segment_bequeath(struct sn_segment *segment)
 void sn_segment_empty(struct sn_segment *segment, uint64_t size)
 {
     munlock(segment->base, segment->size);
-    madvise(segment->base, size - size % (uint64_t)getpagesize(), MADV_REMOVE);
+    sn_pages_discard(segment->base, segment->base + size);
+}
+
+void sn_pages_discard(const char *start, const char *end)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+    uintptr_t first = sn_align_up((uintptr_t)start, page), last = (uintptr_t)end / page * page;
+    if (first < last)
+        madvise((void *)first, last - first, MADV_REMOVE);
 }
 
 void sn_segment_unmap(struct sn_segment *segment)

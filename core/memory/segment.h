@@ -21,6 +21,9 @@ int32_t sn_segment_bequeath(struct sn_segment *segment);
 /* Frees the whole pages among the first `size` bytes. Every mapping of them then reads zeros. */
 void sn_segment_empty(struct sn_segment *segment, uint64_t size);
 
+/* The same for the whole pages between two addresses within a segment. */
+void sn_pages_discard(const char *start, const char *end);
+
 /* Harmless if nothing is mapped. */
 void sn_segment_unmap(struct sn_segment *segment);
 

@@ -72,19 +72,19 @@ int32_t sn_stager_gather(const struct sn_buffer *buffer, uint64_t offset, char *
     return status;
 }
 
-static char *bytes_of(const struct sn_stager *stager, const struct sn_window *window)
+static char *bytes_of(const struct sn_stager *stager, const struct sn_staging_window *window)
 {
     return stager->pinned + (window - stager->windows) * SN_STAGER_WINDOW;
 }
 
-static int32_t await_window(const struct sn_stager *stager, struct sn_window *window)
+static int32_t await_window(const struct sn_stager *stager, struct sn_staging_window *window)
 {
     bool in_flight = window->in_flight;
     window->in_flight = false;
     return in_flight ? await(stager, SN_GPU_OUTBOUND, window->marker) : SENNIT_OK;
 }
 
-static void vacate(const struct sn_stager *stager, struct sn_window *window)
+static void vacate(const struct sn_stager *stager, struct sn_staging_window *window)
 {
     await_window(stager, window);
     window->owner = NULL;
@@ -92,9 +92,9 @@ static void vacate(const struct sn_stager *stager, struct sn_window *window)
 }
 
 /* A free one, if there is any. */
-static struct sn_window *least_used(struct sn_stager *stager)
+static struct sn_staging_window *least_used(struct sn_stager *stager)
 {
-    struct sn_window *least = stager->windows;
+    struct sn_staging_window *least = stager->windows;
     for (size_t i = 1; i < SN_STAGER_WINDOWS; i++) {
         if (stager->windows[i].used_at < least->used_at)
             least = &stager->windows[i];
@@ -102,7 +102,7 @@ static struct sn_window *least_used(struct sn_stager *stager)
     return least;
 }
 
-static void fetch(const struct sn_buffer *buffer, struct sn_window *window, uint64_t index)
+static void fetch(const struct sn_buffer *buffer, struct sn_staging_window *window, uint64_t index)
 {
     struct sn_stager *stager = buffer->scatter->stager;
     uint64_t offset = index * SN_STAGER_WINDOW;
@@ -122,10 +122,10 @@ static void fetch(const struct sn_buffer *buffer, struct sn_window *window, uint
 
 /* Sorts the buffer's windows by how far they are past `index`, and frees the rest. */
 static void keep_from(const struct sn_scatter *owner, uint64_t index,
-                      struct sn_window *ahead[1 + READ_AHEAD])
+                      struct sn_staging_window *ahead[1 + READ_AHEAD])
 {
     for (size_t i = 0; i < SN_STAGER_WINDOWS; i++) {
-        struct sn_window *window = &owner->stager->windows[i];
+        struct sn_staging_window *window = &owner->stager->windows[i];
         if (window->owner != owner)
             continue;
         if (ahead && window->index - index <= READ_AHEAD)
@@ -139,7 +139,7 @@ char *sn_stager_view(const struct sn_buffer *buffer, uint64_t offset, uint64_t *
 {
     struct sn_stager *stager = buffer->scatter->stager;
     uint64_t index = offset / SN_STAGER_WINDOW, within = offset % SN_STAGER_WINDOW;
-    struct sn_window *ahead[1 + READ_AHEAD] = {0};
+    struct sn_staging_window *ahead[1 + READ_AHEAD] = {0};
     stager->clock++;
     keep_from(buffer->scatter, index, ahead);
     if (!ahead[0])
@@ -147,7 +147,7 @@ char *sn_stager_view(const struct sn_buffer *buffer, uint64_t offset, uint64_t *
     ahead[0]->used_at = stager->clock;
     /* Reading ahead takes no window that is still needed. */
     for (uint64_t i = 1; i <= READ_AHEAD && (index + i) * SN_STAGER_WINDOW < buffer->size; i++) {
-        struct sn_window *spare = ahead[i] ? NULL : least_used(stager);
+        struct sn_staging_window *spare = ahead[i] ? NULL : least_used(stager);
         if (spare && spare->used_at == 0)
             fetch(buffer, spare, index + i);
     }

@@ -20,7 +20,7 @@ enum {
     SN_STAGER_PARTS = 4
 };
 
-struct sn_window {
+struct sn_staging_window {
     /* NULL while it is free. */
     const struct sn_scatter *owner;
     /* `used_at` is 0 while it is free, and once its buffer has been read to the end. */
@@ -32,7 +32,7 @@ struct sn_window {
 struct sn_stager {
     struct sn_gpu *gpu;
     char *pinned;
-    struct sn_window windows[SN_STAGER_WINDOWS];
+    struct sn_staging_window windows[SN_STAGER_WINDOWS];
     uint64_t clock;
     /* For each part of the ring, where the GPU is done with it. */
     struct sn_gpu_marker *markers[SN_STAGER_PARTS];

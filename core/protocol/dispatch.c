@@ -11,7 +11,7 @@
 /* ---- Ordinary frames ---- */
 
 /* An ack for an operation that has already ended is harmless: a check may end before its ack. */
-static int32_t take_ack(struct sn_endpoint *ep, const struct sn_control *ack)
+static int32_t take_ack(struct sn_endpoint *ep, uint32_t id, const struct sn_control *ack)
 {
     int32_t status = (int32_t)ack->words[1];
     if (!sn_status_name(status))
@@ -20,6 +20,8 @@ static int32_t take_ack(struct sn_endpoint *ep, const struct sn_control *ack)
     if (ack->words[0] == 0)
         sn_order_take_refusal(ep, status);
     struct sn_request *request = sn_request_find(ep, ack->words[0], NULL);
+    if (!request && id == SN_ACK_OF_GET)
+        sn_access_take_late_ack(ep);
     if (!request)
         return SENNIT_OK;
     if (!request->ops->acked)
@@ -36,9 +38,9 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     memcpy(&control, bytes, sizeof control);
     switch (sn_header_type(header)) {
     case SN_FRAME_ACK:
-        return take_ack(ep, &control);
+        return take_ack(ep, sn_header_id(header), &control);
     case SN_FRAME_CTS:
-        return sn_send_take_cts(ep, &control);
+        return sn_send_take_cts(ep, sn_header_id(header), &control);
     case SN_FRAME_GRANT:
     case SN_FRAME_ASK:
     case SN_FRAME_RECLAIM:
@@ -71,6 +73,8 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     case SN_FRAME_NO_MAP:
         sn_mapping_take_answer(ep, control.words[0], -1, sn_header_id(header) != SN_NO_MAP_FOR_NOW);
         return SENNIT_OK;
+    case SN_FRAME_WINDOW:
+        return sn_window_take_news(ep, sn_header_id(header), control.words[0]);
     case SN_FRAME_IPC_STEP:
         return sn_ipc_take_step(ep, sn_header_id(header));
     default:
@@ -174,6 +178,7 @@ static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t si
     struct sn_endpoint *ep = link->owner;
     int32_t status = SN_UNLIKELY(bulk->stager) ? sn_staging_forward(ep, bulk, size) : SENNIT_OK;
     ep->headway++;
+    ep->bulk_arrivals++;
     if (survives(link, count_placed(ep, bulk, status < 0 ? 0 : size)))
         survives(link, status);
 }
@@ -204,6 +209,8 @@ static void shared(struct sn_link *link, uint64_t cookie, int fd)
 {
     if (cookie == SN_IPC_COOKIE)
         sn_ipc_take_ring(link->owner, fd);
+    else if (sn_is_window_cookie(cookie))
+        sn_window_take_share(link->owner, cookie, fd);
     else
         sn_mapping_take_answer(link->owner, cookie, fd, false);
 }

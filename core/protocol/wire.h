@@ -39,7 +39,10 @@ enum sn_frame_type {
 
     /* Operation, status, value. Operation 0 says that an injected put failed. */
     SN_FRAME_ACK = 16,
-    /* Clear to send: the sender's operation, the receiver's operation, the bytes wanted. */
+    /*
+     * Clear to send: the sender's operation, the receiver's operation, and the end of the bytes
+     * wanted. On a link with a single copy, also their start, and the header's id is enum sn_cts_kind.
+     */
     SN_FRAME_CTS = 17,
     /* The sender's operation: drop its message if that is still unmatched. */
     SN_FRAME_RETRACT = 18,
@@ -75,6 +78,8 @@ enum sn_frame_type {
     SN_FRAME_ASK_KEY = 36,
     /* The same, and SN_KEY_GRANTED with that memory's key on that link's device, or 0. */
     SN_FRAME_KEY = 37,
+    /* A window's number. The header's id is an enum sn_window_news. See transfer/window.c. */
+    SN_FRAME_WINDOW = 38,
     /* None. The header's id is a step of GPU IPC. */
     SN_FRAME_IPC_STEP = 48,
 
@@ -94,6 +99,23 @@ enum {
     SN_NO_MAP_FOR_NOW = 1
 };
 
+/* The id of an ack that answers a GET. It is only for a link with a single copy. */
+enum {
+    SN_ACK_OF_GET = 1
+};
+
+enum sn_cts_kind {
+    SN_CTS_FINAL,
+    /* The receiver may still read the payload itself. It will ack, or send another CTS. */
+    SN_CTS_WHILE_READING
+};
+
+enum sn_window_news {
+    SN_WINDOW_MAPPED,
+    SN_WINDOW_REFUSED,
+    SN_WINDOW_WITHDRAWN
+};
+
 enum sn_message_flag {
     SN_MESSAGE_IMMEDIATE = 1 << 0,
     /* Ack it at this level. */
@@ -106,8 +128,13 @@ enum sn_message_flag {
     SN_MESSAGE_HEADER = 1 << 5,
     /* A tagged message of the second tag space. */
     SN_MESSAGE_SECOND_SPACE = 1 << 6,
-    /* An RTS whose payload the receiver's device may read. It then acks, and sends no CTS. */
+    /*
+     * An RTS whose payload the receiver may read. It then acks, and need send no CTS. On a link
+     * with a single copy the rkey is as SN_RKEY_ says.
+     */
     SN_MESSAGE_RKEY = 1 << 7,
+    /* Only on a link with windows: the payload is the loan at that place, and is the receiver's. */
+    SN_MESSAGE_LOANED = SN_MESSAGE_LONG | SN_MESSAGE_RKEY,
 
     SN_MESSAGE_ACKED = SN_MESSAGE_DELIVERED | SN_MESSAGE_MATCHED,
     SN_MESSAGE_HAS_OPERATION = SN_MESSAGE_ACKED | SN_MESSAGE_RTS,
@@ -125,6 +152,14 @@ enum {
     /* On a get: it is a part of one that is large enough to stripe. */
     SN_GET_LARGE = 1 << 0
 };
+
+/*
+ * On a link with a single copy an rkey is the payload's address, unless it has one of these bits.
+ * The first makes it a place in a window. With the second, the address has a 64-bit count and then
+ * as many pairs of an address and a length.
+ */
+#define SN_RKEY_WINDOW (UINT64_C(1) << 63)
+#define SN_RKEY_LIST (UINT64_C(1) << 62)
 
 #define SN_KEY_GRANTED (UINT64_C(1) << 32)
 

@@ -1,8 +1,16 @@
 #include "transport/ring.h"
 
+#include "memory/segment.h"
+
 enum {
     FIRST_REACH = 32 * SN_KIB,
     FRAMES_PER_LAP = 64,
+    /* What the rings of one worker together spend on laps that are long only to be fast. */
+    LONG_LAPS = 2 * SN_MIB,
+    /* A new page costs several times its copy, so such a lap doubles only after this many. */
+    LAPS_PER_DOUBLING = 16,
+    /* So much may be written before a ring is worth trimming. */
+    SLIGHT_USE = 8 * SN_KIB,
     MOST_UNREPORTED = 4 * SN_KIB,
     MOST_PREFETCHED = 16 * SN_KIB
 };
@@ -37,18 +45,32 @@ static void begin_next_lap(struct sn_ring *ring)
 
 /* ---- Writing ---- */
 
-void sn_ring_open_writer(struct sn_ring_writer *writer, char *base, uint64_t size, uint64_t start,
-                         _Atomic uint64_t *consumed, uint64_t *extra_reach)
+static uint64_t position_of(const struct sn_ring *ring)
 {
-    *writer = (struct sn_ring_writer){.reach = sn_min(size, FIRST_REACH)};
-    writer->extra_reach = extra_reach;
+    return ring->lap_start + offset_of(ring);
+}
+
+void sn_ring_open_writer(struct sn_ring_writer *writer, char *base, uint64_t size, uint64_t start,
+                         _Atomic uint64_t *consumed, struct sn_ring_share *share)
+{
+    *writer = (struct sn_ring_writer){.reach = sn_min(size, FIRST_REACH), .share = share};
     open_ring(&writer->ring, base, size, start, consumed);
 }
 
 void sn_ring_close_writer(struct sn_ring_writer *writer)
 {
-    if (writer->reach > SN_RING_FREE_REACH)
-        *writer->extra_reach -= writer->reach - SN_RING_FREE_REACH;
+    if (!writer->grown)
+        return;
+    writer->share->extra_reach -= sn_excess(writer->reach, SN_RING_FREE_REACH);
+    writer->share->grown--;
+    writer->grown = false;
+    writer->reach = sn_min(writer->ring.size, FIRST_REACH);
+}
+
+static void note_growth(struct sn_ring_writer *writer)
+{
+    writer->share->grown += !writer->grown;
+    writer->grown = true;
 }
 
 static bool reach_further(struct sn_ring_writer *writer)
@@ -56,11 +78,13 @@ static bool reach_further(struct sn_ring_writer *writer)
     if (writer->reach == writer->ring.size)
         return false;
     if (writer->reach >= SN_RING_FREE_REACH) {
-        if (*writer->extra_reach + writer->reach > SN_RING_ALLOWANCE)
+        if (writer->share->extra_reach + writer->reach > SN_RING_ALLOWANCE)
             return false;
-        *writer->extra_reach += writer->reach;
+        writer->share->extra_reach += writer->reach;
     }
+    note_growth(writer);
     writer->reach *= 2;
+    writer->laps = 0;
     return true;
 }
 
@@ -89,31 +113,72 @@ static void end_lap(struct sn_ring *ring)
         sn_prefetch_for_write(ring->at + ahead);
 }
 
-/* One line past each frame is kept free, for the header that follows it. */
-static bool make_room(struct sn_ring_writer *writer, uint64_t span)
+/* A long transfer can wait for its reader, whereas a message's sender would like to go on. */
+static bool wants_longer_lap(const struct sn_ring_writer *writer, uint64_t header, uint64_t unread)
 {
+    uint64_t span = sn_ring_span(header), reach = writer->reach;
+    if (reach <= span ||
+        (unread > reach / 2 && (reach < SN_RING_FREE_REACH || !sn_header_is_bulk(header))))
+        return true;
+    return writer->laps >= LAPS_PER_DOUBLING && reach < FRAMES_PER_LAP * span &&
+           2 * reach <= LONG_LAPS / sn_max(writer->share->grown, 1);
+}
+
+/* One line past each frame is kept free, for the header that follows it. */
+static bool make_room(struct sn_ring_writer *writer, uint64_t header)
+{
+    uint64_t span = sn_ring_span(header);
     struct sn_ring *ring = &writer->ring;
-    uint64_t offset = offset_of(ring), position = ring->lap_start + offset;
+    uint64_t offset = offset_of(ring), position = position_of(ring);
     writer->consumed_seen = atomic_load_explicit(ring->consumed, memory_order_acquire);
     uint64_t consumed = sn_min(writer->consumed_seen, position);
-    while (offset + span >= lap_end(writer) &&
-           (writer->reach < FRAMES_PER_LAP * span || position - consumed > writer->reach / 2) &&
+    while (offset + span >= lap_end(writer) && wants_longer_lap(writer, header, position - consumed) &&
            reach_further(writer)) {
     }
     bool wraps = offset + span >= lap_end(writer);
     if ((wraps ? ring->lap_start + ring->size : position) + span >= consumed + ring->size)
         return false;
-    if (wraps)
+    if (wraps) {
         end_lap(ring);
-    ring->limit = ring->base + sn_min(consumed + ring->size - ring->lap_start, lap_end(writer));
+        writer->laps += writer->laps < LAPS_PER_DOUBLING;
+    }
+    uint64_t end = sn_min(consumed + ring->size - ring->lap_start, lap_end(writer));
+    if (offset_of(ring) + span >= SLIGHT_USE && offset_of(ring) < writer->reach)
+        note_growth(writer);
+    ring->limit = ring->base + (writer->grown || offset_of(ring) >= SLIGHT_USE ? end : sn_min(end, SLIGHT_USE));
+    return true;
+}
+
+/*
+ * The reader reports only every few KiB, so that much may look unread for ever. The lap ends here,
+ * and all pages go but those from the reader's report to the lap's last frame, and the first.
+ */
+bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer)
+{
+    struct sn_ring *ring = &writer->ring;
+    uint64_t position = position_of(ring), written = position - writer->rested_at;
+    uint64_t consumed = sn_min(atomic_load_explicit(ring->consumed, memory_order_acquire), position);
+    writer->rested_at = position;
+    if (written > writer->reach / 8 || consumed < ring->lap_start ||
+        position - consumed > MOST_UNREPORTED)
+        return false;
+    char *unread = ring->base + (consumed - ring->lap_start), *after = ring->at + SN_CACHE_LINE;
+    if (offset_of(ring) >= SLIGHT_USE) {
+        end_lap(ring);
+        sn_pages_discard(ring->base + SN_CACHE_LINE, unread);
+    }
+    sn_pages_discard(after, ring->base + ring->size);
+    sn_ring_close_writer(writer);
+    ring->limit = ring->at;
     return true;
 }
 
 /* Returns where the frame goes, or NULL if there is no room. */
-SN_HOT_INLINE char *begin_frame(struct sn_ring_writer *writer, uint64_t span)
+SN_HOT_INLINE char *begin_frame(struct sn_ring_writer *writer, uint64_t header)
 {
+    uint64_t span = sn_ring_span(header);
     struct sn_ring *ring = &writer->ring;
-    if (span >= (uint64_t)(ring->limit - ring->at) && !make_room(writer, span))
+    if (span >= (uint64_t)(ring->limit - ring->at) && !make_room(writer, header))
         return NULL;
     char *frame = ring->at;
     ring->at += span;
@@ -140,7 +205,7 @@ bool sn_ring_write(struct sn_ring_writer *writer, uint64_t header, const struct 
                    unsigned count)
 {
     uint64_t span = sn_ring_span(header);
-    char *frame = begin_frame(writer, span);
+    char *frame = begin_frame(writer, header);
     if (!frame)
         return false;
     char *bytes = frame + SN_HEADER_SIZE;
@@ -154,7 +219,7 @@ bool sn_ring_write_short(struct sn_ring_writer *writer, uint64_t header, const v
                          uint64_t size, uint64_t tail)
 {
     uint64_t span = sn_ring_span(header);
-    char *frame = begin_frame(writer, span);
+    char *frame = begin_frame(writer, header);
     if (!frame)
         return false;
     sn_copier_copy(&writer->copier, frame + SN_HEADER_SIZE, payload, size);

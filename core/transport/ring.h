@@ -7,7 +7,8 @@
  *
  * The writer ends each lap with a frame of type 0, and chooses where: that is the ring's reach. It
  * starts short, so that small messages stay in few pages, and doubles while frames are long or the
- * reader lags. Long transfers are fastest in laps that outgrow the cores' private caches.
+ * reader lags. Long transfers are fastest in laps that outgrow the cores' private caches. A ring
+ * that has gone quiet can be trimmed, which gives its pages back and makes it short again.
  */
 #ifndef SN_TRANSPORT_RING_H
 #define SN_TRANSPORT_RING_H
@@ -21,7 +22,7 @@
 enum {
     /* Any ring may reach this far. Past that, the rings of one worker share an allowance. */
     SN_RING_FREE_REACH = 256 * SN_KIB,
-    SN_RING_ALLOWANCE = 32 * SN_MIB,
+    SN_RING_ALLOWANCE = 16 * SN_MIB,
     SN_RING_PREFETCH = 8 * SN_CACHE_LINE,
     /* The longest payload that fits one line with its header and tail. */
     SN_RING_TINY = SN_CACHE_LINE - 2 * SN_HEADER_SIZE
@@ -38,12 +39,23 @@ struct sn_ring {
     _Atomic uint64_t *consumed;
 };
 
+/* What the rings that one worker writes have in common. */
+struct sn_ring_share {
+    /* How much of the allowance is taken, and how many rings have grown. */
+    uint64_t extra_reach, grown;
+};
+
 struct sn_ring_writer {
     struct sn_ring ring;
     uint64_t reach, consumed_seen;
-    /* How much of the allowance is taken. May be NULL if the ring is too small to need any. */
-    uint64_t *extra_reach;
+    /* Where it stood when it was opened, trimmed, or last asked whether it is quiet. */
+    uint64_t rested_at;
+    struct sn_ring_share *share;
     struct sn_copier copier;
+    /* At this reach. */
+    uint8_t laps;
+    /* It has used more than a page or two since it was opened or trimmed. */
+    bool grown;
 };
 
 enum sn_ring_result {
@@ -79,10 +91,16 @@ static inline bool sn_ring_peek_at(const struct sn_ring *ring, const char *line,
 
 /* `base` is zeroed memory. Both sides begin at the same `start`, a multiple of a line. */
 void sn_ring_open_writer(struct sn_ring_writer *writer, char *base, uint64_t size, uint64_t start,
-                         _Atomic uint64_t *consumed, uint64_t *extra_reach);
+                         _Atomic uint64_t *consumed, struct sn_ring_share *share);
 
 /* Gives back what it took of the allowance. */
 void sn_ring_close_writer(struct sn_ring_writer *writer);
+
+/*
+ * For a grown ring in shared memory. Trims it, and returns true, if little has been written since
+ * the last call and the reader has taken that.
+ */
+bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer);
 
 /* As the sends of a link. */
 bool sn_ring_write(struct sn_ring_writer *writer, uint64_t header, const struct iovec *pieces,

@@ -106,10 +106,18 @@ struct sn_native {
     uint64_t cookie;
 };
 
-/* A receive buffer that a message has taken over from its transport. */
-struct sn_loan {
-    /* With `worker_lives` false, this is safe from any thread. */
-    void (*end)(struct sn_loan *loan, bool worker_lives);
+/* Memory that a message holds but does not own, such as a transport's receive buffer. */
+struct sn_lease {
+    /* Gives back the part at `data`. With `worker_lives` false, this is safe from any thread. */
+    void (*end)(struct sn_lease *lease, const char *data, bool worker_lives);
+};
+
+/* Pieces of this process's memory, and pieces of the peer's that have as many bytes. */
+struct sn_peer_read {
+    unsigned local_count, remote_count;
+    uint64_t size;
+    /* The last place of each is the link's own. */
+    struct iovec local[SN_FRAME_PIECES + 1], remote[SN_FRAME_PIECES + 1];
 };
 
 struct sn_link;
@@ -185,11 +193,18 @@ struct sn_link_ops {
     bool (*post)(struct sn_link *link, const struct sn_native *access);
     /*
      * Within `received`: keeps these bytes of the frame valid, and the caller's alone, until the
-     * loan ends. Returns NULL if their buffer cannot be spared. May be NULL.
+     * lease ends. Returns NULL if their buffer cannot be spared. May be NULL.
      */
-    struct sn_loan *(*borrow)(struct sn_link *link, const char *bytes, uint64_t size);
+    struct sn_lease *(*borrow)(struct sn_link *link, const char *bytes, uint64_t size);
     /* Lets the peer map a segment. A failure may pass. NULL if the transport cannot. */
     bool (*share)(struct sn_link *link, uint64_t cookie, int fd);
+    /*
+     * Copies from the peer's memory, in order, with no help from the peer. Returns true only if all
+     * of it came from the process that connected, and before that closed the link.
+     */
+    bool (*read)(struct sn_link *link, struct sn_peer_read *read);
+    /* After a copy from shared memory: the peer has not closed the link, which ends its sends. */
+    bool (*peer_holds_buffers)(struct sn_link *link);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
     /*
@@ -222,6 +237,12 @@ struct sn_link {
      * any time. It also tries again when a shortage has spoilt a `share`.
      */
     bool shares_with_care;
+    /* The peer maps windows, as protocol/transfer/window.c describes. */
+    bool has_windows;
+    /* Both sides may read the other's memory; and `read` has not been denied to this side. */
+    bool single_copy, can_read;
+    /* What the addresses in the peer's keys are masked with. */
+    uint64_t peer_address_mask;
     struct sn_port *port;
     /* Its place in the host's `closed_links`. */
     struct sn_list closed_member;
@@ -234,12 +255,16 @@ struct sn_host {
     uint64_t round;
     /* The worker is progressing, so a flush follows every send. */
     bool progressing;
-    /* How many frames to take from each link in this progress, where a port has the choice. */
+    /*
+     * How many frames to take from each link in this progress, where a port has the choice. It
+     * drops to 0 when the program has a result and no receive is left: messages are better left in
+     * their link than stored and copied again.
+     */
     uint32_t frame_budget;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;
-    uint64_t identity, seed;
+    uint64_t identity, seed, address_mask;
     const struct sn_settings *settings;
     const struct sn_devices *devices;
     const struct sn_log *log;

@@ -154,9 +154,9 @@ void sn_worker_progress_links(struct sn_worker *worker)
 {
     struct sn_host *host = &worker->host;
     host->round++;
-    host->frame_budget = SN_FULL_FRAME_BUDGET;
     sn_reactor_poll(&host->reactor);
     for (struct sn_port *const *port = worker->polled; *port; port++) {
+        host->frame_budget = SN_FULL_FRAME_BUDGET;
         if ((*port)->busy)
             (*port)->transport->progress(*port);
     }

@@ -20,15 +20,16 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
     struct sn_host *host = &worker->host;
     bool worked = false;
     host->round++;
-    host->frame_budget = frame_budget;
     host->progressing = true;
     bool ask_kernel = sn_reactor_tick(&host->reactor) && sn_reactor_due(&host->reactor);
     bool eventful = ask_kernel || sn_worker_has_cleaning(worker) || host->needs_flush;
     if (SN_UNLIKELY(eventful))
         worked = sn_worker_begin_round(worker, ask_kernel);
     for (struct sn_port *const *port = worker->polled; *port; port++) {
-        if ((*port)->busy)
-            worked |= (*port)->transport->progress(*port);
+        if (!(*port)->busy)
+            continue;
+        host->frame_budget = frame_budget;
+        worked |= (*port)->transport->progress(*port);
     }
     if (SN_UNLIKELY(ask_kernel || sn_worker_has_sending(worker) ||
                     !sn_list_empty(&worker->messages.callbacks)))

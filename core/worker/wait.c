@@ -70,6 +70,27 @@ static void yield_lock(struct sn_worker *worker)
     sn_worker_step_in(worker);
 }
 
+/* Between two polls of a spin: lets other threads have the lock and, if that is due, the CPU. */
+static void give_way(struct sn_worker *worker, struct sn_lull *lull, uint64_t now, bool worked)
+{
+    if (worked || !sn_lull_should_yield(lull, now)) {
+        yield_lock(worker);
+        return;
+    }
+    sn_worker_step_out(worker);
+    sched_yield();
+    sn_worker_step_in(worker);
+    sn_lull_note_yield(lull, &worker->spin, now);
+    /* What the others have sent meanwhile may be in a socket. */
+    if (worker->spin.shares_cpu && worker->host.reactor.data_sockets > 0)
+        sn_reactor_hurry(&worker->host.reactor);
+}
+
+static struct sn_lull begin_lull(const struct sn_worker *worker, uint64_t now)
+{
+    return sn_lull_begin(&worker->spin, now, sn_worker_setting(worker, SN_SETTING_SPIN_TIME));
+}
+
 /* ---- Waiting ---- */
 
 static bool take_wake(struct sn_worker *worker, uint32_t known_wakes)
@@ -104,8 +125,9 @@ struct wait {
     bool spinning;
     /* It has polled in vain since it last slept. */
     bool spun_idly;
-    /* Both are 0 until the clock is first read. */
-    uint64_t deadline, spin_until;
+    /* It is 0, and the lull is not set, until the clock is first read. */
+    uint64_t deadline;
+    struct sn_lull lull;
 };
 
 /* This and pause_wait return 0 to go on waiting, or else what the wait is to return. */
@@ -119,40 +141,26 @@ static inline int32_t look(struct sn_worker *worker, const struct wait *wait)
                                                                : result;
 }
 
-static void note_sleep(struct sn_sleepers *sleepers)
-{
-    enum {
-        FORGIVEN = 4,
-        LONGEST_PAUSE = 32
-    };
-    if (sleepers->sleeps_before_spin > 0) {
-        sleepers->sleeps_before_spin--;
-        return;
-    }
-    sleepers->vain_spins += sleepers->vain_spins < FORGIVEN + LONGEST_PAUSE;
-    sleepers->sleeps_before_spin = (uint8_t)sn_excess(sleepers->vain_spins, FORGIVEN);
-}
-
 /* The spin counts from the latest work, or a long transfer would sleep between its frames. */
 static int32_t pause_wait(struct sn_worker *worker, struct wait *wait, bool worked)
 {
     uint64_t now = sn_now();
     if (worked || wait->deadline == 0)
-        wait->spin_until = now + sn_worker_spin_time(worker);
+        wait->lull = begin_lull(worker, now);
     if (wait->deadline == 0)
         wait->deadline = wait->timeout < 0 ? SN_NEVER : now + (uint64_t)wait->timeout;
     if (now >= wait->deadline)
         return sn_fail_status(SENNIT_ERR_TIMED_OUT);
-    wait->spinning = now < wait->spin_until;
+    wait->spinning = now < wait->lull.spin_until;
 
     bool quiet = true;
     int32_t result = 0;
     if (worker->sleepers.leader || worker->threads.has_own)
         quiet = sleep_as_follower(worker, wait->deadline, wait->known_wakes);
     else if (worked || wait->spinning)
-        yield_lock(worker);
+        give_way(worker, &wait->lull, now, worked);
     else if (sn_worker_settle(worker) && (result = look(worker, wait)) == 0) {
-        note_sleep(&worker->sleepers);
+        sn_spin_note_sleep(&worker->spin);
         wait->spun_idly = false;
         quiet = sleep_as_leader(worker, wait->deadline, false);
     }
@@ -180,10 +188,10 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
     for (uint32_t polls = 1;; polls++) {
         bool worked = !worker->threads.dying && sn_worker_progress(worker);
         if (worked && wait.spun_idly)
-            worker->sleepers.vain_spins = 0;
+            sn_spin_note_paid(&worker->spin);
         wait.spun_idly = !worked && wait.spinning;
         int32_t result = look(worker, &wait);
-        if (result == 0 && (!wait.spinning || worked || sn_worker_is_shared(worker) ||
+        if (result == 0 && (!wait.spinning || worked || sn_worker_is_shared(worker) || worker->spin.shares_cpu ||
                             polls % POLLS_PER_CLOCK_READ == 0))
             result = pause_wait(worker, &wait, worked);
         if (result != 0)
@@ -232,16 +240,24 @@ void sn_worker_remove_watcher(struct sn_worker *worker, struct sn_watcher *watch
 void *sn_worker_run(void *argument)
 {
     struct sn_worker *worker = argument;
-    const uint64_t spin_time = sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
-    uint64_t spin_until = 0;
+    struct sn_lull lull = {0};
+    bool spun_idly = false;
     sn_worker_step_in(worker);
     while (!worker->threads.dying) {
-        if (sn_worker_progress(worker))
-            spin_until = sn_now() + spin_time;
-        if (sn_now() >= spin_until && !worker->threads.dying && sn_worker_settle(worker))
+        bool worked = sn_worker_progress(worker);
+        uint64_t now = sn_now();
+        if (worked && spun_idly)
+            sn_spin_note_paid(&worker->spin);
+        if (worked)
+            lull = begin_lull(worker, now);
+        bool spinning = now < lull.spin_until;
+        spun_idly = spinning && !worked;
+        if (!spinning && !worker->threads.dying && sn_worker_settle(worker)) {
+            sn_spin_note_sleep(&worker->spin);
             sleep_as_leader(worker, SN_NEVER, true);
-        else
-            yield_lock(worker);
+        } else {
+            give_way(worker, &lull, now, worked || !spinning);
+        }
     }
     pthread_mutex_unlock(&worker->gate->lock);
     return NULL;

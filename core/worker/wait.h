@@ -10,15 +10,10 @@ typedef int32_t sn_wait_condition(struct sn_worker *worker, void *argument);
 int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condition *condition,
                        void *argument);
 
-/*
- * How long a wait is to spin now. With more busy processes than CPUs a spin only keeps the peer
- * from running, so after a few in vain most waits sleep at once, until a spin pays again.
- */
+/* How long a wait is to spin now. */
 static inline uint64_t sn_worker_spin_time(const struct sn_worker *worker)
 {
-    return worker->sleepers.sleeps_before_spin > 0
-               ? 0
-               : sn_worker_setting(worker, SN_SETTING_SPIN_TIME);
+    return sn_spin_time(&worker->spin, sn_worker_setting(worker, SN_SETTING_SPIN_TIME));
 }
 
 /* The condition of sennit_worker_wait, which gives 1. `argument` points to the news known. */

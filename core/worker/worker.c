@@ -99,6 +99,7 @@ static void init(struct sn_worker *worker, struct sn_context *context,
     worker->sleepers = (struct sn_sleepers){.kick.fd = -1, .notify_fd = -1, .outer_fd = -1};
     worker->host = (struct sn_host){.identity = worker->address.identity,
                                     .seed = seed,
+                                    .address_mask = context->regions.address_mask,
                                     .settings = &context->settings,
                                     .devices = &context->devices,
                                     .log = &context->log,

@@ -146,7 +146,7 @@ static void a_key_with_an_rkey(void **state)
     struct sample sample = load("keys", "key, exposed");
     struct sn_packed_key parsed;
     (void)state;
-    region.secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
+    region.beacon.secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
     struct sn_packed_key key = sn_key_pack(&region, SN_ALL_RIGHTS);
     sn_key_add_rkey(&key, sn_rkey_of(&exposed));
     assert_is_sample(&key, sn_key_size(&key), sample);
@@ -246,7 +246,7 @@ static void telling_a_paths_key(void **state)
     assert_int_equal(sn_region_create(&tap->context.regions, (struct sn_gpu_id){0}, &memory,
                                       sizeof memory, SN_ALL_RIGHTS, false, &region),
                      SENNIT_OK);
-    region->secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
+    region->beacon.secrets[SN_ALL_RIGHTS - 1] = REGION_SECRET;
     region->remote_registrations[SN_ALL_RIGHTS - 1] = &exposed;
     sn_store64(question.bytes + SN_HEADER_SIZE, region->item.id);
     sn_store64(answer.bytes + SN_HEADER_SIZE, region->item.id);

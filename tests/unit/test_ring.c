@@ -9,7 +9,7 @@ enum {
 static struct {
     _Alignas(SN_CACHE_LINE) char memory[LARGE];
     _Atomic uint64_t consumed;
-    uint64_t extra_reach;
+    struct sn_ring_share share;
     struct sn_ring_writer writer;
     struct sn_ring reader;
     struct sn_link link;
@@ -37,7 +37,7 @@ static void set_up(uint64_t size, uint64_t start)
     static const struct sn_link_events events = {.received = received, .failed = failed};
     memset(&rig, 0, sizeof rig);
     rig.link.events = &events;
-    sn_ring_open_writer(&rig.writer, rig.memory, size, start, &rig.consumed, &rig.extra_reach);
+    sn_ring_open_writer(&rig.writer, rig.memory, size, start, &rig.consumed, &rig.share);
     sn_ring_open_reader(&rig.reader, rig.memory, size, start, &rig.consumed);
 }
 
@@ -123,15 +123,15 @@ static void long_frames_reach_as_far_as_the_allowance_lets_them(void **state)
 {
     (void)state;
     set_up(LARGE, 0);
-    rig.extra_reach = SN_RING_ALLOWANCE;
+    rig.share.extra_reach = SN_RING_ALLOWANCE;
     write_long_frames();
     assert_int_equal(rig.writer.reach, SN_RING_FREE_REACH);
-    rig.extra_reach = 0;
+    rig.share.extra_reach = 0;
     write_long_frames();
     assert_int_equal(rig.writer.reach, LARGE);
-    assert_int_equal(rig.extra_reach, LARGE - SN_RING_FREE_REACH);
+    assert_int_equal(rig.share.extra_reach, LARGE - SN_RING_FREE_REACH);
     sn_ring_close_writer(&rig.writer);
-    assert_int_equal(rig.extra_reach, 0);
+    assert_int_equal(rig.share.extra_reach, 0);
 }
 
 static void a_frame_past_the_end_fails_the_link(void **state)

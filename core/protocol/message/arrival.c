@@ -39,14 +39,25 @@ static int32_t route(struct sn_message *message)
     return SENNIT_OK;
 }
 
-static int32_t store(const struct sn_envelope *envelope, const char *am_header,
-                     uint32_t header_size, const char *payload)
+/* What a frame has besides its envelope. */
+struct content {
+    const char *am_header, *payload;
+    uint32_t header_size;
+    /* Set while this holds the payload's loan. */
+    struct sn_lease *loan;
+};
+
+static int32_t store(const struct sn_envelope *envelope, struct content *content)
 {
     struct sn_endpoint *ep = envelope->endpoint;
     struct sn_message *message =
-        sn_message_create(ep->worker, envelope, am_header, header_size, payload);
+        content->loan ? sn_message_create_leased(ep->worker, envelope, content->am_header,
+                                                 content->header_size, content->payload, content->loan)
+                      : sn_message_create(ep->worker, envelope, content->am_header,
+                                          content->header_size, content->payload);
     if (!message)
         return sn_fail_memory();
+    content->loan = NULL;
     if (!(envelope->flags & SN_MESSAGE_LONG))
         return route(message);
     /* Its sender must not be answered until the last fragment has come. */
@@ -73,25 +84,42 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
     if (envelope->flags & SN_MESSAGE_LONG)
         return sn_recv_await_fragments(recv, envelope);
     sn_recv_deliver(recv, envelope, payload);
+    if (payload)
+        sn_arrival_pause_if_sated(envelope->endpoint->worker);
     return true;
 }
 
-static int32_t admit(const struct sn_envelope *envelope, const char *am_header,
-                     uint32_t header_size, const char *payload)
+static int32_t admit(const struct sn_envelope *envelope, struct content *content)
 {
     struct sn_endpoint *ep = envelope->endpoint;
-    uint64_t eager_size = envelope->flags & SN_MESSAGE_RTS ? 0 : envelope->size;
+    uint64_t eager_size = (envelope->flags & SN_MESSAGE_RTS) || envelope->loaned ? 0 : envelope->size;
     if (!sn_arrival_is_in_turn(ep) ||
-        !sn_credit_charge(ep, SN_ENVELOPES, sn_envelope_cost(header_size)) ||
+        !sn_credit_charge(ep, SN_ENVELOPES, sn_envelope_cost(content->header_size)) ||
         !sn_credit_charge(ep, SN_BYTES, eager_size))
         return sn_violation("a message out of turn, or without credit");
     sn_arrival_count(ep, envelope->size);
 
-    int32_t status = deliver_directly(envelope, payload)
+    int32_t status = deliver_directly(envelope, content->payload)
                          ? SENNIT_OK
-                         : store(envelope, am_header, header_size, payload);
+                         : store(envelope, content);
     sn_credit_keep_up(ep, SN_ENVELOPES);
     sn_credit_keep_up(ep, SN_BYTES);
+    return status;
+}
+
+/* From here on it is an eager message whose payload has come. */
+static int32_t admit_loan(struct sn_envelope *envelope, struct content *content)
+{
+    content->loan =
+        sn_window_take_loan(envelope->endpoint, envelope->rkey, envelope->size, &content->payload);
+    if (!content->loan)
+        return sn_violation("a loan that there is not");
+    envelope->flags &= (uint8_t)~SN_MESSAGE_LOANED;
+    envelope->rkey = 0;
+    envelope->loaned = true;
+    int32_t status = admit(envelope, content);
+    if (content->loan)
+        content->loan->end(content->loan, content->payload, true);
     return status;
 }
 
@@ -122,10 +150,14 @@ static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const ch
     if (reader.overrun || header_size > (tagged ? 0 : SN_MAX_AM_HEADER) ||
         (flags != 0 && !flags_make_sense(&envelope, reader.left)))
         return sn_violation("a malformed message");
-    if (flags & SN_MESSAGE_HAS_SIZE)
-        return admit(&envelope, am_header, (uint32_t)header_size, NULL);
-    envelope.size = reader.left;
-    return admit(&envelope, am_header, (uint32_t)header_size, bytes);
+    struct content content = {.am_header = am_header, .header_size = (uint32_t)header_size};
+    if ((flags & SN_MESSAGE_LOANED) == SN_MESSAGE_LOANED && ep->link->has_windows)
+        return admit_loan(&envelope, &content);
+    if (!(flags & SN_MESSAGE_HAS_SIZE)) {
+        envelope.size = reader.left;
+        content.payload = bytes;
+    }
+    return admit(&envelope, &content);
 }
 
 void sn_arrival_take(struct sn_link *link, uint64_t header, const char *bytes)

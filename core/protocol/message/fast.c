@@ -38,12 +38,55 @@ SN_HOT_INLINE bool is_simple(const struct sn_recv *recv, uint64_t size, uint32_t
 SN_HOT_INLINE void report_tag(struct sn_worker *worker, struct sn_queue *queue,
                               const sennit_completion *completion)
 {
+    sn_arrival_pause_if_sated(worker);
     if (SN_LIKELY(sn_queue_is_polled_directly(worker, queue))) {
         sn_queue_unreserve(queue);
         sn_direct_poll_add(&worker->queues.poll, completion);
     } else {
         sn_queue_push_record(queue, completion, NULL);
     }
+}
+
+/* Keeps a small message that no receive matches. Returns false if it must take the general path. */
+SN_HOT_INLINE bool keep_small(const struct sn_envelope *envelope, const char *payload)
+{
+    struct sn_endpoint *ep = envelope->endpoint;
+    struct sn_worker *worker = ep->worker;
+    if (envelope->size > SN_SMALL_PAYLOAD || !worker->messages.spares || ep->close.sent)
+        return false;
+    struct sn_message *message = sn_message_take_spare(worker);
+    message->envelope = *envelope;
+    ep->pins++;
+    admit(ep, envelope->size);
+    sn_copy(message->data, payload, envelope->size);
+    sn_message_set_held(message, true);
+    sn_matcher_stamp(&worker->messages.matcher, &message->waiting, envelope->tag,
+                     sn_tag_source(ep, envelope->flags & SN_MESSAGE_SECOND_SPACE));
+    sn_matcher_keep(&worker->messages.matcher, &message->waiting);
+    return true;
+}
+
+bool sn_tag_take_fast(struct sn_worker *worker, const struct sn_pattern *pattern,
+                      struct sn_buffer buffer, struct sn_ending ending)
+{
+    struct sn_matcher *matcher = &worker->messages.matcher;
+    if (!SN_FAST_PATHS || sn_list_empty(&matcher->waiting) || ending.queue->spare == 0)
+        return false;
+    struct sn_message *message =
+        SN_CONTAINER(matcher->waiting.next, struct sn_message, waiting.arrival);
+    const struct sn_envelope *envelope = &message->envelope;
+    if (!sn_matches(*pattern, message->waiting.tag, message->waiting.source) || !message->data ||
+        envelope->operation != 0 || envelope->size > buffer.size)
+        return false;
+    sn_matcher_remove(matcher, &message->waiting);
+    sn_copy(buffer.data, message->data, envelope->size);
+    sn_ending_reserve(&ending);
+    sennit_completion *completion = sn_ending_report(worker, &ending, SENNIT_OK, NULL);
+    sn_envelope_describe(envelope, completion);
+    completion->data = buffer.data;
+    sn_message_free(message);
+    worker->messages.catching_up = true;
+    return true;
 }
 
 /*
@@ -65,6 +108,15 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
     struct sn_posted *posted = sn_matcher_find_posted(
         &worker->messages.matcher, tag,
         sn_tag_source(ep, sn_header_flags(header) & SN_MESSAGE_SECOND_SPACE));
+    uint64_t immediate = has_immediate ? sn_load64(bytes + size) : 0;
+    if (!posted && keep_small(&(struct sn_envelope){.endpoint = ep,
+                                                    .tag = tag,
+                                                    .size = size,
+                                                    .immediate = immediate,
+                                                    .flags = sn_header_flags(header),
+                                                    .kind = SENNIT_KIND_TAG_RECV},
+                              bytes))
+        return;
     if (!posted || !is_simple(sn_recv_of(posted), size, SN_LAYER_FLAGS)) {
         sn_arrival_take(link, header, bytes);
         return;
@@ -74,7 +126,7 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
         describe(ep, request->ending.token, SENNIT_KIND_TAG_RECV, tag, request->buffer.data, size);
     completion.flags = (has_immediate ? SENNIT_COMPLETION_IMMEDIATE : 0) |
                        (request->ending.flags & SENNIT_OP_MARK ? SENNIT_COMPLETION_MARKED : 0);
-    completion.immediate = has_immediate ? sn_load64(bytes + size) : 0;
+    completion.immediate = immediate;
     sn_matcher_unpost(&worker->messages.matcher, posted);
     sn_copy(request->buffer.data, bytes, size);
     admit(ep, size);

@@ -59,6 +59,20 @@ void sn_message_give_up(struct sn_message *message, int32_t status);
 
 void sn_messages_free_spares(struct sn_worker *worker);
 
+/* ---- pull.c ---- */
+
+/* The rkey by which the peer can read a send's payload, or 0. */
+uint64_t sn_send_locate(struct sn_endpoint *ep, const struct sn_buffer *buffer);
+
+/* Asks for this stretch of the payload. */
+void sn_recv_send_cts(struct sn_recv *recv, enum sn_cts_kind kind, uint64_t start, uint64_t end);
+
+/* For a matched RTS with an rkey. Returns false, having done nothing, if it cannot be pulled. */
+bool sn_recv_begin_pull(struct sn_recv *recv);
+
+/* Takes a step, after which the payload may be whole. */
+enum sn_step sn_recv_pull(struct sn_recv *recv);
+
 /* ---- recv.c ---- */
 
 /* Gives an ordinary receive a message with its payload at hand, or with NULL an RTS. */
@@ -107,6 +121,13 @@ static inline const struct sn_binding *sn_binding_of_am(const struct sn_worker *
 static inline bool sn_arrival_is_in_turn(const struct sn_endpoint *ep)
 {
     return !ep->messages.partial && !ep->close.received;
+}
+
+/* Call when a receive has ended. With none left, further messages are better left in their links. */
+static inline void sn_arrival_pause_if_sated(struct sn_worker *worker)
+{
+    if (sn_matcher_has_no_receive(&worker->messages.matcher))
+        worker->host.frame_budget = 0;
 }
 
 static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)

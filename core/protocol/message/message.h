@@ -3,8 +3,8 @@
  *
  * An eager message travels at once: in one frame, or as an envelope and fragments. A rendezvous
  * begins with a ready-to-send (RTS), which is the envelope alone. Once a receive has matched that,
- * the receiver answers clear-to-send (CTS) and the payload follows, or its device reads the
- * payload.
+ * the receiver answers clear-to-send (CTS) and the payload follows, or it reads the payload itself.
+ * A loan travels as its envelope, and its payload is at once the receiver's.
  *
  * A message that finds no receive is stored, and so is every active message.
  */
@@ -60,14 +60,16 @@ struct sn_envelope {
     uint64_t tag, size, immediate;
     /* The sender's operation, for as long as that waits for word of this message; else 0. */
     uint64_t operation;
-    /* Where the device can read the payload of an RTS, or 0. See sn_remote_of. */
+    /* Where this side can read the payload of an RTS, or 0. See SN_MESSAGE_RKEY. */
     uint64_t rkey;
     /* SN_MESSAGE_ bits. */
     uint8_t flags;
-    /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST. */
+    /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST; or 0 for an unsent loan. */
     uint8_t kind;
     /* The sender cancelled while it was claimed. That takes effect if it is put back. */
     bool retracted;
+    /* The payload lies in the sender's pool, and takes nothing of this side's budget. */
+    bool loaned;
 };
 
 /* The state of a connection request, which lasts as long as the message that stands for it. */
@@ -98,13 +100,19 @@ struct sn_message {
     struct sn_waiting waiting;
     struct sn_list awaited, member;
     struct sn_attachment *attachment;
-    /* Set if `data` lies in a receive buffer of the transport's. */
-    struct sn_loan *loan;
+    /* Set if `data` is a loan, or lies in a receive buffer of the transport's. */
+    struct sn_lease *lease;
 };
 
 /* Copies the header, and the payload if there is one. NULL if memory has run out. */
 struct sn_message *sn_message_create(struct sn_worker *worker, const struct sn_envelope *envelope,
                                      const void *header, uint32_t header_size, const void *payload);
+
+/* The same around a payload that stays where it is. Takes over the lease if it succeeds. */
+struct sn_message *sn_message_create_leased(struct sn_worker *worker,
+                                            const struct sn_envelope *envelope, const void *header,
+                                            uint32_t header_size, const void *payload,
+                                            struct sn_lease *lease);
 
 /* Frees one that nothing refers to. A sender that still waits hears that it was declined. */
 void sn_message_free(struct sn_message *message);
@@ -128,13 +136,15 @@ struct sn_label {
     uint16_t id, header_size;
     uint64_t tag;
     const void *header;
+    /* Set if the payload is a loan, which a send that is accepted takes over. */
+    struct sn_lease *loan;
 };
 
 /* Takes over the buffer if it succeeds. */
 int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
                      struct sn_op *op);
 
-int32_t sn_send_take_cts(struct sn_endpoint *ep, const struct sn_control *cts);
+int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts);
 
 /* What lets the peer's device read the payload of the send with this id, or NULL. */
 struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t operation);
@@ -193,6 +203,20 @@ SN_HOT_INLINE bool sn_send_short(struct sn_endpoint *ep, uint8_t type, uint16_t 
     return true;
 }
 
+/* ---- loan.c ---- */
+
+/* Makes a message that stands for a loan, and gives it a handle. */
+int32_t sn_loan_create(struct sn_endpoint *ep, uint64_t size, struct sn_message **loan);
+
+static inline bool sn_message_is_loan(const struct sn_message *message)
+{
+    return message->envelope.kind == 0;
+}
+
+/* Sends the first `size` bytes. Takes over the loan if it succeeds. */
+int32_t sn_loan_send(struct sn_message *loan, struct sn_label label, uint64_t size,
+                     struct sn_op *op);
+
 /* ---- recv.c ---- */
 
 /* Receives with any of these flags take a message, and not bytes straight from the link. */
@@ -213,6 +237,11 @@ struct sn_recv {
             /* While the device reads it, `received` counts the bytes that have been asked for. */
             uint64_t received, expected;
             struct sn_rdma_transfer rdma;
+            struct sn_pull pull;
+            /* A copy of the sender's list of pieces, if it has one and that has been read. */
+            struct sn_scatter *remote;
+            /* How much of it this side has read for itself. */
+            uint64_t read;
             /* The library-owned message that it fills. */
             struct sn_message *message;
         } fetch;
@@ -329,6 +358,13 @@ int32_t sn_arrival_fragment_placed(struct sn_endpoint *ep, uint32_t size);
 void sn_fast_take_tag(struct sn_link *link, uint64_t header, const char *bytes);
 void sn_fast_take_am(struct sn_link *link, uint64_t header, const char *bytes);
 void sn_fast_search_tag(struct sn_link *link, uint64_t header, const char *bytes);
+
+/*
+ * For a contiguous receive whose ending has a queue and no counter: ends it at once with the first
+ * message that waits. Returns false, having done nothing, if that is not the one or is not simple.
+ */
+bool sn_tag_take_fast(struct sn_worker *worker, const struct sn_pattern *pattern,
+                      struct sn_buffer buffer, struct sn_ending ending);
 
 /* The flags of a tagged operation that its fast paths can take, as a layer's usually are. */
 enum {

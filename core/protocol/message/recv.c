@@ -1,10 +1,12 @@
 /*
  * Brings a matched message into its receive: by one copy if the payload is here, and otherwise as
- * it arrives in fragments, in DATA frames after a CTS, or by the device's reads.
+ * it arrives in fragments, in DATA frames after a CTS, or by this side's own reads.
  */
 #include "protocol/message/internal.h"
 
 #include "base/secret.h"
+
+#include <stdlib.h>
 
 SN_HOT_INLINE void unpost(struct sn_recv *recv)
 {
@@ -124,6 +126,7 @@ static void end_fetch(struct sn_recv *recv)
         ep->messages.partial_is_recv = false;
     }
     sn_rdma_end(&recv->fetch.rdma);
+    free(recv->fetch.remote);
 }
 
 static void finish_fetch(struct sn_recv *recv)
@@ -131,6 +134,7 @@ static void finish_fetch(struct sn_recv *recv)
     const struct sn_envelope envelope = recv->fetch.envelope;
     int32_t status = sn_buffer_settle(&recv->request.buffer, SENNIT_OK);
     end_fetch(recv);
+    sn_pull_end(&recv->fetch.pull, envelope.endpoint, recv->fetch.expected);
     if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.rkey != 0)
         sn_control_ack(envelope.endpoint, envelope.operation, status, 0);
     finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
@@ -163,9 +167,9 @@ static void cancel(struct sn_request *request)
         stop_multi((struct sn_recv *)request, SENNIT_ERR_CANCELLED);
 }
 
-/* ---- Rendezvous. The device reads a payload that has a remote key; any other gets a CTS. ---- */
+/* ---- Rendezvous. A payload that has an rkey may be read; any other gets a CTS. ---- */
 
-static enum sn_step read_more(struct sn_request *request)
+static enum sn_step read_by_device(struct sn_request *request)
 {
     struct sn_recv *recv = (struct sn_recv *)request;
     uint64_t offset = recv->fetch.received;
@@ -192,7 +196,7 @@ static void show_headway(struct sn_endpoint *ep)
     enum {
         READS_PER_SIGN = 8
     };
-    if (++ep->messages.rdma_reads % READS_PER_SIGN == 0)
+    if (++ep->messages.reads % READS_PER_SIGN == 0)
         sn_control_ack(ep, UINT64_MAX, SENNIT_OK, 0);
 }
 
@@ -212,8 +216,21 @@ static void read_finished(struct sn_request *request, int32_t status, uint64_t v
         show_headway(recv->fetch.envelope.endpoint);
 }
 
+static enum sn_step resume(struct sn_request *request)
+{
+    struct sn_recv *recv = (struct sn_recv *)request;
+    if (recv->fetch.pull.way == SN_PULL_NONE)
+        return read_by_device(request);
+    enum sn_step step = sn_recv_pull(recv);
+    if (recv->fetch.received == recv->fetch.expected)
+        finish_fetch(recv);
+    else if (step == SN_STEP_LONG || step == SN_STEP_MORE)
+        show_headway(request->endpoint);
+    return step;
+}
+
 const struct sn_request_ops sn_recv_ops = {
-    .resume = read_more, .abort = abort_recv, .cancel = cancel, .finished = read_finished};
+    .resume = resume, .abort = abort_recv, .cancel = cancel, .finished = read_finished};
 
 static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelope,
                           struct sn_message *message)
@@ -229,6 +246,9 @@ static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelo
                                ? sn_min(envelope->size, request->buffer.size)
                                : 0;
     recv->fetch.rdma = (struct sn_rdma_transfer){0};
+    recv->fetch.pull = (struct sn_pull){0};
+    recv->fetch.remote = NULL;
+    recv->fetch.read = 0;
 }
 
 static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
@@ -236,15 +256,16 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
 {
     struct sn_request *request = &recv->request;
     await_payload(recv, envelope, message);
-    if (envelope->rkey != 0 && recv->fetch.expected > 0 && sn_rdma_possible(request->endpoint) &&
+    bool readable = envelope->rkey != 0 && recv->fetch.expected > 0;
+    if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
-        sn_request_submit(request, SN_LANE_MAPPED);
+        sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
         return;
     }
+    if (readable && sn_recv_begin_pull(recv))
+        return;
     recv->fetch.envelope.rkey = 0;
-    sn_control_send(
-        envelope->endpoint, SN_FRAME_CTS, 0,
-        (struct sn_control){{envelope->operation, request->item.id, recv->fetch.expected}});
+    sn_recv_send_cts(recv, SN_CTS_FINAL, 0, recv->fetch.expected);
     if (recv->fetch.expected == 0)
         finish_fetch(recv);
 }
@@ -258,13 +279,23 @@ static bool is_due(const struct sn_recv *recv, const struct sn_bulk *bulk, uint6
                    recv->fetch.expected);
 }
 
+/*
+ * What a pull has read for itself may still come in frames, even after it has ended. After a
+ * read that failed, frames may also come from further on, until the sender has heard of that.
+ */
 int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
 {
     struct sn_data_head head = sn_data_head_of(bulk);
     struct sn_recv *recv = sn_request_find(ep, head.operation, &sn_recv_ops);
-    if (!recv || !recv->request.started || (recv->request.ending.flags & SENNIT_OP_MULTI) ||
-        recv->fetch.envelope.rkey != 0 || ep->messages.partial == recv ||
-        !is_due(recv, bulk, head.offset))
+    bool fetching = recv && recv->request.started &&
+                    !(recv->request.ending.flags & SENNIT_OP_MULTI) && ep->messages.partial != recv;
+    bool pulled = fetching && recv->fetch.pull.way != SN_PULL_NONE;
+    uint64_t start = head.offset + bulk->done;
+    if (recv ? pulled && start != recv->fetch.received : ep->link->single_copy) {
+        sn_data_drop(bulk, recv && start < recv->fetch.received ? recv->fetch.received - start : UINT64_MAX);
+        return SENNIT_OK;
+    }
+    if (!fetching || (recv->fetch.envelope.rkey != 0 && !pulled) || !is_due(recv, bulk, head.offset))
         return sn_violation("data that it was not cleared to send");
     bulk->target = recv;
     return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);
@@ -298,6 +329,8 @@ static void note_disorder(struct sn_recv *recv, const struct sn_bulk *bulk, uint
 int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
 {
     struct sn_recv *recv = bulk->target;
+    if (!recv)
+        return SENNIT_OK;
     struct sn_endpoint *ep = recv->fetch.envelope.endpoint;
     if (SN_UNLIKELY(ep->paths))
         note_disorder(recv, bulk, size);
@@ -421,6 +454,8 @@ bool sn_recv_take(struct sn_recv *recv, struct sn_message *message)
 int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op)
 {
     const struct sn_endpoint *ep = message->envelope.endpoint;
+    if (sn_message_is_loan(message))
+        return SN_FAIL(SENNIT_ERR_INVALID, "A loan is sent or released.");
     if (!ep)
         return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
     if (sn_message_is_void(message))

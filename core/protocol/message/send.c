@@ -1,6 +1,7 @@
 /*
  * Sends tagged and active messages. The envelope goes first, with the payload if that is eager and
- * fits one frame. Otherwise the payload follows in FRAGMENT frames, or in DATA frames after a CTS.
+ * fits one frame. Otherwise the payload follows in FRAGMENT frames, or in DATA frames after a CTS,
+ * or the receiver reads it.
  */
 #include "protocol/message/internal.h"
 
@@ -23,6 +24,8 @@ struct outgoing {
     uint32_t flags, op_flags;
     /* Set while the receiver's device may read the payload. */
     struct sn_registration *registration;
+    /* Where the receiver finds the payload, or 0. See SN_MESSAGE_RKEY. */
+    uint64_t rkey;
 };
 
 struct send {
@@ -30,6 +33,8 @@ struct send {
     struct outgoing message;
     enum phase phase;
     bool owns_header, retracting;
+    /* The receiver may read the payload until it acks. */
+    bool awaits_reader;
     /* After the CTS: it has sent a stripe, and those that have no receipt yet. */
     bool striped;
     uint16_t stripes;
@@ -40,8 +45,10 @@ static_assert(sizeof(struct send) <= SN_REQUEST_SIZE, "a send is a request");
 
 enum form {
     WAIT_FOR_CREDIT,
+    WAIT_FOR_WINDOW,
     EAGER,
-    RENDEZVOUS
+    RENDEZVOUS,
+    LOANED
 };
 
 static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *message, uint64_t size)
@@ -49,6 +56,11 @@ static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *mess
     const struct sn_account *bytes = &ep->flow.accounts[SN_BYTES];
     if (!sn_credit_covers(ep, SN_ENVELOPES, sn_envelope_cost(message->label.header_size)))
         return WAIT_FOR_CREDIT;
+    enum sn_window_state window = message->label.loan && size > 0
+                                      ? sn_loan_window_state(message->label.loan)
+                                      : SN_WINDOW_IS_PRIVATE;
+    if (window != SN_WINDOW_IS_PRIVATE)
+        return window == SN_WINDOW_IS_MAPPED ? LOANED : WAIT_FOR_WINDOW;
     if (!(message->op_flags & (SENNIT_OP_EAGER | SENNIT_OP_INJECT)) &&
         ((message->op_flags & SENNIT_OP_RENDEZVOUS) || (bytes->denied && bytes->credit < size) ||
          size > sn_endpoint_eager_limit(ep)))
@@ -61,7 +73,7 @@ static size_t write_trailer(uint64_t *words, const struct outgoing *message, uin
 {
     size_t count = 0;
     if (flags & SN_MESSAGE_RKEY)
-        words[count++] = sn_rkey_of(message->registration);
+        words[count++] = message->rkey;
     if (flags & SN_MESSAGE_HAS_SIZE)
         words[count++] = size;
     if (flags & SN_MESSAGE_HAS_OPERATION)
@@ -101,9 +113,8 @@ static bool send_envelope(struct sn_endpoint *ep, struct outgoing *message,
     }
     uint32_t flags = message->flags;
     if (form == RENDEZVOUS || inline_size < buffer->size) {
-        flags |= form != RENDEZVOUS      ? SN_MESSAGE_LONG
-                 : message->registration ? SN_MESSAGE_RTS | SN_MESSAGE_RKEY
-                                         : SN_MESSAGE_RTS;
+        flags |= (form == RENDEZVOUS ? SN_MESSAGE_RTS : SN_MESSAGE_LONG) |
+                 (message->rkey != 0 ? SN_MESSAGE_RKEY : 0);
         inline_size = count = 0;
     }
     size_t trailer_size = write_trailer(trailer, message, flags, buffer->size);
@@ -113,7 +124,7 @@ static bool send_envelope(struct sn_endpoint *ep, struct outgoing *message,
     uint64_t header =
         sn_header(label->type, flags, label->id, inline_size + label->header_size + trailer_size);
     uint32_t send_flags =
-        sn_send_flags(message->op_flags) | (flags & SN_MESSAGE_LONG ? SN_SEND_MORE : 0);
+        sn_send_flags(message->op_flags) | (form == EAGER && (flags & SN_MESSAGE_LONG) ? SN_SEND_MORE : 0);
     if (inline_size >= SN_WORTH_LENDING && may_stay_in_place(ep, message)
             ? !sn_rdma_send(ep, header, pieces, count, &pieces[0])
             : !sn_endpoint_send(ep, header, pieces, count, send_flags))
@@ -143,7 +154,7 @@ static void abort_send(struct sn_request *request, int32_t status)
 static enum sn_step payload_sent(struct send *send)
 {
     sn_list_remove(&send->request.lane);
-    send->phase = send->message.flags & SN_MESSAGE_ACKED ? AWAITING_ACK
+    send->phase = (send->message.flags & SN_MESSAGE_ACKED) || send->awaits_reader ? AWAITING_ACK
                   : send->striped                        ? AWAITING_RECEIPTS
                                                          : HANDING_OVER;
     if (send->phase == HANDING_OVER)
@@ -170,6 +181,23 @@ static enum sn_step fail_unsent(struct send *send, int32_t status)
     return SN_STEP_DONE;
 }
 
+/* The form can change while the send waits for room, so this is asked at each try. */
+static uint64_t expose(struct send *send, enum form form)
+{
+    struct sn_endpoint *ep = send->request.endpoint;
+    const struct sn_buffer *buffer = &send->request.buffer;
+    struct outgoing *message = &send->message;
+    if (form != RENDEZVOUS) {
+        sn_rdma_release_payload(&message->registration);
+        return form == LOANED ? sn_loan_place(message->label.loan, buffer->data) : 0;
+    }
+    if (ep->link->single_copy)
+        return sn_send_locate(ep, buffer);
+    if (!message->registration)
+        message->registration = sn_rdma_register_payload(&send->request);
+    return message->registration ? sn_rkey_of(message->registration) : 0;
+}
+
 static enum sn_step start(struct send *send, struct sn_endpoint *ep)
 {
     const struct sn_buffer *buffer = &send->request.buffer;
@@ -181,13 +209,9 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
         (sn_credit_hopeless(ep, SN_ENVELOPES) ||
          ((send->message.op_flags & SENNIT_OP_EAGER) && sn_credit_hopeless(ep, SN_BYTES))))
         return fail_unsent(send, sn_fail_status(SENNIT_ERR_CLOSED));
-    if (form == WAIT_FOR_CREDIT)
+    if (form == WAIT_FOR_CREDIT || form == WAIT_FOR_WINDOW)
         return SN_STEP_BLOCKED;
-    /* The form can change while the send waits for room. */
-    if (form != RENDEZVOUS)
-        sn_rdma_release_payload(&send->message.registration);
-    else if (!send->message.registration)
-        send->message.registration = sn_rdma_register_payload(&send->request);
+    send->message.rkey = expose(send, form);
     if (!send_envelope(ep, &send->message, buffer, form))
         return SN_STEP_BLOCKED;
 
@@ -195,10 +219,13 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
     forget_header(send);
     if (form == RENDEZVOUS) {
         send->phase = AWAITING_CTS;
+        send->awaits_reader = send->message.rkey != 0;
         sn_list_remove(&send->request.lane);
         return SN_STEP_DONE;
     }
-    if (!(send->message.flags & SN_MESSAGE_LONG))
+    if (form == LOANED)
+        sn_loan_note_given(send->message.label.loan, buffer->data);
+    if (form == LOANED || !(send->message.flags & SN_MESSAGE_LONG))
         return payload_sent(send);
     send->phase = SENDING_FRAGMENTS;
     send->end = buffer->size;
@@ -222,7 +249,7 @@ static enum sn_step send_payload(struct send *send)
     send->striped |= striping;
     send->stripes += striping;
     send->offset += sent;
-    return send->offset < send->end ? SN_STEP_MORE : payload_sent(send);
+    return send->offset < send->end ? sn_step_of(sent) : payload_sent(send);
 }
 
 static void stripe_arrived(struct sn_request *request, int32_t status, uint64_t value)
@@ -253,13 +280,24 @@ static void retract(struct sn_request *request)
                     (struct sn_control){{request->item.id}});
 }
 
+/* On one host, the receiver may have all of the payload before this side has sent it. */
+static bool may_be_acked(const struct send *send, int32_t status)
+{
+    if (send->phase == AWAITING_CTS)
+        return status != SENNIT_OK || send->awaits_reader;
+    return send->phase == AWAITING_ACK || (send->phase == SENDING_DATA && send->message.rkey != 0 &&
+                                           send->request.endpoint->link->single_copy);
+}
+
 static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
 {
     struct send *send = (struct send *)request;
     (void)value;
-    if (send->phase != AWAITING_ACK &&
-        (send->phase != AWAITING_CTS || (status == SENNIT_OK && !send->message.registration)))
+    if (!may_be_acked(send, status))
         return sn_violation("an ack for a message that it cannot have");
+    if (status == SENNIT_OK && send->awaits_reader && !sn_is_window_place(send->message.rkey))
+        sn_pull_note_peer(request->endpoint, request->buffer.size,
+                          send->phase == AWAITING_CTS ? SN_PULL_ALONE : SN_PULL_HELPED);
     sn_rdma_release_payload(&send->message.registration);
     if (status == SENNIT_OK)
         sn_request_succeed(request);
@@ -268,25 +306,42 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     return SENNIT_OK;
 }
 
+static void end_loan(struct sn_request *request)
+{
+    struct sn_lease *loan = ((struct send *)request)->message.label.loan;
+    if (loan)
+        loan->end(loan, request->buffer.data, true);
+}
+
 static const struct sn_request_ops ops = {.resume = resume,
                                           .abort = abort_send,
                                           .cancel = retract,
                                           .acked = acked,
-                                          .finished = stripe_arrived};
+                                          .finished = stripe_arrived,
+                                          .detached = end_loan};
 
-int32_t sn_send_take_cts(struct sn_endpoint *ep, const struct sn_control *cts)
+int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts)
 {
     struct send *send = sn_request_find(ep, cts->words[0], &ops);
-    if (!send || send->phase != AWAITING_CTS || cts->words[2] > send->request.buffer.size)
+    bool pulled = send && send->awaits_reader && ep->link->single_copy;
+    uint64_t start = pulled ? cts->words[3] : 0, end = cts->words[2];
+    if (!send || (send->phase != AWAITING_CTS && !pulled) || end > send->request.buffer.size ||
+        start > end)
         return sn_violation("a CTS with no RTS");
     sn_rdma_release_payload(&send->message.registration);
+    sn_list_remove(&send->request.lane);
+    send->awaits_reader = pulled && kind == SN_CTS_WHILE_READING;
+    /* What is on its way already will be there when the receiver has read up to `start`. */
+    if (send->awaits_reader)
+        start = sn_min(sn_max(start, send->offset), end);
     send->phase = SENDING_DATA;
     send->receiver = cts->words[1];
-    send->end = cts->words[2];
-    if (send->end == 0)
+    send->offset = start;
+    send->end = end;
+    if (start == end)
         payload_sent(send);
     else
-        sn_request_enqueue(&send->request, SN_LANE_REPLIES);
+        sn_request_enqueue(&send->request, sn_lane_for(SN_LANE_REPLIES, end - start));
     return SENNIT_OK;
 }
 
@@ -359,7 +414,7 @@ int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struc
     send->message = message;
     send->phase = QUEUED;
     send->owns_header = header != NULL;
-    send->retracting = send->striped = false;
+    send->retracting = send->awaits_reader = send->striped = false;
     send->stripes = 0;
     send->offset = send->end = send->receiver = 0;
     sn_request_attach(&send->request, ep, true);

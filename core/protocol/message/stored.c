@@ -37,32 +37,49 @@ static struct sn_message *allocate(struct sn_worker *worker, uint32_t header_siz
     message->header_size = (uint16_t)header_size;
     message->held = message->data_apart = false;
     message->attachment = NULL;
-    message->loan = NULL;
+    message->lease = NULL;
     sn_list_init(&message->waiting.arrival);
     sn_list_init(&message->awaited);
     sn_list_append(&worker->messages.all, &message->member);
     return message;
 }
 
+static struct sn_message *fill(struct sn_message *message, const struct sn_envelope *envelope,
+                               const void *header, bool small)
+{
+    message->small = small;
+    message->envelope = *envelope;
+    message->filled = 0;
+    if (message->header)
+        memcpy(message->header, header, message->header_size);
+    if (envelope->endpoint)
+        envelope->endpoint->pins++;
+    if (envelope->endpoint && envelope->operation != 0)
+        sn_list_append(&envelope->endpoint->messages.awaited, &message->awaited);
+    return message;
+}
+
+struct sn_message *sn_message_create_leased(struct sn_worker *worker,
+                                            const struct sn_envelope *envelope, const void *header,
+                                            uint32_t header_size, const void *payload,
+                                            struct sn_lease *lease)
+{
+    struct sn_message *message = allocate(worker, header_size, false, 0);
+    if (!message)
+        return NULL;
+    message->lease = lease;
+    message->data = (char *)payload;
+    return fill(message, envelope, header, false);
+}
+
 /* Keeps the payload where the device put it, if the link will lend that buffer. */
-static struct sn_message *allocate_around(struct sn_worker *worker,
-                                          const struct sn_envelope *envelope, uint32_t header_size,
-                                          const char *payload)
+static struct sn_lease *borrow(const struct sn_envelope *envelope, const char *payload)
 {
     struct sn_link *link = envelope->endpoint ? envelope->endpoint->link : NULL;
-    if (!link || !link->ops->borrow || (uintptr_t)payload % worker->messages.alignment != 0)
+    if (!payload || envelope->size < WORTH_BORROWING || !link || !link->ops->borrow ||
+        (uintptr_t)payload % envelope->endpoint->worker->messages.alignment != 0)
         return NULL;
-    struct sn_loan *loan = link->ops->borrow(link, payload, envelope->size);
-    if (!loan)
-        return NULL;
-    struct sn_message *message = allocate(worker, header_size, false, 0);
-    if (!message) {
-        loan->end(loan, true);
-        return NULL;
-    }
-    message->loan = loan;
-    message->data = (char *)payload;
-    return message;
+    return link->ops->borrow(link, payload, envelope->size);
 }
 
 struct sn_message *sn_message_create(struct sn_worker *worker, const struct sn_envelope *envelope,
@@ -70,28 +87,23 @@ struct sn_message *sn_message_create(struct sn_worker *worker, const struct sn_e
 {
     bool is_rts = envelope->flags & SN_MESSAGE_RTS;
     bool small = !is_rts && header_size == 0 && envelope->size <= SN_SMALL_PAYLOAD;
-    struct sn_message *message = NULL;
+    struct sn_lease *lease = borrow(envelope, payload);
+    struct sn_message *message;
+    if (lease) {
+        message = sn_message_create_leased(worker, envelope, header, header_size, payload, lease);
+        if (!message)
+            lease->end(lease, payload, true);
+        return message;
+    }
     if (small && worker->messages.spares)
         message = sn_message_take_spare(worker);
-    else if (payload && envelope->size >= WORTH_BORROWING &&
-             (message = allocate_around(worker, envelope, header_size, payload)))
-        payload = NULL;
     else
         message = allocate(worker, header_size, !is_rts, small ? SN_SMALL_PAYLOAD : envelope->size);
     if (!message)
         return NULL;
-    message->small = small;
-    message->envelope = *envelope;
-    message->filled = 0;
-    if (message->header)
-        memcpy(message->header, header, header_size);
     if (payload && message->data)
         sn_copy(message->data, payload, envelope->size);
-    if (envelope->endpoint)
-        envelope->endpoint->pins++;
-    if (envelope->endpoint && envelope->operation != 0)
-        sn_list_append(&envelope->endpoint->messages.awaited, &message->awaited);
-    return message;
+    return fill(message, envelope, header, small);
 }
 
 bool sn_message_allocate_data(struct sn_message *message)
@@ -112,7 +124,7 @@ SN_HOT_INLINE void set_held(struct sn_message *message, bool held)
         return;
     message->held = held;
     uint64_t envelopes = sn_envelope_cost(message->header_size);
-    uint64_t bytes = message->data ? message->envelope.size : 0;
+    uint64_t bytes = message->data && !message->envelope.loaned ? message->envelope.size : 0;
     if (held) {
         sn_credit_hold(ep, SN_ENVELOPES, envelopes);
         sn_credit_hold(ep, SN_BYTES, bytes);
@@ -144,8 +156,8 @@ void sn_message_answer(struct sn_message *message, int32_t status)
 
 void sn_message_free_memory(struct sn_message *message)
 {
-    if (message->loan)
-        message->loan->end(message->loan, false);
+    if (message->lease)
+        message->lease->end(message->lease, message->data, false);
     if (message->data_apart)
         free(message->data);
     free(message);
@@ -153,9 +165,9 @@ void sn_message_free_memory(struct sn_message *message)
 
 static void discard(struct sn_message *message)
 {
-    if (message->loan)
-        message->loan->end(message->loan, true);
-    message->loan = NULL;
+    if (message->lease)
+        message->lease->end(message->lease, message->data, true);
+    message->lease = NULL;
     sn_list_remove(&message->member);
     sn_object_finish(&message->object, message->worker->gate);
     sn_message_free_memory(message);

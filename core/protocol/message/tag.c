@@ -27,6 +27,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
         if (!sn_recv_take(recv, message))
             keep(message);
+        worker->messages.catching_up = true;
         if (!sn_ids_find(&worker->requests, id) || !recv->posted.group)
             return false;
     }

@@ -48,7 +48,7 @@ static uint64_t key_of_region(struct sn_regions *regions, struct sn_ticket ticke
     if (sn_regions_pin(regions, &ticket, 0, &region) != SENNIT_OK)
         return 0;
     for (size_t i = 0; i < SN_ALL_RIGHTS; i++) {
-        if (region->secrets[i] == ticket.secret)
+        if (region->beacon.secrets[i] == ticket.secret)
             key = key_on(region->remote_registrations[i], md);
     }
     sn_regions_unpin(regions);

@@ -43,7 +43,7 @@ static bool is_drained(struct sn_paths *paths, uint64_t mark)
 {
     const struct sn_endpoint *ep = paths->endpoint;
     return ordered_bytes(paths) == mark && sn_endpoint_lane_free(ep, SN_LANE_ONE_SIDED) &&
-           sn_list_empty(&ep->handing_over);
+           sn_list_empty(&ep->lanes[SN_LANE_LONG_ONE_SIDED]) && sn_list_empty(&ep->handing_over);
 }
 
 static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)

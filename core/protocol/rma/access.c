@@ -12,6 +12,9 @@ enum sn_step sn_access_finish(struct access *access, int32_t status, uint64_t va
     status = sn_buffer_settle(&request_of(access)->buffer, status);
     if (status == SENNIT_OK && is_kind(access, SENNIT_KIND_ATOMIC))
         sn_atomic_store_result(&access->atomic, value);
+    if (status == SENNIT_OK)
+        sn_pull_end(&access->read.pull, endpoint_of(access), size);
+    endpoint_of(access)->rma->late_acks += access->unanswered;
     sn_mapping_unreference(access->mapping);
     sn_rdma_end(&access->rdma);
     free(access->list);
@@ -28,7 +31,8 @@ void sn_access_abort(struct sn_request *request, int32_t status)
 enum sn_step sn_access_await(struct access *access)
 {
     access->issued_all = true;
-    sn_list_remove(&request_of(access)->lane);
+    if (access->read.pull.way != SN_PULL_HELPED)
+        sn_list_remove(&request_of(access)->lane);
     return SN_STEP_DONE;
 }
 
@@ -37,9 +41,7 @@ enum sn_step sn_access_conclude(struct access *access, uint64_t value)
     if (!should_notify(access))
         return sn_access_finish(access, access->status, value);
     access->notifying = true;
-    sn_list_remove(&request_of(access)->lane);
-    sn_request_submit(request_of(access), SN_LANE_NOTIFICATIONS);
-    return SN_STEP_DONE;
+    return sn_request_move(request_of(access), SN_LANE_NOTIFICATIONS);
 }
 
 enum sn_step sn_access_step_notify(struct access *access)

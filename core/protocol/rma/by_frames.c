@@ -16,17 +16,31 @@ static void note_frame_to_ack(struct access *access)
     endpoint_of(access)->rma->unanswered++;
 }
 
+/* An access that waits for an ack may be in any of these lanes. */
+static void count_ack(struct sn_endpoint *ep)
+{
+    ep->rma->unanswered--;
+    for (enum sn_lane lane = SN_LANE_ONE_SIDED; lane < SN_LANE_WATCHED; lane++) {
+        if (!sn_list_empty(&ep->lanes[lane]))
+            sn_endpoint_schedule(ep);
+    }
+}
+
+void sn_access_take_late_ack(struct sn_endpoint *ep)
+{
+    if (!ep->rma || ep->rma->late_acks == 0)
+        return;
+    ep->rma->late_acks--;
+    count_ack(ep);
+}
+
 int32_t sn_access_acked(struct sn_request *request, int32_t status, uint64_t value)
 {
     struct access *access = (struct access *)request;
     if (access->unanswered == 0)
         return sn_violation("an ack for an access that it cannot have");
     access->unanswered--;
-    endpoint_of(access)->rma->unanswered--;
-    /* An access whose key the device has since refused goes by message from the lane it is in. */
-    if (!sn_list_empty(&request->endpoint->lanes[SN_LANE_ONE_SIDED]) ||
-        !sn_list_empty(&request->endpoint->lanes[SN_LANE_MAPPED]))
-        sn_endpoint_schedule(request->endpoint);
+    count_ack(request->endpoint);
     if (status < 0)
         access->status = status;
     else if (access->mapping)
@@ -36,8 +50,8 @@ int32_t sn_access_acked(struct sn_request *request, int32_t status, uint64_t val
     if (is_kind(access, SENNIT_KIND_GET) && access->status == SENNIT_OK &&
         access->transfer.received != access->transfer.issued)
         return sn_violation("an ack for a get whose bytes did not come");
-    /* An unstriped put has carried its notification in its last frame. */
-    if (is_kind(access, SENNIT_KIND_GET) || access->striped)
+    /* A put in one part has carried its notification in its last frame. */
+    if (is_kind(access, SENNIT_KIND_GET) || access->in_parts)
         sn_access_conclude(access, value);
     else
         sn_access_finish(access, access->status, value);
@@ -56,7 +70,10 @@ static struct iovec head_of(struct sn_access_frame *frame, unsigned extents)
     return (struct iovec){frame, sizeof frame->head + extents * sizeof(struct sn_extent)};
 }
 
-/* For the target each stripe is a whole put. The first also ends any unstriped frames before it. */
+/*
+ * The target takes the frames up to a last one as a whole put. Each stripe is one, and a long put
+ * also ends its run early when another put waits for it.
+ */
 static enum sn_step step_put(struct access *access, bool is_stripe)
 {
     struct sn_request *request = request_of(access);
@@ -67,7 +84,7 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     struct sn_extents remote = access->remote;
     struct sn_access_frame frame;
     struct sn_bulk_out out;
-    if (!is_stripe && should_notify(access) && sn_credit_hopeless(ep, SN_ENVELOPES))
+    if (!is_stripe && !access->in_parts && should_notify(access) && sn_credit_hopeless(ep, SN_ENVELOPES))
         access->status = SENNIT_ERR_CLOSED;
     if (!sn_bulk_plan(&out, request, access->transfer.issued, bytes_left(access), way))
         return SN_STEP_BLOCKED;
@@ -75,24 +92,27 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     unsigned extents = sn_extents_take_many(&remote, &size, frame.extents, SN_FRAME_EXTENTS);
     if (size < out.size)
         sn_bulk_shorten(&out, size);
-    bool last = is_stripe || size == bytes_left(access);
-    bool notifies = last && !is_stripe && should_notify(access);
+    bool is_part = is_stripe || access->in_parts || (ep->rma->put_waits && size < bytes_left(access));
+    bool last = is_stripe || ep->rma->put_waits || size == bytes_left(access);
+    bool notifies = last && !is_part && should_notify(access);
     frame.head = (struct sn_access_head){access->ticket, request->item.id,
-                                         is_stripe ? 0 : access->transfer.immediate,
-                                         is_stripe ? 0 : access->transfer.notify_id};
+                                         is_part ? 0 : access->transfer.immediate,
+                                         is_part ? 0 : access->transfer.notify_id};
     if ((notifies && !sn_credit_covers(ep, SN_ENVELOPES, 1)) ||
         !sn_bulk_send(&out, SN_FRAME_PUT, (last ? SN_PUT_LAST : 0) | (notifies ? SN_PUT_NOTIFY : 0),
                       head_of(&frame, extents)))
         return SN_STEP_BLOCKED;
     ep->flow.accounts[SN_ENVELOPES].credit -= notifies;
     ep->rma->open_put = last ? 0 : request->item.id;
+    ep->rma->put_waits = false;
     request->started = true;
     access->striped |= is_stripe;
+    access->in_parts = is_part;
     access->remote = remote;
     access->transfer.issued += size;
     if (last)
         note_frame_to_ack(access);
-    return last && bytes_left(access) == 0 ? sn_access_await(access) : SN_STEP_MORE;
+    return last && bytes_left(access) == 0 ? sn_access_await(access) : sn_step_of(size);
 }
 
 static enum sn_step step_get(struct access *access)
@@ -137,17 +157,19 @@ static enum sn_step step_atomic(struct access *access)
 enum sn_step sn_access_step_frames(struct access *access)
 {
     struct sn_request *request = request_of(access);
-    const struct sn_rma *rma = request->endpoint->rma;
+    struct sn_rma *rma = request->endpoint->rma;
     if (rma->unanswered >= SN_MOST_UNANSWERED)
         return SN_STEP_BLOCKED;
     if (is_kind(access, SENNIT_KIND_ATOMIC))
         return step_atomic(access);
     if (is_kind(access, SENNIT_KIND_GET))
         return step_get(access);
-    /* Two lanes send puts, and a 1.0 target would take the refusal of one for the other's. */
-    if (rma->open_put != 0 && rma->open_put != request->item.id)
+    /* Several lanes send puts, and a 1.0 target would take the refusal of one for another's. */
+    if (rma->open_put != 0 && rma->open_put != request->item.id) {
+        rma->put_waits = true;
         return SN_STEP_BLOCKED;
-    if (access->striped && bytes_left(access) == 0)
+    }
+    if (access->in_parts && rma->open_put == 0 && bytes_left(access) == 0)
         return stop_issuing(access);
     return step_put(access,
                     sn_striping(request->endpoint, request->buffer.size) && bytes_left(access) > 0);
@@ -176,17 +198,28 @@ int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct
     return SENNIT_OK;
 }
 
+/* A get that has gone on alone has no use for the frames that it asked for. */
 int32_t sn_access_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
 {
     struct sn_data_head head = sn_data_head_of(bulk);
     struct access *access = sn_request_find(ep, head.operation, NULL);
-    if (!access || !is_kind(access, SENNIT_KIND_GET) || access->unanswered == 0)
+    if (access ? !is_kind(access, SENNIT_KIND_GET) || access->unanswered == 0
+               : !ep->rma || ep->rma->late_acks == 0)
         return sn_violation("data for a get that was not asked for");
+    if (!access || access->read.pull.way == SN_PULL_ALONE) {
+        sn_data_drop(bulk, UINT64_MAX);
+        return SENNIT_OK;
+    }
     bulk->target = access;
     return sn_data_place(bulk, &request_of(access)->buffer, head.offset, access->transfer.issued);
 }
 
 void sn_access_placed(const struct sn_bulk *bulk, uint32_t size)
 {
-    ((struct access *)bulk->target)->transfer.received += size;
+    struct access *access = bulk->target;
+    if (!access)
+        return;
+    access->transfer.received += size;
+    if (sn_data_head_of(bulk).offset + bulk->done == access->read.whole)
+        access->read.whole += size;
 }

@@ -26,5 +26,5 @@ enum sn_step sn_access_step_mapped(struct access *access)
         copy_slice(access, region);
     if (sn_mapping_emptied(access->mapping))
         return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
-    return is_atomic || bytes_left(access) == 0 ? sn_access_conclude(access, value) : SN_STEP_MORE;
+    return is_atomic || bytes_left(access) == 0 ? sn_access_conclude(access, value) : SN_STEP_LONG;
 }

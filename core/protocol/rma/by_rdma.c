@@ -104,7 +104,7 @@ int32_t sn_access_inject_rdma(struct sn_key *key, uint64_t offset, const struct 
     static const struct sn_request_ops injected_ops = {.abort = sn_access_abort,
                                                        .finished = injected_finished};
     struct sn_endpoint *ep = key->endpoint;
-    if (!sn_endpoint_lane_runs(ep, SN_LANE_MAPPED) || !sn_list_empty(&ep->lanes[SN_LANE_MAPPED]))
+    if (!sn_endpoint_lane_runs(ep, SN_LANE_UNAIDED) || !sn_list_empty(&ep->lanes[SN_LANE_UNAIDED]))
         return sn_fail_status(SENNIT_ERR_AGAIN);
     struct access *access = sn_ordered_create(key->endpoint, &injected_ops, NULL, NULL);
     if (!access)

@@ -56,6 +56,14 @@ struct access {
     /* Not 0 if the device can do it, given a link that has one. */
     uint64_t rkey;
     struct sn_rdma_transfer rdma;
+    /* Of a get that can read the owner's memory. */
+    struct {
+        /* Where the owner has the region, or 0; and its copy of the ticket's secret. */
+        uint64_t address, witness;
+        /* How much has come by frames with no gap; and where its one extent starts. */
+        uint64_t whole, first_offset;
+        struct sn_pull pull;
+    } read;
     uint32_t unanswered;
     int32_t status;
     /* Only a notification is left to send. */
@@ -64,6 +72,8 @@ struct access {
     bool issued_all;
     /* Its frames are stripes. */
     bool striped;
+    /* It is a put that the target has taken as several. */
+    bool in_parts;
     /* It keeps to frames, even if its mapping comes after all. */
     bool unmapped;
 };
@@ -105,7 +115,7 @@ enum sn_step sn_access_await(struct access *access);
 enum sn_step sn_access_conclude(struct access *access, uint64_t value);
 enum sn_step sn_access_step_notify(struct access *access);
 
-/* ---- The three ways: by_mapping.c, by_rdma.c and by_frames.c ---- */
+/* ---- The four ways: by_mapping.c, by_rdma.c, by_frames.c and by_reading.c ---- */
 
 enum sn_step sn_access_step_mapped(struct access *access);
 
@@ -117,5 +127,9 @@ enum sn_step sn_access_step_frames(struct access *access);
 int32_t sn_access_acked(struct sn_request *request, int32_t status, uint64_t value);
 int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
                                const struct sn_op *op);
+
+/* For a new get: notes where it could read its bytes, and returns whether it can. */
+bool sn_access_prepare_reading(struct access *access, struct sn_key *key);
+enum sn_step sn_access_step_reading(struct access *access);
 
 #endif

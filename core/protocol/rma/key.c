@@ -158,6 +158,7 @@ int32_t sn_key_unpack(struct sn_endpoint *ep, const void *blob, uint32_t length,
     key->endpoint = ep;
     key->queue = ep->worker->queues.own;
     key->packed = packed;
+    key->address = 0;
     key->mapping = packed.flags == SN_KEY_ALLOCATED ? share_mapping(rma, &packed) : NULL;
     sn_list_append(&rma->keys, &key->member);
     ep->pins++;

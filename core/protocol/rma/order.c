@@ -196,10 +196,10 @@ int32_t sn_order_fence(struct sn_endpoint *ep)
 
 void sn_order_cancel_unsent(struct sn_endpoint *ep)
 {
-    for (enum sn_lane lane = SN_LANE_MESSAGES; lane <= SN_LANE_MAPPED; lane++) {
+    for (enum sn_lane lane = SN_LANE_MESSAGES; lane <= SN_LANE_LONG_WATCHED; lane++) {
         SN_LIST_EACH (node, &ep->lanes[lane]) {
             struct sn_request *request = SN_CONTAINER(node, struct sn_request, lane);
-            if (!request->started)
+            if (request->outgoing && !request->started)
                 sn_request_cancel(request->worker, request->item.id);
         }
     }

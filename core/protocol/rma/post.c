@@ -13,21 +13,33 @@ static void cancel(struct sn_request *request)
     sn_endpoint_schedule(request->endpoint);
 }
 
+/* It steps aside only when it is first, so that it has passed any fence. */
+static bool should_step_aside(const struct sn_request *request)
+{
+    return request->buffer.size > SN_LONG_TRANSFER &&
+           (request->lane_id == SN_LANE_ONE_SIDED || request->lane_id == SN_LANE_UNAIDED);
+}
+
 static enum sn_step resume(struct sn_request *request)
 {
     struct access *access = (struct access *)request;
     if (access->notifying)
         return sn_access_step_notify(access);
+    if (access->read.address == 0 && should_step_aside(request))
+        return sn_request_move(request, sn_lane_for(request->lane_id, request->buffer.size));
     if (access->rkey != 0 && sn_rdma_possible(request->endpoint))
         return sn_access_step_rdma(access);
     if (access->mapping && !access->unmapped) {
-        if (!sn_mapping_settle(access->mapping))
+        if (!sn_mapping_settle(access->mapping) && access->read.address == 0)
             return SN_STEP_BLOCKED;
-        if (access->mapping->segment.base)
+        if (access->mapping->segment.base) {
+            access->read.address = 0;
             return sn_access_step_mapped(access);
+        }
         access->unmapped = true;
     }
-    return sn_access_step_frames(access);
+    return access->read.address != 0 ? sn_access_step_reading(access)
+                                     : sn_access_step_frames(access);
 }
 
 static const struct sn_request_ops ops = {.resume = resume,
@@ -57,15 +69,17 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
  * Accesses that need no help from the target have a lane of their own, so that a busy target does
  * not hold them up.
  */
-static void submit(struct access *access, const struct sn_key *key)
+static void submit(struct access *access, struct sn_key *key)
 {
     const struct sn_endpoint *ep = key->endpoint;
     if (access->rkey != 0 &&
         !sn_rdma_reaches(&access->rdma, request_of(access), is_kind(access, SENNIT_KIND_GET)))
         access->rkey = 0;
-    bool unaided =
-        sn_key_direct(key) || (access->rkey != 0 && ep->rma->fences == 0 && sn_rdma_possible(ep));
-    sn_request_submit(request_of(access), unaided ? SN_LANE_MAPPED : SN_LANE_ONE_SIDED);
+    bool mapped = key->mapping && key->mapping->segment.base;
+    bool reachable = (access->rkey != 0 && sn_rdma_possible(ep)) ||
+                     (!mapped && sn_access_prepare_reading(access, key));
+    bool unaided = sn_key_direct(key) || (reachable && ep->rma->fences == 0);
+    sn_request_submit(request_of(access), unaided ? SN_LANE_UNAIDED : SN_LANE_ONE_SIDED);
 }
 
 static int32_t inject_put(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,

@@ -1,9 +1,10 @@
 /*
  * One-sided access: puts, gets and atomics, with their keys, fences and flushes.
  *
- * The initiator reaches a region in one of three ways. A region that it has mapped takes the CPU's
- * own instructions. One whose key has an RDMA remote key is reached by the device. Any other is
- * reached by frames, which the target's worker checks, serves and acks.
+ * The initiator reaches a region in one of four ways. A region that it has mapped takes the CPU's
+ * own instructions. One whose key has an RDMA remote key is reached by the device. A get on one
+ * host may read the owner's memory. Any other access goes by frames, which the target's worker
+ * checks, serves and acks.
  */
 #ifndef SN_PROTOCOL_RMA_RMA_H
 #define SN_PROTOCOL_RMA_RMA_H
@@ -22,10 +23,12 @@ struct sn_rma {
     struct sn_endpoint *endpoint;
     /* Fences that have not been passed. */
     uint32_t fences;
-    /* Frames whose ack has not come. */
-    uint32_t unanswered;
+    /* Frames whose ack has not come; and of those, the ones whose get has ended without it. */
+    uint32_t unanswered, late_acks;
     /* The put of which some frames have gone, but not the last; or 0. */
     uint64_t open_put;
+    /* Another put waits for that one to end its run of frames. */
+    bool put_waits;
     /* Puts were injected that no ping covers yet. */
     bool injected;
     /* The first refusal of one: before its ping's ack has come, and after. */
@@ -69,6 +72,8 @@ struct sn_key {
     struct sn_packed_key packed;
     /* NULL for a region that cannot be mapped. */
     struct sn_mapping *mapping;
+    /* Where the owner has the region, once its beacon has been read; or 0. */
+    uint64_t address;
     struct sn_list member;
 };
 
@@ -162,6 +167,9 @@ void sn_target_take_map(struct sn_endpoint *ep, uint32_t rights, const struct sn
 /* For GET_DATA frames. */
 int32_t sn_access_place(struct sn_endpoint *ep, struct sn_bulk *bulk);
 void sn_access_placed(const struct sn_bulk *bulk, uint32_t size);
+
+/* For the ack of a GET frame whose get has read its bytes for itself, and has ended. */
+void sn_access_take_late_ack(struct sn_endpoint *ep);
 
 /* ---- post.c ---- */
 

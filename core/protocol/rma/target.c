@@ -174,7 +174,9 @@ static void end_reply_if_done(struct reply *reply)
 {
     if (reply->stripes > 0 || sn_list_linked(&reply->request.lane))
         return;
-    sn_control_ack(reply->request.endpoint, reply->head.operation, reply->outcome, 0);
+    struct sn_endpoint *ep = reply->request.endpoint;
+    sn_control_send(ep, SN_FRAME_ACK, ep->link->single_copy ? SN_ACK_OF_GET : 0,
+                    (struct sn_control){{reply->head.operation, (uint64_t)(int64_t)reply->outcome}});
     discard_reply(&reply->request, reply->outcome);
 }
 
@@ -186,7 +188,7 @@ static void stripe_arrived(struct sn_request *request, int32_t status, uint64_t 
     end_reply_if_done((struct reply *)request);
 }
 
-static bool send_reply_data(struct reply *reply)
+static uint64_t send_reply_data(struct reply *reply)
 {
     struct sn_request *request = &reply->request;
     bool striping = reply->may_stripe && sn_stripes_possible(request->endpoint);
@@ -198,7 +200,7 @@ static bool send_reply_data(struct reply *reply)
                                  request->buffer.size - reply->sent, way);
     reply->stripes += striping && size > 0;
     reply->sent += size;
-    return size > 0;
+    return size;
 }
 
 static enum sn_step resume_reply(struct sn_request *request)
@@ -210,10 +212,10 @@ static enum sn_step resume_reply(struct sn_request *request)
         (reply->outcome = sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ,
                                          &region)) == SENNIT_OK) {
         reply->outcome = region->item.id == reply->region ? SENNIT_OK : SENNIT_ERR_BAD_KEY;
-        bool sent = reply->outcome == SENNIT_OK && send_reply_data(reply);
+        uint64_t sent = reply->outcome == SENNIT_OK ? send_reply_data(reply) : 0;
         sn_regions_unpin(regions);
         if (reply->outcome == SENNIT_OK && reply->sent < request->buffer.size)
-            return sent ? SN_STEP_MORE : SN_STEP_BLOCKED;
+            return sent > 0 ? sn_step_of(sent) : SN_STEP_BLOCKED;
     }
     sn_list_remove(&request->lane);
     end_reply_if_done(reply);
@@ -262,7 +264,7 @@ int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *
     reply->head = frame.head;
     reply->may_stripe = sn_header_flags(header) & SN_GET_LARGE;
     reply->outcome = find_extents(reply, extents);
-    sn_request_submit(&reply->request, SN_LANE_REPLIES);
+    sn_request_submit(&reply->request, sn_lane_for(SN_LANE_REPLIES, total));
     return SENNIT_OK;
 }
 

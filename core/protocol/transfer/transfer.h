@@ -1,6 +1,7 @@
 /*
  * Moves a large body. A message, a put and a get differ in how the two sides agree on the transfer,
- * and then share this: bulk frames, which may be stripes or go by GPU IPC, or else RDMA.
+ * and then share this: bulk frames, which may be stripes or go by GPU IPC; RDMA; or, on one host, a
+ * read of the peer's memory. A loan's body does not move at all.
  */
 #ifndef SN_PROTOCOL_TRANSFER_TRANSFER_H
 #define SN_PROTOCOL_TRANSFER_TRANSFER_H
@@ -55,6 +56,142 @@ struct sn_data_head sn_data_head_of(const struct sn_bulk *bulk);
 /* Directs the rest of the body to its place in `buffer`; fails if it would pass `end`. */
 int32_t sn_data_place(struct sn_bulk *bulk, const struct sn_buffer *buffer, uint64_t offset,
                       uint64_t end);
+
+/* Has the next `size` bytes of the body dropped. */
+static inline void sn_data_drop(struct sn_bulk *bulk, uint64_t size)
+{
+    bulk->target = NULL;
+    bulk->count = 0;
+    bulk->size = (uint32_t)sn_min(size, sn_bulk_body_size(bulk->header) - bulk->done);
+}
+
+/* ---- pull.c: by reading the peer's memory, or with its help where that is faster ---- */
+
+enum sn_pull_way {
+    SN_PULL_NONE,
+    /* The peer was asked to send it by frames, and is being watched. */
+    SN_PULL_HELPED,
+    SN_PULL_ALONE
+};
+
+/* What a receive or a get keeps while it pulls. All zeros is one that does not. */
+struct sn_pull {
+    uint64_t began;
+    /* The endpoint's count of arrivals when it began. */
+    uint32_t arrivals;
+    /* The way that it goes now, and the way that it began with. */
+    uint8_t way, first_way;
+    uint8_t size_class;
+    /* How long it takes says something about its way. */
+    bool timed;
+};
+
+/* What a pull is like. */
+struct sn_pull_shape {
+    uint64_t size, pieces;
+    bool is_message;
+    /* The peer could be asked now. */
+    bool may_ask;
+};
+
+static inline bool sn_pull_possible(const struct sn_request *request)
+{
+    const struct sn_link *link = request->endpoint->link;
+    return link && link->can_read && !sn_buffer_stager(&request->buffer);
+}
+
+/* Chooses the way. A pull that is helped is to wait in a watched lane. */
+void sn_pull_begin(struct sn_pull *pull, struct sn_endpoint *ep, struct sn_pull_shape shape);
+
+/*
+ * For one that is helped: whether to go on waiting, and not read. One that could not go back to
+ * being helped is `patient` with a peer that has begun to help.
+ */
+bool sn_pull_awaits_help(const struct sn_pull *pull, struct sn_endpoint *ep, bool patient);
+
+/* For one that has got all of its bytes. */
+void sn_pull_end(const struct sn_pull *pull, struct sn_endpoint *ep, uint64_t size);
+
+/* The peer has pulled a message from this side. */
+void sn_pull_note_peer(struct sn_endpoint *ep, uint64_t size, enum sn_pull_way way);
+
+/* Reads one run of the peer's memory. */
+bool sn_pull_bytes(struct sn_link *link, void *to, uint64_t address, uint64_t size);
+
+/* Starts a read with the request's buffer from `offset`, for one step of the `left` bytes. */
+void sn_pull_plan(struct sn_peer_read *read, const struct sn_request *request, uint64_t offset,
+                  uint64_t left);
+
+/* Zeroes what a read has filled, when that may not have been the peer's to give. */
+void sn_pull_wipe(const struct sn_peer_read *read);
+
+/* ---- window.c: segments of one side that the other maps ---- */
+
+enum sn_window_state {
+    SN_WINDOW_IS_PRIVATE,
+    SN_WINDOW_IS_SHOWN,
+    SN_WINDOW_IS_MAPPED
+};
+
+/* The side that shows a window has this. All zeros is a private one. */
+struct sn_window {
+    enum sn_window_state state;
+    uint8_t number;
+};
+
+/* The last line of a window that is divided into loans. */
+struct sn_loan_ledger {
+    /* A bit for each block that the receiver has done with. */
+    _Atomic uint64_t returned;
+    /* A child of the receiver may still be using a block, so none may be lent again. */
+    _Atomic uint32_t retired;
+};
+
+enum {
+    SN_LEAST_LOAN_SCALE = 12,
+    SN_LOANS_PER_WINDOW = 64
+};
+
+/* Shows a window of loans of 2^scale bytes. It stays private if that cannot be done now. */
+void sn_window_show(struct sn_endpoint *ep, struct sn_window *window, int fd, unsigned scale);
+
+/* For one that the peer has answered for, or whose endpoint has ended. */
+void sn_window_withdraw(struct sn_endpoint *ep, struct sn_window *window);
+
+/* How an rkey names a byte in a window. */
+uint64_t sn_window_place(const struct sn_window *window, uint64_t offset);
+
+static inline bool sn_is_window_place(uint64_t rkey)
+{
+    return rkey & SN_RKEY_WINDOW;
+}
+
+/* Where the peer can read these bytes: in an allocated region that it has mapped, or in place. */
+uint64_t sn_window_place_or_address(struct sn_endpoint *ep, const char *data, uint64_t size);
+
+/* Copies from a peer's region into the buffer. False if the bytes are not, or no longer, there. */
+bool sn_window_copy(struct sn_endpoint *ep, uint64_t place, const struct sn_buffer *buffer,
+                    uint64_t offset, uint64_t size);
+
+/* Takes the peer's loan at this place, and gives its bytes. NULL if there is no such loan. */
+struct sn_lease *sn_window_take_loan(struct sn_endpoint *ep, uint64_t place, uint64_t size,
+                                     const char **data);
+
+bool sn_is_window_cookie(uint64_t cookie);
+void sn_window_take_share(struct sn_endpoint *ep, uint64_t cookie, int fd);
+int32_t sn_window_take_news(struct sn_endpoint *ep, uint32_t news, uint64_t number);
+
+/* ---- loans.c: the pool that an endpoint lends from ---- */
+
+/* Takes a block of at least this size, which is the caller's until the lease ends. */
+int32_t sn_loans_take(struct sn_endpoint *ep, uint64_t size, struct sn_lease **lease, char **data);
+
+/* Whether the peer has a block's window. For an endpoint with a link, which shows it if need be. */
+enum sn_window_state sn_loan_window_state(struct sn_lease *lease);
+
+/* For a block whose window is mapped: its place, and that a frame has given it to the peer. */
+uint64_t sn_loan_place(const struct sn_lease *lease, const char *data);
+void sn_loan_note_given(struct sn_lease *lease, const char *data);
 
 /* ---- rdma.c: by the device ---- */
 

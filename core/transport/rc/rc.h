@@ -265,7 +265,7 @@ int32_t sn_rc_share_receives(struct sn_rc_port *port);
 int32_t sn_rc_supply(struct sn_rc_port *port, struct sn_rc_pair *pair);
 void sn_rc_refill(struct sn_rc_port *port);
 void sn_rc_replace_receive(struct sn_rc_port *port, struct sn_rc_pair *pair);
-struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size);
+struct sn_lease *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size);
 
 /* pair.c */
 uint8_t sn_rc_read_depth(const struct sn_verbs_domain *domain);

@@ -120,7 +120,7 @@ void sn_rc_replace_receive(struct sn_rc_port *port, struct sn_rc_pair *pair)
         sn_rc_fail_later(pair->link, status, sn_cause());
 }
 
-struct sn_loan *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size)
+struct sn_lease *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size)
 {
     struct sn_rc_port *port = sn_rc_port_of(link->port);
     struct sn_verbs_buffer *buffer = port->delivering;

@@ -24,6 +24,7 @@ struct self_pair {
     /* The dialling end, then the accepting end. */
     struct self_link ends[2];
     struct sn_list member;
+    struct sn_ring_share share;
     char *memory;
 };
 
@@ -103,7 +104,7 @@ static void init_end(struct self_pair *pair, size_t side, struct sn_port *port, 
     self->pair = pair;
     self->other = other;
     sn_ring_open_writer(&self->out, pair->memory + side * ring_size, ring_size, 0, &other->consumed,
-                        NULL);
+                        &pair->share);
     sn_ring_open_reader(&self->in, pair->memory + (1 - side) * ring_size, ring_size, 0,
                         &self->consumed);
 }
@@ -149,7 +150,7 @@ static bool progress_end(struct self_link *self)
         self->announced = true;
         link->events->connected(link);
     }
-    for (uint32_t i = 0; i < link->port->host->frame_budget && !link->closed; i++) {
+    for (uint32_t i = 0; (i == 0 || i < link->port->host->frame_budget) && !link->closed; i++) {
         if (sn_ring_read(&self->in, link) == SN_RING_EMPTY)
             break;
     }

@@ -33,10 +33,11 @@ static void lay_out(struct sn_shm_link *shm, uint64_t ring_size)
     shm->mine = &sides[me];
     shm->theirs = &sides[peer];
     sn_ring_open_writer(&shm->out, bases[me], ring_size, starts[me], &shm->theirs->consumed,
-                        &sn_shm_port_of(shm->link.port)->extra_reach);
+                        &sn_shm_port_of(shm->link.port)->share);
     sn_ring_open_reader(&shm->in, bases[peer], ring_size, starts[peer], &shm->mine->consumed);
     shm->link.max_frame = sn_ring_max_frame(ring_size);
     shm->link.max_bulk = sn_ring_max_bulk(ring_size);
+    sn_shm_show_witness(shm);
 }
 
 static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
@@ -60,8 +61,10 @@ static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
     }
     bell->users++;
     shm->peer_bell = bell;
-    shm->link.shares_with_care =
-        ((struct sn_bell *)bell->segment.base)->features & SN_SHM_SHARES_WITH_CARE;
+    uint32_t features = ((struct sn_bell *)bell->segment.base)->features;
+    shm->link.shares_with_care = features & SN_SHM_SHARES_WITH_CARE;
+    shm->link.has_windows = features & SN_SHM_WINDOWS;
+    sn_shm_allow_reads(shm);
     return SENNIT_OK;
 }
 
@@ -124,7 +127,11 @@ static int32_t take_notice(struct sn_shm_link *shm, struct sn_notice notice, con
                        "the peer is short of descriptors or memory; raise its `ulimit -n`");
     if (!shm->peer_bell || (notice.kind != SN_NOTICE_WAKE && notice.kind != SN_NOTICE_SHARE))
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "an unexpected packet came on the Unix socket");
-    if (notice.kind == SN_NOTICE_SHARE)
+    if (notice.kind != SN_NOTICE_SHARE)
+        return SENNIT_OK;
+    /* A share must not overtake the frames that were sent before it. */
+    sn_shm_drain(shm);
+    if (!shm->link.closed)
         shm->link.events->shared(&shm->link, notice.value, fds[0]);
     return SENNIT_OK;
 }
@@ -177,6 +184,7 @@ static enum sn_link_health check(struct sn_link *link)
 static void close_link(struct sn_link *link)
 {
     struct sn_shm_link *shm = sn_shm_link_of(link);
+    sn_shm_forbid_reads(shm);
     if (!shm->dialled && !shm->peer_bell)
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_AGAIN}, NULL, 0);
     sn_reactor_discard(&link->port->host->reactor, &shm->socket);
@@ -188,6 +196,7 @@ static void free_link(struct sn_link *link)
     struct sn_shm_link *shm = sn_shm_link_of(link);
     struct sn_shm_port *port = sn_shm_port_of(link->port);
     sn_list_remove(&shm->active);
+    sn_list_remove(&shm->grown);
     port->links[shm->number] = NULL;
     port->first_free = (uint32_t)sn_min(port->first_free, shm->number);
     port->port.busy = --port->link_count > 0;
@@ -200,6 +209,8 @@ static void free_link(struct sn_link *link)
 static const struct sn_link_ops link_ops = {.send_short = sn_shm_send_short,
                                             .send = sn_shm_send,
                                             .share = share,
+                                            .read = sn_shm_read,
+ .peer_holds_buffers = sn_shm_peer_holds_buffers,
                                             .check = check,
                                             .close = close_link,
                                             .free = free_link};
@@ -233,6 +244,7 @@ static int32_t create_link(struct sn_shm_port *port, int fd, struct sn_shm_link 
                                 .number = port->first_free,
                                 .socket = {.fd = fd, .ready = socket_ready}};
     sn_list_init(&shm->active);
+    sn_list_init(&shm->grown);
     port->links[shm->number] = shm;
     port->link_count++;
     port->port.busy = true;

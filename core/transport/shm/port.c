@@ -116,6 +116,7 @@ static void close_port(struct sn_port *base)
     const char *directory = directory_of(base->host->settings);
     if (directory)
         unlink(sn_shm_name(directory, base->host->identity).address.sun_path);
+    sn_reactor_stop_timer(&base->host->reactor, &port->trim);
     sn_acceptor_stop(&port->in_directory);
     sn_acceptor_stop(&port->acceptor);
     sn_multimap_free(&port->peer_bells);
@@ -132,6 +133,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
         return sn_fail_memory();
     port->port = (struct sn_port){.transport = &sn_shm_transport, .host = host};
     sn_list_init(&port->active);
+    sn_list_init(&port->grown);
     sn_multimap_init(&port->peer_bells, host->seed);
     int32_t status = sn_segment_create(&port->bell_segment, "sennit-bell", sizeof(struct sn_bell),
                                        &port->bell_fd);
@@ -140,7 +142,9 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
         return status;
     }
     port->bell = (struct sn_bell *)port->bell_segment.base;
-    port->bell->features = SN_SHM_SHARES_WITH_CARE;
+    port->bell->features = SN_SHM_SHARES_WITH_CARE | SN_SHM_WINDOWS;
+    if (host->settings->number[SN_SETTING_SHM_SINGLE_COPY] != SN_SINGLE_COPY_OFF)
+        port->bell->features |= SN_SHM_SINGLE_COPY;
     *result = &port->port;
     return SENNIT_OK;
 }

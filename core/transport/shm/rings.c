@@ -92,6 +92,8 @@ void sn_shm_activate(struct sn_shm_link *shm)
 
 static bool finish_send(struct sn_shm_link *shm, bool written)
 {
+    if (SN_UNLIKELY(shm->out.grown && !sn_list_linked(&shm->grown)))
+        sn_shm_trim_later(shm);
     if (SN_LIKELY(written))
         return tell_of_frame(shm);
     shm->wants_room = true;
@@ -131,20 +133,19 @@ SN_APART static void tell_of_room(struct sn_shm_link *shm)
         waive_fence(shm);
 }
 
-SN_HOT_INLINE void read_frames(struct sn_shm_link *shm, uint64_t most)
+/* Returns whether it has read one, and may go on. */
+SN_HOT_INLINE bool read_frame(struct sn_shm_link *shm)
 {
-    while (most-- > 0 && !shm->link.closed) {
-        enum sn_ring_result result = sn_ring_read(&shm->in, &shm->link);
-        if (result == SN_RING_EMPTY)
-            break;
-        if (result == SN_RING_READ_AND_REPORTED)
-            tell_of_room(shm);
-    }
+    enum sn_ring_result result = sn_ring_read(&shm->in, &shm->link);
+    if (result == SN_RING_READ_AND_REPORTED)
+        tell_of_room(shm);
+    return result != SN_RING_EMPTY && !shm->link.closed;
 }
 
 void sn_shm_drain(struct sn_shm_link *shm)
 {
-    read_frames(shm, shm->in.size / SN_CACHE_LINE);
+    for (uint64_t left = shm->in.size / SN_CACHE_LINE; left > 0 && !shm->link.closed && read_frame(shm);)
+        left--;
 }
 
 static bool room_came(const struct sn_shm_link *shm)
@@ -154,15 +155,19 @@ static bool room_came(const struct sn_shm_link *shm)
 
 static void serve_link(struct sn_shm_link *shm)
 {
+    const struct sn_host *host = shm->link.port->host;
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
-    uint32_t most = shm->was_empty ? 1 : shm->link.port->host->frame_budget;
+    bool only_one = shm->was_empty;
     /* A reply is likely, and fetching its line now overlaps that with the work in between. */
     if (shm->was_empty && shm->out.ring.at != shm->out_at_read)
         sn_prefetch_for_write(shm->out.ring.at);
     shm->out_at_read = shm->out.ring.at;
     shm->was_empty = false;
     shm->used_since_sweep = true;
-    read_frames(shm, most);
+    if (SN_UNLIKELY(shm->link.closed))
+        return;
+    for (uint32_t count = 1; read_frame(shm) && !only_one && count < host->frame_budget;)
+        count++;
     if (room_came(shm) && !shm->link.closed) {
         shm->wants_room = false;
         shm->link.events->room(&shm->link);
@@ -184,8 +189,14 @@ SN_HOT_INLINE struct sn_shm_link *find_work(struct sn_shm_port *port, struct sn_
 /* Closed links stay in the list until they are freed, so events cannot upset this walk. */
 SN_APART static bool serve_links(struct sn_shm_port *port, struct sn_shm_link *shm)
 {
-    for (; shm; shm = find_work(port, shm->active.next))
+    const struct sn_host *host = port->port.host;
+    for (; shm && host->frame_budget > 0; shm = find_work(port, shm->active.next))
         serve_link(shm);
+    /* The next poll begins with the link that this one has left out. */
+    if (SN_UNLIKELY(shm)) {
+        sn_list_remove(&port->active);
+        sn_list_append(&shm->active, &port->active);
+    }
     return true;
 }
 

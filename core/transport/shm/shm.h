@@ -23,7 +23,9 @@ enum {
 };
 
 enum sn_shm_feature {
-    SN_SHM_SHARES_WITH_CARE = 1 << 0
+    SN_SHM_SHARES_WITH_CARE = 1 << 0,
+    SN_SHM_WINDOWS = 1 << 1,
+    SN_SHM_SINGLE_COPY = 1 << 2
 };
 
 struct sn_bell {
@@ -55,6 +57,9 @@ enum sn_parked {
 struct sn_shm_side {
     _Alignas(128) _Atomic uint64_t consumed;
     _Alignas(128) _Atomic uint32_t parked;
+    /* These are for a single copy, which read.c describes. The witness is 0 once it has closed. */
+    _Atomic uint64_t witness;
+    uint64_t witness_address, address_mask;
 };
 
 struct sn_shm_link {
@@ -64,6 +69,8 @@ struct sn_shm_link {
     struct sn_shm_side *mine, *theirs;
     /* In the port's active links, unless it is parked. */
     struct sn_list active;
+    /* In the port's `grown`, while its ring has pages to give back. */
+    struct sn_list grown;
     /* The latest poll found nothing. */
     bool was_empty;
     bool used_since_sweep, wants_room, dialled;
@@ -74,6 +81,7 @@ struct sn_shm_link {
     const char *out_at_read;
     /* What each side calls this link in its own bell. */
     uint32_t number, peer_number;
+    pid_t peer_process;
     /* NULL until set-up has finished. */
     struct sn_peer_bell *peer_bell;
     struct sn_segment segment;
@@ -85,8 +93,9 @@ struct sn_shm_port {
     struct sn_list active;
     struct sn_bell *bell;
     uint32_t polls;
-    /* How much the rings that it writes have grown into, past SN_RING_FREE_REACH each. */
-    uint64_t extra_reach;
+    struct sn_ring_share share;
+    struct sn_list grown;
+    struct sn_timer trim;
     bool asleep;
     /* By number. No number below `first_free` is free. */
     struct sn_shm_link **links;
@@ -117,6 +126,16 @@ void sn_shm_activate(struct sn_shm_link *shm);
 void sn_shm_drain(struct sn_shm_link *shm);
 bool sn_shm_progress(struct sn_port *port);
 bool sn_shm_arm(struct sn_port *port);
+
+/* read.c: the single copy. The first is for before this side's setup, the second for after both. */
+void sn_shm_show_witness(struct sn_shm_link *shm);
+void sn_shm_allow_reads(struct sn_shm_link *shm);
+void sn_shm_forbid_reads(struct sn_shm_link *shm);
+bool sn_shm_peer_holds_buffers(struct sn_link *link);
+bool sn_shm_read(struct sn_link *link, struct sn_peer_read *read);
+
+/* trim.c: has the pages of the link's ring given back once it is quiet. */
+void sn_shm_trim_later(struct sn_shm_link *shm);
 
 /* link.c: set-up and teardown. Both take the socket. */
 int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **link);

@@ -12,7 +12,7 @@ struct sn_verbs_chunk {
     struct sn_registration *registration;
     char *memory;
     size_t size;
-    /* The pool's, and one for each loan. */
+    /* The pool's, and one for each lease. */
     _Atomic uint32_t references;
     struct sn_verbs_buffer buffers[];
 };
@@ -43,9 +43,10 @@ void sn_verbs_pool_free(struct sn_verbs_pool *pool)
     *pool = (struct sn_verbs_pool){0};
 }
 
-static void end_loan(struct sn_loan *loan, bool worker_lives)
+static void end_lease(struct sn_lease *lease, const char *data, bool worker_lives)
 {
-    struct sn_verbs_buffer *buffer = SN_CONTAINER(loan, struct sn_verbs_buffer, loan);
+    (void)data;
+    struct sn_verbs_buffer *buffer = SN_CONTAINER(lease, struct sn_verbs_buffer, lease);
     if (worker_lives) {
         buffer->chunk->pool->lent--;
         sn_verbs_pool_give(buffer->chunk->pool, buffer);
@@ -53,11 +54,11 @@ static void end_loan(struct sn_loan *loan, bool worker_lives)
     unreference(buffer->chunk);
 }
 
-struct sn_loan *sn_verbs_pool_lend(struct sn_verbs_pool *pool, struct sn_verbs_buffer *buffer)
+struct sn_lease *sn_verbs_pool_lend(struct sn_verbs_pool *pool, struct sn_verbs_buffer *buffer)
 {
     pool->lent++;
     atomic_fetch_add(&buffer->chunk->references, 1);
-    return &buffer->loan;
+    return &buffer->lease;
 }
 
 /* Before Linux 5.12, a write after a fork would move the parent off the pages that are pinned. */
@@ -105,7 +106,7 @@ static int32_t add_chunk(struct sn_verbs_pool *pool, uint32_t count)
             (struct sn_verbs_buffer){.data = chunk->memory + (size_t)count * pool->buffer_size,
                                      .local_key = chunk->registration->local_key,
                                      .chunk = chunk,
-                                     .loan.end = end_loan};
+                                     .lease.end = end_lease};
         sn_verbs_pool_give(pool, &chunk->buffers[count]);
     }
     return SENNIT_OK;

@@ -222,7 +222,7 @@ struct sn_verbs_buffer {
     /* The holder's to use, while it is taken. */
     struct sn_verbs_buffer *next;
     struct sn_verbs_chunk *chunk;
-    struct sn_loan loan;
+    struct sn_lease lease;
 };
 
 struct sn_verbs_pool {
@@ -240,7 +240,7 @@ struct sn_verbs_pool {
 void sn_verbs_pool_init(struct sn_verbs_pool *pool, struct sn_verbs_domain *domain,
                         uint32_t buffer_size, uint32_t most);
 
-/* After the queues that held its buffers. Those that are lent stay valid until their loans end. */
+/* After the queues that held its buffers. Those that are lent stay valid until their leases end. */
 void sn_verbs_pool_free(struct sn_verbs_pool *pool);
 
 /* Fails at `most`, and if memory cannot be locked; the cause then names `ulimit -l`. */
@@ -267,8 +267,8 @@ static inline void sn_verbs_pool_give(struct sn_verbs_pool *pool, struct sn_verb
     pool->free = buffer;
 }
 
-/* For a link's `borrow`: a buffer that was taken returns to the pool when the loan ends. */
-struct sn_loan *sn_verbs_pool_lend(struct sn_verbs_pool *pool, struct sn_verbs_buffer *buffer);
+/* For a link's `borrow`: a buffer that was taken returns to the pool when the lease ends. */
+struct sn_lease *sn_verbs_pool_lend(struct sn_verbs_pool *pool, struct sn_verbs_buffer *buffer);
 
 #endif
 #endif
