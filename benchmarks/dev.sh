@@ -11,7 +11,7 @@ against_rivals() {
             micromamba create --yes --quiet --prefix "$peers" --override-channels \
                 --channel conda-forge ucx=1.22 libfabric=2.6
     else
-        need_apt ucx-utils
+        need_apt libucx-dev ucx-utils
         peers=/usr
     fi
     build release tools/sennit-perf benchmarks/bare

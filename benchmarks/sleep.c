@@ -2,22 +2,18 @@
 #include "support.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
 enum {
     ROUNDS = 21,
-    ROUND_TRIPS = 1000,
-    PAIRS = 8,
-    CROWDED_ROUND_TRIPS = 10000
+    ROUND_TRIPS = 1000
 };
 
 enum way {
     BLOCKING_SOCKET,
     /* As an event loop does: arm, and sleep on the descriptor. */
-    DESCRIPTOR,
-    BLOCKING_WAIT
+    DESCRIPTOR
 };
 
 struct player {
@@ -45,10 +41,7 @@ static void take_ball(const struct player *player, enum way way)
         return;
     }
     must(sennit_tag_recv(player->side.worker, NULL, 1, UINT64_MAX, &ball, sizeof ball, NULL, 0));
-    if (way == DESCRIPTOR)
-        await_on_descriptor(&player->side);
-    else
-        finish(&player->side, 1);
+    await_on_descriptor(&player->side);
 }
 
 static void hit_ball(const struct player *player, enum way way)
@@ -104,48 +97,9 @@ static void report_descriptor(const char *transport)
            median(sockets, ROUNDS) / 1e3);
 }
 
-/* Thousands of messages a second, in all. */
-static double crowd_rate(const char *transport, enum way way)
-{
-    struct partner pairs[PAIRS];
-    for (int i = 0; i < PAIRS; i++) {
-        if ((pairs[i] = fork_partner()).pid != 0)
-            continue;
-        struct player player = meet(transport);
-        if (player.partner.pid) {
-            trade(pairs[i], 0);
-            trade(pairs[i], 0);
-        }
-        play_ns(&player, way, CROWDED_ROUND_TRIPS);
-        part(&player);
-        join_partner(pairs[i]);
-    }
-    for (int i = 0; i < PAIRS; i++)
-        trade(pairs[i], 0);
-    double start = now_ns();
-    for (int i = 0; i < PAIRS; i++)
-        trade(pairs[i], 0);
-    for (int i = 0; i < PAIRS; i++)
-        join_partner(pairs[i]);
-    return 2e6 * PAIRS * CROWDED_ROUND_TRIPS / (now_ns() - start);
-}
-
 int main(void)
 {
-    static const char *const transports[] = {"shm", "tcp"};
-    cpu_set_t two;
-    CPU_ZERO(&two);
-    CPU_SET(0, &two);
-    CPU_SET(1, &two);
-    if (sched_setaffinity(0, sizeof two, &two) < 0)
-        die("sched_setaffinity");
-    for (int i = 0; i < 2; i++) {
-        double ours = crowd_rate(transports[i], BLOCKING_WAIT);
-        printf("%d processes on 2 CPUs with blocking waits, %s: %.0f thousand messages a second; "
-               "sockets %.0f\n",
-               2 * PAIRS, transports[i], ours, crowd_rate(transports[i], BLOCKING_SOCKET));
-    }
-    for (int i = 0; i < 2; i++)
-        report_descriptor(transports[i]);
+    report_descriptor("shm");
+    report_descriptor("tcp");
     return 0;
 }

@@ -1500,12 +1500,14 @@ int32_t sennit_endpoint_loan(sennit_endpoint *endpoint, uint64_t size, sennit_me
 /*
  * Send the first `size` bytes of a loan as a tagged message, to the endpoint that it came from. A
  * receive with SENNIT_OP_ALLOCATE or SENNIT_OP_CLAIM gets it with no copy, and keeps it even if the
- * sender dies. Of the flags of a send, only SENNIT_OP_IMMEDIATE and SENNIT_OP_SECOND_SPACE apply.
+ * sender dies. Of the flags of a send, SENNIT_OP_IMMEDIATE, SENNIT_OP_SECOND_SPACE and
+ * SENNIT_OP_INJECT apply. An inject may have any size.
  *
  * Ownership:  Takes the loan, however the operation ends. Its memory must not be touched again.
  * Errors:     The endpoint's status, once it is closing or has ended.
  *             SENNIT_ERR_INVALID: the message is no loan.
  *             SENNIT_ERR_OUT_OF_BOUNDS: `size` is more than was borrowed.
+ *             SENNIT_ERR_UNSUPPORTED: it is an inject, and this loan would have to be copied.
  *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
  * Completion: As for sennit_tag_send.
  */
@@ -1718,8 +1720,9 @@ int32_t sennit_key_release(sennit_key *key);
 
 enum sennit_key_flag {
     /*
-     * An access ends only when the target's worker progresses. Even without this flag an atomic
-     * does, unless the region is mapped or has SENNIT_REGION_DEVICE_ATOMICS; and so does an access
+     * An access may end only when the target's worker progresses; on shm a get usually needs no
+     * help. Even without this flag an atomic
+     * needs it, unless the region is mapped or has SENNIT_REGION_DEVICE_ATOMICS; and so does an access
      * from GPU memory that the RDMA device cannot reach.
      */
     SENNIT_KEY_NEEDS_PROGRESS = 1 << 0,

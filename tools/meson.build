@@ -9,6 +9,7 @@ tools = {
   'sennit-perf': [
     'perf/catalog.c',
     'perf/link.c',
+    'perf/loans.c',
     'perf/main.c',
     'perf/memory.c',
     'perf/one_sided.c',

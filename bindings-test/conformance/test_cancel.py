@@ -156,13 +156,15 @@ def test_a_receive_that_is_under_way_runs_on(a, b):
 @pytest.mark.guest_sample(transport="rc")
 def test_abort_ends_everything_at_once_without_the_peer(a, b):
     window = share(b, a, BULK)
+    named = a.create("key_from_name", a.endpoint, 1)
     started = [a.send(bytes(300_000)), a.send(b"x", level=Level.MATCHED)]
     until(lambda: b.stats().held_messages == 2)
     b.process.stop()
     started.append(a.put(window.key, 0, bytes(BULK)))
     queued = [a.send(bytes(3000)) for _ in range(200)]
     untouched = [queued[-1], a.recv(8, source=a.endpoint), a.stream_recv(8)]
-    others = [a.get(window.key, 0, 8), a.flush(), a.check(level=Level.DELIVERED)]
+    # A get by name needs its target on every transport.
+    others = [a.get(named, 0, 8), a.flush(), a.check(level=Level.DELIVERED)]
     anyone = a.recv(8)
     a.abort()
     counter = a.new_counter()

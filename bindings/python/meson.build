@@ -52,6 +52,7 @@ python.install_sources(
   'sennit/_inbox.py',
   'sennit/_layout.py',
   'sennit/_listener.py',
+  'sennit/_loan.py',
   'sennit/_memory.pyi',
   'sennit/_message.py',
   'sennit/_native.pyi',

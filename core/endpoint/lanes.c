@@ -5,8 +5,8 @@ enum {
     TURN = 256
 };
 
-static const uint8_t costs[] = {
-    [SN_STEP_DONE] = 1, [SN_STEP_MORE] = 16, [SN_STEP_LONG] = TURN / 2, [SN_STEP_BLOCKED] = 0};
+static const uint16_t costs[] = {
+    [SN_STEP_DONE] = 1, [SN_STEP_MORE] = 16, [SN_STEP_LONG] = TURN, [SN_STEP_BLOCKED] = 0};
 
 void sn_endpoint_handed_over(struct sn_endpoint *ep)
 {

@@ -45,6 +45,7 @@ static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_re
     struct sn_region *region = sn_ids_take(&regions->table);
     if (region) {
         draft->item = region->item;
+        draft->beacon.region = region->item.id;
         *region = *draft;
         if ((regions->md || region->fd >= 0) && region->length >= SN_WORTH_LENDING)
             place(regions, region);

@@ -40,7 +40,7 @@ static inline uint64_t sn_ticket_salt(struct sn_ticket ticket)
  * stands. A key says where this lies, so its layout is part of the wire format.
  */
 struct sn_beacon {
-    uint64_t address, length;
+    uint64_t region, address, length;
     /* By rights - 1. They are zeros once the region has been revoked. */
     uint64_t secrets[SN_ALL_RIGHTS];
 };

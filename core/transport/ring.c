@@ -5,6 +5,7 @@
 enum {
     FIRST_REACH = 32 * SN_KIB,
     FRAMES_PER_LAP = 64,
+    FEW_RINGS = 4,
     /* What the rings of one worker together spend on laps that are long only to be fast. */
     LONG_LAPS = 2 * SN_MIB,
     /* A new page costs several times its copy, so such a lap doubles only after this many. */
@@ -59,18 +60,16 @@ void sn_ring_open_writer(struct sn_ring_writer *writer, char *base, uint64_t siz
 
 void sn_ring_close_writer(struct sn_ring_writer *writer)
 {
-    if (!writer->grown)
+    if (writer->reach <= FIRST_REACH)
         return;
     writer->share->extra_reach -= sn_excess(writer->reach, SN_RING_FREE_REACH);
-    writer->share->grown--;
-    writer->grown = false;
-    writer->reach = sn_min(writer->ring.size, FIRST_REACH);
+    writer->share->wide--;
+    writer->reach = FIRST_REACH;
 }
 
-static void note_growth(struct sn_ring_writer *writer)
+bool sn_ring_may_widen(const struct sn_ring_writer *writer)
 {
-    writer->share->grown += !writer->grown;
-    writer->grown = true;
+    return writer->reach > FIRST_REACH || writer->share->wide < FEW_RINGS;
 }
 
 static bool reach_further(struct sn_ring_writer *writer)
@@ -82,7 +81,8 @@ static bool reach_further(struct sn_ring_writer *writer)
             return false;
         writer->share->extra_reach += writer->reach;
     }
-    note_growth(writer);
+    writer->share->wide += writer->reach == FIRST_REACH;
+    writer->grown = true;
     writer->reach *= 2;
     writer->laps = 0;
     return true;
@@ -117,11 +117,12 @@ static void end_lap(struct sn_ring *ring)
 static bool wants_longer_lap(const struct sn_ring_writer *writer, uint64_t header, uint64_t unread)
 {
     uint64_t span = sn_ring_span(header), reach = writer->reach;
-    if (reach <= span ||
+    /* In a shorter lap, the frame could wait for ever for the reader to get out of its way. */
+    if (reach <= 2 * span + 2 * MOST_UNREPORTED ||
         (unread > reach / 2 && (reach < SN_RING_FREE_REACH || !sn_header_is_bulk(header))))
         return true;
     return writer->laps >= LAPS_PER_DOUBLING && reach < FRAMES_PER_LAP * span &&
-           2 * reach <= LONG_LAPS / sn_max(writer->share->grown, 1);
+           2 * reach <= LONG_LAPS / sn_max(writer->share->wide, 1);
 }
 
 /* One line past each frame is kept free, for the header that follows it. */
@@ -144,7 +145,7 @@ static bool make_room(struct sn_ring_writer *writer, uint64_t header)
     }
     uint64_t end = sn_min(consumed + ring->size - ring->lap_start, lap_end(writer));
     if (offset_of(ring) + span >= SLIGHT_USE && offset_of(ring) < writer->reach)
-        note_growth(writer);
+        writer->grown = true;
     ring->limit = ring->base + (writer->grown || offset_of(ring) >= SLIGHT_USE ? end : sn_min(end, SLIGHT_USE));
     return true;
 }
@@ -169,6 +170,7 @@ bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer)
     }
     sn_pages_discard(after, ring->base + ring->size);
     sn_ring_close_writer(writer);
+    writer->grown = false;
     ring->limit = ring->at;
     return true;
 }

@@ -41,8 +41,8 @@ struct sn_ring {
 
 /* What the rings that one worker writes have in common. */
 struct sn_ring_share {
-    /* How much of the allowance is taken, and how many rings have grown. */
-    uint64_t extra_reach, grown;
+    /* How much of the allowance is taken, and how many rings reach further than at first. */
+    uint64_t extra_reach, wide;
 };
 
 struct sn_ring_writer {
@@ -101,6 +101,9 @@ void sn_ring_close_writer(struct sn_ring_writer *writer);
  * the last call and the reader has taken that.
  */
 bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer);
+
+/* Whether it is wide enough for long frames, or is one of the few that may become so for speed. */
+bool sn_ring_may_widen(const struct sn_ring_writer *writer);
 
 /* As the sends of a link. */
 bool sn_ring_write(struct sn_ring_writer *writer, uint64_t header, const struct iovec *pieces,

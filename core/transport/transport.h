@@ -205,6 +205,8 @@ struct sn_link_ops {
     bool (*read)(struct sn_link *link, struct sn_peer_read *read);
     /* After a copy from shared memory: the peer has not closed the link, which ends its sends. */
     bool (*peer_holds_buffers)(struct sn_link *link);
+    /* With a single copy: whether a body that the peer could read is worth the link's memory. */
+    bool (*spares_room)(struct sn_link *link);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
     /*

@@ -84,7 +84,7 @@ static void unknown_records_take_no_place_from_routes(void **state)
 
 static void a_longer_key_is_checked_whole_and_its_end_is_skipped(void **state)
 {
-    const struct sn_region region = {.length = 100, .fd = -1, .secrets = {1, 2, 3}};
+    const struct sn_region region = {.length = 100, .fd = -1, .beacon.secrets = {1, 2, 3}};
     struct {
         struct sn_packed_key key;
         uint8_t later[SN_KEY_MOST];
@@ -104,7 +104,7 @@ static void a_longer_key_is_checked_whole_and_its_end_is_skipped(void **state)
 
 static void a_key_with_any_bit_changed_is_refused(void **state)
 {
-    const struct sn_region region = {.length = 100, .fd = -1, .secrets = {1, 2, 3}};
+    const struct sn_region region = {.length = 100, .fd = -1, .beacon.secrets = {1, 2, 3}};
     struct sn_packed_key key = sn_key_pack(&region, SENNIT_RIGHT_WRITE), parsed;
     (void)state;
     assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);

@@ -2,6 +2,7 @@
 
 #include "catalog.h"
 
+#include "loans.h"
 #include "one_sided.h"
 #include "two_sided.h"
 
@@ -38,6 +39,15 @@ const struct test tests[] = {
      .shape = SHAPE_STREAM,
      .default_size = 64 << 10,
      .default_iterations = 1000000,
+     .max_size = MAX_QUANTITY,
+     .size_step = 1},
+    {.name = "loan-lat",
+     .summary = "Ping-pong of loaned buffers, which shm does not copy",
+     .pass = loan_ping_pong,
+     .shape = SHAPE_PING_PONG,
+     .lends = true,
+     .default_size = 4096,
+     .default_iterations = 100000,
      .max_size = MAX_QUANTITY,
      .size_step = 1},
     {.name = "put-lat",

@@ -208,6 +208,8 @@ static void settle(struct options *options, bool sweep)
     }
     if (!options->test)
         fail_usage("name a test, such as tag-lat");
+    if (options->test->lends && options->cuda)
+        fail_usage("loans are host memory, so %s takes no --memory cuda", options->test->name);
     settle_sizes(options, sweep);
 }
 

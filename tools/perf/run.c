@@ -43,7 +43,7 @@ static struct run set_up(struct link *link, const struct plan *plan)
         /* It puts from and gets into the same memory. */
         run.outgoing = memory_allocate(run.cuda, room, FILLING);
         open_regions(&run, room);
-    } else {
+    } else if (!plan->test->lends) {
         run.outgoing = memory_allocate(run.cuda, run.size, FILLING);
         run.incoming = memory_allocate(run.cuda, run.size, FILLING);
     }

@@ -34,6 +34,8 @@ struct test {
     pass_function *contiguous;
     enum shape shape;
     bool one_sided;
+    /* Its buffers are the library's, and so in host memory. */
+    bool lends;
     uint64_t default_size;
     uint64_t default_iterations;
     /* Its sizes are the multiples of `size_step` from `min_size` to `max_size`. */

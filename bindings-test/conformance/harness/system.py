@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import resource
 import shutil
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -148,3 +150,28 @@ def two_hosts(world):
         host.run(ip, f"address add 192.0.2.{number}/24 dev wire")
         host.run(ip, "link set wire up")
     return first, second
+
+
+def shared_bytes(name):
+    """How much of the shared memory with this name is resident in this process."""
+    total, counts = 0, False
+    for line in Path("/proc/self/smaps").read_text().splitlines():
+        if not line.split()[0].endswith(":"):
+            counts = f"memfd:{name} " in line
+        elif counts and line.startswith("Rss:"):
+            total += int(line.split()[1]) * 1024
+    return total
+
+
+def deny_reading_processes():
+    """From now on process_vm_readv fails with EPERM here, as it does under Yama or in a container."""
+    call_number = {"x86_64": 310, "aarch64": 270}[os.uname().machine]
+    load_number, jump_if_equal, answer = 0x20, 0x15, 0x06
+    deny, allow = 0x0005_0000 | errno.EPERM, 0x7FFF_0000
+    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, call_number)]
+    steps += [(answer, 0, 0, deny), (answer, 0, 0, allow)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+    _checked(_libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    description = struct.pack("HP", len(steps), ctypes.addressof(program))
+    _checked(_libc.prctl(set_seccomp, ctypes.c_ulong(by_filter), description))

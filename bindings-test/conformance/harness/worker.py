@@ -359,6 +359,22 @@ class Worker:
         copy.spoil()
         return token
 
+    def loan(self, content, size=None):
+        """Borrows a buffer that begins with these bytes. Returns the loan and its address."""
+        loan, data = ffi.new("sennit_message **"), ffi.new("void **")
+        abi.call("endpoint_loan", self.endpoint, len(content) if size is None else size, loan, data)
+        memory.write(abi.address_of(data[0]), content)
+        self.ledger.messages.add(abi.address_of(loan[0]))
+        return abi.address_of(loan[0]), abi.address_of(data[0])
+
+    def send_loan(self, loan, size, tag=0, **options):
+        return self.post(Kind.TAG_SEND, "loan_tag_send", (loan, tag, size), **options)
+
+    def lend(self, content, tag=0, **options):
+        """Sends these bytes as a loan. Returns the operation, and where the loan lay."""
+        loan, address = self.loan(content)
+        return self.send_loan(loan, len(content), tag, **options), address
+
     def stream_send(self, data=b"", **options):
         return self.post(Kind.STREAM_SEND, "stream_send", (self.endpoint,), data, **options)
 

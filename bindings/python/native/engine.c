@@ -102,15 +102,40 @@ static int32_t slot_collect(py_engine *engine, py_slot *slot)
     return ENGINE_COLLECTED | ENGINE_FIRST;
 }
 
+/* ---- Sends that need no slot -------------------------------------------------------------- */
+
+static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
+
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size)
 {
-    static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
     return sennit_tag_send(to, tag, data, size, &inject, 0);
 }
 
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size)
 {
     return endpoint_inject(to, tag, (const void *)address, size);
+}
+
+int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size)
+{
+    void *data = NULL;
+    int32_t status = sennit_endpoint_loan(from, size, &loan->message, &data);
+    loan->address = (uintptr_t)data;
+    return status;
+}
+
+void loan_release(py_loan *loan)
+{
+    if (loan->message)
+        sennit_message_release(loan->message);
+}
+
+int32_t loan_inject(py_loan *loan, uint64_t tag, uint64_t size)
+{
+    int32_t status = sennit_loan_tag_send(loan->message, tag, size, &inject, 0);
+    if (status >= 0)
+        loan->message = NULL;
+    return status;
 }
 
 /* ---- Receives ----------------------------------------------------------------------------- */
@@ -220,9 +245,9 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
 }
 
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, int64_t timeout_ns)
+                     uint64_t mask, uint32_t flags, int64_t timeout_ns)
 {
-    uint64_t token = slot_prepare(slot, SENNIT_OP_CLAIM, 0, 0, NULL, 0);
+    uint64_t token = slot_prepare(slot, flags, 0, 0, NULL, 0);
     slot_clear(slot);
     slot->plain_data = 0;
     slot->copied = false;

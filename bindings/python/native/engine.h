@@ -95,6 +95,19 @@ void slot_clear(py_slot *slot);
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
 
+typedef struct py_loan {
+    sennit_message *message;
+    uintptr_t address;
+} py_loan;
+
+int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size);
+
+/* Harmless for a loan that has been sent, whose handle is stale. */
+void loan_release(py_loan *loan);
+
+/* Hands the loan to the peer now, with no completion. */
+int32_t loan_inject(py_loan *loan, uint64_t tag, uint64_t size);
+
 int32_t engine_open(py_engine *engine, sennit_context *context,
                     const sennit_worker_options *options);
 
@@ -133,11 +146,12 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
                     void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token);
 
 /*
- * Prepares, posts and waits for a claim in one foreign call. The slot is new, or collected and
+ * Prepares, posts and waits for a claim or a library-owned receive, as `flags` say, in one foreign
+ * call. The slot is new, or collected and
  * holding a message that is no longer needed. Returns a refusal, or as a wait does.
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, int64_t timeout_ns);
+                     uint64_t mask, uint32_t flags, int64_t timeout_ns);
 
 /* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

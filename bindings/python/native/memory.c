@@ -20,14 +20,35 @@ typedef struct {
     PyObject *owner;
     Py_buffer pin;
     bool mapped;
+    Py_ssize_t exports;
 } Memory;
 
 static int memory_export(PyObject *object, Py_buffer *view, int flags)
 {
     Memory *self = (Memory *)object;
     void *address = self->address ? self->address : self;
-    return PyBuffer_FillInfo(view, object, address, self->size, self->readonly, flags);
+    int result = PyBuffer_FillInfo(view, object, address, self->size, self->readonly, flags);
+    self->exports += result == 0;
+    return result;
 }
+
+static void memory_end_export(PyObject *object, Py_buffer *Py_UNUSED(view))
+{
+    ((Memory *)object)->exports--;
+}
+
+static PyObject *memory_seal(PyObject *object, PyObject *Py_UNUSED(nothing))
+{
+    Memory *self = (Memory *)object;
+    if (self->exports == 0)
+        self->size = 0;
+    return PyBool_FromLong(self->exports == 0);
+}
+
+static PyMethodDef memory_methods[] = {
+    {"seal", memory_seal, METH_NOARGS, NULL},
+    {0},
+};
 
 static void memory_free(PyObject *object)
 {
@@ -45,7 +66,7 @@ static PyMemberDef memory_members[] = {
     {0},
 };
 
-static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export};
+static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export, .bf_releasebuffer = memory_end_export};
 
 static PyTypeObject memory_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -55,6 +76,7 @@ static PyTypeObject memory_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = memory_free,
     .tp_members = memory_members,
+    .tp_methods = memory_methods,
     .tp_as_buffer = &memory_buffer,
 };
 

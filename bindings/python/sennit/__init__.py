@@ -41,6 +41,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._listener import ConnectionRequest
+from ._loan import Loan
 from ._message import Envelope, Message
 from ._native import lib as _lib
 from ._remote import Region
@@ -70,6 +71,7 @@ __all__ = [
     "Key",
     "Limits",
     "Listener",
+    "Loan",
     "Message",
     "MisalignedError",
     "OutOfBoundsError",

@@ -13,6 +13,7 @@ from ._endpoint import BaseEndpoint
 from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
 from ._inbox import BaseInbox
 from ._listener import BaseListener
+from ._loan import Loan
 from ._message import BaseClaim, Message
 from ._native import lib
 from ._remote import BaseKey
@@ -108,7 +109,7 @@ class Endpoint(BaseEndpoint):
 
     def send(
         self,
-        data: Data,
+        data: Data | Loan,
         tag: int = 0,
         *,
         immediate: int | None = None,

@@ -9,6 +9,7 @@ from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob,
 from ._counter import BaseCounter, handle_of
 from ._engine import Close, Engine, Operation, Plan, Unique
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
+from ._loan import Loan
 from ._native import ffi, lib
 from ._request import BaseRequest, WarnOfLoss, nothing, request
 from ._stream import StreamReader
@@ -26,6 +27,10 @@ from ._values import (
 )
 
 _inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
+_inject_loan = lib.loan_inject
+# The calls that send a buffer and a loan.
+_TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
+_ACTIVE = lib.sennit_am_send, lib.sennit_loan_am_send
 
 
 class BaseEndpoint(Unique):
@@ -97,11 +102,21 @@ class BaseEndpoint(Unique):
 
     # Messages
 
-    def _try_inject(self, data: Data, tag: int) -> bool:
-        """Sends a small message with no completion, if there is room for it now."""
+    def loan(self, size: int) -> Loan:
+        """Borrows a buffer. Fill its `data`, and pass it to `send` or `send_active`.
+
+        On shm the receiver's message is then that very memory, so nothing is copied. Sending gives
+        the loan up. If an array or a slice of `data` is still alive then, a copy is sent instead.
+        """
+        return Loan(self._handle, size)
+
+    def _try_inject(self, data: Data | Loan, tag: int) -> bool:
+        """Sends a small message or a loan with no completion, if there is room for it now."""
         if type(data) is bytes:
             size = len(data)
             return size <= self._max_inject and _inject(self._handle, tag, data, size) == 0
+        if type(data) is Loan:
+            return data._send(self._handle, lambda loan, size: _inject_loan(loan, tag, size) == 0, False)
         if type(data) is list or type(data) is tuple:
             return False
         try:
@@ -113,25 +128,33 @@ class BaseEndpoint(Unique):
 
     def _post_message(
         self,
-        call: Any,
+        calls: tuple[Any, Any],
         label: tuple[object, ...],
-        data: Data,
+        data: Data | Loan,
         immediate: int | None,
         level: Level,
         counter: BaseCounter | None,
     ) -> BaseRequest[None]:
         op = Operation()
         code, counter_handle = choose("level", LEVELS, level), handle_of(counter)
-        pointer, size, flags = lend_data(op.pins, data)
-        if immediate is not None:
-            flags |= lib.SENNIT_OP_IMMEDIATE
-        arguments = (self._handle, *label, pointer, size)
-        self._engine.post(op, call, arguments, flags, code, immediate or 0, counter_handle)
+        flags = 0 if immediate is None else lib.SENNIT_OP_IMMEDIATE
+        post, options = self._engine.post, (code, immediate or 0, counter_handle)
+        send, send_loan = calls
+        if isinstance(data, Loan):
+
+            def post_loan(loan: Any, size: int) -> bool:
+                post(op, send_loan, (loan.message, *label, size), flags, *options)
+                return True
+
+            data._send(self._handle, post_loan, True)
+        else:
+            pointer, size, kind = lend_data(op.pins, data)
+            post(op, send, (self._handle, *label, pointer, size), flags | kind, *options)
         return request(self._engine, op, nothing)
 
     def _isend(
         self,
-        data: Data,
+        data: Data | Loan,
         tag: int = 0,
         *,
         immediate: int | None = None,
@@ -139,18 +162,18 @@ class BaseEndpoint(Unique):
         counter: BaseCounter | None = None,
     ) -> BaseRequest[None]:
         """Starts a `send`. The buffer must stay unchanged until the request has ended."""
-        return self._post_message(lib.sennit_tag_send, (tag,), data, immediate, level, counter)
+        return self._post_message(_TAGGED, (tag,), data, immediate, level, counter)
 
     def _send(
         self,
-        data: Data,
+        data: Data | Loan,
         tag: int = 0,
         *,
         immediate: int | None = None,
         level: Level = "reusable",
         timeout: float | None = None,
     ) -> Plan[None]:
-        """Sends a buffer's `tobytes()`, or those of a list of buffers, as one tagged message.
+        """Sends a buffer's `tobytes()`, those of a list of buffers, or a loan, as one message.
 
         Returns when the buffer is reusable. Above the setting `max_eager` (32 KiB; tcp: 128 KiB),
         or while the peer's receive budget is spent, that waits until the peer receives it. The
@@ -161,7 +184,7 @@ class BaseEndpoint(Unique):
 
     def _isend_active(
         self,
-        data: Data,
+        data: Data | Loan,
         id: int,
         *,
         header: Buffer = b"",
@@ -172,11 +195,11 @@ class BaseEndpoint(Unique):
         """Starts a `send_active`. The buffer must stay unchanged until the request has ended."""
         copied = bytes_of(header)
         label = (id, copied, len(copied))
-        return self._post_message(lib.sennit_am_send, label, data, immediate, level, counter)
+        return self._post_message(_ACTIVE, label, data, immediate, level, counter)
 
     def _send_active(
         self,
-        data: Data,
+        data: Data | Loan,
         id: int,
         *,
         header: Buffer = b"",

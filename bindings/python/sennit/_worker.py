@@ -40,6 +40,7 @@ _ALIGNMENT = 64
 _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
+_ALLOCATE = lib.SENNIT_OP_ALLOCATE
 
 
 def _create_context(settings: Mapping[str, str | int]) -> Any:
@@ -210,15 +211,15 @@ class BaseWorker(Unique, Generic[E, C]):
         self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None
     ) -> None:
         engine = self._engine
-        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), 0)
+        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), lib.SENNIT_OP_CLAIM, 0)
         engine.digest(op, outcome)
 
     def _recv_small(
         self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None, wait_ns: int
     ) -> Message[E] | None:
-        """The hot path: posts a claim, and returns a copy of a small message that comes in time.
+        """The hot path: posts a receive, and returns a copy of a small message that comes in time.
 
-        After that the claim is spare. After None, `_finish_recv` must go on with it.
+        After that `op` is spare. After None, `_finish_recv` must go on with it.
         """
         # What is done before the message arrives adds nothing to its latency.
         engine, slot = self._engine, op.slot
@@ -227,7 +228,7 @@ class BaseWorker(Unique, Generic[E, C]):
         handle = _NULL if source is None else source_handle(source)
         if tag is None:
             tag = mask = 0
-        outcome = _engine_claim(engine.native, slot, handle, tag, mask, wait_ns)
+        outcome = _engine_claim(engine.native, slot, handle, tag, mask, _ALLOCATE, wait_ns)
         address = slot.plain_data
         if not address:
             engine.digest(op, outcome)

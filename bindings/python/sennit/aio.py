@@ -23,6 +23,7 @@ from ._engine import Plan
 from ._errors import BadAddressError, TimedOutError, UnreachableError
 from ._inbox import BaseInbox
 from ._listener import BaseListener
+from ._loan import Loan
 from ._message import BaseClaim, Message
 from ._native import lib
 from ._reactor import Reactor
@@ -92,7 +93,7 @@ class Endpoint(BaseEndpoint):
 
     async def send(
         self,
-        data: Data,
+        data: Data | Loan,
         tag: int = 0,
         *,
         immediate: int | None = None,

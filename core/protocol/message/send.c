@@ -235,6 +235,10 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
 static enum sn_step send_payload(struct send *send)
 {
     struct sn_request *request = &send->request;
+    struct sn_link *link = request->endpoint->link;
+    /* A sender with many such peers is the slowest link, so they had better read for themselves. */
+    if (send->awaits_reader && !link->ops->spares_room(link))
+        return payload_sent(send);
     bool is_data = send->phase == SENDING_DATA;
     bool striping = is_data && sn_striping(request->endpoint, send->end);
     struct sn_bulk_way way = {.striped_size = striping ? send->end : 0,
@@ -378,6 +382,23 @@ static int32_t inject(struct sn_endpoint *ep, struct outgoing *message,
     return sn_fail_status(SENNIT_ERR_AGAIN);
 }
 
+static int32_t inject_loan(struct sn_endpoint *ep, struct outgoing *message,
+                           const struct sn_buffer *buffer)
+{
+    struct sn_lease *loan = message->label.loan;
+    if (ep->link && (buffer->size == 0 || sn_loan_window_state(loan) == SN_WINDOW_IS_PRIVATE))
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "This loan must be copied, so it cannot be injected.");
+    if (!sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) || choose_form(ep, message, buffer->size) != LOANED)
+        return sn_fail_status(SENNIT_ERR_AGAIN);
+    message->rkey = sn_loan_place(loan, buffer->data);
+    if (!send_envelope(ep, message, buffer, LOANED))
+        return sn_fail_status(SENNIT_ERR_AGAIN);
+    sn_loan_note_given(loan, buffer->data);
+    loan->end(loan, buffer->data, true);
+    sn_endpoint_promise(ep);
+    return SENNIT_OK;
+}
+
 static struct outgoing describe(const struct sn_label *label, const struct sn_op *op)
 {
     static const uint32_t level_flags[] = {0, SN_MESSAGE_DELIVERED, SN_MESSAGE_MATCHED};
@@ -397,7 +418,7 @@ int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struc
     if (ep->closing)
         return sn_endpoint_refuse(ep);
     if (message.op_flags & SENNIT_OP_INJECT)
-        return inject(ep, &message, buffer);
+        return label->loan ? inject_loan(ep, &message, buffer) : inject(ep, &message, buffer);
     int32_t status = check_eager_size(ep, message.op_flags, buffer->size);
     if (status < 0)
         return status;

@@ -13,7 +13,7 @@ static void read_beacon(struct sn_key *key, struct sn_link *link)
     const struct sn_packed_key *packed = &key->packed;
     struct sn_beacon beacon;
     if (packed->rights <= SN_ALL_RIGHTS && packed->ticket.secret != 0 &&
-        sn_pull_bytes(link, &beacon, packed->beacon ^ link->peer_address_mask, sizeof beacon) && beacon.length == packed->length &&
+        sn_pull_bytes(link, &beacon, packed->beacon ^ link->peer_address_mask, sizeof beacon) && beacon.region == packed->ticket.region && beacon.length == packed->length &&
         beacon.secrets[packed->rights - 1] == packed->ticket.secret)
         key->address = beacon.address;
     if (key->address == 0)
@@ -84,7 +84,7 @@ static enum sn_step step_alone(struct access *access)
     access->transfer.issued += size;
     if (bytes_left(access) == 0)
         sn_access_conclude(access, 0);
-    return size < SN_FRAME_MOST / 4 ? SN_STEP_DONE : sn_step_of(size);
+    return sn_step_of(size);
 }
 
 /* Goes back to the end of what has come by frames. */
@@ -111,22 +111,33 @@ static enum sn_step step_helped(struct access *access)
     return go_alone(access);
 }
 
+static bool may_ask(const struct sn_endpoint *ep)
+{
+    return ep->clear && ep->rma->late_acks == 0 && ep->rma->unanswered < SN_MOST_UNANSWERED;
+}
+
+/* Its first frame goes at once, since the gets ahead of it in that lane only wait. */
+static enum sn_step ask(struct access *access)
+{
+    struct sn_request *request = request_of(access);
+    access->read.whole = access->transfer.received = access->transfer.issued;
+    sn_list_remove(&request->lane);
+    sn_request_enqueue(request, sn_lane_for(SN_LANE_WATCHED, bytes_left(access)));
+    sn_access_step_frames(access);
+    return SN_STEP_DONE;
+}
+
 static enum sn_step begin(struct access *access)
 {
     struct sn_request *request = request_of(access);
     struct sn_endpoint *ep = request->endpoint;
     uint64_t pieces = access->list ? (uint64_t)(access->remote.end - access->list) : 1;
-    bool may_ask = ep->clear && ep->rma->late_acks == 0 && ep->rma->unanswered < SN_MOST_UNANSWERED;
     access->unmapped = true;
     sn_pull_begin(&access->read.pull, ep,
-                  (struct sn_pull_shape){request->buffer.size, pieces, false, may_ask});
+                  (struct sn_pull_shape){request->buffer.size, pieces, false, may_ask(ep)});
     if (access->read.pull.way == SN_PULL_ALONE)
         return go_alone(access);
-    /* Its first frame goes at once, since the gets ahead of it there only wait. */
-    sn_list_remove(&request->lane);
-    sn_request_enqueue(request, sn_lane_for(SN_LANE_WATCHED, request->buffer.size));
-    sn_access_step_frames(access);
-    return SN_STEP_DONE;
+    return ask(access);
 }
 
 enum sn_step sn_access_step_reading(struct access *access)
@@ -137,6 +148,10 @@ enum sn_step sn_access_step_reading(struct access *access)
     case SN_PULL_HELPED:
         return step_helped(access);
     default:
+        /* The owner is back once it has answered all that it was asked. */
+        if (access->unanswered == 0 && access->read.witness != 0 && may_ask(endpoint_of(access)) &&
+            sn_pull_asks_again(&access->read.pull, endpoint_of(access), bytes_left(access)))
+            return ask(access);
         return step_alone(access);
     }
 }

@@ -17,7 +17,9 @@ enum {
     PATIENCE_NS = 20000,
     LONG_PATIENCE_NS = 250000,
     LATE_NS = 5000000,
-    READ_SLICE = SN_MIB,
+    READ_SLICE = 512 * SN_KIB,
+    /* Beside a read of this much, a wait for help in vain costs nothing. */
+    ALWAYS_WORTH_ASKING = 2 * SN_MIB,
     /* A way is timed over a run of pulls that move about this much, after a few to warm up. */
     RUN_BYTES = 2 * SN_MIB,
     SHORTEST_RUN = 3,
@@ -136,17 +138,24 @@ void sn_pull_note_peer(struct sn_endpoint *ep, uint64_t size, enum sn_pull_way w
         ep->pulls->choices[class_of(size)].peer_way = (uint8_t)way;
 }
 
-static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *ep, uint64_t now)
+static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *ep, uint64_t size, uint64_t now)
 {
     if (sn_worker_setting(ep->worker, SN_SETTING_SHM_SINGLE_COPY) == SN_SINGLE_COPY_ALWAYS)
         return true;
     /* Help that came just too late shows that the peer was only slow. */
     if (pulls->arrivals != ep->bulk_arrivals && now - pulls->heard_at < LATE_NS)
         pulls->unasked_left = pulls->unasked = 0;
-    if (pulls->unasked_left == 0)
+    if (pulls->unasked_left == 0 || size >= ALWAYS_WORTH_ASKING)
         return false;
     pulls->unasked_left--;
     return true;
+}
+
+static void start_watching(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t now)
+{
+    pull->arrivals = ep->bulk_arrivals;
+    if (sn_list_empty(&ep->lanes[SN_LANE_WATCHED]) && sn_list_empty(&ep->lanes[SN_LANE_LONG_WATCHED]))
+        ep->pulls->heard_at = now;
 }
 
 /*
@@ -158,15 +167,23 @@ void sn_pull_begin(struct sn_pull *pull, struct sn_endpoint *ep, struct sn_pull_
     struct sn_pulls *pulls = pulls_of(ep);
     *pull = (struct sn_pull){.way = SN_PULL_ALONE, .size_class = class_of(shape.size / shape.pieces)};
     pull->began = sn_now();
-    if (!pulls || !shape.may_ask || should_stay_alone(pulls, ep, pull->began))
+    if (!pulls || !shape.may_ask || should_stay_alone(pulls, ep, shape.size, pull->began))
         return;
     struct choice *choice = &pulls->choices[pull->size_class];
     pull->timed = !shape.is_message || choice->peer_way == SN_PULL_NONE;
     pull->way = pull->first_way = pull->timed ? way_of_run(choice) : choice->peer_way;
     choice->peer_way = SN_PULL_NONE;
-    pull->arrivals = ep->bulk_arrivals;
-    if (sn_list_empty(&ep->lanes[SN_LANE_WATCHED]) && sn_list_empty(&ep->lanes[SN_LANE_LONG_WATCHED]))
-        pulls->heard_at = pull->began;
+    if (pull->way == SN_PULL_HELPED)
+        start_watching(pull, ep, pull->began);
+}
+
+bool sn_pull_asks_again(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t left)
+{
+    if (pull->first_way != SN_PULL_HELPED || left < ALWAYS_WORTH_ASKING)
+        return false;
+    pull->way = SN_PULL_HELPED;
+    start_watching(pull, ep, sn_now());
+    return true;
 }
 
 /* Reading while the peer waits for this side's help would have it start to read as well. */

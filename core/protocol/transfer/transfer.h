@@ -109,6 +109,9 @@ void sn_pull_begin(struct sn_pull *pull, struct sn_endpoint *ep, struct sn_pull_
  */
 bool sn_pull_awaits_help(const struct sn_pull *pull, struct sn_endpoint *ep, bool patient);
 
+/* For one that has gone on alone, when the peer is back: whether it is now helped again. */
+bool sn_pull_asks_again(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t left);
+
 /* For one that has got all of its bytes. */
 void sn_pull_end(const struct sn_pull *pull, struct sn_endpoint *ep, uint64_t size);
 

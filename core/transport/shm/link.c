@@ -175,6 +175,11 @@ static bool share(struct sn_link *link, uint64_t cookie, int fd)
     return sn_notice_send(sn_shm_link_of(link)->socket.fd, notice, &fd, 1);
 }
 
+static bool spares_room(struct sn_link *link)
+{
+    return sn_ring_may_widen(&sn_shm_link_of(link)->out);
+}
+
 static enum sn_link_health check(struct sn_link *link)
 {
     struct pollfd socket = {.fd = sn_shm_link_of(link)->socket.fd};
@@ -210,6 +215,7 @@ static const struct sn_link_ops link_ops = {.send_short = sn_shm_send_short,
                                             .send = sn_shm_send,
                                             .share = share,
                                             .read = sn_shm_read,
+ .spares_room = spares_room,
  .peer_holds_buffers = sn_shm_peer_holds_buffers,
                                             .check = check,
                                             .close = close_link,

@@ -98,6 +98,8 @@ static bool finish_send(struct sn_shm_link *shm, bool written)
         return tell_of_frame(shm);
     shm->wants_room = true;
     sn_shm_activate(shm);
+    /* A trim ends a lap without a word, and room may come only once the reader has seen that. */
+    fence_and_tell(shm, SN_PARKED_FOR_FRAMES);
     return false;
 }
 

@@ -41,6 +41,8 @@ pub(crate) enum Call<'a> {
     TagSend { to: EndpointHandle, tag: u64 },
     TagRecv(Filter),
     ActiveSend { to: EndpointHandle, id: u16, header: &'a [u8] },
+    LoanSend { loan: Box<Completion>, size: u64, tag: u64 },
+    LoanSendActive { loan: Box<Completion>, size: u64, id: u16, header: &'a [u8] },
     MessageRecv(Box<Completion>),
     StreamSend(EndpointHandle),
     StreamRecv(EndpointHandle),
@@ -350,6 +352,16 @@ impl Call<'_> {
                 Self::ActiveSend { to, id, header } => {
                     let (header, length) = (header.as_ptr().cast(), length32(header));
                     sys::sennit_am_send(to.0, id.into(), header, length, data, size, options, token)
+                }
+                Self::LoanSend { loan, size, tag } => {
+                    return loan
+                        .consume(|it| sys::sennit_loan_tag_send(it, tag, size, options, token));
+                }
+                Self::LoanSendActive { loan, size, id, header } => {
+                    let (header, length) = (header.as_ptr().cast(), length32(header));
+                    return loan.consume(|it| {
+                        sys::sennit_loan_am_send(it, id.into(), header, length, size, options, token)
+                    });
                 }
                 Self::MessageRecv(completion) => {
                     return completion

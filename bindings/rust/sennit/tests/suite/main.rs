@@ -10,6 +10,7 @@ mod dropping;
 mod forgetting;
 mod holding;
 mod layers;
+mod loans;
 mod one_sided;
 mod processes;
 mod streams;
