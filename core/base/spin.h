@@ -15,6 +15,8 @@ struct sn_spin {
     uint64_t no_yield_until;
     /* The latest yield let something else run. */
     bool shares_cpu;
+    /* Rises with each yield that loses the CPU for long, and falls with each that does not. */
+    uint8_t losses;
     /* Spins in a row that ended in sleep; and the sleeps left before the next spin. */
     uint8_t vain_spins, sleeps_before_spin;
 };
@@ -38,7 +40,7 @@ static inline void sn_spin_note_paid(struct sn_spin *spin)
 
 void sn_spin_note_sleep(struct sn_spin *spin);
 
-struct sn_lull sn_lull_begin(const struct sn_spin *spin, uint64_t now, uint64_t longest);
+struct sn_lull sn_lull_begin(struct sn_spin *spin, uint64_t now, uint64_t longest);
 
 static inline bool sn_lull_should_yield(const struct sn_lull *lull, uint64_t now)
 {

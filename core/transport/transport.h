@@ -250,6 +250,11 @@ struct sn_link {
     struct sn_list closed_member;
 };
 
+/* A progress has less than this only for a poll that already has a result for the program. */
+enum {
+    SN_FULL_FRAME_BUDGET = 32
+};
+
 /* The part of a worker that its ports may use. */
 struct sn_host {
     struct sn_reactor reactor;

@@ -7,10 +7,6 @@
 
 #include "worker/sleepers.h"
 
-enum {
-    SN_FULL_FRAME_BUDGET = 32
-};
-
 /* What comes before and after the polling of the ports. Each returns whether it did anything. */
 bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel);
 bool sn_worker_end_round(struct sn_worker *worker);

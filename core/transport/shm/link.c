@@ -163,10 +163,12 @@ static bool read_notice(struct sn_shm_link *shm)
 static bool socket_ready(struct sn_watch *watch, uint32_t events)
 {
     struct sn_shm_link *shm = SN_CONTAINER(watch, struct sn_shm_link, socket);
+    bool was_open = shm->peer_bell && !(events & EPOLLHUP);
     int most = events & EPOLLHUP ? NOTICES_PER_POLL : 1;
     while (most-- > 0 && !shm->link.closed && read_notice(shm)) {
     }
-    return true;
+    /* Once it is set up, what follows a packet comes through the ring. */
+    return !was_open;
 }
 
 static bool share(struct sn_link *link, uint64_t cookie, int fd)

@@ -8,7 +8,8 @@
 enum {
     MISSES_BEFORE_REPLACING = 8,
     MISSES_BEFORE_COOLING = 2048,
-    BURSTS_PER_READ = 4
+    BURSTS_PER_READ = 4,
+    LONGEST_UNREAD_NS = 20000
 };
 
 static void make_hot(struct sn_tcp_port *port, struct sn_tcp_link *tcp)
@@ -39,10 +40,22 @@ static bool may_skip_read(const struct sn_tcp_port *port)
            port->hot_misses % BURSTS_PER_READ != 0;
 }
 
+/* A program that has a result will soon poll again, and a read would only hold it up. */
+static bool may_put_off_read(struct sn_tcp_port *port)
+{
+    if (port->port.host->frame_budget == SN_FULL_FRAME_BUDGET)
+        return false;
+    uint64_t now = sn_now();
+    if (now - port->hot_read_at < LONGEST_UNREAD_NS)
+        return true;
+    port->hot_read_at = now;
+    return false;
+}
+
 bool sn_tcp_progress(struct sn_port *base)
 {
     struct sn_tcp_port *port = sn_tcp_port_of(base);
-    if (port->hot_read_in_round == base->host->round)
+    if (port->hot_read_in_round == base->host->round || (port->hot && may_put_off_read(port)))
         return false;
     if (port->hot && !may_skip_read(port) && sn_tcp_receive(port->hot)) {
         port->hot_misses = 0;

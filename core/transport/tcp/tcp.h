@@ -64,6 +64,8 @@ struct sn_tcp_port {
     uint32_t hot_misses;
     /* The host's `round` in which epoll last had it read. */
     uint64_t hot_read_in_round;
+    /* When it was last read in spite of a result that waited. */
+    uint64_t hot_read_at;
     char *scratch;
     struct sn_list needs_flush;
     /* Links that wrote since their peer's host last confirmed everything. */
