@@ -144,7 +144,7 @@ SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *
 /* ---- Writing them straight to the caller's array ---- */
 
 /* Returns the queue, or NULL. A callback might poll, and would overtake what had been written. */
-SN_HOT_INLINE struct sn_queue *begin_direct_poll(sennit_queue *handle, void *out, uint32_t stride,
+SN_HOT_INLINE struct sn_queue *find_for_direct_poll(sennit_queue *handle, const void *out, uint32_t stride,
                                                  uint32_t capacity)
 {
     struct sn_queue *queue = sn_enter_unshared(handle, SN_HANDLE_QUEUE);
@@ -152,7 +152,6 @@ SN_HOT_INLINE struct sn_queue *begin_direct_poll(sennit_queue *handle, void *out
                     stride > sizeof(sennit_completion) || (int32_t)capacity <= 0 ||
                     queue->worker->messages.has_callbacks))
         return NULL;
-    queue->worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
     return queue;
 }
 
@@ -167,17 +166,26 @@ SN_HOT_INLINE int32_t count_polled(const struct sn_direct_poll *poll, uint32_t c
     return written + sn_direct_poll_add_entries(poll);
 }
 
-int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
-                          uint32_t capacity)
+SN_APART static int32_t poll_directly(struct sn_queue *queue, void *out, uint32_t stride,
+                                      uint32_t capacity)
 {
-    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
-    if (SN_UNLIKELY(!queue))
-        return poll_generally(handle, out, stride, capacity);
     struct sn_worker *worker = queue->worker;
+    worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
     sn_worker_progress_by(worker, frame_budget(queue, capacity));
     int32_t result = count_polled(&worker->queues.poll, capacity);
     worker->queues.poll.queue = NULL;
     return result;
+}
+
+int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
+                          uint32_t capacity)
+{
+    struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
+    if (SN_UNLIKELY(!queue))
+        return poll_generally(handle, out, stride, capacity);
+    if (queue->count > 0 && sn_worker_put_off_progress(queue->worker))
+        return sn_direct_poll_add_entries(&(struct sn_direct_poll){queue, (char *)out, stride, capacity});
+    return poll_directly(queue, out, stride, capacity);
 }
 
 static int32_t has_polled(struct sn_worker *worker, void *capacity)
@@ -214,10 +222,14 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
 int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity, int64_t timeout_ns)
 {
-    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
+    struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return wait_generally(handle, out, stride, capacity, timeout_ns);
     struct sn_worker *worker = queue->worker;
+    const struct sn_direct_poll poll = {queue, (char *)out, stride, capacity};
+    if (queue->count > 0 && sn_worker_put_off_progress(worker))
+        return sn_direct_poll_add_entries(&poll);
+    worker->queues.poll = poll;
     int32_t result = poll_briefly(worker, capacity, timeout_ns);
     if (result == 0)
         result = sn_result(sn_worker_wait(worker, timeout_ns, has_polled, &(uint32_t){capacity}));

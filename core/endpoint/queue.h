@@ -86,6 +86,12 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
 SN_HOT_INLINE void sn_completion_copy_prefix(char *out, const sennit_completion *completion,
                                              uint32_t stride)
 {
+    if (stride >= sizeof *completion) {
+#pragma GCC unroll 16
+        for (size_t at = 0; at < sizeof *completion; at += 8)
+            sn_store64(out + at, sn_load64((const char *)completion + at));
+        return;
+    }
 #pragma GCC unroll 16
     for (size_t at = 0; at < sizeof *completion; at += 8) {
         if (at >= 16 && at == stride)

@@ -218,7 +218,7 @@ struct sn_worker {
     struct sn_worker_endpoints endpoints;
     /* What the transports see of the worker. */
     struct sn_host host;
-    /* The open ports, up to a NULL. The fastest is last, so that least follows its messages. */
+    /* The open ports, up to a NULL, slowest first. */
     struct sn_port *polled[SN_TRANSPORT_COUNT + SN_PATHS_MOST];
     struct sn_worker_flow flow;
     struct sn_worker_messages messages;

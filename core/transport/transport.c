@@ -31,6 +31,18 @@ bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes,
     return true;
 }
 
+void sn_port_change_busy(struct sn_port *port)
+{
+    struct sn_port **at = &port->host->busy_ports;
+    port->busy = !port->busy;
+    while (*at && *at != port &&
+           (!port->busy || (*at)->transport->latency_ns >= port->transport->latency_ns))
+        at = &(*at)->next_busy;
+    if (port->busy)
+        port->next_busy = *at;
+    *at = port->busy ? port : port->next_busy;
+}
+
 void sn_link_mark_closed(struct sn_link *link)
 {
     assert(!link->closed);

@@ -271,6 +271,8 @@ struct sn_host {
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;
+    /* The ports that are busy. The fastest is last, so that least follows its messages. */
+    struct sn_port *busy_ports;
     uint64_t identity, seed, address_mask;
     const struct sn_settings *settings;
     const struct sn_devices *devices;
@@ -286,8 +288,10 @@ struct sn_host {
 struct sn_port {
     const struct sn_transport *transport;
     struct sn_host *host;
-    /* While false, progress would do nothing and is not called. */
+    /* While false, progress would do nothing and is not called. See sn_port_set_busy. */
     bool busy;
+    /* The next in the host's `busy_ports`. */
+    struct sn_port *next_busy;
     /* Its endpoints might find further paths. The transport then has `paths`. */
     bool multipath;
     /* Set if its links have native access. See struct sn_native for the limits. */
@@ -383,6 +387,15 @@ int32_t sn_devices_add(struct sn_devices *devices, const struct sn_transport *tr
 
 /* Returns false if the list is full. */
 bool sn_routes_add(struct sn_routes *routes, uint8_t wire_id, const void *bytes, size_t size);
+
+/* A port that stops being busy keeps its `next_busy`, so a walk of them may call this. */
+void sn_port_change_busy(struct sn_port *port);
+
+static inline void sn_port_set_busy(struct sn_port *port, bool busy)
+{
+    if (port->busy != busy)
+        sn_port_change_busy(port);
+}
 
 /* Marks a link closed. An event may still be using it, so the host frees it later. */
 void sn_link_mark_closed(struct sn_link *link);

@@ -155,11 +155,7 @@ void sn_worker_progress_links(struct sn_worker *worker)
     struct sn_host *host = &worker->host;
     host->round++;
     sn_reactor_poll(&host->reactor);
-    for (struct sn_port *const *port = worker->polled; *port; port++) {
-        host->frame_budget = SN_FULL_FRAME_BUDGET;
-        if ((*port)->busy)
-            (*port)->transport->progress(*port);
-    }
+    sn_worker_poll_ports(worker, SN_FULL_FRAME_BUDGET);
     if (sn_reactor_timers_due(&host->reactor))
         sn_reactor_run_timers(&host->reactor);
     sn_worker_flush_ports(worker);

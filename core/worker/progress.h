@@ -11,6 +11,16 @@
 bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel);
 bool sn_worker_end_round(struct sn_worker *worker);
 
+SN_HOT_INLINE bool sn_worker_poll_ports(struct sn_worker *worker, uint32_t frame_budget)
+{
+    bool worked = false;
+    for (struct sn_port *port = worker->host.busy_ports; port; port = port->next_busy) {
+        worker->host.frame_budget = frame_budget;
+        worked |= port->busy && port->transport->progress(port);
+    }
+    return worked;
+}
+
 SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t frame_budget)
 {
     struct sn_host *host = &worker->host;
@@ -21,17 +31,30 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
     bool eventful = ask_kernel || sn_worker_has_cleaning(worker) || host->needs_flush;
     if (SN_UNLIKELY(eventful))
         worked = sn_worker_begin_round(worker, ask_kernel);
-    for (struct sn_port *const *port = worker->polled; *port; port++) {
-        if (!(*port)->busy)
-            continue;
-        host->frame_budget = frame_budget;
-        worked |= (*port)->transport->progress(*port);
-    }
+    worked |= sn_worker_poll_ports(worker, frame_budget);
     if (SN_UNLIKELY(ask_kernel || sn_worker_has_sending(worker) ||
                     !sn_list_empty(&worker->messages.callbacks)))
         return sn_worker_end_round(worker) || worked;
     host->progressing = false;
     return worked;
+}
+
+/*
+ * For a poll that has entries to return: whether it may leave its progress to one of the next few.
+ * That is only for a program that has been polling so briskly that those are microseconds away.
+ */
+SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
+{
+    enum {
+        BRISK_STRIDE = 1024,
+        POLLS_PER_PROGRESS = 8
+    };
+    struct sn_reactor *reactor = &worker->host.reactor;
+    if (reactor->countdown % POLLS_PER_PROGRESS == 1 || reactor->stride < BRISK_STRIDE ||
+        sn_worker_has_sending(worker))
+        return false;
+    reactor->countdown--;
+    return true;
 }
 
 bool sn_worker_progress(struct sn_worker *worker);

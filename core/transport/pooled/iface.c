@@ -39,7 +39,7 @@ void sn_iface_free(struct sn_iface *iface)
 
 void sn_iface_keep_polling(struct sn_iface *iface)
 {
-    iface->port->port.busy = true;
+    sn_port_set_busy(&iface->port->port, true);
     iface->port->quiet_polls = 0;
 }
 

@@ -126,7 +126,7 @@ bool sn_pooled_progress(struct sn_port *base)
     if (worked)
         port->quiet_polls = 0;
     else if (++port->quiet_polls > QUIET_POLLS_BEFORE_COOLING && sn_list_empty(&port->acks_due))
-        base->busy = !arm_ifaces(port);
+        sn_port_set_busy(base, !arm_ifaces(port));
     return worked;
 }
 
@@ -138,7 +138,7 @@ bool sn_pooled_arm(struct sn_port *base)
     next_round(port, true);
     if (base->host->needs_flush || !arm_ifaces(port))
         return false;
-    base->busy = !sn_list_empty(&port->acks_due);
+    sn_port_set_busy(base, !sn_list_empty(&port->acks_due));
     return true;
 }
 

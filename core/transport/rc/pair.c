@@ -167,7 +167,7 @@ int32_t sn_rc_pair_create(struct sn_rc_link *rc)
     pair->last_receive = &pair->receives;
     pair->link = rc;
     sn_multimap_insert(&port->pairs, &pair->node, pair->qp->qp_num, 0);
-    port->port.busy = true;
+    sn_port_set_busy(&port->port, true);
     rc->pair = pair;
     rc->posted = rc->retired = rc->signalled = rc->reported = rc->checked_posted = 0;
 
@@ -255,7 +255,7 @@ static void destroy(struct sn_rc_port *port, struct sn_rc_pair *pair)
     }
     pair->cq->reserved -= completions_per_pair(port);
     sn_list_remove(&pair->retired);
-    port->port.busy = port->pairs.keys > 0 || !sn_list_empty(&port->retired);
+    sn_port_set_busy(&port->port, port->pairs.keys > 0 || !sn_list_empty(&port->retired));
     free(pair);
 }
 

@@ -80,7 +80,7 @@ static void free_link(struct sn_link *link)
     if (!self->other->freed)
         return;
     sn_list_remove(&pair->member);
-    link->port->busy = !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs);
+    sn_port_set_busy(link->port, !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs));
     munmap(pair->memory, 2 * self->in.size);
     free(pair);
 }
@@ -128,7 +128,7 @@ static int32_t dial(struct sn_port *port, const struct sn_route *route, uint64_t
     init_end(pair, 0, port, ring_size);
     init_end(pair, 1, port, ring_size);
     sn_list_append(&SN_CONTAINER(port, struct self_port, port)->pairs, &pair->member);
-    port->busy = true;
+    sn_port_set_busy(port, true);
     *link = &pair->ends[0].link;
     port->host->accepted(port->host, &pair->ends[1].link, NULL);
     return SENNIT_OK;

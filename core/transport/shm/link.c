@@ -206,7 +206,7 @@ static void free_link(struct sn_link *link)
     sn_list_remove(&shm->grown);
     port->links[shm->number] = NULL;
     port->first_free = (uint32_t)sn_min(port->first_free, shm->number);
-    port->port.busy = --port->link_count > 0;
+    sn_port_set_busy(&port->port, --port->link_count > 0);
     sn_ring_close_writer(&shm->out);
     detach_peer_bell(port, shm->peer_bell);
     sn_segment_unmap(&shm->segment);
@@ -255,7 +255,7 @@ static int32_t create_link(struct sn_shm_port *port, int fd, struct sn_shm_link 
     sn_list_init(&shm->grown);
     port->links[shm->number] = shm;
     port->link_count++;
-    port->port.busy = true;
+    sn_port_set_busy(&port->port, true);
     *result = shm;
     int32_t status = sn_reactor_watch(&port->port.host->reactor, &shm->socket, EPOLLIN);
     if (status < 0)

@@ -17,7 +17,7 @@ static void make_hot(struct sn_tcp_port *port, struct sn_tcp_link *tcp)
     struct sn_tcp_link *former = port->hot;
     port->hot = tcp;
     port->hot_hits = port->hot_misses = 0;
-    port->port.busy = tcp != NULL;
+    sn_port_set_busy(&port->port, tcp != NULL);
     if (former)
         sn_tcp_watch(former);
 }
