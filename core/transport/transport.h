@@ -207,6 +207,8 @@ struct sn_link_ops {
     bool (*peer_holds_buffers)(struct sn_link *link);
     /* With a single copy: whether a body that the peer could read is worth the link's memory. */
     bool (*spares_room)(struct sn_link *link);
+    /* Raises the event of the next frame, if one is there. NULL where that is not cheap. */
+    void (*take_frame)(struct sn_link *link);
     /* Asks the kernel or device, not the peer's worker. A dead peer is reported by `failed`. */
     enum sn_link_health (*check)(struct sn_link *link);
     /*
@@ -268,6 +270,8 @@ struct sn_host {
      * their link than stored and copied again.
      */
     uint32_t frame_budget;
+    /* The link whose message did that last, and which likely has the next one; or NULL. */
+    struct sn_link *paused_link;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;

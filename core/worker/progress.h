@@ -40,14 +40,14 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
 }
 
 /*
- * For a poll that has entries to return: whether it may leave its progress to one of the next few.
+ * For a poll that has a result, or is likely to: whether it may leave its progress to one of the next few.
  * That is only for a program that has been polling so briskly that those are microseconds away.
  */
 SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
 {
     enum {
         BRISK_STRIDE = 1024,
-        POLLS_PER_PROGRESS = 8
+        POLLS_PER_PROGRESS = 16
     };
     struct sn_reactor *reactor = &worker->host.reactor;
     if (reactor->countdown % POLLS_PER_PROGRESS == 1 || reactor->stride < BRISK_STRIDE ||

@@ -38,7 +38,6 @@ SN_HOT_INLINE bool is_simple(const struct sn_recv *recv, uint64_t size, uint32_t
 SN_HOT_INLINE void report_tag(struct sn_worker *worker, struct sn_queue *queue,
                               const sennit_completion *completion)
 {
-    sn_arrival_pause_if_sated(worker);
     if (SN_LIKELY(sn_queue_is_polled_directly(worker, queue))) {
         sn_queue_unreserve(queue);
         sn_direct_poll_add(&worker->queues.poll, completion);
@@ -130,6 +129,7 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
     sn_matcher_unpost(&worker->messages.matcher, posted);
     sn_copy(request->buffer.data, bytes, size);
     admit(ep, size);
+    sn_arrival_pause_if_sated(worker, link);
     report_tag(worker, request->ending.queue, &completion);
     sn_request_free(request);
 }
@@ -157,6 +157,7 @@ SN_APART void sn_fast_take_tag(struct sn_link *link, uint64_t header, const char
     const sennit_completion completion =
         describe(ep, request->ending.token, SENNIT_KIND_TAG_RECV, tag, data, size);
     admit(ep, size);
+    sn_arrival_pause_if_sated(worker, link);
     report_tag(worker, queue, &completion);
     sn_ids_give_back(&worker->requests, &request->item);
     sn_copy(data, bytes, size);

@@ -124,10 +124,12 @@ static inline bool sn_arrival_is_in_turn(const struct sn_endpoint *ep)
 }
 
 /* Call when a receive has ended. With none left, further messages are better left in their links. */
-static inline void sn_arrival_pause_if_sated(struct sn_worker *worker)
+static inline void sn_arrival_pause_if_sated(struct sn_worker *worker, struct sn_link *link)
 {
-    if (sn_matcher_has_no_receive(&worker->messages.matcher))
-        worker->host.frame_budget = 0;
+    if (!sn_matcher_has_no_receive(&worker->messages.matcher))
+        return;
+    worker->host.frame_budget = 0;
+    worker->host.paused_link = link;
 }
 
 static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)

@@ -144,6 +144,11 @@ SN_HOT_INLINE bool read_frame(struct sn_shm_link *shm)
     return result != SN_RING_EMPTY && !shm->link.closed;
 }
 
+void sn_shm_take_frame(struct sn_link *link)
+{
+    read_frame(sn_shm_link_of(link));
+}
+
 void sn_shm_drain(struct sn_shm_link *shm)
 {
     for (uint64_t left = shm->in.size / SN_CACHE_LINE; left > 0 && !shm->link.closed && read_frame(shm);)

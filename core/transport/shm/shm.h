@@ -123,6 +123,7 @@ bool sn_shm_send_short(struct sn_link *link, uint64_t header, const void *payloa
 bool sn_shm_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
 void sn_shm_activate(struct sn_shm_link *shm);
+void sn_shm_take_frame(struct sn_link *link);
 void sn_shm_drain(struct sn_shm_link *shm);
 bool sn_shm_progress(struct sn_port *port);
 bool sn_shm_arm(struct sn_port *port);
