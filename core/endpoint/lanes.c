@@ -38,11 +38,11 @@ void sn_endpoint_take_turn(struct sn_endpoint *ep)
     };
     int left = TURN, lane = ep->next_lane;
     for (int idle_lanes = 0; left > 0 && idle_lanes < SHARING_LANES;) {
-        int cost = step_lane(ep, SN_LANE_CONTROL);
+        int cost = idle_lanes == 0 ? step_lane(ep, SN_LANE_CONTROL) : 0;
         if (cost == 0) {
             cost = step_lane(ep, 1 + lane);
             ep->headway += cost > 0;
-            lane = (lane + 1) % SHARING_LANES;
+            lane = lane + 1 < SHARING_LANES ? lane + 1 : 0;
             if (ep->clear)
                 ep->next_lane = (uint8_t)lane;
         }

@@ -7,6 +7,10 @@
  */
 #include "protocol/rma/internal.h"
 
+enum {
+    MOST_SPLIT = 128 * SN_KIB
+};
+
 /* A key that does not match its beacon goes by frames, and the target says what is wrong with it. */
 static void read_beacon(struct sn_key *key, struct sn_link *link)
 {
@@ -52,33 +56,52 @@ static enum sn_step go_by_frames(struct access *access)
     return sn_access_step_frames(access);
 }
 
-static enum sn_step step_alone(struct access *access)
+enum outcome {
+    CAME,
+    UNREADABLE,
+    REVOKED
+};
+
+/* Reads up to *size bytes to `offset` in the buffer, takes them from `remote`, and sets *size. */
+static enum outcome read_slice(struct access *access, struct sn_extents *remote, uint64_t offset,
+                               uint64_t *size)
 {
     struct sn_request *request = request_of(access);
     struct sn_link *link = request->endpoint->link;
-    struct sn_extents remote = access->remote;
     struct sn_peer_read read;
-    uint64_t secret = 0, offset = access->transfer.issued;
-    if (bytes_left(access) == 0)
-        return sn_access_conclude(access, 0);
-    if (!link->can_read || access->read.witness == 0)
-        return go_by_frames(access);
-    sn_pull_plan(&read, request, offset, bytes_left(access));
-    uint64_t size = read.size;
+    uint64_t secret = 0;
+    sn_pull_plan(&read, request, offset, *size);
+    *size = read.size;
     read.remote_count =
-        sn_extents_take_pieces(&remote, (char *)(uintptr_t)access->read.address, &size, read.remote);
-    if (size < read.size)
-        sn_pull_plan(&read, request, offset, size);
+        sn_extents_take_pieces(remote, (char *)(uintptr_t)access->read.address, size, read.remote);
+    if (*size < read.size)
+        sn_pull_plan(&read, request, offset, *size);
     read.local[read.local_count++] = (struct iovec){&secret, sizeof secret};
     read.remote[read.remote_count++] =
         (struct iovec){(void *)(uintptr_t)access->read.witness, sizeof secret};
     read.size += sizeof secret;
     request->started = true;
-    bool came = link->ops->read(link, &read), stood = secret == access->ticket.secret;
-    if (!came || !stood) {
-        sn_pull_wipe(&read);
+    bool came = link->can_read && link->ops->read(link, &read);
+    if (came && secret == access->ticket.secret)
+        return CAME;
+    sn_pull_wipe(&read);
+    return came ? REVOKED : UNREADABLE;
+}
+
+static enum sn_step step_alone(struct access *access)
+{
+    struct sn_extents remote = access->remote;
+    uint64_t size = bytes_left(access);
+    if (size == 0)
+        return sn_access_conclude(access, 0);
+    enum outcome outcome = access->read.witness == 0
+                               ? UNREADABLE
+                               : read_slice(access, &remote, access->transfer.issued, &size);
+    if (outcome == REVOKED)
+        return sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0);
+    if (outcome == UNREADABLE) {
         access->read.witness = 0;
-        return came ? sn_access_finish(access, SENNIT_ERR_BAD_KEY, 0) : go_by_frames(access);
+        return go_by_frames(access);
     }
     access->remote = remote;
     access->transfer.issued += size;
@@ -88,7 +111,7 @@ static enum sn_step step_alone(struct access *access)
 }
 
 /* Goes back to the end of what has come by frames. */
-static void rewind_to_whole(struct access *access)
+static enum sn_step give_up_on_help(struct access *access)
 {
     struct sn_extents *remote = &access->remote;
     if (access->list)
@@ -100,15 +123,15 @@ static void rewind_to_whole(struct access *access)
         access->transfer.issued +=
             sn_extents_take(remote, access->read.whole - access->transfer.issued).length;
     access->issued_all = false;
+    access->read.pull.way = SN_PULL_ALONE;
+    return go_alone(access);
 }
 
 static enum sn_step step_helped(struct access *access)
 {
     if (sn_pull_awaits_help(&access->read.pull, endpoint_of(access), true))
         return access->issued_all ? SN_STEP_BLOCKED : sn_access_step_frames(access);
-    access->read.pull.way = SN_PULL_ALONE;
-    rewind_to_whole(access);
-    return go_alone(access);
+    return give_up_on_help(access);
 }
 
 static bool may_ask(const struct sn_endpoint *ep)
@@ -127,6 +150,19 @@ static enum sn_step ask(struct access *access)
     return SN_STEP_DONE;
 }
 
+/* A get of a few frames would mostly wait for the first, so it reads its start meanwhile. */
+static enum sn_step ask_for_the_rest(struct access *access)
+{
+    struct sn_extents start = access->remote;
+    uint64_t size = sn_align_up(bytes_left(access) / 8 * 3, SN_CACHE_LINE);
+    access->transfer.issued = sn_extents_take(&access->remote, size).length;
+    ask(access);
+    if (read_slice(access, &start, 0, &size) == CAME)
+        return SN_STEP_DONE;
+    access->read.whole = 0;
+    return give_up_on_help(access);
+}
+
 static enum sn_step begin(struct access *access)
 {
     struct sn_request *request = request_of(access);
@@ -137,7 +173,8 @@ static enum sn_step begin(struct access *access)
                   (struct sn_pull_shape){request->buffer.size, pieces, false, may_ask(ep)});
     if (access->read.pull.way == SN_PULL_ALONE)
         return go_alone(access);
-    return ask(access);
+    bool few_frames = request->buffer.size > ep->link->max_bulk && request->buffer.size <= MOST_SPLIT;
+    return few_frames && !request->buffer.scatter ? ask_for_the_rest(access) : ask(access);
 }
 
 enum sn_step sn_access_step_reading(struct access *access)
