@@ -38,9 +38,11 @@ static int round_trips(struct crowd crowd)
 static void take_ball(const struct player *player)
 {
     if (player->socket < 0) {
-        must(sennit_tag_recv(player->side.worker, NULL, 1, UINT64_MAX, player->ball, player->size, NULL, 0));
+        must(sennit_tag_recv(player->side.worker, NULL, 1, UINT64_MAX, player->ball, player->size,
+                             NULL, 0));
         finish(&player->side, 1);
-    } else if (recv(player->socket, player->ball, player->size, MSG_WAITALL) != (ssize_t)player->size) {
+    } else if (recv(player->socket, player->ball, player->size, MSG_WAITALL) !=
+               (ssize_t)player->size) {
         die("recv");
     }
 }
@@ -50,7 +52,8 @@ static void hit_ball(const struct player *player)
     if (player->socket < 0) {
         must(sennit_tag_send(player->to, 1, player->ball, player->size, NULL, 0));
         finish(&player->side, 1);
-    } else if (send(player->socket, player->ball, player->size, MSG_NOSIGNAL) != (ssize_t)player->size) {
+    } else if (send(player->socket, player->ball, player->size, MSG_NOSIGNAL) !=
+               (ssize_t)player->size) {
         die("send");
     }
 }
@@ -131,9 +134,10 @@ static void report(struct crowd crowd)
         ours[round] = rate(crowd, false);
         ratios[round] = ours[round] / rate(crowd, true);
     }
-    printf("%s, %2d processes on %d CPUs, %7zu bytes: %7.0f messages a second, %.2f times sockets'\n",
-           crowd.transport, 2 * crowd.pairs, crowd.cpus, crowd.size, median(ours, ROUNDS),
-           median(ratios, ROUNDS));
+    printf(
+        "%s, %2d processes on %d CPUs, %7zu bytes: %7.0f messages a second, %.2f times sockets'\n",
+        crowd.transport, 2 * crowd.pairs, crowd.cpus, crowd.size, median(ours, ROUNDS),
+        median(ratios, ROUNDS));
     (void)fflush(stdout);
 }
 

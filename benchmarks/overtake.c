@@ -47,7 +47,8 @@ static void start_large(const struct rig *rig, enum transfer transfer)
     else if (transfer == GET)
         must(sennit_get(rig->key, 0, rig->memory, SIZE, NULL, LARGE));
     else
-        must(sennit_tag_recv(rig->side.worker, NULL, 1, UINT64_MAX, rig->memory, SIZE, NULL, LARGE));
+        must(
+            sennit_tag_recv(rig->side.worker, NULL, 1, UINT64_MAX, rig->memory, SIZE, NULL, LARGE));
 }
 
 static void measure(const struct rig *rig, const char *transport, enum transfer transfer)
@@ -67,8 +68,9 @@ static void measure(const struct rig *rig, const char *transport, enum transfer 
         samples[count] = now_ns() - start;
     }
     double middle = median(samples, count);
-    printf("%s, beside a %s that took %.0f ms: median %.0f us, 99th percentile %.0f us\n", transport,
-           names[transfer], (now_ns() - began) / 1e6, middle / 1e3, samples[count * 99 / 100] / 1e3);
+    printf("%s, beside a %s that took %.0f ms: median %.0f us, 99th percentile %.0f us\n",
+           transport, names[transfer], (now_ns() - began) / 1e6, middle / 1e3,
+           samples[count * 99 / 100] / 1e3);
     (void)fflush(stdout);
 }
 

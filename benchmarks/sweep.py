@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 KIB, MIB = 1 << 10, 1 << 20
 # Each power of four, and both sides of the sizes at which the protocol changes.
-LAST_OF_A_PATH = (48, 32 * KIB, 128 * KIB)
+LAST_OF_A_PATH = (48, 32 * KIB, 256 * KIB)
 SIZES = sorted(
     {*(4**power for power in range(14)), 8 * KIB}
     | {size + more for size in LAST_OF_A_PATH for more in (0, 1)}

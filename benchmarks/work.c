@@ -164,7 +164,8 @@ static double cold(size_t size, long count)
         if (i >= COLD_WINDOW)
             finish(&flying[i % COLD_WINDOW]);
         if (i < count)
-            (is_second ? post_recv : post_send)(&flying[i % COLD_WINDOW], slot_of(pool, size, i), size);
+            (is_second ? post_recv : post_send)(&flying[i % COLD_WINDOW], slot_of(pool, size, i),
+                                                size);
     }
     barrier();
     double seconds = now() - start;

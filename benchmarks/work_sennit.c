@@ -33,7 +33,8 @@ void join(trade_function *trade, bool sleeps)
     must(sennit_worker_query(worker, &info));
     queue = info.queue;
     waits_asleep = sleeps;
-    size_t size = trade(mine, (size_t)must(sennit_worker_address(worker, 0, mine, BLOB_SIZE)), theirs);
+    size_t size =
+        trade(mine, (size_t)must(sennit_worker_address(worker, 0, mine, BLOB_SIZE)), theirs);
     must(sennit_endpoint_connect(worker, theirs, (uint32_t)size, NULL, &peer));
 }
 
@@ -71,9 +72,9 @@ void finish(request *posted)
 {
     sennit_completion done[BATCH];
     while (*posted) {
-        int32_t count = must(waits_asleep
-                                 ? sennit_queue_wait(queue, done, sizeof *done, BATCH, SENNIT_FOREVER)
-                                 : sennit_queue_poll(queue, done, sizeof *done, BATCH));
+        int32_t count =
+            must(waits_asleep ? sennit_queue_wait(queue, done, sizeof *done, BATCH, SENNIT_FOREVER)
+                              : sennit_queue_poll(queue, done, sizeof *done, BATCH));
         for (int32_t i = 0; i < count; i++) {
             if (done[i].token == 0)
                 continue;

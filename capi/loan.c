@@ -27,9 +27,11 @@ static int32_t send_loan(sennit_message *handle, struct sn_label label, uint64_t
         return sn_bad_handle();
     struct sn_worker *worker = loan->worker;
     bool tagged = label.type == SN_FRAME_TAG;
-    int32_t status = sn_posting_begin(
-        &posting, worker, tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND, options,
-        SENNIT_OP_IMMEDIATE | SENNIT_OP_INJECT | SN_TAKES_LEVEL | (tagged ? SENNIT_OP_SECOND_SPACE : 0), token);
+    int32_t status = sn_posting_begin(&posting, worker,
+                                      tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND, options,
+                                      SENNIT_OP_IMMEDIATE | SENNIT_OP_INJECT | SN_TAKES_LEVEL |
+                                          (tagged ? SENNIT_OP_SECOND_SPACE : 0),
+                                      token);
     if (posting.op.ending.flags & SENNIT_OP_SECOND_SPACE)
         label.flags = SN_MESSAGE_SECOND_SPACE;
     if (status >= 0)

@@ -83,7 +83,8 @@ SN_HOT_INLINE int32_t sn_posting_end(struct sn_posting *posting, struct sn_worke
     return status;
 }
 
-int32_t sn_read_am_label(struct sn_label *label, uint32_t id, const void *header, uint64_t header_size);
+int32_t sn_read_am_label(struct sn_label *label, uint32_t id, const void *header,
+                         uint64_t header_size);
 
 /* The arguments are those of the public calls, with the first handle resolved. */
 int32_t sn_post_message(struct sn_endpoint *to, const struct sn_label *label, const void *data,

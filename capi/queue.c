@@ -144,8 +144,8 @@ SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *
 /* ---- Writing them straight to the caller's array ---- */
 
 /* Returns the queue, or NULL. A callback might poll, and would overtake what had been written. */
-SN_HOT_INLINE struct sn_queue *find_for_direct_poll(sennit_queue *handle, const void *out, uint32_t stride,
-                                                 uint32_t capacity)
+SN_HOT_INLINE struct sn_queue *find_for_direct_poll(sennit_queue *handle, const void *out,
+                                                    uint32_t stride, uint32_t capacity)
 {
     struct sn_queue *queue = sn_enter_unshared(handle, SN_HANDLE_QUEUE);
     if (SN_UNLIKELY(!SN_FAST_PATHS || !queue || !sn_completions_fit(out, stride) ||
@@ -205,7 +205,8 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
-    if ((queue->count > 0 || queue->worker->host.paused_link) && sn_worker_put_off_progress(queue->worker))
+    if ((queue->count > 0 || queue->worker->host.paused_link) &&
+        sn_worker_put_off_progress(queue->worker))
         return (queue->count > 0 ? take_entries : poll_paused_link)(queue, out, stride, capacity);
     return poll_directly(queue, out, stride, capacity);
 }

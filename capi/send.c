@@ -28,7 +28,8 @@ int32_t sn_post_message(struct sn_endpoint *to, const struct sn_label *label, co
     return sn_posting_end(&posting, worker, status);
 }
 
-int32_t sn_read_am_label(struct sn_label *label, uint32_t id, const void *header, uint64_t header_size)
+int32_t sn_read_am_label(struct sn_label *label, uint32_t id, const void *header,
+                         uint64_t header_size)
 {
     if (id > UINT16_MAX)
         return SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);

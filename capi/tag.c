@@ -56,7 +56,8 @@ SN_HOT_INLINE bool take_fast(struct sn_worker *worker, uint64_t tag, uint64_t ma
     struct sn_ending ending = {
         .queue = worker->queues.own, .token = token, .kind = SENNIT_KIND_TAG_RECV};
     if ((options && !sn_options_are_simple(options, 0, false)) || !buffer || size > INT64_MAX ||
-        !sn_tag_take_fast(worker, &(struct sn_pattern){tag, mask, 0}, sn_buffer_of(buffer, size), ending))
+        !sn_tag_take_fast(worker, &(struct sn_pattern){tag, mask, 0}, sn_buffer_of(buffer, size),
+                          ending))
         return false;
     if (options && options->operation)
         *options->operation = 0;
@@ -74,7 +75,8 @@ SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, u
     if (options && sn_options_are_simple(options, SN_LAYER_FLAGS, true) && options->queue &&
         !options->operation && buffer && size <= INT64_MAX)
         status = recv_routed(worker, from, tag, mask, sn_buffer_of(buffer, size), options, token);
-    else if (from || !(recv_fast(worker, tag, mask, buffer, size, options, token) || take_fast(worker, tag, mask, buffer, size, options, token)))
+    else if (from || !(recv_fast(worker, tag, mask, buffer, size, options, token) ||
+                       take_fast(worker, tag, mask, buffer, size, options, token)))
         status = sn_post_tag_recv(worker, from, tag, mask, buffer, size, options, token);
     return sn_leave(handle, worker, status);
 }

@@ -1481,8 +1481,9 @@ int32_t sennit_message_release(sennit_message *message);
 
 /*
  * Borrow a buffer to fill and send. On shm the receiver's message is then that very memory, so
- * nothing is copied, whatever the size. Elsewhere it is an ordinary send from memory that is already
- * registered. The buffer starts on a page, and holds zeros or what earlier messages left in it.
+ * nothing is copied, whatever the size. Elsewhere it is an ordinary send from memory that is
+ * already registered. The buffer starts on a page, and holds zeros or what earlier messages left in
+ * it.
  *
  * An endpoint lends from a pool, in powers of two from 4 KiB. While the peer keeps loan_limit bytes
  * of sent loans, further ones are copied like any other send.
@@ -1722,8 +1723,8 @@ enum sennit_key_flag {
     /*
      * An access may end only when the target's worker progresses; on shm a get usually needs no
      * help. Even without this flag an atomic
-     * needs it, unless the region is mapped or has SENNIT_REGION_DEVICE_ATOMICS; and so does an access
-     * from GPU memory that the RDMA device cannot reach.
+     * needs it, unless the region is mapped or has SENNIT_REGION_DEVICE_ATOMICS; and so does an
+     * access from GPU memory that the RDMA device cannot reach.
      */
     SENNIT_KEY_NEEDS_PROGRESS = 1 << 0,
     /* The region is mapped here, or will be at its first use; from then on it needs no progress. */

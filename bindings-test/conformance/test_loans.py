@@ -30,7 +30,9 @@ def shared_bytes(_worker):
 @under_pressure
 def test_loans_keep_their_order_among_other_messages(a, b):
     sizes = [0, 1, 4096, 4097, 300_000, 8]
-    sends = [a.lend(pattern(size, 1))[0] if size % 2 == 0 else a.send(pattern(size, 1)) for size in sizes]
+    sends = [
+        a.lend(pattern(size, 1))[0] if size % 2 == 0 else a.send(pattern(size, 1)) for size in sizes
+    ]
     sends += [a.lend(pattern(size, 2))[0] for size in sizes]
     assert [take(b).payload for _ in sizes] == [pattern(size, 1) for size in sizes]
     assert [b.receive(300_000) for _ in sizes] == [pattern(size, 2) for size in sizes]

@@ -79,7 +79,7 @@ def test_max_eager_is_where_rendezvous_begins(a, b):
 @with_settings(max_eager="auto")
 @either_first
 def test_by_default_rendezvous_begins_where_it_pays_on_the_transport(a, b, transport, posted):
-    limit = 128 * 1024 if transport == "tcp" else a.info.max_eager
+    limit = 256 * 1024 if transport == "tcp" else a.info.max_eager
     for size, by_rendezvous in [
         (32 * 1024, 0),
         (65_536, limit < 65_536),

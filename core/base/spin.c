@@ -3,7 +3,8 @@
 enum {
     /* Nanoseconds of spinning between two yields, while the CPU seems to be this thread's own. */
     YIELD_PERIOD = 4000,
-    /* A yield that takes longer than the first has let something else run; than the second, compute. */
+    /* A yield that takes longer than the first has let something else run; than the second,
+     * compute. */
     SHORTEST_HANDOVER = 1200,
     LONGEST_HANDOVER = 1000000,
     /* A long handover counts this much against yielding, and a short one 1 for it. */

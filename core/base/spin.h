@@ -2,7 +2,8 @@
  * How to wait on this machine. Spinning pays only while the peer has a CPU of its own. Where it
  * waits for this one, handing the CPU over with sched_yield is far cheaper than a sleep and a
  * wake-up. But a program that computes keeps a CPU that it is handed for milliseconds, whereas a
- * sleeper that is woken gets it back at once. So a waiter times its yields, and acts on what it finds.
+ * sleeper that is woken gets it back at once. So a waiter times its yields, and acts on what it
+ * finds.
  */
 #ifndef SN_BASE_SPIN_H
 #define SN_BASE_SPIN_H
@@ -27,10 +28,13 @@ struct sn_lull {
     uint32_t handovers;
 };
 
-/* After a few spins in vain, most waits sleep at once, until a spin pays again. */
+/*
+ * After a few spins in vain, most waits sleep at once, until a spin pays again. One that cannot
+ * give way keeps others from the CPU, so it is short.
+ */
 static inline uint64_t sn_spin_time(const struct sn_spin *spin, uint64_t longest)
 {
-    return spin->sleeps_before_spin > 0 ? 0 : longest;
+    return spin->sleeps_before_spin > 0 ? 0 : spin->no_yield_until != 0 ? longest / 4 : longest;
 }
 
 static inline void sn_spin_note_paid(struct sn_spin *spin)

@@ -35,7 +35,8 @@ static inline uint32_t sn_key_size(const struct sn_packed_key *key)
 {
     if (key->beacon)
         return sizeof *key;
-    return key->rkey ? offsetof(struct sn_packed_key, beacon) : offsetof(struct sn_packed_key, rkey);
+    return key->rkey ? offsetof(struct sn_packed_key, beacon)
+                     : offsetof(struct sn_packed_key, rkey);
 }
 
 struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights);

@@ -41,7 +41,8 @@ enum sn_frame_type {
     SN_FRAME_ACK = 16,
     /*
      * Clear to send: the sender's operation, the receiver's operation, and the end of the bytes
-     * wanted. On a link with a single copy, also their start, and the header's id is enum sn_cts_kind.
+     * wanted. On a link with a single copy, also their start, and the header's id is enum
+     * sn_cts_kind.
      */
     SN_FRAME_CTS = 17,
     /* The sender's operation: drop its message if that is still unmatched. */

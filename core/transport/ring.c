@@ -133,8 +133,8 @@ static bool make_room(struct sn_ring_writer *writer, uint64_t header)
     uint64_t offset = offset_of(ring), position = position_of(ring);
     writer->consumed_seen = atomic_load_explicit(ring->consumed, memory_order_acquire);
     uint64_t consumed = sn_min(writer->consumed_seen, position);
-    while (offset + span >= lap_end(writer) && wants_longer_lap(writer, header, position - consumed) &&
-           reach_further(writer)) {
+    while (offset + span >= lap_end(writer) &&
+           wants_longer_lap(writer, header, position - consumed) && reach_further(writer)) {
     }
     bool wraps = offset + span >= lap_end(writer);
     if ((wraps ? ring->lap_start + ring->size : position) + span >= consumed + ring->size)
@@ -146,7 +146,8 @@ static bool make_room(struct sn_ring_writer *writer, uint64_t header)
     uint64_t end = sn_min(consumed + ring->size - ring->lap_start, lap_end(writer));
     if (offset_of(ring) + span >= SLIGHT_USE && offset_of(ring) < writer->reach)
         writer->grown = true;
-    ring->limit = ring->base + (writer->grown || offset_of(ring) >= SLIGHT_USE ? end : sn_min(end, SLIGHT_USE));
+    ring->limit = ring->base +
+                  (writer->grown || offset_of(ring) >= SLIGHT_USE ? end : sn_min(end, SLIGHT_USE));
     return true;
 }
 
@@ -158,7 +159,8 @@ bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer)
 {
     struct sn_ring *ring = &writer->ring;
     uint64_t position = position_of(ring), written = position - writer->rested_at;
-    uint64_t consumed = sn_min(atomic_load_explicit(ring->consumed, memory_order_acquire), position);
+    uint64_t consumed =
+        sn_min(atomic_load_explicit(ring->consumed, memory_order_acquire), position);
     writer->rested_at = position;
     if (written > writer->reach / 8 || consumed < ring->lap_start ||
         position - consumed > MOST_UNREPORTED)

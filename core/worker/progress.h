@@ -40,8 +40,9 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
 }
 
 /*
- * For a poll that has a result, or is likely to: whether it may leave its progress to one of the next few.
- * That is only for a program that has been polling so briskly that those are microseconds away.
+ * For a poll that has a result, or is likely to: whether it may leave its progress to one of the
+ * next few. That is only for a program that has been polling so briskly that those are microseconds
+ * away.
  */
 SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
 {

@@ -39,7 +39,8 @@ static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is
 }
 
 /*
- * A single owner sleeps in epoll_wait itself, which saves a system call. That counts in milliseconds, so ppoll has the last of a timeout.
+ * A single owner sleeps in epoll_wait itself, which saves a system call. That counts in
+ * milliseconds, so ppoll has the last of a timeout.
  */
 static bool sleep_until(struct sn_worker *worker, uint64_t deadline)
 {
@@ -48,7 +49,8 @@ static bool sleep_until(struct sn_worker *worker, uint64_t deadline)
         return sleep_as_leader(worker, deadline, false);
     sn_worker_share_news(worker);
     return sn_reactor_sleep(&worker->host.reactor,
-                            deadline == SN_NEVER ? -1 : (int)sn_min(left / SN_MILLISECOND, INT_MAX));
+                            deadline == SN_NEVER ? -1
+                                                 : (int)sn_min(left / SN_MILLISECOND, INT_MAX));
 }
 
 static bool sleep_as_follower(struct sn_worker *worker, uint64_t deadline, uint32_t known_wakes)
@@ -205,8 +207,8 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
             sn_spin_note_paid(&worker->spin);
         wait.spun_idly = !worked && wait.spinning;
         int32_t result = look(worker, &wait);
-        if (result == 0 && (!wait.spinning || worked || sn_worker_is_shared(worker) || worker->spin.shares_cpu ||
-                            polls % POLLS_PER_CLOCK_READ == 0))
+        if (result == 0 && (!wait.spinning || worked || sn_worker_is_shared(worker) ||
+                            worker->spin.shares_cpu || polls % POLLS_PER_CLOCK_READ == 0))
             result = pause_wait(worker, &wait, worked);
         if (result != 0)
             return result;

@@ -1,3 +1,5 @@
+#include "base/fd.h"
+#include "memory/segment.h"
 #include "support.h"
 #include "transport/ring.h"
 
@@ -113,7 +115,7 @@ static void a_full_ring_loses_nothing_and_gets_room_again(void **state)
 
 static void write_long_frames(void)
 {
-    for (int i = 0; i < 80; i++) {
+    for (int i = 0; i < 2000; i++) {
         assert_true(write_frame(SN_FRAME_MOST));
         read_all();
     }
@@ -134,6 +136,49 @@ static void long_frames_reach_as_far_as_the_allowance_lets_them(void **state)
     assert_int_equal(rig.share.extra_reach, 0);
 }
 
+static void no_frame_waits_for_a_reader_that_has_read_everything(void **state)
+{
+    uint64_t seed = 5;
+    (void)state;
+    for (int run = 0; run < 200; run++) {
+        set_up(LARGE, run % 2 ? LARGE - SN_KIB : 0);
+        for (int i = 0; i < 6; i++) {
+            assert_true(write_frame(random_below(&seed, SN_FRAME_MOST >> random_below(&seed, 6))));
+            read_all();
+        }
+    }
+}
+
+static void trimming_at_any_moment_loses_no_frame(void **state)
+{
+    uint64_t seed = 6, trims = 0;
+    struct sn_segment segment;
+    int fd;
+    (void)state;
+    set_up(LARGE, 0);
+    assert_int_equal(sn_segment_create(&segment, "ring", LARGE, &fd), SENNIT_OK);
+    sn_ring_open_writer(&rig.writer, segment.base, LARGE, 0, &rig.consumed, &rig.share);
+    sn_ring_open_reader(&rig.reader, segment.base, LARGE, 0, &rig.consumed);
+    for (int i = 0; i < 20000; i++) {
+        uint64_t choice = random_below(&seed, 8);
+        uint64_t length = random_below(&seed, choice == 0 ? SN_FRAME_MOST : 2000);
+        if (choice < 3 && !write_frame(length)) {
+            read_all();
+            assert_true(write_frame(length));
+        } else if (choice == 3) {
+            read_all();
+        } else if (choice > 3 && rig.writer.grown) {
+            trims += sn_ring_trim_if_quiet(&rig.writer);
+        }
+    }
+    read_all();
+    assert_in_range(trims, 100, 20000);
+    sn_ring_close_writer(&rig.writer);
+    assert_int_equal(rig.share.wide, 0);
+    sn_segment_unmap(&segment);
+    sn_fd_close(&fd);
+}
+
 static void a_frame_past_the_end_fails_the_link(void **state)
 {
     (void)state;
@@ -151,6 +196,8 @@ int main(void)
         cmocka_unit_test(a_header_that_short_laps_left_behind_never_passes_for_a_frame),
         cmocka_unit_test(a_full_ring_loses_nothing_and_gets_room_again),
         cmocka_unit_test(long_frames_reach_as_far_as_the_allowance_lets_them),
+        cmocka_unit_test(no_frame_waits_for_a_reader_that_has_read_everything),
+        cmocka_unit_test(trimming_at_any_moment_loses_no_frame),
         cmocka_unit_test(a_frame_past_the_end_fails_the_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

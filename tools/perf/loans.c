@@ -24,8 +24,8 @@ static void send_loan(const struct run *run, uint64_t message)
 static void take_message(const struct run *run, const sennit_completion *done, uint64_t message)
 {
     if (done->size != run->size)
-        fail("verification failed: message %" PRIu64 " has %" PRIu64 " bytes, not %" PRIu64, message,
-             done->size, run->size);
+        fail("verification failed: message %" PRIu64 " has %" PRIu64 " bytes, not %" PRIu64,
+             message, done->size, run->size);
     pattern_check(done->data, touched(run), message, 0);
     must(sennit_message_release(done->message), "release a message");
 }

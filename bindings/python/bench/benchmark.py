@@ -7,6 +7,8 @@ the rounds' ratios, so a machine whose speed drifts still gives a fair one.
 import argparse
 import asyncio
 import collections
+import contextlib
+import ctypes
 import functools
 import json
 import multiprocessing
@@ -34,11 +36,11 @@ Side = Callable[[bool, Connection], float]
 """One of two processes: told whether it leads, and given a pipe to the other."""
 
 
-def on_two_cores(side: Side) -> float:
+def on_two_cores(side: Side, cores: list[int] = CORES) -> float:
     """Runs both sides, and returns what the leader measured."""
 
     def run(leads: bool) -> None:
-        os.sched_setaffinity(0, {CORES[leads % len(CORES)]})
+        os.sched_setaffinity(0, {cores[leads % len(cores)]})
         measured = side(leads, pipes[leads])
         if leads:
             report.send(measured)
@@ -200,6 +202,62 @@ def sennit_bandwidth(leads: bool, pipe: Connection, windowed: bool) -> float:
         return 1e6 / timed(transfer, 3000)
 
 
+def loan_round_trip(leads: bool, pipe: Connection, size: int) -> float:
+    """Each side writes the first bytes of a loan, and reads those of the message that it gets."""
+
+    def play(count: int) -> None:
+        for _ in range(count):
+            if not leads and worker.recv(tag=1).data[0] != 1:
+                sys.exit("a message is wrong")
+            loan = endpoint.loan(size)
+            loan.data[0] = 1
+            endpoint.send(loan, tag=1)
+            if leads and worker.recv(tag=1).data[0] != 1:
+                sys.exit("a message is wrong")
+
+    with sennit.Worker() as worker:
+        endpoint = meet(worker, pipe)
+        return timed(play, 20_000)
+
+
+def iceoryx_round_trip(leads: bool, pipe: Connection, size: int) -> float:
+    """The same by publish and subscribe. Its subscribers poll."""
+    import iceoryx2
+
+    def service(name: str) -> Any:
+        builder = node.service_builder(iceoryx2.ServiceName.new(name))
+        return builder.publish_subscribe(iceoryx2.Slice[ctypes.c_uint8]).open_or_create()
+
+    def take() -> None:
+        while (sample := subscriber.receive()) is None:
+            pass
+        if sample.payload()[0] != 1:
+            sys.exit("a message is wrong")
+
+    def play(count: int) -> None:
+        for _ in range(count):
+            if not leads:
+                take()
+            sample = publisher.loan_slice_uninit(size)
+            sample.payload()[0] = 1
+            sample.assume_init().send()
+            if leads:
+                take()
+
+    iceoryx2.set_log_level(iceoryx2.LogLevel.Error)
+    node = iceoryx2.NodeBuilder.new().create(iceoryx2.ServiceType.Ipc)
+    pipe.send(mine := f"sennit-benchmark-{os.getpid()}")
+    outgoing = service(mine)
+    publisher = outgoing.publisher_builder().initial_max_slice_len(size).create()
+    theirs = pipe.recv()
+    pipe.send(None)
+    pipe.recv()
+    subscriber = service(theirs).subscriber_builder().create()
+    pipe.send(None)
+    pipe.recv()
+    return timed(play, 20_000)
+
+
 def perf_bandwidth(program: str) -> float:
     cores = f"{CORES[0]},{CORES[-1]}"
     options = ["--transport", "shm", "--size", str(MIB), "--iters", "3000", "--cpus", cores]
@@ -207,7 +265,19 @@ def perf_bandwidth(program: str) -> float:
     return float(json.loads(output)["mib_per_s"])
 
 
-def dask_transfer(protocol: str) -> float:
+@contextlib.contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    spin = [sys.executable, "-c", "import signal\nsignal.alarm(120)\nwhile True: pass"]
+    processes = [subprocess.Popen(spin) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def dask_transfer(protocol: str, busy: int) -> float:
     """Milliseconds for one worker process to fetch a 256 MiB array from another."""
     import numpy
     from distributed import Client, LocalCluster, wait
@@ -223,6 +293,7 @@ def dask_transfer(protocol: str) -> float:
             worker_dashboard_address=f"{host}:0",
         ) as cluster,
         Client(cluster) as client,
+        busy_processes(busy),
     ):
         source, target = client.nthreads()
         times = []
@@ -267,16 +338,32 @@ def races(part: str, perf: str) -> Iterator[Race]:
             ]
             ours = async_pair(run, sennit_aio_round_trip)
             yield Race(f"8-byte round trip, {name}", "us", ours, rivals)
+    elif part == "one-cpu":
+
+        def on_one_cpu(side: Callable[..., Any]) -> Callable[[], float]:
+            return lambda: on_two_cores(lambda *ends: asyncio.run(side(*ends)), CORES[:1])
+
+        rivals = [Rival("streams", on_one_cpu(streams_round_trip), 1)]
+        yield Race(
+            "8-byte round trip, asyncio on one CPU", "us", on_one_cpu(sennit_aio_round_trip), rivals
+        )
+    elif part == "loans":
+        for size in (4096, 64 * MIB):
+            rivals = [Rival("iceoryx2", pair(iceoryx_round_trip, size=size), 1)]
+            yield Race(
+                f"Round trip of {size}-byte loans", "us", pair(loan_round_trip, size=size), rivals
+            )
     elif part == "bandwidth":
-        for calls, windowed, target in (("isend, irecv", True, 0.8), ("send, recv", False, None)):
-            rivals = [Rival("sennit-perf", lambda: perf_bandwidth(perf), target)]
+        for calls, windowed in (("isend, irecv", True), ("send, recv", False)):
+            rivals = [Rival("sennit-perf", lambda: perf_bandwidth(perf), 0.8)]
             ours = pair(sennit_bandwidth, windowed=windowed)
             yield Race(f"1 MiB messages: {calls}", "MiB/s", ours, rivals)
     else:
-        rivals = [Rival("tcp://", lambda: dask_transfer("tcp://"), None)]
-        yield Race(
-            "Dask, 256 MiB between workers", "ms", lambda: dask_transfer("sennit://"), rivals
-        )
+        for busy, where in ((0, ""), (len(CORES), ", beside a busy process for each core")):
+            transfer = functools.partial(dask_transfer, busy=busy)
+            rivals = [Rival("tcp://", functools.partial(transfer, "tcp://"), 1)]
+            title = f"Dask, 256 MiB between workers{where}"
+            yield Race(title, "ms", functools.partial(transfer, "sennit://"), rivals)
 
 
 def run_race(race: Race, rounds: int) -> bool:
@@ -300,7 +387,7 @@ def run_race(race: Race, rounds: int) -> bool:
 
 
 def main() -> None:
-    parts = ["blocking", "asyncio", "bandwidth", "dask"]
+    parts = ["blocking", "asyncio", "one-cpu", "loans", "bandwidth", "dask"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="the default is all")
     parser.add_argument("--rounds", type=int, default=5)

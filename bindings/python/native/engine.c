@@ -12,8 +12,6 @@
 enum {
     BATCH = 32,
     LOOKAHEAD = 64,
-    /* Up to here, copying a payload costs less than making an owner for it. */
-    MOST_COPIED = 4096,
     NS_PER_MILLISECOND = 1000000,
     NS_PER_SECOND = 1000000000
 };
@@ -259,8 +257,7 @@ int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     if (outcome < 0)
         return 0;
     bool alone = outcome == (ENGINE_COLLECTED | ENGINE_FIRST);
-    if (alone && !slot->completion.status && !slot->completion.flags &&
-        slot->completion.size <= MOST_COPIED)
+    if (alone && !slot->completion.status && !slot->completion.flags)
         slot->plain_data = (uintptr_t)slot->completion.data;
     return outcome;
 }
@@ -501,17 +498,29 @@ static void forget_all(py_engine *engine)
     engine->worker = NULL;
 }
 
-int32_t engine_close(py_engine *engine)
+static int32_t destroy(py_engine *engine, bool aborts)
 {
     int32_t status = SENNIT_OK;
     pthread_mutex_lock(&engine->lock);
     if (engine->worker) {
+        if (aborts)
+            sennit_worker_abort(engine->worker);
         status = sennit_worker_destroy(engine->worker);
         forget_all(engine);
         wake_followers(engine);
     }
     pthread_mutex_unlock(&engine->lock);
     return status;
+}
+
+int32_t engine_close(py_engine *engine)
+{
+    return destroy(engine, false);
+}
+
+void engine_abort(py_engine *engine)
+{
+    destroy(engine, true);
 }
 
 void engine_disown(py_engine *engine)

@@ -45,7 +45,7 @@ typedef struct py_slot {
     uint64_t size;
     /* If the buffer is a row, the array that gets its bytes before the slot ends. */
     const py_layout *staged;
-    /* Set by engine_claim for the commonest case: a small message with no immediate value. */
+    /* Set by engine_claim for the commonest case: a message with no immediate value. */
     uintptr_t plain_data;
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
     uint32_t copied;
@@ -116,6 +116,9 @@ int32_t engine_open(py_engine *engine, sennit_context *context,
  * destroys the worker gives the status of that.
  */
 int32_t engine_close(py_engine *engine);
+
+/* The same after an abort, whose completions no waiting thread then sees. */
+void engine_abort(py_engine *engine);
 
 /* For the child of a fork, where the worker is stale and the lock's holder may not exist. */
 void engine_disown(py_engine *engine);

@@ -66,7 +66,8 @@ static PyMemberDef memory_members[] = {
     {0},
 };
 
-static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export, .bf_releasebuffer = memory_end_export};
+static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export,
+                                      .bf_releasebuffer = memory_end_export};
 
 static PyTypeObject memory_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ._buffers import Buffer, Data
 from ._counter import BaseCounter
-from ._endpoint import BaseEndpoint
+from ._endpoint import TAGGED, BaseEndpoint
 from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -116,9 +116,22 @@ class Endpoint(BaseEndpoint):
         level: Level = "reusable",
         timeout: float | None = None,
     ) -> None:
-        if not (immediate is None and level == "reusable" and self._try_inject(data, tag)):
-            plan = self._send(data, tag, immediate=immediate, level=level, timeout=timeout)
-            _run(self._engine, plan)
+        if immediate is None and level == "reusable" and self._try_inject(data, tag):
+            return
+        engine = self._engine
+        if timeout is not None:
+            _run(engine, self._send(data, tag, immediate=immediate, level=level, timeout=timeout))
+            return
+        # With no deadline it needs neither a request nor a plan, which would cost microseconds.
+        op = Operation()
+        try:
+            self._post_message(op, TAGGED, (tag,), data, immediate, level, None)
+            while not op.done:
+                engine.turn(op, LONGEST_SLEEP_NS)
+        except BaseException:
+            engine.cancel(op)
+            raise
+        engine.completion(op)
 
     send.__doc__ = BaseEndpoint._send.__doc__
     isend = _starting(BaseEndpoint._isend)
@@ -201,15 +214,16 @@ class Worker(BaseWorker[Endpoint, Claim]):
         except IndexError:
             op = engine.new_claim()
         try:
-            message = self._recv_small(op, tag, mask, source, wait_ns)
+            message = self._recv_quickly(op, tag, mask, source, wait_ns)
             if message is None:
                 return _run(engine, self._finish_recv(op, None, deadline))
         except BaseException:
             engine.abandon(op)
             raise
         # No call from here on, because Ctrl-C strikes after calls.
-        op.slot.copied = True
-        spare += (op,)
+        if not op.done:
+            op.slot.copied = True
+            spare += (op,)
         return message
 
     recv.__doc__ = BaseWorker._recv.__doc__

@@ -29,7 +29,7 @@ from ._values import (
 _inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
 _inject_loan = lib.loan_inject
 # The calls that send a buffer and a loan.
-_TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
+TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
 _ACTIVE = lib.sennit_am_send, lib.sennit_loan_am_send
 
 
@@ -116,7 +116,9 @@ class BaseEndpoint(Unique):
             size = len(data)
             return size <= self._max_inject and _inject(self._handle, tag, data, size) == 0
         if type(data) is Loan:
-            return data._send(self._handle, lambda loan, size: _inject_loan(loan, tag, size) == 0, False)
+            return data._send(
+                self._handle, lambda loan, size: _inject_loan(loan, tag, size) == 0, False
+            )
         if type(data) is list or type(data) is tuple:
             return False
         try:
@@ -128,14 +130,14 @@ class BaseEndpoint(Unique):
 
     def _post_message(
         self,
+        op: Operation,
         calls: tuple[Any, Any],
         label: tuple[object, ...],
         data: Data | Loan,
         immediate: int | None,
         level: Level,
         counter: BaseCounter | None,
-    ) -> BaseRequest[None]:
-        op = Operation()
+    ) -> None:
         code, counter_handle = choose("level", LEVELS, level), handle_of(counter)
         flags = 0 if immediate is None else lib.SENNIT_OP_IMMEDIATE
         post, options = self._engine.post, (code, immediate or 0, counter_handle)
@@ -150,7 +152,6 @@ class BaseEndpoint(Unique):
         else:
             pointer, size, kind = lend_data(op.pins, data)
             post(op, send, (self._handle, *label, pointer, size), flags | kind, *options)
-        return request(self._engine, op, nothing)
 
     def _isend(
         self,
@@ -162,7 +163,9 @@ class BaseEndpoint(Unique):
         counter: BaseCounter | None = None,
     ) -> BaseRequest[None]:
         """Starts a `send`. The buffer must stay unchanged until the request has ended."""
-        return self._post_message(_TAGGED, (tag,), data, immediate, level, counter)
+        op = Operation()
+        self._post_message(op, TAGGED, (tag,), data, immediate, level, counter)
+        return request(self._engine, op, nothing)
 
     def _send(
         self,
@@ -175,7 +178,7 @@ class BaseEndpoint(Unique):
     ) -> Plan[None]:
         """Sends a buffer's `tobytes()`, those of a list of buffers, or a loan, as one message.
 
-        Returns when the buffer is reusable. Above the setting `max_eager` (32 KiB; tcp: 128 KiB),
+        Returns when the buffer is reusable. Above the setting `max_eager` (32 KiB; tcp: 256 KiB),
         or while the peer's receive budget is spent, that waits until the peer receives it. The
         levels "delivered" and "matched" wait until the peer's worker has it, or has received it.
         """
@@ -194,8 +197,9 @@ class BaseEndpoint(Unique):
     ) -> BaseRequest[None]:
         """Starts a `send_active`. The buffer must stay unchanged until the request has ended."""
         copied = bytes_of(header)
-        label = (id, copied, len(copied))
-        return self._post_message(_ACTIVE, label, data, immediate, level, counter)
+        label, op = (id, copied, len(copied)), Operation()
+        self._post_message(op, _ACTIVE, label, data, immediate, level, counter)
+        return request(self._engine, op, nothing)
 
     def _send_active(
         self,

@@ -292,8 +292,7 @@ class Engine(Generic[E]):
         for endpoint in self.endpoints.copy().values():
             endpoint._refresh()
         self.closed = True
-        lib.sennit_worker_abort(self.worker)
-        lib.engine_close(self.native)
+        lib.engine_abort(self.native)
         for op in self.pending.copy().values():
             lib.engine_collect(self.native, op.slot)
             self.settle(op)

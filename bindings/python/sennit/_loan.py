@@ -1,6 +1,5 @@
 """Buffers that are borrowed from an endpoint, and that `shm` sends without a copy."""
 
-import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -77,9 +76,11 @@ class Loan(Closeable, Unique):
         # Not pop, because Ctrl-C strikes after calls.
         del self._held[0]
         view, memory = held
-        with contextlib.suppress(BufferError):
+        try:
             view.release()
-        sealed = memory.seal()
+            sealed = memory.seal()
+        except BufferError:
+            sealed = False
         refused = False
         try:
             if sealed:

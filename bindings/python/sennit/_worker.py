@@ -40,7 +40,10 @@ _ALIGNMENT = 64
 _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
-_ALLOCATE = lib.SENNIT_OP_ALLOCATE
+_ALLOCATE, _view = lib.SENNIT_OP_ALLOCATE, _memory.view
+
+# Up to here, copying a payload costs less than making an owner for it.
+_MOST_COPIED = 4096
 
 
 def _create_context(settings: Mapping[str, str | int]) -> Any:
@@ -211,15 +214,17 @@ class BaseWorker(Unique, Generic[E, C]):
         self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None
     ) -> None:
         engine = self._engine
-        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), lib.SENNIT_OP_CLAIM, 0)
+        outcome = _engine_claim(
+            engine.native, op.slot, *_filter(source, tag, mask), lib.SENNIT_OP_CLAIM, 0
+        )
         engine.digest(op, outcome)
 
-    def _recv_small(
-        self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None, wait_ns: int
+    def _recv_quickly(
+        self, op: Receipt, tag: int | None, mask: int, source: BaseEndpoint | None, wait_ns: int
     ) -> Message[E] | None:
-        """The hot path: posts a receive, and returns a copy of a small message that comes in time.
+        """The hot path: posts a receive, and returns a plain message that comes in time.
 
-        After that `op` is spare. After None, `_finish_recv` must go on with it.
+        After that `op` is done, or else spare. After None, `_finish_recv` must go on with it.
         """
         # What is done before the message arrives adds nothing to its latency.
         engine, slot = self._engine, op.slot
@@ -237,7 +242,12 @@ class BaseWorker(Unique, Generic[E, C]):
         message.endpoint = engine.endpoints.get(handle) or engine.endpoint_of(handle)
         message.tag = completion.tag
         message.size = size = completion.size
-        message.data = _copy(address, size)
+        if size <= _MOST_COPIED:
+            message.data = _copy(address, size)
+        else:
+            message.data = _view(address, size, op.owner)
+            op.done = True
+            engine.pending.pop(slot, None)
         return message
 
     def _await_claim(self, op: Operation, deadline: float) -> Plan[None]:

@@ -184,15 +184,16 @@ class Worker(BaseWorker[Endpoint, Claim]):
         spare = engine.spare_claims
         op = spare.pop() if spare else engine.new_claim()
         try:
-            message = self._recv_small(op, tag, mask, source, engine.spin_ns())
+            message = self._recv_quickly(op, tag, mask, source, engine.spin_ns())
             if message is None:
                 plan = self._finish_recv(op, None, deadline_after(timeout))
                 return await engine.resume(plan, spin=False)
         except BaseException:
             engine.abandon(op)
             raise
-        op.slot.copied = True
-        spare += (op,)
+        if not op.done:
+            op.slot.copied = True
+            spare += (op,)
         return message
 
     recv.__doc__ = BaseWorker._recv.__doc__

@@ -66,7 +66,9 @@ def share_region(worker, endpoint):
 
 
 def main(function, transport, address, arguments):
-    with sennit.Worker(transports=transport, close_timeout="20s") as worker:
+    # A message stalls with its sender only if the receiver cannot read it.
+    copy = "off" if function.endswith("_then_stall") else "auto"
+    with sennit.Worker(transports=transport, close_timeout="20s", shm_single_copy=copy) as worker:
         try:
             globals()[function](worker, worker.connect(address), *arguments)
         except ConnectionError:

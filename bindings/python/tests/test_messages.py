@@ -52,7 +52,7 @@ def test_immediate_values(pair, size, immediate):
 
 
 def test_a_send_waits_for_its_receive_only_above_the_stated_size(pair, transport):
-    limit = 128 << 10 if transport == "tcp" else pair.a.limits.max_eager
+    limit = 256 << 10 if transport == "tcp" else pair.a.limits.max_eager
     pair.to_b.send(bytes(limit), timeout=PATIENCE)
     request = pair.to_b.isend(bytes(limit + 1))
     with pytest.raises(TimeoutError):

@@ -51,10 +51,11 @@ static int32_t store(const struct sn_envelope *envelope, struct content *content
 {
     struct sn_endpoint *ep = envelope->endpoint;
     struct sn_message *message =
-        content->loan ? sn_message_create_leased(ep->worker, envelope, content->am_header,
-                                                 content->header_size, content->payload, content->loan)
-                      : sn_message_create(ep->worker, envelope, content->am_header,
-                                          content->header_size, content->payload);
+        content->loan
+            ? sn_message_create_leased(ep->worker, envelope, content->am_header,
+                                       content->header_size, content->payload, content->loan)
+            : sn_message_create(ep->worker, envelope, content->am_header, content->header_size,
+                                content->payload);
     if (!message)
         return sn_fail_memory();
     content->loan = NULL;
@@ -92,16 +93,16 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
 static int32_t admit(const struct sn_envelope *envelope, struct content *content)
 {
     struct sn_endpoint *ep = envelope->endpoint;
-    uint64_t eager_size = (envelope->flags & SN_MESSAGE_RTS) || envelope->loaned ? 0 : envelope->size;
+    uint64_t eager_size =
+        (envelope->flags & SN_MESSAGE_RTS) || envelope->loaned ? 0 : envelope->size;
     if (!sn_arrival_is_in_turn(ep) ||
         !sn_credit_charge(ep, SN_ENVELOPES, sn_envelope_cost(content->header_size)) ||
         !sn_credit_charge(ep, SN_BYTES, eager_size))
         return sn_violation("a message out of turn, or without credit");
     sn_arrival_count(ep, envelope->size);
 
-    int32_t status = deliver_directly(envelope, content->payload)
-                         ? SENNIT_OK
-                         : store(envelope, content);
+    int32_t status =
+        deliver_directly(envelope, content->payload) ? SENNIT_OK : store(envelope, content);
     sn_credit_keep_up(ep, SN_ENVELOPES);
     sn_credit_keep_up(ep, SN_BYTES);
     return status;

@@ -123,7 +123,8 @@ static inline bool sn_arrival_is_in_turn(const struct sn_endpoint *ep)
     return !ep->messages.partial && !ep->close.received;
 }
 
-/* Call when a receive has ended. With none left, further messages are better left in their links. */
+/* Call when a receive has ended. With none left, further messages are better left in their links.
+ */
 static inline void sn_arrival_pause_if_sated(struct sn_worker *worker, struct sn_link *link)
 {
     if (!sn_matcher_has_no_receive(&worker->messages.matcher))

@@ -24,7 +24,8 @@ int32_t sn_loan_send(struct sn_message *loan, struct sn_label label, uint64_t si
 {
     struct sn_buffer buffer = sn_buffer_of(loan->data, size);
     if (!sn_message_is_loan(loan))
-        return SN_FAIL(SENNIT_ERR_INVALID, "Only what sennit_endpoint_loan gave is sent as a loan.");
+        return SN_FAIL(SENNIT_ERR_INVALID,
+                       "Only what sennit_endpoint_loan gave is sent as a loan.");
     if (size > loan->envelope.size)
         return SN_FAIL(SENNIT_ERR_OUT_OF_BOUNDS,
                        "%" PRIu64 " bytes cannot be sent from a loan of %" PRIu64 ".", size,

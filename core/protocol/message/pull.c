@@ -29,7 +29,8 @@ void sn_recv_send_cts(struct sn_recv *recv, enum sn_cts_kind kind, uint64_t star
                     (struct sn_control){{envelope->operation, recv->request.item.id, end, start}});
 }
 
-/* The bytes move in a progress, so that posting a receive does not hold up the caller's own sends. */
+/* The bytes move in a progress, so that posting a receive does not hold up the caller's own sends.
+ */
 bool sn_recv_begin_pull(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
@@ -46,7 +47,8 @@ bool sn_recv_begin_pull(struct sn_recv *recv)
     bool helped = recv->fetch.pull.way == SN_PULL_HELPED;
     if (helped)
         sn_recv_send_cts(recv, SN_CTS_WHILE_READING, 0, recv->fetch.expected);
-    sn_request_enqueue(request, sn_lane_for(helped ? SN_LANE_WATCHED : SN_LANE_UNAIDED, recv->fetch.expected));
+    sn_request_enqueue(
+        request, sn_lane_for(helped ? SN_LANE_WATCHED : SN_LANE_UNAIDED, recv->fetch.expected));
     return true;
 }
 
@@ -78,8 +80,9 @@ static bool plan_remote(struct sn_recv *recv, struct sn_peer_read *read)
 {
     struct sn_link *link = recv->request.endpoint->link;
     uint64_t rkey = recv->fetch.envelope.rkey, offset = recv->fetch.received, size = read->size;
-    if (!link->can_read || ((rkey & SN_RKEY_LIST) && !recv->fetch.remote &&
-                            !(recv->fetch.remote = read_list(link, rkey & ~SN_RKEY_LIST, recv->fetch.expected))))
+    if (!link->can_read ||
+        ((rkey & SN_RKEY_LIST) && !recv->fetch.remote &&
+         !(recv->fetch.remote = read_list(link, rkey & ~SN_RKEY_LIST, recv->fetch.expected))))
         return false;
     struct sn_buffer remote = {(char *)(uintptr_t)rkey, recv->fetch.expected, recv->fetch.remote};
     read->remote_count = sn_buffer_locate(&remote, offset, &size, read->remote, SN_FRAME_PIECES);

@@ -292,10 +292,12 @@ int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
     bool pulled = fetching && recv->fetch.pull.way != SN_PULL_NONE;
     uint64_t start = head.offset + bulk->done;
     if (recv ? pulled && start != recv->fetch.received : ep->link->single_copy) {
-        sn_data_drop(bulk, recv && start < recv->fetch.received ? recv->fetch.received - start : UINT64_MAX);
+        sn_data_drop(bulk, recv && start < recv->fetch.received ? recv->fetch.received - start
+                                                                : UINT64_MAX);
         return SENNIT_OK;
     }
-    if (!fetching || (recv->fetch.envelope.rkey != 0 && !pulled) || !is_due(recv, bulk, head.offset))
+    if (!fetching || (recv->fetch.envelope.rkey != 0 && !pulled) ||
+        !is_due(recv, bulk, head.offset))
         return sn_violation("data that it was not cleared to send");
     bulk->target = recv;
     return sn_data_place(bulk, &recv->request.buffer, head.offset, recv->fetch.expected);

@@ -123,8 +123,8 @@ static bool send_envelope(struct sn_endpoint *ep, struct outgoing *message,
 
     uint64_t header =
         sn_header(label->type, flags, label->id, inline_size + label->header_size + trailer_size);
-    uint32_t send_flags =
-        sn_send_flags(message->op_flags) | (form == EAGER && (flags & SN_MESSAGE_LONG) ? SN_SEND_MORE : 0);
+    uint32_t send_flags = sn_send_flags(message->op_flags) |
+                          (form == EAGER && (flags & SN_MESSAGE_LONG) ? SN_SEND_MORE : 0);
     if (inline_size >= SN_WORTH_LENDING && may_stay_in_place(ep, message)
             ? !sn_rdma_send(ep, header, pieces, count, &pieces[0])
             : !sn_endpoint_send(ep, header, pieces, count, send_flags))
@@ -155,8 +155,8 @@ static enum sn_step payload_sent(struct send *send)
 {
     sn_list_remove(&send->request.lane);
     send->phase = (send->message.flags & SN_MESSAGE_ACKED) || send->awaits_reader ? AWAITING_ACK
-                  : send->striped                        ? AWAITING_RECEIPTS
-                                                         : HANDING_OVER;
+                  : send->striped ? AWAITING_RECEIPTS
+                                  : HANDING_OVER;
     if (send->phase == HANDING_OVER)
         sn_request_settle(&send->request);
     return SN_STEP_DONE;
@@ -387,8 +387,10 @@ static int32_t inject_loan(struct sn_endpoint *ep, struct outgoing *message,
 {
     struct sn_lease *loan = message->label.loan;
     if (ep->link && (buffer->size == 0 || sn_loan_window_state(loan) == SN_WINDOW_IS_PRIVATE))
-        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "This loan must be copied, so it cannot be injected.");
-    if (!sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) || choose_form(ep, message, buffer->size) != LOANED)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                       "This loan must be copied, so it cannot be injected.");
+    if (!sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) ||
+        choose_form(ep, message, buffer->size) != LOANED)
         return sn_fail_status(SENNIT_ERR_AGAIN);
     message->rkey = sn_loan_place(loan, buffer->data);
     if (!send_envelope(ep, message, buffer, LOANED))

@@ -84,7 +84,8 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     struct sn_extents remote = access->remote;
     struct sn_access_frame frame;
     struct sn_bulk_out out;
-    if (!is_stripe && !access->in_parts && should_notify(access) && sn_credit_hopeless(ep, SN_ENVELOPES))
+    if (!is_stripe && !access->in_parts && should_notify(access) &&
+        sn_credit_hopeless(ep, SN_ENVELOPES))
         access->status = SENNIT_ERR_CLOSED;
     if (!sn_bulk_plan(&out, request, access->transfer.issued, bytes_left(access), way))
         return SN_STEP_BLOCKED;
@@ -92,7 +93,8 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     unsigned extents = sn_extents_take_many(&remote, &size, frame.extents, SN_FRAME_EXTENTS);
     if (size < out.size)
         sn_bulk_shorten(&out, size);
-    bool is_part = is_stripe || access->in_parts || (ep->rma->put_waits && size < bytes_left(access));
+    bool is_part =
+        is_stripe || access->in_parts || (ep->rma->put_waits && size < bytes_left(access));
     bool last = is_stripe || ep->rma->put_waits || size == bytes_left(access);
     bool notifies = last && !is_part && should_notify(access);
     frame.head = (struct sn_access_head){access->ticket, request->item.id,

@@ -3,7 +3,8 @@
  * where the region lies. Each read ends with the beacon's copy of the ticket's secret, which a
  * revocation clears, so nothing is delivered from a region that no longer stood.
  *
- * While the owner's help is faster, such a get goes by frames, and reads only if the owner stays away.
+ * While the owner's help is faster, such a get goes by frames, and reads only if the owner stays
+ * away.
  */
 #include "protocol/rma/internal.h"
 
@@ -11,13 +12,15 @@ enum {
     MOST_SPLIT = 128 * SN_KIB
 };
 
-/* A key that does not match its beacon goes by frames, and the target says what is wrong with it. */
+/* A key that does not match its beacon goes by frames, and the target says what is wrong with it.
+ */
 static void read_beacon(struct sn_key *key, struct sn_link *link)
 {
     const struct sn_packed_key *packed = &key->packed;
     struct sn_beacon beacon;
     if (packed->rights <= SN_ALL_RIGHTS && packed->ticket.secret != 0 &&
-        sn_pull_bytes(link, &beacon, packed->beacon ^ link->peer_address_mask, sizeof beacon) && beacon.region == packed->ticket.region && beacon.length == packed->length &&
+        sn_pull_bytes(link, &beacon, packed->beacon ^ link->peer_address_mask, sizeof beacon) &&
+        beacon.region == packed->ticket.region && beacon.length == packed->length &&
         beacon.secrets[packed->rights - 1] == packed->ticket.secret)
         key->address = beacon.address;
     if (key->address == 0)
@@ -173,7 +176,8 @@ static enum sn_step begin(struct access *access)
                   (struct sn_pull_shape){request->buffer.size, pieces, false, may_ask(ep)});
     if (access->read.pull.way == SN_PULL_ALONE)
         return go_alone(access);
-    bool few_frames = request->buffer.size > ep->link->max_bulk && request->buffer.size <= MOST_SPLIT;
+    bool few_frames =
+        request->buffer.size > ep->link->max_bulk && request->buffer.size <= MOST_SPLIT;
     return few_frames && !request->buffer.scatter ? ask_for_the_rest(access) : ask(access);
 }
 

@@ -175,8 +175,9 @@ static void end_reply_if_done(struct reply *reply)
     if (reply->stripes > 0 || sn_list_linked(&reply->request.lane))
         return;
     struct sn_endpoint *ep = reply->request.endpoint;
-    sn_control_send(ep, SN_FRAME_ACK, ep->link->single_copy ? SN_ACK_OF_GET : 0,
-                    (struct sn_control){{reply->head.operation, (uint64_t)(int64_t)reply->outcome}});
+    sn_control_send(
+        ep, SN_FRAME_ACK, ep->link->single_copy ? SN_ACK_OF_GET : 0,
+        (struct sn_control){{reply->head.operation, (uint64_t)(int64_t)reply->outcome}});
     discard_reply(&reply->request, reply->outcome);
 }
 

@@ -112,7 +112,8 @@ static void note_help(struct sn_pulls *pulls, bool came)
     if (came)
         pulls->unasked = 0;
     else if (pulls->unasked_left == 0)
-        pulls->unasked_left = pulls->unasked = (uint8_t)sn_min(8 * pulls->unasked + 1, MOST_UNASKED);
+        pulls->unasked_left = pulls->unasked =
+            (uint8_t)sn_min(8 * pulls->unasked + 1, MOST_UNASKED);
 }
 
 /* Pulls overlap, so each is charged only from the end of the one before. */
@@ -138,7 +139,8 @@ void sn_pull_note_peer(struct sn_endpoint *ep, uint64_t size, enum sn_pull_way w
         ep->pulls->choices[class_of(size)].peer_way = (uint8_t)way;
 }
 
-static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *ep, uint64_t size, uint64_t now)
+static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *ep, uint64_t size,
+                              uint64_t now)
 {
     if (sn_worker_setting(ep->worker, SN_SETTING_SHM_SINGLE_COPY) == SN_SINGLE_COPY_ALWAYS)
         return true;
@@ -154,7 +156,8 @@ static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *
 static void start_watching(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t now)
 {
     pull->arrivals = ep->bulk_arrivals;
-    if (sn_list_empty(&ep->lanes[SN_LANE_WATCHED]) && sn_list_empty(&ep->lanes[SN_LANE_LONG_WATCHED]))
+    if (sn_list_empty(&ep->lanes[SN_LANE_WATCHED]) &&
+        sn_list_empty(&ep->lanes[SN_LANE_LONG_WATCHED]))
         ep->pulls->heard_at = now;
 }
 
@@ -165,7 +168,8 @@ static void start_watching(struct sn_pull *pull, struct sn_endpoint *ep, uint64_
 void sn_pull_begin(struct sn_pull *pull, struct sn_endpoint *ep, struct sn_pull_shape shape)
 {
     struct sn_pulls *pulls = pulls_of(ep);
-    *pull = (struct sn_pull){.way = SN_PULL_ALONE, .size_class = class_of(shape.size / shape.pieces)};
+    *pull =
+        (struct sn_pull){.way = SN_PULL_ALONE, .size_class = class_of(shape.size / shape.pieces)};
     pull->began = sn_now();
     if (!pulls || !shape.may_ask || should_stay_alone(pulls, ep, shape.size, pull->began))
         return;

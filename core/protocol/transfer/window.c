@@ -21,7 +21,8 @@ enum {
     WINDOWS = 256,
     REGION_WINDOWS = 32,
     OFFSET_BITS = 48,
-    /* A cookie is this, the scale of the loans or 0, and the number. No mapping's id is so small. */
+    /* A cookie is this, the scale of the loans or 0, and the number. No mapping's id is so small.
+     */
     COOKIE_MARK = 1 << 16,
     COOKIE_SCALE_SHIFT = 8
 };
@@ -128,7 +129,8 @@ static void sweep(struct sn_timer *timer)
     struct sn_windows *windows = SN_CONTAINER(timer, struct sn_windows, sweep);
     struct sn_endpoint *ep = windows->endpoint;
     bool any_left = false;
-    for (struct region_window *at = windows->regions; at < windows->regions + REGION_WINDOWS; at++) {
+    for (struct region_window *at = windows->regions; at < windows->regions + REGION_WINDOWS;
+         at++) {
         if (!at->used && ep->outgoing == 0 && at->window.state != SN_WINDOW_IS_SHOWN) {
             sn_window_withdraw(ep, &at->window);
             at->region = 0;
@@ -142,7 +144,8 @@ static void sweep(struct sn_timer *timer)
 
 static struct region_window *find_region(struct sn_windows *windows, uint64_t region)
 {
-    for (struct region_window *at = windows->regions; at < windows->regions + REGION_WINDOWS; at++) {
+    for (struct region_window *at = windows->regions; at < windows->regions + REGION_WINDOWS;
+         at++) {
         if (at->region == region)
             return at;
     }
@@ -263,9 +266,10 @@ static uint64_t offset_of(uint64_t place)
 /* The window that has these bytes before its last line, or NULL. */
 static struct mapped *find_mapped(const struct sn_endpoint *ep, uint64_t place, uint64_t size)
 {
-    struct mapped *mapped = ep->windows ? ep->windows->mapped[(place >> OFFSET_BITS) % WINDOWS] : NULL;
+    struct mapped *mapped =
+        ep->windows ? ep->windows->mapped[(place >> OFFSET_BITS) % WINDOWS] : NULL;
     return mapped && sn_fits(offset_of(place), size, mapped->segment.size - SN_CACHE_LINE) ? mapped
-                                                                                          : NULL;
+                                                                                           : NULL;
 }
 
 bool sn_window_copy(struct sn_endpoint *ep, uint64_t place, const struct sn_buffer *buffer,

@@ -80,7 +80,8 @@ static void free_link(struct sn_link *link)
     if (!self->other->freed)
         return;
     sn_list_remove(&pair->member);
-    sn_port_set_busy(link->port, !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs));
+    sn_port_set_busy(link->port,
+                     !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs));
     munmap(pair->memory, 2 * self->in.size);
     free(pair);
 }

@@ -21,7 +21,8 @@ void sn_shm_show_witness(struct sn_shm_link *shm)
         return;
     shm->mine->witness_address = (uintptr_t)&shm->mine->witness;
     shm->mine->address_mask = host->address_mask;
-    shm->mine->witness = sn_keyed_hash(&host->seed, sizeof host->seed, occasion, sizeof occasion) | 1;
+    shm->mine->witness =
+        sn_keyed_hash(&host->seed, sizeof host->seed, occasion, sizeof occasion) | 1;
 }
 
 void sn_shm_allow_reads(struct sn_shm_link *shm)

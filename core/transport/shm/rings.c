@@ -151,7 +151,8 @@ void sn_shm_take_frame(struct sn_link *link)
 
 void sn_shm_drain(struct sn_shm_link *shm)
 {
-    for (uint64_t left = shm->in.size / SN_CACHE_LINE; left > 0 && !shm->link.closed && read_frame(shm);)
+    for (uint64_t left = shm->in.size / SN_CACHE_LINE;
+         left > 0 && !shm->link.closed && read_frame(shm);)
         left--;
 }
 
