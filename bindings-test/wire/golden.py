@@ -102,3 +102,9 @@ def sealed_key(name, more=b"", **values):
     sample = SAMPLES[name]
     checksum = siphash(sample.build(checksum=0, **values) + more) % 2**32
     return sample.build(checksum=checksum, **values) + more
+
+
+def key_as_1_0_reads_it(blob):
+    """It checks all of a key, and skips what follows an rkey of 0."""
+    assert number(blob[4:8]) == siphash(blob[:4] + bytes(4) + blob[8:]) % 2**32
+    return blob[:32] if len(blob) > 40 and number(blob[32:40]) == 0 else blob

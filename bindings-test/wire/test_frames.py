@@ -1,7 +1,7 @@
 """Each frame of an open endpoint, to the worker and from it."""
 
 import pytest
-from golden import SAMPLES, sealed_key
+from golden import SAMPLES, key_as_1_0_reads_it, sealed_key
 from harness import Flag, Kind, Level, Op, Right, State, Status, pattern
 from peer import BYTES, ENVELOPES, STREAM_BYTES, only, with_settings
 
@@ -216,7 +216,7 @@ def test_a_worker_reclaims_for_a_peer_in_need(peer, stranger):
 
 def open_region(worker):
     region, address = worker.region(4096)
-    packed = worker.pack(region)
+    packed = key_as_1_0_reads_it(worker.pack(region))
     key = SAMPLES["key"].match(packed)
     ticket = {"region": key.region, "secret": key.secret}
     assert packed == sealed_key("key", **ticket)
@@ -288,7 +288,7 @@ def test_other_keys(worker, peer, name, region, rights):
     info = worker.query("key_query", worker.unpack(SAMPLES[name].build()))
     assert (info.rights, info.length) == (rights, region["size"])
     handle, _ = worker.region(address=worker.alloc(bytes(4100)) + 4, **region)
-    SAMPLES[name].match(worker.pack(handle, rights))
+    SAMPLES[name].match(key_as_1_0_reads_it(worker.pack(handle, rights)))
 
 
 # ---- Checking and closing

@@ -3,7 +3,7 @@
 import select
 import struct
 
-from golden import SAMPLES
+from golden import SAMPLES, key_as_1_0_reads_it
 from harness import KIB, Kind, Op, Status, pattern, refused, settle, until
 from links import make_segment
 from peer import only
@@ -75,7 +75,7 @@ def test_a_later_peer_may_lengthen_its_setup_and_its_route(stranger):
 
 def test_a_worker_shares_a_region(worker, peer):
     region, address = worker.region(1000, allocated=True)
-    key = SAMPLES["key, allocated"].match(worker.pack(region, SAMPLES["map"].rights))
+    key = SAMPLES["key, allocated"].match(key_as_1_0_reads_it(worker.pack(region, SAMPLES["map"].rights)))
     cookie = SAMPLES["map"].cookie
     peer.send("map")
     peer.expect("no map", cookie=cookie)
@@ -109,7 +109,7 @@ def test_without_a_mapping_an_access_goes_by_frames(worker, peer):
 def test_a_region_keeps_its_pages_for_a_peer_that_would_take_zeros_for_data(worker, peer):
     region, address = worker.region(64 * KIB, allocated=True)
     key = SAMPLES["key, allocated"].match(
-        worker.pack(region, SAMPLES["map"].rights), length=64 * KIB
+        key_as_1_0_reads_it(worker.pack(region, SAMPLES["map"].rights)), length=64 * KIB
     )
     peer.send("map", region=key.region, secret=key.secret, region_length=64 * KIB)
     _, (fd,) = peer.link.expect("share")

@@ -1,4 +1,4 @@
-"""Windows and the single copy on shm. The scripted peer's memory is that of the worker's process."""
+"""Windows and the single copy on shm. The scripted peer is in the worker's own process."""
 
 import ctypes
 import struct

@@ -37,6 +37,12 @@ static inline uint64_t sn_spin_time(const struct sn_spin *spin, uint64_t longest
     return spin->sleeps_before_spin > 0 ? 0 : spin->no_yield_until != 0 ? longest / 4 : longest;
 }
 
+/* Other work waits for this thread's CPU, so a peer is unlikely to be running at the same time. */
+static inline bool sn_spin_is_crowded(const struct sn_spin *spin)
+{
+    return spin->shares_cpu || spin->no_yield_until != 0;
+}
+
 static inline void sn_spin_note_paid(struct sn_spin *spin)
 {
     spin->vain_spins = 0;

@@ -164,7 +164,7 @@ def shared_bytes(name):
 
 
 def deny_reading_processes():
-    """From now on process_vm_readv fails with EPERM here, as it does under Yama or in a container."""
+    """From now on process_vm_readv fails with EPERM here, as it does under Yama."""
     call_number = {"x86_64": 310, "aarch64": 270}[os.uname().machine]
     load_number, jump_if_equal, answer = 0x20, 0x15, 0x06
     deny, allow = 0x0005_0000 | errno.EPERM, 0x7FFF_0000

@@ -142,7 +142,8 @@ void sn_pull_note_peer(struct sn_endpoint *ep, uint64_t size, enum sn_pull_way w
 static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *ep, uint64_t size,
                               uint64_t now)
 {
-    if (sn_worker_setting(ep->worker, SN_SETTING_SHM_SINGLE_COPY) == SN_SINGLE_COPY_ALWAYS)
+    if (sn_worker_setting(ep->worker, SN_SETTING_SHM_SINGLE_COPY) == SN_SINGLE_COPY_ALWAYS ||
+        sn_spin_is_crowded(&ep->worker->spin))
         return true;
     /* Help that came just too late shows that the peer was only slow. */
     if (pulls->arrivals != ep->bulk_arrivals && now - pulls->heard_at < LATE_NS)
