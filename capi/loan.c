@@ -1,11 +1,24 @@
 /* Borrowing a buffer from an endpoint, and sending it. */
 #include "message.h"
 #include "operation.h"
+#include "worker/progress.h"
+
+/* Takes back the loans that have been released. The endpoint may go with them. */
+static struct sn_endpoint *enter_after_collecting(sennit_endpoint *handle)
+{
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep || !atomic_load_explicit(&ep->worker->gate->has_mail, memory_order_relaxed))
+        return ep;
+    struct sn_worker *worker = ep->worker;
+    sn_worker_collect(worker);
+    sn_leave(handle, worker, SENNIT_OK);
+    return sn_enter(handle, SN_HANDLE_ENDPOINT);
+}
 
 int32_t sennit_endpoint_loan(sennit_endpoint *handle, uint64_t size, sennit_message **result,
                              void **data)
 {
-    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    struct sn_endpoint *ep = enter_after_collecting(handle);
     struct sn_message *loan;
     if (!ep)
         return sn_bad_handle();

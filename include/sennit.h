@@ -37,8 +37,8 @@
  *  8. A peer reaches only what it was given. Connecting needs the secret in the worker's address,
  *     or the listener's consent. Each remote access is checked for key, bounds and rights. Bad
  *     bytes end one connection and nothing else. Limits: shared memory joins processes of one
- *     user, mapped access is checked by the initiator, RDMA trusts its fabric, and the wire is not
- *     encrypted.
+ *     user, mapped access is checked by the initiator, a large send from an allocated region lets
+ *     such a peer map that region, RDMA trusts its fabric, and the wire is not encrypted.
  *  9. A good guest. No constructors, signal handlers, allocator hooks, exit or abort. No thread
  *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
  *     child, and no file left behind (but after a kill, a socket in the setting shm_directory). No
@@ -1722,9 +1722,9 @@ int32_t sennit_key_release(sennit_key *key);
 enum sennit_key_flag {
     /*
      * An access may end only when the target's worker progresses; on shm a get usually needs no
-     * help. Even without this flag an atomic
-     * needs it, unless the region is mapped or has SENNIT_REGION_DEVICE_ATOMICS; and so does an
-     * access from GPU memory that the RDMA device cannot reach.
+     * help. Even without this flag an atomic needs it, unless the region is mapped or has
+     * SENNIT_REGION_DEVICE_ATOMICS; and so does an access from GPU memory that the RDMA device
+     * cannot reach.
      */
     SENNIT_KEY_NEEDS_PROGRESS = 1 << 0,
     /* The region is mapped here, or will be at its first use; from then on it needs no progress. */

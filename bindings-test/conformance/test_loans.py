@@ -86,7 +86,6 @@ def test_unsent_loans_are_bounded_and_a_released_one_is_lent_again(a):
     with refused(Status.NO_RESOURCE):
         a.loan(b"x")
     a.call("message_release", loans[1][0])
-    a.progress()
     assert a.loan(b"", size=16 * KIB)[1] == loans[1][1]
 
 

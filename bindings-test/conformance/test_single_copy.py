@@ -83,6 +83,30 @@ def test_a_peer_may_leave_and_come_back_in_the_middle_of_a_transfer(a, b, turns)
     b.done(send)
 
 
+def test_a_message_arrives_from_a_sender_that_will_not_help_and_sends_other_things(world):
+    sender = world.worker(transports="shm")
+    *others, receiver = (world.worker(transports="shm") for _ in range(5))
+    for other in others:
+        endpoint = sender.connect(other.address())
+        for _ in range(8):
+            sender.done(sender.send(bytes(30_000), to=endpoint))
+            other.receive(30_000)
+    sender.use(sender.connect(receiver.address()))
+    window = share(receiver, sender, 8)
+    sender.pause()
+    receiver.pause()
+    recv = receiver.recv(MIB)
+    send = sender.send(pattern(MIB))
+    for _ in range(500):
+        sender.put(window.key, 0, b"other")
+        sender.progress()
+        receiver.progress()
+    assert receiver.pending(recv) == []
+    assert receiver.done(recv).payload == pattern(MIB)
+    receiver.resume()
+    sender.done(send)
+
+
 @each_choice
 def test_a_get_delivers_nothing_from_a_region_that_was_revoked(a, b):
     window = share(b, a, MIB)

@@ -3,6 +3,7 @@
 Races between threads are tested in C, in tests/threads.
 """
 
+import os
 import select
 import signal
 import threading
@@ -291,6 +292,25 @@ def interrupted_wait(worker, name):
 @pytest.mark.parametrize("name", WAITS)
 def test_a_signal_handler_interrupts_a_wait(world, mode, name):
     assert world.peer(options={"mode": mode}).run(interrupted_wait, name) == Status.INTERRUPTED
+
+
+def wait_a_moment(worker):
+    return status_of(WAITS["queue"], worker, 300 * MILLISECOND)
+
+
+@each_mode
+def test_stopping_and_continuing_the_process_does_not_interrupt_a_wait(world, mode):
+    peer = world.peer(options={"mode": mode})
+
+    def stop_and_continue():
+        time.sleep(0.1)
+        os.kill(peer.process.pid, signal.SIGSTOP)
+        time.sleep(0.02)
+        os.kill(peer.process.pid, signal.SIGCONT)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(stop_and_continue)
+        assert peer.run(wait_a_moment) == Status.TIMED_OUT
 
 
 def send_soon(worker):

@@ -105,6 +105,9 @@ def sealed_key(name, more=b"", **values):
 
 
 def key_as_1_0_reads_it(blob):
-    """It checks all of a key, and skips what follows an rkey of 0."""
+    """The key that means the same to 1.0, which checks all and skips what follows an rkey of 0."""
     assert number(blob[4:8]) == siphash(blob[:4] + bytes(4) + blob[8:]) % 2**32
-    return blob[:32] if len(blob) > 40 and number(blob[32:40]) == 0 else blob
+    if len(blob) <= 40 or number(blob[32:40]) != 0:
+        return blob
+    checksum = siphash(blob[:4] + bytes(4) + blob[8:32]) % 2**32
+    return blob[:4] + checksum.to_bytes(4, "little") + blob[8:32]

@@ -75,7 +75,9 @@ def test_a_later_peer_may_lengthen_its_setup_and_its_route(stranger):
 
 def test_a_worker_shares_a_region(worker, peer):
     region, address = worker.region(1000, allocated=True)
-    key = SAMPLES["key, allocated"].match(key_as_1_0_reads_it(worker.pack(region, SAMPLES["map"].rights)))
+    key = SAMPLES["key, allocated"].match(
+        key_as_1_0_reads_it(worker.pack(region, SAMPLES["map"].rights))
+    )
     cookie = SAMPLES["map"].cookie
     peer.send("map")
     peer.expect("no map", cookie=cookie)

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 
-#include <errno.h>
 #include <sys/timerfd.h>
 
 enum {
@@ -105,14 +104,6 @@ static bool guess_pays(struct sn_reactor *reactor)
     return reactor->guessed;
 }
 
-bool sn_reactor_sleep(struct sn_reactor *reactor, int milliseconds)
-{
-    int count = epoll_wait(reactor->epoll_fd, reactor->batch, SN_REACTOR_BATCH, milliseconds);
-    reactor->batch_size = count > 0 ? count : 0;
-    sn_reactor_hurry(reactor);
-    return count >= 0 || errno != EINTR;
-}
-
 bool sn_reactor_poll(struct sn_reactor *reactor)
 {
     if (guess_pays(reactor)) {
@@ -120,9 +111,7 @@ bool sn_reactor_poll(struct sn_reactor *reactor)
         return true;
     }
     bool lively = false;
-    int count = reactor->batch_size > 0
-                    ? reactor->batch_size
-                    : epoll_wait(reactor->epoll_fd, reactor->batch, SN_REACTOR_BATCH, 0);
+    int count = epoll_wait(reactor->epoll_fd, reactor->batch, SN_REACTOR_BATCH, 0);
     reactor->batch_size = count;
     for (int i = 0; i < count; i++) {
         struct sn_watch *watch = reactor->batch[i].data.ptr;

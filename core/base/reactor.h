@@ -65,12 +65,6 @@ void sn_reactor_discard(struct sn_reactor *reactor, struct sn_watch *watch);
 void sn_reactor_start_timer(struct sn_reactor *reactor, struct sn_timer *timer, uint64_t deadline);
 void sn_reactor_stop_timer(struct sn_reactor *reactor, struct sn_timer *timer);
 
-/*
- * Sleeps until there are events, which the next poll then handles with no system call of its own.
- * The owner must not let another thread in meanwhile. Returns false if a signal handler ran.
- */
-bool sn_reactor_sleep(struct sn_reactor *reactor, int milliseconds);
-
 /* Returns whether anything happened. */
 bool sn_reactor_poll(struct sn_reactor *reactor);
 

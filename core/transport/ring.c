@@ -4,6 +4,9 @@
 
 enum {
     FIRST_REACH = 32 * SN_KIB,
+    /* A lap that ends before this leaves too little room for a message until its reader moves. */
+    SHORTEST_TRIMMED_LAP = 2 * FIRST_REACH,
+    TRIMMED_LAP_END = SHORTEST_TRIMMED_LAP + 2 * FIRST_REACH,
     FRAMES_PER_LAP = 64,
     FEW_RINGS = 4,
     /* What the rings of one worker together spend on laps that are long only to be fast. */
@@ -88,10 +91,13 @@ static bool reach_further(struct sn_ring_writer *writer)
     return true;
 }
 
-/* A first lap may start past the reach, and then runs to the ring's end. */
+/* The writer is past its reach in a first lap that starts there, or in one that a trim let run. */
 static uint64_t lap_end(const struct sn_ring_writer *writer)
 {
-    return offset_of(&writer->ring) < writer->reach ? writer->reach : writer->ring.size;
+    uint64_t offset = offset_of(&writer->ring), size = writer->ring.size;
+    if (offset < writer->reach)
+        return writer->reach;
+    return offset < TRIMMED_LAP_END ? sn_min(size, TRIMMED_LAP_END) : size;
 }
 
 /* The next line may begin with an earlier lap's bytes, which must not pass for a header. */
@@ -144,7 +150,8 @@ static bool make_room(struct sn_ring_writer *writer, uint64_t header)
         writer->laps += writer->laps < LAPS_PER_DOUBLING;
     }
     uint64_t end = sn_min(consumed + ring->size - ring->lap_start, lap_end(writer));
-    if (offset_of(ring) + span >= SLIGHT_USE && offset_of(ring) < writer->reach)
+    if (offset_of(ring) + span >= SLIGHT_USE &&
+        offset_of(ring) < sn_max(writer->reach, TRIMMED_LAP_END))
         writer->grown = true;
     ring->limit = ring->base +
                   (writer->grown || offset_of(ring) >= SLIGHT_USE ? end : sn_min(end, SLIGHT_USE));
@@ -152,8 +159,8 @@ static bool make_room(struct sn_ring_writer *writer, uint64_t header)
 }
 
 /*
- * The reader reports only every few KiB, so that much may look unread for ever. The lap ends here,
- * and all pages go but those from the reader's report to the lap's last frame, and the first.
+ * The reader reports only every few KiB, so that much may look unread for ever. All pages go
+ * but those from its report to the last frame, and the first. A long lap ends here.
  */
 bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer)
 {
@@ -166,10 +173,9 @@ bool sn_ring_trim_if_quiet(struct sn_ring_writer *writer)
         position - consumed > MOST_UNREPORTED)
         return false;
     char *unread = ring->base + (consumed - ring->lap_start), *after = ring->at + SN_CACHE_LINE;
-    if (offset_of(ring) >= SLIGHT_USE) {
+    if (consumed - ring->lap_start >= SHORTEST_TRIMMED_LAP)
         end_lap(ring);
-        sn_pages_discard(ring->base + SN_CACHE_LINE, unread);
-    }
+    sn_pages_discard(ring->base + SN_CACHE_LINE, unread);
     sn_pages_discard(after, ring->base + ring->size);
     sn_ring_close_writer(writer);
     writer->grown = false;

@@ -50,6 +50,12 @@ static void clean(struct sn_worker *worker)
         sn_host_free_closed_links(&worker->host);
 }
 
+void sn_worker_collect(struct sn_worker *worker)
+{
+    if (!worker->host.progressing && !worker->threads.in_callback)
+        clean(worker);
+}
+
 /* Each endpoint that was ready gets one turn. One that has faulted is ended in its place. */
 static void run_endpoints(struct sn_worker *worker)
 {

@@ -42,7 +42,7 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
 /*
  * For a poll that has a result, or is likely to: whether it may leave its progress to one of the
  * next few. That is only for a program that has been polling so briskly that those are microseconds
- * away.
+ * away, and the coarse clock shows when it no longer does.
  */
 SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
 {
@@ -52,13 +52,16 @@ SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
     };
     struct sn_reactor *reactor = &worker->host.reactor;
     if (reactor->countdown % POLLS_PER_PROGRESS == 1 || reactor->stride < BRISK_STRIDE ||
-        sn_worker_has_sending(worker))
+        sn_worker_has_sending(worker) || sn_reactor_due(reactor))
         return false;
     reactor->countdown--;
     return true;
 }
 
 bool sn_worker_progress(struct sn_worker *worker);
+
+/* Frees what the user has released, unless a progress is under way. */
+void sn_worker_collect(struct sn_worker *worker);
 
 /* Runs only the transports and the timers, so that no operation takes a step. */
 void sn_worker_progress_links(struct sn_worker *worker);

@@ -2,7 +2,6 @@
 #include "worker/wait.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
@@ -19,6 +18,7 @@ static struct timespec *time_until(uint64_t deadline, struct timespec *storage)
     return storage;
 }
 
+/* Not in epoll_wait, which also fails when the process is stopped and continued. */
 static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is_own_thread)
 {
     struct sn_sleepers *sleepers = &worker->sleepers;
@@ -36,21 +36,6 @@ static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is
     if (sn_worker_is_shared(worker))
         sn_reactor_hurry(reactor);
     return !interrupted;
-}
-
-/*
- * A single owner sleeps in epoll_wait itself, which saves a system call. That counts in
- * milliseconds, so ppoll has the last of a timeout.
- */
-static bool sleep_until(struct sn_worker *worker, uint64_t deadline)
-{
-    uint64_t left = deadline == SN_NEVER ? SN_NEVER : sn_excess(deadline, sn_now());
-    if (sn_worker_is_shared(worker) || left < 2 * SN_MILLISECOND)
-        return sleep_as_leader(worker, deadline, false);
-    sn_worker_share_news(worker);
-    return sn_reactor_sleep(&worker->host.reactor,
-                            deadline == SN_NEVER ? -1
-                                                 : (int)sn_min(left / SN_MILLISECOND, INT_MAX));
 }
 
 static bool sleep_as_follower(struct sn_worker *worker, uint64_t deadline, uint32_t known_wakes)
@@ -178,7 +163,7 @@ static int32_t pause_wait(struct sn_worker *worker, struct wait *wait, bool work
     else if (sn_worker_settle(worker) && (result = look(worker, wait)) == 0) {
         sn_spin_note_sleep(&worker->spin);
         wait->spun_idly = false;
-        quiet = sleep_until(worker, wait->deadline);
+        quiet = sleep_as_leader(worker, wait->deadline, false);
     }
     return quiet ? result : sn_fail_status(SENNIT_ERR_INTERRUPTED);
 }

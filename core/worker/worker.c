@@ -210,8 +210,10 @@ static void drop_objects(struct sn_worker *worker)
 static void close_ports(struct sn_worker *worker)
 {
     sn_host_free_closed_links(&worker->host);
-    for (struct sn_port *const *port = worker->polled; *port; port++)
+    for (struct sn_port *const *port = worker->polled; *port; port++) {
+        sn_port_set_busy(*port, false);
         (*port)->transport->close(*port);
+    }
     sn_sleepers_close(worker);
     sn_reactor_close(&worker->host.reactor);
 }

@@ -105,10 +105,12 @@ static void a_longer_key_is_checked_whole_and_its_end_is_skipped(void **state)
 static void a_key_with_any_bit_changed_is_refused(void **state)
 {
     const struct sn_region region = {.length = 100, .fd = -1, .beacon.secrets = {1, 2, 3}};
-    struct sn_packed_key key = sn_key_pack(&region, SENNIT_RIGHT_WRITE), parsed;
+    struct sn_packed_key key = sn_key_pack(&region, SENNIT_RIGHT_READ), parsed;
     (void)state;
     assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
     sn_key_add_rkey(&key, 5);
+    assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
+    sn_key_add_beacon(&key, 4096);
     assert_int_equal(sn_key_parse(&parsed, &key, sizeof key), SENNIT_OK);
     assert_int_equal(parsed.ticket.secret, 2);
     for (size_t bit = 0; bit < 8 * sizeof key; bit++) {

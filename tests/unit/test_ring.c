@@ -179,6 +179,28 @@ static void trimming_at_any_moment_loses_no_frame(void **state)
     sn_fd_close(&fd);
 }
 
+static void after_a_trim_a_message_needs_nothing_of_the_reader(void **state)
+{
+    struct sn_segment segment;
+    int fd;
+    (void)state;
+    for (int frames = 9; frames < 200; frames += 3) {
+        set_up(LARGE, 0);
+        assert_int_equal(sn_segment_create(&segment, "ring", LARGE, &fd), SENNIT_OK);
+        sn_ring_open_writer(&rig.writer, segment.base, LARGE, 0, &rig.consumed, &rig.share);
+        sn_ring_open_reader(&rig.reader, segment.base, LARGE, 0, &rig.consumed);
+        for (int i = 0; i < frames; i++)
+            assert_true(write_frame(1000));
+        read_all();
+        sn_ring_trim_if_quiet(&rig.writer);
+        assert_true(sn_ring_trim_if_quiet(&rig.writer));
+        assert_true(write_frame(32 * SN_KIB));
+        read_all();
+        sn_segment_unmap(&segment);
+        sn_fd_close(&fd);
+    }
+}
+
 static void a_frame_past_the_end_fails_the_link(void **state)
 {
     (void)state;
@@ -198,6 +220,7 @@ int main(void)
         cmocka_unit_test(long_frames_reach_as_far_as_the_allowance_lets_them),
         cmocka_unit_test(no_frame_waits_for_a_reader_that_has_read_everything),
         cmocka_unit_test(trimming_at_any_moment_loses_no_frame),
+        cmocka_unit_test(after_a_trim_a_message_needs_nothing_of_the_reader),
         cmocka_unit_test(a_frame_past_the_end_fails_the_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

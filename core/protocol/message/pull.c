@@ -121,7 +121,8 @@ enum sn_step sn_recv_pull(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
     bool helped = recv->fetch.pull.way == SN_PULL_HELPED;
-    if (helped && sn_pull_awaits_help(&recv->fetch.pull, request->endpoint, false))
+    if (helped &&
+        sn_pull_awaits_help(&recv->fetch.pull, request->endpoint, recv->fetch.received, false))
         return SN_STEP_BLOCKED;
     uint64_t size = read_slice(recv, helped);
     recv->fetch.received += size;

@@ -188,6 +188,7 @@ int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct
     const struct iovec pieces[] = {head_of(&frame, buffer->size > 0), {buffer->data, buffer->size}};
     uint64_t header = sn_header(SN_FRAME_PUT, SN_PUT_LAST | (notifies ? SN_PUT_NOTIFY : 0),
                                 (uint32_t)pieces[0].iov_len, pieces[0].iov_len + buffer->size);
+    ep->rma->put_waits |= ep->rma->open_put != 0;
     if (!sn_endpoint_lane_free(ep, SN_LANE_ONE_SIDED) || ep->rma->open_put != 0 ||
         (notifies && !sn_credit_covers(ep, SN_ENVELOPES, 1)) ||
         !sn_endpoint_send(ep, header, pieces, 1 + (buffer->size > 0),

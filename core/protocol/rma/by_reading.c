@@ -132,7 +132,8 @@ static enum sn_step give_up_on_help(struct access *access)
 
 static enum sn_step step_helped(struct access *access)
 {
-    if (sn_pull_awaits_help(&access->read.pull, endpoint_of(access), true))
+    if (sn_pull_awaits_help(&access->read.pull, endpoint_of(access), access->transfer.received,
+                            true))
         return access->issued_all ? SN_STEP_BLOCKED : sn_access_step_frames(access);
     return give_up_on_help(access);
 }

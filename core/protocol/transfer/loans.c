@@ -29,6 +29,8 @@ struct slab {
     /* Until it has been shown; otherwise -1. */
     int fd;
     bool shared, used;
+    /* It could not be shown, and is no longer lent from, so that another is tried. */
+    bool second_best;
     /* Has a device register it once for all sends. */
     struct sn_region *region;
     /* NULL once the pool has let go of it. */
@@ -44,6 +46,8 @@ struct sn_loans {
     struct sn_list slabs;
     uint64_t held_bytes, shared_bytes;
     struct sn_timer sweep;
+    /* Until the next sweep. It doubles while nothing is lent, so that a kept loan costs no CPU. */
+    uint64_t pause;
 };
 static_assert(sizeof(struct sn_loans) <= SN_REQUEST_SIZE, "a pool is a request");
 
@@ -85,12 +89,27 @@ static void unreference(struct slab *slab)
     free(slab);
 }
 
+static void start_sweep(struct sn_loans *pool, uint64_t pause)
+{
+    struct sn_reactor *reactor = &pool->request.worker->host.reactor;
+    pool->pause = pause;
+    sn_reactor_start_timer(reactor, &pool->sweep, sn_now() + pause);
+}
+
+static void note_use(struct slab *slab)
+{
+    slab->used = true;
+    if (slab->pool->pause != IDLE_TIME)
+        start_sweep(slab->pool, IDLE_TIME);
+}
+
 static void end_loan(struct sn_lease *lease, const char *data, bool worker_lives)
 {
     struct slab *slab = SN_CONTAINER(lease, struct slab, lease);
     if (worker_lives && slab->pool) {
         slab->held &= ~bit_of(slab, data);
         slab->pool->held_bytes -= UINT64_C(1) << slab->scale;
+        note_use(slab);
     }
     unreference(slab);
 }
@@ -113,26 +132,24 @@ static bool may_drop(struct slab *slab)
     return free_blocks(slab) == slab->blocks && slab->window.state != SN_WINDOW_IS_SHOWN;
 }
 
-static void start_sweep(struct sn_loans *pool)
-{
-    sn_reactor_start_timer(&pool->request.worker->host.reactor, &pool->sweep, sn_now() + IDLE_TIME);
-}
-
-/* A slab that could not be shown goes even while it is in use, so that the next one is tried. */
 static void sweep(struct sn_timer *timer)
 {
     struct sn_loans *pool = SN_CONTAINER(timer, struct sn_loans, sweep);
     const struct sn_link *link = pool->request.endpoint->link;
+    bool used = false;
     SN_LIST_EACH (node, &pool->slabs) {
         struct slab *slab = slab_at(node);
-        bool second_best = link && link->has_windows && slab->window.state == SN_WINDOW_IS_PRIVATE;
-        bool idle = !slab->used || second_best;
+        bool idle = !slab->used;
+        used |= slab->used;
         slab->used = false;
+        slab->second_best = link && link->has_windows && slab->window.state == SN_WINDOW_IS_PRIVATE;
         if (idle && may_drop(slab))
             drop(slab);
     }
-    if (!sn_list_empty(&pool->slabs))
-        start_sweep(pool);
+    if (sn_list_empty(&pool->slabs))
+        pool->pause = 0;
+    else
+        start_sweep(pool, used ? IDLE_TIME : 2 * pool->pause);
 }
 
 static void end_with_endpoint(struct sn_request *request, int32_t status)
@@ -212,8 +229,6 @@ static struct slab *add_slab(struct sn_loans *pool, unsigned scale, uint64_t lim
         sn_region_create(regions, (struct sn_gpu_id){0}, slab->segment.base, bytes,
                          SENNIT_RIGHT_READ, false, &slab->region);
     show(slab);
-    if (!sn_timer_running(&pool->sweep))
-        start_sweep(pool);
     return slab;
 }
 
@@ -233,7 +248,8 @@ static struct slab *find_slab(struct sn_loans *pool, unsigned scale)
 {
     SN_LIST_EACH (node, &pool->slabs) {
         struct slab *slab = slab_at(node);
-        if (slab->scale == scale && free_blocks(slab) != 0 && !ledger_of(slab)->retired)
+        if (slab->scale == scale && !slab->second_best && free_blocks(slab) != 0 &&
+            !ledger_of(slab)->retired)
             return slab;
     }
     return NULL;
@@ -266,7 +282,7 @@ int32_t sn_loans_take(struct sn_endpoint *ep, uint64_t size, struct sn_lease **l
         return sn_fail_memory();
     uint64_t block = (uint64_t)__builtin_ctzll(slab->blocks & ~(slab->held | slab->given));
     slab->held |= UINT64_C(1) << block;
-    slab->used = true;
+    note_use(slab);
     slab->references++;
     pool->held_bytes += UINT64_C(1) << scale;
     *lease = &slab->lease;

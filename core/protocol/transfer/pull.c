@@ -157,6 +157,7 @@ static bool should_stay_alone(struct sn_pulls *pulls, const struct sn_endpoint *
 static void start_watching(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t now)
 {
     pull->arrivals = ep->bulk_arrivals;
+    pull->had_at = 0;
     if (sn_list_empty(&ep->lanes[SN_LANE_WATCHED]) &&
         sn_list_empty(&ep->lanes[SN_LANE_LONG_WATCHED]))
         ep->pulls->heard_at = now;
@@ -198,7 +199,19 @@ static bool owes_help(const struct sn_endpoint *ep)
                           sn_list_empty(&ep->lanes[SN_LANE_LONG_REPLIES]));
 }
 
-bool sn_pull_awaits_help(const struct sn_pull *pull, struct sn_endpoint *ep, bool patient)
+/* A peer that is busy sending other things may still have declined to help with this one. */
+static bool is_starved(struct sn_pull *pull, uint64_t received, uint64_t now)
+{
+    uint32_t age = (uint32_t)((now - pull->began) / SN_MICROSECOND) + 1;
+    if (pull->had_at == 0 || pull->had != (uint32_t)received) {
+        pull->had = (uint32_t)received;
+        pull->had_at = age;
+    }
+    return age - pull->had_at >= 2 * LONG_PATIENCE_NS / SN_MICROSECOND;
+}
+
+bool sn_pull_awaits_help(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t received,
+                         bool patient)
 {
     struct sn_pulls *pulls = ep->pulls;
     uint64_t now = sn_now();
@@ -207,8 +220,8 @@ bool sn_pull_awaits_help(const struct sn_pull *pull, struct sn_endpoint *ep, boo
         pulls->heard_at = now;
     }
     bool has_begun = pull->arrivals != ep->bulk_arrivals;
-    if (now - pulls->heard_at >= (patient && has_begun ? LONG_PATIENCE_NS : PATIENCE_NS) &&
-        !owes_help(ep))
+    bool is_away = now - pulls->heard_at >= (patient && has_begun ? LONG_PATIENCE_NS : PATIENCE_NS);
+    if (is_starved(pull, received, now) || (is_away && !owes_help(ep)))
         return false;
     sn_endpoint_schedule(ep);
     return true;

@@ -79,6 +79,8 @@ struct sn_pull {
     uint64_t began;
     /* The endpoint's count of arrivals when it began. */
     uint32_t arrivals;
+    /* What it had when it last got anything, and the microsecond since `began` after that; or 0. */
+    uint32_t had, had_at;
     /* The way that it goes now, and the way that it began with. */
     uint8_t way, first_way;
     uint8_t size_class;
@@ -107,7 +109,8 @@ void sn_pull_begin(struct sn_pull *pull, struct sn_endpoint *ep, struct sn_pull_
  * For one that is helped: whether to go on waiting, and not read. One that could not go back to
  * being helped is `patient` with a peer that has begun to help.
  */
-bool sn_pull_awaits_help(const struct sn_pull *pull, struct sn_endpoint *ep, bool patient);
+bool sn_pull_awaits_help(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t received,
+                         bool patient);
 
 /* For one that has gone on alone, when the peer is back: whether it is now helped again. */
 bool sn_pull_asks_again(struct sn_pull *pull, struct sn_endpoint *ep, uint64_t left);

@@ -1334,6 +1334,28 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
+    pub fn sennit_endpoint_loan(
+        endpoint: *mut sennit_endpoint,
+        size: u64,
+        loan: *mut *mut sennit_message,
+        data: *mut *mut ::core::ffi::c_void,
+    ) -> i32;
+    pub fn sennit_loan_tag_send(
+        loan: *mut sennit_message,
+        tag: u64,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_loan_am_send(
+        loan: *mut sennit_message,
+        id: u32,
+        header: *const ::core::ffi::c_void,
+        header_size: u32,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
     pub fn sennit_stream_send(
         to: *mut sennit_endpoint,
         data: *const ::core::ffi::c_void,
