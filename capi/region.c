@@ -150,7 +150,7 @@ int32_t sennit_region_pack_key(sennit_region *handle, uint32_t rights, void *blo
         return sn_leave_gate(context->gate, status);
     struct sn_packed_key key = sn_key_pack(region, rights);
     sn_key_add_rkey(&key, rkey);
-    if ((rights & SENNIT_RIGHT_READ) && !region->gpu &&
+    if ((rights & SENNIT_RIGHT_READ) && !region->gpu && !(key.flags & SN_KEY_ALLOCATED) &&
         context->settings.number[SN_SETTING_SHM_SINGLE_COPY] != SN_SINGLE_COPY_OFF)
         sn_key_add_beacon(&key, (uintptr_t)&region->beacon ^ context->regions.address_mask);
     return sn_leave_gate(context->gate, sn_write_blob(blob, capacity, &key, sn_key_size(&key)));

@@ -48,9 +48,9 @@ def test_a_message_arrives_while_its_sender_is_stopped(a, b, sent_as, received_a
 
 
 @each_choice
-def test_gets_end_while_the_owner_is_stopped(a, b, allocated):
+def test_gets_end_while_the_owner_is_stopped(a, b):
     data = pattern(3 * MIB)
-    window = share(b, a, len(data), allocated)
+    window = share(b, a, len(data))
     window.write(data)
     b.process.stop()
     assert a.done(a.get(window.key, 5, 8)).payload == data[5:13]
@@ -65,6 +65,13 @@ def test_gets_end_while_the_owner_is_stopped(a, b, allocated):
     b.process.proceed()
     a.ping()
     assert a.done(a.get(window.key, 0, MIB)).payload == data[:MIB]
+
+
+def test_the_mapping_of_an_allocated_region_has_come_once_a_get_has_ended(a, b):
+    window = share(b, a, 64, allocated=True)
+    window.write(b"mapped")
+    a.done(a.get(window.key, 0, 8))
+    assert a.read(a.create("key_pointer", window.key), 6) == b"mapped"
 
 
 @pytest.mark.parametrize("turns", [1, 2, 5])

@@ -30,12 +30,10 @@ static enum sn_step resume(struct sn_request *request)
     if (access->rkey != 0 && sn_rdma_possible(request->endpoint))
         return sn_access_step_rdma(access);
     if (access->mapping && !access->unmapped) {
-        if (!sn_mapping_settle(access->mapping) && access->read.address == 0)
+        if (!sn_mapping_settle(access->mapping))
             return SN_STEP_BLOCKED;
-        if (access->mapping->segment.base) {
-            access->read.address = 0;
+        if (access->mapping->segment.base)
             return sn_access_step_mapped(access);
-        }
         access->unmapped = true;
     }
     return access->read.address != 0 ? sn_access_step_reading(access)
@@ -75,9 +73,9 @@ static void submit(struct access *access, struct sn_key *key)
     if (access->rkey != 0 &&
         !sn_rdma_reaches(&access->rdma, request_of(access), is_kind(access, SENNIT_KIND_GET)))
         access->rkey = 0;
-    bool mapped = key->mapping && key->mapping->segment.base;
+    /* A region that can be mapped is not read: its mapping has come once any access has ended. */
     bool reachable = (access->rkey != 0 && sn_rdma_possible(ep)) ||
-                     (!mapped && sn_access_prepare_reading(access, key));
+                     (!key->mapping && sn_access_prepare_reading(access, key));
     bool unaided = sn_key_direct(key) || (reachable && ep->rma->fences == 0);
     sn_request_submit(request_of(access), unaided ? SN_LANE_UNAIDED : SN_LANE_ONE_SIDED);
 }
