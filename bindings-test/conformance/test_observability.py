@@ -11,16 +11,16 @@ def test_statistics_count_what_was_done(a, b):
     key = share(b, a, 1000).key
     b.bind(Kind.AM, 1)
     a.all_done([a.put(key, 0, bytes(1000)), a.get(key, 0, 24), a.atomic(key, 0, Atomic.ADD, 1)])
-    sends = [a.send(bytes(10)), a.send(bytes(200_000)), a.am(1, bytes(200)), a.stream_send(b"abc")]
-    b.all_done([b.recv(10), b.recv(200_000), b.stream_recv(3)])
+    sends = [a.send(bytes(10)), a.send(bytes(300_000)), a.am(1, bytes(200)), a.stream_send(b"abc")]
+    b.all_done([b.recv(10), b.recv(300_000), b.stream_recv(3)])
     b.event(Kind.AM)
     a.all_done(sends)
     for sent in [a.stats(), a.query("endpoint_stats", a.endpoint)]:
-        assert (sent.messages_sent, sent.bytes_sent, sent.rendezvous_sent) == (3, 200_213, 1)
+        assert (sent.messages_sent, sent.bytes_sent, sent.rendezvous_sent) == (3, 300_213, 1)
         assert (sent.one_sided_operations, sent.one_sided_bytes) == (3, 1032)
         assert (sent.endpoints, sent.stalls_credit) == (1, 0)
     for got in [b.stats(), b.query("endpoint_stats", b.endpoint)]:
-        assert (got.messages_received, got.bytes_received) == (3, 200_213)
+        assert (got.messages_received, got.bytes_received) == (3, 300_213)
         assert (got.dropped, got.held_messages, got.held_bytes) == (0, 0, 0)
 
 

@@ -286,11 +286,11 @@ def test_a_key_says_truly_whether_the_target_must_progress(a, b, transport, allo
     flags = Key(a.query("key_query", window.key).flags)
     unmapped = 0 if transport in NATIVE else Key.NEEDS_PROGRESS
     assert flags == (Key.MAPPABLE if allocated and maps(a, transport) else unmapped)
+    # On shm a get reads the owner's memory, unless that is a GPU's.
+    reads = transport == "shm" and a.device is None and b.device is None
     b.process.stop()
     tokens = [access(a, window.key) for access in ACCESSES.values()] + [a.flush()]
     # A device does the get and the put, but the atomic and so the flush need the target.
-    # On shm a get reads the owner's memory, unless that is a GPU's.
-    reads = transport == "shm" and a.device is None and (allocated or b.device is None)
     unaided = {Key.MAPPABLE: 4, 0: 2, Key.NEEDS_PROGRESS: int(reads)}[flags]
     a.all_done(tokens[:unaided])
     settle(a)

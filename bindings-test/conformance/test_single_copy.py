@@ -94,11 +94,11 @@ def test_a_message_arrives_from_a_sender_that_will_not_help_and_sends_other_thin
     sender = world.worker(transports="shm")
     *others, receiver = (world.worker(transports="shm") for _ in range(5))
     for other in others:
-        endpoint = sender.connect(other.address())
+        endpoint = sender.connect(other.address)
         for _ in range(8):
             sender.done(sender.send(bytes(30_000), to=endpoint))
             other.receive(30_000)
-    sender.use(sender.connect(receiver.address()))
+    sender.use(sender.connect(receiver.address))
     window = share(receiver, sender, 8)
     sender.pause()
     receiver.pause()

@@ -12,8 +12,7 @@ enum {
     MOST_SPLIT = 128 * SN_KIB
 };
 
-/* A key that does not match its beacon goes by frames, and the target says what is wrong with it.
- */
+/* A key that does not match its beacon goes by frames, and the target says what is wrong. */
 static void read_beacon(struct sn_key *key, struct sn_link *link)
 {
     const struct sn_packed_key *packed = &key->packed;
