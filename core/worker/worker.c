@@ -99,6 +99,7 @@ static void init(struct sn_worker *worker, struct sn_context *context,
     worker->sleepers = (struct sn_sleepers){.kick.fd = -1, .notify_fd = -1, .outer_fd = -1};
     worker->host = (struct sn_host){.identity = worker->address.identity,
                                     .seed = seed,
+                                    .address_mask = context->regions.address_mask,
                                     .settings = &context->settings,
                                     .devices = &context->devices,
                                     .log = &context->log,
@@ -212,8 +213,10 @@ static void drop_objects(struct sn_worker *worker)
 static void close_ports(struct sn_worker *worker)
 {
     sn_host_free_closed_links(&worker->host);
-    for (struct sn_port *const *port = worker->polled; *port; port++)
+    for (struct sn_port *const *port = worker->polled; *port; port++) {
+        sn_port_set_busy(*port, false);
         (*port)->transport->close(*port);
+    }
     sn_sleepers_close(worker);
     sn_reactor_close(&worker->host.reactor);
 }

@@ -45,7 +45,7 @@ typedef struct py_slot {
     uint64_t size;
     /* If the buffer is a row, the array that gets its bytes before the slot ends. */
     const py_layout *staged;
-    /* Set by engine_claim for the commonest case: a small message with no immediate value. */
+    /* Set by engine_claim for the commonest case: a message with no immediate value. */
     uintptr_t plain_data;
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
     uint32_t copied;
@@ -95,6 +95,19 @@ void slot_clear(py_slot *slot);
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
 
+typedef struct py_loan {
+    sennit_message *message;
+    uintptr_t address;
+} py_loan;
+
+int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size);
+
+/* Harmless for a loan that has been sent, whose handle is stale. */
+void loan_release(py_loan *loan);
+
+/* Hands the loan to the peer now, with no completion. */
+int32_t loan_inject(py_loan *loan, uint64_t tag, uint64_t size);
+
 int32_t engine_open(py_engine *engine, sennit_context *context,
                     const sennit_worker_options *options);
 
@@ -103,6 +116,9 @@ int32_t engine_open(py_engine *engine, sennit_context *context,
  * destroys the worker gives the status of that.
  */
 int32_t engine_close(py_engine *engine);
+
+/* The same after an abort, whose completions no waiting thread then sees. */
+void engine_abort(py_engine *engine);
 
 /* For the child of a fork, where the worker is stale and the lock's holder may not exist. */
 void engine_disown(py_engine *engine);
@@ -133,11 +149,12 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
                     void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token);
 
 /*
- * Prepares, posts and waits for a claim in one foreign call. The slot is new, or collected and
+ * Prepares, posts and waits for a claim or a library-owned receive, as `flags` say, in one foreign
+ * call. The slot is new, or collected and
  * holding a message that is no longer needed. Returns a refusal, or as a wait does.
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, int64_t timeout_ns);
+                     uint64_t mask, uint32_t flags, int64_t timeout_ns);
 
 /* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

@@ -88,6 +88,8 @@ struct sn_tcp_port {
     uint32_t hot_misses;
     /* The host's `round` in which epoll last had it read. */
     uint64_t hot_read_in_round;
+    /* When it was last read in spite of a result that waited. */
+    uint64_t hot_read_at;
     char *scratch;
     /* For the records of whichever link is being read, or written. */
     char *records_in;
