@@ -13,6 +13,7 @@
 
 #include <pthread.h>
 #include <sennit.h>
+#include <stdbool.h>
 
 enum slot_state {
     /* Not yet posted, or posted and not yet ended. */
@@ -149,12 +150,12 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
                     void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token);
 
 /*
- * Prepares, posts and waits for a claim or a library-owned receive, as `flags` say, in one foreign
- * call. The slot is new, or collected and
- * holding a message that is no longer needed. Returns a refusal, or as a wait does.
+ * Prepares, posts and waits for a claim in one foreign call. If it `fetches`, the slot may go on to
+ * be the library-owned receive of the payload. The slot is new, or collected and holding a message
+ * that is no longer needed. Returns a refusal, or as a wait does.
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, uint32_t flags, int64_t timeout_ns);
+                     uint64_t mask, bool fetches, int64_t timeout_ns);
 
 /* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

@@ -40,7 +40,7 @@ _ALIGNMENT = 64
 _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
-_ALLOCATE, _view = lib.SENNIT_OP_ALLOCATE, _memory.view
+_view = _memory.view
 
 # Up to here, copying a payload costs less than making an owner for it.
 _MOST_COPIED = 4096
@@ -214,9 +214,7 @@ class BaseWorker(Unique, Generic[E, C]):
         self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None
     ) -> None:
         engine = self._engine
-        outcome = _engine_claim(
-            engine.native, op.slot, *_filter(source, tag, mask), lib.SENNIT_OP_CLAIM, 0
-        )
+        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), False, 0)
         engine.digest(op, outcome)
 
     def _recv_quickly(
@@ -233,7 +231,7 @@ class BaseWorker(Unique, Generic[E, C]):
         handle = _NULL if source is None else source_handle(source)
         if tag is None:
             tag = mask = 0
-        outcome = _engine_claim(engine.native, slot, handle, tag, mask, _ALLOCATE, wait_ns)
+        outcome = _engine_claim(engine.native, slot, handle, tag, mask, True, wait_ns)
         address = slot.plain_data
         if not address:
             engine.digest(op, outcome)
@@ -252,6 +250,8 @@ class BaseWorker(Unique, Generic[E, C]):
 
     def _await_claim(self, op: Operation, deadline: float) -> Plan[None]:
         if not op.done and not (yield op, deadline):
+            if op.slot.options[0].flags & lib.SENNIT_OP_ALLOCATE:
+                raise TimedOutError("time ran out while the message was arriving")
             self._engine.cancel(op)
             if not op.done or op.slot.completion.status == lib.SENNIT_ERR_CANCELLED:
                 raise TimedOutError("time ran out before a matching message arrived")
