@@ -234,8 +234,7 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
                 sn_spin_note_paid(&worker->spin);
             return result;
         }
-        /* Work takes time, and so does a poll of sockets: those need a wait that reads the clock.
-         */
+        /* Work and polls of sockets take time, so they need a wait that reads the clock. */
         if (worked || worker->host.reactor.data_sockets > 0 || worker->spin.shares_cpu)
             break;
     }

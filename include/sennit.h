@@ -969,7 +969,8 @@ int32_t sennit_queue_add(sennit_queue *queue, const sennit_completion *entry, ui
 
 /*
  * Take the entries of a queue, without blocking. Progresses the worker, then takes up to
- * `capacity`, oldest first. Returns how many. With a capacity of 0 it only progresses.
+ * `capacity`, oldest first. Returns how many. With a capacity of 0 it only progresses. In a fast
+ * loop, a call that returns an entry may leave the progress to one of the next few.
  *
  * Ownership:  Gives the `message` of each entry that has one.
  * Errors:     Only the common ones.

@@ -48,11 +48,13 @@ SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
 {
     enum {
         BRISK_STRIDE = 1024,
-        POLLS_PER_PROGRESS = 16
+        POLLS_PER_PROGRESS = 16,
+        POLLS_PER_CLOCK_READ = 4
     };
     struct sn_reactor *reactor = &worker->host.reactor;
     if (reactor->countdown % POLLS_PER_PROGRESS == 1 || reactor->stride < BRISK_STRIDE ||
-        sn_worker_has_sending(worker) || sn_reactor_due(reactor))
+        sn_worker_has_sending(worker) ||
+        (reactor->countdown % POLLS_PER_CLOCK_READ == 0 && sn_reactor_due(reactor)))
         return false;
     reactor->countdown--;
     return true;

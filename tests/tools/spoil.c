@@ -25,6 +25,26 @@ int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uin
     return REAL(sennit_tag_send)(to, tag, data, size, options, token);
 }
 
+/* The test sends each loan before it borrows the next. */
+static void *latest_loan;
+
+int32_t sennit_endpoint_loan(sennit_endpoint *from, uint64_t size, sennit_message **loan,
+                             void **data)
+{
+    int32_t status = REAL(sennit_endpoint_loan)(from, size, loan, data);
+    latest_loan = *data;
+    return status;
+}
+
+int32_t sennit_loan_tag_send(sennit_message *loan, uint64_t tag, uint64_t size,
+                             const sennit_op_options *options, uint64_t token)
+{
+    static int calls;
+    if (now(&calls))
+        flip_last_bit(latest_loan, size);
+    return REAL(sennit_loan_tag_send)(loan, tag, size, options, token);
+}
+
 int32_t sennit_am_send(sennit_endpoint *to, uint32_t id, const void *header, uint32_t header_size,
                        const void *data, uint64_t size, const sennit_op_options *options,
                        uint64_t token)

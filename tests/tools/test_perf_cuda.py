@@ -10,7 +10,7 @@ REAL = Path("/dev/nvidiactl").exists()
 
 
 @pytest.mark.parametrize(("transport", "verify"), [("shm", ["--verify"]), ("tcp", [])])
-@pytest.mark.parametrize("test", SIZES)
+@pytest.mark.parametrize("test", [test for test in SIZES if test != "loan-lat"])
 def test_every_test_runs_in_device_memory(perf, test, transport, verify):
     driver = {} if REAL else {"LD_LIBRARY_PATH": str(perf.path.parents[1] / "tests/cuda")}
     sizes = ",".join(map(str, SIZES[test]))
@@ -25,6 +25,10 @@ def test_every_test_runs_in_device_memory(perf, test, transport, verify):
 @pytest.mark.skipif(REAL, reason="the host has the driver")
 def test_an_absent_driver_is_named(perf):
     assert "NVIDIA's driver" in perf.run("tag-lat", "--memory", "cuda", status=1)[1]
+
+
+def test_loans_are_refused_in_device_memory(perf):
+    assert "loans are host memory" in perf.run("loan-lat", "--memory", "cuda", status=2)[1]
 
 
 def test_an_unknown_kind_of_memory_is_refused(perf):

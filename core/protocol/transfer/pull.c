@@ -126,7 +126,7 @@ void sn_pull_end(const struct sn_pull *pull, struct sn_endpoint *ep, uint64_t si
     uint64_t now = sn_now(), start = sn_max(pull->began, pulls->latest_end);
     pulls->latest_end = now;
     if (pull->first_way == SN_PULL_HELPED)
-        note_help(pulls, pull->arrivals != ep->bulk_arrivals);
+        note_help(pulls, pull->way == SN_PULL_HELPED && pull->arrivals != ep->bulk_arrivals);
     if (pull->timed && pull->first_way == way_of_run(choice))
         add_to_run(choice, size, now - start);
 }
