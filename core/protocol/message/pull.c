@@ -29,8 +29,7 @@ void sn_recv_send_cts(struct sn_recv *recv, enum sn_cts_kind kind, uint64_t star
                     (struct sn_control){{envelope->operation, recv->request.item.id, end, start}});
 }
 
-/* The bytes move in a progress, so that posting a receive does not hold up the caller's own sends.
- */
+/* The bytes move in a progress, so that posting a receive does not hold up the caller's sends. */
 bool sn_recv_begin_pull(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;

@@ -21,8 +21,7 @@ enum {
     WINDOWS = 256,
     REGION_WINDOWS = 32,
     OFFSET_BITS = 48,
-    /* A cookie is this, the scale of the loans or 0, and the number. No mapping's id is so small.
-     */
+    /* A cookie is this, the loans' scale or 0, and the number. No mapping's id is so small. */
     COOKIE_MARK = 1 << 16,
     COOKIE_SCALE_SHIFT = 8
 };
