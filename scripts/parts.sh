@@ -15,6 +15,7 @@ run_part() {
     shift 2
     printf '\n== %s %s\n' "$kind" "$name"
     # A background job ignores Ctrl-C, and the tests of Ctrl-C would inherit that.
+    # shellcheck disable=SC2016 # The new shell expands it.
     env --default-signal=INT,QUIT bash -euo pipefail -c 'source scripts/lib.sh; source "$0"' "scripts/$kind.d/$name.sh" "$@"
 }
 
