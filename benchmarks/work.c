@@ -145,16 +145,22 @@ static double exchange(size_t size, long count)
     return (now() - start) / (double)count * 1e6;
 }
 
+static long slots_of(size_t size)
+{
+    long slots = (long)(POOL_SIZE / size);
+    return slots > 0 ? slots : 1;
+}
+
 static char *slot_of(char *pool, size_t size, long turn)
 {
-    return pool + (size_t)turn % (POOL_SIZE / size) * size;
+    return pool + (size_t)(turn % slots_of(size)) * size;
 }
 
 /* MiB/s of a stream out of and into pools that no cache holds. */
 static double cold(size_t size, long count)
 {
     char *pool = memory(POOL_SIZE);
-    long slots = (long)(POOL_SIZE / size);
+    long slots = slots_of(size);
     request flying[COLD_WINDOW];
     for (long i = 0; i < slots; i++)
         produce(slot_of(pool, size, i), size, is_second ? -1 - i : i);
@@ -224,7 +230,7 @@ static double overlap(size_t size, long count)
 static double get(size_t size, long count, bool busy)
 {
     char *pool = memory(POOL_SIZE), *into = memory(size);
-    long slots = (long)(POOL_SIZE / size);
+    long slots = slots_of(size);
     double total = 0;
     for (long i = 0; i < slots; i++)
         produce(slot_of(pool, size, i), size, i);

@@ -7,7 +7,9 @@ int32_t sn_loan_create(struct sn_endpoint *ep, uint64_t size, struct sn_message 
     const struct sn_envelope envelope = {.endpoint = ep, .size = size, .loaned = true};
     struct sn_lease *lease;
     char *data;
-    int32_t status = ep->closing ? sn_endpoint_refuse(ep) : sn_loans_take(ep, size, &lease, &data);
+    if (ep->closing)
+        return sn_endpoint_refuse(ep);
+    int32_t status = sn_loans_take(ep, size, &lease, &data);
     if (status < 0)
         return status;
     if (!(*loan = sn_message_create_leased(worker, &envelope, NULL, 0, data, lease))) {

@@ -386,7 +386,9 @@ static int32_t inject_loan(struct sn_endpoint *ep, struct outgoing *message,
                            const struct sn_buffer *buffer)
 {
     struct sn_lease *loan = message->label.loan;
-    if (ep->link && (buffer->size == 0 || sn_loan_window_state(loan) == SN_WINDOW_IS_PRIVATE))
+    if (!ep->link)
+        return sn_fail_status(SENNIT_ERR_AGAIN);
+    if (buffer->size == 0 || sn_loan_window_state(loan) == SN_WINDOW_IS_PRIVATE)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "This loan must be copied, so it cannot be injected.");
     if (!sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) ||

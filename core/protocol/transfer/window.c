@@ -220,7 +220,8 @@ static struct mapped *map(int fd, unsigned scale)
         sn_segment_map(&mapped->segment, fd, (uint64_t)file.st_size, scale != 0) >= 0 &&
         (scale == 0 || sn_segment_bequeath(&mapped->segment) >= 0))
         return mapped;
-    unreference(mapped);
+    sn_segment_unmap(&mapped->segment);
+    free(mapped);
     return NULL;
 }
 
