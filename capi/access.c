@@ -7,7 +7,7 @@ int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t off
 {
     struct sn_posting posting;
     uint32_t allowed =
-        SENNIT_OP_NOTIFY | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
+        SN_ACCESS_FLAGS | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
     int32_t status =
         sn_posting_begin(&posting, key->endpoint->worker, kind, options, allowed, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0 &&
@@ -128,6 +128,17 @@ int32_t sennit_endpoint_fence(sennit_endpoint *handle)
     if (!ep)
         return sn_bad_handle();
     return sn_leave(handle, ep->worker, sn_order_fence(ep));
+}
+
+int32_t sennit_endpoint_order(sennit_endpoint *handle, uint32_t order)
+{
+    struct sn_endpoint *ep = sn_enter(handle, SN_HANDLE_ENDPOINT);
+    if (!ep)
+        return sn_bad_handle();
+    bool known = order >= SENNIT_ORDER_MESSAGES && order <= SENNIT_ORDER_ALL;
+    return sn_leave(handle, ep->worker,
+                    known ? sn_barrier_post(ep, order)
+                          : SN_FAIL(SENNIT_ERR_INVALID, "%u is not a SENNIT_ORDER_.", order));
 }
 
 static int32_t flush_all(struct sn_worker *worker, struct sn_op *op)

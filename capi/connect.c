@@ -21,12 +21,13 @@ static int32_t check_port(uint32_t port, uint32_t least)
 }
 
 static int32_t read_options(struct sn_endpoint_options *checked, struct sn_worker *worker,
-                            const sennit_endpoint_options *given, sennit_endpoint **result)
+                            const sennit_endpoint_options *given, uint32_t known_flags,
+                            sennit_endpoint **result)
 {
     sennit_endpoint_options options;
     int32_t status = sn_require(result, "endpoint");
     if (status < 0 || (status = sn_read_options(&options, sizeof options, given)) < 0 ||
-        (status = sn_check_flags(options.flags, 0)) < 0 ||
+        (status = sn_check_flags(options.flags, known_flags)) < 0 ||
         (status = check_private_data(options.private_data, options.private_size)) < 0)
         return status;
     if (options.timeout_ns == 0)
@@ -47,9 +48,11 @@ int32_t sennit_endpoint_connect(sennit_worker *handle, const void *blob, uint32_
     struct sn_endpoint *ep;
     if (!worker)
         return sn_bad_handle();
-    int32_t status = read_options(&options, worker, given, result);
-    if (status >= 0 && options.private_size > 0)
-        status = SN_FAIL(SENNIT_ERR_INVALID, "Private data goes only through a listener.");
+    int32_t status = read_options(&options, worker, given, SENNIT_CONNECT_INTRODUCE, result);
+    if (status >= 0 && options.private_size > 0 && !(given->flags & SENNIT_CONNECT_INTRODUCE))
+        status =
+            SN_FAIL(SENNIT_ERR_INVALID,
+                    "Private data goes only through a listener, or with SENNIT_CONNECT_INTRODUCE.");
     if (status >= 0 && (status = sn_require(blob, "address")) >= 0 &&
         (status = sn_address_parse(&address, blob, length)) >= 0 &&
         (status = sn_dial_address(worker, &address, &options, &ep)) >= 0)
@@ -84,7 +87,7 @@ int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t p
     int32_t status = sn_require(host, "host");
     if (status >= 0 && (status = check_port(port, 1)) >= 0 &&
         (status = resolve(worker, host, port, &routes)) >= 0 &&
-        (status = read_options(&options, worker, given, result)) >= 0 &&
+        (status = read_options(&options, worker, given, 0, result)) >= 0 &&
         (status = sn_dial_listener(worker, &routes, &options, &ep)) >= 0)
         *result = (sennit_endpoint *)ep->object.handle;
     return sn_leave(handle, worker, status);
@@ -101,13 +104,17 @@ static int32_t create_listener(struct sn_worker *worker, const char *host, uint3
     if (status < 0 || (status = check_port(port, 0)) < 0 ||
         (where && (status = resolve(worker, host, port, where)) < 0) ||
         (status = sn_read_options(&options, sizeof options, given)) < 0 ||
-        (status = sn_check_flags(options.flags, 0)) < 0 ||
-        (status = sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0)
+        (status = sn_check_flags(options.flags, SENNIT_LISTENER_GIVE_ADDRESS)) < 0 ||
+        (status = sn_find_sibling(worker, options.queue, SN_HANDLE_QUEUE, &ending.queue)) < 0 ||
+        ((options.flags & SENNIT_LISTENER_GIVE_ADDRESS) &&
+         (status = sn_connect_open_address(worker)) < 0))
         return status;
     ending.queue = ending.queue ? ending.queue : worker->queues.own;
     ending.token = options.token;
-    if ((status = sn_listener_create(worker, where, (uint16_t)port, &ending, &listener)) >= 0)
-        *result = (sennit_listener *)listener->object.handle;
+    if ((status = sn_listener_create(worker, where, (uint16_t)port, &ending, &listener)) < 0)
+        return status;
+    listener->gives_address = options.flags & SENNIT_LISTENER_GIVE_ADDRESS;
+    *result = (sennit_listener *)listener->object.handle;
     return status;
 }
 
@@ -160,7 +167,7 @@ int32_t sennit_listener_accept(sennit_message *handle, const sennit_endpoint_opt
         return sn_bad_handle();
     struct sn_worker *worker = request->worker;
     int32_t status = check_request(request);
-    if (status >= 0 && (status = read_options(&options, worker, given, result)) >= 0 &&
+    if (status >= 0 && (status = read_options(&options, worker, given, 0, result)) >= 0 &&
         (status = sn_accept_request(request, &options, &ep)) >= 0)
         *result = (sennit_endpoint *)ep->object.handle;
     return sn_leave_message(handle, request, worker, status);

@@ -39,7 +39,8 @@ int32_t sennit_endpoint_close(sennit_endpoint *handle, int64_t timeout_ns,
     if (!ep)
         return sn_bad_handle();
     struct sn_worker *worker = ep->worker;
-    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_CLOSE, options, 0, token);
+    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_CLOSE, options,
+                                      SENNIT_OP_CANCEL_UNSENT, token);
     if (status >= 0)
         status = sn_close_post(ep, timeout_ns, &posting.op);
     return sn_leave(handle, worker, sn_posting_end(&posting, worker, status));

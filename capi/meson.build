@@ -1,5 +1,6 @@
 capi_sources = files(
   'access.c',
+  'array.c',
   'call.c',
   'connect.c',
   'context.c',

@@ -37,6 +37,8 @@ static int32_t check_options(const sennit_op_options *options, uint32_t allowed)
                        options->level);
     if (options->notify_id > UINT16_MAX)
         return SN_FAIL(SENNIT_ERR_INVALID, "The notify_id %u is past 65535.", options->notify_id);
+    if ((flags & SENNIT_OP_NOTIFY_SIZE) && options->min_free >> (64 - SN_NOTICE_ID_BITS))
+        return SN_FAIL(SENNIT_ERR_INVALID, "A notification's size must be below 2^48.");
     if ((flags & SN_QUIET_FLAGS) && !options->counter)
         return SN_FAIL(SENNIT_ERR_INVALID, "An operation that may make no entry needs a counter.");
     if ((flags & SENNIT_OP_INJECT) && (options->queue || options->counter || options->level != 0))

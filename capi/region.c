@@ -5,7 +5,8 @@
 
 enum {
     MEMORY_FLAGS = SENNIT_REGION_CUDA | SENNIT_REGION_DETECT_MEMORY,
-    ALL_FLAGS = MEMORY_FLAGS | SENNIT_REGION_DEVICE_ATOMICS | SENNIT_REGION_INHERITABLE
+    ALL_FLAGS = MEMORY_FLAGS | SENNIT_REGION_DEVICE_ATOMICS | SENNIT_REGION_INHERITABLE |
+                SENNIT_REGION_BY_ADDRESS | SENNIT_REGION_ANY_ALIGNMENT
 };
 
 static struct sn_region *enter_region(sennit_region *handle, struct sn_context **context)
@@ -18,13 +19,13 @@ static struct sn_region *enter_region(sennit_region *handle, struct sn_context *
     return SN_CONTAINER(object, struct sn_region, object);
 }
 
-static int32_t check_memory(const void *data, uint64_t size, uint32_t rights, bool allocate)
+static int32_t check_memory(const void *data, uint64_t size, bool aligned, bool allocate)
 {
     if (size > INT64_MAX / 2)
         return SN_FAIL(SENNIT_ERR_TOO_LARGE, "No region can have %" PRIu64 " bytes.", size);
     if (!allocate && size > 0 && !data)
         return sn_require(data, "data");
-    if ((rights & SENNIT_RIGHT_ATOMIC) && (uintptr_t)data % 4 != 0)
+    if (aligned && (uintptr_t)data % 4 != 0)
         return SN_FAIL(
             SENNIT_ERR_MISALIGNED,
             "Memory with the atomic right must start at a multiple of 4: align it, or give "
@@ -59,11 +60,13 @@ static int32_t create(struct sn_context *context, void *data, uint64_t size, boo
         (status = sn_check_flags(options.flags, ALL_FLAGS)) < 0)
         return status;
     uint32_t rights = options.rights ? options.rights : SN_ALL_RIGHTS;
-    if ((status = check_memory(data, size, rights, allocate)) < 0 ||
+    bool aligned = (rights & SENNIT_RIGHT_ATOMIC) && !(options.flags & SENNIT_REGION_ANY_ALIGNMENT);
+    if ((status = check_memory(data, size, aligned, allocate)) < 0 ||
         (status = find_gpu(data, size, options.flags, allocate, &found)) < 0 ||
         (status = sn_region_create(&context->regions, found.gpu, data, size, rights, allocate,
                                    &region)) < 0)
         return status;
+    region->by_address = options.flags & SENNIT_REGION_BY_ADDRESS;
     if (options.flags & SENNIT_REGION_DEVICE_ATOMICS)
         status = sn_region_use_device_atomics(&context->regions, region);
     if (status >= 0 && (options.flags & SENNIT_REGION_INHERITABLE))
@@ -127,8 +130,10 @@ int32_t sennit_region_query(sennit_region *handle, sennit_region_info *info)
     struct sn_region *region = enter_region(handle, &context);
     if (!region)
         return sn_bad_handle();
-    const sennit_region_info known = {
-        .rights = region->rights, .data = region->data, .length = region->length};
+    const sennit_region_info known = {.rights = region->rights,
+                                      .data = region->data,
+                                      .length = region->length,
+                                      .writes = region->writes};
     return sn_leave_gate(context->gate, sn_write_info(info, &known, sizeof known));
 }
 

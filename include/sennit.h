@@ -218,7 +218,9 @@ enum sennit_feature {
     /* RDMA is built in. sennit_context_transport says whether this host can use it. */
     SENNIT_FEATURE_RDMA = 1 << 6,
     /* Takes CUDA buffers and regions, wherever the driver is installed. */
-    SENNIT_FEATURE_CUDA = 1 << 7
+    SENNIT_FEATURE_CUDA = 1 << 7,
+    /* Has sennit_atomic_array. */
+    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10
 };
 
 typedef struct sennit_library_info {
@@ -563,7 +565,11 @@ enum sennit_op_flag {
     SENNIT_OP_END = 1 << 13,
     /* Puts, gets and batches: once done, notify `notify_id` at the target, with `immediate`. */
     SENNIT_OP_NOTIFY = 1 << 14,
-    /* Flushes: first cancel every send and one-sided operation that has not started. */
+    /*
+     * Flushes: first cancel every send and one-sided operation that has not started.
+     * sennit_endpoint_close: wait for no operation and no answer, but end the endpoint as soon as
+     * the sends that have succeeded are safe in the peer's ring or host.
+     */
     SENNIT_OP_CANCEL_UNSENT = 1 << 15,
     /*
      * Sends and puts of up to max_inject bytes: copy now, so that the buffer is the caller's again
@@ -585,7 +591,17 @@ enum sennit_op_flag {
      */
     SENNIT_OP_CUDA = 1 << 19,
     /* The same calls: ask the GPU drivers that the process has loaded where the buffer lies. */
-    SENNIT_OP_DETECT_MEMORY = 1 << 20
+    SENNIT_OP_DETECT_MEMORY = 1 << 20,
+    /*
+     * Puts, gets and array atomics: this is a part of a larger access, and not its last, so the
+     * target does not count it. See sennit_worker_serve.
+     */
+    SENNIT_OP_PART = 1 << 24,
+    /*
+     * The same calls, with SENNIT_OP_NOTIFY: the notification's `size` is `min_free`, which is
+     * below 2^48. A target that runs release 1.0 reports 0.
+     */
+    SENNIT_OP_NOTIFY_SIZE = 1 << 25
 };
 
 /* The options of every operation. */
@@ -600,7 +616,7 @@ typedef struct sennit_op_options {
     uint64_t *operation;
     /* For SENNIT_OP_IMMEDIATE and SENNIT_OP_NOTIFY. */
     uint64_t immediate;
-    /* For SENNIT_OP_MULTI. The default is 1. */
+    /* For SENNIT_OP_MULTI, where the default is 1; and for SENNIT_OP_NOTIFY_SIZE. */
     uint64_t min_free;
     /* A SENNIT_LEVEL_, for tagged and active sends and for checks. */
     uint32_t level;
@@ -819,9 +835,10 @@ int32_t sennit_worker_wake(sennit_worker *worker);
 int32_t sennit_worker_cancel(sennit_worker *worker, uint64_t operation);
 
 /*
- * Find the id of an operation by its token. For a caller that kept no id: looks through all
- * operations for one that has not ended, preferring one that has had no effect yet. Returns 1 and
- * gives its id, or returns 0.
+ * Find the id of an operation by its token. For a caller that kept no id: looks for one that has
+ * not ended, preferring one that has had no effect yet. Returns 1 and gives its id, or returns 0.
+ * The first call indexes the worker's operations. From then on a call costs constant time, unless
+ * many operations share the token, and each operation costs a little more.
  *
  * Errors:     Only the common ones.
  */
@@ -1041,6 +1058,14 @@ int32_t sennit_counter_wait(sennit_counter *counter, uint64_t threshold, int64_t
 
 /* ---- Endpoints and listeners -------------------------------------------------------------- */
 
+enum sennit_endpoint_option_flag {
+    /*
+     * For sennit_endpoint_connect: if this side's connection is the one that is made, the peer
+     * gets the private data. See sennit_endpoint_private_data.
+     */
+    SENNIT_CONNECT_INTRODUCE = 1 << 8
+};
+
 typedef struct sennit_endpoint_options {
     uint32_t size;
     uint32_t flags;
@@ -1067,7 +1092,7 @@ typedef struct sennit_endpoint_options {
  * Ownership:  Gives one reference, for sennit_endpoint_release.
  * Errors:     SENNIT_ERR_BAD_ADDRESS: it is damaged, of another length, or of an unknown format
  *               version.
- *             SENNIT_ERR_INVALID: the options have private data.
+ *             SENNIT_ERR_INVALID: the options have private data, and no SENNIT_CONNECT_INTRODUCE.
  */
 int32_t sennit_endpoint_connect(sennit_worker *worker, const void *address, uint32_t length,
                                 const sennit_endpoint_options *options, sennit_endpoint **endpoint);
@@ -1235,7 +1260,8 @@ int32_t sennit_endpoint_path(sennit_endpoint *endpoint, uint32_t index, sennit_p
 int32_t sennit_endpoint_describe(sennit_endpoint *endpoint, char *text, uint32_t capacity);
 
 /*
- * Give what the listener's side sent when it accepted or rejected. It is empty until then.
+ * Give what the listener's side sent when it accepted or rejected. It is empty until then. If the
+ * peer connected by address, this is what it sent with SENNIT_CONNECT_INTRODUCE.
  *
  * Errors:     SENNIT_ERR_TOO_SMALL: `capacity` is less than its length.
  */
@@ -1247,6 +1273,14 @@ int32_t sennit_endpoint_private_data(sennit_endpoint *endpoint, void *blob, uint
  * Errors:     Only the common ones.
  */
 int32_t sennit_endpoint_stats(sennit_endpoint *endpoint, sennit_stats *stats);
+
+enum sennit_listener_flag {
+    /*
+     * Raise no request, but reject each with the worker's compact address as private data. Whoever
+     * reaches the port can then connect by that address. It opens the worker's ports.
+     */
+    SENNIT_LISTENER_GIVE_ADDRESS = 1 << 8
+};
 
 typedef struct sennit_listener_options {
     uint32_t size;
@@ -1533,7 +1567,11 @@ enum sennit_region_flag {
      * For sennit_region_allocate alone: a forked child shares the memory. After a fork, its pages
      * outlast the release until every child and peer has unmapped them.
      */
-    SENNIT_REGION_INHERITABLE = 1 << 3
+    SENNIT_REGION_INHERITABLE = 1 << 3,
+    /* A key that is made from its name takes addresses in this process in place of offsets. */
+    SENNIT_REGION_BY_ADDRESS = 1 << 8,
+    /* It may have the atomic right wherever it starts. The target checks each atomic's address. */
+    SENNIT_REGION_ANY_ALIGNMENT = 1 << 9
 };
 
 typedef struct sennit_region_options {
@@ -1603,6 +1641,8 @@ typedef struct sennit_region_info {
     uint32_t rights;
     void *data;
     uint64_t length;
+    /* How many puts and atomics on it have stepped a `writes` counter of sennit_worker_serve. */
+    uint64_t writes;
 } sennit_region_info;
 
 /*
@@ -1654,12 +1694,36 @@ int32_t sennit_region_publish(sennit_region *region, uint64_t name);
 /*
  * Make a key to the peer's region with a name. It reaches whichever region has the name when an
  * access arrives. It is never mapped, and reports every right and the greatest length: the target
- * alone checks, and fails the operation. An atomic's offset must be a multiple of its width.
+ * alone checks, and fails the operation. An atomic's offset must be a multiple of its width. Among
+ * themselves, an endpoint's atomics and puts of up to max_inject bytes by such keys take effect in
+ * the order posted.
  *
  * Ownership:  As for sennit_key_unpack.
  * Errors:     Only the common ones.
  */
 int32_t sennit_key_from_name(sennit_endpoint *endpoint, uint64_t name, sennit_key **key);
+
+typedef struct sennit_serve_options {
+    uint32_t size;
+    uint32_t flags;
+    /* Stepped by each get that has been served, and by each array atomic that has results. */
+    sennit_counter *reads;
+    /* Stepped by each put that has landed, and by each other atomic. */
+    sennit_counter *writes;
+    /* SENNIT_RIGHT_ bits. An access that needs one of them fails as SENNIT_ERR_DENIED. */
+    uint32_t refused_rights;
+    uint32_t reserved;
+} sennit_serve_options;
+
+/*
+ * Say how a worker serves the accesses that name a region. It applies to keys from
+ * sennit_key_from_name, and replaces any earlier call. By default all are served and none counted.
+ * A peer that runs release 1.0 may have a get of more than 4 MiB counted several times, and a put
+ * that it stripes over several paths not at all.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_serve(sennit_worker *worker, const sennit_serve_options *options);
 
 /*
  * Release a key. Operations that use it run on.
@@ -1813,6 +1877,87 @@ int32_t sennit_atomic(sennit_key *key, uint64_t offset, uint32_t code, uint64_t 
                       uint64_t compare, void *result, const sennit_op_options *options,
                       uint64_t token);
 
+/* The elements of an array atomic. A complex number is two reals, with the real part first. */
+enum sennit_element {
+    SENNIT_ELEMENT_INT8 = 1,
+    SENNIT_ELEMENT_UINT8 = 2,
+    SENNIT_ELEMENT_INT16 = 3,
+    SENNIT_ELEMENT_UINT16 = 4,
+    SENNIT_ELEMENT_INT32 = 5,
+    SENNIT_ELEMENT_UINT32 = 6,
+    SENNIT_ELEMENT_INT64 = 7,
+    SENNIT_ELEMENT_UINT64 = 8,
+    SENNIT_ELEMENT_FLOAT = 9,
+    SENNIT_ELEMENT_DOUBLE = 10,
+    /* These are atomic only against other array atomics on the same kind of element. */
+    SENNIT_ELEMENT_FLOAT_COMPLEX = 11,
+    SENNIT_ELEMENT_DOUBLE_COMPLEX = 12,
+    SENNIT_ELEMENT_INT128 = 13,
+    SENNIT_ELEMENT_UINT128 = 14
+};
+
+/* What an array atomic stores in each element. Integers wrap around. */
+enum sennit_array_code {
+    /* For any element. A read has no operands, and needs the read right in place of the atomic. */
+    SENNIT_ARRAY_READ = 1,
+    SENNIT_ARRAY_WRITE = 2,
+    SENNIT_ARRAY_SUM = 3,
+    SENNIT_ARRAY_PRODUCT = 4,
+    SENNIT_ARRAY_LOGICAL_AND = 5,
+    SENNIT_ARRAY_LOGICAL_OR = 6,
+    SENNIT_ARRAY_LOGICAL_XOR = 7,
+    /* Not for complex numbers. */
+    SENNIT_ARRAY_MIN = 8,
+    SENNIT_ARRAY_MAX = 9,
+    /* Only for integers. */
+    SENNIT_ARRAY_AND = 10,
+    SENNIT_ARRAY_OR = 11,
+    SENNIT_ARRAY_XOR = 12,
+    /* The rest have compare values. These store the operand if that value is so to the element. */
+    SENNIT_ARRAY_SWAP_IF_EQUAL = 13,
+    SENNIT_ARRAY_SWAP_IF_UNEQUAL = 14,
+    /* Not for complex numbers. */
+    SENNIT_ARRAY_SWAP_IF_LESS = 15,
+    SENNIT_ARRAY_SWAP_IF_AT_MOST = 16,
+    SENNIT_ARRAY_SWAP_IF_GREATER = 17,
+    SENNIT_ARRAY_SWAP_IF_AT_LEAST = 18,
+    /* Only for integers: stores those bits of the operand that are set in the compare value. */
+    SENNIT_ARRAY_SWAP_MASKED = 19
+};
+
+/*
+ * Check that an array atomic exists. Returns the width of its element in bytes.
+ *
+ * Threads:    Any thread.
+ * Errors:     SENNIT_ERR_UNSUPPORTED: the element or the code is unknown, or they do not go
+ * together.
+ */
+int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
+
+/*
+ * Apply an atomic operation to each element of an array in a peer's region. Each element is atomic
+ * by itself, as the word of sennit_atomic is. The target's worker always applies them, so it must
+ * progress. `data` has `count` operands, and then as many compare values if the code takes those.
+ * `results` gets the elements' earlier values, unless `results_size` is 0. SENNIT_OP_VECTOR and
+ * SENNIT_OP_DETECT_MEMORY apply to both buffers. It can notify, as a put does.
+ *
+ * Ownership:  The library has `results` until the completion. `data` is copied.
+ * Errors:     Those of sennit_atomic_array_width.
+ *             The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_INVALID: a buffer's size does not fit `count`.
+ *             SENNIT_ERR_TOO_LARGE: the array has more than 1 MiB.
+ *             SENNIT_ERR_DENIED, SENNIT_ERR_OUT_OF_BOUNDS: as for sennit_atomic.
+ * Completion: SENNIT_KIND_ATOMIC, with the array's bytes in `size`. It fails as sennit_put does.
+ *             SENNIT_ERR_MISALIGNED: the elements have an integer or a real of up to 8 bytes, and
+ *               their address at the target is not a multiple of that.
+ *             SENNIT_ERR_UNSUPPORTED: the region has device atomics; or the target runs release
+ *               1.0, and this is more than sennit_atomic could do.
+ */
+int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t element, uint32_t code,
+                            uint64_t count, const void *data, uint64_t size, void *results,
+                            uint64_t results_size, const sennit_op_options *options,
+                            uint64_t token);
+
 /*
  * Order the one-sided operations of an endpoint. Those posted after this take effect after those
  * posted before it. It does not block, and makes no completion.
@@ -1820,6 +1965,25 @@ int32_t sennit_atomic(sennit_key *key, uint64_t offset, uint32_t code, uint64_t 
  * Errors:     The endpoint's status, once it is closing or has ended.
  */
 int32_t sennit_endpoint_fence(sennit_endpoint *endpoint);
+
+enum sennit_order {
+    /* Later messages leave only after the earlier one-sided operations and fences. */
+    SENNIT_ORDER_MESSAGES = 1,
+    /* Later one-sided operations leave only after the envelopes of the earlier messages. */
+    SENNIT_ORDER_ACCESSES = 2,
+    /* Later operations of both kinds start only when all that was sent earlier has ended. */
+    SENNIT_ORDER_ALL = 3
+};
+
+/*
+ * Order an endpoint's messages against its one-sided operations. It does not block, and makes no
+ * completion. A message that leaves after one of the small accesses that sennit_key_from_name keeps
+ * in order also arrives after it. For any other access, call sennit_endpoint_fence first.
+ *
+ * Errors:     The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_INVALID: `order` is not a SENNIT_ORDER_.
+ */
+int32_t sennit_endpoint_order(sennit_endpoint *endpoint, uint32_t order);
 
 /*
  * Learn when an endpoint's one-sided operations are visible. Ends when those posted before it have

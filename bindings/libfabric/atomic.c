@@ -1,8 +1,9 @@
 #include "atomic.h"
 
+#include "access.h"
 #include "transfer.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 enum family {
     NON_FETCHING,
@@ -10,9 +11,14 @@ enum family {
     COMPARING
 };
 
+enum {
+    FEW_PIECES = 8
+};
+
 struct list {
     const struct fi_ioc *pieces;
     size_t count;
+    void **descs;
 };
 
 struct atomic {
@@ -21,47 +27,75 @@ struct atomic {
     enum fi_op op;
     struct list operand, compare, result;
     fi_addr_t peer;
-    uint64_t offset, key;
+    const struct fi_rma_ioc *remote;
+    size_t remote_count;
     void *context;
+    uint64_t data;
 };
 
 /* This and the next give 0 for what Sennit does not have. */
-static size_t width_of(enum fi_datatype datatype)
+static uint32_t element_of(enum fi_datatype datatype)
 {
-    if (datatype == FI_INT32 || datatype == FI_UINT32)
-        return sizeof(uint32_t);
-    return datatype == FI_INT64 || datatype == FI_UINT64 ? sizeof(uint64_t) : 0;
+    static const uint8_t elements[] = {
+        [FI_INT8] = SENNIT_ELEMENT_INT8,
+        [FI_UINT8] = SENNIT_ELEMENT_UINT8,
+        [FI_INT16] = SENNIT_ELEMENT_INT16,
+        [FI_UINT16] = SENNIT_ELEMENT_UINT16,
+        [FI_INT32] = SENNIT_ELEMENT_INT32,
+        [FI_UINT32] = SENNIT_ELEMENT_UINT32,
+        [FI_INT64] = SENNIT_ELEMENT_INT64,
+        [FI_UINT64] = SENNIT_ELEMENT_UINT64,
+        [FI_FLOAT] = SENNIT_ELEMENT_FLOAT,
+        [FI_DOUBLE] = SENNIT_ELEMENT_DOUBLE,
+        [FI_FLOAT_COMPLEX] = SENNIT_ELEMENT_FLOAT_COMPLEX,
+        [FI_DOUBLE_COMPLEX] = SENNIT_ELEMENT_DOUBLE_COMPLEX,
+        [FI_INT128] = SENNIT_ELEMENT_INT128,
+        [FI_UINT128] = SENNIT_ELEMENT_UINT128,
+    };
+    return (size_t)datatype < sizeof elements ? elements[datatype] : 0;
 }
 
 static uint32_t code_of(enum family family, enum fi_op op)
 {
-    if (family == COMPARING)
-        return op == FI_CSWAP ? SENNIT_ATOMIC_COMPARE_SWAP : 0;
-    switch (op) {
-    case FI_SUM:
-        return SENNIT_ATOMIC_ADD;
-    case FI_BAND:
-        return SENNIT_ATOMIC_AND;
-    case FI_BOR:
-        return SENNIT_ATOMIC_OR;
-    case FI_BXOR:
-        return SENNIT_ATOMIC_XOR;
-    case FI_ATOMIC_WRITE:
-        return SENNIT_ATOMIC_SWAP;
-    case FI_ATOMIC_READ:
-        return family == FETCHING ? SENNIT_ATOMIC_ADD : 0;
-    default:
-        return 0;
-    }
+    static const uint8_t codes[] = {
+        [FI_MIN] = SENNIT_ARRAY_MIN,
+        [FI_MAX] = SENNIT_ARRAY_MAX,
+        [FI_SUM] = SENNIT_ARRAY_SUM,
+        [FI_PROD] = SENNIT_ARRAY_PRODUCT,
+        [FI_LOR] = SENNIT_ARRAY_LOGICAL_OR,
+        [FI_LAND] = SENNIT_ARRAY_LOGICAL_AND,
+        [FI_BOR] = SENNIT_ARRAY_OR,
+        [FI_BAND] = SENNIT_ARRAY_AND,
+        [FI_LXOR] = SENNIT_ARRAY_LOGICAL_XOR,
+        [FI_BXOR] = SENNIT_ARRAY_XOR,
+        [FI_ATOMIC_READ] = SENNIT_ARRAY_READ,
+        [FI_ATOMIC_WRITE] = SENNIT_ARRAY_WRITE,
+        [FI_CSWAP] = SENNIT_ARRAY_SWAP_IF_EQUAL,
+        [FI_CSWAP_NE] = SENNIT_ARRAY_SWAP_IF_UNEQUAL,
+        [FI_CSWAP_LE] = SENNIT_ARRAY_SWAP_IF_AT_MOST,
+        [FI_CSWAP_LT] = SENNIT_ARRAY_SWAP_IF_LESS,
+        [FI_CSWAP_GE] = SENNIT_ARRAY_SWAP_IF_AT_LEAST,
+        [FI_CSWAP_GT] = SENNIT_ARRAY_SWAP_IF_GREATER,
+        [FI_MSWAP] = SENNIT_ARRAY_SWAP_MASKED,
+    };
+    bool fits =
+        (op >= FI_CSWAP) == (family == COMPARING) && (op != FI_ATOMIC_READ || family == FETCHING);
+    return fits && (size_t)op < sizeof codes ? codes[op] : 0;
+}
+
+/* Returns the width of an element, or an error. */
+static int width_of(enum family family, enum fi_datatype datatype, enum fi_op op)
+{
+    int32_t width = sennit_atomic_array_width(element_of(datatype), code_of(family, op));
+    return width > 0 ? width : -FI_EOPNOTSUPP;
 }
 
 static int check(enum family family, enum fi_datatype datatype, enum fi_op op, size_t *most)
 {
-    if (width_of(datatype) == 0 || code_of(family, op) == 0)
-        return -FI_EOPNOTSUPP;
-    if (most)
-        *most = 1;
-    return 0;
+    int width = width_of(family, datatype, op);
+    if (width > 0 && most)
+        *most = SNF_MOST_ATOMIC_BYTES / width;
+    return width > 0 ? 0 : width;
 }
 
 int snf_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
@@ -73,99 +107,156 @@ int snf_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum 
     enum family family = flags == 0                 ? NON_FETCHING
                          : flags == FI_FETCH_ATOMIC ? FETCHING
                                                     : COMPARING;
-    int result = check(family, datatype, op, NULL);
-    if (result == 0 && attr)
-        *attr = (struct fi_atomic_attr){.count = 1, .size = width_of(datatype)};
-    return result;
+    int width = width_of(family, datatype, op);
+    if (width > 0 && attr)
+        *attr = (struct fi_atomic_attr){.count = SNF_MOST_ATOMIC_BYTES / width, .size = width};
+    return width > 0 ? 0 : width;
 }
 
-/* Finds the only element of a list. */
-static int find_element(struct list list, void **element)
+/* ---- From lists of elements to vectors of bytes ---- */
+
+/* A count that is past the limit stays past it, and does not overflow. */
+static size_t bounded(size_t count)
 {
-    *element = NULL;
-    for (size_t i = 0; list.pieces && i < list.count; i++) {
-        if (list.pieces[i].count > (*element ? 0 : 1))
-            return -FI_EMSGSIZE;
-        if (list.pieces[i].count == 1)
-            *element = list.pieces[i].addr;
+    return count <= SNF_MOST_ATOMIC_BYTES ? count : SNF_MOST_ATOMIC_BYTES + 1;
+}
+
+static size_t count_elements(struct list list)
+{
+    size_t count = 0;
+    for (size_t i = 0; list.pieces && i < list.count; i++)
+        count += bounded(list.pieces[i].count);
+    return count;
+}
+
+/* Adds the first `count` elements of a list to a vector. False if it has fewer. */
+static bool add_elements(struct snf_buffer *vector, struct list list, size_t count, size_t width)
+{
+    for (size_t i = 0; list.pieces && i < list.count && count > 0; i++) {
+        const size_t taken = list.pieces[i].count < count ? list.pieces[i].count : count;
+        if (taken > 0)
+            ((sennit_iovec *)vector->data)[vector->size++] =
+                (sennit_iovec){list.pieces[i].addr, taken * width};
+        count -= taken;
     }
-    return *element ? 0 : -FI_EINVAL;
+    vector->flags |= snf_memory_of_any(list.descs, list.count);
+    return count == 0;
 }
 
-static int load(struct list list, size_t width, uint64_t *value)
+/* A vector of one piece costs Sennit an allocation that a plain buffer does not. */
+static struct snf_buffer simplest(struct snf_buffer vector)
 {
-    void *element;
-    int result = find_element(list, &element);
-    if (result == 0)
-        memcpy(value, element, width);
-    return result;
+    const sennit_iovec *first = vector.data;
+    if (vector.size > 1)
+        return (struct snf_buffer){vector.data, vector.size, vector.flags | SENNIT_OP_VECTOR};
+    return (struct snf_buffer){vector.size ? first->data : NULL, vector.size ? first->size : 0,
+                               vector.flags};
 }
 
-struct arguments {
-    uint32_t code;
-    uint64_t operand, compare;
-    void *result;
-};
-
-static int read_arguments(const struct atomic *atomic, struct arguments *arguments)
+/* `room` has a place for every piece of the three lists. */
+static int describe_buffers(struct snf_transfer *transfer, const struct atomic *atomic,
+                            sennit_iovec *room)
 {
-    size_t width = width_of(atomic->datatype);
-    *arguments = (struct arguments){.code = code_of(atomic->family, atomic->op) |
-                                            (width == sizeof(uint32_t) ? SENNIT_ATOMIC_32 : 0)};
-    int result = check(atomic->family, atomic->datatype, atomic->op, NULL);
-    if (result == 0 && atomic->op != FI_ATOMIC_READ)
-        result = load(atomic->operand, width, &arguments->operand);
-    if (result == 0 && atomic->family == COMPARING)
-        result = load(atomic->compare, width, &arguments->compare);
-    if (result == 0 && atomic->family != NON_FETCHING)
-        result = find_element(atomic->result, &arguments->result);
-    return result;
+    const size_t width = transfer->width;
+    const size_t count = count_elements(transfer->inputs > 0 ? atomic->operand : atomic->result);
+    if (count * width > SNF_MOST_ATOMIC_BYTES)
+        return -FI_EMSGSIZE;
+    struct snf_buffer inputs = {room, 0, 0};
+    bool enough = add_elements(&inputs, atomic->operand, transfer->inputs > 0 ? count : 0, width) &&
+                  add_elements(&inputs, atomic->compare, transfer->inputs > 1 ? count : 0, width);
+    struct snf_buffer results = {room + inputs.size, 0, 0};
+    if (!enough ||
+        !add_elements(&results, atomic->result, atomic->family == NON_FETCHING ? 0 : count, width))
+        return -FI_EINVAL;
+    transfer->buffer = simplest(inputs);
+    transfer->results = simplest(results);
+    transfer->size = count * width;
+    return 0;
 }
 
-static ssize_t post_entered(struct snf_endpoint *endpoint, const struct atomic *atomic,
-                            uint64_t flags)
+static ssize_t post_with(struct fid_ep *ep, const struct atomic *atomic, uint64_t flags,
+                         uint32_t width, sennit_iovec *room)
 {
-    bool fetches = atomic->family != NON_FETCHING;
-    struct arguments arguments;
-    sennit_op_options options;
-    sennit_key *key;
-    if (flags & FI_REMOTE_CQ_DATA)
-        return -FI_EBADFLAGS;
-    int result =
-        snf_options(endpoint, fetches ? SNF_READ_COUNTER : SNF_WRITE_COUNTER, flags, &options);
-    if (result < 0 || (result = read_arguments(atomic, &arguments)) < 0 ||
-        (result = snf_open_key(endpoint, atomic->peer, atomic->key, &key)) < 0)
+    const bool fetches = atomic->family != NON_FETCHING;
+    struct fi_rma_iov remote[SNF_MOST_REMOTE_PIECES];
+    struct snf_transfer transfer = {.post = snf_access_post,
+                                    .kind = SENNIT_KIND_ATOMIC,
+                                    .role = fetches ? SNF_READ_COUNTER : SNF_WRITE_COUNTER,
+                                    .op_flags = fetches ? SENNIT_OP_MARK : 0,
+                                    .flags = flags,
+                                    .peer = atomic->peer,
+                                    .context = atomic->context,
+                                    .data = atomic->data,
+                                    .remote = remote,
+                                    .remote_count = atomic->remote_count,
+                                    .inputs = atomic->op == FI_ATOMIC_READ  ? 0
+                                              : atomic->family == COMPARING ? 2
+                                                                            : 1,
+                                    .element = element_of(atomic->datatype),
+                                    .code = code_of(atomic->family, atomic->op),
+                                    .width = width};
+    for (size_t i = 0; i < atomic->remote_count; i++)
+        remote[i] =
+            (struct fi_rma_iov){atomic->remote[i].addr, bounded(atomic->remote[i].count) * width,
+                                atomic->remote[i].key};
+    int result = describe_buffers(&transfer, atomic, room);
+    if (result < 0)
         return result;
-    options.flags |= fetches ? SENNIT_OP_MARK : 0;
-    result = snf_posted(endpoint, atomic->peer,
-                        sennit_atomic(key, atomic->offset, arguments.code, arguments.operand,
-                                      arguments.compare, arguments.result, &options,
-                                      (uintptr_t)atomic->context));
-    sennit_key_release(key);
-    return result;
+    struct snf_endpoint *endpoint = snf_enter(ep);
+    return snf_leave(endpoint, snf_access_post(endpoint, &transfer));
 }
 
 static ssize_t post(struct fid_ep *ep, const struct atomic *atomic, uint64_t flags)
 {
-    return snf_leave(ep, post_entered(snf_enter(ep), atomic, flags));
+    const int width = width_of(atomic->family, atomic->datatype, atomic->op);
+    if (width < 0)
+        return width;
+    if (atomic->operand.count > SNF_MOST_PIECES || atomic->compare.count > SNF_MOST_PIECES ||
+        atomic->result.count > SNF_MOST_PIECES || atomic->remote_count > SNF_MOST_REMOTE_PIECES ||
+        (atomic->remote_count > 0 && !atomic->remote))
+        return -FI_EINVAL;
+    const size_t pieces = atomic->operand.count + atomic->compare.count + atomic->result.count;
+    sennit_iovec few[FEW_PIECES], *room = pieces <= FEW_PIECES ? few : calloc(pieces, sizeof *room);
+    ssize_t result = room ? post_with(ep, atomic, flags, width, room) : -FI_ENOMEM;
+    if (room != few)
+        free(room);
+    return result;
 }
 
 static ssize_t post_msg(struct fid_ep *ep, enum family family, const struct fi_msg_atomic *msg,
                         struct list compare, struct list result, uint64_t flags)
 {
-    if (msg->rma_iov_count != 1 || !msg->rma_iov || msg->rma_iov->count == 0)
-        return -FI_EINVAL;
     const struct atomic atomic = {.family = family,
                                   .datatype = msg->datatype,
                                   .op = msg->op,
-                                  .operand = {msg->msg_iov, msg->iov_count},
+                                  .operand = {msg->msg_iov, msg->iov_count, msg->desc},
                                   .compare = compare,
                                   .result = result,
                                   .peer = msg->addr,
-                                  .offset = msg->rma_iov->addr,
-                                  .key = msg->rma_iov->key,
-                                  .context = msg->context};
+                                  .remote = msg->rma_iov,
+                                  .remote_count = msg->rma_iov_count,
+                                  .context = msg->context,
+                                  .data = msg->data};
     return post(ep, &atomic, flags);
+}
+
+/* What the forms with one remote piece say, besides their lists. */
+struct call {
+    fi_addr_t peer;
+    uint64_t offset, key;
+    enum fi_datatype datatype;
+    enum fi_op op;
+    void *context;
+};
+
+static ssize_t post_one(struct fid_ep *ep, enum family family, struct list operand,
+                        struct list compare, struct list result, struct call call, uint64_t flags)
+{
+    const struct fi_rma_ioc remote = {call.offset, SIZE_MAX, call.key};
+    const struct fi_msg_atomic msg = {
+        operand.pieces, operand.descs, operand.count, call.peer, &remote, 1,
+        call.datatype,  call.op,       call.context,  0};
+    return post_msg(ep, family, &msg, compare, result, flags);
 }
 
 /* ---- The forms ---- */
@@ -176,10 +267,8 @@ static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *iov, void **
                             fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype datatype,
                             enum fi_op op, void *context)
 {
-    const struct atomic atomic = {NON_FETCHING, datatype, op,     {iov, count}, none,
-                                  none,         to,       offset, key,          context};
-    (void)desc;
-    return post(ep, &atomic, snf_tx_defaults(ep));
+    return post_one(ep, NON_FETCHING, (struct list){iov, count, desc}, none, none,
+                    (struct call){to, offset, key, datatype, op, context}, snf_tx_defaults(ep));
 }
 
 static ssize_t plain(struct fid_ep *ep, const void *data, size_t count, void *desc, fi_addr_t to,
@@ -199,9 +288,8 @@ static ssize_t inject(struct fid_ep *ep, const void *data, size_t count, fi_addr
                       uint64_t offset, uint64_t key, enum fi_datatype datatype, enum fi_op op)
 {
     const struct fi_ioc operand = {(void *)data, count};
-    const struct atomic atomic = {NON_FETCHING, datatype, op,     {&operand, 1}, none,
-                                  none,         to,       offset, key,           NULL};
-    return post(ep, &atomic, SNF_SILENT);
+    return post_one(ep, NON_FETCHING, (struct list){&operand, 1, NULL}, none, none,
+                    (struct call){to, offset, key, datatype, op, NULL}, FI_INJECT | SNF_SILENT);
 }
 
 static ssize_t fetching_vector(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
@@ -209,11 +297,9 @@ static ssize_t fetching_vector(struct fid_ep *ep, const struct fi_ioc *iov, void
                                size_t result_count, fi_addr_t to, uint64_t offset, uint64_t key,
                                enum fi_datatype datatype, enum fi_op op, void *context)
 {
-    const struct atomic atomic = {
-        FETCHING, datatype, op,  {iov, count}, none, {results, result_count},
-        to,       offset,   key, context};
-    (void)desc, (void)result_desc;
-    return post(ep, &atomic, snf_tx_defaults(ep));
+    return post_one(ep, FETCHING, (struct list){iov, count, desc}, none,
+                    (struct list){results, result_count, result_desc},
+                    (struct call){to, offset, key, datatype, op, context}, snf_tx_defaults(ep));
 }
 
 static ssize_t fetching(struct fid_ep *ep, const void *data, size_t count, void *desc, void *result,
@@ -229,8 +315,8 @@ static ssize_t fetching_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
                             struct fi_ioc *results, void **result_desc, size_t result_count,
                             uint64_t flags)
 {
-    (void)result_desc;
-    return post_msg(ep, FETCHING, msg, none, (struct list){results, result_count}, flags);
+    return post_msg(ep, FETCHING, msg, none, (struct list){results, result_count, result_desc},
+                    flags);
 }
 
 static ssize_t comparing_vector(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
@@ -239,11 +325,10 @@ static ssize_t comparing_vector(struct fid_ep *ep, const struct fi_ioc *iov, voi
                                 size_t result_count, fi_addr_t to, uint64_t offset, uint64_t key,
                                 enum fi_datatype datatype, enum fi_op op, void *context)
 {
-    const struct atomic atomic = {
-        COMPARING, datatype, op,  {iov, count}, {compares, compare_count}, {results, result_count},
-        to,        offset,   key, context};
-    (void)desc, (void)compare_desc, (void)result_desc;
-    return post(ep, &atomic, snf_tx_defaults(ep));
+    return post_one(ep, COMPARING, (struct list){iov, count, desc},
+                    (struct list){compares, compare_count, compare_desc},
+                    (struct list){results, result_count, result_desc},
+                    (struct call){to, offset, key, datatype, op, context}, snf_tx_defaults(ep));
 }
 
 static ssize_t comparing(struct fid_ep *ep, const void *data, size_t count, void *desc,
@@ -262,9 +347,8 @@ static ssize_t comparing_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
                              size_t compare_count, struct fi_ioc *results, void **result_desc,
                              size_t result_count, uint64_t flags)
 {
-    (void)compare_desc, (void)result_desc;
-    return post_msg(ep, COMPARING, msg, (struct list){compares, compare_count},
-                    (struct list){results, result_count}, flags);
+    return post_msg(ep, COMPARING, msg, (struct list){compares, compare_count, compare_desc},
+                    (struct list){results, result_count, result_desc}, flags);
 }
 
 static int plain_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *most)

@@ -1,4 +1,4 @@
-/* Atomics on one integer of 32 or 64 bits. Those that fetch are marked, to complete as reads. */
+/* Atomics, as Sennit's array atomics. Those that fetch are marked, to complete as reads. */
 #ifndef SNF_ATOMIC_H
 #define SNF_ATOMIC_H
 

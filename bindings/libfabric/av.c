@@ -3,38 +3,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool snf_copy_address(void *to, size_t *length, const uint8_t *address)
+static size_t *chain_for(const struct snf_av *av, uint64_t key)
 {
-    size_t room = *length;
-    *length = SNF_ADDRESS_SIZE;
-    if (to && room > 0)
-        memcpy(to, address, room < SNF_ADDRESS_SIZE ? room : SNF_ADDRESS_SIZE);
-    return to && room >= SNF_ADDRESS_SIZE;
+    return &av->entries[key % av->capacity].chain;
 }
 
-static size_t *chain_for(const struct snf_av *av, uint64_t identity)
+fi_addr_t snf_av_find(const struct snf_av *av, uint64_t key)
 {
-    return &av->entries[identity % av->capacity].chain;
-}
-
-fi_addr_t snf_av_find(const struct snf_av *av, uint64_t identity)
-{
-    size_t link = av->capacity > 0 ? *chain_for(av, identity) : 0;
-    while (link != 0 && av->entries[link - 1].identity != identity)
+    size_t link = av->capacity > 0 ? *chain_for(av, key) : 0;
+    while (link != 0 && av->entries[link - 1].key != key)
         link = av->entries[link - 1].next;
     return link != 0 ? link - 1 : FI_ADDR_NOTAVAIL;
 }
 
 static void chain(struct snf_av *av, size_t index)
 {
-    size_t *first = chain_for(av, av->entries[index].identity);
+    size_t *first = chain_for(av, av->entries[index].key);
     av->entries[index].next = *first;
     *first = index + 1;
 }
 
 static void unchain(struct snf_av *av, size_t index)
 {
-    size_t *link = chain_for(av, av->entries[index].identity);
+    size_t *link = chain_for(av, av->entries[index].key);
     while (*link != index + 1)
         link = &av->entries[*link - 1].next;
     *link = av->entries[index].next;
@@ -57,12 +48,8 @@ static bool grow(struct snf_av *av)
     return true;
 }
 
-int snf_av_insert(struct snf_av *av, const uint8_t *address, fi_addr_t *index)
+int snf_av_insert(struct snf_av *av, const union snf_name *name, fi_addr_t *index)
 {
-    uint64_t identity;
-    int32_t status = sennit_address_identity(address, SNF_ADDRESS_SIZE, &identity);
-    if (status < 0)
-        return snf_fail(status);
     while (snf_av_at(av, av->lowest_free))
         av->lowest_free++;
     if (av->lowest_free == av->capacity && !grow(av))
@@ -70,8 +57,8 @@ int snf_av_insert(struct snf_av *av, const uint8_t *address, fi_addr_t *index)
     *index = av->lowest_free++;
     struct snf_av_entry *entry = &av->entries[*index];
     entry->used = true;
-    entry->identity = identity;
-    memcpy(entry->address, address, SNF_ADDRESS_SIZE);
+    entry->key = snf_name_key(name);
+    entry->name = *name;
     chain(av, *index);
     return 0;
 }

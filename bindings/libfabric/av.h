@@ -2,14 +2,15 @@
 #ifndef SNF_AV_H
 #define SNF_AV_H
 
-#include "provider.h"
+#include "address.h"
 
 struct snf_av_entry {
     bool used;
-    uint64_t identity;
-    uint8_t address[SNF_ADDRESS_SIZE];
+    /* See snf_name_key. */
+    uint64_t key;
+    union snf_name name;
     /*
-     * The entries double as a hash table by identity, which is random. These are the first entry of
+     * The entries double as a hash table by key, which is well spread. These are the first entry of
      * this place's chain and the next of this entry's own, each as its index plus one.
      */
     size_t chain, next;
@@ -23,8 +24,10 @@ struct snf_av {
     size_t capacity;
     /* No entry below this is free. */
     size_t lowest_free;
-    /* The endpoints that are bound to it. */
-    struct snf_endpoint *endpoints;
+    uint32_t format;
+    /* How many endpoints are bound to it; and the workers of those that are enabled. */
+    atomic_int users;
+    struct snf_worker *workers;
 };
 
 static inline const struct snf_av_entry *snf_av_at(const struct snf_av *av, fi_addr_t index)
@@ -32,14 +35,11 @@ static inline const struct snf_av_entry *snf_av_at(const struct snf_av *av, fi_a
     return index < av->capacity && av->entries[index].used ? &av->entries[index] : NULL;
 }
 
-/* Copies what fits in `*length`, and sets that to the full length. Returns whether all did. */
-bool snf_copy_address(void *to, size_t *length, const uint8_t *address);
-
-/* Gives FI_ADDR_NOTAVAIL if no entry is that worker's. */
-fi_addr_t snf_av_find(const struct snf_av *av, uint64_t identity);
+/* Gives FI_ADDR_NOTAVAIL if no entry has that key. */
+fi_addr_t snf_av_find(const struct snf_av *av, uint64_t key);
 
 /* Takes the lowest free index. */
-int snf_av_insert(struct snf_av *av, const uint8_t *address, fi_addr_t *index);
+int snf_av_insert(struct snf_av *av, const union snf_name *name, fi_addr_t *index);
 
 /* Returns false if there is no such entry. */
 bool snf_av_remove(struct snf_av *av, fi_addr_t index);

@@ -1,57 +1,34 @@
 #include "counter.h"
 
-#include "peers.h"
-#include "waitable.h"
+#include "chores.h"
+#include "tally.h"
 
 #include <stdlib.h>
 
-struct values {
-    uint64_t successes, errors;
-};
-
-/* The waitable's lock guards the values. */
-struct counter {
-    struct snf_waitable waitable;
-    struct values base;
-    /* What the application was last told. */
-    struct values told;
-};
-
-static void add_binding(struct values *sum, const struct snf_binding *binding)
+static struct snf_values total(const struct snf_counter *counter)
 {
-    struct values part = {0};
-    sennit_counter_read(binding->counter, &part.successes, &part.errors);
-    sum->successes += part.successes;
-    sum->errors += part.errors;
+    for (const struct snf_binding *each = counter->waitable.bindings; each; each = each->next)
+        snf_tend(each->worker);
+    return snf_tally(counter);
 }
 
-/* Progresses every endpoint that is bound to it. */
-static struct values total(const struct counter *counter)
+static struct snf_counter *enter(struct fid_cntr *fid)
 {
-    struct values sum = counter->base;
-    for (struct snf_binding *binding = counter->waitable.bindings; binding;
-         binding = binding->next) {
-        snf_binding_count_poll(binding);
-        add_binding(&sum, binding);
-    }
-    return sum;
-}
-
-static struct counter *enter(struct fid_cntr *fid)
-{
-    struct counter *counter = (struct counter *)fid;
+    struct snf_counter *counter = (struct snf_counter *)fid;
     pthread_mutex_lock(counter->waitable.lock);
     return counter;
 }
 
-static uint64_t leave_with(struct counter *counter, uint64_t value)
+static uint64_t leave_with(struct snf_counter *counter, uint64_t value)
 {
     snf_waitable_unlock(&counter->waitable);
     return value;
 }
 
-static int leave_changed(struct counter *counter)
+static int leave_changed(struct snf_counter *counter)
 {
+    if (counter->triggered)
+        snf_triggers_fire(counter->waitable.domain);
     snf_waitable_wake(&counter->waitable);
     snf_waitable_unlock(&counter->waitable);
     return 0;
@@ -59,26 +36,26 @@ static int leave_changed(struct counter *counter)
 
 static uint64_t counter_read(struct fid_cntr *fid)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     return leave_with(counter, counter->told.successes = total(counter).successes);
 }
 
 static uint64_t counter_readerr(struct fid_cntr *fid)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     return leave_with(counter, counter->told.errors = total(counter).errors);
 }
 
 static int counter_add(struct fid_cntr *fid, uint64_t value)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     counter->base.successes += value;
     return leave_changed(counter);
 }
 
 static int counter_set(struct fid_cntr *fid, uint64_t value)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     counter->base.successes += value - total(counter).successes;
     return leave_changed(counter);
 }
@@ -86,7 +63,7 @@ static int counter_set(struct fid_cntr *fid, uint64_t value)
 /* The application's own changes to the errors end the waits under way, and no later one. */
 static int counter_adderr(struct fid_cntr *fid, uint64_t value)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     counter->base.errors += value;
     counter->told.errors += value;
     return leave_changed(counter);
@@ -94,7 +71,7 @@ static int counter_adderr(struct fid_cntr *fid, uint64_t value)
 
 static int counter_seterr(struct fid_cntr *fid, uint64_t value)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     counter->base.errors += value - total(counter).errors;
     counter->told.errors = value;
     return leave_changed(counter);
@@ -109,8 +86,8 @@ struct awaited {
 static ssize_t look(struct snf_wait *wait)
 {
     const struct awaited *awaited = (struct awaited *)wait;
-    struct counter *counter = enter(awaited->counter);
-    struct values now = total(counter);
+    struct snf_counter *counter = enter(awaited->counter);
+    struct snf_values now = total(counter);
     ssize_t result = -FI_EAGAIN;
     if (now.successes >= awaited->threshold) {
         counter->told.successes = now.successes;
@@ -126,7 +103,7 @@ static ssize_t look(struct snf_wait *wait)
 /* An error from before the call also ends it, unless the application has been told of it. */
 static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
-    struct counter *counter = enter(fid);
+    struct snf_counter *counter = enter(fid);
     struct awaited awaited = {{.look = look, .timeout = timeout},
                               fid,
                               threshold,
@@ -136,23 +113,20 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 static bool take_unreported(struct snf_waitable *waitable)
 {
-    struct counter *counter = container_of(waitable, struct counter, waitable);
-    struct values before = counter->told;
+    struct snf_counter *counter = container_of(waitable, struct snf_counter, waitable);
+    struct snf_values before = counter->told;
     counter->told = total(counter);
     return counter->told.successes != before.successes || counter->told.errors != before.errors;
 }
 
-static void keep_values(struct snf_waitable *waitable, const struct snf_binding *binding)
-{
-    add_binding(&container_of(waitable, struct counter, waitable)->base, binding);
-}
-
 static int counter_close(struct fid *fid)
 {
-    struct counter *counter = (struct counter *)fid;
+    struct snf_counter *counter = (struct snf_counter *)fid;
     int result = snf_waitable_close(&counter->waitable);
-    if (result == 0)
+    if (result == 0) {
+        counter->waitable.domain->users--;
         free(counter);
+    }
     return result;
 }
 
@@ -174,20 +148,21 @@ int snf_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
                      void *context)
 {
     static const struct snf_waitable_ops waitable_ops = {.take_unreported = take_unreported,
-                                                         .detaching = keep_values};
+                                                         .detaching = snf_tally_keep};
     if (!attr || !result)
         return -FI_EINVAL;
     if (attr->events != FI_CNTR_EVENTS_COMP || attr->flags != 0)
         return -FI_ENOSYS;
-    struct counter *counter = calloc(1, sizeof *counter);
-    int error = counter
-                    ? snf_waitable_open(&counter->waitable, &waitable_ops, domain, attr->wait_obj)
-                    : -FI_ENOMEM;
+    struct snf_counter *counter = calloc(1, sizeof *counter);
+    int error = counter ? snf_waitable_open(&counter->waitable, &waitable_ops,
+                                            (struct snf_domain *)domain, attr->wait_obj)
+                        : -FI_ENOMEM;
     if (error < 0) {
         free(counter);
         return error;
     }
     counter->waitable.fid.counter = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
+    counter->waitable.domain->users++;
     *result = &counter->waitable.fid.counter;
     return 0;
 }

@@ -1,7 +1,4 @@
-/*
- * Counters. The values of one are the sums of a Sennit counter on each endpoint that is bound to
- * it, plus what the application has added.
- */
+/* libfabric's calls on counters. */
 #ifndef SNF_COUNTER_H
 #define SNF_COUNTER_H
 

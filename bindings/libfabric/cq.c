@@ -1,5 +1,7 @@
 #include "cq.h"
 
+#include "av.h"
+#include "chores.h"
 #include "peers.h"
 #include "waitable.h"
 
@@ -46,7 +48,8 @@ static inline uint64_t flags_of(const sennit_completion *completion)
     case SENNIT_KIND_ATOMIC:
         return FI_ATOMIC | (marked ? FI_READ : FI_WRITE);
     case SENNIT_KIND_NOTIFICATION:
-        return FI_RMA | FI_REMOTE_WRITE | data;
+        return (completion->tag == SNF_ATOMIC_DATA_ID ? FI_ATOMIC : FI_RMA) | FI_REMOTE_WRITE |
+               data;
     default:
         return FI_RECV | (marked ? FI_MSG : FI_TAGGED) | data;
     }
@@ -73,21 +76,48 @@ static fi_addr_t source_of(const struct snf_binding *binding, const sennit_compl
 {
     if (!(flags_of(completion) & (FI_RECV | FI_REMOTE_WRITE)))
         return FI_ADDR_NOTAVAIL;
-    return snf_peers_source(binding->endpoint, completion);
+    return snf_peers_source(binding->worker, completion);
+}
+
+/* With FI_SOURCE_ERR, what came from a peer with no index is reported with that peer's name. */
+static bool is_from_stranger(const struct snf_binding *binding, const sennit_completion *completion,
+                             union snf_name *name)
+{
+    return (flags_of(completion) & (FI_RECV | FI_REMOTE_WRITE)) && completion->source &&
+           snf_peers_name(binding->worker, completion->source, name) &&
+           snf_peers_source(binding->worker, completion) == FI_ADDR_NOTAVAIL;
+}
+
+static inline bool is_failure(const struct snf_binding *binding,
+                              const sennit_completion *completion)
+{
+    union snf_name name;
+    return completion->status < 0 ||
+           (binding->worker->reports_strangers && completion->source_value == 0 &&
+            is_from_stranger(binding, completion, &name));
 }
 
 /* ---- Reading ---- */
+
+/* Closing an endpoint on a shared worker ends its operations, of which nobody is to hear. */
+static inline void skip_discarded(struct snf_binding *binding)
+{
+    while (binding->first < binding->end &&
+           binding->batch[binding->first].source_value == SNF_CLOSED_LINK)
+        binding->first++;
+}
 
 /* The binding's next completion, or NULL. A poll takes no more than the reader has room for. */
 static inline const sennit_completion *next_completion(struct snf_binding *binding, size_t room)
 {
     if (binding->first == binding->end) {
-        snf_binding_count_poll(binding);
+        snf_tend(binding->worker);
         int32_t count = sennit_queue_poll(binding->queue, binding->batch, sizeof *binding->batch,
                                           room < SNF_BATCH ? (uint32_t)room : SNF_BATCH);
         binding->first = 0;
         binding->end = count > 0 ? (uint32_t)count : 0;
     }
+    skip_discarded(binding);
     return binding->first < binding->end ? &binding->batch[binding->first] : NULL;
 }
 
@@ -105,7 +135,9 @@ static inline void read_binding(const struct cq *cq, struct snf_binding *binding
         return;
     for (; binding->first < binding->end && reading->count < reading->capacity; binding->first++) {
         const sennit_completion *completion = &binding->batch[binding->first];
-        if (completion->status < 0) {
+        if (completion->source_value == SNF_CLOSED_LINK)
+            continue;
+        if (is_failure(binding, completion)) {
             reading->has_failure = true;
             return;
         }
@@ -134,10 +166,10 @@ static ssize_t read_nothing(const struct cq *cq)
     ssize_t result = -FI_EAGAIN;
     for (struct snf_binding *binding = cq->waitable.bindings; binding; binding = binding->next) {
         if (binding->first < binding->end)
-            sennit_worker_progress(binding->endpoint->worker);
+            sennit_worker_progress(binding->worker->handle);
         const sennit_completion *completion = next_completion(binding, 1);
         if (completion && result != -FI_EAVAIL)
-            result = completion->status < 0 ? -FI_EAVAIL : 0;
+            result = is_failure(binding, completion) ? -FI_EAVAIL : 0;
     }
     return result;
 }
@@ -145,9 +177,9 @@ static ssize_t read_nothing(const struct cq *cq)
 static inline ssize_t read_some(struct cq *cq, struct reading reading)
 {
     /* Failures come first, since a busy endpoint could otherwise hide that of another for ever. */
-    for (const struct snf_binding *binding = cq->waitable.bindings; binding;
-         binding = binding->next) {
-        if (binding->first < binding->end && binding->batch[binding->first].status < 0)
+    for (struct snf_binding *binding = cq->waitable.bindings; binding; binding = binding->next) {
+        skip_discarded(binding);
+        if (binding->first < binding->end && is_failure(binding, &binding->batch[binding->first]))
             return -FI_EAVAIL;
     }
     for (struct snf_binding *binding = cq->waitable.bindings;
@@ -189,37 +221,59 @@ static void write_error_source(const struct cq *cq, struct fi_cq_err_entry *entr
         memcpy((char *)entry + offset, &source, sizeof source);
 }
 
-/* The error's data is the sentence that explains it. */
-static void explain(struct cq *cq, sennit_worker *worker, const sennit_completion *completion,
-                    struct fi_cq_err_entry *entry)
+/* Says where the error's data goes, and returns how much room there is. */
+static size_t find_room(struct cq *cq, struct fi_cq_err_entry *entry)
 {
-    uint32_t room = sizeof cq->error_text;
-    if (entry->err_data_size == 0 || !entry->err_data)
-        entry->err_data = cq->error_text;
-    else if (entry->err_data_size < room)
-        room = (uint32_t)entry->err_data_size;
+    if (entry->err_data_size > 0 && entry->err_data)
+        return entry->err_data_size < sizeof cq->error_text ? entry->err_data_size
+                                                            : sizeof cq->error_text;
+    entry->err_data = cq->error_text;
+    return sizeof cq->error_text;
+}
+
+/* The error's data is the sentence that explains it. */
+static void explain(const struct snf_worker *worker, const sennit_completion *completion,
+                    struct fi_cq_err_entry *entry, size_t room)
+{
+    /* As on a device, the end of a connection flushes what was left on it. */
+    bool flushed = !worker->av && completion->status == SENNIT_ERR_CLOSED;
+    entry->len = completion->status == SENNIT_ERR_TRUNCATED ? entry->len : 0;
+    entry->err = flushed ? FI_ECANCELED : snf_errno(completion->status);
     *(char *)entry->err_data = '\0';
     if (completion->status == SENNIT_ERR_NOT_FOUND)
         snprintf(entry->err_data, room, "No message matches the peek.");
     else
-        sennit_worker_explain(worker, completion->status, completion->detail, entry->err_data,
-                              room);
+        sennit_worker_explain(worker->handle, completion->status, completion->detail,
+                              entry->err_data, (uint32_t)room);
     entry->err_data_size = strlen(entry->err_data) + 1;
+}
+
+static void give_name(const struct snf_worker *worker, const union snf_name *name,
+                      struct fi_cq_err_entry *entry, size_t room)
+{
+    size_t size = room;
+    entry->err = FI_EADDRNOTAVAIL;
+    entry->err_data_size =
+        snf_name_write(name, worker->av->format, entry->err_data, &size) ? size : room;
 }
 
 static bool read_failure(struct cq *cq, struct snf_binding *binding, struct fi_cq_err_entry *entry)
 {
     const sennit_completion *completion = next_completion(binding, 1);
     struct fi_cq_tagged_entry prefix;
-    if (!completion || completion->status >= 0)
+    union snf_name name;
+    if (!completion || (completion->status >= 0 && !(binding->worker->reports_strangers &&
+                                                     is_from_stranger(binding, completion, &name))))
         return false;
     translate(completion, &prefix, sizeof prefix);
     memcpy(entry, &prefix, sizeof prefix);
-    entry->len = completion->status == SENNIT_ERR_TRUNCATED ? prefix.len : 0;
     entry->olen = completion->excess;
-    entry->err = snf_errno(completion->status);
     entry->prov_errno = completion->status;
-    explain(cq, binding->endpoint->worker, completion, entry);
+    const size_t room = find_room(cq, entry);
+    if (completion->status < 0)
+        explain(binding->worker, completion, entry, room);
+    else
+        give_name(binding->worker, &name, entry, room);
     write_error_source(cq, entry, source_of(binding, completion));
     binding->first++;
     return true;
@@ -242,13 +296,10 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 static const char *cq_strerror(struct fid_cq *cq, int status, const void *data, char *text,
                                size_t capacity)
 {
-    const char *sentence = data ? data : fi_strerror(snf_errno(status));
     (void)cq;
-    if (!text || capacity == 0)
-        return sentence;
-    if (text != sentence)
-        snprintf(text, capacity, "%s", sentence);
-    return text;
+    return snf_error_text(status,
+                          status == SENNIT_OK ? "The source is not in the address vector." : data,
+                          text, capacity);
 }
 
 /* ---- Waiting ---- */
@@ -320,8 +371,10 @@ static int cq_close(struct fid *fid)
 {
     struct cq *cq = (struct cq *)fid;
     int result = snf_waitable_close(&cq->waitable);
-    if (result == 0)
+    if (result == 0) {
+        cq->waitable.domain->users--;
         free(cq);
+    }
     return result;
 }
 
@@ -354,8 +407,9 @@ int snf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
     if (attr->format > FI_CQ_FORMAT_TAGGED || (attr->flags & ~FI_AFFINITY))
         return -FI_ENOSYS;
     struct cq *cq = calloc(1, sizeof *cq);
-    int error =
-        cq ? snf_waitable_open(&cq->waitable, &waitable_ops, domain, attr->wait_obj) : -FI_ENOMEM;
+    int error = cq ? snf_waitable_open(&cq->waitable, &waitable_ops, (struct snf_domain *)domain,
+                                       attr->wait_obj)
+                   : -FI_ENOMEM;
     if (error < 0) {
         free(cq);
         return error;
@@ -364,6 +418,7 @@ int snf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
         attr->format = FI_CQ_FORMAT_CONTEXT;
     cq->waitable.fid.cq = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
     cq->entry_size = entry_sizes[attr->format];
+    cq->waitable.domain->users++;
     *result = &cq->waitable.fid.cq;
     return 0;
 }

@@ -1,330 +1,196 @@
 #include "endpoint.h"
 
 #include "atomic.h"
-#include "av.h"
+#include "connection.h"
 #include "info.h"
 #include "lock.h"
 #include "message.h"
+#include "options.h"
 #include "peers.h"
 #include "rma.h"
+#include "setup.h"
+#include "worker.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
-#include <search.h>
 #include <stdlib.h>
 
-static const uint64_t role_flags[SNF_ROLE_COUNT] = {
-    [SNF_TX_QUEUE] = FI_TRANSMIT, [SNF_RX_QUEUE] = FI_RECV,     [SNF_SEND_COUNTER] = FI_SEND,
-    [SNF_RECV_COUNTER] = FI_RECV, [SNF_READ_COUNTER] = FI_READ, [SNF_WRITE_COUNTER] = FI_WRITE,
+enum {
+    USUAL_MIN_MULTI_RECV = 64
 };
 
-/* ---- Binding ---- */
-
-static int32_t open_binding(struct snf_binding *binding, bool for_queue)
+/* Control calls may come from any thread, whatever the domain's threading. */
+static struct snf_endpoint *enter(void *fid)
 {
-    if (!for_queue)
-        return sennit_counter_create(binding->endpoint->worker, &binding->counter);
-    int32_t status = sennit_queue_create(binding->endpoint->worker, &binding->queue);
-    /* Unread entries in one queue must not keep the waiters of another awake. */
-    return status < 0 ? status : sennit_queue_set_flags(binding->queue, SENNIT_QUEUE_EDGE);
-}
-
-static int find_binding(struct snf_endpoint *endpoint, struct fid *fid, struct snf_binding **result)
-{
-    struct snf_waitable *waitable = snf_waitable_of(fid);
-    for (size_t i = 0; i < endpoint->binding_count; i++) {
-        if ((*result = endpoint->bindings[i])->waitable == waitable)
-            return 0;
-    }
-    struct snf_binding *binding = calloc(1, sizeof *binding);
-    if (!binding)
-        return -FI_ENOMEM;
-    binding->waitable = waitable;
-    binding->endpoint = endpoint;
-    int32_t status = open_binding(binding, fid->fclass == FI_CLASS_CQ);
-    if (status < 0) {
-        free(binding);
-        return snf_fail(status);
-    }
-    waitable->users++;
-    *result = endpoint->bindings[endpoint->binding_count++] = binding;
-    return 0;
-}
-
-/* Gives a queue or a counter those roles, from `first` to `last`, that the flags name. */
-static int bind_waitable(struct snf_endpoint *endpoint, struct fid *fid, uint64_t flags,
-                         enum snf_role first, enum snf_role last)
-{
-    uint64_t known = 0;
-    for (enum snf_role role = first; role <= last; role++) {
-        known |= role_flags[role];
-        if ((flags & role_flags[role]) && endpoint->roles[role])
-            return -FI_EINVAL;
-    }
-    if (flags == 0 || (flags & ~known))
-        return -FI_EBADFLAGS;
-    struct snf_binding *binding = NULL;
-    int result = find_binding(endpoint, fid, &binding);
-    for (enum snf_role role = first; result == 0 && role <= last; role++) {
-        if (flags & role_flags[role]) {
-            endpoint->roles[role] = binding;
-            endpoint->counters[role] = binding->counter;
-        }
-    }
-    return result;
-}
-
-static int bind_cq(struct snf_endpoint *endpoint, struct fid *cq, uint64_t flags)
-{
-    int result =
-        bind_waitable(endpoint, cq, flags & ~FI_SELECTIVE_COMPLETION, SNF_TX_QUEUE, SNF_RX_QUEUE);
-    if (result == 0 && (flags & FI_SELECTIVE_COMPLETION)) {
-        endpoint->tx.selective |= (flags & FI_TRANSMIT) != 0;
-        endpoint->rx.selective |= (flags & FI_RECV) != 0;
-    }
-    return result;
-}
-
-static int bind_av(struct snf_endpoint *endpoint, struct snf_av *av)
-{
-    if (endpoint->av)
-        return -FI_EINVAL;
+    struct snf_endpoint *endpoint = snf_endpoint_of(fid);
     pthread_mutex_lock(&endpoint->domain->lock);
-    endpoint->av = av;
-    endpoint->next_of_av = av->endpoints;
-    av->endpoints = endpoint;
-    pthread_mutex_unlock(&endpoint->domain->lock);
-    return 0;
+    return endpoint;
 }
 
-static void unbind_av(struct snf_endpoint *endpoint)
+static int leave(struct snf_endpoint *endpoint, int result)
 {
-    struct snf_endpoint **at = &endpoint->av->endpoints;
-    while (*at != endpoint)
-        at = &(*at)->next_of_av;
-    *at = endpoint->next_of_av;
+    if (endpoint->worker)
+        snf_keep_armed(endpoint->worker);
+    pthread_mutex_unlock(&endpoint->domain->lock);
+    return result;
+}
+
+/* ---- Names and connections ---- */
+
+static int find_name(struct snf_endpoint *endpoint, union snf_name *name)
+{
+    if (!endpoint->worker)
+        return -FI_EOPBADSTATE;
+    if (endpoint->address_format != FI_FORMAT_UNSPEC) {
+        *name = snf_name_of_place(&endpoint->place);
+        return 0;
+    }
+    int32_t status =
+        sennit_worker_address(endpoint->worker->handle, SENNIT_ADDRESS_COMPACT, name, sizeof *name);
+    endpoint->worker->has_address |= status >= 0;
+    return snf_result(status);
+}
+
+static int get_name(struct fid *fid, void *address, size_t *length)
+{
+    struct snf_endpoint *endpoint = enter(fid);
+    union snf_name name;
+    int result = leave(endpoint, find_name(endpoint, &name));
+    if (result < 0)
+        return result;
+    return snf_name_write(&name, endpoint->address_format, address, length) ? 0 : -FI_ETOOSMALL;
+}
+
+static int set_name(struct fid *fid, void *address, size_t length)
+{
+    union snf_name name;
+    if (!snf_name_read(&name, address, length) || name.kind != SNF_NAME_PLACE)
+        return -FI_EINVAL;
+    struct snf_endpoint *endpoint = enter(fid);
+    if (endpoint->enabled || endpoint->connection.request)
+        return leave(endpoint, -FI_EOPBADSTATE);
+    if (endpoint->worker && endpoint->type == FI_EP_RDM)
+        return leave(endpoint, snf_endpoint_set_place(endpoint, name.place));
+    endpoint->place = name.place;
+    return leave(endpoint, 0);
+}
+
+static int get_peer(struct fid_ep *ep, void *address, size_t *length)
+{
+    struct snf_endpoint *endpoint = enter(ep);
+    const union snf_name name = snf_name_of_place(&endpoint->connection.peer_place);
+    if (!endpoint->connection.peer.link)
+        return leave(endpoint, -FI_ENOTCONN);
+    return leave(endpoint, snf_name_write(&name, FI_SOCKADDR, address, length) ? 0 : -FI_ETOOSMALL);
+}
+
+static int connect_to(struct fid_ep *ep, const void *address, const void *data, size_t size)
+{
+    struct snf_endpoint *endpoint = enter(ep);
+    int result = snf_endpoint_enable(endpoint);
+    return leave(endpoint,
+                 result < 0 ? result : snf_connection_connect(endpoint, address, data, size));
+}
+
+static int accept_request(struct fid_ep *ep, const void *data, size_t size)
+{
+    struct snf_endpoint *endpoint = enter(ep);
+    int result = snf_endpoint_enable(endpoint);
+    return leave(endpoint, result < 0 ? result : snf_connection_accept(endpoint, data, size));
+}
+
+static int shut_down(struct fid_ep *ep, uint64_t flags)
+{
+    struct snf_endpoint *endpoint = enter(ep);
+    return leave(endpoint, flags != 0 ? -FI_EBADFLAGS : snf_connection_shut_down(endpoint));
+}
+
+/* ---- Binding, aliases and closing ---- */
+
+/* The endpoint gives up its own worker, and so takes the context's address. */
+static int share_worker(struct snf_endpoint *endpoint, struct snf_endpoint *shared)
+{
+    if (shared->domain != endpoint->domain)
+        return -FI_EDOMAIN;
+    if (endpoint->shared_rx || endpoint->type == FI_EP_UNSPEC)
+        return -FI_EINVAL;
+    if (endpoint->worker)
+        snf_worker_destroy(endpoint->worker);
+    enter(endpoint);
+    shared->users++;
+    endpoint->shared_rx = shared;
+    endpoint->worker = shared->worker;
+    endpoint->listener = NULL;
+    if (!shared->worker->endpoints && endpoint->type == FI_EP_RDM)
+        shared->worker->ops = &snf_peers_ops;
+    return leave(endpoint, snf_endpoint_set_place(endpoint, endpoint->place));
 }
 
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-    struct snf_endpoint *endpoint = (struct snf_endpoint *)fid;
+    struct snf_endpoint *endpoint = snf_endpoint_of(fid);
     if (endpoint->enabled)
         return -FI_EOPBADSTATE;
-    switch (other ? other->fclass : FI_CLASS_UNSPEC) {
-    case FI_CLASS_AV:
-        if (((struct snf_av *)other)->domain != endpoint->domain)
-            return -FI_EDOMAIN;
-        return bind_av(endpoint, (struct snf_av *)other);
-    case FI_CLASS_CQ:
-        if (snf_waitable_of(other)->domain != endpoint->domain)
-            return -FI_EDOMAIN;
-        return bind_cq(endpoint, other, flags);
-    case FI_CLASS_CNTR:
-        if (snf_waitable_of(other)->domain != endpoint->domain)
-            return -FI_EDOMAIN;
-        return bind_waitable(endpoint, other, flags, SNF_SEND_COUNTER, SNF_WRITE_COUNTER);
-    case FI_CLASS_EQ:
-        return 0;
-    default:
+    if (other && other->fclass == FI_CLASS_SRX_CTX)
+        return share_worker(endpoint, snf_endpoint_of(other));
+    return leave(endpoint, snf_endpoint_bind(enter(fid), other, flags));
+}
+
+static int make_alias(const struct snf_face *face, const struct fi_alias *request)
+{
+    if (!request || !request->fid)
         return -FI_EINVAL;
-    }
-}
-
-/* ---- Enabling and closing ---- */
-
-static void detach_bindings(const struct snf_endpoint *endpoint, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        snf_waitable_detach(endpoint->bindings[i]);
-}
-
-static int attach_bindings(const struct snf_endpoint *endpoint)
-{
-    for (size_t i = 0; i < endpoint->binding_count; i++) {
-        int result = snf_waitable_attach(endpoint->bindings[i]);
-        if (result < 0) {
-            detach_bindings(endpoint, i);
-            return result;
-        }
-    }
-    return 0;
-}
-
-/* With no queue for them, the remote data of writes is dropped. */
-static int route_remote_data(const struct snf_endpoint *endpoint)
-{
-    const struct snf_binding *rx = endpoint->roles[SNF_RX_QUEUE];
-    const sennit_binding_options options = {.size = sizeof options,
-                                            .flags = rx ? 0 : SENNIT_OP_COUNTER_ONLY,
-                                            .queue = rx ? rx->queue : NULL,
-                                            .counter = rx ? NULL : endpoint->spare_counter};
-    return snf_result(sennit_worker_bind(endpoint->worker, SENNIT_KIND_NOTIFICATION,
-                                         SNF_REMOTE_DATA_ID, &options));
-}
-
-static int enable(struct snf_endpoint *endpoint)
-{
-    const struct snf_binding *tx = endpoint->roles[SNF_TX_QUEUE],
-                             *rx = endpoint->roles[SNF_RX_QUEUE];
-    if (endpoint->enabled)
-        return 0;
-    if (!endpoint->av)
-        return -FI_ENOAV;
-    if ((!tx && (endpoint->caps & (FI_SEND | FI_READ | FI_WRITE))) ||
-        (!rx && (endpoint->caps & FI_RECV)))
-        return -FI_ENOCQ;
-    int result = route_remote_data(endpoint);
-    if (result < 0 || (result = attach_bindings(endpoint)) < 0)
+    struct snf_face *alias = malloc(sizeof *alias);
+    if (!alias)
+        return -FI_ENOMEM;
+    *alias = *face;
+    int result = snf_set_default_flags(alias, &request->flags);
+    if (result < 0) {
+        free(alias);
         return result;
-    endpoint->tx.queue = tx ? tx->queue : NULL;
-    endpoint->rx.queue = rx ? rx->queue : NULL;
-    endpoint->enabled = true;
-    return 0;
-}
-
-static void release_claim(void *message)
-{
-    sennit_message_release(message);
-}
-
-/* Logs what a close gave up on. That is no failure if the peer has died. */
-static int report_loss(int32_t status, const char *text)
-{
-    FI_WARN(&snf_provider, FI_LOG_EP_CTRL, "%s\n", text);
-    return status == SENNIT_ERR_PEER_LOST ? 0 : -snf_errno(status);
-}
-
-/* Lets the operations under way finish, for as long as they make headway. */
-static int finish_operations(const struct snf_endpoint *endpoint)
-{
-    char text[SNF_ERROR_TEXT_SIZE];
-    sennit_completion end = {0};
-    int32_t status = sennit_worker_close(endpoint->worker, 0, NULL, 0);
-    while (status >= 0 && end.kind != SENNIT_KIND_CLOSE) {
-        status = sennit_queue_wait(endpoint->events, &end, sizeof end, 1, SENNIT_FOREVER);
-        if (status == SENNIT_ERR_INTERRUPTED)
-            status = SENNIT_OK;
     }
-    if (status < 0 || end.status == SENNIT_OK)
-        return snf_result(status);
-    sennit_worker_explain(endpoint->worker, end.status, end.detail, text, sizeof text);
-    return report_loss(end.status, text);
-}
-
-/*
- * Destroying a worker waits for the sends that have completed, and discards the other operations,
- * as libfabric asks. An inject that is still queued must not be one of those, since the application
- * was told that it was sent.
- */
-static int close_worker(const struct snf_endpoint *endpoint)
-{
-    char text[SNF_ERROR_TEXT_SIZE];
-    int result = endpoint->has_queued_inject ? finish_operations(endpoint) : 0;
-    int32_t status = sennit_worker_destroy(endpoint->worker);
-    if (status == SENNIT_OK)
-        return result;
-    sennit_last_error(text, sizeof text);
-    int error = report_loss(status, text);
-    return result < 0 ? result : error;
-}
-
-/* The endpoint is freed even if this fails. */
-static int endpoint_close(struct fid *fid)
-{
-    struct snf_endpoint *endpoint = (struct snf_endpoint *)fid;
-    pthread_mutex_lock(&endpoint->domain->lock);
-    if (endpoint->enabled) {
-        snf_peers_read_events(endpoint);
-        detach_bindings(endpoint, endpoint->binding_count);
-    }
-    if (endpoint->av)
-        unbind_av(endpoint);
-    pthread_mutex_unlock(&endpoint->domain->lock);
-    if (endpoint->enabled)
-        snf_peers_release(endpoint);
-    int result = endpoint->worker ? close_worker(endpoint) : 0;
-    tdestroy(endpoint->claims, release_claim);
-    for (size_t i = 0; i < endpoint->binding_count; i++) {
-        endpoint->bindings[i]->waitable->users--;
-        free(endpoint->bindings[i]);
-    }
-    endpoint->domain->users--;
-    free(endpoint);
-    return result;
-}
-
-/* ---- Options ---- */
-
-/* `flags` names one direction, besides any defaults to set. */
-static int access_default_flags(struct snf_endpoint *endpoint, uint64_t *flags, bool set)
-{
-    uint64_t which = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
-    if (which != FI_TRANSMIT && which != FI_RECV)
-        return -FI_EINVAL;
-    struct snf_direction *direction = which == FI_TRANSMIT ? &endpoint->tx : &endpoint->rx;
-    if (!set)
-        *flags = direction->default_flags;
-    else if (*flags & ~(which | (which == FI_TRANSMIT ? SNF_TX_OP_FLAGS : SNF_RX_OP_FLAGS)))
-        return -FI_EBADFLAGS;
-    else
-        direction->default_flags = *flags & ~which;
+    face->endpoint->users++;
+    *request->fid = &alias->fid.fid;
     return 0;
 }
 
 static int endpoint_control(struct fid *fid, int command, void *argument)
 {
-    struct snf_endpoint *endpoint = (struct snf_endpoint *)fid;
-    if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
-        return access_default_flags(endpoint, argument, command == FI_SETOPSFLAG);
-    if (command != FI_ENABLE)
+    switch (command) {
+    case FI_GETOPSFLAG:
+        return snf_get_default_flags(snf_face_of(fid), argument);
+    case FI_SETOPSFLAG:
+        return snf_set_default_flags(snf_face_of(fid), argument);
+    case FI_ALIAS:
+        return make_alias(snf_face_of(fid), argument);
+    case FI_ENABLE:
+        return leave(snf_endpoint_of(fid), snf_endpoint_enable(enter(fid)));
+    default:
         return -FI_ENOSYS;
-    return (int)snf_leave(&endpoint->fid, enable(snf_enter(&endpoint->fid)));
+    }
 }
 
-static int get_option(struct fid *fid, int level, int name, void *value, size_t *size)
+/* Unless it is in use, the endpoint is freed even if this fails. */
+static int endpoint_close(struct fid *fid)
 {
-    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-        return -FI_ENOPROTOOPT;
-    size_t room = *size;
-    *size = sizeof(size_t);
-    if (room < sizeof(size_t))
-        return -FI_ETOOSMALL;
-    *(size_t *)value = ((struct snf_endpoint *)fid)->min_multi_recv;
-    return 0;
-}
-
-static int set_option(struct fid *fid, int level, int name, const void *value, size_t size)
-{
-    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-        return -FI_ENOPROTOOPT;
-    if (!value || size != sizeof(size_t))
-        return -FI_EINVAL;
-    ((struct snf_endpoint *)fid)->min_multi_recv = *(const size_t *)value;
-    return 0;
-}
-
-static int get_name(struct fid *fid, void *address, size_t *length)
-{
-    uint8_t whole[SNF_ADDRESS_SIZE];
-    sennit_worker *worker = snf_enter((struct fid_ep *)fid)->worker;
-    int32_t status = sennit_worker_address(worker, SENNIT_ADDRESS_COMPACT, whole, sizeof whole);
-    snf_leave((struct fid_ep *)fid, 0);
-    if (status < 0)
-        return snf_fail(status);
-    return snf_copy_address(address, length, whole) ? 0 : -FI_ETOOSMALL;
-}
-
-/* An operation's token is its context. One that has already ended is no error. */
-static ssize_t cancel(struct fid *fid, void *context)
-{
-    uint64_t operation;
-    if (!context)
-        return -FI_EINVAL;
-    sennit_worker *worker = snf_enter((struct fid_ep *)fid)->worker;
-    int32_t status = sennit_worker_find(worker, (uintptr_t)context, &operation);
-    if (status == 1)
-        status = sennit_worker_cancel(worker, operation);
-    return snf_leave((struct fid_ep *)fid, snf_result(status));
+    struct snf_endpoint *endpoint = snf_endpoint_of(fid);
+    int result = 0;
+    if (snf_face_of(fid) != &endpoint->face) {
+        endpoint->users--;
+        free(fid);
+        return 0;
+    }
+    if (endpoint->users > 0)
+        return -FI_EBUSY;
+    snf_endpoint_unbind(enter(fid));
+    leave(endpoint, 0);
+    if (endpoint->shared_rx)
+        endpoint->shared_rx->users--;
+    else if (endpoint->worker)
+        result = snf_worker_destroy(endpoint->worker);
+    endpoint->domain->users--;
+    free(endpoint);
+    return result;
 }
 
 /* ---- Opening ---- */
@@ -332,29 +198,17 @@ static ssize_t cancel(struct fid *fid, void *context)
 static struct fi_ops fid_ops = {SNF_FID_OPS, .close = endpoint_close, .bind = endpoint_bind,
                                 .control = endpoint_control};
 
-static struct fi_ops_ep ops = {
-    .size = sizeof ops,
-    .cancel = cancel,
-    .getopt = get_option,
-    .setopt = set_option,
-    SNF_UNSUPPORTED(fi_ops_ep, tx_ctx),
-    SNF_UNSUPPORTED(fi_ops_ep, rx_ctx),
-    SNF_UNSUPPORTED(fi_ops_ep, rx_size_left),
-    SNF_UNSUPPORTED(fi_ops_ep, tx_size_left),
-};
+#define NAMING_OPS                                                                                 \
+    .size = sizeof(struct fi_ops_cm), .getname = get_name, .setname = set_name,                    \
+    SNF_UNSUPPORTED(fi_ops_cm, listen), SNF_UNSUPPORTED(fi_ops_cm, reject),                        \
+    SNF_UNSUPPORTED(fi_ops_cm, join)
 
-static struct fi_ops_cm cm_ops = {
-    .size = sizeof cm_ops,
-    .getname = get_name,
-    SNF_UNSUPPORTED(fi_ops_cm, setname),
-    SNF_UNSUPPORTED(fi_ops_cm, getpeer),
-    SNF_UNSUPPORTED(fi_ops_cm, connect),
-    SNF_UNSUPPORTED(fi_ops_cm, listen),
-    SNF_UNSUPPORTED(fi_ops_cm, accept),
-    SNF_UNSUPPORTED(fi_ops_cm, reject),
-    SNF_UNSUPPORTED(fi_ops_cm, shutdown),
-    SNF_UNSUPPORTED(fi_ops_cm, join),
-};
+static struct fi_ops_cm connectionless_ops = {
+    NAMING_OPS, SNF_UNSUPPORTED(fi_ops_cm, getpeer), SNF_UNSUPPORTED(fi_ops_cm, connect),
+    SNF_UNSUPPORTED(fi_ops_cm, accept), SNF_UNSUPPORTED(fi_ops_cm, shutdown)};
+
+static struct fi_ops_cm connected_ops = {NAMING_OPS, .getpeer = get_peer, .connect = connect_to,
+                                         .accept = accept_request, .shutdown = shut_down};
 
 static struct fi_ops_collective collective_ops = {
     .size = sizeof collective_ops,
@@ -371,53 +225,148 @@ static struct fi_ops_collective collective_ops = {
     SNF_UNSUPPORTED(fi_ops_collective, barrier2),
 };
 
-static int32_t create_worker(struct snf_endpoint *endpoint)
+static struct snf_endpoint *create(struct fid_domain *fid, enum fi_ep_type type, uint64_t caps,
+                                   void *context)
 {
-    const sennit_worker_options options = {
-        .size = sizeof options,
-        .flags = SENNIT_WORKER_REPORT_INBOUND,
-        .mode = endpoint->domain->automatic ? SENNIT_MODE_THREADED : SENNIT_MODE_SINGLE};
-    sennit_worker_info info = {.size = sizeof info};
-    int32_t status = sennit_worker_create(endpoint->domain->context, &options, &endpoint->worker);
-    if (status < 0 || (status = sennit_worker_query(endpoint->worker, &info)) < 0 ||
-        (status = sennit_queue_set_flags(info.queue, SENNIT_QUEUE_EDGE)) < 0)
-        return status;
-    endpoint->events = info.queue;
-    endpoint->descriptor = info.descriptor;
-    return sennit_counter_create(endpoint->worker, &endpoint->spare_counter);
+    struct snf_domain *domain = (struct snf_domain *)fid;
+    struct snf_endpoint *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint)
+        return NULL;
+    *endpoint = (struct snf_endpoint){
+        .face.fid = {.fid = {type == FI_EP_UNSPEC ? FI_CLASS_SRX_CTX : FI_CLASS_EP, context,
+                             &fid_ops},
+                     .ops = &snf_endpoint_ops,
+                     .cm = type == FI_EP_MSG ? &connected_ops : &connectionless_ops,
+                     .msg = &snf_msg_ops,
+                     .rma = &snf_rma_ops,
+                     .tagged = &snf_tagged_ops,
+                     .atomic = &snf_atomic_ops,
+                     .collective = &collective_ops},
+        .face.endpoint = endpoint,
+        .domain = domain,
+        .type = type,
+        .caps = caps,
+        .memory_flags =
+            (caps & FI_HMEM) && !(domain->mr_mode & FI_MR_HMEM) ? SENNIT_OP_DETECT_MEMORY : 0,
+        .address_format = type == FI_EP_MSG ? FI_SOCKADDR : domain->address_format,
+        .min_multi_recv = USUAL_MIN_MULTI_RECV,
+    };
+    /* These need the agent. In a domain that took no lock, no other call is under way now. */
+    if (!domain->threaded && (type == FI_EP_MSG || (caps & FI_TRIGGER)))
+        domain->threaded = true;
+    domain->users++;
+    return endpoint;
+}
+
+static int finish_opening(struct snf_endpoint *endpoint, int error, struct fid_ep **result)
+{
+    if (error < 0)
+        endpoint_close(&endpoint->face.fid.fid);
+    else
+        *result = &endpoint->face.fid;
+    return error;
+}
+
+/* An endpoint with only FI_RMA or only FI_ATOMIC serves only that. */
+static uint32_t rights_of(uint64_t caps)
+{
+    uint32_t rights =
+        (caps & FI_REMOTE_READ) && (caps & (FI_RMA | FI_ATOMIC)) ? SENNIT_RIGHT_READ : 0;
+    if (caps & FI_REMOTE_WRITE)
+        rights |=
+            (caps & FI_RMA ? SENNIT_RIGHT_WRITE : 0) | (caps & FI_ATOMIC ? SENNIT_RIGHT_ATOMIC : 0);
+    return rights;
+}
+
+static int set_up(struct snf_endpoint *endpoint, const struct fi_info *info)
+{
+    const struct fi_tx_attr tx = info->tx_attr ? *info->tx_attr : (struct fi_tx_attr){0};
+    const struct fi_rx_attr rx = info->rx_attr ? *info->rx_attr : (struct fi_rx_attr){0};
+    union snf_name destination;
+    endpoint->face.tx_flags = tx.op_flags;
+    endpoint->face.rx_flags = rx.op_flags;
+    endpoint->order = tx.msg_order;
+    endpoint->served_rights = rights_of(snf_info_narrow_caps(endpoint->caps, rx.caps));
+    endpoint->place = snf_info_source(info);
+    if (snf_name_read(&destination, info->dest_addr, info->dest_addrlen) &&
+        destination.kind == SNF_NAME_PLACE)
+        endpoint->connection.peer_place = destination.place;
+    int result = endpoint->type == FI_EP_MSG && info->handle
+                     ? snf_connection_inherit(endpoint, info->handle)
+                     : 0;
+    if (result < 0 || (info->ep_attr && info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT))
+        return result;
+    if ((result = snf_worker_create(endpoint->domain,
+                                    endpoint->type == FI_EP_RDM ? &snf_peers_ops : NULL,
+                                    &endpoint->worker)) < 0)
+        return result;
+    result = snf_endpoint_serve(enter(endpoint));
+    return leave(endpoint, result < 0 ? result : snf_endpoint_set_place(endpoint, endpoint->place));
 }
 
 int snf_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
                       void *context)
 {
-    enum {
-        USUAL_MIN_MULTI_RECV = 64
-    };
     if (!info || !result || !snf_info_can_be_met(info))
         return -FI_EINVAL;
-    struct snf_endpoint *endpoint = malloc(sizeof *endpoint);
-    if (!endpoint)
+    const enum fi_ep_type type =
+        info->ep_attr && info->ep_attr->type == FI_EP_MSG ? FI_EP_MSG : FI_EP_RDM;
+    struct snf_endpoint *endpoint =
+        create(domain, type, snf_info_complete_caps(info->caps), context);
+    return endpoint ? finish_opening(endpoint, set_up(endpoint, info), result) : -FI_ENOMEM;
+}
+
+/* ---- Shared contexts ---- */
+
+/* Until an endpoint is bound, nothing can connect to it. */
+static int set_up_shared_rx(struct snf_endpoint *shared)
+{
+    int result = snf_worker_create(shared->domain, NULL, &shared->worker);
+    if (result < 0)
+        return result;
+    int32_t status = sennit_queue_create(enter(shared)->worker->handle, &shared->rx.queue);
+    if (status >= 0)
+        status =
+            sennit_queue_set_flags(shared->worker->shared = shared->rx.queue, SENNIT_QUEUE_EDGE);
+    return leave(shared, snf_result(status));
+}
+
+int snf_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
+                       void *context)
+{
+    if (!result || !snf_info_can_be_met(&(struct fi_info){.rx_attr = attr}))
+        return -FI_EINVAL;
+    struct snf_endpoint *shared =
+        create(domain, FI_EP_UNSPEC, snf_info_complete_caps(attr ? attr->caps : 0), context);
+    if (!shared)
         return -FI_ENOMEM;
-    *endpoint = (struct snf_endpoint){
-        .fid = {.fid = {FI_CLASS_EP, context, &fid_ops},
-                .ops = &ops,
-                .cm = &cm_ops,
-                .msg = &snf_msg_ops,
-                .rma = &snf_rma_ops,
-                .tagged = &snf_tagged_ops,
-                .atomic = &snf_atomic_ops,
-                .collective = &collective_ops},
-        .domain = (struct snf_domain *)domain,
-        .tx.default_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
-        .rx.default_flags = info->rx_attr ? info->rx_attr->op_flags : 0,
-        .caps = snf_info_complete_caps(info->caps),
-        .min_multi_recv = USUAL_MIN_MULTI_RECV,
-    };
-    endpoint->domain->users++;
-    int error = snf_result(create_worker(endpoint));
-    if (error < 0)
-        endpoint_close(&endpoint->fid.fid);
-    else
-        *result = &endpoint->fid;
-    return error;
+    shared->face.rx_flags = attr ? attr->op_flags : 0;
+    return finish_opening(shared, set_up_shared_rx(shared), result);
+}
+
+static int shared_tx_close(struct fid *fid)
+{
+    struct snf_shared_tx *shared = (struct snf_shared_tx *)fid;
+    if (shared->users > 0)
+        return -FI_EBUSY;
+    shared->domain->users--;
+    free(shared);
+    return 0;
+}
+
+int snf_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **result,
+                       void *context)
+{
+    static struct fi_ops ops = {SNF_FID_OPS, .close = shared_tx_close,
+                                SNF_UNSUPPORTED(fi_ops, bind), SNF_UNSUPPORTED(fi_ops, control)};
+    if (!result || !snf_info_can_be_met(&(struct fi_info){.tx_attr = attr}))
+        return -FI_EINVAL;
+    struct snf_shared_tx *shared = malloc(sizeof *shared);
+    if (!shared)
+        return -FI_ENOMEM;
+    *shared = (struct snf_shared_tx){
+        {{FI_CLASS_STX_CTX, context, &ops}, &snf_endpoint_ops}, (struct snf_domain *)domain, 0};
+    shared->domain->users++;
+    *result = &shared->fid;
+    return 0;
 }

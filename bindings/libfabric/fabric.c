@@ -2,6 +2,7 @@
 #include "domain.h"
 #include "eq.h"
 #include "info.h"
+#include "passive.h"
 #include "waitable.h"
 
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, 
                                        .domain = snf_domain_open,
                                        .eq_open = snf_eq_open,
                                        .trywait = trywait,
-                                       SNF_UNSUPPORTED(fi_ops_fabric, passive_ep),
+                                       .passive_ep = snf_passive_open,
                                        SNF_UNSUPPORTED(fi_ops_fabric, wait_open),
                                        SNF_UNSUPPORTED(fi_ops_fabric, domain2)};
     struct snf_fabric *fabric = calloc(1, sizeof *fabric);

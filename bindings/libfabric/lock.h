@@ -1,4 +1,4 @@
-/* Every call on an endpoint runs between snf_enter and snf_leave. */
+/* A call on an endpoint enters it first, which takes the domain's lock if calls may overlap. */
 #ifndef SNF_LOCK_H
 #define SNF_LOCK_H
 
@@ -6,18 +6,18 @@
 
 static inline struct snf_endpoint *snf_enter(struct fid_ep *ep)
 {
-    struct snf_endpoint *endpoint = (struct snf_endpoint *)ep;
+    struct snf_endpoint *endpoint = snf_endpoint_of(ep);
     if (endpoint->domain->threaded)
         pthread_mutex_lock(&endpoint->domain->lock);
     return endpoint;
 }
 
 /* Returns `result`. */
-static inline ssize_t snf_leave(struct fid_ep *ep, ssize_t result)
+static inline ssize_t snf_leave(struct snf_endpoint *endpoint, ssize_t result)
 {
-    struct snf_endpoint *endpoint = (struct snf_endpoint *)ep;
     if (endpoint->domain->threaded) {
-        snf_keep_armed(endpoint);
+        if (endpoint->worker)
+            snf_keep_armed(endpoint->worker);
         pthread_mutex_unlock(&endpoint->domain->lock);
     }
     return result;

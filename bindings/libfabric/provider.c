@@ -1,10 +1,27 @@
 #include "provider.h"
 
+#include <stdio.h>
+
 /* fi_prov_ini fills in the rest. */
 struct fi_provider snf_provider = {
     .name = SNF_NAME,
     .version = FI_VERSION(SENNIT_VERSION_MAJOR, SENNIT_VERSION_MINOR),
 };
+
+char snf_device_descriptor;
+
+uint64_t snf_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SNF_SECOND + (uint64_t)now.tv_nsec;
+}
+
+struct timespec snf_timespec(uint64_t ns)
+{
+    return (struct timespec){.tv_sec = (time_t)(ns / SNF_SECOND),
+                             .tv_nsec = (long)(ns % SNF_SECOND)};
+}
 
 ssize_t snf_unsupported(void)
 {
@@ -27,6 +44,8 @@ int snf_errno(int32_t status)
     case SENNIT_ERR_BAD_ADDRESS:
     case SENNIT_ERR_MISALIGNED:
         return FI_EINVAL;
+    case SENNIT_ERR_ADDRESS_IN_USE:
+        return FI_EADDRINUSE;
     case SENNIT_ERR_NO_MEMORY:
         return FI_ENOMEM;
     case SENNIT_ERR_NO_RESOURCE:
@@ -58,6 +77,25 @@ int snf_errno(int32_t status)
     default:
         return FI_EIO;
     }
+}
+
+int32_t snf_status_of(int error)
+{
+    for (int32_t status = SENNIT_ERR_AGAIN; status > SENNIT_ERR_COUNTER; status--) {
+        if (snf_errno(status) == error)
+            return status;
+    }
+    return error == FI_ENOTCONN ? SENNIT_ERR_CLOSED : SENNIT_ERR_INVALID;
+}
+
+const char *snf_error_text(int status, const char *sentence, char *text, size_t capacity)
+{
+    sentence = sentence ? sentence : fi_strerror(snf_errno(status));
+    if (!text || capacity == 0)
+        return sentence;
+    if (text != sentence)
+        snprintf(text, capacity, "%s", sentence);
+    return text;
 }
 
 int snf_fail(int32_t status)

@@ -19,13 +19,48 @@
 
 enum {
     SNF_ADDRESS_SIZE = SENNIT_COMPACT_ADDRESS_SIZE,
-    SNF_ERROR_TEXT_SIZE = 512
+    SNF_ERROR_TEXT_SIZE = 512,
+    /* A worker's max_inject, which is the same for all. */
+    SNF_INJECT_SIZE = 2048,
+    SNF_MOST_PIECES = 1024,
+    SNF_MOST_REMOTE_PIECES = 16,
+    SNF_MOST_ATOMIC_BYTES = 1 << 20,
+    SNF_CM_DATA_SIZE = 512,
+    SNF_CLOSE_TIMEOUT_S = 15,
+    SNF_MILLISECOND = 1000000,
+    SNF_SECOND = 1000000000
 };
+
+/* Every domain has a region of no bytes with this key, for accesses that name none. */
+#define SNF_EMPTY_KEY FI_KEY_NOTAVAIL
+
+/* Takes an item out of a singly linked list that has it. */
+#define SNF_UNLINK(first, item, next)                                                              \
+    do {                                                                                           \
+        __typeof__(first) at_ = (first);                                                           \
+        while (*at_ != (item))                                                                     \
+            at_ = &(*at_)->next;                                                                   \
+        *at_ = (item)->next;                                                                       \
+    } while (0)
 
 extern struct fi_provider snf_provider;
 
+/* The descriptor of every registration of GPU memory points here. */
+extern char snf_device_descriptor;
+
+/* In nanoseconds, by the monotonic clock. */
+uint64_t snf_now(void);
+struct timespec snf_timespec(uint64_t ns);
+
 /* The positive libfabric error for a status. */
 int snf_errno(int32_t status);
+
+/* A status that has this positive error. */
+int32_t snf_status_of(int error);
+
+/* For fi_cq_strerror and fi_eq_strerror. Without a sentence, it gives that of the status's error.
+ */
+const char *snf_error_text(int status, const char *sentence, char *text, size_t capacity);
 
 /* Logs why the calling thread's latest call of Sennit failed, and returns the negative error. */
 int snf_fail(int32_t status) __attribute__((cold));
@@ -62,13 +97,29 @@ struct snf_domain {
     struct snf_fabric *fabric;
     atomic_int users;
     sennit_context *context;
-    bool provides_keys;
-    /* Each worker has a thread. Otherwise it has a single owner, which is whoever has the lock. */
-    bool automatic;
+    /* SENNIT_MODE_SINGLE unless each worker has a thread. The owner is whoever has the lock. */
+    enum sennit_worker_mode mode;
     /* Calls may overlap. Otherwise posting and reading a queue do without the lock. */
     bool threaded;
     /* Guards the domain's objects and their workers. One lock costs less than one in each. */
     pthread_mutex_t lock;
+    /* The counters that transfers wait for. */
+    struct snf_counter *triggering;
+
+    uint32_t address_format;
+    int mr_mode;
+    /* See FI_HMEM. */
+    bool has_devices;
+    sennit_region *empty_region;
+    /* Where endpoints report that have no event queue of their own; and registrations, if asked. */
+    struct snf_eq *eq;
+    bool reports_registrations;
+    struct snf_worker *workers;
+    /* The waitables that are bound to every worker. */
+    struct snf_waitable *watchers;
+    /* See chores.h. `chores` is the sum of the workers'. */
+    struct snf_agent *agent;
+    size_t chores, connections;
 };
 
 #endif

@@ -1,28 +1,15 @@
 #include "waitable.h"
 
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
-    SPIN_NS = 30000,
-    MILLISECOND = 1000000,
-    SECOND = 1000000000
+    SPIN_NS = 30000
 };
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-static struct timespec timespec_of(uint64_t ns)
-{
-    return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
-}
 
 struct snf_waitable *snf_waitable_of(struct fid *fid)
 {
@@ -76,10 +63,8 @@ static int open_wait_fds(struct snf_waitable *waitable)
 }
 
 int snf_waitable_open(struct snf_waitable *waitable, const struct snf_waitable_ops *ops,
-                      struct fid_domain *fid, enum fi_wait_obj wait_obj)
+                      struct snf_domain *domain, enum fi_wait_obj wait_obj)
 {
-    static pthread_mutex_t lock_of_event_queues = PTHREAD_MUTEX_INITIALIZER;
-    struct snf_domain *domain = (struct snf_domain *)fid;
     if (wait_obj != FI_WAIT_NONE && wait_obj != FI_WAIT_UNSPEC && wait_obj != FI_WAIT_FD &&
         wait_obj != FI_WAIT_YIELD)
         return -FI_ENOSYS;
@@ -87,12 +72,10 @@ int snf_waitable_open(struct snf_waitable *waitable, const struct snf_waitable_o
         (struct snf_waitable){.ops = ops,
                               .domain = domain,
                               .wait_obj = wait_obj == FI_WAIT_UNSPEC ? FI_WAIT_FD : wait_obj,
-                              .lock = domain ? &domain->lock : &lock_of_event_queues,
+                              .lock = domain ? &domain->lock : &waitable->own_lock,
+                              .own_lock = PTHREAD_MUTEX_INITIALIZER,
                               .leader_woke = PTHREAD_COND_INITIALIZER};
-    int result = open_wait_fds(waitable);
-    if (result == 0 && domain)
-        domain->users++;
-    return result;
+    return open_wait_fds(waitable);
 }
 
 int snf_waitable_close(struct snf_waitable *waitable)
@@ -101,8 +84,6 @@ int snf_waitable_close(struct snf_waitable *waitable)
         return -FI_EBUSY;
     close_wait_fds(waitable, wait_fd_count(waitable));
     pthread_cond_destroy(&waitable->leader_woke);
-    if (waitable->domain)
-        waitable->domain->users--;
     return 0;
 }
 
@@ -122,42 +103,122 @@ int snf_waitable_control(struct fid *fid, int command, void *argument)
     return 0;
 }
 
-static void unwatch_worker(const struct snf_binding *binding)
+/* ---- Bindings ---- */
+
+static void free_binding(struct snf_binding *binding)
 {
     for (size_t i = 0; i < wait_fd_count(binding->waitable); i++)
         epoll_ctl(binding->waitable->wait_fds[i].epoll_fd, EPOLL_CTL_DEL,
-                  binding->endpoint->descriptor, NULL);
+                  binding->worker->descriptor, NULL);
+    if (binding->queue)
+        sennit_queue_release(binding->queue);
+    if (binding->counter)
+        sennit_counter_release(binding->counter);
+    free(binding);
 }
 
-int snf_waitable_attach(struct snf_binding *binding)
+static int open_binding(struct snf_binding *binding)
 {
-    struct snf_waitable *waitable = binding->waitable;
-    for (size_t i = 0; i < wait_fd_count(waitable); i++) {
-        int result = watch(&waitable->wait_fds[i], binding->endpoint->descriptor);
-        if (result < 0) {
-            unwatch_worker(binding);
-            return result;
+    const struct snf_waitable *waitable = binding->waitable;
+    int32_t status = SENNIT_OK;
+    if (waitable->fid.cq.fid.fclass == FI_CLASS_CNTR)
+        status = sennit_counter_create(binding->worker->handle, &binding->counter);
+    if (waitable->fid.cq.fid.fclass == FI_CLASS_CQ)
+        status = sennit_queue_create(binding->worker->handle, &binding->queue);
+    /* Unread entries in one queue must not keep the waiters of another awake. */
+    if (binding->queue)
+        status = sennit_queue_set_flags(binding->queue, SENNIT_QUEUE_EDGE);
+    int result = snf_result(status);
+    for (size_t i = 0; result == 0 && i < wait_fd_count(waitable); i++)
+        result = watch(&waitable->wait_fds[i], binding->worker->descriptor);
+    return result;
+}
+
+static struct snf_binding *find_binding(const struct snf_waitable *waitable,
+                                        const struct snf_worker *worker)
+{
+    struct snf_binding *binding = worker->bindings;
+    while (binding && binding->waitable != waitable)
+        binding = binding->next_of_worker;
+    return binding;
+}
+
+int snf_waitable_attach(struct snf_waitable *waitable, struct snf_worker *worker,
+                        struct snf_binding **result)
+{
+    struct snf_binding *binding = find_binding(waitable, worker);
+    if (!binding) {
+        if (!(binding = malloc(sizeof *binding)))
+            return -FI_ENOMEM;
+        *binding = (struct snf_binding){.waitable = waitable,
+                                        .worker = worker,
+                                        .next = waitable->bindings,
+                                        .next_of_worker = worker->bindings};
+        int error = open_binding(binding);
+        if (error < 0) {
+            free_binding(binding);
+            return error;
         }
+        waitable->bindings = worker->bindings = binding;
+        /* A thread that is asleep has not armed the new worker, so it must start over. */
+        snf_waitable_wake(waitable);
     }
-    binding->next = waitable->bindings;
-    waitable->bindings = binding;
-    /* A thread that is asleep has not armed the new worker, so it must start over. */
-    snf_waitable_wake(waitable);
+    binding->users++;
+    if (result)
+        *result = binding;
     return 0;
 }
 
-void snf_waitable_detach(struct snf_binding *binding)
+void snf_waitable_detach(struct snf_waitable *waitable, struct snf_worker *worker)
 {
-    struct snf_waitable *waitable = binding->waitable;
+    struct snf_binding *binding = find_binding(waitable, worker);
+    if (--binding->users > 0)
+        return;
     if (waitable->ops->detaching)
         waitable->ops->detaching(waitable, binding);
-    struct snf_binding **at = &waitable->bindings;
-    while (*at != binding)
-        at = &(*at)->next;
-    *at = binding->next;
-    unwatch_worker(binding);
+    SNF_UNLINK(&waitable->bindings, binding, next);
+    SNF_UNLINK(&worker->bindings, binding, next_of_worker);
+    free_binding(binding);
     snf_waitable_wake(waitable);
 }
+
+static void detach_up_to(struct snf_waitable *waitable, const struct snf_worker *end)
+{
+    for (struct snf_worker *each = waitable->domain->workers; each != end;
+         each = each->next_of_domain) {
+        snf_waitable_detach(waitable, each);
+        snf_keep_armed(each);
+    }
+}
+
+int snf_waitable_watch_domain(struct snf_waitable *waitable)
+{
+    struct snf_domain *domain = waitable->domain;
+    if (waitable->watches++ > 0)
+        return 0;
+    for (struct snf_worker *each = domain->workers; each; each = each->next_of_domain) {
+        int result = snf_waitable_attach(waitable, each, NULL);
+        snf_keep_armed(each);
+        if (result < 0) {
+            detach_up_to(waitable, each);
+            waitable->watches = 0;
+            return result;
+        }
+    }
+    waitable->next_watcher = domain->watchers;
+    domain->watchers = waitable;
+    return 0;
+}
+
+void snf_waitable_unwatch_domain(struct snf_waitable *waitable)
+{
+    if (--waitable->watches > 0)
+        return;
+    detach_up_to(waitable, NULL);
+    SNF_UNLINK(&waitable->domain->watchers, waitable, next_watcher);
+}
+
+/* ---- Sleeping ---- */
 
 void snf_waitable_wake(struct snf_waitable *waitable)
 {
@@ -177,14 +238,16 @@ static void arm_wait_fd(struct snf_wait_fd *wait_fd)
 
 /*
  * Arming fails only once for each piece of new work, and that work may be for any of the queues and
- * counters of the endpoint. So whoever sees it fail wakes the waiters of them all.
+ * counters of the worker. So whoever sees it fail wakes the waiters of them all.
  */
-static bool arm_worker(struct snf_endpoint *endpoint)
+static bool arm_worker(struct snf_worker *worker)
 {
-    bool quiet = sennit_worker_arm(endpoint->worker) == SENNIT_OK;
-    endpoint->must_rearm = quiet && endpoint->domain->threaded && !endpoint->domain->automatic;
-    for (size_t i = 0; !quiet && i < endpoint->binding_count; i++)
-        snf_waitable_wake(endpoint->bindings[i]->waitable);
+    bool quiet = sennit_worker_arm(worker->handle) == SENNIT_OK;
+    worker->must_rearm =
+        quiet && worker->domain->threaded && worker->domain->mode == SENNIT_MODE_SINGLE;
+    for (const struct snf_binding *each = worker->bindings; !quiet && each;
+         each = each->next_of_worker)
+        snf_waitable_wake(each->waitable);
     return quiet;
 }
 
@@ -192,26 +255,31 @@ static bool arm_workers(const struct snf_waitable *waitable)
 {
     bool quiet = true;
     for (const struct snf_binding *binding = waitable->bindings; binding; binding = binding->next)
-        quiet &= arm_worker(binding->endpoint);
+        quiet &= arm_worker(binding->worker);
     return quiet;
 }
 
-void snf_rearm(struct snf_endpoint *endpoint)
+void snf_rearm(struct snf_worker *worker)
 {
     bool has_sleeper = false;
-    for (size_t i = 0; i < endpoint->binding_count; i++) {
-        const struct snf_wait_fd *wait_fds = endpoint->bindings[i]->waitable->wait_fds;
+    for (const struct snf_binding *each = worker->bindings; each; each = each->next_of_worker) {
+        const struct snf_wait_fd *wait_fds = each->waitable->wait_fds;
         has_sleeper |= wait_fds[SNF_APPLICATION].armed || wait_fds[SNF_WAITS].armed;
     }
-    endpoint->must_rearm = false;
+    worker->must_rearm = false;
     if (has_sleeper)
-        arm_worker(endpoint);
+        arm_worker(worker);
+}
+
+void snf_waitable_keep_armed(const struct snf_waitable *waitable)
+{
+    for (const struct snf_binding *binding = waitable->bindings; binding; binding = binding->next)
+        snf_keep_armed(binding->worker);
 }
 
 void snf_waitable_unlock(struct snf_waitable *waitable)
 {
-    for (const struct snf_binding *binding = waitable->bindings; binding; binding = binding->next)
-        snf_keep_armed(binding->endpoint);
+    snf_waitable_keep_armed(waitable);
     pthread_mutex_unlock(waitable->lock);
 }
 
@@ -246,8 +314,8 @@ static bool sleep_as_leader(struct snf_waitable *waitable, unsigned known_genera
     arm_wait_fd(wait_fd);
     if (waitable->generation == known_generation && arm_workers(waitable)) {
         struct pollfd ready = {.fd = wait_fd->epoll_fd, .events = POLLIN};
-        uint64_t now = now_ns();
-        struct timespec left = timespec_of(deadline > now ? deadline - now : 0);
+        uint64_t now = snf_now();
+        struct timespec left = snf_timespec(deadline > now ? deadline - now : 0);
         waitable->has_leader = true;
         pthread_mutex_unlock(waitable->lock);
         interrupted = ppoll(&ready, 1, &left, NULL) < 0 && errno == EINTR;
@@ -259,36 +327,38 @@ static bool sleep_as_leader(struct snf_waitable *waitable, unsigned known_genera
     return !interrupted;
 }
 
-static bool sleep_once(struct snf_waitable *waitable, unsigned known_generation, uint64_t deadline)
+bool snf_waitable_sleep(struct snf_waitable *waitable, unsigned known_generation, uint64_t deadline)
 {
-    const struct timespec limit = timespec_of(deadline);
-    bool undisturbed = true;
-    pthread_mutex_lock(waitable->lock);
-    if (waitable->generation == known_generation && waitable->has_leader)
-        pthread_cond_clockwait(&waitable->leader_woke, waitable->lock, CLOCK_MONOTONIC, &limit);
-    else if (waitable->generation == known_generation)
-        undisturbed = sleep_as_leader(waitable, known_generation, deadline);
-    pthread_mutex_unlock(waitable->lock);
-    return undisturbed;
+    const struct timespec limit = snf_timespec(deadline);
+    if (waitable->generation != known_generation)
+        return true;
+    if (!waitable->has_leader)
+        return sleep_as_leader(waitable, known_generation, deadline);
+    pthread_cond_clockwait(&waitable->leader_woke, waitable->lock, CLOCK_MONOTONIC, &limit);
+    return true;
 }
 
 ssize_t snf_waitable_wait(struct snf_waitable *waitable, struct snf_wait *wait)
 {
     if (waitable->wait_obj == FI_WAIT_NONE)
         return -FI_ENOSYS;
-    uint64_t now = now_ns(), spin_until = now + SPIN_NS;
-    uint64_t deadline = wait->timeout < 0 ? INT64_MAX : now + (uint64_t)wait->timeout * MILLISECOND;
+    uint64_t now = snf_now(), spin_until = now + SPIN_NS;
+    uint64_t deadline =
+        wait->timeout < 0 ? INT64_MAX : now + (uint64_t)wait->timeout * SNF_MILLISECOND;
     for (;;) {
         unsigned generation = waitable->generation;
         ssize_t result = wait->look(wait);
         if (result != -FI_EAGAIN)
             return result;
-        if ((now = now_ns()) >= deadline)
+        if ((now = snf_now()) >= deadline)
             return -FI_ETIMEDOUT;
         if (now < spin_until)
             continue;
-        if (!sleep_once(waitable, generation, deadline) && wait->ends_on_signal)
+        pthread_mutex_lock(waitable->lock);
+        bool undisturbed = snf_waitable_sleep(waitable, generation, deadline);
+        pthread_mutex_unlock(waitable->lock);
+        if (!undisturbed && wait->ends_on_signal)
             return -FI_EINTR;
-        spin_until = now_ns() + SPIN_NS;
+        spin_until = snf_now() + SPIN_NS;
     }
 }

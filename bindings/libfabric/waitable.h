@@ -1,8 +1,7 @@
 /*
  * What completion queues, counters and event queues have in common: a thread can wait on them. One
  * of libfabric's serves any number of endpoints, but one of Sennit's serves a single worker. So a
- * waitable has a binding for each endpoint that is bound to it, and sleeps on the descriptors of
- * all their workers.
+ * waitable has a binding for each worker that serves it, and sleeps on all their descriptors.
  */
 #ifndef SNF_WAITABLE_H
 #define SNF_WAITABLE_H
@@ -51,8 +50,11 @@ struct snf_waitable {
     /* Incremented whenever waiters should check their condition again. */
     atomic_uint generation;
     /* Guards the rest. It is the domain's, if there is one. */
-    pthread_mutex_t *lock;
+    pthread_mutex_t *lock, own_lock;
     struct snf_binding *bindings;
+    /* While it has reasons to, it is among the domain's watchers. */
+    size_t watches;
+    struct snf_waitable *next_watcher;
     /* One waiter, the leader, sleeps on the descriptor. The others sleep until it has woken. */
     bool has_leader;
     pthread_cond_t leader_woke;
@@ -62,27 +64,46 @@ struct snf_waitable {
 struct snf_waitable *snf_waitable_of(struct fid *fid);
 
 int snf_waitable_open(struct snf_waitable *waitable, const struct snf_waitable_ops *ops,
-                      struct fid_domain *domain, enum fi_wait_obj wait_obj);
+                      struct snf_domain *domain, enum fi_wait_obj wait_obj);
 /* Refuses with -FI_EBUSY while it has users. */
 int snf_waitable_close(struct snf_waitable *waitable);
 int snf_waitable_control(struct fid *fid, int command, void *argument);
 
-/* For these the caller holds the lock. */
-int snf_waitable_attach(struct snf_binding *binding);
-void snf_waitable_detach(struct snf_binding *binding);
+/* ---- The caller of these holds the lock. ---- */
+
+/* Each counts one user of the binding, which lasts from the first to the last. */
+int snf_waitable_attach(struct snf_waitable *waitable, struct snf_worker *worker,
+                        struct snf_binding **binding);
+void snf_waitable_detach(struct snf_waitable *waitable, struct snf_worker *worker);
+
+/* From the one to the other, it is attached to every worker of its domain. They may be nested. */
+int snf_waitable_watch_domain(struct snf_waitable *waitable);
+void snf_waitable_unwatch_domain(struct snf_waitable *waitable);
 
 /* Arms the worker again if a thread still sleeps on one of its queues or counters. */
-void snf_rearm(struct snf_endpoint *endpoint);
+void snf_rearm(struct snf_worker *worker);
 
 /* Any call on a single-owner worker undoes its arming, and another thread may be asleep on it. */
-static inline void snf_keep_armed(struct snf_endpoint *endpoint)
+static inline void snf_keep_armed(struct snf_worker *worker)
 {
-    if (endpoint->must_rearm)
-        snf_rearm(endpoint);
+    if (worker->must_rearm)
+        snf_rearm(worker);
 }
+
+/* The same for each of a waitable's workers. */
+void snf_waitable_keep_armed(const struct snf_waitable *waitable);
+
+/*
+ * Sleeps, without the lock, until there may be news since that generation. Returns false if a
+ * signal handler ran.
+ */
+bool snf_waitable_sleep(struct snf_waitable *waitable, unsigned known_generation,
+                        uint64_t deadline);
 
 /* Unlocks, after arming again any worker that the caller may have used. */
 void snf_waitable_unlock(struct snf_waitable *waitable);
+
+/* ---- The caller of these does not need it. ---- */
 
 /* Makes every waiter look again. Safe from any thread at any time. */
 void snf_waitable_wake(struct snf_waitable *waitable);

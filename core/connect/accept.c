@@ -125,6 +125,7 @@ static void take_hello(struct sn_inbound *inbound, const struct sn_handshake *he
     }
     send_welcome(ep, inbound->link, NULL, 0);
     sn_dial_stop(ep);
+    sn_endpoint_keep_private_data(ep, hello);
     sn_endpoint_open(ep, take_link(inbound), hello, hello->notes);
     sn_inbound_free(inbound);
 }
@@ -173,6 +174,13 @@ static bool raise_request(struct sn_inbound *inbound, const struct sn_handshake 
     return true;
 }
 
+static void give_address(struct sn_inbound *inbound)
+{
+    uint8_t blob[SN_ADDRESS_MOST];
+    uint32_t length = sn_address_pack(&inbound->worker->address, SENNIT_ADDRESS_COMPACT, blob);
+    sn_inbound_refuse_with(inbound, SN_REFUSED_BY_USER, blob, length);
+}
+
 static void take_request(struct sn_inbound *inbound, const struct sn_handshake *request)
 {
     struct sn_map_node *node =
@@ -187,6 +195,10 @@ static void take_request(struct sn_inbound *inbound, const struct sn_handshake *
     if (first != inbound) {
         memcpy(inbound->origin, first->origin, sizeof inbound->origin);
         sn_inbound_free(first);
+    }
+    if (listener->gives_address) {
+        give_address(inbound);
+        return;
     }
     sn_inbound_stop_waiting(inbound);
     if (!raise_request(inbound, request, &listener->ending))

@@ -52,6 +52,8 @@ struct sn_listener {
     struct sn_listening *listening;
     /* Those of the other transports, which its clients may move to. */
     struct sn_routes other_routes;
+    /* See SENNIT_LISTENER_GIVE_ADDRESS. */
+    bool gives_address;
     /* With a reservation, to keep its queue in being. */
     struct sn_ending ending;
     struct sn_list member;

@@ -302,18 +302,10 @@ static void take_greeting(struct sn_dialer *dialer, struct attempt *attempt,
     advance(dialer);
 }
 
-static void keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs)
-{
-    if (theirs->head.data_size == 0 || !(ep->connect.private_data = malloc(theirs->head.data_size)))
-        return;
-    memcpy(ep->connect.private_data, theirs->data, theirs->head.data_size);
-    ep->connect.private_size = theirs->head.data_size;
-}
-
 static void take_welcome(struct sn_dialer *dialer, const struct sn_handshake *welcome)
 {
     struct sn_link *link = dialer->chosen->link;
-    keep_private_data(dialer->endpoint, welcome);
+    sn_endpoint_keep_private_data(dialer->endpoint, welcome);
     if (welcome->head.data_size > 0 && !dialer->endpoint->connect.private_data) {
         give_up(dialer, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return;
@@ -343,7 +335,7 @@ static const char *explain_refusal(uint32_t refusal)
 
 static void take_refusal(struct sn_dialer *dialer, const struct sn_handshake *refusal)
 {
-    keep_private_data(dialer->endpoint, refusal);
+    sn_endpoint_keep_private_data(dialer->endpoint, refusal);
     dialer->notes = sn_text_on(dialer->notes_text, sizeof dialer->notes_text);
     give_up(dialer, SENNIT_ERR_REJECTED, explain_refusal(refusal->head.refusal));
 }
@@ -590,10 +582,10 @@ static void abort_dial(struct sn_request *request, int32_t status)
     sn_dial_stop(request->endpoint);
 }
 
-static struct sn_dialer *create(struct sn_worker *worker, const struct sn_endpoint_options *options,
-                                uint32_t private_size)
+static struct sn_dialer *create(struct sn_worker *worker, const struct sn_endpoint_options *options)
 {
     static const struct sn_request_ops ops = {.abort = abort_dial};
+    const uint32_t private_size = options->private_size;
     struct sn_dialer *dialer = calloc(1, sizeof *dialer + private_size);
     struct sn_endpoint *ep =
         dialer && sn_ids_ready(&worker->requests) ? sn_endpoint_create(worker, options) : NULL;
@@ -630,7 +622,7 @@ int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *addre
         if (status < 0 || sn_endpoint_claim(*ep, false))
             return status;
     }
-    struct sn_dialer *dialer = create(worker, options, 0);
+    struct sn_dialer *dialer = create(worker, options);
     if (!dialer)
         return sn_fail_memory();
     dialer->ticket = latest_welcomed(*ep);
@@ -646,7 +638,7 @@ int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *addre
 int32_t sn_dial_listener(struct sn_worker *worker, const struct sn_routes *routes,
                          const struct sn_endpoint_options *options, struct sn_endpoint **ep)
 {
-    struct sn_dialer *dialer = create(worker, options, options->private_size);
+    struct sn_dialer *dialer = create(worker, options);
     if (!dialer)
         return sn_fail_memory();
     *ep = dialer->endpoint;

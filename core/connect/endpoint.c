@@ -103,12 +103,21 @@ int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_opti
     return SENNIT_OK;
 }
 
+void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs)
+{
+    if (theirs->head.data_size == 0 || !(ep->connect.private_data = malloc(theirs->head.data_size)))
+        return;
+    memcpy(ep->connect.private_data, theirs->data, theirs->head.data_size);
+    ep->connect.private_size = theirs->head.data_size;
+}
+
 /* Without memory for them, the texts are only missing. */
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes)
 {
     ep->peer.identity = theirs->head.identity;
     ep->peer.incarnation = theirs->head.incarnation;
+    ep->peer.features = theirs->head.features;
     ep->connect.transport = link->port->transport;
     ep->connect.dialled = theirs->type == SN_WELCOME;
     ep->connect.notes = notes[0] ? strdup(notes) : NULL;

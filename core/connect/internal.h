@@ -22,6 +22,9 @@ int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_opti
 /* Adds the user's or the worker's reference. False if the handle has just been released. */
 bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker);
 
+/* Without memory for it, the data is only missing. */
+void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs);
+
 /* Gives it its link. `theirs` is the peer's hello, request or welcome. */
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes);

@@ -97,6 +97,8 @@ struct sn_endpoint_close {
 /* connect/: what the peer has said of itself. */
 struct sn_endpoint_peer {
     uint64_t identity, incarnation;
+    /* The SN_FEATURE_ bits of its handshake. */
+    uint64_t features;
     /* Escaped, and NULL until it is known. */
     char *name;
 };
@@ -133,6 +135,8 @@ struct sn_endpoint {
     bool closing;
     bool ended;
     uint8_t next_lane;
+    /* Barriers that wait for requests to end. */
+    uint32_t barriers;
     /* Why it ended, or is about to. */
     int32_t status;
     uint32_t detail;

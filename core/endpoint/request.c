@@ -45,7 +45,7 @@ void sn_request_detach(struct sn_request *request)
     ep->headway += request->outgoing;
     request->endpoint = NULL;
     request->outgoing = false;
-    if (ep->closing)
+    if (ep->closing || ep->barriers > 0)
         sn_endpoint_schedule(ep);
 }
 
@@ -86,22 +86,6 @@ void sn_request_settle(struct sn_request *request)
     request->last_byte = ep->link->taken;
     sn_list_remove(&request->lane);
     sn_list_append(&ep->handing_over, &request->lane);
-}
-
-uint64_t sn_request_id_of(const struct sn_worker *worker, uint64_t token)
-{
-    uint64_t found = 0;
-    for (uint32_t i = 0; i < worker->requests.count; i++) {
-        const struct sn_request *request = sn_ids_in_use(&worker->requests, i);
-        if (!request || request->ending.kind == 0 || request->ending.token != token)
-            continue;
-        if (!request->started)
-            return request->item.id;
-        /* The messages that a multi-receive is fetching share its token. */
-        if (found == 0 || (request->ending.flags & SENNIT_OP_MULTI))
-            found = request->item.id;
-    }
-    return found;
 }
 
 bool sn_request_cancel(struct sn_worker *worker, uint64_t id)

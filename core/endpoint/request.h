@@ -49,6 +49,17 @@ struct sn_request {
     uint64_t last_byte;
 };
 
+/* ---- tokens.c ---- */
+
+/* See sennit_worker_find. Returns 0 if there is none. */
+uint64_t sn_request_id_of(struct sn_worker *worker, uint64_t token);
+
+/* For a worker that has its index of tokens, when a request has been given its ending. */
+void sn_tokens_note(const struct sn_request *request);
+void sn_tokens_free(struct sn_worker *worker);
+
+/* ---- request.c ---- */
+
 /*
  * Reserves the ending and takes over the buffer. Returns NULL, having done neither, if memory has
  * run out. The extension's fields are not initialised.
@@ -56,6 +67,7 @@ struct sn_request {
 SN_HOT_INLINE void *sn_request_create(struct sn_worker *worker, const struct sn_request_ops *ops,
                                       struct sn_op *op, const struct sn_buffer *buffer)
 {
+    bool indexed = worker->tokens;
     if (SN_UNLIKELY(!sn_ids_ready(&worker->requests) || !sn_ending_reserve(&op->ending)))
         return NULL;
     struct sn_request *request = sn_ids_take(&worker->requests);
@@ -73,6 +85,8 @@ SN_HOT_INLINE void *sn_request_create(struct sn_worker *worker, const struct sn_
     request->started = request->outgoing = false;
     request->endpoint = NULL;
     op->id = request->item.id;
+    if (SN_UNLIKELY(indexed))
+        sn_tokens_note(request);
     return request;
 }
 
@@ -130,9 +144,6 @@ void sn_request_abort(struct sn_request *request, int32_t status);
 
 /* Ends it well, as soon as the link has handed over all that it has taken so far. */
 void sn_request_settle(struct sn_request *request);
-
-/* See sennit_worker_find. Returns 0 if there is none. */
-uint64_t sn_request_id_of(const struct sn_worker *worker, uint64_t token);
 
 /* See sennit_worker_cancel. */
 bool sn_request_cancel(struct sn_worker *worker, uint64_t id);

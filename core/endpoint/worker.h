@@ -119,6 +119,9 @@ struct sn_worker_rma {
     /* The struct sn_rma of each endpoint that has one. */
     struct sn_list endpoints;
     struct sn_ids mappings;
+    /* For accesses by name; see sennit_worker_serve. */
+    uint32_t refused_rights;
+    struct sn_counter *reads, *writes;
 };
 
 /* protocol/gpu/ */
@@ -213,6 +216,8 @@ struct sn_worker {
     struct sn_gate *gate;
     struct sn_context *context;
     struct sn_ids requests;
+    /* NULL until an operation is first sought by its token. */
+    struct sn_tokens *tokens;
     struct sn_worker_queues queues;
     struct sn_worker_endpoints endpoints;
     /* What the transports see of the worker. */

@@ -56,6 +56,9 @@ struct sn_region {
     uint64_t secrets[SN_ALL_RIGHTS];
     struct sn_map_node name;
     bool published;
+    /* See SENNIT_REGION_BY_ADDRESS, and sennit_region_info. */
+    bool by_address;
+    _Atomic uint64_t writes;
 
     bool device_atomics;
     /* For peers' devices, by rights - 1. Each is made when its first key is packed. */

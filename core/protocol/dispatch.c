@@ -48,7 +48,12 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     case SN_FRAME_CLOSE_ACK:
         return sn_close_take_frame(ep, sn_header_type(header));
     case SN_FRAME_NOTIFY:
-        return sn_target_take_notify(ep, sn_header_id(header), control.words[0]);
+        return sn_target_take_notify(ep, sn_notice(sn_header_id(header), control.words[1]),
+                                     control.words[0]);
+    case SN_FRAME_LANDED:
+        sn_serve_count(ep->worker, &(struct sn_ticket){control.words[0], control.words[1]},
+                       SN_SERVED_WRITE);
+        return SENNIT_OK;
     case SN_FRAME_RETRACT:
         sn_tag_take_retraction(ep, control.words[0]);
         return SENNIT_OK;
@@ -88,6 +93,10 @@ static int32_t dispatch(struct sn_link *link, uint64_t header, const char *bytes
         return sn_target_take_get(ep, header, bytes);
     case SN_FRAME_ATOMIC:
         return sn_target_take_atomic(ep, header, bytes);
+    case SN_FRAME_ARRAY:
+        return sn_target_take_array(ep, header, bytes);
+    case SN_FRAME_RESULTS:
+        return sn_array_take_results(ep, header, bytes);
     case SN_FRAME_IPC_BULK:
         return sn_ipc_take_frame(ep, header, bytes);
     default:

@@ -32,6 +32,10 @@ enum sn_frame_type {
     SN_FRAME_GET = 4,
     /* struct sn_atomic_frame. The header's id is the atomic's code. */
     SN_FRAME_ATOMIC = 5,
+    /* struct sn_array_head, some operands, and their compare values. The id is the code. */
+    SN_FRAME_ARRAY = 6,
+    /* struct sn_results_head, then what an ARRAY frame found. It stands for that frame's ack. */
+    SN_FRAME_RESULTS = 7,
     /* The header and the head of a bulk frame whose body lies in a GPU's memory. See gpu/ipc.c. */
     SN_FRAME_IPC_BULK = 15,
 
@@ -57,7 +61,7 @@ enum sn_frame_type {
     SN_FRAME_CLOSE = 24,
     /* None: this side has sent and received a close. It is the last frame. */
     SN_FRAME_CLOSE_ACK = 25,
-    /* The immediate value. The header's id is the notification's. */
+    /* The immediate value, and the size to report. The header's id is the notification's. */
     SN_FRAME_NOTIFY = 26,
     /* Region, secret, length, cookie. The header's id is the rights. */
     SN_FRAME_MAP = 27,
@@ -77,6 +81,8 @@ enum sn_frame_type {
     SN_FRAME_KEY = 37,
     /* None. The header's id is a step of GPU IPC. */
     SN_FRAME_IPC_STEP = 48,
+    /* Region, secret: a striped put has landed, and may be counted. */
+    SN_FRAME_LANDED = 52,
 
     /* Types from here to SN_TYPE_BULK belong to the handshake. */
     SN_FRAME_HANDSHAKE = 64,
@@ -133,6 +139,13 @@ enum sn_put_flag {
     SN_PUT_NOTIFY = 1 << 1
 };
 
+enum {
+    /* On a put, a get or an array: more of the same access follows, so it is not counted. */
+    SN_ACCESS_PART = 1 << 2,
+    /* On an array, which may also have SN_PUT_NOTIFY: answer with its results. */
+    SN_ARRAY_RESULTS = 1 << 0
+};
+
 enum sn_grant_answer {
     SN_GRANT_UNASKED,
     SN_GRANT_ENOUGH,
@@ -154,8 +167,19 @@ struct sn_access_head {
     uint64_t operation;
     /* For a put, the immediate value; for a get, the offset that the reply's bytes start from. */
     uint64_t value;
-    uint64_t notify_id;
+    /* See sn_notice. */
+    uint64_t notice;
 };
+
+/* A notification's id, below the size that it reports. */
+enum {
+    SN_NOTICE_ID_BITS = 16
+};
+
+static inline uint64_t sn_notice(uint16_t id, uint64_t size)
+{
+    return size << SN_NOTICE_ID_BITS | id;
+}
 
 struct sn_extent {
     uint64_t offset, length;
@@ -176,6 +200,31 @@ static_assert(sizeof(struct sn_access_frame) <= SN_BULK_HEAD_MOST, "a put's head
 struct sn_atomic_frame {
     struct sn_ticket ticket;
     uint64_t operation, offset, operand, compare;
+};
+
+/* Every frame of an array names the whole of it, so that a bad one is refused whole. */
+struct sn_array_head {
+    struct sn_access_head access;
+    uint64_t offset;
+    /* In bytes: the whole array, and the stretch of it that this frame is for. */
+    uint32_t size, start, length;
+    uint32_t element;
+};
+
+struct sn_results_head {
+    uint64_t operation, start;
+};
+
+enum {
+    SN_ARRAY_MOST = SN_MIB,
+    /* The most bytes of operands and compare values, or of results, in one frame. */
+    SN_ARRAY_FRAME_MOST = SN_MAX_INJECT
+};
+
+/* The bits of a handshake's features. */
+enum {
+    /* ARRAY, RESULTS and LANDED frames, and SN_ACCESS_PART. */
+    SN_FEATURE_ARRAYS = 1 << 24
 };
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */

@@ -201,6 +201,7 @@ static void drop_objects(struct sn_worker *worker)
     }
     free_queues(worker);
     sn_staging_free(worker);
+    sn_tokens_free(worker);
     sn_ids_free(&worker->requests);
     for (size_t i = 0; i < SN_DETAILS_KEPT; i++)
         free(worker->details.texts[i]);

@@ -74,9 +74,9 @@ def _free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def _is_listening(port: int) -> bool:
+def listening_ports() -> set[int]:
     rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
-    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+    return {int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A"}
 
 
 def pingpong(
@@ -87,7 +87,7 @@ def pingpong(
     pins = [["taskset", "-c", cpu] for cpu in cpus] or [[], []]
     command = ["fi_pingpong", "-e", "rdm", *arguments]
     with started([*pins[0], *command, "-B", str(port)], variables) as server:
-        while server.poll() is None and not _is_listening(port) and time.monotonic() < deadline:
+        while server.poll() is None and port not in listening_ports() and time.monotonic() < deadline:
             time.sleep(0.01)
         with started([*pins[1], *command, "-P", str(port), "127.0.0.1"], variables) as client:
             return output_of(server), output_of(client)

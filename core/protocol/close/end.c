@@ -33,7 +33,9 @@ static void event_taken(struct sn_take_hook *hook, sennit_completion *completion
 static void report(struct sn_endpoint *ep)
 {
     struct sn_queue *queue = ep->event_queue;
-    bool expected = ep->status == SENNIT_ERR_CLOSED || ep->status == SENNIT_ERR_ABORTED;
+    /* A rejection with private data is the listener's answer, and the program's to judge. */
+    bool expected = ep->status == SENNIT_ERR_CLOSED || ep->status == SENNIT_ERR_ABORTED ||
+                    (ep->status == SENNIT_ERR_REJECTED && ep->connect.private_size > 0);
     sn_log(ep->worker->host.log, expected ? SENNIT_LOG_INFO : SENNIT_LOG_WARNING, "%s",
            sn_worker_explain(ep->worker, ep->status, ep->detail));
     ep->event_queue = NULL;

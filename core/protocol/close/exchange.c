@@ -165,6 +165,10 @@ int32_t sn_close_post(struct sn_endpoint *ep, int64_t timeout, struct sn_op *op)
         return status;
     }
     ep->close.closer->request.ending = ending;
+    if (ep->worker->tokens)
+        sn_tokens_note(&ep->close.closer->request);
+    if (ending.flags & SENNIT_OP_CANCEL_UNSENT)
+        ep->close.closer->goal = SN_CLOSE_CONFIRMED;
     if (op)
         op->id = ep->close.closer->request.item.id;
     start_here(ep, timeout);

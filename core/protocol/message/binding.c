@@ -179,10 +179,11 @@ int32_t sn_binding_deliver(struct sn_message *message)
     return SENNIT_OK;
 }
 
-int32_t sn_binding_notify(struct sn_endpoint *ep, uint16_t id, uint64_t immediate)
+int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate)
 {
     struct sn_envelope envelope = {.endpoint = ep,
-                                   .tag = id,
+                                   .tag = (uint16_t)notice,
+                                   .notified_size = notice >> SN_NOTICE_ID_BITS,
                                    .immediate = immediate,
                                    .flags = SN_MESSAGE_IMMEDIATE,
                                    .kind = SENNIT_KIND_NOTIFICATION};

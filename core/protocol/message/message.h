@@ -60,8 +60,12 @@ struct sn_envelope {
     uint64_t tag, size, immediate;
     /* The sender's operation, for as long as that waits for word of this message; else 0. */
     uint64_t operation;
-    /* Where the device can read the payload of an RTS, or 0. See sn_remote_of. */
-    uint64_t rkey;
+    union {
+        /* Where the device can read the payload of an RTS, or 0. See sn_remote_of. */
+        uint64_t rkey;
+        /* What a notification reports as its size. It has no payload. */
+        uint64_t notified_size;
+    };
     /* SN_MESSAGE_ bits. */
     uint8_t flags;
     /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST. */
@@ -271,7 +275,7 @@ SN_HOT_INLINE bool sn_tag_post_fast(struct sn_worker *worker, uint64_t tag, uint
                                     void *data, uint64_t size, uint64_t token, uint64_t *operation)
 {
     if (SN_UNLIKELY(!SN_FAST_PATHS || !sn_list_empty(&worker->messages.matcher.waiting) ||
-                    !worker->requests.free || worker->queues.own->spare == 0))
+                    !worker->requests.free || worker->queues.own->spare == 0 || worker->tokens))
         return false;
     struct sn_op op = {
         .ending = {.queue = worker->queues.own, .token = token, .kind = SENNIT_KIND_TAG_RECV}};
@@ -308,7 +312,7 @@ int32_t sn_binding_set(struct sn_worker *worker, uint32_t kind, uint16_t id,
 /* For a queue that is being released: its ids are unbound, and their arrivals in it taken back. */
 void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue);
 /* Makes and delivers a notification. */
-int32_t sn_binding_notify(struct sn_endpoint *ep, uint16_t id, uint64_t immediate);
+int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate);
 
 /* Takes the next arrival that is due for a callback, as the user is to see it. */
 bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,

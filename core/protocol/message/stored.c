@@ -190,6 +190,8 @@ void sn_messages_free_spares(struct sn_worker *worker)
 void sn_message_describe(const struct sn_message *message, sennit_completion *completion)
 {
     sn_envelope_describe(&message->envelope, completion);
+    if (message->envelope.kind == SENNIT_KIND_NOTIFICATION)
+        completion->size = message->envelope.notified_size;
     if (!message->data)
         completion->flags |= SENNIT_COMPLETION_RENDEZVOUS;
 }

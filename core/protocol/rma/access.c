@@ -32,8 +32,21 @@ enum sn_step sn_access_await(struct access *access)
     return SN_STEP_DONE;
 }
 
+/* The target cannot tell which stripe of a put is the last to land. */
+static void tell_landed(struct access *access)
+{
+    struct sn_endpoint *ep = endpoint_of(access);
+    if (access->status == SENNIT_OK && access->ticket.region == SN_REGION_BY_NAME &&
+        (ep->peer.features & SN_FEATURE_ARRAYS) &&
+        !(request_of(access)->ending.flags & SENNIT_OP_PART))
+        sn_control_send(ep, SN_FRAME_LANDED, 0,
+                        (struct sn_control){{access->ticket.region, access->ticket.secret}});
+}
+
 enum sn_step sn_access_conclude(struct access *access, uint64_t value)
 {
+    if (access->striped && is_kind(access, SENNIT_KIND_PUT))
+        tell_landed(access);
     if (!should_notify(access))
         return sn_access_finish(access, access->status, value);
     access->notifying = true;
@@ -48,8 +61,10 @@ enum sn_step sn_access_step_notify(struct access *access)
     if (!sn_credit_covers(ep, SN_ENVELOPES, 1))
         return sn_credit_hopeless(ep, SN_ENVELOPES) ? sn_access_finish(access, SENNIT_ERR_CLOSED, 0)
                                                     : SN_STEP_BLOCKED;
-    if (!sn_control_try(ep, SN_FRAME_NOTIFY, access->transfer.notify_id,
-                        (struct sn_control){{access->transfer.immediate}}))
+    const uint64_t notice = access->transfer.notice;
+    if (!sn_control_try(
+            ep, SN_FRAME_NOTIFY, (uint16_t)notice,
+            (struct sn_control){{access->transfer.immediate, notice >> SN_NOTICE_ID_BITS}}))
         return SN_STEP_BLOCKED;
     ep->flow.accounts[SN_ENVELOPES].credit--;
     return sn_access_finish(access, SENNIT_OK, 0);

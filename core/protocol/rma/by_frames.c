@@ -79,9 +79,10 @@ static enum sn_step step_put(struct access *access, bool is_stripe)
     bool notifies = last && !is_stripe && should_notify(access);
     frame.head = (struct sn_access_head){access->ticket, request->item.id,
                                          is_stripe ? 0 : access->transfer.immediate,
-                                         is_stripe ? 0 : access->transfer.notify_id};
+                                         is_stripe ? 0 : access->transfer.notice};
+    uint32_t ending = last ? SN_PUT_LAST | sn_part_flag(ep, request->ending.flags, true) : 0;
     if ((notifies && !sn_credit_covers(ep, SN_ENVELOPES, 1)) ||
-        !sn_bulk_send(&out, SN_FRAME_PUT, (last ? SN_PUT_LAST : 0) | (notifies ? SN_PUT_NOTIFY : 0),
+        !sn_bulk_send(&out, SN_FRAME_PUT, ending | (notifies ? SN_PUT_NOTIFY : 0),
                       head_of(&frame, extents)))
         return SN_STEP_BLOCKED;
     ep->flow.accounts[SN_ENVELOPES].credit -= notifies;
@@ -111,6 +112,7 @@ static enum sn_step step_get(struct access *access)
     struct iovec piece = head_of(&frame, count);
     uint32_t flags =
         sn_stripes_wanted(endpoint_of(access), request->buffer.size) ? SN_GET_LARGE : 0;
+    flags |= sn_part_flag(request->endpoint, request->ending.flags, size == bytes_left(access));
     if (!sn_endpoint_send(request->endpoint, sn_header(SN_FRAME_GET, flags, 0, piece.iov_len),
                           &piece, 1, 0))
         return SN_STEP_BLOCKED;
@@ -159,10 +161,11 @@ int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct
     struct sn_endpoint *ep = key->endpoint;
     bool notifies = op->ending.flags & SENNIT_OP_NOTIFY;
     struct sn_access_frame frame;
-    frame.head = (struct sn_access_head){key->packed.ticket, 0, op->immediate, op->notify_id};
+    frame.head = (struct sn_access_head){key->packed.ticket, 0, op->immediate, sn_notice_of(op)};
     frame.extents[0] = (struct sn_extent){offset, buffer->size};
     const struct iovec pieces[] = {head_of(&frame, buffer->size > 0), {buffer->data, buffer->size}};
-    uint64_t header = sn_header(SN_FRAME_PUT, SN_PUT_LAST | (notifies ? SN_PUT_NOTIFY : 0),
+    uint32_t ending = SN_PUT_LAST | sn_part_flag(ep, op->ending.flags, true);
+    uint64_t header = sn_header(SN_FRAME_PUT, ending | (notifies ? SN_PUT_NOTIFY : 0),
                                 (uint32_t)pieces[0].iov_len, pieces[0].iov_len + buffer->size);
     if (!sn_endpoint_lane_free(ep, SN_LANE_ONE_SIDED) || ep->rma->open_put != 0 ||
         (notifies && !sn_credit_covers(ep, SN_ENVELOPES, 1)) ||

@@ -34,6 +34,38 @@ void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size
 /* Ends the request that stands for injected puts. If one failed, so does the next flush. */
 void sn_order_end_injected(struct sn_ordered *put, int32_t status);
 
+/* ---- target.c ---- */
+
+/* A pinned region's memory, from which offsets count. The stager is NULL unless it is a GPU's. */
+struct sn_target_memory {
+    uint64_t region;
+    char *data;
+    struct sn_stager *stager;
+};
+
+/* Checks an access. On success the region stays until sn_regions_unpin. */
+int32_t sn_target_pin(struct sn_endpoint *ep, const struct sn_ticket *ticket, uint32_t right,
+                      struct sn_extents extents, struct sn_target_memory *memory);
+
+/* For an access that asks for a notification, once its outcome is known. */
+int32_t sn_target_notify_if_done(struct sn_endpoint *ep, const struct sn_access_head *head,
+                                 int32_t outcome);
+
+/* ---- What the initiator's frames say of an operation ---- */
+
+static inline uint64_t sn_notice_of(const struct sn_op *op)
+{
+    return sn_notice((uint16_t)op->notify_id,
+                     op->ending.flags & SENNIT_OP_NOTIFY_SIZE ? op->min_free : 0);
+}
+
+/* SN_ACCESS_PART if the target is not to count this frame, and can be told so; or else 0. */
+static inline uint32_t sn_part_flag(const struct sn_endpoint *ep, uint32_t op_flags, bool is_last)
+{
+    bool counts = is_last && !(op_flags & SENNIT_OP_PART);
+    return !counts && (ep->peer.features & SN_FEATURE_ARRAYS) ? SN_ACCESS_PART : 0;
+}
+
 /* ---- access.c ---- */
 
 /* A put, a get or an atomic that is under way. */
@@ -49,8 +81,7 @@ struct access {
         struct {
             /* Bytes that have been copied, sent or asked for; and of a get, those that came. */
             uint64_t issued, received;
-            uint64_t immediate;
-            uint16_t notify_id;
+            uint64_t immediate, notice;
         } transfer;
     };
     /* Not 0 if the device can do it, given a link that has one. */

@@ -48,7 +48,7 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
     if (key->mapping)
         key->mapping->references++;
     access->transfer.immediate = op->immediate;
-    access->transfer.notify_id = (uint16_t)op->notify_id;
+    access->transfer.notice = sn_notice_of(op);
     sn_access_count(key->endpoint, buffer->size);
     return access;
 }

@@ -146,6 +146,40 @@ int32_t sn_order_flush_all(struct sn_worker *worker, struct sn_op *op);
 /* Cancels the sends and accesses that have not started. */
 void sn_order_cancel_unsent(struct sn_endpoint *ep);
 
+/* ---- barrier.c ---- */
+
+int32_t sn_barrier_post(struct sn_endpoint *ep, enum sennit_order order);
+
+/* ---- serve.c ---- */
+
+/* See sennit_worker_serve. Either counter may be NULL. */
+void sn_serve_set(struct sn_worker *worker, uint32_t refused_rights, struct sn_counter *reads,
+                  struct sn_counter *writes);
+
+enum sn_served {
+    SN_SERVED_READ,
+    SN_SERVED_WRITE,
+    /* An atomic that changes the region, and has results. */
+    SN_SERVED_FETCH
+};
+
+/* Call when a whole access has succeeded, with its region no longer pinned. */
+void sn_serve_count(struct sn_worker *worker, const struct sn_ticket *ticket, enum sn_served what);
+
+/* ---- array.c and array_target.c ---- */
+
+struct sn_array_args {
+    uint32_t element, code;
+    uint64_t count;
+};
+
+/* Copies the operands, and takes over the buffer for the results if it succeeds. */
+int32_t sn_array_post(struct sn_key *key, uint64_t offset, const struct sn_array_args *args,
+                      const struct sn_buffer *operands, struct sn_buffer *results,
+                      struct sn_op *op);
+int32_t sn_array_take_results(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+int32_t sn_target_take_array(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+
 /* ---- target.c ---- */
 
 /* The region stays pinned from the one to the other. */
@@ -154,7 +188,7 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
 
 int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *bytes);
 int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const char *bytes);
-int32_t sn_target_take_notify(struct sn_endpoint *ep, uint16_t id, uint64_t immediate);
+int32_t sn_target_take_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate);
 void sn_target_take_map(struct sn_endpoint *ep, uint32_t rights, const struct sn_control *control);
 
 /* ---- by_frames.c ---- */

@@ -31,24 +31,27 @@ static int32_t read_frame(struct sn_access_frame *frame, const char *bytes, uint
     return SENNIT_OK;
 }
 
-/* A pinned region's memory. The stager is NULL unless that is a GPU's. */
-struct memory {
-    uint64_t region;
-    char *data;
-    struct sn_stager *stager;
-};
+static bool is_within(struct sn_extent extent, uint64_t start, uint64_t length)
+{
+    return sn_fits(extent.offset - start, extent.length, length) ||
+           (start != 0 && extent.length == 0);
+}
 
-static int32_t pin(struct sn_endpoint *ep, const struct sn_ticket *ticket, uint32_t right,
-                   struct sn_extents extents, struct memory *memory)
+int32_t sn_target_pin(struct sn_endpoint *ep, const struct sn_ticket *ticket, uint32_t right,
+                      struct sn_extents extents, struct sn_target_memory *memory)
 {
     const struct sn_region *region;
+    bool named = ticket->region == SN_REGION_BY_NAME;
+    if (named && (right & ep->worker->rma.refused_rights))
+        return SENNIT_ERR_DENIED;
     int32_t status = sn_regions_pin(regions_of(ep), ticket, right, &region);
     if (status < 0)
         return status;
-    bool fits = sn_fits(extents.current.offset, extents.current.length, region->length);
+    uint64_t start = named && region->by_address ? (uintptr_t)region->data : 0;
+    bool fits = is_within(extents.current, start, region->length);
     for (const struct sn_extent *at = extents.next; fits && at != extents.end; at++)
-        fits = sn_fits(at->offset, at->length, region->length);
-    *memory = (struct memory){region->item.id, region->data, NULL};
+        fits = is_within(*at, start, region->length);
+    *memory = (struct sn_target_memory){region->item.id, start ? NULL : region->data, NULL};
     if (!fits)
         status = SENNIT_ERR_OUT_OF_BOUNDS;
     else if (right == SENNIT_RIGHT_ATOMIC && region->device_atomics)
@@ -90,7 +93,7 @@ int32_t sn_target_place_put(struct sn_endpoint *ep, struct sn_bulk *bulk)
     struct sn_access_frame frame;
     struct sn_extents extents;
     uint64_t total;
-    struct memory memory = {0};
+    struct sn_target_memory memory = {0};
     int32_t status = read_frame(&frame, bulk->head, sn_header_id(bulk->header), &extents, &total);
     if (status < 0)
         return status;
@@ -98,7 +101,7 @@ int32_t sn_target_place_put(struct sn_endpoint *ep, struct sn_bulk *bulk)
         return sn_violation("a put whose extents and bytes disagree");
     bulk->target = find_refusal(&ep->target.refused_puts, frame.head.operation);
     if (!bulk->target)
-        status = pin(ep, &frame.head.ticket, SENNIT_RIGHT_WRITE, extents, &memory);
+        status = sn_target_pin(ep, &frame.head.ticket, SENNIT_RIGHT_WRITE, extents, &memory);
     if (status < 0 &&
         !(bulk->target = note_refusal(&ep->target.refused_puts, frame.head.operation, status)))
         return sn_violation("too many puts at once");
@@ -115,11 +118,19 @@ int32_t sn_target_place_put(struct sn_endpoint *ep, struct sn_bulk *bulk)
     return SENNIT_OK;
 }
 
-int32_t sn_target_take_notify(struct sn_endpoint *ep, uint16_t id, uint64_t immediate)
+int32_t sn_target_take_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate)
 {
     if (!sn_credit_charge(ep, SN_ENVELOPES, 1))
         return sn_violation("a notification without credit");
-    return sn_binding_notify(ep, id, immediate);
+    return sn_binding_notify(ep, notice, immediate);
+}
+
+int32_t sn_target_notify_if_done(struct sn_endpoint *ep, const struct sn_access_head *head,
+                                 int32_t outcome)
+{
+    if (outcome == SENNIT_OK)
+        return sn_target_take_notify(ep, head->notice, head->value);
+    return sn_credit_charge(ep, SN_ENVELOPES, 1) ? SENNIT_OK : sn_violation("a put without credit");
 }
 
 int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size)
@@ -140,11 +151,9 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
         outcome = sn_stager_settle(bulk->stager);
     if (head.operation != 0 || outcome != SENNIT_OK)
         sn_control_ack(ep, head.operation, outcome, 0);
-    if (!(flags & SN_PUT_NOTIFY))
-        return SENNIT_OK;
-    if (outcome == SENNIT_OK)
-        return sn_target_take_notify(ep, (uint16_t)head.notify_id, head.value);
-    return sn_credit_charge(ep, SN_ENVELOPES, 1) ? SENNIT_OK : sn_violation("a put without credit");
+    if (outcome == SENNIT_OK && !(flags & (SN_ACCESS_PART | SN_BULK_STRIPE)))
+        sn_serve_count(ep->worker, &head.ticket, SN_SERVED_WRITE);
+    return flags & SN_PUT_NOTIFY ? sn_target_notify_if_done(ep, &head, outcome) : SENNIT_OK;
 }
 
 /* ---- Gets ---- */
@@ -158,7 +167,7 @@ struct reply {
     uint64_t sent;
     /* The stripes that have no receipt yet. */
     uint64_t stripes;
-    bool may_stripe;
+    bool may_stripe, is_part;
     int32_t outcome;
 };
 
@@ -174,6 +183,8 @@ static void end_reply_if_done(struct reply *reply)
 {
     if (reply->stripes > 0 || sn_list_linked(&reply->request.lane))
         return;
+    if (reply->outcome == SENNIT_OK && !reply->is_part)
+        sn_serve_count(reply->request.worker, &reply->head.ticket, SN_SERVED_READ);
     sn_control_ack(reply->request.endpoint, reply->head.operation, reply->outcome, 0);
     discard_reply(&reply->request, reply->outcome);
 }
@@ -224,8 +235,8 @@ static enum sn_step resume_reply(struct sn_request *request)
 static int32_t find_extents(struct reply *reply, struct sn_extents extents)
 {
     struct sn_endpoint *ep = reply->request.endpoint;
-    struct memory memory;
-    int32_t status = pin(ep, &reply->head.ticket, SENNIT_RIGHT_READ, extents, &memory);
+    struct sn_target_memory memory;
+    int32_t status = sn_target_pin(ep, &reply->head.ticket, SENNIT_RIGHT_READ, extents, &memory);
     if (status < 0)
         return status;
     for (const struct sn_extent *at = extents.next; at != extents.end; at++)
@@ -261,6 +272,7 @@ int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *
     sn_request_attach(&reply->request, ep, false);
     reply->head = frame.head;
     reply->may_stripe = sn_header_flags(header) & SN_GET_LARGE;
+    reply->is_part = sn_header_flags(header) & SN_ACCESS_PART;
     reply->outcome = find_extents(reply, extents);
     sn_request_submit(&reply->request, SN_LANE_REPLIES);
     return SENNIT_OK;
@@ -276,10 +288,10 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         return sn_violation("a malformed atomic");
     memcpy(&frame, bytes, sizeof frame);
 
-    struct memory memory = {0};
+    struct sn_target_memory memory = {0};
     uint64_t value = 0;
     struct sn_extents word = {.current = {frame.offset, width}};
-    int32_t outcome = pin(ep, &frame.ticket, SENNIT_RIGHT_ATOMIC, word, &memory);
+    int32_t outcome = sn_target_pin(ep, &frame.ticket, SENNIT_RIGHT_ATOMIC, word, &memory);
     if (outcome == SENNIT_OK) {
         char *at = memory.data + frame.offset;
         if ((uintptr_t)at % width != 0)
@@ -292,6 +304,8 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         sn_regions_unpin(regions_of(ep));
     }
     sn_control_ack(ep, frame.operation, outcome, value);
+    if (outcome == SENNIT_OK)
+        sn_serve_count(ep->worker, &frame.ticket, SN_SERVED_WRITE);
     return SENNIT_OK;
 }
 
