@@ -1,9 +1,9 @@
 #include "access.h"
 
 #include "chores.h"
+#include "keys.h"
 #include "transfer.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 /* A stretch of a transfer that goes to one remote piece. */
@@ -11,25 +11,9 @@ struct piece {
     struct fi_rma_iov remote;
     struct snf_buffer buffer, results;
     bool is_last;
+    /* It may use a card that is out of date. */
+    bool can_be_repeated;
 };
-
-/* An operation outlives its key, so one that is still in use may be pushed out of the cache. */
-static int32_t find_key(struct snf_worker *worker, sennit_endpoint *link, uint64_t name,
-                        sennit_key **key)
-{
-    const uint64_t hash = ((uintptr_t)link ^ name) * UINT64_C(0x9e3779b97f4a7c15);
-    struct snf_cached_key *cached = &worker->keys[hash >> (64 - SNF_CACHED_KEY_BITS)];
-    if (cached->link != link || cached->name != name) {
-        int32_t status = sennit_key_from_name(link, name, key);
-        if (status < 0)
-            return status;
-        if (cached->key)
-            sennit_key_release(cached->key);
-        *cached = (struct snf_cached_key){link, name, *key};
-    }
-    *key = cached->key;
-    return SENNIT_OK;
-}
 
 /* Sennit takes both of an atomic's buffers as vectors, or neither. */
 static int32_t post_atomic(sennit_key *key, const struct snf_transfer *transfer, struct piece piece,
@@ -47,6 +31,19 @@ static int32_t post_atomic(sennit_key *key, const struct snf_transfer *transfer,
                                token);
 }
 
+/* What the packed key refuses at once goes by name, and so fails as it always does. */
+static int32_t post_read(struct snf_worker *worker, struct snf_key *key, const struct piece *piece,
+                         const sennit_op_options *options, uint64_t token)
+{
+    const struct snf_buffer *buffer = &piece->buffer;
+    if (key->packed && (key->is_final || piece->can_be_repeated) &&
+        sennit_get(key->packed, piece->remote.addr - key->base, buffer->data, buffer->size, options,
+                   token) == SENNIT_OK)
+        return SENNIT_OK;
+    snf_key_ask(worker, key);
+    return sennit_get(key->named, piece->remote.addr, buffer->data, buffer->size, options, token);
+}
+
 static int32_t post_piece(struct snf_endpoint *endpoint, struct snf_peer *peer,
                           const struct snf_transfer *transfer, const struct piece *piece,
                           sennit_op_options options, uint64_t token)
@@ -55,15 +52,15 @@ static int32_t post_piece(struct snf_endpoint *endpoint, struct snf_peer *peer,
     const bool reads = transfer->kind == SENNIT_KIND_GET;
     /* The target hears of a split access from its last piece, which must be the last to land. */
     const bool follows = piece->is_last && transfer->remote_count > 1 && !reads;
-    sennit_key *key;
+    struct snf_key *key;
     int32_t status = snf_order_access(endpoint, peer, transfer, piece->remote.len, follows);
     if (status < 0 ||
-        (status = find_key(endpoint->worker, peer->link, piece->remote.key, &key)) < 0)
+        (status = snf_key_find(endpoint->worker, peer->link, piece->remote.key, &key)) < 0)
         return status;
     options.flags |= transfer->op_flags | buffer->flags | piece->results.flags |
                      (piece->is_last ? 0 : SENNIT_OP_PART);
     if (reads)
-        return sennit_get(key, piece->remote.addr, buffer->data, buffer->size, &options, token);
+        return post_read(endpoint->worker, key, piece, &options, token);
     if (piece->is_last && (transfer->flags & FI_REMOTE_CQ_DATA)) {
         options.flags |= SENNIT_OP_NOTIFY | SENNIT_OP_NOTIFY_SIZE;
         options.notify_id =
@@ -72,47 +69,103 @@ static int32_t post_piece(struct snf_endpoint *endpoint, struct snf_peer *peer,
         options.min_free = transfer->size;
     }
     if (transfer->kind == SENNIT_KIND_ATOMIC)
-        return post_atomic(key, transfer, *piece, &options, token);
+        return post_atomic(key->named, transfer, *piece, &options, token);
     options.flags |= snf_outgoing_flags(transfer->flags);
-    return sennit_put(key, piece->remote.addr, buffer->data, buffer->size, &options, token);
+    return sennit_put(key->named, piece->remote.addr, buffer->data, buffer->size, &options, token);
 }
 
-/* ---- Several remote pieces ---- */
+/* ---- Accesses whose end the provider reports ---- */
 
-struct split {
+struct watched {
     struct snf_chore chore;
     size_t unfinished;
     /* Where the whole ends, and how. */
     sennit_op_options options;
     sennit_completion end;
+    /* For a read that may have to be repeated. Otherwise the endpoint is NULL. */
+    struct snf_endpoint *endpoint;
+    struct snf_transfer transfer;
+    struct fi_rma_iov remote;
 };
 
-static void free_split(struct snf_worker *worker, struct split *split)
+static void report(const struct watched *watched)
 {
-    tdelete(split, &worker->splits, snf_compare_handles);
-    free(split);
+    const sennit_completion *end = &watched->end;
+    if (watched->options.counter)
+        sennit_counter_add(watched->options.counter, end->status >= 0, end->status < 0);
+    if (end->status < 0 || !(watched->options.flags & SENNIT_OP_ERRORS_ONLY))
+        sennit_queue_add(watched->options.queue, end, sizeof *end);
+}
+
+/* The region has been closed, and another may have its key by now. */
+static bool repeat(const struct watched *watched)
+{
+    snf_key_drop_card(watched->endpoint->worker, watched->end.source, watched->remote.key);
+    return snf_access_post(watched->endpoint, &watched->transfer) == 0;
 }
 
 static void piece_ended(struct snf_worker *worker, struct snf_chore *chore,
                         const sennit_completion *end)
 {
-    struct split *split = (struct split *)chore;
-    sennit_completion *whole = &split->end;
+    struct watched *watched = (struct watched *)chore;
+    sennit_completion *whole = &watched->end;
     if (whole->status == SENNIT_OK) {
         whole->status = end->status;
         whole->detail = end->detail;
     }
-    if (--split->unfinished > 0)
+    if (--watched->unfinished > 0)
         return;
     whole->source = end->source;
     whole->source_value = end->source_value;
-    if (split->options.counter)
-        sennit_counter_add(split->options.counter, whole->status >= 0, whole->status < 0);
-    if (whole->status < 0 || !(split->options.flags & SENNIT_OP_ERRORS_ONLY))
-        sennit_queue_add(split->options.queue, whole, sizeof *whole);
-    free_split(worker, split);
+    if (whole->status != SENNIT_ERR_BAD_KEY || !watched->endpoint || !repeat(watched))
+        report(watched);
+    snf_chore_free(worker, chore);
     snf_chore_end(worker);
 }
+
+static struct watched *watch(struct snf_worker *worker, const struct snf_transfer *transfer,
+                             const sennit_op_options *options)
+{
+    struct watched *watched = snf_chore_create(worker, sizeof *watched, piece_ended);
+    if (watched) {
+        watched->options = *options;
+        watched->end = snf_transfer_end(transfer);
+        watched->end.size = transfer->size;
+    }
+    return watched;
+}
+
+/* Once a piece is under way, the refusal of a later one is the failure of the whole. */
+static int32_t finish_posting(struct snf_worker *worker, struct watched *watched, int32_t status)
+{
+    if (watched->unfinished == 0) {
+        snf_chore_free(worker, &watched->chore);
+        return status;
+    }
+    watched->end.status = status;
+    snf_chore_begin(worker);
+    return SENNIT_OK;
+}
+
+static int32_t post_repeatable(struct snf_endpoint *endpoint, struct snf_peer *peer,
+                               const struct snf_transfer *transfer, struct piece whole,
+                               const sennit_op_options *options)
+{
+    const sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
+    struct watched *watched = watch(endpoint->worker, transfer, options);
+    if (!watched)
+        return SENNIT_ERR_NO_MEMORY;
+    watched->endpoint = endpoint;
+    watched->transfer = *transfer;
+    watched->remote = whole.remote;
+    watched->transfer.remote = &watched->remote;
+    whole.can_be_repeated = true;
+    int32_t status = post_piece(endpoint, peer, transfer, &whole, own, (uintptr_t)watched);
+    watched->unfinished = status >= 0;
+    return finish_posting(endpoint->worker, watched, status);
+}
+
+/* ---- Several remote pieces ---- */
 
 static size_t pieces_in(const struct snf_buffer *buffer)
 {
@@ -152,43 +205,24 @@ static struct piece cut(const struct snf_transfer *transfer, struct fi_rma_iov r
     return piece;
 }
 
-static int32_t post_pieces(struct snf_endpoint *endpoint, struct snf_peer *peer,
-                           const struct snf_transfer *transfer, struct split *split)
+static int32_t post_split(struct snf_endpoint *endpoint, struct snf_peer *peer,
+                          const struct snf_transfer *transfer, const sennit_op_options *options)
 {
-    const sennit_op_options options = {.size = sizeof options, .flags = endpoint->memory_flags};
+    const sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
+    struct watched *watched = watch(endpoint->worker, transfer, options);
+    if (!watched)
+        return SENNIT_ERR_NO_MEMORY;
     sennit_iovec *room =
         calloc(2 * pieces_in(&transfer->buffer) + pieces_in(&transfer->results), sizeof *room);
     int32_t status = room ? SENNIT_OK : SENNIT_ERR_NO_MEMORY;
     struct piece piece = {0};
     for (uint64_t done = 0; status >= 0 && !piece.is_last; done += piece.remote.len) {
-        piece = cut(transfer, transfer->remote[split->unfinished], done, room);
-        status = post_piece(endpoint, peer, transfer, &piece, options, (uintptr_t)&split->chore);
-        split->unfinished += status >= 0;
+        piece = cut(transfer, transfer->remote[watched->unfinished], done, room);
+        status = post_piece(endpoint, peer, transfer, &piece, own, (uintptr_t)watched);
+        watched->unfinished += status >= 0;
     }
     free(room);
-    return status;
-}
-
-/* Once a piece is under way, the refusal of a later one is the failure of the whole. */
-static int32_t post_split(struct snf_endpoint *endpoint, struct snf_peer *peer,
-                          const struct snf_transfer *transfer, const sennit_op_options *options)
-{
-    struct snf_worker *worker = endpoint->worker;
-    struct split *split = malloc(sizeof *split);
-    if (!split || !tsearch(split, &worker->splits, snf_compare_handles)) {
-        free(split);
-        return SENNIT_ERR_NO_MEMORY;
-    }
-    *split = (struct split){
-        .chore.ended = piece_ended, .options = *options, .end = snf_transfer_end(transfer)};
-    split->end.size = transfer->size;
-    int32_t status = split->end.status = post_pieces(endpoint, peer, transfer, split);
-    if (split->unfinished == 0) {
-        free_split(worker, split);
-        return status;
-    }
-    snf_chore_begin(worker);
-    return SENNIT_OK;
+    return finish_posting(endpoint->worker, watched, status);
 }
 
 /* ---- The whole ---- */
@@ -207,6 +241,48 @@ static int check_sizes(const struct snf_transfer *transfer)
     return copied && transfer->size > SNF_INJECT_SIZE ? -FI_EMSGSIZE : 0;
 }
 
+/* The cache's entry for a read of one piece, or NULL. */
+static const struct snf_key *key_to_read(const struct snf_endpoint *endpoint,
+                                         const struct snf_peer *peer,
+                                         const struct snf_transfer *transfer)
+{
+    struct snf_key *key;
+    if (transfer->kind != SENNIT_KIND_GET || transfer->remote_count != 1)
+        return NULL;
+    return snf_key_find(endpoint->worker, peer->link, transfer->remote->key, &key) < 0 ? NULL : key;
+}
+
+/* A repeat would come out of order, would need a copy of a vector, and needs its endpoint. */
+static bool may_repeat(const struct snf_endpoint *endpoint, const struct snf_transfer *transfer)
+{
+    return !(endpoint->order & (SNF_ORDERS_AMONG_ACCESSES | FI_ORDER_SAR)) &&
+           !(endpoint->caps & FI_FENCE) && !(transfer->flags & FI_FENCE) &&
+           !(transfer->buffer.flags & SENNIT_OP_VECTOR) && !endpoint->worker->shared;
+}
+
+static int32_t post_now(struct snf_endpoint *endpoint, struct snf_peer *peer,
+                        const struct snf_transfer *transfer, const sennit_op_options *options)
+{
+    struct piece whole = {.remote.key = SNF_EMPTY_KEY,
+                          .buffer = transfer->buffer,
+                          .results = transfer->results,
+                          .is_last = true};
+    int32_t status = transfer->flags & FI_FENCE
+                         ? sennit_endpoint_order(peer->link, SENNIT_ORDER_ALL)
+                         : SENNIT_OK;
+    if (status < 0)
+        return status;
+    if (transfer->remote_count > 1)
+        return post_split(endpoint, peer, transfer, options);
+    if (transfer->remote_count == 1)
+        whole.remote =
+            (struct fi_rma_iov){transfer->remote->addr, transfer->size, transfer->remote->key};
+    const struct snf_key *key = key_to_read(endpoint, peer, transfer);
+    if (key && key->packed && !key->is_final && may_repeat(endpoint, transfer))
+        return post_repeatable(endpoint, peer, transfer, whole, options);
+    return post_piece(endpoint, peer, transfer, &whole, *options, (uintptr_t)transfer->context);
+}
+
 ssize_t snf_access_post(struct snf_endpoint *endpoint, const struct snf_transfer *transfer)
 {
     sennit_op_options options;
@@ -215,16 +291,5 @@ ssize_t snf_access_post(struct snf_endpoint *endpoint, const struct snf_transfer
     if (result < 0 || (result = check_sizes(transfer)) < 0 ||
         (result = snf_peer_for(endpoint, transfer->peer, transfer->flags, &peer)) != 0)
         return result == SNF_NOT_YET ? snf_hold(endpoint, transfer) : result;
-    int32_t status = transfer->flags & FI_FENCE
-                         ? sennit_endpoint_order(peer->link, SENNIT_ORDER_ALL)
-                         : SENNIT_OK;
-    struct piece whole = {{.key = SNF_EMPTY_KEY}, transfer->buffer, transfer->results, true};
-    if (transfer->remote_count > 0)
-        whole.remote =
-            (struct fi_rma_iov){transfer->remote->addr, transfer->size, transfer->remote->key};
-    if (status >= 0)
-        status = transfer->remote_count > 1 ? post_split(endpoint, peer, transfer, &options)
-                                            : post_piece(endpoint, peer, transfer, &whole, options,
-                                                         (uintptr_t)transfer->context);
-    return snf_posted(endpoint, transfer->peer, status);
+    return snf_posted(endpoint, transfer->peer, post_now(endpoint, peer, transfer, &options));
 }

@@ -1,6 +1,6 @@
 /*
  * Posts reads, writes and atomics. One with several remote pieces is split into an operation for
- * each, and reported when the last of those has ended.
+ * each, and reported when the last of those has ended. A read takes a packed key where it can.
  */
 #ifndef SNF_ACCESS_H
 #define SNF_ACCESS_H

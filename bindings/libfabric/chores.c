@@ -2,6 +2,7 @@
 
 #include "waitable.h"
 
+#include <search.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -26,10 +27,28 @@ struct snf_agent {
 
 /* ---- Chores ---- */
 
+void *snf_chore_create(struct snf_worker *worker, size_t size, snf_chore_ended *ended)
+{
+    struct snf_chore *chore = calloc(1, size);
+    if (!chore || !tsearch(chore, &worker->own_operations, snf_compare_handles)) {
+        free(chore);
+        return NULL;
+    }
+    chore->ended = ended;
+    return chore;
+}
+
+void snf_chore_free(struct snf_worker *worker, struct snf_chore *chore)
+{
+    tdelete(chore, &worker->own_operations, snf_compare_handles);
+    free(chore);
+}
+
 void snf_chore_begin(struct snf_worker *worker)
 {
     struct snf_domain *domain = worker->domain;
     worker->chores++;
+    worker->urgent_chores++;
     if (domain->chores++ == 0 && (domain->agent || domain->mode != SENNIT_MODE_SINGLE))
         snf_agent_alert(domain);
 }
@@ -37,6 +56,7 @@ void snf_chore_begin(struct snf_worker *worker)
 void snf_chore_end(struct snf_worker *worker)
 {
     worker->chores--;
+    worker->urgent_chores--;
     worker->domain->chores--;
 }
 

@@ -11,9 +11,17 @@
 #include "trigger.h"
 
 /* The token of an operation of the provider's own, which ends in its worker's `events`. */
+struct snf_chore;
+typedef void snf_chore_ended(struct snf_worker *worker, struct snf_chore *chore,
+                             const sennit_completion *end);
+
 struct snf_chore {
-    void (*ended)(struct snf_worker *worker, struct snf_chore *chore, const sennit_completion *end);
+    snf_chore_ended *ended;
 };
+
+/* Makes a zeroed struct that begins with one, and lasts as long as the worker at most. Or NULL. */
+void *snf_chore_create(struct snf_worker *worker, size_t size, snf_chore_ended *ended);
+void snf_chore_free(struct snf_worker *worker, struct snf_chore *chore);
 
 /* Between these two, the worker's events are read without delay. */
 void snf_chore_begin(struct snf_worker *worker);

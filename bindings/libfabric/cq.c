@@ -5,7 +5,6 @@
 #include "peers.h"
 #include "waitable.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -232,19 +231,23 @@ static size_t find_room(struct cq *cq, struct fi_cq_err_entry *entry)
 }
 
 /* The error's data is the sentence that explains it. */
-static void explain(const struct snf_worker *worker, const sennit_completion *completion,
-                    struct fi_cq_err_entry *entry, size_t room)
+static void explain(struct cq *cq, const struct snf_worker *worker,
+                    const sennit_completion *completion, struct fi_cq_err_entry *entry)
 {
     /* As on a device, the end of a connection flushes what was left on it. */
     bool flushed = !worker->av && completion->status == SENNIT_ERR_CLOSED;
     entry->len = completion->status == SENNIT_ERR_TRUNCATED ? entry->len : 0;
     entry->err = flushed ? FI_ECANCELED : snf_errno(completion->status);
+    /* A peek that misses has none. Programs read those in a loop, some into an unset entry. */
+    if (completion->status == SENNIT_ERR_NOT_FOUND) {
+        entry->err_data = entry->err_data_size == 0 ? NULL : entry->err_data;
+        entry->err_data_size = 0;
+        return;
+    }
+    const size_t room = find_room(cq, entry);
     *(char *)entry->err_data = '\0';
-    if (completion->status == SENNIT_ERR_NOT_FOUND)
-        snprintf(entry->err_data, room, "No message matches the peek.");
-    else
-        sennit_worker_explain(worker->handle, completion->status, completion->detail,
-                              entry->err_data, (uint32_t)room);
+    sennit_worker_explain(worker->handle, completion->status, completion->detail, entry->err_data,
+                          (uint32_t)room);
     entry->err_data_size = strlen(entry->err_data) + 1;
 }
 
@@ -269,11 +272,10 @@ static bool read_failure(struct cq *cq, struct snf_binding *binding, struct fi_c
     memcpy(entry, &prefix, sizeof prefix);
     entry->olen = completion->excess;
     entry->prov_errno = completion->status;
-    const size_t room = find_room(cq, entry);
     if (completion->status < 0)
-        explain(binding->worker, completion, entry, room);
+        explain(cq, binding->worker, completion, entry);
     else
-        give_name(binding->worker, &name, entry, room);
+        give_name(binding->worker, &name, entry, find_room(cq, entry));
     write_error_source(cq, entry, source_of(binding, completion));
     binding->first++;
     return true;
@@ -297,9 +299,11 @@ static const char *cq_strerror(struct fid_cq *cq, int status, const void *data, 
                                size_t capacity)
 {
     (void)cq;
-    return snf_error_text(status,
-                          status == SENNIT_OK ? "The source is not in the address vector." : data,
-                          text, capacity);
+    if (status == SENNIT_OK)
+        data = "The source is not in the address vector.";
+    if (status == SENNIT_ERR_NOT_FOUND)
+        data = "No message matches the peek.";
+    return snf_error_text(status, data, text, capacity);
 }
 
 /* ---- Waiting ---- */
@@ -337,6 +341,8 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
                                  sources,
                                  cq->signals_told};
     (void)threshold;
+    if (cq->waitable.wait_obj == FI_WAIT_NONE)
+        return -FI_ENOSYS;
     ssize_t result = snf_waitable_wait(&cq->waitable, &read.wait);
     return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
 }

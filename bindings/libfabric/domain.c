@@ -157,6 +157,7 @@ int snf_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .address_format = info->addr_format,
         .mr_mode = attr->mr_mode == FI_MR_BASIC ? basic : attr->mr_mode,
+        .counts_reads = info->caps & FI_RMA_EVENT,
         .has_devices = info->caps & FI_HMEM,
     };
     domain->fabric->users++;

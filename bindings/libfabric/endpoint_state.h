@@ -33,7 +33,6 @@ enum {
 enum {
     /* The most completions that one poll takes. */
     SNF_BATCH = 16,
-    SNF_CACHED_KEY_BITS = 6,
     SNF_COOKIE_SIZE = 16,
     /* The kind of the provider's own entry for a peek or a discard, which no counter counts. */
     SNF_KIND_PEEK = 1 << 15
@@ -71,12 +70,6 @@ struct snf_peer {
     bool loose;
 };
 
-struct snf_cached_key {
-    sennit_endpoint *link;
-    uint64_t name;
-    sennit_key *key;
-};
-
 /* What the provider does for a kind of worker. Each is called with the domain entered. */
 struct snf_worker_ops {
     /* For an entry of `events` that has no token. */
@@ -98,6 +91,8 @@ struct snf_worker {
     /* The things under way that wait for an entry of `events`; and polls, to read it now and then.
      */
     uint32_t chores, polls;
+    /* How many of those are also the agent's to see to. */
+    uint32_t urgent_chores;
     /* Another thread may sleep on the worker, so each call must arm it again. */
     bool must_rearm;
     /* An inject has been posted as an operation, so its data may still be waiting here. */
@@ -120,11 +115,12 @@ struct snf_worker {
     struct snf_worker *next_of_av, *next_of_domain;
     /* Where it listens, as it tells its peers. */
     union snf_place place;
-    /* tsearch trees: the links that it retains, claims not yet received, and split accesses. */
-    void *links, *claims, *splits;
+    /* tsearch trees: the links that it retains, claims not yet received, and its own operations. */
+    void *links, *claims, *own_operations;
     /* The transfers that wait for a look-up, oldest first. */
     struct snf_held *held, **held_end;
-    struct snf_cached_key keys[1 << SNF_CACHED_KEY_BITS];
+    /* A cache, which is made at the first access. */
+    struct snf_key *keys;
 };
 
 enum snf_connection_state {

@@ -195,7 +195,9 @@ static ssize_t eq_sread(struct fid_eq *eq, uint32_t *kind, void *buffer, size_t 
 {
     struct blocking_read read = {
         {.look = look, .timeout = timeout, .ends_on_signal = true}, eq, kind, buffer, room, flags};
-    ssize_t result = snf_waitable_wait(snf_waitable_of(&eq->fid), &read.wait);
+    struct snf_waitable *waitable = snf_waitable_of(&eq->fid);
+    ssize_t result =
+        waitable->wait_obj == FI_WAIT_NONE ? -FI_ENOSYS : snf_waitable_wait(waitable, &read.wait);
     return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
 }
 

@@ -17,7 +17,7 @@
      FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
 /* These cost time, or change what a program sees, so they are given only when asked for. */
-#define CAPS_ON_REQUEST (FI_HMEM | FI_TRIGGER | FI_SOURCE_ERR)
+#define CAPS_ON_REQUEST (FI_HMEM | FI_TRIGGER | FI_SOURCE_ERR | FI_RMA_EVENT | FI_FENCE)
 
 #define FREE_ORDERS                                                                                \
     (FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |              \
@@ -102,8 +102,7 @@ static const char *objection(const struct wishes *w)
         const char *hint;
         bool unmet;
     } checks[] = {
-        {"ep_attr->type",
-         w->ep.type != FI_EP_UNSPEC && w->ep.type != FI_EP_RDM && w->ep.type != FI_EP_MSG},
+        {"ep_attr->type", w->ep.type > FI_EP_RDM},
         {"caps", (caps & ~(ALL_CAPS | FI_REMOTE_CQ_DATA)) != 0},
         {"addr_format", w->info.addr_format > FI_SOCKADDR_IN6},
         {"src_addr", !is_address(w->info.src_addr, w->info.src_addrlen)},
@@ -361,6 +360,9 @@ static int mr_mode_for(int offered, uint64_t caps)
 {
     if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
         return offered;
+    /* libfabric's own test of a region's counter offers every mode, and then follows none. */
+    if ((caps & FI_RMA_EVENT) && (offered & FI_MR_RAW))
+        offered &= ~(FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
     return offered &
            (FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | (caps & FI_HMEM ? FI_MR_HMEM : 0));
 }
@@ -375,7 +377,7 @@ static void describe_domain(struct fi_domain_attr *domain, const struct fi_domai
         .control_progress = or_else(wish->control_progress, FI_PROGRESS_AUTO),
         .data_progress = or_else(wish->data_progress, FI_PROGRESS_MANUAL),
         .resource_mgmt = FI_RM_ENABLED,
-        .av_type = or_else(wish->av_type, FI_AV_TABLE),
+        .av_type = wish->av_type,
         .mr_mode = mr_mode_for(wish->mr_mode, caps),
         .mr_key_size = sizeof(uint64_t),
         .cq_data_size = sizeof(uint64_t),
@@ -421,6 +423,8 @@ int snf_getinfo(uint32_t version, const char *node, const char *service, uint64_
     struct wishes wishes = wishes_of(hints);
     struct fi_info *list = NULL;
     struct names names;
+    /* A reliable endpoint also serves for datagrams, but that is no reason to list it twice. */
+    const enum fi_ep_type connectionless = wishes.ep.type == FI_EP_DGRAM ? FI_EP_DGRAM : FI_EP_RDM;
     /* An address in the hints that a node or a service replaces does not count. */
     if (node || service)
         *(flags & FI_SOURCE ? &wishes.info.src_addr : &wishes.info.dest_addr) = NULL;
@@ -429,7 +433,7 @@ int snf_getinfo(uint32_t version, const char *node, const char *service, uint64_
         !is_met(objection(&wishes)) || !is_met(later_objection(wishes.info.domain_attr)) ||
         find_names(&names, node, service, flags, &wishes.info) < 0)
         return -FI_ENODATA;
-    if (!offer(&list, FI_EP_RDM, &wishes, &names) ||
+    if (!offer(&list, connectionless, &wishes, &names) ||
         !offer(list ? &list->next : &list, FI_EP_MSG, &wishes, &names)) {
         fi_freeinfo(list);
         return -FI_ENOMEM;

@@ -17,6 +17,7 @@ provider = shared_module(
     'fabric.c',
     'held.c',
     'info.c',
+    'keys.c',
     'message.c',
     'mr.c',
     'options.c',

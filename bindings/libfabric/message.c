@@ -138,6 +138,9 @@ SNF_INLINE ssize_t recv_entered(struct snf_endpoint *endpoint, struct snf_buffer
                                      : result;
     options.flags |= envelope.kind | buffer.flags | (flags & FI_MULTI_RECV ? SENNIT_OP_MULTI : 0);
     options.min_free = endpoint->min_multi_recv;
+    /* Programs post no buffer, with any length, for an empty message. A longer one is truncated. */
+    if (!buffer.data && !(buffer.flags & SENNIT_OP_VECTOR))
+        buffer.size = 0;
     return snf_posted(endpoint, envelope.peer,
                       sennit_tag_recv(endpoint->worker->handle, from, envelope.tag,
                                       ~envelope.ignore, buffer.data, buffer.size, &options,

@@ -1,6 +1,7 @@
 #include "mr.h"
 
 #include "eq.h"
+#include "keys.h"
 #include "tally.h"
 
 #include <stdlib.h>
@@ -15,6 +16,8 @@ struct mr {
     struct snf_counted_region counted;
     /* What a peer gives for its first byte. */
     uint64_t base;
+    struct snf_card card;
+    sennit_region *card_region;
 };
 
 static int mr_close(struct fid *fid)
@@ -25,6 +28,8 @@ static int mr_close(struct fid *fid)
         snf_tally_remove_region(&mr->counted);
         pthread_mutex_unlock(&mr->domain->lock);
     }
+    if (mr->card_region)
+        sennit_region_release(mr->card_region);
     if (mr->counted.region)
         sennit_region_release(mr->counted.region);
     if (mr->domain->reports_registrations)
@@ -106,6 +111,21 @@ static void span_address_space(struct iovec *memory, sennit_region_options *opti
     options->flags = SENNIT_REGION_ANY_ALIGNMENT | SENNIT_REGION_BY_ADDRESS;
 }
 
+/* Without a card the region is only slower to read. */
+static void publish_card(struct mr *mr)
+{
+    const sennit_region_options options = {.size = sizeof options, .rights = SENNIT_RIGHT_READ};
+    struct snf_card *card = &mr->card;
+    int32_t size =
+        sennit_region_pack_key(mr->counted.region, SENNIT_RIGHT_READ, card->key, sizeof card->key);
+    card->base = mr->base;
+    card->is_final = (mr->domain->mr_mode & FI_MR_PROV_KEY) != 0;
+    card->key_size = (uint32_t)size;
+    if (size > 0 && sennit_region_register(mr->domain->context, card, sizeof *card, &options,
+                                           &mr->card_region) == SENNIT_OK)
+        sennit_region_publish(mr->card_region, snf_card_name(mr->fid.key));
+}
+
 static int publish(struct mr *mr, const struct fi_mr_attr *attr)
 {
     const struct snf_domain *domain = mr->domain;
@@ -122,6 +142,9 @@ static int publish(struct mr *mr, const struct fi_mr_attr *attr)
                                             &options, &mr->counted.region);
     if (status >= 0)
         status = sennit_region_publish(mr->counted.region, *key);
+    if (status >= 0 && (options.rights & SENNIT_RIGHT_READ) && attr->mr_iov->iov_base &&
+        !domain->counts_reads)
+        publish_card(mr);
     int result = snf_result(status);
     return status == SENNIT_ERR_ADDRESS_IN_USE ? -FI_ENOKEY : result;
 }

@@ -110,6 +110,8 @@ struct snf_domain {
     int mr_mode;
     /* See FI_HMEM. */
     bool has_devices;
+    /* See FI_RMA_EVENT. Its regions then have no cards, since every read must be seen. */
+    bool counts_reads;
     sennit_region *empty_region;
     /* Where endpoints report that have no event queue of their own; and registrations, if asked. */
     struct snf_eq *eq;
@@ -117,7 +119,7 @@ struct snf_domain {
     struct snf_worker *workers;
     /* The waitables that are bound to every worker. */
     struct snf_waitable *watchers;
-    /* See chores.h. `chores` is the sum of the workers'. */
+    /* See chores.h. `chores` is the sum of the workers' urgent ones. */
     struct snf_agent *agent;
     size_t chores, connections;
 };

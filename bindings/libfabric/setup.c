@@ -89,6 +89,8 @@ int snf_endpoint_bind(struct snf_endpoint *endpoint, struct fid *other, uint64_t
     case FI_CLASS_CNTR:
         if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) && !(endpoint->caps & FI_RMA_EVENT))
             return -FI_EBADFLAGS;
+        if ((flags & FI_REMOTE_READ) && !endpoint->domain->counts_reads)
+            return -FI_EDOMAIN;
         return bind_waitable(endpoint, other, flags, SNF_SEND_COUNTER, SNF_REMOTE_WRITE_COUNTER);
     case FI_CLASS_EQ:
         return snf_eq_bind(&endpoint->eq, other);

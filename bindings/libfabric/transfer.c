@@ -2,10 +2,6 @@
 
 #include "chores.h"
 
-#define AMONG_ACCESSES                                                                             \
-    (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR |                \
-     FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
-
 int snf_hold(struct snf_endpoint *endpoint, const struct snf_transfer *transfer)
 {
     if (!(transfer->flags & FI_TRIGGER))
@@ -47,7 +43,8 @@ int32_t snf_order_access(const struct snf_endpoint *endpoint, struct snf_peer *p
     int32_t status = SENNIT_OK;
     if (endpoint->order & (FI_ORDER_RAS | FI_ORDER_WAS))
         status = sennit_endpoint_order(peer->link, SENNIT_ORDER_ACCESSES);
-    if (status >= 0 && (loose || peer->loose) && (follows || (endpoint->order & AMONG_ACCESSES)))
+    if (status >= 0 && (loose || peer->loose) &&
+        (follows || (endpoint->order & SNF_ORDERS_AMONG_ACCESSES)))
         status = fence(peer);
     peer->loose |= loose;
     peer->accessed |= !reads || (endpoint->order & FI_ORDER_SAR);

@@ -112,6 +112,10 @@ SNF_INLINE int snf_posted(struct snf_endpoint *endpoint, fi_addr_t index, int32_
 
 /* ---- Order ---- */
 
+#define SNF_ORDERS_AMONG_ACCESSES                                                                  \
+    (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR |                \
+     FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+
 /* For a message to a peer that has been `accessed`, or one with FI_FENCE. */
 int32_t snf_order_message(const struct snf_endpoint *endpoint, struct snf_peer *peer,
                           uint64_t flags);

@@ -1,6 +1,7 @@
 #include "waitable.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -340,8 +341,6 @@ bool snf_waitable_sleep(struct snf_waitable *waitable, unsigned known_generation
 
 ssize_t snf_waitable_wait(struct snf_waitable *waitable, struct snf_wait *wait)
 {
-    if (waitable->wait_obj == FI_WAIT_NONE)
-        return -FI_ENOSYS;
     uint64_t now = snf_now(), spin_until = now + SPIN_NS;
     uint64_t deadline =
         wait->timeout < 0 ? INT64_MAX : now + (uint64_t)wait->timeout * SNF_MILLISECOND;
@@ -354,6 +353,10 @@ ssize_t snf_waitable_wait(struct snf_waitable *waitable, struct snf_wait *wait)
             return -FI_ETIMEDOUT;
         if (now < spin_until)
             continue;
+        if (waitable->wait_obj == FI_WAIT_NONE) {
+            sched_yield();
+            continue;
+        }
         pthread_mutex_lock(waitable->lock);
         bool undisturbed = snf_waitable_sleep(waitable, generation, deadline);
         pthread_mutex_unlock(waitable->lock);

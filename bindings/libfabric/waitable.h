@@ -119,7 +119,8 @@ struct snf_wait {
     bool ends_on_signal;
 };
 
-/* Besides what `look` gives, it can end with -FI_ETIMEDOUT or -FI_EINTR. */
+/* Without a wait object it spins. Besides what `look` gives, it can end with -FI_ETIMEDOUT or
+ * -FI_EINTR. */
 ssize_t snf_waitable_wait(struct snf_waitable *waitable, struct snf_wait *wait);
 
 #endif

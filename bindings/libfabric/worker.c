@@ -189,12 +189,13 @@ int snf_worker_destroy(struct snf_worker *worker)
     pthread_mutex_lock(&domain->lock);
     detach_watchers(worker, NULL);
     SNF_UNLINK(&domain->workers, worker, next_of_domain);
-    domain->chores -= worker->chores;
+    domain->chores -= worker->urgent_chores;
     pthread_mutex_unlock(&domain->lock);
     log_statistics(worker);
     int result = close_handle(worker);
     tdestroy(worker->claims, snf_claim_free);
-    tdestroy(worker->splits, free);
+    tdestroy(worker->own_operations, free);
+    free(worker->keys);
     free(worker);
     return result;
 }

@@ -18,7 +18,7 @@ from launch import CONDA, ROOT, listening_ports, run, started
 
 OUTPUT = ROOT / "build/fabtests"
 HOST = "127.0.0.1"
-TIME_LIMIT = 100
+TIME_LIMIT = 60
 
 
 def read_runs(source: Path, name: str) -> list[list[str]]:
@@ -33,7 +33,7 @@ def build(source: Path, programs: set[str]) -> None:
     tests, library = source / "fabtests", OUTPUT / "common.so"
     OUTPUT.mkdir(parents=True, exist_ok=True)
     (OUTPUT / "config.h").write_text('#define HAVE_EPOLL 1\n#define PACKAGE_VERSION ""\n')
-    folders = [OUTPUT, source / "include", tests / "include", tests / "benchmarks"]
+    folders = [OUTPUT, tests / "include", tests / "benchmarks", source / "include"]
     compiler = ["cc", "-w", "-O2", "-D_GNU_SOURCE", "-DHAVE_CONFIG_H"]
     compiler += [f"-I{folder}" for folder in folders]
     libfabric = [f"-Wl,-rpath,{CONDA}/lib", f"{CONDA}/lib/libfabric.so.1", "-lm"]
