@@ -313,7 +313,14 @@ int snf_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
         info->ep_attr && info->ep_attr->type == FI_EP_MSG ? FI_EP_MSG : FI_EP_RDM;
     struct snf_endpoint *endpoint =
         create(domain, type, snf_info_complete_caps(info->caps), context);
-    return endpoint ? finish_opening(endpoint, set_up(endpoint, info), result) : -FI_ENOMEM;
+    if (!endpoint)
+        return -FI_ENOMEM;
+    /* Open MPI 5 opens one domain for two components. Only the second agrees on addresses. */
+    if (info->domain_attr && (info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)) {
+        enter(endpoint)->domain->mr_mode |= info->domain_attr->mr_mode & ~FI_MR_HMEM;
+        leave(endpoint, 0);
+    }
+    return finish_opening(endpoint, set_up(endpoint, info), result);
 }
 
 /* ---- Shared contexts ---- */

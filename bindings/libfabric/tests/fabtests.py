@@ -19,6 +19,11 @@ from launch import CONDA, ROOT, listening_ports, run, started
 OUTPUT = ROOT / "build/fabtests"
 HOST = "127.0.0.1"
 TIME_LIMIT = 60
+CONFIGURATION = """
+#define HAVE_EPOLL 1
+#define HAVE___INT128 1
+#define PACKAGE_VERSION ""
+"""
 
 
 def read_runs(source: Path, name: str) -> list[list[str]]:
@@ -32,7 +37,7 @@ def build(source: Path, programs: set[str]) -> None:
     """Links them against conda-forge's libfabric, which is at least as new as their source."""
     tests, library = source / "fabtests", OUTPUT / "common.so"
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    (OUTPUT / "config.h").write_text('#define HAVE_EPOLL 1\n#define PACKAGE_VERSION ""\n')
+    (OUTPUT / "config.h").write_text(CONFIGURATION)
     folders = [OUTPUT, tests / "include", tests / "benchmarks", source / "include"]
     compiler = ["cc", "-w", "-O2", "-D_GNU_SOURCE", "-DHAVE_CONFIG_H"]
     compiler += [f"-I{folder}" for folder in folders]
