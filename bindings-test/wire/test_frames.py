@@ -3,6 +3,7 @@
 import pytest
 from golden import SAMPLES, sealed_key
 from harness import Flag, Kind, Level, Op, Right, State, Status, pattern
+from harness.abi import struct
 from peer import BYTES, ENVELOPES, STREAM_BYTES, only, with_settings
 
 PAYLOAD = b"payload"
@@ -252,6 +253,43 @@ def test_a_name_is_the_secret_of_region_0(worker, peer):
     worker.call("region_publish", region, SAMPLES["atomic"].secret)
     peer.send("atomic", region=0)
     peer.expect("ack", operation=OPERATION)
+
+
+def sum_two(worker, key, results):
+    sample = SAMPLES["array"]
+    operands = worker.alloc(sample["operands"])
+    before = (key, sample.offset, sample.element, sample.id, 2, operands, 4, results, 4)
+    return worker.post(Kind.ATOMIC, "atomic_array", before)
+
+
+def test_array_atomics(worker, stranger):
+    peer = stranger().call()
+    peer.say_hello(features=1 << 24)
+    peer.be_welcomed()
+    region, address, ticket = open_region(worker)
+    worker.write(address + 0x108, SAMPLES["results"]["found"])
+    peer.send("array", **ticket)
+    peer.expect("results", operation=OPERATION)
+    assert worker.read(address + 0x108, 4) == b"\x11\x00\x22\x00"
+
+    results = worker.alloc(4)
+    token = sum_two(worker, worker.unpack(SAMPLES["key"].build()), results)
+    peer.send("results", operation=peer.expect("array").operation)
+    worker.done(token)
+    assert worker.read(results, 4) == SAMPLES["results"]["found"]
+
+    writes = worker.new_counter()
+    worker.call("region_publish", region, SAMPLES["landed"].secret)
+    worker.call("worker_serve", worker.handle, struct("serve_options", writes=writes))
+    peer.send("landed", region=0)
+    peer.ping()
+    assert worker.counts(writes) == (1, 0)
+
+
+def test_an_array_is_not_sent_to_a_peer_that_has_none(worker, peer):
+    token = sum_two(worker, worker.unpack(SAMPLES["key"].build()), worker.alloc(4))
+    assert worker.status(token) == Status.UNSUPPORTED
+    peer.ping()
 
 
 def test_a_worker_makes_accesses(worker, peer):

@@ -26,22 +26,22 @@ static void free_event(struct snf_event *event)
 
 /* ---- Adding ---- */
 
-static int add(struct snf_eq *eq, struct snf_event draft, const void *head, const void *data,
+static int add(struct snf_eq *eq, const struct snf_event *draft, const void *head, const void *data,
                size_t size)
 {
-    struct snf_event *event = malloc(sizeof *event + draft.least + size);
+    struct snf_event *event = malloc(sizeof *event + draft->least + size);
     if (!event) {
         FI_WARN(&snf_provider, FI_LOG_EQ, "An event is lost, for lack of memory.\n");
-        if (draft.info)
-            fi_freeinfo(draft.info);
+        if (draft->info)
+            fi_freeinfo(draft->info);
         return -FI_ENOMEM;
     }
-    *event = draft;
-    event->size = draft.least + size;
-    if (draft.least > 0)
-        memcpy(event->bytes, head, draft.least);
+    *event = *draft;
+    event->size = draft->least + size;
+    if (draft->least > 0)
+        memcpy(event->bytes, head, draft->least);
     if (size > 0)
-        memcpy(event->bytes + draft.least, data, size);
+        memcpy(event->bytes + draft->least, data, size);
     pthread_mutex_lock(eq->waitable.lock);
     *eq->end = event;
     eq->end = &event->next;
@@ -54,22 +54,22 @@ int snf_eq_report_connection(struct snf_eq *eq, uint32_t kind, struct fid *about
                              struct fi_info *info, const void *data, size_t size)
 {
     const struct fi_eq_cm_entry head = {about, info};
-    return add(eq,
-               (struct snf_event){.about = about, .kind = kind, .info = info, .least = sizeof head},
-               &head, data, size);
+    return add(
+        eq, &(struct snf_event){.about = about, .kind = kind, .info = info, .least = sizeof head},
+        &head, data, size);
 }
 
 int snf_eq_report_done(struct snf_eq *eq, uint32_t kind, struct fid *about)
 {
     const struct fi_eq_entry head = {about, about->context, 0};
-    return add(eq, (struct snf_event){.about = about, .kind = kind, .least = sizeof head}, &head,
+    return add(eq, &(struct snf_event){.about = about, .kind = kind, .least = sizeof head}, &head,
                NULL, 0);
 }
 
 int snf_eq_report_failure(struct snf_eq *eq, struct fid *about, int32_t status, const void *data,
                           size_t size)
 {
-    return add(eq, (struct snf_event){.about = about, .status = status}, NULL, data, size);
+    return add(eq, &(struct snf_event){.about = about, .status = status}, NULL, data, size);
 }
 
 static ssize_t eq_write(struct fid_eq *eq, uint32_t kind, const void *buffer, size_t size,
@@ -80,7 +80,7 @@ static ssize_t eq_write(struct fid_eq *eq, uint32_t kind, const void *buffer, si
     if ((size > 0 && !buffer) || size > INT32_MAX)
         return -FI_EINVAL;
     int result =
-        add((struct snf_eq *)eq, (struct snf_event){.kind = kind, .least = size}, buffer, NULL, 0);
+        add((struct snf_eq *)eq, &(struct snf_event){.kind = kind, .least = size}, buffer, NULL, 0);
     return result < 0 ? result : (ssize_t)size;
 }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The libfabric provider's 8-byte latency, in pairs of runs with libfabric 2.6's shm provider and
-# with Open MPI's own shared memory.
+# The libfabric provider's latency by size, in pairs of runs with libfabric 2.6's shm and tcp
+# providers and with Open MPI's own shared memory.
 source bindings/libfabric/dev.sh
 need_fabric
 need_apt python3

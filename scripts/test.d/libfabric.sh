@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # The libfabric provider: through libfabric's API, plain and under ASan and UBSan, and then under
 # fi_pingpong and Open MPI. --full adds ThreadSanitizer, libfabric 2 and MPICH. Arguments go to the
-# clients' suite, which then runs alone.
+# clients' suite, which then runs alone. With LIBFABRIC_SOURCE, the path of libfabric 2's source
+# tree, libfabric's own tests run too.
 source bindings/libfabric/dev.sh
 need_fabric
-[[ -z $FULL ]] || want_mpich
+[[ -z $FULL${LIBFABRIC_SOURCE-} ]] || want_mpich
 if (($# == 0)); then
     run_meson_tests release --suite libfabric
     run_meson_tests asan --suite libfabric
@@ -16,3 +17,5 @@ fi
 build release
 isolate_network
 run_pytest bindings/libfabric/tests "$@"
+[[ -z ${LIBFABRIC_SOURCE-} ]] ||
+    "${LAUNCHER[@]}" python3 bindings/libfabric/tests/fabtests.py "$LIBFABRIC_SOURCE"

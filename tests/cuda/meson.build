@@ -1,5 +1,5 @@
 # Tests load it by its path. Its soname is then all that the library needs to find it.
-shared_library(
+cuda_standin = shared_library(
   'cuda',
   ['driver.c', 'memory.c'],
   soversion: '1',

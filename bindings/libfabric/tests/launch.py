@@ -34,8 +34,9 @@ def mca(**parameters: str) -> list[str]:
 
 
 ON_LOOPBACK = mca(oob_tcp_if_include="lo")
-# With no other transport, even one-sided calls have only the provider to go through.
-ON_SENNIT = mca(pml="cm", mtl="ofi", mtl_ofi_provider_include="sennit", btl="self", osc="pt2pt")
+ON_SENNIT = mca(pml="cm", mtl="ofi", mtl_ofi_provider_include="sennit")
+# With no other transport, one-sided calls have only the provider to go through.
+ALL_ON_SENNIT = [*ON_SENNIT, *mca(btl="self,ofi")]
 
 
 @contextlib.contextmanager
@@ -79,15 +80,12 @@ def listening_ports() -> set[int]:
     return {int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A"}
 
 
-def pingpong(
-    arguments: Command, variables: Mapping[str, str], cpus: Sequence[str] = ()
-) -> tuple[str, str]:
+def pingpong(arguments: Command, variables: Mapping[str, str]) -> tuple[str, str]:
     """Runs both ends of fi_pingpong, and returns what the server and the client printed."""
     port, deadline = _free_port(), time.monotonic() + TIME_LIMIT
-    pins = [["taskset", "-c", cpu] for cpu in cpus] or [[], []]
     command = ["fi_pingpong", "-e", "rdm", *arguments]
-    with started([*pins[0], *command, "-B", str(port)], variables) as server:
+    with started([*command, "-B", str(port)], variables) as server:
         while server.poll() is None and port not in listening_ports() and time.monotonic() < deadline:
             time.sleep(0.01)
-        with started([*pins[1], *command, "-P", str(port), "127.0.0.1"], variables) as client:
+        with started([*command, "-P", str(port), "127.0.0.1"], variables) as client:
             return output_of(server), output_of(client)

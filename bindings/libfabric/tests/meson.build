@@ -8,11 +8,13 @@ environment = {
   'IPATH_NO_BACKTRACE': '1',
 }
 
-foreach topic : ['setup', 'messages', 'matching', 'access', 'completions', 'waiting', 'closing']
+topics = ['setup', 'addresses', 'connections', 'messages', 'matching', 'access']
+topics += ['completions', 'waiting', 'closing'] + (is_variable('cuda_standin') ? ['devices'] : [])
+foreach topic : topics
   program = executable(
     'test_' + topic,
     'test_' + topic + '.c',
-    link_with: support,
+    link_with: topic == 'devices' ? [support, cuda_standin] : support,
     dependencies: [libfabric, threads, cmocka],
   )
   foreach way : [['shm', 'domain'], ['shm', 'safe'], ['tcp', 'safe'], ['shm', 'auto']]

@@ -76,6 +76,7 @@ static void open_domain(struct side *side, const struct plan *plan)
     struct fi_info *hints = new_hints();
     hints->caps = plan->caps;
     hints->tx_attr->op_flags = plan->tx_flags;
+    hints->tx_attr->msg_order = plan->order;
     hints->domain_attr->mr_mode = plan->mr_mode;
     hints->domain_attr->threading = plan->threading ? plan->threading : usual.threading;
     hints->domain_attr->data_progress = plan->progress ? plan->progress : usual.progress;

@@ -39,7 +39,7 @@ enum {
 
 /* How a side is made. Zero is the default of each. */
 struct plan {
-    uint64_t caps, tx_flags, bind_flags;
+    uint64_t caps, order, tx_flags, bind_flags;
     int mr_mode;
     enum fi_threading threading;
     enum fi_progress progress;

@@ -1,6 +1,8 @@
 /* Reads, writes and atomics. Both sides register a window, and each works on the other's. */
 #include "support.h"
 
+#include <rdma/fi_trigger.h>
+
 #define DATA UINT64_C(0x8877665544332211)
 
 static const uint64_t WROTE = FI_RMA | FI_WRITE, READ = FI_RMA | FI_READ,
@@ -83,7 +85,9 @@ static void write_one(const struct window *window, enum form form, size_t size)
         memset(bytes, 0, size);
     if (form >= INJECTED_WITH_DATA) {
         const uint64_t flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
-        assert_int_equal(expect_from(side->rx, NULL, flags, side->peer).data, DATA);
+        const struct fi_cq_tagged_entry entry = expect_from(side->rx, NULL, flags, side->peer);
+        assert_int_equal(entry.data, DATA);
+        assert_int_equal(entry.len, size);
         assert_pattern(window->bytes + OFFSET, size, form);
     }
     OK(fi_cntr_wait(side->writes, before + 1, PATIENCE_MS));
@@ -311,15 +315,211 @@ static void only_the_atomics_that_exist_are_valid(struct side *side)
             valid[2] += fi_compare_atomicvalid(side->ep, type, op, &count) == 0;
         }
     }
-    assert_memory_equal(valid, ((size_t[]){4 * 5, 4 * 6, 4}), sizeof valid);
-    assert_int_equal(count, 1);
+    /* Ten integers, two reals and two complex numbers. */
+    const size_t plain = 10 * 11 + 2 * 8 + 2 * 6, comparing = 10 * 7 + 2 * 6 + 2 * 2;
+    assert_memory_equal(valid, ((size_t[]){plain, plain + 14, comparing}), sizeof valid);
     OK(fi_query_atomic(side->domain, FI_INT32, FI_CSWAP, &attr, FI_COMPARE_ATOMIC));
-    assert_memory_equal(&attr, (&(struct fi_atomic_attr){1, 4}), sizeof attr);
+    assert_int_equal(attr.size, 4);
     assert_int_equal(fi_query_atomic(side->domain, FI_INT32, FI_CSWAP, &attr, 0), -FI_EOPNOTSUPP);
-    assert_int_equal(fi_inject_atomic(side->ep, words, 1, 0, 0, 1, FI_DOUBLE, FI_SUM),
+    assert_int_equal(fi_inject_atomic(side->ep, words, 1, 0, 0, 1, FI_DOUBLE, FI_BOR),
                      -FI_EOPNOTSUPP);
-    assert_int_equal(fi_inject_atomic(side->ep, words, 2, 0, 0, 1, FI_INT64, FI_SUM), -FI_EMSGSIZE);
-    assert_int_equal(fi_inject_atomic(side->ep, words, 1, 0, 4, 1, FI_INT64, FI_SUM), -FI_EINVAL);
+    assert_int_equal(
+        fi_atomic(side->ep, words, attr.count + 1, NULL, 0, 0, 1, FI_INT32, FI_SUM, NULL),
+        -FI_EMSGSIZE);
+}
+
+static void an_array_of_reals_is_fetched_and_lowered_with_remote_data(struct side *side)
+{
+    enum {
+        LENGTH = 5000
+    };
+    static double operands[LENGTH], found[LENGTH];
+    struct window window = open_window(side, sizeof operands, BOTH_WAYS, 1);
+    const double *own = (double *)window.bytes;
+    const struct fi_msg_atomic msg = {&(struct fi_ioc){operands, LENGTH},
+                                      NULL,
+                                      1,
+                                      side->peer,
+                                      &(struct fi_rma_ioc){0, LENGTH, 1},
+                                      1,
+                                      FI_DOUBLE,
+                                      FI_MIN,
+                                      NULL,
+                                      DATA};
+    for (int i = 0; i < LENGTH; i++)
+        operands[i] = i - 100.5;
+    OK(fi_atomicmsg(side->ep, &msg, FI_REMOTE_CQ_DATA));
+    assert_int_equal(expect(side->rx, NULL, FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data,
+                     DATA);
+    expect(side->tx, NULL, FI_ATOMIC | FI_WRITE);
+    meet(side);
+    OK(fi_fetch_atomic(side->ep, operands, LENGTH, NULL, found, NULL, side->peer, 0, 1, FI_DOUBLE,
+                       FI_SUM, NULL));
+    expect(side->tx, NULL, FI_ATOMIC | FI_READ);
+    meet(side);
+    for (int i = 0; i < LENGTH; i++)
+        assert_true(found[i] == (i <= 100 ? operands[i] : 0) && own[i] == found[i] + operands[i]);
+    OK(fi_atomic(side->ep, operands, 1, NULL, side->peer, 4, 1, FI_DOUBLE, FI_SUM, NULL));
+    expect_failure(side->tx, NULL, FI_EINVAL);
+    close_window(&window);
+}
+
+/* ---- Addresses, pieces, order and counts ---- */
+
+static void regions_are_reached_by_virtual_address(struct side *side)
+{
+    struct window window = open_window(side, 8, BOTH_WAYS, 1);
+    const uint64_t base = trade(side, (uintptr_t)window.bytes);
+    char back[2];
+    OK(fi_write(side->ep, "x", 2, NULL, side->peer, base + 6, 1, NULL));
+    expect(side->tx, NULL, WROTE);
+    for (int i = 0; i < 3; i++) {
+        back[0] = 0;
+        OK(fi_read(side->ep, back, 2, NULL, side->peer, base + 6, 1, NULL));
+        expect(side->tx, NULL, READ);
+        assert_string_equal(back, "x");
+        OK(fi_read(side->ep, back, 2, NULL, side->peer, base - 1, 1, NULL));
+        expect_failure(side->tx, NULL, FI_EACCES);
+    }
+    close_window(&window);
+}
+
+static void a_key_that_is_used_again_reads_the_new_region(struct side *side)
+{
+    for (char round = 1; round <= 3; round++) {
+        struct window window = open_window(side, 1, FI_REMOTE_READ, 7);
+        window.bytes[0] = round;
+        meet(side);
+        for (int i = 0; i < 3; i++) {
+            char got = 0;
+            OK(fi_read(side->ep, &got, 1, NULL, side->peer, 0, 7, NULL));
+            expect(side->tx, NULL, READ);
+            assert_int_equal(got, round);
+        }
+        close_window(&window);
+    }
+}
+
+static void a_write_to_two_regions_ends_and_is_counted_once(struct side *side)
+{
+    struct side own = *side;
+    struct fid_cntr *written = open_counter(side), *served = open_counter(side);
+    own.ep = open_endpoint(side, 0);
+    OK(fi_ep_bind(own.ep, &written->fid, FI_REMOTE_WRITE));
+    OK(fi_ep_bind(own.ep, &served->fid, FI_REMOTE_READ));
+    OK(fi_enable(own.ep));
+    struct fid_mr *regions[2];
+    char halves[2][4] = {0}, back[4];
+    for (size_t i = 0; i < 2; i++)
+        OK(fi_mr_reg(side->domain, halves[i], 4, BOTH_WAYS, 0, i, 0, &regions[i], NULL));
+    const struct fi_rma_iov pieces[] = {{1, 2, 1}, {0, 2, 0}};
+    struct fi_msg_rma msg = {
+        &(struct iovec){"abcd", 4}, NULL, 1, insert_address(side, own.ep), pieces, 2, &msg, 0};
+    OK(fi_writemsg(side->ep, &msg, 0));
+    expect(side->tx, &msg, WROTE);
+    assert_memory_equal(halves, "cd\0\0\0ab", 8);
+    msg.msg_iov = &(struct iovec){back, 4};
+    OK(fi_readmsg(side->ep, &msg, 0));
+    expect(side->tx, &msg, READ);
+    assert_memory_equal(back, "abcd", 4);
+    expect_nothing(side->tx);
+    assert_int_equal(fi_cntr_read(written), 1);
+    assert_int_equal(fi_cntr_read(served), 1);
+    void *objects[] = {own.ep, written, served, regions[0], regions[1]};
+    for (size_t i = 0; i < COUNT(objects); i++)
+        OK(fi_close(objects[i]));
+}
+
+static void send_after_a_large_write(struct side *side, uint64_t flags)
+{
+    enum {
+        SIZE = 20 * LARGE
+    };
+    struct window window = open_window(side, SIZE, FI_REMOTE_WRITE, 1);
+    char *bytes = new_pattern(SIZE, 3);
+    if (side->second) {
+        OK(fi_write(side->ep, bytes, SIZE, NULL, side->peer, 0, 1, NULL));
+        OK(send_with(side, flags, 0, "", 0, NULL));
+    } else {
+        OK(receive_with(side, 0, 0, NULL, 0, NULL));
+        expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+        assert_memory_equal(window.bytes, bytes, SIZE);
+    }
+    close_window(&window);
+    free(bytes);
+}
+
+static void a_fenced_send_follows_a_write(struct side *side)
+{
+    send_after_a_large_write(side, FI_FENCE);
+}
+
+static void a_send_follows_a_write_in_that_order(struct side *side)
+{
+    send_after_a_large_write(side, 0);
+}
+
+static void a_first_send_follows_an_injected_write(struct side *side)
+{
+    struct window window = open_window(side, 2, FI_REMOTE_WRITE, 1);
+    OK(fi_inject_write(side->ep, "x", 2, side->peer, 0, 1));
+    OK(send_with(side, 0, 0, "", 0, NULL));
+    OK(receive_with(side, 0, 0, NULL, 0, NULL));
+    expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+    assert_string_equal(window.bytes, "x");
+    close_window(&window);
+}
+
+static void a_write_of_nothing_needs_no_region(struct side *side)
+{
+    OK(fi_writemsg(side->ep, &(struct fi_msg_rma){.addr = side->peer, .data = DATA},
+                   FI_REMOTE_CQ_DATA));
+    assert_int_equal(expect(side->rx, NULL, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data,
+                     DATA);
+    expect(side->tx, NULL, WROTE);
+}
+
+static void an_endpoint_that_receives_only_messages_serves_no_write(struct side *side)
+{
+    struct window window = open_window(side, 2, BOTH_WAYS, 1);
+    side->info->rx_attr->caps = FI_MSG | FI_RECV;
+    struct fid_ep *narrow = open_endpoint(side, 0);
+    OK(fi_enable(narrow));
+    OK(fi_write(side->ep, "x", 2, NULL, insert_address(side, narrow), 0, 1, NULL));
+    expect_failure(side->tx, NULL, FI_EACCES);
+    assert_string_equal(window.bytes, "");
+    OK(fi_close(&narrow->fid));
+    close_window(&window);
+}
+
+static void triggered_writes_start_in_the_order_of_their_thresholds(struct side *side)
+{
+    struct window window = open_window(side, 2, FI_REMOTE_WRITE, 1);
+    struct fid_cntr *counter = open_counter(side);
+    struct fi_triggered_context contexts[3];
+    for (size_t i = 0; i < COUNT(contexts); i++) {
+        contexts[i] = (struct fi_triggered_context){.event_type = FI_TRIGGER_THRESHOLD,
+                                                    .trigger.threshold = {counter, 3 - i}};
+        const struct fi_msg_rma msg = {&(struct iovec){&"abc"[i], 1},
+                                       NULL,
+                                       1,
+                                       side->peer,
+                                       &(struct fi_rma_iov){0, 1, 1},
+                                       1,
+                                       &contexts[i],
+                                       0};
+        OK(fi_writemsg(side->ep, &msg, FI_TRIGGER));
+    }
+    expect_nothing(side->tx);
+    OK(fi_cancel(&side->ep->fid, &contexts[0]));
+    expect_failure(side->tx, &contexts[0], FI_ECANCELED);
+    OK(fi_cntr_add(counter, 3));
+    expect(side->tx, &contexts[2], WROTE);
+    expect(side->tx, &contexts[1], WROTE);
+    meet(side);
+    assert_string_equal(window.bytes, "b");
+    OK(fi_close(&counter->fid));
+    close_window(&window);
 }
 
 static void automatic_progress_serves_a_target_that_makes_no_call(struct side *side)
@@ -346,10 +546,20 @@ int main(int count, char **arguments)
         PAIR(the_target_checks_key_bounds_and_rights),
         LONE(a_key_belongs_to_one_region_at_a_time),
         PAIR(the_provider_draws_keys_if_the_application_lets_it,
-             .mr_mode = FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR | FI_MR_LOCAL),
+             .mr_mode = FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_LOCAL),
         PAIR(every_form_of_every_atomic),
         PAIR(injected_atomics_from_both_sides_all_count, .counters = true),
         LONE(only_the_atomics_that_exist_are_valid),
+        PAIR(an_array_of_reals_is_fetched_and_lowered_with_remote_data),
+        PAIR(regions_are_reached_by_virtual_address, .mr_mode = FI_MR_VIRT_ADDR),
+        PAIR(a_key_that_is_used_again_reads_the_new_region),
+        LONE(a_write_to_two_regions_ends_and_is_counted_once, .caps = FI_RMA | FI_RMA_EVENT),
+        PAIR(a_fenced_send_follows_a_write, .caps = FI_TAGGED | FI_RMA | FI_FENCE),
+        PAIR(a_send_follows_a_write_in_that_order, .order = FI_ORDER_SAW),
+        PAIR(a_first_send_follows_an_injected_write),
+        PAIR(a_write_of_nothing_needs_no_region),
+        PAIR(an_endpoint_that_receives_only_messages_serves_no_write),
+        PAIR(triggered_writes_start_in_the_order_of_their_thresholds, .caps = FI_RMA | FI_TRIGGER),
         PAIR(automatic_progress_serves_a_target_that_makes_no_call, .progress = FI_PROGRESS_AUTO),
     };
     read_arguments(count, arguments);

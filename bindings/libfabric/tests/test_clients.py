@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from launch import (
+    ALL_ON_SENNIT,
     BUILD,
     CONDA,
     LIBFABRIC_2,
     MPIRUN,
     ON_LOOPBACK,
-    ON_SENNIT,
     mca,
     pingpong,
     run,
@@ -32,6 +32,16 @@ CASES = [
     "collectives",
     "large message",
     "one-sided",
+]
+WINDOW_CASES = [
+    "fences",
+    "post and start",
+    "exclusive locks",
+    "accumulates",
+    "ordered fetches",
+    "tickets and swaps",
+    "strides and requests",
+    "dynamic window",
 ]
 
 
@@ -65,8 +75,8 @@ def transports(output):
 
 def test_fi_info_lists_the_provider(libfabric):
     output = run(["fi_info", "-p", "sennit"], libfabric)
-    assert re.findall(r"provider: (.*)", output) == ["sennit"]
-    assert "type: FI_EP_RDM" in output
+    assert re.findall(r"provider: (.*)", output) == ["sennit"] * 2
+    assert re.findall(r"type: (.*)", output) == ["FI_EP_RDM", "FI_EP_MSG"]
 
 
 def test_the_provider_exports_only_its_entry_point():
@@ -104,27 +114,44 @@ def test_fi_pingpong_checks_its_data(libfabric, mode, transport, size):
         assert transports(output) == {transport}
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    path = tmp_path_factory.mktemp("openmpi") / "program"
-    run(["mpicc.openmpi", "-O1", "-Wall", "-Werror", HERE / "mpi_program.c", "-o", path])
-    return path
-
-
-def check_run(output, ranks, transport):
+def check_messages(output, ranks):
     assert re.findall(r"passed: (.*)", output) == CASES
-    counts = statistics(output)
+    counts = [each for each in statistics(output) if each["messages_sent"] > 0]
     assert len(counts) == ranks
     for each in counts:
         assert min(each["bytes_sent"], each["bytes_received"]) > LARGE_MESSAGE
         assert each["messages_sent"] > each["rendezvous_sent"] > 0
+
+
+def check_windows(output, ranks):
+    """The large put and get, and the 150 accumulates, were one-sided for the provider too."""
+    assert re.findall(r"passed: (.*)", output) == WINDOW_CASES
+    counts = [each for each in statistics(output) if each["one_sided_operations"] > 150]
+    assert len(counts) == ranks
+    assert min(each["one_sided_bytes"] for each in counts) > 2 * LARGE_MESSAGE
+
+
+@pytest.fixture(scope="module", params=["mpi_program", "mpi_windows"])
+def source(request):
+    return HERE / f"{request.param}.c"
+
+
+@pytest.fixture(scope="module")
+def program(source, tmp_path_factory):
+    path = tmp_path_factory.mktemp("openmpi") / source.stem
+    run(["mpicc.openmpi", "-O1", "-Wall", "-Werror", source, "-o", path])
+    return path
+
+
+def check_run(program, output, ranks, transport):
+    (check_windows if program.stem == "mpi_windows" else check_messages)(output, ranks)
     assert transports(output) - {"self"} == {transport}
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_open_mpi(program, ranks):
-    command = [*MPIRUN, *ON_LOOPBACK, *YIELDING, *ON_SENNIT, "-np", str(ranks), program]
-    check_run(run(command, LOGGED), ranks, "shm")
+    command = [*MPIRUN, *ON_LOOPBACK, *YIELDING, *ALL_ON_SENNIT, "-np", str(ranks), program]
+    check_run(program, run(command, LOGGED), ranks, "shm")
 
 
 def test_open_mpi_across_two_network_namespaces(program):
@@ -136,18 +163,17 @@ def test_open_mpi_across_two_network_namespaces(program):
     exports = [word for name in ["FI_PROVIDER_PATH", *LOGGED] for word in ("-x", name)]
     launcher = mca(plm_rsh_agent=str(two_hosts), oob_tcp_if_include="wire")
     hosts = ["--host", "192.0.2.1,192.0.2.2", "--leave-session-attached"]
-    command = [two_hosts, *MPIRUN, *launcher, *hosts, *exports, *YIELDING, *ON_SENNIT, program]
-    check_run(run(command, LOGGED | {"SENNIT_INTERFACES": "wire"}), 2, "tcp")
+    command = [two_hosts, *MPIRUN, *launcher, *hosts, *exports, *YIELDING, *ALL_ON_SENNIT, program]
+    check_run(program, run(command, LOGGED | {"SENNIT_INTERFACES": "wire"}), 2, "tcp")
 
 
 @pytest.mark.full
-def test_mpich(conda, tmp_path):
-    path = tmp_path / "program"
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_mpich(conda, source, transport, tmp_path):
+    path = tmp_path / source.stem
     compiler = {"MPICH_CC": shutil.which("cc")}
-    run(
-        [CONDA / "bin/mpicc", f"-Wl,-rpath,{CONDA}/lib", HERE / "mpi_program.c", "-o", path],
-        compiler,
-    )
+    run([CONDA / "bin/mpicc", f"-Wl,-rpath,{CONDA}/lib", source, "-o", path], compiler)
     command = [CONDA / "bin/mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
     variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
-    check_run(run([*command, "-np", "2", path], LOGGED | variables), 2, "shm")
+    variables["SENNIT_TRANSPORTS"] = f"self,{transport}"
+    check_run(path, run([*command, "-np", "2", path], LOGGED | variables), 2, transport)

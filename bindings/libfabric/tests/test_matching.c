@@ -218,7 +218,7 @@ static void claim_and_discard(struct side *side, size_t size)
     struct fi_context context;
     peek_finds(side, FI_CLAIM, size, &context);
     OK(receive_with(side, FI_CLAIM | FI_DISCARD, 0, NULL, 0, &context));
-    expect(side->rx, &context, RECEIVED);
+    assert_int_equal(expect(side->rx, &context, RECEIVED | FI_REMOTE_CQ_DATA).len, size);
     peek_misses(side, 0);
 }
 
@@ -228,6 +228,30 @@ static void a_discarded_message_is_gone_and_its_send_succeeds(struct side *side)
     with_each_offer(side, claim_and_discard);
     expect_nothing(side->rx);
     assert_int_equal(fi_cntr_readerr(side->receives) + fi_cntr_readerr(side->sends), 0);
+}
+
+static void a_peek_completes_only_if_it_asks_to(struct side *side)
+{
+    OK(send_with(side, FI_COMPLETION | FI_DELIVERY_COMPLETE, 1, "", 0, NULL));
+    expect(side->tx, NULL, FI_SEND | FI_TAGGED);
+    OK(receive_with(side, FI_PEEK, 1, NULL, 0, NULL));
+    expect_nothing(side->rx);
+    OK(receive_with(side, FI_PEEK | FI_COMPLETION, 1, NULL, 0, side));
+    expect(side->rx, side, RECEIVED);
+}
+
+/* A search of all operations for each would take far longer. */
+static void many_receives_are_cancelled_quickly(struct side *side)
+{
+    static char contexts[60000];
+    const int64_t start = clock_ms(CLOCK_THREAD_CPUTIME_ID);
+    for (size_t i = 0; i < sizeof contexts; i++)
+        OK(receive_with(side, 0, i, NULL, 0, &contexts[i]));
+    for (size_t i = 0; i < sizeof contexts; i++) {
+        OK(fi_cancel(&side->ep->fid, &contexts[i]));
+        expect_failure(side->rx, &contexts[i], FI_ECANCELED);
+    }
+    assert_in_range(clock_ms(CLOCK_THREAD_CPUTIME_ID) - start, 0, 10000);
 }
 
 static void peeks_that_make_no_sense_are_refused(struct side *side)
@@ -294,6 +318,8 @@ int main(int count, char **arguments)
         PAIR(a_peek_describes_a_message_and_leaves_it),
         PAIR(a_claimed_message_is_received_once_by_its_context),
         PAIR(a_discarded_message_is_gone_and_its_send_succeeds, .counters = true),
+        LONE(a_peek_completes_only_if_it_asks_to, .bind_flags = FI_SELECTIVE_COMPLETION),
+        LONE(many_receives_are_cancelled_quickly),
         LONE(peeks_that_make_no_sense_are_refused),
         LONE(closing_drops_claims_and_receives_without_a_word),
         LONE(a_cancel_ends_one_receive_with_that_context, .bind_flags = FI_SELECTIVE_COMPLETION),

@@ -21,7 +21,9 @@ static void without_hints_all_is_offered_and_nothing_demanded(struct side *side)
     (void)side;
     OK(ask(NULL, &info));
     assert_string_equal(info->fabric_attr->prov_name, "sennit");
-    assert_null(info->next);
+    assert_int_equal(info->next->ep_attr->type, FI_EP_MSG);
+    assert_null(info->next->next);
+    assert_non_null(info->src_addr);
     assert_int_equal(info->caps, caps);
     assert_int_equal(info->ep_attr->type, FI_EP_RDM);
     assert_int_equal(info->mode | info->domain_attr->mr_mode, 0);
@@ -57,45 +59,42 @@ static void only_the_primary_capabilities_asked_for_are_given(struct side *side)
 
 static void hints_that_cannot_be_met_are_refused(struct side *side)
 {
-    const uint64_t caps[] = {FI_HMEM,     FI_COLLECTIVE,  FI_MULTICAST,  FI_TRIGGER,
-                             FI_FENCE,    FI_RMA_EVENT,   FI_SOURCE_ERR, FI_SHARED_AV,
-                             FI_RMA_PMEM, FI_NAMED_RX_CTX};
+    const uint64_t caps[] = {FI_COLLECTIVE, FI_MULTICAST, FI_SHARED_AV, FI_RMA_PMEM,
+                             FI_NAMED_RX_CTX};
     const struct fi_info *offer = side->info;
     for (size_t i = 0; i < COUNT(caps); i++)
         REFUSED(caps = FI_MSG | caps[i]);
-    REFUSED(ep_attr->type = FI_EP_MSG);
-    REFUSED(ep_attr->type = FI_EP_DGRAM);
+    REFUSED(ep_attr->type = FI_EP_SOCK_STREAM);
     REFUSED(ep_attr->protocol = FI_PROTO_SHM);
     REFUSED(ep_attr->max_msg_size = offer->ep_attr->max_msg_size + 1);
-    REFUSED(ep_attr->max_order_raw_size = 1);
-    REFUSED(ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT);
-    REFUSED(addr_format = FI_SOCKADDR_IN);
+    REFUSED(ep_attr->max_order_raw_size = SIZE_MAX);
+    REFUSED(ep_attr->rx_ctx_cnt = 2);
+    REFUSED(addr_format = FI_ADDR_STR);
     REFUSED(dest_addr = calloc(1, hints->dest_addrlen = ADDRESS_SIZE));
     REFUSED(src_addr = calloc(1, hints->src_addrlen = ADDRESS_SIZE));
-    REFUSED(tx_attr->caps = FI_FENCE);
+    REFUSED(tx_attr->caps = FI_MULTICAST);
     REFUSED(tx_attr->op_flags = FI_COMMIT_COMPLETE);
-    REFUSED(tx_attr->msg_order = FI_ORDER_SAS | FI_ORDER_RAW);
+    REFUSED(tx_attr->msg_order = FI_ORDER_DATA);
     REFUSED(tx_attr->comp_order = FI_ORDER_STRICT);
     REFUSED(tx_attr->inject_size = offer->tx_attr->inject_size + 1);
-    REFUSED(tx_attr->rma_iov_limit = 2);
+    REFUSED(tx_attr->rma_iov_limit = offer->tx_attr->rma_iov_limit + 1);
     REFUSED(rx_attr->iov_limit = offer->rx_attr->iov_limit + 1);
     REFUSED(rx_attr->size = SIZE_MAX);
     REFUSED(domain_attr->name = strdup("other"));
-    REFUSED(domain_attr->mr_mode = FI_MR_BASIC);
     REFUSED(domain_attr->cq_data_size = 9);
+    REFUSED(domain_attr->max_err_data = offer->domain_attr->max_err_data + 1);
     REFUSED(domain_attr->max_ep_tx_ctx = 2);
-    REFUSED(domain_attr->max_ep_srx_ctx = 1);
 }
 
-static void a_node_a_service_and_an_old_api_are_refused(struct side *side)
+static void a_bad_service_and_an_old_api_are_refused(struct side *side)
 {
     struct fi_info *hints = new_hints(), *info;
     (void)side;
-    assert_int_equal(fi_getinfo(fi_version(), "127.0.0.1", NULL, 0, hints, &info), -FI_ENODATA);
-    assert_int_equal(fi_getinfo(fi_version(), NULL, "7", FI_SOURCE, hints, &info), -FI_ENODATA);
+    assert_int_equal(fi_getinfo(fi_version(), NULL, "no such", FI_SOURCE, hints, &info),
+                     -FI_ENODATA);
     assert_int_equal(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, hints, &info), -FI_ENODATA);
     OK(fi_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, hints, &info));
-    info->ep_attr->type = FI_EP_MSG;
+    info->ep_attr->type = FI_EP_SOCK_STREAM;
     struct fid_ep *ep;
     assert_int_equal(fi_endpoint(side->domain, info, &ep, NULL), -FI_EINVAL);
     fi_freeinfo(info);
@@ -146,42 +145,45 @@ static void no_entry_of_any_table_is_null(struct side *side)
 static void what_is_not_supported_says_so(struct side *side)
 {
     struct fi_cq_attr in_a_set = {.wait_obj = FI_WAIT_SET};
-    struct fi_av_attr shared = {.name = "shared"}, asynchronous = {.flags = FI_EVENT};
+    struct fi_av_attr shared = {.name = "shared"};
     struct fid_cq *cq;
     struct fid_av *av;
     const ssize_t results[] = {
-        fi_passive_ep(side->fabric, side->info, NULL, NULL),
         fi_wait_open(side->fabric, NULL, NULL),
         fi_scalable_ep(side->domain, side->info, NULL, NULL),
-        fi_srx_context(side->domain, NULL, NULL, NULL),
         fi_poll_open(side->domain, NULL, NULL),
         fi_cq_open(side->domain, &in_a_set, &cq, NULL),
         fi_av_open(side->domain, &shared, &av, NULL),
-        fi_av_open(side->domain, &asynchronous, &av, NULL),
-        fi_av_insertsvc(side->av, "localhost", "7", NULL, 0, NULL),
         fi_connect(side->ep, NULL, NULL, 0),
         fi_barrier(side->ep, 0, NULL),
     };
     for (size_t i = 0; i < COUNT(results); i++)
         assert_int_equal(results[i], -FI_ENOSYS);
-    assert_int_equal(send_with(side, FI_FENCE, 0, "", 0, NULL), -FI_EBADFLAGS);
-    assert_int_equal(receive_with(side, FI_TRIGGER, 0, NULL, 0, NULL), -FI_EBADFLAGS);
+    assert_int_equal(send_with(side, FI_MULTICAST, 0, "", 0, NULL), -FI_EBADFLAGS);
     assert_int_equal(
         fi_setopt(&side->ep->fid, FI_OPT_ENDPOINT, FI_OPT_TX_SIZE, &cq, sizeof(size_t)),
         -FI_ENOPROTOOPT);
 }
 
-static void an_event_queue_can_be_bound_and_stays_empty(struct side *side)
+static void an_event_queue_gives_what_is_written_to_it(struct side *side)
 {
     struct fid_ep *ep = open_endpoint(side, 0);
     struct fi_eq_entry entry;
     struct fid_eq *eq;
     uint32_t event;
-    OK(fi_eq_open(side->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &eq, NULL));
+    OK(fi_eq_open(side->fabric, &(struct fi_eq_attr){.flags = FI_WRITE, .wait_obj = FI_WAIT_UNSPEC},
+                  &eq, NULL));
     OK(fi_ep_bind(ep, &eq->fid, 0));
+    assert_int_equal(fi_close(&eq->fid), -FI_EBUSY);
     assert_int_equal(fi_eq_read(eq, &event, &entry, sizeof entry, 0), -FI_EAGAIN);
     assert_int_equal(fi_eq_sread(eq, &event, &entry, sizeof entry, 2, 0), -FI_EAGAIN);
     OK(fi_trywait(side->fabric, &(struct fid *){&eq->fid}, 1));
+    assert_int_equal(fi_eq_write(eq, FI_NOTIFY, &(struct fi_eq_entry){.data = 7}, sizeof entry, 0),
+                     sizeof entry);
+    assert_int_equal(fi_eq_read(eq, &event, &entry, sizeof entry, FI_PEEK), sizeof entry);
+    assert_int_equal(fi_eq_sread(eq, &event, &entry, sizeof entry, -1, 0), sizeof entry);
+    assert_int_equal(entry.data, 7);
+    assert_int_equal(fi_eq_read(eq, &event, &entry, sizeof entry, 0), -FI_EAGAIN);
     OK(fi_close(&ep->fid));
     OK(fi_close(&eq->fid));
 }
@@ -196,7 +198,7 @@ static void an_endpoint_is_enabled_only_when_it_has_all_it_needs(struct side *si
     OK(fi_ep_bind(ep, &side->tx->fid, FI_TRANSMIT));
     assert_int_equal(fi_enable(ep), -FI_ENOCQ);
     assert_int_equal(fi_ep_bind(ep, &side->rx->fid, FI_TRANSMIT | FI_RECV), -FI_EINVAL);
-    assert_int_equal(fi_ep_bind(ep, &side->sends->fid, FI_REMOTE_WRITE), -FI_EBADFLAGS);
+    assert_int_equal(fi_ep_bind(ep, &side->sends->fid, FI_PEEK), -FI_EBADFLAGS);
     OK(fi_ep_bind(ep, &side->tx->fid, FI_RECV));
     assert_int_equal(fi_send(ep, "", 0, NULL, side->peer, NULL), -FI_EOPBADSTATE);
     assert_int_equal(fi_inject(ep, "", 0, side->peer), -FI_EOPBADSTATE);
@@ -278,7 +280,7 @@ static void a_table_gives_out_the_lowest_free_index(struct side *side)
     assert_memory_equal(indexes, ((fi_addr_t[]){3, 70, MANY}), 3 * sizeof *indexes);
 }
 
-static void an_address_is_looked_up_and_printed_without_its_secret(struct side *side)
+static void an_address_is_looked_up_and_printed(struct side *side)
 {
     char own[ADDRESS_SIZE], found[ADDRESS_SIZE + 1] = {0}, text[64];
     size_t length = 0;
@@ -297,7 +299,7 @@ static void an_address_is_looked_up_and_printed_without_its_secret(struct side *
     assert_int_equal(fi_av_lookup(side->av, side->peer + 1, found, &length), -FI_EINVAL);
     length = 7;
     assert_string_equal(fi_av_straddr(side->av, own, text, &length), "sennit");
-    assert_int_equal(length, sizeof "sennit://0123456789abcdef");
+    assert_int_equal(length, sizeof "sennit://" + (8 * ADDRESS_SIZE + 4) / 5);
 }
 
 static void default_flags_are_read_and_set(struct side *side)
@@ -321,16 +323,16 @@ int main(int count, char **arguments)
         LONE(without_hints_all_is_offered_and_nothing_demanded),
         LONE(only_the_primary_capabilities_asked_for_are_given),
         LONE(hints_that_cannot_be_met_are_refused),
-        LONE(a_node_a_service_and_an_old_api_are_refused),
+        LONE(a_bad_service_and_an_old_api_are_refused),
         LONE(no_entry_of_any_table_is_null, .counters = true),
         LONE(what_is_not_supported_says_so),
-        LONE(an_event_queue_can_be_bound_and_stays_empty),
+        LONE(an_event_queue_gives_what_is_written_to_it),
         LONE(an_endpoint_is_enabled_only_when_it_has_all_it_needs, .counters = true),
         LONE(objects_of_another_domain_cannot_be_bound, .counters = true),
         LONE(an_object_in_use_is_not_closed, .counters = true),
         LONE(closing_gives_every_descriptor_back),
         LONE(a_table_gives_out_the_lowest_free_index, .av_type = FI_AV_TABLE),
-        LONE(an_address_is_looked_up_and_printed_without_its_secret, .av_type = FI_AV_MAP),
+        LONE(an_address_is_looked_up_and_printed, .av_type = FI_AV_MAP),
         LONE(default_flags_are_read_and_set, .tx_flags = FI_COMPLETION,
              .bind_flags = FI_SELECTIVE_COMPLETION),
     };
