@@ -1929,8 +1929,7 @@ enum sennit_array_code {
  * Check that an array atomic exists. Returns the width of its element in bytes.
  *
  * Threads:    Any thread.
- * Errors:     SENNIT_ERR_UNSUPPORTED: the element or the code is unknown, or they do not go
- * together.
+ * Errors:     SENNIT_ERR_UNSUPPORTED: the element or the code is unknown, or the two do not fit.
  */
 int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
 
@@ -1967,7 +1966,7 @@ int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t element, 
 int32_t sennit_endpoint_fence(sennit_endpoint *endpoint);
 
 enum sennit_order {
-    /* Later messages leave only after the earlier one-sided operations and fences. */
+    /* Later messages leave after earlier fences, atomics and puts of up to max_inject bytes. */
     SENNIT_ORDER_MESSAGES = 1,
     /* Later one-sided operations leave only after the envelopes of the earlier messages. */
     SENNIT_ORDER_ACCESSES = 2,

@@ -168,6 +168,18 @@ static void take_answer(struct snf_endpoint *endpoint, const sennit_completion *
         report_status(endpoint, status, 0);
 }
 
+/* A server may accept and hang up before its client has looked. That was still a connection. */
+static void finish_joining(struct snf_endpoint *endpoint, const sennit_completion *event)
+{
+    if (event->status < 0 && snf_link_info(event->source).transport[0] == '\0') {
+        report_status(endpoint, event->status, event->detail);
+        return;
+    }
+    report_connected(endpoint);
+    if (event->status < 0)
+        report_shutdown(endpoint);
+}
+
 /* ---- The server ---- */
 
 int snf_connection_inherit(struct snf_endpoint *endpoint, const struct fid *handle)
@@ -251,10 +263,8 @@ static void take_event(struct snf_worker *worker, const sennit_completion *event
     const enum snf_connection_state state = endpoint->connection.state;
     if (state == SNF_ASKING)
         take_answer(endpoint, event);
-    else if (state == SNF_JOINING && event->status == SENNIT_OK)
-        report_connected(endpoint);
     else if (state == SNF_JOINING)
-        report_status(endpoint, event->status, event->detail);
+        finish_joining(endpoint, event);
     else if (state == SNF_CONNECTED)
         report_shutdown(endpoint);
 }

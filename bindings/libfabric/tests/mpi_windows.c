@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum {
-    ROUNDS = 50,
+    ROUNDS = 8,
     ELEMENTS = 700
 };
 

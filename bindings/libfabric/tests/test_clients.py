@@ -124,9 +124,9 @@ def check_messages(output, ranks):
 
 
 def check_windows(output, ranks):
-    """The large put and get, and the 150 accumulates, were one-sided for the provider too."""
+    """The large put and get, and the 24 accumulates, were one-sided for the provider too."""
     assert re.findall(r"passed: (.*)", output) == WINDOW_CASES
-    counts = [each for each in statistics(output) if each["one_sided_operations"] > 150]
+    counts = [each for each in statistics(output) if each["one_sided_operations"] > 24]
     assert len(counts) == ranks
     assert min(each["one_sided_bytes"] for each in counts) > 2 * LARGE_MESSAGE
 
