@@ -38,7 +38,7 @@ static int add(struct snf_eq *eq, const struct snf_event *draft, const void *hea
     }
     *event = *draft;
     event->size = draft->least + size;
-    if (draft->least > 0)
+    if (head)
         memcpy(event->bytes, head, draft->least);
     if (size > 0)
         memcpy(event->bytes + draft->least, data, size);
