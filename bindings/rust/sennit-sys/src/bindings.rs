@@ -92,6 +92,7 @@ pub const SENNIT_FEATURE_ATOMICS: sennit_feature = 16;
 pub const SENNIT_FEATURE_THREADS: sennit_feature = 32;
 pub const SENNIT_FEATURE_RDMA: sennit_feature = 64;
 pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
+pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -460,6 +461,8 @@ pub const SENNIT_OP_SECOND_SPACE: sennit_op_flag = 131072;
 pub const SENNIT_OP_MARK: sennit_op_flag = 262144;
 pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
+pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
+pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -730,6 +733,8 @@ const _: () = {
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
+pub const SENNIT_CONNECT_INTRODUCE: sennit_endpoint_option_flag = 256;
+pub type sennit_endpoint_option_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct sennit_endpoint_options {
@@ -870,6 +875,8 @@ impl Default for sennit_path_info {
         }
     }
 }
+pub const SENNIT_LISTENER_GIVE_ADDRESS: sennit_listener_flag = 256;
+pub type sennit_listener_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct sennit_listener_options {
@@ -986,6 +993,8 @@ pub const SENNIT_REGION_DEVICE_ATOMICS: sennit_region_flag = 1;
 pub const SENNIT_REGION_CUDA: sennit_region_flag = 2;
 pub const SENNIT_REGION_DETECT_MEMORY: sennit_region_flag = 4;
 pub const SENNIT_REGION_INHERITABLE: sennit_region_flag = 8;
+pub const SENNIT_REGION_BY_ADDRESS: sennit_region_flag = 256;
+pub const SENNIT_REGION_ANY_ALIGNMENT: sennit_region_flag = 512;
 pub type sennit_region_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -1013,10 +1022,11 @@ pub struct sennit_region_info {
     pub rights: u32,
     pub data: *mut ::core::ffi::c_void,
     pub length: u64,
+    pub writes: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_region_info"][::core::mem::size_of::<sennit_region_info>() - 24usize];
+    ["Size of sennit_region_info"][::core::mem::size_of::<sennit_region_info>() - 32usize];
     ["Alignment of sennit_region_info"][::core::mem::align_of::<sennit_region_info>() - 8usize];
     ["Offset of field: sennit_region_info::size"]
         [::core::mem::offset_of!(sennit_region_info, size) - 0usize];
@@ -1026,8 +1036,46 @@ const _: () = {
         [::core::mem::offset_of!(sennit_region_info, data) - 8usize];
     ["Offset of field: sennit_region_info::length"]
         [::core::mem::offset_of!(sennit_region_info, length) - 16usize];
+    ["Offset of field: sennit_region_info::writes"]
+        [::core::mem::offset_of!(sennit_region_info, writes) - 24usize];
 };
 impl Default for sennit_region_info {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct sennit_serve_options {
+    pub size: u32,
+    pub flags: u32,
+    pub reads: *mut sennit_counter,
+    pub writes: *mut sennit_counter,
+    pub refused_rights: u32,
+    pub reserved: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_serve_options"][::core::mem::size_of::<sennit_serve_options>() - 32usize];
+    ["Alignment of sennit_serve_options"][::core::mem::align_of::<sennit_serve_options>() - 8usize];
+    ["Offset of field: sennit_serve_options::size"]
+        [::core::mem::offset_of!(sennit_serve_options, size) - 0usize];
+    ["Offset of field: sennit_serve_options::flags"]
+        [::core::mem::offset_of!(sennit_serve_options, flags) - 4usize];
+    ["Offset of field: sennit_serve_options::reads"]
+        [::core::mem::offset_of!(sennit_serve_options, reads) - 8usize];
+    ["Offset of field: sennit_serve_options::writes"]
+        [::core::mem::offset_of!(sennit_serve_options, writes) - 16usize];
+    ["Offset of field: sennit_serve_options::refused_rights"]
+        [::core::mem::offset_of!(sennit_serve_options, refused_rights) - 24usize];
+    ["Offset of field: sennit_serve_options::reserved"]
+        [::core::mem::offset_of!(sennit_serve_options, reserved) - 28usize];
+};
+impl Default for sennit_serve_options {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -1089,6 +1137,45 @@ pub const SENNIT_ATOMIC_SWAP: sennit_atomic_code = 5;
 pub const SENNIT_ATOMIC_COMPARE_SWAP: sennit_atomic_code = 6;
 pub const SENNIT_ATOMIC_32: sennit_atomic_code = 256;
 pub type sennit_atomic_code = ::core::ffi::c_uint;
+pub const SENNIT_ELEMENT_INT8: sennit_element = 1;
+pub const SENNIT_ELEMENT_UINT8: sennit_element = 2;
+pub const SENNIT_ELEMENT_INT16: sennit_element = 3;
+pub const SENNIT_ELEMENT_UINT16: sennit_element = 4;
+pub const SENNIT_ELEMENT_INT32: sennit_element = 5;
+pub const SENNIT_ELEMENT_UINT32: sennit_element = 6;
+pub const SENNIT_ELEMENT_INT64: sennit_element = 7;
+pub const SENNIT_ELEMENT_UINT64: sennit_element = 8;
+pub const SENNIT_ELEMENT_FLOAT: sennit_element = 9;
+pub const SENNIT_ELEMENT_DOUBLE: sennit_element = 10;
+pub const SENNIT_ELEMENT_FLOAT_COMPLEX: sennit_element = 11;
+pub const SENNIT_ELEMENT_DOUBLE_COMPLEX: sennit_element = 12;
+pub const SENNIT_ELEMENT_INT128: sennit_element = 13;
+pub const SENNIT_ELEMENT_UINT128: sennit_element = 14;
+pub type sennit_element = ::core::ffi::c_uint;
+pub const SENNIT_ARRAY_READ: sennit_array_code = 1;
+pub const SENNIT_ARRAY_WRITE: sennit_array_code = 2;
+pub const SENNIT_ARRAY_SUM: sennit_array_code = 3;
+pub const SENNIT_ARRAY_PRODUCT: sennit_array_code = 4;
+pub const SENNIT_ARRAY_LOGICAL_AND: sennit_array_code = 5;
+pub const SENNIT_ARRAY_LOGICAL_OR: sennit_array_code = 6;
+pub const SENNIT_ARRAY_LOGICAL_XOR: sennit_array_code = 7;
+pub const SENNIT_ARRAY_MIN: sennit_array_code = 8;
+pub const SENNIT_ARRAY_MAX: sennit_array_code = 9;
+pub const SENNIT_ARRAY_AND: sennit_array_code = 10;
+pub const SENNIT_ARRAY_OR: sennit_array_code = 11;
+pub const SENNIT_ARRAY_XOR: sennit_array_code = 12;
+pub const SENNIT_ARRAY_SWAP_IF_EQUAL: sennit_array_code = 13;
+pub const SENNIT_ARRAY_SWAP_IF_UNEQUAL: sennit_array_code = 14;
+pub const SENNIT_ARRAY_SWAP_IF_LESS: sennit_array_code = 15;
+pub const SENNIT_ARRAY_SWAP_IF_AT_MOST: sennit_array_code = 16;
+pub const SENNIT_ARRAY_SWAP_IF_GREATER: sennit_array_code = 17;
+pub const SENNIT_ARRAY_SWAP_IF_AT_LEAST: sennit_array_code = 18;
+pub const SENNIT_ARRAY_SWAP_MASKED: sennit_array_code = 19;
+pub type sennit_array_code = ::core::ffi::c_uint;
+pub const SENNIT_ORDER_MESSAGES: sennit_order = 1;
+pub const SENNIT_ORDER_ACCESSES: sennit_order = 2;
+pub const SENNIT_ORDER_ALL: sennit_order = 3;
+pub type sennit_order = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn sennit_library_query(info: *mut sennit_library_info) -> i32;
     pub fn sennit_status_name(status: i32, text: *mut ::core::ffi::c_char, capacity: u32) -> i32;
@@ -1382,6 +1469,10 @@ unsafe extern "C" {
         name: u64,
         key: *mut *mut sennit_key,
     ) -> i32;
+    pub fn sennit_worker_serve(
+        worker: *mut sennit_worker,
+        options: *const sennit_serve_options,
+    ) -> i32;
     pub fn sennit_key_release(key: *mut sennit_key) -> i32;
     pub fn sennit_key_query(key: *mut sennit_key, info: *mut sennit_key_info) -> i32;
     pub fn sennit_key_pointer(key: *mut sennit_key, pointer: *mut *mut ::core::ffi::c_void) -> i32;
@@ -1429,7 +1520,22 @@ unsafe extern "C" {
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
+    pub fn sennit_atomic_array_width(element: u32, code: u32) -> i32;
+    pub fn sennit_atomic_array(
+        key: *mut sennit_key,
+        offset: u64,
+        element: u32,
+        code: u32,
+        count: u64,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        results: *mut ::core::ffi::c_void,
+        results_size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
     pub fn sennit_endpoint_fence(endpoint: *mut sennit_endpoint) -> i32;
+    pub fn sennit_endpoint_order(endpoint: *mut sennit_endpoint, order: u32) -> i32;
     pub fn sennit_endpoint_flush(
         endpoint: *mut sennit_endpoint,
         options: *const sennit_op_options,
