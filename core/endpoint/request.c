@@ -1,5 +1,9 @@
 #include "endpoint/request.h"
 
+#include "endpoint/tokens.h"
+
+#include <stdlib.h>
+
 void *sn_request_create_zeroed(struct sn_worker *worker, const struct sn_request_ops *ops,
                                struct sn_op *op, const struct sn_buffer *buffer)
 {
@@ -104,4 +108,84 @@ bool sn_request_cancel(struct sn_worker *worker, uint64_t id)
     }
     request = sn_ids_find(&worker->requests, id);
     return !request || request->ending.kind == 0;
+}
+
+/* ---- Finding by token. The first search makes the index, so that only searchers pay. ---- */
+
+static void chain(struct sn_tokens *tokens, const struct sn_request *request)
+{
+    const uint32_t place = request->item.id % SN_ID_GENERATION;
+    if (request->ending.kind == 0)
+        sn_tokens_unchain(tokens, place);
+    else
+        sn_tokens_chain(tokens, place, request->ending.token);
+}
+
+void sn_tokens_free(struct sn_worker *worker)
+{
+    free(worker->tokens);
+    worker->tokens = NULL;
+}
+
+/* Without memory the worker is left with no index. */
+static void build_index(struct sn_worker *worker)
+{
+    const struct sn_ids *pool = &worker->requests;
+    sn_tokens_free(worker);
+    worker->tokens = sn_tokens_create(pool->count | SN_IDS_PER_CHUNK);
+    for (uint32_t i = 0; worker->tokens && i < pool->count; i++) {
+        const struct sn_request *request = sn_ids_in_use(pool, i);
+        if (request)
+            chain(worker->tokens, request);
+    }
+}
+
+void sn_tokens_note(const struct sn_request *request)
+{
+    struct sn_worker *worker = request->worker;
+    if (worker->requests.count > worker->tokens->places)
+        build_index(worker);
+    else
+        chain(worker->tokens, request);
+}
+
+/* Keeps the best so far in `found`. Returns true if none can be better. */
+static bool consider(const struct sn_request *request, uint64_t token, uint64_t *found)
+{
+    if (!request || request->ending.kind == 0 || request->ending.token != token)
+        return false;
+    /* The messages that a multi-receive is fetching share its token. */
+    if (!request->started || *found == 0 || (request->ending.flags & SENNIT_OP_MULTI))
+        *found = request->item.id;
+    return !request->started;
+}
+
+static uint64_t search_pool(const struct sn_ids *pool, uint64_t token)
+{
+    uint64_t found = 0;
+    for (uint32_t i = 0; i < pool->count; i++) {
+        if (consider(sn_ids_in_use(pool, i), token, &found))
+            break;
+    }
+    return found;
+}
+
+uint64_t sn_request_id_of(struct sn_worker *worker, uint64_t token)
+{
+    if (!worker->tokens)
+        build_index(worker);
+    if (!worker->tokens)
+        return search_pool(&worker->requests, token);
+    const struct sn_token_node *nodes = worker->tokens->nodes;
+    const uint32_t head = sn_tokens_head(worker->tokens, token);
+    uint64_t found = 0;
+    for (uint32_t place = nodes[head].next, next; place != head; place = next) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, place);
+        next = nodes[place].next;
+        if (!request)
+            sn_tokens_unchain(worker->tokens, place);
+        else if (consider(request, token, &found))
+            break;
+    }
+    return found;
 }

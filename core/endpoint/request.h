@@ -49,16 +49,12 @@ struct sn_request {
     uint64_t last_byte;
 };
 
-/* ---- tokens.c ---- */
-
 /* See sennit_worker_find. Returns 0 if there is none. */
 uint64_t sn_request_id_of(struct sn_worker *worker, uint64_t token);
 
 /* For a worker that has its index of tokens, when a request has been given its ending. */
 void sn_tokens_note(const struct sn_request *request);
 void sn_tokens_free(struct sn_worker *worker);
-
-/* ---- request.c ---- */
 
 /*
  * Reserves the ending and takes over the buffer. Returns NULL, having done neither, if memory has

@@ -85,7 +85,9 @@ def pingpong(arguments: Command, variables: Mapping[str, str]) -> tuple[str, str
     port, deadline = _free_port(), time.monotonic() + TIME_LIMIT
     command = ["fi_pingpong", "-e", "rdm", *arguments]
     with started([*command, "-B", str(port)], variables) as server:
-        while server.poll() is None and port not in listening_ports() and time.monotonic() < deadline:
+        while server.poll() is None and time.monotonic() < deadline:
+            if port in listening_ports():
+                break
             time.sleep(0.01)
         with started([*command, "-P", str(port), "127.0.0.1"], variables) as client:
             return output_of(server), output_of(client)
