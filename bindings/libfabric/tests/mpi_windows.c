@@ -203,7 +203,8 @@ static void dynamic_window(void)
     free(local);
 }
 
-int main(void)
+/* Any argument leaves the last case out. */
+int main(int count, char **arguments)
 {
     static const struct mpi_case cases[] = {
         {"fences", fences},
@@ -215,5 +216,6 @@ int main(void)
         {"strides and requests", strides_and_requests},
         {"dynamic window", dynamic_window},
     };
-    return run_cases(cases, sizeof cases / sizeof *cases);
+    (void)arguments;
+    return run_cases(cases, sizeof cases / sizeof *cases - (count > 1));
 }

@@ -123,9 +123,9 @@ def check_messages(output, ranks):
         assert each["messages_sent"] > each["rendezvous_sent"] > 0
 
 
-def check_windows(output, ranks):
+def check_windows(output, ranks, cases):
     """The large put and get, and the 24 accumulates, were one-sided for the provider too."""
-    assert re.findall(r"passed: (.*)", output) == WINDOW_CASES
+    assert re.findall(r"passed: (.*)", output) == cases
     counts = [each for each in statistics(output) if each["one_sided_operations"] > 24]
     assert len(counts) == ranks
     assert min(each["one_sided_bytes"] for each in counts) > 2 * LARGE_MESSAGE
@@ -143,12 +143,24 @@ def program(source, tmp_path_factory):
     return path
 
 
-def check_run(program, output, ranks, transport):
-    (check_windows if program.stem == "mpi_windows" else check_messages)(output, ranks)
+def check_run(program, output, ranks, transport, window_cases=WINDOW_CASES):
+    if program.stem == "mpi_windows":
+        check_windows(output, ranks, window_cases)
+    else:
+        check_messages(output, ranks)
     assert transports(output) - {"self"} == {transport}
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    ("source", "ranks"),
+    [
+        ("mpi_program", 2),
+        ("mpi_program", 4),
+        ("mpi_windows", 2),
+        pytest.param("mpi_windows", 4, marks=pytest.mark.full),
+    ],
+    indirect=["source"],
+)
 def test_open_mpi(program, ranks):
     command = [*MPIRUN, *ON_LOOPBACK, *YIELDING, *ALL_ON_SENNIT, "-np", str(ranks), program]
     check_run(program, run(command, LOGGED), ranks, "shm")
@@ -164,7 +176,9 @@ def test_open_mpi_across_two_network_namespaces(program):
     launcher = mca(plm_rsh_agent=str(two_hosts), oob_tcp_if_include="wire")
     hosts = ["--host", "192.0.2.1,192.0.2.2", "--leave-session-attached"]
     command = [two_hosts, *MPIRUN, *launcher, *hosts, *exports, *YIELDING, *ALL_ON_SENNIT, program]
-    check_run(program, run(command, LOGGED | {"SENNIT_INTERFACES": "wire"}), 2, "tcp")
+    # Open MPI 4.1 hangs in the first put to a dynamic window on another host.
+    output = run([*command, "no-dynamic-window"], LOGGED | {"SENNIT_INTERFACES": "wire"})
+    check_run(program, output, 2, "tcp", WINDOW_CASES[:-1])
 
 
 @pytest.mark.full
