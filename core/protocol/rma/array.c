@@ -142,9 +142,7 @@ static void note_answer(struct array *array)
 {
     struct sn_endpoint *ep = array->ordered.request.endpoint;
     array->unanswered--;
-    ep->rma->unanswered--;
-    if (!sn_list_empty(&ep->lanes[SN_LANE_ONE_SIDED]) || !sn_list_empty(&ep->lanes[SN_LANE_MAPPED]))
-        sn_endpoint_schedule(ep);
+    sn_access_count_ack(ep);
     if (array->unanswered == 0 && !sn_list_linked(&array->ordered.request.lane))
         finish(array, array->status);
 }

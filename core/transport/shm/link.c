@@ -33,10 +33,11 @@ static void lay_out(struct sn_shm_link *shm, uint64_t ring_size)
     shm->mine = &sides[me];
     shm->theirs = &sides[peer];
     sn_ring_open_writer(&shm->out, bases[me], ring_size, starts[me], &shm->theirs->consumed,
-                        &sn_shm_port_of(shm->link.port)->extra_reach);
+                        &sn_shm_port_of(shm->link.port)->share);
     sn_ring_open_reader(&shm->in, bases[peer], ring_size, starts[peer], &shm->mine->consumed);
     shm->link.max_frame = sn_ring_max_frame(ring_size);
     shm->link.max_bulk = sn_ring_max_bulk(ring_size);
+    sn_shm_show_witness(shm);
 }
 
 static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
@@ -60,8 +61,10 @@ static int32_t attach_peer_bell(struct sn_shm_link *shm, int fd)
     }
     bell->users++;
     shm->peer_bell = bell;
-    shm->link.shares_with_care =
-        ((struct sn_bell *)bell->segment.base)->features & SN_SHM_SHARES_WITH_CARE;
+    uint32_t features = ((struct sn_bell *)bell->segment.base)->features;
+    shm->link.shares_with_care = features & SN_SHM_SHARES_WITH_CARE;
+    shm->link.has_windows = features & SN_SHM_WINDOWS;
+    sn_shm_allow_reads(shm);
     return SENNIT_OK;
 }
 
@@ -124,7 +127,11 @@ static int32_t take_notice(struct sn_shm_link *shm, struct sn_notice notice, con
                        "the peer is short of descriptors or memory; raise its `ulimit -n`");
     if (!shm->peer_bell || (notice.kind != SN_NOTICE_WAKE && notice.kind != SN_NOTICE_SHARE))
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "an unexpected packet came on the Unix socket");
-    if (notice.kind == SN_NOTICE_SHARE)
+    if (notice.kind != SN_NOTICE_SHARE)
+        return SENNIT_OK;
+    /* A share must not overtake the frames that were sent before it. */
+    sn_shm_drain(shm);
+    if (!shm->link.closed)
         shm->link.events->shared(&shm->link, notice.value, fds[0]);
     return SENNIT_OK;
 }
@@ -156,16 +163,23 @@ static bool read_notice(struct sn_shm_link *shm)
 static bool socket_ready(struct sn_watch *watch, uint32_t events)
 {
     struct sn_shm_link *shm = SN_CONTAINER(watch, struct sn_shm_link, socket);
+    bool was_open = shm->peer_bell && !(events & EPOLLHUP);
     int most = events & EPOLLHUP ? NOTICES_PER_POLL : 1;
     while (most-- > 0 && !shm->link.closed && read_notice(shm)) {
     }
-    return true;
+    /* Once it is set up, what follows a packet comes through the ring. */
+    return !was_open;
 }
 
 static bool share(struct sn_link *link, uint64_t cookie, int fd)
 {
     struct sn_notice notice = {.kind = SN_NOTICE_SHARE, .value = cookie};
     return sn_notice_send(sn_shm_link_of(link)->socket.fd, notice, &fd, 1);
+}
+
+static bool spares_room(struct sn_link *link)
+{
+    return sn_ring_may_widen(&sn_shm_link_of(link)->out);
 }
 
 static enum sn_link_health check(struct sn_link *link)
@@ -177,6 +191,7 @@ static enum sn_link_health check(struct sn_link *link)
 static void close_link(struct sn_link *link)
 {
     struct sn_shm_link *shm = sn_shm_link_of(link);
+    sn_shm_forbid_reads(shm);
     if (!shm->dialled && !shm->peer_bell)
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_AGAIN}, NULL, 0);
     sn_reactor_discard(&link->port->host->reactor, &shm->socket);
@@ -188,9 +203,10 @@ static void free_link(struct sn_link *link)
     struct sn_shm_link *shm = sn_shm_link_of(link);
     struct sn_shm_port *port = sn_shm_port_of(link->port);
     sn_list_remove(&shm->active);
+    sn_list_remove(&shm->grown);
     port->links[shm->number] = NULL;
     port->first_free = (uint32_t)sn_min(port->first_free, shm->number);
-    port->port.busy = --port->link_count > 0;
+    sn_port_set_busy(&port->port, --port->link_count > 0);
     sn_ring_close_writer(&shm->out);
     detach_peer_bell(port, shm->peer_bell);
     sn_segment_unmap(&shm->segment);
@@ -200,6 +216,10 @@ static void free_link(struct sn_link *link)
 static const struct sn_link_ops link_ops = {.send_short = sn_shm_send_short,
                                             .send = sn_shm_send,
                                             .share = share,
+                                            .read = sn_shm_read,
+ .take_frame = sn_shm_take_frame,
+ .spares_room = spares_room,
+ .peer_holds_buffers = sn_shm_peer_holds_buffers,
                                             .check = check,
                                             .close = close_link,
                                             .free = free_link};
@@ -233,9 +253,10 @@ static int32_t create_link(struct sn_shm_port *port, int fd, struct sn_shm_link 
                                 .number = port->first_free,
                                 .socket = {.fd = fd, .ready = socket_ready}};
     sn_list_init(&shm->active);
+    sn_list_init(&shm->grown);
     port->links[shm->number] = shm;
     port->link_count++;
-    port->port.busy = true;
+    sn_port_set_busy(&port->port, true);
     *result = shm;
     int32_t status = sn_reactor_watch(&port->port.host->reactor, &shm->socket, EPOLLIN);
     if (status < 0)
