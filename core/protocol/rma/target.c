@@ -186,8 +186,9 @@ static void end_reply_if_done(struct reply *reply)
     if (reply->outcome == SENNIT_OK && !reply->is_part)
         sn_serve_count(reply->request.worker, &reply->head.ticket, SN_SERVED_READ);
     struct sn_endpoint *ep = reply->request.endpoint;
-    sn_control_send(ep, SN_FRAME_ACK, ep->link->single_copy ? SN_ACK_OF_GET : 0,
-                    (struct sn_control){{reply->head.operation, (uint64_t)(int64_t)reply->outcome}});
+    sn_control_send(
+        ep, SN_FRAME_ACK, ep->link->single_copy ? SN_ACK_OF_GET : 0,
+        (struct sn_control){{reply->head.operation, (uint64_t)(int64_t)reply->outcome}});
     discard_reply(&reply->request, reply->outcome);
 }
 
