@@ -64,12 +64,19 @@ int32_t sennit_queue_add(sennit_queue *handle, const sennit_completion *entry, u
 
 /*
  * A caller with entries left to poll has not posted its next receives yet. Messages read ahead of
- * it would each be stored and copied again, which would keep it behind.
+ * it would each be stored and copied again, which would keep it behind. One that is taking stored
+ * messages catches up, since every other poll then reads no frame at all.
  */
 static inline uint32_t frame_budget(const struct sn_queue *queue, uint32_t capacity)
 {
+    struct sn_worker_messages *messages = &queue->worker->messages;
     if (SN_LIKELY(queue->count == 0) || capacity == 0)
         return SN_FULL_FRAME_BUDGET;
+    if (SN_UNLIKELY(messages->catching_up)) {
+        messages->catching_up = false;
+        messages->skipped_links = !messages->skipped_links;
+        return messages->skipped_links ? 0 : 1;
+    }
     return (uint32_t)sn_max(1, sn_excess(sn_min(capacity, SN_FULL_FRAME_BUDGET), queue->count));
 }
 
@@ -137,15 +144,14 @@ SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *
 /* ---- Writing them straight to the caller's array ---- */
 
 /* Returns the queue, or NULL. A callback might poll, and would overtake what had been written. */
-SN_HOT_INLINE struct sn_queue *begin_direct_poll(sennit_queue *handle, void *out, uint32_t stride,
-                                                 uint32_t capacity)
+SN_HOT_INLINE struct sn_queue *find_for_direct_poll(sennit_queue *handle, const void *out,
+                                                    uint32_t stride, uint32_t capacity)
 {
     struct sn_queue *queue = sn_enter_unshared(handle, SN_HANDLE_QUEUE);
     if (SN_UNLIKELY(!SN_FAST_PATHS || !queue || !sn_completions_fit(out, stride) ||
                     stride > sizeof(sennit_completion) || (int32_t)capacity <= 0 ||
                     queue->worker->messages.has_callbacks))
         return NULL;
-    queue->worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
     return queue;
 }
 
@@ -160,17 +166,49 @@ SN_HOT_INLINE int32_t count_polled(const struct sn_direct_poll *poll, uint32_t c
     return written + sn_direct_poll_add_entries(poll);
 }
 
-int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
-                          uint32_t capacity)
+SN_APART static int32_t poll_directly(struct sn_queue *queue, void *out, uint32_t stride,
+                                      uint32_t capacity)
 {
-    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
-    if (SN_UNLIKELY(!queue))
-        return poll_generally(handle, out, stride, capacity);
     struct sn_worker *worker = queue->worker;
+    worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
     sn_worker_progress_by(worker, frame_budget(queue, capacity));
     int32_t result = count_polled(&worker->queues.poll, capacity);
     worker->queues.poll.queue = NULL;
     return result;
+}
+
+/* In a loop that receives one message at a time, the next is waiting where the last one was. */
+SN_APART static int32_t poll_paused_link(struct sn_queue *queue, void *out, uint32_t stride,
+                                         uint32_t capacity)
+{
+    struct sn_worker *worker = queue->worker;
+    struct sn_link *link = worker->host.paused_link;
+    worker->host.paused_link = NULL;
+    worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
+    if (link->ops->take_frame)
+        link->ops->take_frame(link);
+    worker->queues.poll.queue = NULL;
+    if (worker->queues.poll.room == capacity)
+        return poll_directly(queue, out, stride, capacity);
+    return (int32_t)(capacity - worker->queues.poll.room);
+}
+
+SN_APART static int32_t take_entries(struct sn_queue *queue, void *out, uint32_t stride,
+                                     uint32_t capacity)
+{
+    return sn_direct_poll_add_entries(&(struct sn_direct_poll){queue, out, stride, capacity});
+}
+
+int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
+                          uint32_t capacity)
+{
+    struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
+    if (SN_UNLIKELY(!queue))
+        return poll_generally(handle, out, stride, capacity);
+    if ((queue->count > 0 || queue->worker->host.paused_link) &&
+        sn_worker_put_off_progress(queue->worker))
+        return (queue->count > 0 ? take_entries : poll_paused_link)(queue, out, stride, capacity);
+    return poll_directly(queue, out, stride, capacity);
 }
 
 static int32_t has_polled(struct sn_worker *worker, void *capacity)
@@ -189,16 +227,16 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
     if ((uint64_t)timeout_ns <= spin_time || spin_time < 5 * SN_MICROSECOND)
         return 0;
     for (int polls = 0; polls < POLLS; polls++) {
-        bool worked = sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
+        bool worked = sn_worker_progress_by(worker, frame_budget(poll->queue, capacity));
         int32_t result = count_polled(poll, capacity);
         if (result != 0) {
             if (polls > 0)
-                worker->sleepers.vain_spins = 0;
+                sn_spin_note_paid(&worker->spin);
             return result;
         }
         /* Work takes time, and so does a poll of sockets: those need a wait that reads the clock.
          */
-        if (worked || worker->host.reactor.data_sockets > 0)
+        if (worked || worker->host.reactor.data_sockets > 0 || worker->spin.shares_cpu)
             break;
     }
     return 0;
@@ -207,10 +245,13 @@ SN_HOT_INLINE int32_t poll_briefly(struct sn_worker *worker, uint32_t capacity, 
 int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity, int64_t timeout_ns)
 {
-    struct sn_queue *queue = begin_direct_poll(handle, out, stride, capacity);
+    struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return wait_generally(handle, out, stride, capacity, timeout_ns);
     struct sn_worker *worker = queue->worker;
+    if (queue->count > 0 && sn_worker_put_off_progress(worker))
+        return take_entries(queue, out, stride, capacity);
+    worker->queues.poll = (struct sn_direct_poll){queue, (char *)out, stride, capacity};
     int32_t result = poll_briefly(worker, capacity, timeout_ns);
     if (result == 0)
         result = sn_result(sn_worker_wait(worker, timeout_ns, has_polled, &(uint32_t){capacity}));

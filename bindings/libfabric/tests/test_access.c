@@ -400,6 +400,27 @@ static void a_key_that_is_used_again_reads_the_new_region(struct side *side)
     }
 }
 
+/* The first read brings the packed key. */
+static void later_reads_on_one_host_need_no_call_at_the_target(struct side *side)
+{
+    struct window window = open_window(side, LARGE, FI_REMOTE_READ, 7);
+    const bool target_rests = strstr(getenv("SENNIT_TRANSPORTS"), "shm");
+    char *bytes = new_pattern(LARGE, 5);
+    memcpy(window.bytes, bytes, LARGE);
+    for (int round = 0; round < 3; round++) {
+        meet(side);
+        if (side->second) {
+            memset(bytes, 0, LARGE);
+            OK(fi_read(side->ep, bytes, LARGE, NULL, side->peer, 0, window.peer_key, NULL));
+            expect(side->tx, NULL, READ);
+            assert_pattern(bytes, LARGE, 5);
+        }
+    }
+    (target_rests ? meet_idly : meet)(side);
+    free(bytes);
+    close_window(&window);
+}
+
 static void a_write_to_two_regions_ends_and_is_counted_once(struct side *side)
 {
     struct side own = *side;
@@ -553,6 +574,8 @@ int main(int count, char **arguments)
         PAIR(an_array_of_reals_is_fetched_and_lowered_with_remote_data),
         PAIR(regions_are_reached_by_virtual_address, .mr_mode = FI_MR_VIRT_ADDR),
         PAIR(a_key_that_is_used_again_reads_the_new_region),
+        PAIR(later_reads_on_one_host_need_no_call_at_the_target),
+        PAIR(later_reads_on_one_host_need_no_call_at_the_target, .mr_mode = FI_MR_PROV_KEY),
         LONE(a_write_to_two_regions_ends_and_is_counted_once, .caps = FI_RMA | FI_RMA_EVENT),
         PAIR(a_fenced_send_follows_a_write, .caps = FI_TAGGED | FI_RMA | FI_FENCE),
         PAIR(a_send_follows_a_write_in_that_order, .order = FI_ORDER_SAW),

@@ -12,8 +12,6 @@
 enum {
     BATCH = 32,
     LOOKAHEAD = 64,
-    /* Up to here, copying a payload costs less than making an owner for it. */
-    MOST_COPIED = 4096,
     NS_PER_MILLISECOND = 1000000,
     NS_PER_SECOND = 1000000000
 };
@@ -102,15 +100,40 @@ static int32_t slot_collect(py_engine *engine, py_slot *slot)
     return ENGINE_COLLECTED | ENGINE_FIRST;
 }
 
+/* ---- Sends that need no slot -------------------------------------------------------------- */
+
+static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
+
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size)
 {
-    static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
     return sennit_tag_send(to, tag, data, size, &inject, 0);
 }
 
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size)
 {
     return endpoint_inject(to, tag, (const void *)address, size);
+}
+
+int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size)
+{
+    void *data = NULL;
+    int32_t status = sennit_endpoint_loan(from, size, &loan->message, &data);
+    loan->address = (uintptr_t)data;
+    return status;
+}
+
+void loan_release(py_loan *loan)
+{
+    if (loan->message)
+        sennit_message_release(loan->message);
+}
+
+int32_t loan_inject(py_loan *loan, uint64_t tag, uint64_t size)
+{
+    int32_t status = sennit_loan_tag_send(loan->message, tag, size, &inject, 0);
+    if (status >= 0)
+        loan->message = NULL;
+    return status;
 }
 
 /* ---- Receives ----------------------------------------------------------------------------- */
@@ -220,9 +243,9 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
 }
 
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, int64_t timeout_ns)
+                     uint64_t mask, uint32_t flags, int64_t timeout_ns)
 {
-    uint64_t token = slot_prepare(slot, SENNIT_OP_CLAIM, 0, 0, NULL, 0);
+    uint64_t token = slot_prepare(slot, flags, 0, 0, NULL, 0);
     slot_clear(slot);
     slot->plain_data = 0;
     slot->copied = false;
@@ -234,8 +257,7 @@ int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     if (outcome < 0)
         return 0;
     bool alone = outcome == (ENGINE_COLLECTED | ENGINE_FIRST);
-    if (alone && !slot->completion.status && !slot->completion.flags &&
-        slot->completion.size <= MOST_COPIED)
+    if (alone && !slot->completion.status && !slot->completion.flags)
         slot->plain_data = (uintptr_t)slot->completion.data;
     return outcome;
 }
@@ -476,17 +498,29 @@ static void forget_all(py_engine *engine)
     engine->worker = NULL;
 }
 
-int32_t engine_close(py_engine *engine)
+static int32_t destroy(py_engine *engine, bool aborts)
 {
     int32_t status = SENNIT_OK;
     pthread_mutex_lock(&engine->lock);
     if (engine->worker) {
+        if (aborts)
+            sennit_worker_abort(engine->worker);
         status = sennit_worker_destroy(engine->worker);
         forget_all(engine);
         wake_followers(engine);
     }
     pthread_mutex_unlock(&engine->lock);
     return status;
+}
+
+int32_t engine_close(py_engine *engine)
+{
+    return destroy(engine, false);
+}
+
+void engine_abort(py_engine *engine)
+{
+    destroy(engine, true);
 }
 
 void engine_disown(py_engine *engine)

@@ -23,6 +23,7 @@ from ._engine import Plan
 from ._errors import BadAddressError, TimedOutError, UnreachableError
 from ._inbox import BaseInbox
 from ._listener import BaseListener
+from ._loan import Loan
 from ._message import BaseClaim, Message
 from ._native import lib
 from ._reactor import Reactor
@@ -92,7 +93,7 @@ class Endpoint(BaseEndpoint):
 
     async def send(
         self,
-        data: Data,
+        data: Data | Loan,
         tag: int = 0,
         *,
         immediate: int | None = None,
@@ -183,15 +184,16 @@ class Worker(BaseWorker[Endpoint, Claim]):
         spare = engine.spare_claims
         op = spare.pop() if spare else engine.new_claim()
         try:
-            message = self._recv_small(op, tag, mask, source, engine.spin_ns())
+            message = self._recv_quickly(op, tag, mask, source, engine.spin_ns())
             if message is None:
                 plan = self._finish_recv(op, None, deadline_after(timeout))
                 return await engine.resume(plan, spin=False)
         except BaseException:
             engine.abandon(op)
             raise
-        op.slot.copied = True
-        spare += (op,)
+        if not op.done:
+            op.slot.copied = True
+            spare += (op,)
         return message
 
     recv.__doc__ = BaseWorker._recv.__doc__

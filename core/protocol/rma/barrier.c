@@ -88,7 +88,7 @@ int32_t sn_barrier_post(struct sn_endpoint *ep, enum sennit_order order)
         return sn_fail_memory();
     if (order == SENNIT_ORDER_MESSAGES) {
         int32_t status = follow(ep, SN_LANE_ONE_SIDED, SN_LANE_MESSAGES);
-        return status < 0 ? status : follow(ep, SN_LANE_MAPPED, SN_LANE_MESSAGES);
+        return status < 0 ? status : follow(ep, SN_LANE_UNAIDED, SN_LANE_MESSAGES);
     }
     if (order == SENNIT_ORDER_ACCESSES)
         return follow(ep, SN_LANE_MESSAGES, SN_LANE_ONE_SIDED);
