@@ -48,9 +48,9 @@ def test_a_message_arrives_while_its_sender_is_stopped(a, b, sent_as, received_a
 
 
 @each_choice
-def test_gets_end_while_the_owner_is_stopped(a, b, allocated):
+def test_gets_end_while_the_owner_is_stopped(a, b):
     data = pattern(3 * MIB)
-    window = share(b, a, len(data), allocated)
+    window = share(b, a, len(data))
     window.write(data)
     b.process.stop()
     assert a.done(a.get(window.key, 5, 8)).payload == data[5:13]
@@ -67,6 +67,13 @@ def test_gets_end_while_the_owner_is_stopped(a, b, allocated):
     assert a.done(a.get(window.key, 0, MIB)).payload == data[:MIB]
 
 
+def test_the_mapping_of_an_allocated_region_has_come_once_a_get_has_ended(a, b):
+    window = share(b, a, 64, allocated=True)
+    window.write(b"mapped")
+    a.done(a.get(window.key, 0, 8))
+    assert a.read(a.create("key_pointer", window.key), 6) == b"mapped"
+
+
 @pytest.mark.parametrize("turns", [1, 2, 5])
 def test_a_peer_may_leave_and_come_back_in_the_middle_of_a_transfer(a, b, turns):
     data = pattern(BULK)
@@ -81,6 +88,30 @@ def test_a_peer_may_leave_and_come_back_in_the_middle_of_a_transfer(a, b, turns)
             worker.progress()
     assert [done.payload for done in a.all_done(transfers)] == [data, data]
     b.done(send)
+
+
+def test_a_message_arrives_from_a_sender_that_will_not_help_and_sends_other_things(world):
+    sender = world.worker(transports="shm")
+    *others, receiver = (world.worker(transports="shm") for _ in range(5))
+    for other in others:
+        endpoint = sender.connect(other.address)
+        for _ in range(8):
+            sender.done(sender.send(bytes(30_000), to=endpoint))
+            other.receive(30_000)
+    sender.use(sender.connect(receiver.address))
+    window = share(receiver, sender, 8)
+    sender.pause()
+    receiver.pause()
+    recv = receiver.recv(MIB)
+    send = sender.send(pattern(MIB))
+    for _ in range(500):
+        sender.put(window.key, 0, b"other")
+        sender.progress()
+        receiver.progress()
+    assert receiver.pending(recv) == []
+    assert receiver.done(recv).payload == pattern(MIB)
+    receiver.resume()
+    sender.done(send)
 
 
 @each_choice

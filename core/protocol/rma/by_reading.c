@@ -12,8 +12,7 @@ enum {
     MOST_SPLIT = 128 * SN_KIB
 };
 
-/* A key that does not match its beacon goes by frames, and the target says what is wrong with it.
- */
+/* A key that does not match its beacon goes by frames, and the target says what is wrong. */
 static void read_beacon(struct sn_key *key, struct sn_link *link)
 {
     const struct sn_packed_key *packed = &key->packed;
@@ -132,7 +131,8 @@ static enum sn_step give_up_on_help(struct access *access)
 
 static enum sn_step step_helped(struct access *access)
 {
-    if (sn_pull_awaits_help(&access->read.pull, endpoint_of(access), true))
+    if (sn_pull_awaits_help(&access->read.pull, endpoint_of(access), access->transfer.received,
+                            true))
         return access->issued_all ? SN_STEP_BLOCKED : sn_access_step_frames(access);
     return give_up_on_help(access);
 }
