@@ -215,7 +215,7 @@ static int look_up(union snf_name *name, const char *host, const char *service, 
     while (best && best->ai_family != AF_INET)
         best = best->ai_next;
     best = best ? best : list;
-    bool found = snf_name_read(name, best->ai_addr, best->ai_addrlen);
+    bool found = best && snf_name_read(name, best->ai_addr, best->ai_addrlen);
     freeaddrinfo(list);
     return found ? 0 : refuse("the host has no IP address");
 }

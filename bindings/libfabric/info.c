@@ -12,10 +12,11 @@
 #define PRIMARY_CAPS (MESSAGE_CAPS | ACCESS_CAPS)
 #define EITHER_CAPS (PRIMARY_CAPS | FI_HMEM | FI_TRIGGER)
 #define TX_CAPS (EITHER_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS                                                                                    \
-    (EITHER_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | \
+#define RX_ONLY_CAPS                                                                               \
+    (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | \
      FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
-#define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
+#define RX_CAPS (EITHER_CAPS | RX_ONLY_CAPS)
+#define ALL_CAPS (TX_CAPS | RX_ONLY_CAPS | DOMAIN_CAPS)
 /* These cost time, or change what a program sees, so they are given only when asked for. */
 #define CAPS_ON_REQUEST (FI_HMEM | FI_TRIGGER | FI_SOURCE_ERR | FI_RMA_EVENT | FI_FENCE)
 

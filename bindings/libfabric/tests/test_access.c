@@ -404,7 +404,8 @@ static void a_key_that_is_used_again_reads_the_new_region(struct side *side)
 static void later_reads_on_one_host_need_no_call_at_the_target(struct side *side)
 {
     struct window window = open_window(side, LARGE, FI_REMOTE_READ, 7);
-    const bool target_rests = strstr(getenv("SENNIT_TRANSPORTS"), "shm");
+    const char *transports = getenv("SENNIT_TRANSPORTS");
+    const bool target_rests = transports && strstr(transports, "shm");
     char *bytes = new_pattern(LARGE, 5);
     memcpy(window.bytes, bytes, LARGE);
     for (int round = 0; round < 3; round++) {

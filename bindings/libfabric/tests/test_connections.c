@@ -3,6 +3,10 @@
 
 #include <netinet/in.h>
 
+enum {
+    CLIENTS = 3
+};
+
 struct scene {
     struct side *side;
     struct fi_info *info;
@@ -136,12 +140,12 @@ static void a_rejection_brings_its_reason(struct side *side)
 static void connections_share_a_receive_context(struct side *side)
 {
     struct scene scene = start_listening(side);
-    struct fid_ep *clients[3], *servers[3];
+    struct fid_ep *clients[CLIENTS], *servers[CLIENTS];
     OK(fi_srx_context(side->domain, scene.info->rx_attr, &scene.shared, NULL));
-    for (size_t i = 0; i < COUNT(clients); i++)
+    for (size_t i = 0; i < CLIENTS; i++)
         join(&scene, &clients[i], &servers[i]);
     assert_int_equal(fi_close(&scene.shared->fid), -FI_EBUSY);
-    for (size_t i = 0; i < COUNT(clients); i++) {
+    for (size_t i = 0; i < CLIENTS; i++) {
         deliver(side, clients[i], scene.shared, 100);
         deliver(side, servers[i], clients[i], 100);
         OK(fi_close(&servers[i]->fid));
