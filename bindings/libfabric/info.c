@@ -13,8 +13,8 @@
 #define EITHER_CAPS (PRIMARY_CAPS | FI_HMEM | FI_TRIGGER)
 #define TX_CAPS (EITHER_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define RX_ONLY_CAPS                                                                               \
-    (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | \
-     FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
+    (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |   \
+     FI_SOURCE_ERR | FI_RMA_EVENT)
 #define RX_CAPS (EITHER_CAPS | RX_ONLY_CAPS)
 #define ALL_CAPS (TX_CAPS | RX_ONLY_CAPS | DOMAIN_CAPS)
 /* These cost time, or change what a program sees, so they are given only when asked for. */
