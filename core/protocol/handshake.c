@@ -20,7 +20,7 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                                    .head = {.magic = MAGIC,
                                             .oldest_version = OLDEST_VERSION,
                                             .newest_version = SN_WIRE_VERSION,
-                                            .features = SN_FEATURE_TLS,
+                                            .features = SN_FEATURE_TLS | SN_FEATURE_ARRAYS,
                                             .identity = own->identity,
                                             .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */
