@@ -3,6 +3,7 @@
 
 #include "connect/connect.h"
 #include "message.h"
+#include "resolve.h"
 
 static int32_t check_private_data(const void *data, uint64_t size)
 {
@@ -72,6 +73,15 @@ static int32_t resolve(struct sn_worker *worker, const char *host, uint32_t port
     return status;
 }
 
+int32_t sn_resolve_target(struct sn_worker *worker, const char *host, uint32_t port,
+                          struct sn_routes *routes)
+{
+    int32_t status = sn_require(host, "host");
+    if (status < 0 || (status = check_port(port, 1)) < 0)
+        return status;
+    return resolve(worker, host, port, routes);
+}
+
 int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t port,
                              const sennit_endpoint_options *given, sennit_endpoint **result)
 {
@@ -81,10 +91,8 @@ int32_t sennit_endpoint_dial(sennit_worker *handle, const char *host, uint32_t p
     struct sn_endpoint *ep;
     if (!worker)
         return sn_bad_handle();
-    int32_t status = sn_require(host, "host");
-    if (status >= 0 && (status = check_port(port, 1)) >= 0 &&
-        (status = resolve(worker, host, port, &routes)) >= 0 &&
-        (status = read_options(&options, worker, given, result)) >= 0 &&
+    int32_t status = sn_resolve_target(worker, host, port, &routes);
+    if (status >= 0 && (status = read_options(&options, worker, given, result)) >= 0 &&
         (status = sn_dial_listener(worker, &routes, &options, &ep)) >= 0)
         *result = (sennit_endpoint *)ep->object.handle;
     return sn_leave(handle, worker, status);

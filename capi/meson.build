@@ -1,10 +1,12 @@
 capi_sources = files(
   'access.c',
   'call.c',
+  'collective.c',
   'connect.c',
   'context.c',
   'counter.c',
   'endpoint.c',
+  'group.c',
   'key.c',
   'library.c',
   'message.c',

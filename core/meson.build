@@ -109,6 +109,19 @@ core_sources = files(
   'worker/sleepers.c',
   'worker/wait.c',
   'worker/worker.c',
+  'collective/agree.c',
+  'collective/board.c',
+  'collective/engine.c',
+  'collective/form.c',
+  'collective/hosts.c',
+  'collective/join.c',
+  'collective/layout.c',
+  'collective/member.c',
+  'collective/plan.c',
+  'collective/port.c',
+  'collective/reduce.c',
+  'collective/task.c',
+  'collective/team.c',
 )
 
 # Left on auto, the sources look for the headers themselves, as they must when Cargo builds them.

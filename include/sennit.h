@@ -124,6 +124,8 @@ typedef struct sennit_message sennit_message;
 typedef struct sennit_region sennit_region;
 /* The right to reach a peer's region through one endpoint. */
 typedef struct sennit_key sennit_key;
+/* Workers, each with a rank, that do collectives together. */
+typedef struct sennit_group sennit_group;
 
 /* ---- Statuses and constants ------------------------------------------------------------------ */
 
@@ -191,7 +193,9 @@ enum sennit_status {
     /* An atomic's word, or memory for atomics, is not aligned. */
     SENNIT_ERR_MISALIGNED = -30,
     /* The counter's error value rose during a wait. */
-    SENNIT_ERR_COUNTER = -31
+    SENNIT_ERR_COUNTER = -31,
+    /* The members of a group disagree on a collective, or on the group itself. */
+    SENNIT_ERR_MISMATCH = -35
 };
 
 enum sennit_constant {
@@ -218,7 +222,9 @@ enum sennit_feature {
     /* RDMA is built in. sennit_context_transport says whether this host can use it. */
     SENNIT_FEATURE_RDMA = 1 << 6,
     /* Takes CUDA buffers and regions, wherever the driver is installed. */
-    SENNIT_FEATURE_CUDA = 1 << 7
+    SENNIT_FEATURE_CUDA = 1 << 7,
+    /* Has groups and collectives. */
+    SENNIT_FEATURE_COLLECTIVES = 1 << 9
 };
 
 typedef struct sennit_library_info {
@@ -423,6 +429,9 @@ enum sennit_kind {
     SENNIT_KIND_CLOSE = 12,
     /* The end of a multi-receive: its buffer is released, and `size` bytes of it were used. */
     SENNIT_KIND_MULTI_RECV = 13,
+    /* A group has formed, and a collective has ended. See sennit_barrier. */
+    SENNIT_KIND_GROUP = 20,
+    SENNIT_KIND_COLLECTIVE = 21,
 
     /* Events, which no operation asked for. */
 
@@ -1843,6 +1852,264 @@ int32_t sennit_endpoint_flush(sennit_endpoint *endpoint, const sennit_op_options
  */
 int32_t sennit_worker_flush(sennit_worker *worker, const sennit_op_options *options,
                             uint64_t token);
+
+/* ---- Groups ------------------------------------------------------------------------------- */
+
+typedef struct sennit_group_options {
+    uint32_t size;
+    uint32_t flags;
+    /*
+     * Every member gives the same. Groups that have the same members and id are told apart by the
+     * order in which each member makes them.
+     */
+    uint64_t id;
+    /* How long forming may take. The default is the setting connect_timeout. */
+    int64_t timeout_ns;
+} sennit_group_options;
+
+/*
+ * Form a group from its members' addresses. Each of the `size` members makes this call, with its
+ * own rank and the same addresses, in the order of the ranks. The group is usable at once:
+ * collectives wait while it forms.
+ *
+ * A group reaches its members through the endpoints that sennit_endpoint_connect gives, and leaves
+ * those to the worker: their ends are reported as usual, and closing one fails the group. Its
+ * messages are in a tag space that no program can name.
+ *
+ * Ownership:  Gives a group, for sennit_group_release. It ends with its worker at the latest. The
+ *             addresses are copied.
+ * Errors:     SENNIT_ERR_INVALID: `rank` is not below `size`, its address is not this worker's, or a
+ *               worker is listed twice.
+ *             SENNIT_ERR_TOO_LARGE: `size` is past 65536.
+ *             SENNIT_ERR_BAD_ADDRESS: an address is damaged.
+ * Completion: SENNIT_KIND_GROUP. It fails as a collective does, and the group with it.
+ *             SENNIT_ERR_TIMED_OUT: a member did not come, or gave other addresses or another id.
+ */
+int32_t sennit_group_create(sennit_worker *worker, const sennit_iovec *addresses, uint32_t rank,
+                            uint32_t size, const sennit_group_options *group_options,
+                            sennit_group **group, const sennit_op_options *options, uint64_t token);
+
+/*
+ * Form a group from a host and a port. Rank 0 listens there until the others have come, and they
+ * dial until it does. Otherwise it is sennit_group_create. Whoever reaches the port meanwhile can
+ * take a free rank, and so learn every member's address.
+ *
+ * Ownership:  As for sennit_group_create.
+ * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
+ * Errors:     Those of sennit_endpoint_dial, and at rank 0 of sennit_listener_create.
+ *             SENNIT_ERR_INVALID: `rank` is not below `size`.
+ *             SENNIT_ERR_TOO_LARGE: `size` is past 65536.
+ * Completion: As for sennit_group_create.
+ *             SENNIT_ERR_MISMATCH: two members gave the same rank, or another size or id.
+ */
+int32_t sennit_group_join(sennit_worker *worker, const char *host, uint32_t port, uint32_t rank,
+                          uint32_t size, const sennit_group_options *group_options,
+                          sennit_group **group, const sennit_op_options *options, uint64_t token);
+
+/*
+ * Form a group from some members of another. Only those that `ranks` lists make this call, and their
+ * places in the list are their new ranks. The parent may have failed, which is how its survivors go
+ * on. Otherwise it is sennit_group_create.
+ *
+ * Ownership:  As for sennit_group_create. The new group does not need its parent.
+ * Errors:     SENNIT_ERR_INVALID: the list lacks the caller's rank, has one twice, or has one that
+ *               the parent does not.
+ *             SENNIT_ERR_NOT_FOUND: the parent has not learnt its members' addresses.
+ * Completion: As for sennit_group_create.
+ */
+int32_t sennit_group_subset(sennit_group *parent, const uint32_t *ranks, uint32_t size,
+                            const sennit_group_options *group_options, sennit_group **group,
+                            const sennit_op_options *options, uint64_t token);
+
+typedef struct sennit_group_info {
+    uint32_t size;
+    uint32_t rank;
+    uint32_t members;
+    /*
+     * Once it has formed: how many members share memory with this one, itself included, and how
+     * many such hosts there are. A member that shares with none is a host of its own.
+     */
+    uint32_t local_members;
+    uint32_t hosts;
+    /* Why it has failed, or SENNIT_OK; and then the rank at fault. */
+    int32_t status;
+    uint32_t failed_rank;
+} sennit_group_info;
+
+/*
+ * Describe a group.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_group_query(sennit_group *group, sennit_group_info *info);
+
+/*
+ * Give the address of a member of a group.
+ *
+ * Errors:     SENNIT_ERR_NOT_FOUND: the group has no such rank, or has not learnt its address.
+ *             SENNIT_ERR_TOO_SMALL: `capacity` is less than its length.
+ */
+int32_t sennit_group_address(sennit_group *group, uint32_t rank, void *blob, uint32_t capacity);
+
+/*
+ * Fail a group, on every member. This is how a collective is stopped, since none can be cancelled.
+ * Those here end as SENNIT_ERR_ABORTED, and those of the others as if this member had died. May be
+ * repeated.
+ *
+ * Ownership:  The buffers come back with the completions. The handle must still be released.
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_group_abort(sennit_group *group);
+
+/*
+ * Release a group. The collectives that were posted run on. Then this member leaves, and later
+ * collectives of the others fail.
+ *
+ * Ownership:  Takes the handle. It gives no buffer back.
+ * Threads:    Any thread.
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_group_release(sennit_group *group);
+
+/* ---- Collectives -------------------------------------------------------------------------- */
+
+/* What the elements of a collective's buffers are. They need no alignment. */
+enum sennit_type {
+    SENNIT_TYPE_INT8 = 1,
+    SENNIT_TYPE_INT16 = 2,
+    SENNIT_TYPE_INT32 = 3,
+    SENNIT_TYPE_INT64 = 4,
+    SENNIT_TYPE_UINT8 = 5,
+    SENNIT_TYPE_UINT16 = 6,
+    SENNIT_TYPE_UINT32 = 7,
+    SENNIT_TYPE_UINT64 = 8,
+    /* These two are computed as float32. They are rounded once on a host, and at each hop after. */
+    SENNIT_TYPE_FLOAT16 = 9,
+    SENNIT_TYPE_BFLOAT16 = 10,
+    SENNIT_TYPE_FLOAT32 = 11,
+    SENNIT_TYPE_FLOAT64 = 12
+};
+
+enum sennit_reduction {
+    /* Integers wrap around. */
+    SENNIT_REDUCE_SUM = 1,
+    SENNIT_REDUCE_PRODUCT = 2,
+    /* A NaN wins. */
+    SENNIT_REDUCE_MIN = 3,
+    SENNIT_REDUCE_MAX = 4,
+    /* The sum, divided by the number of members. For integers that rounds towards zero. */
+    SENNIT_REDUCE_AVERAGE = 5,
+    /* Bitwise, and for integers alone. */
+    SENNIT_REDUCE_AND = 6,
+    SENNIT_REDUCE_OR = 7,
+    SENNIT_REDUCE_XOR = 8
+};
+
+/*
+ * Wait for every member of a group. What follows holds for all collectives.
+ *
+ * Every member posts the same collectives in the same order. Any number may be under way, and those
+ * of a group end in that order. None succeeds before every member has posted it. Each member gets
+ * the same bits, as does another run with the same ranks on the same hosts.
+ *
+ * Counts are of elements. A call that takes `count` and `counts` has a block for each rank: of
+ * `count` elements or, unless `counts` is NULL, of counts[rank]. The blocks lie end to end, and every
+ * member gives the same counts. Buffers are host memory. An input and an output may overlap in any
+ * way, and one that the caller's rank does not use may be NULL.
+ *
+ * Ownership:  The library has the buffers until the completion. The counts are copied.
+ * Errors:     SENNIT_ERR_INVALID: the type, the reduction or the root is not allowed, or no buffer
+ *               could hold the count.
+ * Completion: SENNIT_KIND_COLLECTIVE, with the bytes of the output in `size`. On failure `tag` is
+ *               the rank at fault.
+ *             SENNIT_ERR_MISMATCH: the members disagree on the collective, its type, reduction, root
+ *               or counts. Every member gets this, no output is written, and the group goes on.
+ *             SENNIT_ERR_PEER_LOST: a member has died, left or failed, or cannot be reached. After
+ *               this or any other status the output is undefined, and all later collectives of the
+ *               group fail too. An endpoint whose peer holds on to a buffer for the setting
+ *               close_timeout after that is aborted.
+ */
+int32_t sennit_barrier(sennit_group *group, const sennit_op_options *options, uint64_t token);
+
+/*
+ * Copy the root's buffer to every other member's.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_broadcast(sennit_group *group, void *buffer, uint64_t count, uint32_t type,
+                         uint32_t root, const sennit_op_options *options, uint64_t token);
+
+/*
+ * Reduce all members' inputs into the root's output. It goes element by element.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_reduce(sennit_group *group, const void *input, void *output, uint64_t count,
+                      uint32_t type, uint32_t reduction, uint32_t root,
+                      const sennit_op_options *options, uint64_t token);
+
+/*
+ * Reduce all members' inputs into every member's output.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_all_reduce(sennit_group *group, const void *input, void *output, uint64_t count,
+                          uint32_t type, uint32_t reduction, const sennit_op_options *options,
+                          uint64_t token);
+
+/*
+ * Collect a block from each member in the root's output.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_gather(sennit_group *group, const void *input, void *output, uint64_t count,
+                      const uint64_t *counts, uint32_t type, uint32_t root,
+                      const sennit_op_options *options, uint64_t token);
+
+/*
+ * Give each member its block of the root's input.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_scatter(sennit_group *group, const void *input, void *output, uint64_t count,
+                       const uint64_t *counts, uint32_t type, uint32_t root,
+                       const sennit_op_options *options, uint64_t token);
+
+/*
+ * Collect a block from each member in every member's output.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_all_gather(sennit_group *group, const void *input, void *output, uint64_t count,
+                          const uint64_t *counts, uint32_t type, const sennit_op_options *options,
+                          uint64_t token);
+
+/*
+ * Reduce all members' inputs, and give each member its block of the result.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_reduce_scatter(sennit_group *group, const void *input, void *output, uint64_t count,
+                              const uint64_t *counts, uint32_t type, uint32_t reduction,
+                              const sennit_op_options *options, uint64_t token);
+
+/*
+ * Send a block to each member, and receive one from each. Here the counts are the caller's own: what
+ * it sends to a rank must be what that rank expects of it.
+ *
+ * Errors:     As for sennit_barrier.
+ * Completion: As for sennit_barrier.
+ */
+int32_t sennit_all_to_all(sennit_group *group, const void *input, void *output, uint64_t count,
+                          const uint64_t *input_counts, const uint64_t *output_counts,
+                          uint32_t type, const sennit_op_options *options, uint64_t token);
 
 #ifdef __cplusplus
 }

@@ -31,6 +31,7 @@ FLOORS = [
     "core/protocol",
     "core/connect",
     "core/worker",
+    "core/collective",
     "capi",
 ]
 USERS = ["tools", "examples", "bindings", "bindings-test"]

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # Shared by the Python package's parts of ./dev.
 
-# install_python_package: installs this checkout into build/venv, as a user's pip would, unless the
-# same sources are there already.
+# install_python_package [REQUIREMENTS]: installs this checkout into build/venv, as a user's pip
+# would, unless the same sources are there already.
 install_python_package() {
     local stamp=$VENV/installed-sennit digest
     need_apt gcc libc6-dev python3-dev
-    need_pip bindings/python/requirements.txt
+    need_pip "${1:-bindings/python/requirements.txt}"
     digest=$(sources bindings/python capi core include 'meson*' pyproject.toml | xargs sha256sum |
         sha256sum)
     [[ $(cat "$stamp" 2>/dev/null) != "$digest" ]] || return 0
@@ -14,4 +14,22 @@ install_python_package() {
     rm -f "$stamp"
     one_at_a_time venv pip install --quiet --force-reinstall --no-deps .
     echo "$digest" >"$stamp"
+}
+
+# can_have_torch: whether use_torch can work here.
+can_have_torch() {
+    [[ -e $ROOT/build/torch/bin/torchrun ]] || command -v micromamba >/dev/null
+}
+
+# use_torch: from here on, build/torch stands in for build/venv. It has conda-forge's torch for CPUs,
+# since PyPI's would bring gigabytes of CUDA, and this checkout's package.
+use_torch() {
+    local prefix=$ROOT/build/torch
+    if [[ ! -e $prefix/bin/torchrun ]]; then
+        echo "dev: installing torch" >&2
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels \
+            --channel conda-forge pytorch-cpu=2.14.1 numpy pip
+    fi
+    VENV=$prefix
+    install_python_package bindings/python/requirements-torch.txt
 }

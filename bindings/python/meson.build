@@ -46,9 +46,11 @@ python.install_sources(
   'sennit/_blocking.py',
   'sennit/_buffers.py',
   'sennit/_counter.py',
+  'sennit/_elements.py',
   'sennit/_endpoint.py',
   'sennit/_engine.py',
   'sennit/_errors.py',
+  'sennit/_group.py',
   'sennit/_inbox.py',
   'sennit/_layout.py',
   'sennit/_listener.py',
@@ -66,4 +68,13 @@ python.install_sources(
   'sennit/dask.py',
   'sennit/py.typed',
   subdir: 'sennit',
+)
+
+python.install_sources(
+  'sennit/torch/__init__.py',
+  'sennit/torch/_backend.py',
+  'sennit/torch/_peers.py',
+  'sennit/torch/_tensors.py',
+  'sennit/torch/_work.py',
+  subdir: 'sennit/torch',
 )

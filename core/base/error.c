@@ -43,8 +43,9 @@ static const struct {
     {"SENNIT_ERR_OUT_OF_BOUNDS", "The access is outside the region."},
     {"SENNIT_ERR_MISALIGNED", "The word of an atomic must be naturally aligned."},
     {"SENNIT_ERR_COUNTER", "An operation that reports to the counter has failed."},
+    [-SENNIT_ERR_MISMATCH] = {"SENNIT_ERR_MISMATCH", "The members of the group disagree."},
 };
-static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_COUNTER, "every status has a row");
+static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_MISMATCH, "every status has a row");
 
 /* Either a static sentence or, when that is NULL, the text. */
 struct cause {

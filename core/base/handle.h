@@ -24,7 +24,8 @@ enum sn_handle_kind {
     SN_HANDLE_COUNTER,
     SN_HANDLE_MESSAGE,
     SN_HANDLE_REGION,
-    SN_HANDLE_KEY
+    SN_HANDLE_KEY,
+    SN_HANDLE_GROUP
 };
 
 enum {

@@ -26,6 +26,9 @@ struct sn_endpoint_options {
     uint64_t deadline;
 };
 
+/* Takes one reference to an endpoint that has not ended, which then belongs to the worker. */
+void sn_endpoint_give_to_worker(struct sn_endpoint *ep);
+
 /* Its last reference has gone. */
 void sn_endpoint_released(struct sn_endpoint *ep);
 

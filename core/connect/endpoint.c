@@ -42,6 +42,15 @@ bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker)
     return valid;
 }
 
+void sn_endpoint_give_to_worker(struct sn_endpoint *ep)
+{
+    struct sn_gate *gate = ep->worker->gate;
+    sn_latch_lock(&gate->mailbox);
+    ep->worker_owned = true;
+    ep->references--;
+    sn_latch_unlock(&gate->mailbox);
+}
+
 void sn_endpoint_released(struct sn_endpoint *ep)
 {
     bool pointless = !ep->link && ep->outgoing == 0;
@@ -109,6 +118,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
 {
     ep->peer.identity = theirs->head.identity;
     ep->peer.incarnation = theirs->head.incarnation;
+    ep->peer.has_groups = theirs->head.features & SN_FEATURE_GROUPS;
     ep->connect.transport = link->port->transport;
     ep->connect.dialled = theirs->type == SN_WELCOME;
     ep->connect.notes = notes[0] ? strdup(notes) : NULL;

@@ -99,6 +99,7 @@ struct sn_endpoint_peer {
     uint64_t identity, incarnation;
     /* Escaped, and NULL until it is known. */
     char *name;
+    bool has_groups;
 };
 
 /* connect/ */

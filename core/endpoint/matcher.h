@@ -13,9 +13,12 @@
 
 #include "base/multimap.h"
 
-/* The lowest bit of a source is its tag space, which must always match. */
+/* The lowest bits of a source are its tag space, which must always match. */
 enum {
-    SN_SPACE_BIT = 1
+    SN_SPACE_BIT = 1,
+    /* The third space, which no program can name. */
+    SN_GROUP_SPACE = 2,
+    SN_SPACES = SN_SPACE_BIT | SN_GROUP_SPACE
 };
 
 /* A source with no other bit is any of that space. */
@@ -25,7 +28,7 @@ struct sn_pattern {
 
 static inline uint64_t sn_pattern_source_mask(const struct sn_pattern *pattern)
 {
-    return pattern->source > SN_SPACE_BIT ? UINT64_MAX : SN_SPACE_BIT;
+    return pattern->source > SN_SPACES ? UINT64_MAX : SN_SPACES;
 }
 
 /* Receives, or messages, hashed by the bits that one shape of pattern looks at. */
@@ -82,7 +85,7 @@ struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t ta
 static inline bool sn_matches(struct sn_pattern pattern, uint64_t tag, uint64_t source)
 {
     return ((pattern.tag ^ tag) & pattern.mask) == 0 &&
-           (pattern.source == (source & SN_SPACE_BIT) || pattern.source == source);
+           (pattern.source == (source & SN_SPACES) || pattern.source == source);
 }
 
 /* For one that is in the line. */

@@ -201,6 +201,15 @@ struct sn_worker_threads {
     pthread_cond_t call_ended;
 };
 
+struct sn_worker;
+
+/* collective/: how control goes up to that floor, besides the port that it has the worker poll. */
+struct sn_group_hooks {
+    /* The words of a GROUP_FAILED frame. */
+    void (*heard)(struct sn_worker *worker, const uint64_t *words);
+    void (*released)(struct sn_object *group);
+};
+
 /* The sentences behind the `detail` of recent completions. */
 struct sn_details {
     uint32_t latest;
@@ -218,7 +227,7 @@ struct sn_worker {
     /* What the transports see of the worker. */
     struct sn_host host;
     /* The open ports, up to a NULL. The fastest is last, so that least follows its messages. */
-    struct sn_port *polled[SN_TRANSPORT_COUNT + SN_PATHS_MOST];
+    struct sn_port *polled[SN_TRANSPORT_COUNT + SN_PATHS_MOST + 1];
     struct sn_worker_flow flow;
     struct sn_worker_messages messages;
     struct sn_worker_rma rma;
@@ -227,6 +236,8 @@ struct sn_worker {
     struct sn_worker_threads threads;
     struct sn_sleepers sleepers;
     struct sn_worker_gpu gpu;
+    /* NULL until the worker's first group. */
+    struct sn_group_hooks *groups;
     struct sn_details details;
     uint32_t mode, flags;
     /* In the order of the context's transports; NULL where one is not open. */

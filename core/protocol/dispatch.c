@@ -73,6 +73,10 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
         return SENNIT_OK;
     case SN_FRAME_IPC_STEP:
         return sn_ipc_take_step(ep, sn_header_id(header));
+    case SN_FRAME_GROUP_FAILED:
+        if (ep->worker->groups)
+            ep->worker->groups->heard(ep->worker, control.words);
+        return SENNIT_OK;
     default:
         return sn_violation("a frame of an unknown type");
     }
@@ -119,7 +123,7 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
     else if (SN_FAST_PATHS && type == SN_FRAME_TAG &&
              !(sn_header_flags(header) & ~(SN_MESSAGE_IMMEDIATE | SN_MESSAGE_SECOND_SPACE)))
         sn_fast_search_tag(link, header, bytes);
-    else if (type == SN_FRAME_TAG || type == SN_FRAME_AM)
+    else if (type == SN_FRAME_TAG || type == SN_FRAME_AM || type == SN_FRAME_GROUP)
         sn_arrival_take(link, header, bytes);
     else
         take_other(link, header, bytes);

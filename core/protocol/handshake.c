@@ -18,6 +18,7 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                                    .head = {.magic = MAGIC,
                                             .oldest_version = OLDEST_VERSION,
                                             .newest_version = SN_WIRE_VERSION,
+                                            .features = SN_FEATURE_GROUPS,
                                             .identity = own->identity,
                                             .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */

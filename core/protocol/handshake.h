@@ -12,7 +12,7 @@
  *     | header | struct sn_handshake_head | name | notes | data |
  *
  * The header's id is the head's size, so that a later version can lengthen it. This library speaks
- * one version and sets no feature, so it has nothing to remember: a later peer comes down to it.
+ * one version, and a later peer comes down to it.
  */
 #ifndef SN_PROTOCOL_HANDSHAKE_H
 #define SN_PROTOCOL_HANDSHAKE_H
@@ -51,11 +51,16 @@ enum {
     SN_HANDSHAKE_CARRIES = 1 << 0
 };
 
+enum {
+    /* The sender knows SN_FRAME_GROUP and SN_FRAME_GROUP_FAILED. */
+    SN_FEATURE_GROUPS = 1 << 16
+};
+
 struct sn_handshake_head {
     uint32_t magic;
     /* The wire versions that the sender speaks. The highest that both do is used. */
     uint16_t oldest_version, newest_version;
-    /* Optional wire features. Those that both sides set are used; none is defined. */
+    /* Optional wire features. Those that both sides set are used. */
     uint64_t features;
     uint64_t identity;
     /* The sender's number for this endpoint or, in a greeting, for this link. Each is higher. */

@@ -26,6 +26,9 @@ static void tear_down(struct sn_worker *worker, struct sn_object *object)
         worker->sleepers.releases++;
         sn_counter_unreference((struct sn_counter *)object);
         break;
+    case SN_HANDLE_GROUP:
+        worker->groups->released(object);
+        break;
     default:
         sn_key_free((struct sn_key *)object);
     }

@@ -23,6 +23,20 @@ sim_dep = declare_dependency(
   link_args: sim_wraps,
 )
 
+# This one runs the collectives' algorithms alone, and needs no simulated workers.
+test(
+  'sim_collectives',
+  executable(
+    'sim_collectives',
+    'collectives.c',
+    include_directories: core_include,
+    dependencies: [sennit_static_dep, stress_dep],
+  ),
+  args: get_option('b_sanitize') == 'none' ? ['300', '4096'] : ['100', '64'],
+  suite: 'sim',
+  timeout: 300,
+)
+
 # Each program, and its arguments under a sanitizer, where it is many times slower.
 workloads = {
   'corners': [],

@@ -10,6 +10,7 @@ foreach name : [
   'matcher',
   'paths',
   'reactor',
+  'reduce',
   'ring',
   'spin',
   'text',

@@ -12,7 +12,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._arrays import DeviceBuffer
-from ._blocking import Claim, Counter, Endpoint, Inbox, Key, Listener, Request, Worker
+from ._blocking import Claim, Counter, Endpoint, Group, Inbox, Key, Listener, Request, Worker
 from ._errors import (
     AbortedError,
     AddressInUseError,
@@ -28,6 +28,7 @@ from ._errors import (
     Error,
     InvalidArgumentError,
     MisalignedError,
+    MismatchError,
     OutOfBoundsError,
     PartialError,
     PeerLostError,
@@ -65,6 +66,7 @@ __all__ = [
     "Endpoint",
     "Envelope",
     "Error",
+    "Group",
     "Inbox",
     "InvalidArgumentError",
     "Key",
@@ -72,6 +74,7 @@ __all__ = [
     "Listener",
     "Message",
     "MisalignedError",
+    "MismatchError",
     "OutOfBoundsError",
     "PartialError",
     "PeerLostError",

@@ -11,6 +11,7 @@ from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import BaseEndpoint
 from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
+from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
 from ._message import BaseClaim, Message
@@ -165,6 +166,30 @@ class Listener(BaseListener[Endpoint]):
     claim = _blocking(BaseListener[Endpoint]._claim)
 
 
+class Group(BaseGroup):
+    """Workers, each with a rank, that all call the same collectives in the same order."""
+
+    subset = _blocking(BaseGroup._subset)
+    barrier = _blocking(BaseGroup._barrier)
+    ibarrier = _starting(BaseGroup._ibarrier)
+    broadcast = _blocking(BaseGroup._broadcast)
+    ibroadcast = _starting(BaseGroup._ibroadcast)
+    reduce = _blocking(BaseGroup._reduce)
+    ireduce = _starting(BaseGroup._ireduce)
+    all_reduce = _blocking(BaseGroup._all_reduce)
+    iall_reduce = _starting(BaseGroup._iall_reduce)
+    gather = _blocking(BaseGroup._gather)
+    igather = _starting(BaseGroup._igather)
+    scatter = _blocking(BaseGroup._scatter)
+    iscatter = _starting(BaseGroup._iscatter)
+    all_gather = _blocking(BaseGroup._all_gather)
+    iall_gather = _starting(BaseGroup._iall_gather)
+    reduce_scatter = _blocking(BaseGroup._reduce_scatter)
+    ireduce_scatter = _starting(BaseGroup._ireduce_scatter)
+    all_to_all = _blocking(BaseGroup._all_to_all)
+    iall_to_all = _starting(BaseGroup._iall_to_all)
+
+
 class Worker(BaseWorker[Endpoint, Claim]):
     """An address, a tag space, and the endpoints to its peers. Threads may share it.
 
@@ -172,6 +197,7 @@ class Worker(BaseWorker[Endpoint, Claim]):
     """
 
     _claim_type = Claim
+    _group_type = Group
 
     def _create_engine(self, context: Any, options: Any) -> Engine[Endpoint]:
         return Engine(context, options, Endpoint, Request)
@@ -217,6 +243,8 @@ class Worker(BaseWorker[Endpoint, Claim]):
     connect = _blocking(BaseWorker[Endpoint, Claim]._connect)
     dial = _blocking(BaseWorker[Endpoint, Claim]._dial)
     flush = _blocking(BaseWorker[Endpoint, Claim]._flush)
+    group = _blocking(BaseWorker[Endpoint, Claim]._group)
+    join = _blocking(BaseWorker[Endpoint, Claim]._join)
     close = _blocking(BaseWorker[Endpoint, Claim]._close)
 
     def listen(self, host: str, port: int = 0) -> Listener:

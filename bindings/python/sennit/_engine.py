@@ -259,7 +259,10 @@ class Engine(Generic[E]):
         if completion.status < 0:
             if isinstance(op, Close):
                 op.reported = True
-            raise self.error(completion.status, completion.detail)
+            error = self.error(completion.status, completion.detail)
+            if completion.kind in (lib.SENNIT_KIND_GROUP, lib.SENNIT_KIND_COLLECTIVE):
+                error.rank = completion.tag
+            raise error
         return completion
 
     # Endpoints
@@ -275,6 +278,10 @@ class Engine(Generic[E]):
             self._known[handle] = endpoint
             self.retire_if_ended(endpoint)
         return endpoint
+
+    def known_endpoints(self) -> list[E]:
+        """Those that have not ended, and then the latest that have."""
+        return [*self.endpoints.copy().values(), *reversed(self._ended.copy())]
 
     def retire_if_ended(self, endpoint: Any) -> None:
         if endpoint.state == "ended":

@@ -11,6 +11,9 @@ from ._native import ffi, lib
 class Error(Exception):
     """The base of every failure. Its text names the cause."""
 
+    rank: int | None = None
+    """The member at fault, if this is the failure of a group."""
+
 
 class InvalidArgumentError(Error, ValueError):
     """An argument is wrong."""
@@ -117,6 +120,10 @@ class CounterError(Error):
     """An operation that steps the counter failed during the wait."""
 
 
+class MismatchError(Error, ValueError):
+    """The members of a group disagree on a collective, or on the group itself."""
+
+
 _KINDS: dict[int, type[Error]] = {
     lib.SENNIT_ERR_INVALID: InvalidArgumentError,
     lib.SENNIT_ERR_NO_MEMORY: ResourceError,
@@ -143,6 +150,7 @@ _KINDS: dict[int, type[Error]] = {
     lib.SENNIT_ERR_OUT_OF_BOUNDS: OutOfBoundsError,
     lib.SENNIT_ERR_MISALIGNED: MisalignedError,
     lib.SENNIT_ERR_COUNTER: CounterError,
+    lib.SENNIT_ERR_MISMATCH: MismatchError,
 }
 
 exiting = threading.Event()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, Literal, TypeAlias
@@ -61,6 +62,12 @@ def c_string(what: str, text: str) -> Any:
     if "\0" in text:
         raise InvalidArgumentError(f"{what} must not hold a NUL character")
     return ffi.new("char[]", text.encode())
+
+
+def unsigned(what: str, number: int, bits: int = 32) -> int:
+    if not 0 <= operator.index(number) < 1 << bits:
+        raise InvalidArgumentError(f"{what} is {number}, but must be from 0 to 2**{bits} - 1")
+    return operator.index(number)
 
 
 def deadline_after(timeout: float | None) -> float:

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from . import _memory
@@ -15,6 +15,7 @@ from ._counter import BaseCounter, handle_for
 from ._endpoint import BaseEndpoint, close_after, is_interruption
 from ._engine import Engine, Operation, Plan, Receipt, Unique, own
 from ._errors import ClosedError, RejectedError, TimedOutError, check, decode, read_text
+from ._group import BaseGroup, form
 from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
 from ._native import ffi, lib
 from ._remote import Region
@@ -29,6 +30,7 @@ from ._values import (
     query,
     read_stats,
     sized,
+    unsigned,
 )
 
 E = TypeVar("E", bound=BaseEndpoint)
@@ -77,6 +79,7 @@ class BaseWorker(Unique, Generic[E, C]):
     """The sizes that this worker's calls are bound by."""
 
     _claim_type: Callable[[Engine[E], Operation], C]
+    _group_type: type[BaseGroup]
 
     def __init__(
         self, *, name: str | None = None, threaded: bool = False, **settings: str | int
@@ -203,6 +206,33 @@ class BaseWorker(Unique, Generic[E, C]):
         finally:
             ffi.release(reference)
         return endpoint
+
+    # Groups
+
+    def _group(
+        self, addresses: Sequence[Buffer], rank: int, *, id: int = 0, timeout: float | None = None
+    ) -> Plan[Any]:
+        """Forms a Group. Each member gives its own rank, and the same addresses and id.
+
+        The default timeout is the setting connect_timeout.
+        """
+        blobs = [ffi.from_buffer(bytes_of(address)) for address in addresses]
+        table = ffi.new("sennit_iovec[]", [(blob, len(blob)) for blob in blobs])
+        members = (self._engine.worker, table, unsigned("rank", rank), len(blobs))
+        call = lib.sennit_group_create
+        return (yield from form(self._group_type, self._engine, call, members, id, timeout))
+
+    def _join(
+        self, host: str, port: int, rank: int, size: int, *, id: int = 0, timeout: float | None = None
+    ) -> Plan[Any]:
+        """Forms a Group at a host and port, where rank 0 listens until the others have come.
+
+        The default timeout is the setting connect_timeout.
+        """
+        numbers = unsigned("port", port), unsigned("rank", rank), unsigned("size", size)
+        members = (self._engine.worker, c_string("host", host), *numbers)
+        call = lib.sennit_group_join
+        return (yield from form(self._group_type, self._engine, call, members, id, timeout))
 
     # Tagged receives
 

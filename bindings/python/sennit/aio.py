@@ -21,6 +21,7 @@ from ._counter import BaseCounter
 from ._endpoint import BaseEndpoint
 from ._engine import Plan
 from ._errors import BadAddressError, TimedOutError, UnreachableError
+from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
 from ._message import BaseClaim, Message
@@ -31,7 +32,7 @@ from ._request import BaseRequest, published
 from ._values import ALL_BITS, Level, deadline_after
 from ._worker import BaseWorker
 
-__all__ = ["Claim", "Counter", "Endpoint", "Inbox", "Key", "Listener", "Request", "Worker"]
+__all__ = ["Claim", "Counter", "Endpoint", "Group", "Inbox", "Key", "Listener", "Request", "Worker"]
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -152,6 +153,30 @@ class Listener(BaseListener[Endpoint]):
     claim = _awaiting(BaseListener[Endpoint]._claim)
 
 
+class Group(BaseGroup):
+    """Workers, each with a rank, that all call the same collectives in the same order."""
+
+    subset = _awaiting(BaseGroup._subset)
+    barrier = _awaiting(BaseGroup._barrier)
+    ibarrier = _starting(BaseGroup._ibarrier)
+    broadcast = _awaiting(BaseGroup._broadcast)
+    ibroadcast = _starting(BaseGroup._ibroadcast)
+    reduce = _awaiting(BaseGroup._reduce)
+    ireduce = _starting(BaseGroup._ireduce)
+    all_reduce = _awaiting(BaseGroup._all_reduce)
+    iall_reduce = _starting(BaseGroup._iall_reduce)
+    gather = _awaiting(BaseGroup._gather)
+    igather = _starting(BaseGroup._igather)
+    scatter = _awaiting(BaseGroup._scatter)
+    iscatter = _starting(BaseGroup._iscatter)
+    all_gather = _awaiting(BaseGroup._all_gather)
+    iall_gather = _starting(BaseGroup._iall_gather)
+    reduce_scatter = _awaiting(BaseGroup._reduce_scatter)
+    ireduce_scatter = _starting(BaseGroup._ireduce_scatter)
+    all_to_all = _awaiting(BaseGroup._all_to_all)
+    iall_to_all = _starting(BaseGroup._iall_to_all)
+
+
 class Worker(BaseWorker[Endpoint, Claim]):
     """An address, a tag space, and the endpoints to its peers.
 
@@ -160,6 +185,7 @@ class Worker(BaseWorker[Endpoint, Claim]):
     """
 
     _claim_type = Claim
+    _group_type = Group
     _engine: Reactor[Endpoint]
 
     def _create_engine(self, context: Any, options: Any) -> Reactor[Endpoint]:
@@ -199,6 +225,8 @@ class Worker(BaseWorker[Endpoint, Claim]):
     claim = _awaiting(BaseWorker[Endpoint, Claim]._claim)
     connect = _awaiting(BaseWorker[Endpoint, Claim]._connect)
     flush = _awaiting(BaseWorker[Endpoint, Claim]._flush)
+    group = _awaiting(BaseWorker[Endpoint, Claim]._group)
+    join = _awaiting(BaseWorker[Endpoint, Claim]._join)
 
     async def dial(
         self, host: str, port: int, *, private_data: Buffer = b"", timeout: float | None = None

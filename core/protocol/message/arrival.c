@@ -23,7 +23,8 @@ SN_HOT_INLINE uint64_t read_word_if(struct reader *reader, bool present)
 
 static inline uint64_t source_of(const struct sn_envelope *envelope)
 {
-    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE);
+    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
+           (envelope->for_group ? SN_GROUP_SPACE : 0);
 }
 
 static int32_t route(struct sn_message *message)
@@ -107,11 +108,12 @@ static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline
 
 static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
-    bool tagged = sn_header_type(header) == SN_FRAME_TAG;
+    bool tagged = sn_header_type(header) != SN_FRAME_AM;
     uint8_t flags = sn_header_flags(header);
     struct reader reader = {bytes, sn_header_length(header), false};
     struct sn_envelope envelope = {
         .endpoint = ep, .flags = flags, .kind = tagged ? SENNIT_KIND_TAG_RECV : SENNIT_KIND_AM};
+    envelope.for_group = sn_header_type(header) == SN_FRAME_GROUP;
     envelope.tag = tagged ? read_word_if(&reader, true) : sn_header_id(header);
     uint64_t header_size = read_word_if(&reader, flags & SN_MESSAGE_HEADER);
     envelope.immediate = read_word_if(&reader, flags & SN_MESSAGE_IMMEDIATE);

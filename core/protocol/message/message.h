@@ -68,6 +68,8 @@ struct sn_envelope {
     uint8_t kind;
     /* The sender cancelled while it was claimed. That takes effect if it is put back. */
     bool retracted;
+    /* It is tagged, in the space of groups. */
+    bool for_group;
 };
 
 /* The state of a connection request, which lasts as long as the message that stands for it. */
@@ -121,7 +123,7 @@ void sn_messages_give_up_awaited(struct sn_endpoint *ep, int32_t status);
 
 /* What a message says besides its payload. */
 struct sn_label {
-    /* SN_FRAME_TAG or SN_FRAME_AM. */
+    /* SN_FRAME_TAG, SN_FRAME_GROUP or SN_FRAME_AM. */
     uint8_t type;
     /* SN_MESSAGE_SECOND_SPACE, or 0. */
     uint8_t flags;

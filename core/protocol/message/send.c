@@ -70,7 +70,7 @@ static size_t write_trailer(uint64_t *words, const struct outgoing *message, uin
         words[count++] = message->immediate;
     if (flags & SN_MESSAGE_HEADER)
         words[count++] = message->label.header_size;
-    if (message->label.type == SN_FRAME_TAG)
+    if (message->label.type != SN_FRAME_AM)
         words[count++] = message->label.tag;
     return count * sizeof *words;
 }
@@ -174,6 +174,8 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
 {
     const struct sn_buffer *buffer = &send->request.buffer;
     int32_t status = check_eager_size(ep, send->message.op_flags, buffer->size);
+    if (status >= 0 && send->message.label.type == SN_FRAME_GROUP && !ep->peer.has_groups)
+        status = SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Its release of Sennit has no groups: upgrade it.");
     if (status < 0)
         return fail_unsent(send, status);
     enum form form = choose_form(ep, &send->message, buffer->size);
@@ -246,7 +248,7 @@ static void retract(struct sn_request *request)
     bool may_be_unmatched =
         send->phase == AWAITING_CTS ||
         (send->phase == AWAITING_ACK && send->message.flags & SN_MESSAGE_MATCHED);
-    if (!may_be_unmatched || send->retracting || send->message.label.type != SN_FRAME_TAG)
+    if (!may_be_unmatched || send->retracting || send->message.label.type == SN_FRAME_AM)
         return;
     send->retracting = true;
     sn_control_send(request->endpoint, SN_FRAME_RETRACT, 0,

@@ -36,7 +36,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
 int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
                     struct sn_buffer *buffer, struct sn_op *op)
 {
-    struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACE_BIT);
+    struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
     struct sn_message *message = find_message(&worker->messages.matcher, pattern);
     bool source_ended = from && from->ended;
     if (SN_UNLIKELY(source_ended) && !message)

@@ -1,0 +1,254 @@
+/* A group's members: the endpoints to them, the messages on those, and word of a failure. */
+#include "collective/group.h"
+
+#include "connect/connect.h"
+
+#include <stdlib.h>
+
+struct sn_worker *sn_group_worker(const struct sn_group *group)
+{
+    return group->groups->worker;
+}
+
+void sn_group_describe(const struct sn_group *group, sennit_group_info *info)
+{
+    const struct sn_layout *layout = &group->run.layout;
+    *info = (sennit_group_info){.rank = layout->all.own,
+                                .members = layout->all.size,
+                                .local_members = group->formation ? 0 : layout->team.size,
+                                .hosts = group->formation ? 0 : layout->leaders.size,
+                                .status = group->status,
+                                .failed_rank = (uint32_t)group->failure.rank};
+}
+
+int32_t sn_group_address(const struct sn_group *group, uint32_t rank, sennit_iovec *address)
+{
+    if (rank >= group->run.layout.all.size)
+        return SN_FAIL(SENNIT_ERR_NOT_FOUND, "The group has no rank %u: its ranks end at %u.", rank,
+                       group->run.layout.all.size - 1);
+    if (!group->members[rank].address)
+        return SN_FAIL(SENNIT_ERR_NOT_FOUND,
+                       "The group has not learnt the address of rank %u: wait until it has formed.",
+                       rank);
+    *address = (sennit_iovec){group->members[rank].address, group->members[rank].address_size};
+    return SENNIT_OK;
+}
+
+int32_t sn_member_set_address(struct sn_member *member, const void *address, uint64_t size)
+{
+    struct sn_address parsed;
+    int32_t status =
+        sn_address_parse(&parsed, address, address ? (uint32_t)sn_min(size, UINT32_MAX) : 0);
+    if (status < 0)
+        return status;
+    if (!(member->address = malloc(size)))
+        return sn_fail_memory();
+    memcpy(member->address, address, size);
+    member->address_size = (uint32_t)size;
+    return SENNIT_OK;
+}
+
+void sn_group_let_go(struct sn_worker *worker, struct sn_object *object)
+{
+    sn_latch_lock(&worker->gate->mailbox);
+    sn_gate_post_release(worker->gate, object, false);
+    sn_latch_unlock(&worker->gate->mailbox);
+}
+
+/* ---- Failure ---- */
+
+/* Of two failures, the one that concerns an earlier job holds; or else the first to be known. */
+static void record(struct sn_group *group, struct sn_failure failure, int32_t status)
+{
+    if (group->failure.fault != SN_FAULT_NONE &&
+        (group->failure.job <= failure.job || sn_group_is_stopped(group)))
+        return;
+    free(group->cause);
+    group->cause = strdup(sn_cause());
+    group->failure = failure;
+    group->status = status;
+    group->told = false;
+    sn_group_activate(group);
+}
+
+static void blame(struct sn_group *group, uint32_t rank, enum sn_fault fault, int32_t status)
+{
+    record(group, (struct sn_failure){group->id, group->job, rank, fault}, status);
+}
+
+void sn_group_fail(struct sn_group *group, enum sn_fault fault, int32_t status)
+{
+    blame(group, group->run.layout.all.own, fault, status);
+}
+
+static void lose(struct sn_group *group, uint32_t rank, int32_t status, const char *why)
+{
+    const struct sn_endpoint *ep = group->members[rank].endpoint;
+    if (ep && ep->close.here)
+        sn_group_fail(group, SN_FAULT_LEFT,
+                      SN_FAIL(status == SENNIT_ERR_CLOSED ? status : SENNIT_ERR_ABORTED,
+                              "This side has ended its endpoint to rank %u of the group.", rank));
+    else if (status == SENNIT_ERR_NO_MEMORY)
+        sn_group_fail(group, SN_FAULT_BROKE, sn_fail_memory());
+    else
+        blame(group, rank, SN_FAULT_LOST,
+              SN_FAIL(status == SENNIT_ERR_UNSUPPORTED ? status : SENNIT_ERR_PEER_LOST,
+                      "The group has lost rank %u. %s", rank, why));
+}
+
+void sn_member_lost(struct sn_group *group, uint32_t rank)
+{
+    const struct sn_endpoint *ep = group->members[rank].endpoint;
+    lose(group, rank, ep->status, sn_worker_explain(ep->worker, ep->status, ep->detail));
+}
+
+void sn_group_hear(struct sn_group *group, const struct sn_failure *failure)
+{
+    static const char *const reasons[] = {
+        [SN_FAULT_LOST] = "another member finds that it has died or cannot be reached",
+        [SN_FAULT_LEFT] = "it has left",
+        [SN_FAULT_ABORTED] = "it has aborted the group",
+        [SN_FAULT_BROKE] = "it has failed, as its own error tells",
+        [SN_FAULT_LATE] = "it ran out of time while it waited for the group to form"};
+    if (failure->fault == SN_FAULT_NONE || failure->rank >= group->run.layout.all.size)
+        return;
+    const char *reason =
+        reasons[failure->fault < SN_COUNT(reasons) ? failure->fault : SN_FAULT_BROKE];
+    record(group, *failure,
+           SN_FAIL(failure->fault == SN_FAULT_LATE ? SENNIT_ERR_TIMED_OUT : SENNIT_ERR_PEER_LOST,
+                   "The group has lost rank %" PRIu64 ": %s.", failure->rank, reason));
+}
+
+struct notice {
+    struct sn_request request;
+    struct sn_control control;
+};
+
+static void drop_notice(struct sn_request *request, int32_t status)
+{
+    (void)status;
+    sn_request_free(request);
+}
+
+/* Only once the endpoint has connected is it known whether the peer would understand. */
+static enum sn_step send_notice(struct sn_request *request)
+{
+    struct sn_endpoint *ep = request->endpoint;
+    if (ep->peer.has_groups && !ep->close.ack_sent &&
+        !sn_control_try(ep, SN_FRAME_GROUP_FAILED, 0, ((struct notice *)request)->control))
+        return SN_STEP_BLOCKED;
+    sn_request_free(request);
+    return SN_STEP_DONE;
+}
+
+/* A member that cannot be told might wait for ever, so without memory its endpoint faults. */
+void sn_group_tell(struct sn_group *group, const struct sn_failure *failure)
+{
+    static const struct sn_request_ops ops = {.resume = send_notice, .abort = drop_notice};
+    for (uint32_t rank = 0; rank < group->run.layout.all.size; rank++) {
+        struct sn_endpoint *ep = group->members[rank].endpoint;
+        if (!ep || ep->status != SENNIT_OK)
+            continue;
+        struct notice *notice = sn_request_create_member(ep, &ops);
+        if (!notice) {
+            sn_endpoint_fault(ep, sn_fail_memory());
+            continue;
+        }
+        notice->control = (struct sn_control){{group->id, failure->job, failure->rank, failure->fault}};
+        sn_request_submit(&notice->request, SN_LANE_CONTROL);
+    }
+}
+
+/* ---- Endpoints ---- */
+
+/* A member may be busy for as long as it likes before it comes to a collective. */
+static int32_t dial(struct sn_worker *worker, const struct sn_member *member,
+                    struct sn_endpoint **ep)
+{
+    struct sn_address address;
+    int32_t status = sn_address_parse(&address, member->address, member->address_size);
+    if (status >= 0)
+        status = sn_dial_address(worker, &address,
+                                 &(struct sn_endpoint_options){.deadline = SN_NEVER}, ep);
+    /* A release would close it, while the peer's other groups may count on it. */
+    if (status >= 0)
+        sn_endpoint_give_to_worker(*ep);
+    return status;
+}
+
+/* A member whose message waits may have finished and left, and then a new dial would fail. */
+SN_COLD static struct sn_endpoint *connect_member(struct sn_group *group, uint32_t rank)
+{
+    struct sn_worker *worker = sn_group_worker(group);
+    const struct sn_waiting *waiting =
+        sn_matcher_find_waiting(&worker->messages.matcher,
+                                &(struct sn_pattern){group->id | rank, UINT64_MAX, SN_GROUP_SPACE});
+    struct sn_endpoint *ep =
+        waiting ? SN_CONTAINER(waiting, struct sn_message, waiting)->envelope.endpoint : NULL;
+    int32_t status = ep ? SENNIT_OK : dial(worker, &group->members[rank], &ep);
+    if (status < 0) {
+        sn_group_fail(group, SN_FAULT_BROKE, status);
+        return NULL;
+    }
+    ep->pins++;
+    return group->members[rank].endpoint = ep;
+}
+
+struct sn_endpoint *sn_member_endpoint(struct sn_group *group, uint32_t rank)
+{
+    struct sn_endpoint *ep = group->members[rank].endpoint;
+    return SN_LIKELY(ep) ? ep : connect_member(group, rank);
+}
+
+/* ---- Messages. The token of each is the address of its struct sn_group_transfer. ---- */
+
+static uint64_t post(struct sn_group *group, uint32_t rank, struct sn_buffer buffer, uint64_t least,
+                     enum sennit_kind kind)
+{
+    struct sn_endpoint *ep = sn_group_is_stopped(group) ? NULL : sn_member_endpoint(group, rank);
+    if (!ep)
+        return 0;
+    assert(~group->pending != 0);
+    uint64_t place = (uint64_t)__builtin_ctzll(~group->pending);
+    struct sn_op op = {.ending = {.queue = group->groups->queue,
+                                  .token = (uintptr_t)&group->transfers[place],
+                                  .kind = kind}};
+    const struct sn_label label = {.type = SN_FRAME_GROUP,
+                                   .tag = group->id | group->run.layout.all.own};
+    const struct sn_pattern pattern = {group->id | rank, UINT64_MAX,
+                                       (uintptr_t)ep | SN_GROUP_SPACE};
+    int32_t status = kind == SENNIT_KIND_TAG_SEND ? sn_send_post(ep, &label, &buffer, &op)
+                                                  : sn_tag_post(ep->worker, &pattern, &buffer, &op);
+    if (status < 0) {
+        lose(group, rank, status, sn_cause());
+        return 0;
+    }
+    group->transfers[place] = (struct sn_group_transfer){group, op.id, least, rank};
+    group->pending |= UINT64_C(1) << place;
+    return UINT64_C(1) << place;
+}
+
+static uint64_t send_to(struct sn_run *run, uint32_t rank, const char *data, uint64_t size)
+{
+    return post(sn_group_of(run), rank, sn_buffer_of(data, size), 0, SENNIT_KIND_TAG_SEND);
+}
+
+static uint64_t recv_from(struct sn_run *run, uint32_t rank, char *buffer, uint64_t least,
+                          uint64_t most)
+{
+    return post(sn_group_of(run), rank, sn_buffer_of(buffer, most), least, SENNIT_KIND_TAG_RECV);
+}
+
+const struct sn_transfer_ops sn_group_transfer_ops = {send_to, recv_from};
+
+void sn_group_transfer_ended(const sennit_completion *completion)
+{
+    const struct sn_group_transfer *transfer = (struct sn_group_transfer *)completion->token;
+    struct sn_group *group = transfer->group;
+    group->pending &= ~(UINT64_C(1) << (transfer - group->transfers));
+    if (completion->status < 0)
+        lose(group, transfer->rank, completion->status,
+             sn_worker_explain(sn_group_worker(group), completion->status, completion->detail));
+    else if (completion->size < transfer->least)
+        lose(group, transfer->rank, SENNIT_ERR_PROTOCOL, "It sent less than was due.");
+}
