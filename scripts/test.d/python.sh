@@ -1,8 +1,23 @@
 # shellcheck shell=bash
-# The Python package as pip installs it, with asyncio and Dask.
+# The Python package as pip installs it, with asyncio and Dask. With --full, or with a path in
+# bindings/python/tests/torch_tests as the first argument, also its tests with torch.
 source bindings/python/install.sh
-install_python_package
-build release tests/cuda/libcuda.so.1
-# Torch is a download of gigabytes, so only the slow tests use it.
-[[ -z $FULL ]] || need_pip bindings/python/requirements-full.txt
-run_pytest bindings/python/tests "$@"
+torch_tests=bindings/python/tests/torch_tests
+
+if [[ ${1-} != "$torch_tests"* ]]; then
+    install_python_package
+    build release tests/cuda/libcuda.so.1
+    run_pytest bindings/python/tests "$@"
+    [[ -n $FULL && $# == 0 ]] || exit 0
+fi
+
+if can_have_torch; then
+    need_apt iproute2
+    use_torch
+    # Torch's store listens on every address.
+    isolate_network
+    run_pytest "$torch_tests" "$@" --numprocesses 2
+else
+    echo "dev: skipping the tests with torch, which is installed with micromamba" >&2
+    tally 0 0 1
+fi

@@ -4,17 +4,8 @@ import textwrap
 
 import pytest
 import sennit
+import torch
 from support import PATIENCE, run_script
-
-pytestmark = pytest.mark.full
-
-
-@pytest.fixture
-def torch():
-    # Not at the top, because only the slow tests have it installed.
-    import torch
-
-    return torch
 
 
 def run_with_torch(source):
@@ -26,7 +17,7 @@ def run_with_torch(source):
     assert run_script(textwrap.dedent(start) + textwrap.dedent(source)) == "done\n"
 
 
-def test_tensors_travel_in_order(pair, torch):
+def test_tensors_travel_in_order(pair):
     source = torch.arange(24.0).reshape(2, 3, 4).permute(2, 0, 1)
     plain, stepped = torch.zeros(4, 2, 3), torch.zeros(4, 2, 6)
     for target in (plain, stepped[..., ::2]):
@@ -36,7 +27,7 @@ def test_tensors_travel_in_order(pair, torch):
     assert not stepped[..., 1::2].any()
 
 
-def test_a_negated_view_is_sent_with_its_sign(pair, torch):
+def test_a_negated_view_is_sent_with_its_sign(pair):
     negated = torch.tensor([1 + 2j]).conj().imag
     pair.to_b.send(negated)
     assert pair.b.recv().data.cast("f").tolist() == [-2]
@@ -89,7 +80,7 @@ def test_a_storage_outlives_its_tensors_use_of_it(swap):
         """)
 
 
-def test_a_tensor_is_free_once_its_last_use_has_ended(pair, torch):
+def test_a_tensor_is_free_once_its_last_use_has_ended(pair):
     tensor = torch.zeros(8)
     first, second = pair.b.register(tensor), pair.b.register(tensor[4:])
     first.close()
@@ -103,14 +94,14 @@ def test_a_tensor_is_free_once_its_last_use_has_ended(pair, torch):
     assert tensor.resize_(64).share_memory_().is_shared()
 
 
-def test_a_storage_that_torch_has_fixed_stays_so(pair, torch):
+def test_a_storage_that_torch_has_fixed_stays_so(pair):
     tensor = torch.zeros(8)
     tensor.numpy()
     pair.b.register(tensor).close()
     assert not tensor.untyped_storage().resizable()
 
 
-def test_a_tensor_that_is_larger_than_its_storage_is_refused(pair, torch):
+def test_a_tensor_that_is_larger_than_its_storage_is_refused(pair):
     tensor = torch.zeros(8)
     tensor.untyped_storage().resize_(4)
     with pytest.raises(sennit.BadBufferError, match="larger than its storage"):
