@@ -29,6 +29,7 @@ static const struct {
     {SENNIT_FEATURE_STREAMS, "streams"}, {SENNIT_FEATURE_ONE_SIDED, "one-sided"},
     {SENNIT_FEATURE_ATOMICS, "atomics"}, {SENNIT_FEATURE_THREADS, "threads"},
     {SENNIT_FEATURE_RDMA, "rdma"},       {SENNIT_FEATURE_CUDA, "cuda"},
+    {SENNIT_FEATURE_COLLECTIVES, "collectives"},
 };
 
 /* Whether a call that describes one item of a list found it. */

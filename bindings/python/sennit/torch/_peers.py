@@ -1,5 +1,6 @@
 """Messages between the ranks of a process group."""
 
+import itertools
 import zlib
 from datetime import timedelta
 from time import monotonic
@@ -16,8 +17,6 @@ from .._values import ALL_BITS, sized
 from ._tensors import Tensor, lend_input, lend_output
 from ._work import Driver, Work, as_torch_errors
 
-# The program's tags are never negative.
-_MONITOR_TAG = -1
 
 
 class Peers:
@@ -26,6 +25,8 @@ class Peers:
     def __init__(self, driver: Driver, group: Group, name: str) -> None:
         self._driver, self._group = driver, group
         self._number = zlib.crc32(name.encode()) << 32
+        # Each monitored barrier has a tag of its own. The program's are never negative.
+        self._monitor_tags = itertools.count(-1, -1)
         self._endpoints: dict[int, Any] = {}
 
     def _handle(self, rank: int) -> Any:
@@ -68,18 +69,25 @@ class Peers:
         return work.start(True)
 
     def monitored_barrier(self, limit: float, wait_all_ranks: bool) -> None:
-        """Every rank reports to rank 0, which names those that do not."""
+        """Every rank reports to rank 0, which names those that do not. The words are torch's own."""
         nothing, deadline = torch.empty(0, device="cpu"), monotonic() + limit
+        tag = next(self._monitor_tags)
         if self._group.rank > 0:
-            self.send(nothing, 0, _MONITOR_TAG, limit).wait()
-            # Rank 0 may have come later, and has as long again.
-            self.recv(nothing, 0, _MONITOR_TAG, 2 * limit).wait()
+            try:
+                self.send(nothing, 0, tag, limit).wait()
+                # Rank 0 may have come later, and has as long again.
+                self.recv(nothing, 0, tag, 2 * limit).wait()
+            except dist.DistBackendError as error:
+                raise dist.DistBackendError(
+                    f"Rank {self._group.rank} successfully reached monitoredBarrier, but received "
+                    f"errors while waiting for send/recv from rank 0: {error}"
+                ) from error
             return
         missing = []
         for rank in range(1, self._group.size):
             try:
                 left = timedelta(seconds=max(deadline - monotonic(), 0.001))
-                self.recv(nothing, rank, _MONITOR_TAG, limit).wait(left)
+                self.recv(nothing, rank, tag, limit).wait(left)
             except dist.DistBackendError:
                 missing.append(str(rank))
                 if not wait_all_ranks:
@@ -90,4 +98,4 @@ class Peers:
                 f"monitoredBarrier in {limit * 1000:.0f} ms"
             )
         for rank in range(1, self._group.size):
-            self.send(nothing, rank, _MONITOR_TAG, limit).wait()
+            self.send(nothing, rank, tag, limit).wait()

@@ -1,4 +1,4 @@
-"""The tests of torch.distributed that ship with torch: those that it runs on Gloo and a CPU.
+"""The tests of torch.distributed that ship with torch: those that it runs on Gloo or MPI, on a CPU.
 
 Its own runner starts new interpreters for each, which takes seconds. Here the ranks are forked.
 """
@@ -13,7 +13,7 @@ import unittest
 import pytest
 from ranks import run_ranks
 
-SIZE = 3
+SIZE = 4
 
 # The module decides what to skip as it is imported, and which backend to use as a test runs.
 os.environ.update(BACKEND="gloo", WORLD_SIZE=str(SIZE))
@@ -26,17 +26,24 @@ for feature in ("ddp", "subgroup", "plugin"):
     common_distributed.DistTestCases.backend_feature[feature].add("sennit")
 
 SKIPS = {skip.exit_code: skip.message for skip in common_distributed.TEST_SKIPS.values()}
-NOT_FOR_SENNIT = {}
+NOT_FOR_SENNIT = {"test_monitored_barrier_gloo_rank_0_timeout": "It expects a sentence of Gloo's."}
 
 
 class Upstream(upstream.TestDistBackend, upstream.DistributedTest._DistTestBase):
     __test__ = False
 
+    def run_test(self, name, pipe):
+        # The group exists by now. These tests go by the backend's name to choose a CPU model.
+        if name.startswith("test_accumulate_gradients"):
+            upstream.BACKEND = "gloo"
+        super().run_test(name, pipe)
+
 
 def runs_on_a_cpu(name):
     """Torch marks some tests as skipped, and wraps those that need GPUs in a check."""
     method = getattr(Upstream, name)
-    marked = getattr(method, "__unittest_skip__", False)
+    reason = getattr(method, "__unittest_skip_why__", None)
+    marked = reason and not re.match("Only MPI supports (CPU )?all_to_all", reason)
     return not marked and not re.search(r"@skip_if_(lt_x|no)_gpu", inspect.getsource(method))
 
 

@@ -42,7 +42,7 @@ impl Span {
     pub(crate) const NONE: Self = Self::One(sennit_iovec { data: ptr::null_mut(), size: 0 });
 
     #[inline]
-    fn one(data: *const u8, size: usize) -> Self {
+    pub(crate) fn one(data: *const u8, size: usize) -> Self {
         Self::One(sennit_iovec { data: data.cast_mut().cast(), size: size as u64 })
     }
 

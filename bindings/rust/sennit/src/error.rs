@@ -75,6 +75,8 @@ pub enum ErrorKind {
     Misaligned,
     /// The counter's error value rose during a wait.
     Counter,
+    /// The members of a group disagree on a collective, or on the group itself.
+    Mismatch,
     /// A status from a newer library: see [`Error::status`].
     Other,
 }
@@ -112,6 +114,7 @@ impl ErrorKind {
             sys::SENNIT_ERR_OUT_OF_BOUNDS => Self::OutOfBounds,
             sys::SENNIT_ERR_MISALIGNED => Self::Misaligned,
             sys::SENNIT_ERR_COUNTER => Self::Counter,
+            sys::SENNIT_ERR_MISMATCH => Self::Mismatch,
             _ => Self::Other,
         }
     }

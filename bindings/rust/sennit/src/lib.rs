@@ -25,6 +25,7 @@
 //! | Send to an inbox or a callback | [`Endpoint::send_active`], [`Worker::inbox`] |
 //! | Stream bytes | [`Endpoint::stream`] |
 //! | Reach a peer's memory | [`Region`], [`Key`] |
+//! | Reduce, gather and broadcast among many | [`Group`] |
 //! | Learn of failures | Each operation's [`Error`], and [`Worker::events`] |
 //!
 //! # Operations own their buffers
@@ -82,6 +83,7 @@ mod context;
 mod counter;
 #[cfg(feature = "tokio")]
 mod driver;
+mod element;
 mod endpoint;
 mod envelope;
 mod error;
@@ -89,6 +91,8 @@ mod event;
 mod extent;
 mod ffi;
 mod filter;
+mod group;
+mod group_call;
 mod in_flight;
 mod inbox;
 mod key;
@@ -121,12 +125,14 @@ pub use context::{
     TransportInfo, library,
 };
 pub use counter::{Counter, Counts};
+pub use element::{Bf16, Element, Elements, F16, Reduction};
 pub use endpoint::{Endpoint, EndpointInfo, EndpointOptions, EndpointState};
 pub use envelope::{EndpointId, Envelope};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use extent::Extent;
 pub use filter::Filter;
+pub use group::{Blocks, Group, GroupInfo, GroupOptions};
 pub use inbox::Inbox;
 pub use key::{Atomic, Key, KeyInfo};
 pub use listener::{Listener, Request};

@@ -14,6 +14,7 @@ use crate::error::{Error, Result, check};
 use crate::extent::Extent;
 use crate::ffi::{Deadline, Handle, length32, sized};
 use crate::filter::{Filter, Pattern};
+use crate::group_call::{Forming, Posting};
 use crate::in_flight::{Finish, InFlight};
 use crate::mode::Mode;
 use crate::pending::Pending;
@@ -54,6 +55,9 @@ pub(crate) enum Call<'a> {
     Check(EndpointHandle),
     Close { endpoint: EndpointHandle, timeout_ns: i64 },
     CloseWorker { timeout_ns: i64 },
+    Form(Box<Forming<'a>>),
+    Collective(Box<Posting>),
+    Refused(Box<Error>),
 }
 
 /// An operation that has not begun. It ends with a `T`, or with an [`Error`] that holds its buffer.
@@ -386,6 +390,9 @@ impl Call<'_> {
                 Self::CloseWorker { timeout_ns } => {
                     sys::sennit_worker_close(worker.0, timeout_ns, options, token)
                 }
+                Self::Form(forming) => forming.post(worker, options, token),
+                Self::Collective(posting) => posting.post(data, options, token),
+                Self::Refused(error) => return Err(*error),
             }
         };
         check(status).map(drop)

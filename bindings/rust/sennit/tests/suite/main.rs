@@ -8,6 +8,7 @@ mod closing;
 mod connections;
 mod dropping;
 mod forgetting;
+mod groups;
 mod holding;
 mod layers;
 mod one_sided;
