@@ -1,12 +1,12 @@
 /*
- * Times collectives, and prints "NAME BYTES MICROSECONDS" for each. The same source is built against
- * MPI with -DWITH_MPI.
+ * Times collectives, and prints "NAME BYTES MICROSECONDS" for each. The same source is built
+ * against MPI with -DWITH_MPI.
  *
  * Usage: collectives SECONDS [RANK SIZE PORT]
  *
- * Each figure is the median of five batches of back-to-back calls, which together take about SECONDS.
- * The size is that of the whole vector. A broadcast's root goes round the ranks, so that it is timed
- * to its arrival. Every result is checked.
+ * Each figure is the median of five batches of back-to-back calls, which together take about
+ * SECONDS. The size is that of the whole vector. A broadcast's root goes round the ranks, so that
+ * it is timed to its arrival. Every result is checked.
  */
 #include <stdbool.h>
 #include <stdio.h>

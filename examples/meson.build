@@ -1,3 +1,3 @@
-foreach name : ['first', 'hello', 'kv_cache']
+foreach name : ['all_reduce', 'first', 'hello', 'kv_cache']
   executable(name, name + '.c', dependencies: sennit_dep)
 endforeach

@@ -1878,8 +1878,8 @@ typedef struct sennit_group_options {
  *
  * Ownership:  Gives a group, for sennit_group_release. It ends with its worker at the latest. The
  *             addresses are copied.
- * Errors:     SENNIT_ERR_INVALID: `rank` is not below `size`, its address is not this worker's, or a
- *               worker is listed twice.
+ * Errors:     SENNIT_ERR_INVALID: `rank` is not below `size`, its address is not this worker's, or
+ *               a worker is listed twice.
  *             SENNIT_ERR_TOO_LARGE: `size` is past 65536.
  *             SENNIT_ERR_BAD_ADDRESS: an address is damaged.
  * Completion: SENNIT_KIND_GROUP. It fails as a collective does, and the group with it.
@@ -1907,9 +1907,9 @@ int32_t sennit_group_join(sennit_worker *worker, const char *host, uint32_t port
                           sennit_group **group, const sennit_op_options *options, uint64_t token);
 
 /*
- * Form a group from some members of another. Only those that `ranks` lists make this call, and their
- * places in the list are their new ranks. The parent may have failed, which is how its survivors go
- * on. Otherwise it is sennit_group_create.
+ * Form a group from some members of another. Only those that `ranks` lists make this call, and
+ * their places in the list are their new ranks. The parent may have failed, which is how its
+ * survivors go on. Otherwise it is sennit_group_create.
  *
  * Ownership:  As for sennit_group_create. The new group does not need its parent.
  * Errors:     SENNIT_ERR_INVALID: the list lacks the caller's rank, has one twice, or has one that
@@ -2013,17 +2013,18 @@ enum sennit_reduction {
  * the same bits, as does another run with the same ranks on the same hosts.
  *
  * Counts are of elements. A call that takes `count` and `counts` has a block for each rank: of
- * `count` elements or, unless `counts` is NULL, of counts[rank]. The blocks lie end to end, and every
- * member gives the same counts. Buffers are host memory. An input and an output may overlap in any
- * way, and one that the caller's rank does not use may be NULL.
+ * `count` elements or, unless `counts` is NULL, of counts[rank]. The blocks lie end to end, and
+ * every member gives the same counts. Buffers are host memory. An input and an output may overlap
+ * in any way, and one that the caller's rank does not use may be NULL.
  *
  * Ownership:  The library has the buffers until the completion. The counts are copied.
  * Errors:     SENNIT_ERR_INVALID: the type, the reduction or the root is not allowed, or no buffer
  *               could hold the count.
  * Completion: SENNIT_KIND_COLLECTIVE, with the bytes of the output in `size`. On failure `tag` is
  *               the rank at fault.
- *             SENNIT_ERR_MISMATCH: the members disagree on the collective, its type, reduction, root
- *               or counts. Every member gets this, no output is written, and the group goes on.
+ *             SENNIT_ERR_MISMATCH: the members disagree on the collective, its type, reduction,
+ *               root or counts. Every member gets this, no output is written, and the group goes
+ *               on.
  *             SENNIT_ERR_PEER_LOST: a member has died, left or failed, or cannot be reached. After
  *               this or any other status the output is undefined, and all later collectives of the
  *               group fail too. An endpoint whose peer holds on to a buffer for the setting
@@ -2101,8 +2102,8 @@ int32_t sennit_reduce_scatter(sennit_group *group, const void *input, void *outp
                               const sennit_op_options *options, uint64_t token);
 
 /*
- * Send a block to each member, and receive one from each. Here the counts are the caller's own: what
- * it sends to a rank must be what that rank expects of it.
+ * Send a block to each member, and receive one from each. Here the counts are the caller's own:
+ * what it sends to a rank must be what that rank expects of it.
  *
  * Errors:     As for sennit_barrier.
  * Completion: As for sennit_barrier.

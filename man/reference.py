@@ -14,7 +14,7 @@ COMMENT = r"/\*(?:(?!\*/).)*\*/"
 STATUS = r"SENNIT_ERR_[A-Z_]+"
 STATUS_ITEM = rf"({STATUS}(?:,\s+{STATUS})*):\s"
 # What follows a worker's mode, unless it says otherwise.
-WORKER_OBJECT = r"\(sennit_(worker|endpoint|listener|queue|counter|message|key) \*\w+[,)]"
+WORKER_OBJECT = r"\(sennit_(worker|endpoint|listener|queue|counter|message|key|group) \*\w+[,)]"
 
 # A term, which may be empty, and its text.
 Item = tuple[str, str]

@@ -25,10 +25,14 @@ static const struct {
     uint32_t bit;
     const char *name;
 } features[] = {
-    {SENNIT_FEATURE_TAGS, "tags"},       {SENNIT_FEATURE_ACTIVE_MESSAGES, "active-messages"},
-    {SENNIT_FEATURE_STREAMS, "streams"}, {SENNIT_FEATURE_ONE_SIDED, "one-sided"},
-    {SENNIT_FEATURE_ATOMICS, "atomics"}, {SENNIT_FEATURE_THREADS, "threads"},
-    {SENNIT_FEATURE_RDMA, "rdma"},       {SENNIT_FEATURE_CUDA, "cuda"},
+    {SENNIT_FEATURE_TAGS, "tags"},
+    {SENNIT_FEATURE_ACTIVE_MESSAGES, "active-messages"},
+    {SENNIT_FEATURE_STREAMS, "streams"},
+    {SENNIT_FEATURE_ONE_SIDED, "one-sided"},
+    {SENNIT_FEATURE_ATOMICS, "atomics"},
+    {SENNIT_FEATURE_THREADS, "threads"},
+    {SENNIT_FEATURE_RDMA, "rdma"},
+    {SENNIT_FEATURE_CUDA, "cuda"},
     {SENNIT_FEATURE_COLLECTIVES, "collectives"},
 };
 

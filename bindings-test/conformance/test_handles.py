@@ -82,11 +82,19 @@ def accepting(handles, library=lib):
     ]
 
 
+def group_of_one(worker):
+    address, group = ffi.from_buffer(worker.address), ffi.new("sennit_group **")
+    members = (worker.handle, ffi.new("sennit_iovec[]", [(address, len(address))]), 0, 1)
+    worker.done(worker.post(Kind.GROUP, "group_create", (*members, None, group)))
+    return address_of(group[0])
+
+
 def one_of_each(worker):
     worker.use(join(worker, worker)[0])
     window = share(worker, worker, 64)
     worker.send(b"kept")
     return {
+        "group": group_of_one(worker),
         "key": window.key,
         "region": window.region,
         "message": worker.done(worker.recv(flags=Op.ALLOCATE)).message,

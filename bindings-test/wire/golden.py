@@ -78,7 +78,7 @@ def _load(release):
     return samples
 
 
-SAMPLES = _load("1.0")
+SAMPLES = _load("1.0") | _load("1.1")
 
 
 def sealed_address(covered):

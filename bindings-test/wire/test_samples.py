@@ -31,7 +31,7 @@ def enumerators(tag):
 @pytest.mark.parametrize(
     ("tag", "file", "field"),
     [
-        ("sn_frame_type", "frames", "type"),
+        ("sn_frame_type", "frames|groups", "type"),
         ("sn_handshake_type", "handshake", "type"),
         ("sn_wire_id", "addresses", r"(\w+_)?kind"),
         ("sn_notice_kind", "shm", "kind"),
@@ -46,7 +46,7 @@ def test_every_type_has_a_sample(tag, file, field):
         getattr(sample, name)
         for sample in SAMPLES.values()
         for name in sample
-        if sample.file == file and re.fullmatch(field, name)
+        if re.fullmatch(file, sample.file) and re.fullmatch(field, name)
     }
     known = enumerators(tag)
     assert known

@@ -67,8 +67,9 @@ uint64_t sn_handle_next(enum sn_handle_kind kind, uint32_t *index)
 
 void sn_handle_explain(uint64_t handle, enum sn_handle_kind kind)
 {
-    static const char *const names[] = {NULL,    "context", "worker",  "endpoint", "listener",
-                                        "queue", "counter", "message", "region",   "key", "group"};
+    static const char *const names[] = {NULL,       "context", "worker",  "endpoint",
+                                        "listener", "queue",   "counter", "message",
+                                        "region",   "key",     "group"};
     enum sn_handle_kind given = sn_handle_kind(handle);
     if (handle == 0)
         sn_note_cause("The %s handle is NULL.", names[kind]);

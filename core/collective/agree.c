@@ -5,8 +5,8 @@
  *     message:  | struct sn_verdict | unused, to 64 bytes | the vector, if it is carried |
  *
  * A vector that is carried is reduced on the way. Where the collective only moves data, each rank
- * brings zeros around its own range, and the reduction is a bitwise or. Both partners of an exchange
- * put the lower one's operand first, so they get the same bits.
+ * brings zeros around its own range, and the reduction is a bitwise or. Both partners of an
+ * exchange put the lower one's operand first, so they get the same bits.
  */
 #include "collective/run.h"
 
@@ -134,9 +134,9 @@ static void start_doubling(struct sn_run *run, const struct doubling *doubling)
     memset(message_at(run, 0), 0, HEAD);
     memcpy(message_at(run, 0), &run->verdict, sizeof run->verdict);
     for (uint32_t step = first; step <= (doubling->is_guest ? 0 : doubling->levels); step++)
-        run->early_receives[step] = run->ops->recv(
-            run, sn_circle_rank(leaders, partner_of(leaders, doubling, step)),
-            message_at(run, 1 + step), HEAD, HEAD + sn_agreement_room(&run->layout));
+        run->early_receives[step] =
+            run->ops->recv(run, sn_circle_rank(leaders, partner_of(leaders, doubling, step)),
+                           message_at(run, 1 + step), HEAD, HEAD + sn_agreement_room(&run->layout));
 }
 
 static int32_t double_up(struct sn_run *run, const struct sn_phase *phase)

@@ -1,7 +1,7 @@
 /*
- * A group's first job. The members gather where each of them is, and those at one place make a team.
- * Each leader allocates a board and sends its key to the team. Then all gather their places again,
- * and whoever could not map its board says that it has none.
+ * A group's first job. The members gather where each of them is, and those at one place make a
+ * team. Each leader allocates a board and sends its key to the team. Then all gather their places
+ * again, and whoever could not map its board says that it has none.
  *
  * Until then every rank counts as alone, so the gathering goes by messages.
  */
@@ -84,7 +84,9 @@ static int32_t choose_id(struct sn_group *group)
 
 /* ---- Places ---- */
 
-/* Workers reach each other on shm if they have one kernel, one user and one place for its sockets. */
+/*
+ * Workers reach each other on shm if they have one kernel, one user and one place for its sockets.
+ */
 static uint64_t own_place(const struct sn_worker *worker)
 {
     const struct sn_settings *settings = &worker->context->settings;

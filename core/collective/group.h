@@ -1,13 +1,13 @@
 /*
- * A group on a worker. Its *jobs* run one after another: first the forming, and then each collective.
- * Every member counts them alike.
+ * A group on a worker. Its *jobs* run one after another: first the forming, and then each
+ * collective. Every member counts them alike.
  *
- * Control comes up to this floor as it does from a transport: the worker polls a port. That takes the
- * ends of the groups' messages from a queue of its own, and looks at the boards.
+ * Control comes up to this floor as it does from a transport: the worker polls a port. That takes
+ * the ends of the groups' messages from a queue of its own, and looks at the boards.
  *
  * A failure has the number of the first job that it concerns, since a member may leave, or die in a
- * later collective, while others still finish an earlier one. Whoever finds that a member it needs is
- * gone tells all that it is connected to, and they pass it on.
+ * later collective, while others still finish an earlier one. Whoever finds that a member it needs
+ * is gone tells all that it is connected to, and they pass it on.
  */
 #ifndef SN_COLLECTIVE_GROUP_H
 #define SN_COLLECTIVE_GROUP_H
@@ -50,7 +50,9 @@ struct sn_groups {
     /* A struct sn_lineage for each list of members that has had a group. */
     struct sn_multimap lineages;
     struct sn_list all_lineages;
-    /* Rings of the latest failures of groups that are not here, and of the latest that have gone. */
+    /*
+     * Rings of the latest failures of groups that are not here, and of the latest that have gone.
+     */
     struct sn_failure early[SN_GROUPS_REMEMBERED];
     uint64_t gone[SN_GROUPS_REMEMBERED];
     uint32_t early_count, gone_count;

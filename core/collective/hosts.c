@@ -46,13 +46,13 @@ static struct sn_range arc_of(const struct sn_phase *phase, uint32_t place, uint
 
 /* The stretch of an arc after `done` bytes: up to `most`, and not across the vector's end. */
 static struct sn_range stretch_of(const struct sn_phase *phase, struct sn_range arc, uint64_t done,
-                                 uint64_t most)
+                                  uint64_t most)
 {
     if (done == arc.size)
         return (struct sn_range){0, 0};
     uint64_t start = (arc.start + done) % phase->blocks.total;
     return (struct sn_range){start,
-                            sn_min(sn_min(most, arc.size - done), phase->blocks.total - start)};
+                             sn_min(sn_min(most, arc.size - done), phase->blocks.total - start)};
 }
 
 static void move_arc(struct sn_run *run, const struct sn_phase *phase, uint32_t place,
@@ -82,7 +82,8 @@ static struct sn_range shift_piece(struct sn_run *run, const struct sn_phase *ph
     uint32_t skip = skip_at(size, level + 1), count = skip_at(size, level) - skip;
     struct sn_range out =
         stretch_of(phase, arc_of(phase, own + skip, count), run->shift.sent, SN_PIECE);
-    struct sn_range in = stretch_of(phase, arc_of(phase, own, count), run->shift.received, SN_PIECE);
+    struct sn_range in =
+        stretch_of(phase, arc_of(phase, own, count), run->shift.received, SN_PIECE);
     sn_run_recv(run, rank_at(phase, own + size - skip), piece_buffer(run, run->round),
                 (struct sn_range){0, in.size});
     sn_run_send(run, rank_at(phase, own + skip), phase->output, out);
@@ -144,9 +145,9 @@ struct tree {
 };
 
 /*
- * The root stands for all members. At each level, whoever stands for more than a skip of them leaves
- * the rest to a child, a skip ahead. This moves the caller's data to or from its parent, or else its
- * children.
+ * The root stands for all members. At each level, whoever stands for more than a skip of them
+ * leaves the rest to a child, a skip ahead. This moves the caller's data to or from its parent, or
+ * else its children.
  */
 static void move_in_tree(struct sn_run *run, const struct sn_phase *phase, struct tree tree,
                          bool with_parent)
@@ -158,7 +159,7 @@ static void move_in_tree(struct sn_run *run, const struct sn_phase *phase, struc
         if (count <= skip)
             continue;
         struct sn_range arc = tree.whole ? (struct sn_range){0, phase->blocks.total}
-                                        : arc_of(phase, tree.root + child, count - skip);
+                                         : arc_of(phase, tree.root + child, count - skip);
         if (own == (with_parent ? child : head))
             move_arc(run, phase, tree.root + (with_parent ? head : child), arc,
                      with_parent == tree.upwards);
@@ -264,6 +265,6 @@ int32_t sn_hosts_forward(struct sn_run *run, const struct sn_phase *phase)
     }
     for (uint32_t i = 0; i < size; i++)
         sn_copy_range(task->output, (own + size - i) % size * each, held,
-                     sn_block(&task->blocks, i));
+                      sn_block(&task->blocks, i));
     return SN_DONE;
 }

@@ -234,10 +234,11 @@ static int32_t time_out(const struct sn_group *group, const struct sn_joining *j
     while (missing + 1 < all->size && group->members[missing].address)
         missing++;
     if (joining->listener)
-        return SN_FAIL(SENNIT_ERR_TIMED_OUT,
-                       "Time ran out while the group formed: only %u of its %u ranks have come, and "
-                       "the first that has not is rank %u.",
-                       joining->arrived + 1, all->size, missing);
+        return SN_FAIL(
+            SENNIT_ERR_TIMED_OUT,
+            "Time ran out while the group formed: only %u of its %u ranks have come, and "
+            "the first that has not is rank %u.",
+            joining->arrived + 1, all->size, missing);
     bool reached = all->own == 0 || (joining->endpoints[0] && joining->endpoints[0]->link);
     return SN_FAIL(SENNIT_ERR_TIMED_OUT, "Time ran out while the group formed: %s.",
                    reached ? "not every rank has come"
@@ -301,8 +302,8 @@ int32_t sn_join_begin(struct sn_group *group, const struct sn_forming *forming)
 }
 
 /*
- * Once the table has been sent the connections close gracefully. Otherwise they are aborted, so that
- * no operation outlasts the table.
+ * Once the table has been sent the connections close gracefully. Otherwise they are aborted, so
+ * that no operation outlasts the table.
  */
 void sn_join_end(struct sn_group *group, bool worker_lives)
 {

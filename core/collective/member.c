@@ -154,7 +154,8 @@ void sn_group_tell(struct sn_group *group, const struct sn_failure *failure)
             sn_endpoint_fault(ep, sn_fail_memory());
             continue;
         }
-        notice->control = (struct sn_control){{group->id, failure->job, failure->rank, failure->fault}};
+        notice->control =
+            (struct sn_control){{group->id, failure->job, failure->rank, failure->fault}};
         sn_request_submit(&notice->request, SN_LANE_CONTROL);
     }
 }
@@ -200,7 +201,7 @@ struct sn_endpoint *sn_member_endpoint(struct sn_group *group, uint32_t rank)
     return SN_LIKELY(ep) ? ep : connect_member(group, rank);
 }
 
-/* ---- Messages. The token of each is the address of its struct sn_group_transfer. ---- */
+/* ---- Messages. Each token is the address of a struct sn_group_transfer. ---- */
 
 static uint64_t post(struct sn_group *group, uint32_t rank, struct sn_buffer buffer, uint64_t least,
                      enum sennit_kind kind)

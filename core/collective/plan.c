@@ -1,4 +1,7 @@
-/* Chooses the phases of a collective by its size, its ranks and their hosts, and steps through them. */
+/*
+ * Chooses the phases of a collective by its size, its ranks and their hosts, and steps through
+ * them.
+ */
 #include "collective/run.h"
 
 #include "base/error.h"
@@ -318,7 +321,9 @@ int32_t sn_run_begin(struct sn_run *run, struct sn_task *task)
     return SENNIT_OK;
 }
 
-/* After the first meeting. A member's own line is by now in the others' caches, so it is not read. */
+/*
+ * After the first meeting. A member's own line is by now in the others' caches, so it is not read.
+ */
 static void compare_terms(struct sn_run *run)
 {
     const struct sn_board *board = &run->board;

@@ -37,6 +37,8 @@ uint32_t sn_type_size(uint32_t type)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression): types, and tests for NaN. */
 
+/* clang-format off */
+
 #define PICK(mask, a, b)                                                                           \
     ((vector)(((mask) & (__typeof__(mask))(a)) | (~(mask) & (__typeof__(mask))(b))))
 
@@ -56,7 +58,7 @@ uint32_t sn_type_size(uint32_t type)
     {                                                                                              \
         size_t at = 0;                                                                             \
         _Pragma("GCC unroll 2") LOOP(type, WIDTH_##set, expression)                                \
-            LOOP(type, sizeof(type), expression)                                                   \
+        LOOP(type, sizeof(type), expression)                                                       \
     }
 
 #define ORDERED(set, type)                                                                         \
@@ -65,7 +67,7 @@ uint32_t sn_type_size(uint32_t type)
 
 /* Signed integers use the kernels of unsigned ones here, since those wrap around. */
 #define ARITHMETIC(set, type)                                                                      \
-    KERNEL(set, sum, type, a + b) KERNEL(set, product, type, a *b) ORDERED(set, type)
+    KERNEL(set, sum, type, a + b) KERNEL(set, product, type, a * b) ORDERED(set, type)
 
 #define KERNELS(set)                                                                               \
     ARITHMETIC(set, uint8_t) ARITHMETIC(set, uint16_t) ARITHMETIC(set, uint32_t)                   \
@@ -83,6 +85,8 @@ uint32_t sn_type_size(uint32_t type)
     {{NULL}, ROW(set##_sum, uint), ROW(set##_product, uint), ROW(set##_min, int),                  \
      ROW(set##_max, int), ROW(set##_sum, uint), BITWISE(set##_and_uint8_t),                        \
      BITWISE(set##_or_uint8_t), BITWISE(set##_xor_uint8_t)}
+
+/* clang-format on */
 
 #define TARGET_baseline
 #define WIDTH_baseline 16
@@ -207,7 +211,8 @@ TARGET_avx2 static void avx2_narrow_bfloat16(char *out, const char *in, size_t c
         vector bits;
         memcpy(&bits, in, sizeof bits);
         __m256i words = (__m256i)(PICK((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000,
-                                       bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+                                       bits + 0x7fff + (bits >> 16 & 1)) >>
+                                  16);
         _mm_storeu_si128((void *)out, _mm_packus_epi32(_mm256_castsi256_si128(words),
                                                        _mm256_extracti128_si256(words, 1)));
     }

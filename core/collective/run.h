@@ -1,6 +1,6 @@
 /*
- * The algorithms. They know a layout, a board and a way to send and receive, and nothing of workers,
- * so the simulator runs them as they are.
+ * The algorithms. They know a layout, a board and a way to send and receive, and nothing of
+ * workers, so the simulator runs them as they are.
  *
  * A collective is planned as a few *phases*. A phase is a function that is called once for each of
  * its *rounds*: it copies and reduces, starts transfers or writes its outbox, and says what must
@@ -136,8 +136,7 @@ static inline struct sn_reduction sn_run_reduction(const struct sn_run *run, boo
 {
     const struct sn_terms *terms = &run->task->terms;
     bool divides = final && terms->reduction == SENNIT_REDUCE_AVERAGE;
-    return (struct sn_reduction){terms->type, terms->reduction,
-                                 divides ? run->layout.all.size : 0};
+    return (struct sn_reduction){terms->type, terms->reduction, divides ? run->layout.all.size : 0};
 }
 
 /* ---- team.c: phases on the board. A vector's blocks are by rank. ---- */

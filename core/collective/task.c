@@ -37,8 +37,8 @@ static const struct {
     [SN_ALL_TO_ALL] = {"an all-to-all", WHOLE, WHOLE, .has_blocks = true},
 };
 
-static const char *const type_names[] = {NULL,     "int8",    "int16",    "int32",   "int64",
-                                         "uint8",  "uint16",  "uint32",   "uint64",  "float16",
+static const char *const type_names[] = {NULL,       "int8",    "int16",  "int32",  "int64",
+                                         "uint8",    "uint16",  "uint32", "uint64", "float16",
                                          "bfloat16", "float32", "float64"};
 static const char *const reduction_names[] = {NULL,      "sum", "product", "min", "max",
                                               "average", "and", "or",      "xor"};
@@ -85,7 +85,7 @@ static int32_t cut(struct sn_blocks *blocks, uint64_t count, const uint64_t *cou
 }
 
 static struct sn_range range_of(const struct sn_blocks *blocks, enum extent extent, uint32_t rank,
-                              bool is_root)
+                                bool is_root)
 {
     if (extent == OWN_BLOCK)
         return sn_block(blocks, rank);
@@ -158,7 +158,7 @@ int32_t sn_task_init(struct sn_task *task, const struct sn_arguments *arguments,
         bool is_root = rank == arguments->root;
         task->in = range_of(&task->blocks, kinds[kind].input, rank, is_root);
         task->out = range_of(kind == SN_ALL_TO_ALL ? &task->output_blocks : &task->blocks,
-                            kinds[kind].output, rank, is_root);
+                             kinds[kind].output, rank, is_root);
         if ((!task->input && task->in.size > 0) || (!task->output && task->out.size > 0))
             status = SN_FAIL(SENNIT_ERR_INVALID, "A buffer that rank %u needs for %s is NULL.",
                              rank, kinds[kind].name);

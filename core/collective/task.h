@@ -84,7 +84,9 @@ static inline struct sn_range sn_block(const struct sn_blocks *blocks, uint32_t 
     return (struct sn_range){start, sn_block_start(blocks, index + 1) - start};
 }
 
-/* The `index`th piece of a range that is cut into pieces of `each` bytes. It is empty past the end. */
+/*
+ * The `index`th piece of a range that is cut into pieces of `each` bytes. It is empty past the end.
+ */
 static inline struct sn_range sn_piece(struct sn_range range, uint64_t each, uint64_t index)
 {
     uint64_t skipped = sn_min(index * each, range.size);

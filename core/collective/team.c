@@ -16,7 +16,7 @@ static bool includes(uint32_t who, uint32_t member)
 }
 
 static struct sn_range block_of(const struct sn_run *run, const struct sn_blocks *blocks,
-                               uint32_t member)
+                                uint32_t member)
 {
     return sn_block(blocks, run->layout.teammates[member]);
 }
@@ -52,7 +52,7 @@ int32_t sn_team_broadcast(struct sn_run *run, const struct sn_phase *phase)
     } else if (run->round > 0 && includes(phase->to, board->own)) {
         struct sn_range last = sn_piece(whole, each, run->round - 1);
         sn_copy_range(phase->output, last.start, sn_board_inbox(board, phase->from),
-                     in_slot(0, last));
+                      in_slot(0, last));
     }
     return run->round == 0 || next.size > 0 ? SN_MEET : SN_DONE;
 }
@@ -71,10 +71,10 @@ int32_t sn_team_gather(struct sn_run *run, const struct sn_phase *phase)
             continue;
         if (member == board->own)
             sn_copy_range(phase->output, last.start, phase->input,
-                         sn_piece(own, each, run->round - 1));
+                          sn_piece(own, each, run->round - 1));
         else
             sn_copy_range(phase->output, last.start, sn_board_inbox(board, member),
-                         in_slot(0, last));
+                          in_slot(0, last));
     }
     if (phase->to != board->own)
         sn_copy_range(sn_board_outbox(board), 0, phase->input, sn_piece(own, each, run->round));
@@ -83,7 +83,9 @@ int32_t sn_team_gather(struct sn_run *run, const struct sn_phase *phase)
 
 /* ---- Scattering. Each slot has a part for each member. ---- */
 
-/* Reduces what the others have brought for this member with its own piece, in the order of ranks. */
+/*
+ * Reduces what the others have brought for this member with its own piece, in the order of ranks.
+ */
 static void reduce_parts(const struct sn_run *run, const struct sn_phase *phase, char *out,
                          uint64_t part, struct sn_range own)
 {
@@ -114,7 +116,8 @@ static void take_parts(const struct sn_run *run, const struct sn_phase *phase, u
         if (member == board->own)
             sn_copy_range(phase->output, to.start, phase->input, in_slot(own.start, to));
         else
-            sn_copy_range(phase->output, to.start, sn_board_inbox(board, member), in_slot(part, to));
+            sn_copy_range(phase->output, to.start, sn_board_inbox(board, member),
+                          in_slot(part, to));
     }
 }
 
@@ -129,7 +132,7 @@ static bool give_parts(const struct sn_run *run, const struct sn_phase *phase)
         more |= block.size > (run->round + 1) * each;
         if (member != board->own)
             sn_copy_range(sn_board_outbox(board), member * each, phase->input,
-                         sn_piece(block, each, run->round));
+                          sn_piece(block, each, run->round));
     }
     return more;
 }
@@ -170,7 +173,7 @@ static int32_t reduce_at_once(struct sn_run *run, const struct sn_phase *phase)
 
 /* The piece that a member reduces, of the `index`th stretch of the vector. */
 static struct sn_range share_of(const struct sn_run *run, const struct sn_phase *phase,
-                               uint64_t index, uint32_t member)
+                                uint64_t index, uint32_t member)
 {
     return sn_piece((struct sn_range){0, phase->blocks.total}, run->team.piece,
                     index * run->board.size + member);
@@ -215,10 +218,10 @@ int32_t sn_team_reduce(struct sn_run *run, const struct sn_phase *phase)
         if (round >= 2 && includes(phase->to, board->own)) {
             struct sn_range result = share_of(run, phase, round - 2, member);
             sn_copy_range(phase->output, result.start, sn_board_inbox(board, member),
-                         in_slot(part, result));
+                          in_slot(part, result));
         }
         sn_copy_range(sn_board_outbox(board), part, phase->input,
-                     share_of(run, phase, round, member));
+                      share_of(run, phase, round, member));
     }
     return round <= run->team.pieces ? SN_MEET : SN_DONE;
 }

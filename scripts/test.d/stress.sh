@@ -3,7 +3,7 @@
 # of tests/stress, as in `./dev test stress soak 600`.
 source scripts/stress.sh
 need_apt libcmocka-dev
-build asan tests/stress/{faults,soak}
+build asan tests/stress/{faults,groups,soak}
 
 stress() {
     check_or_skip "${LAUNCHER[@]}" "$TEST_BUILD_DIR/tests/stress/$1" "${@:2}"
@@ -16,4 +16,5 @@ fi
 stress faults self,shm,tcp $((FULL ? 16 : 1))
 stress faults tcp $((FULL ? 16 : 1))
 [[ -z $FULL ]] || stress faults udp 2
+[[ -z $FULL ]] || stress groups 4
 stress soak $((FULL ? 30 : 3))

@@ -22,10 +22,12 @@ fallible = '''
   memfd_create ftruncate64 fstat64 eventfd timerfd_create epoll_create1 epoll_ctl epoll_wait socket
   bind listen accept4 connect getsockname getpeername send sendmsg recv recvmsg
 '''.split()
-executable(
-  'faults',
-  ['faults.c', 'fault.c'],
-  dependencies: stress_dep,
-  link_args: '-Wl,--wrap=' + ',--wrap='.join(fallible),
-  build_by_default: false,
-)
+foreach name : ['faults', 'groups']
+  executable(
+    name,
+    [name + '.c', 'fault.c'],
+    dependencies: stress_dep,
+    link_args: '-Wl,--wrap=' + ',--wrap='.join(fallible),
+    build_by_default: false,
+  )
+endforeach

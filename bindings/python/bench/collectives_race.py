@@ -140,7 +140,9 @@ def torch_rank(
     pairs: Pairs = defaultdict(list)
     for name, (ours, theirs) in calls.items():
         for _ in range(1 + options.pairs):
-            pairs[name].append((time_calls(ours, options.seconds), time_calls(theirs, options.seconds)))
+            pairs[name].append(
+                (time_calls(ours, options.seconds), time_calls(theirs, options.seconds))
+            )
         del pairs[name][0]
     dist.destroy_process_group()
     if rank == 0:

@@ -347,7 +347,7 @@ class BaseGroup(Closeable, Unique):
         counts: Counts = None,
         timeout: float | None = None,
     ) -> Plan[None]:
-        """Combines all members' arrays, and fills each one's `into` with its block of the result."""
+        """Combines all members' arrays, and fills each `into` with its block of the result."""
         deadline = deadline_after(timeout)
         yield from self._ireduce_scatter(array, into, op, counts=counts)._finish(deadline)
 
@@ -365,7 +365,9 @@ class BaseGroup(Closeable, Unique):
         The blocks are equal, unless this member's own counts say how long each is.
         """
         deadline = deadline_after(timeout)
-        yield from self._iall_to_all(array, into, counts=counts, into_counts=into_counts)._finish(deadline)
+        yield from self._iall_to_all(array, into, counts=counts, into_counts=into_counts)._finish(
+            deadline
+        )
 
 
 def _table(lengths: list[int], element: Element) -> Any:

@@ -223,7 +223,14 @@ class BaseWorker(Unique, Generic[E, C]):
         return (yield from form(self._group_type, self._engine, call, members, id, timeout))
 
     def _join(
-        self, host: str, port: int, rank: int, size: int, *, id: int = 0, timeout: float | None = None
+        self,
+        host: str,
+        port: int,
+        rank: int,
+        size: int,
+        *,
+        id: int = 0,
+        timeout: float | None = None,
     ) -> Plan[Any]:
         """Forms a Group at a host and port, where rank 0 listens until the others have come.
 

@@ -26,7 +26,8 @@ OPS = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-KINDS = "broadcast reduce all_reduce gather scatter all_gather reduce_scatter all_to_all".split()
+KINDS = ["broadcast", "reduce", "all_reduce", "gather", "scatter"]
+KINDS += ["all_gather", "reduce_scatter", "all_to_all"]
 # In bytes: each side of where the algorithms change.
 SIZES = [0, 8, 200, 6000, 40_000, 100_000, 700_000, 2_500_000]
 
@@ -87,7 +88,9 @@ def try_collective(group, seed, kind, size_in_bytes):
     dtype = dice.choice(INTEGERS + FLOATS * 2)
     op = dice.choice(list(OPS)[: 8 if dtype in INTEGERS else 5])
     each, even = size_in_bytes // np.dtype(dtype).itemsize // size, dice.random() < 0.5
-    table = np.full((size, size), each) if even else generator.integers(2 * each + 2, size=(size, size))
+    table = (
+        np.full((size, size), each) if even else generator.integers(2 * each + 2, size=(size, size))
+    )
     counts = None if even else table[0].tolist()
     starts = np.cumsum([0, *table[0]])
     lengths = {"all_to_all": table.sum(axis=1), "gather": table[0], "all_gather": table[0]}
@@ -137,7 +140,8 @@ def compare_with_numpy(launch, size, placement, cases):
 
 
 @pytest.mark.parametrize(
-    ("size", "placement"), [(1, "shm"), (2, "shm"), (5, "shm"), (3, "tcp"), (6, "mixed"), (7, "hosts")]
+    ("size", "placement"),
+    [(1, "shm"), (2, "shm"), (5, "shm"), (3, "tcp"), (6, "mixed"), (7, "hosts")],
 )
 def test_collectives_give_what_numpy_does(launch, size, placement):
     compare_with_numpy(launch, size, placement, [(k, n) for k in KINDS for n in (200, 300_000)])
@@ -317,7 +321,9 @@ def test_asyncio(transport):
     async def member(worker, addresses, rank):
         async with await worker.group(addresses, rank, timeout=PATIENCE) as group:
             array, everyone = np.full(70_000, rank), np.zeros(3, np.int64)
-            await asyncio.gather(group.all_reduce(array), group.all_gather(np.array([rank]), everyone))
+            await asyncio.gather(
+                group.all_reduce(array), group.all_gather(np.array([rank]), everyone)
+            )
             return set(array), everyone.tolist()
 
     async def main():

@@ -175,7 +175,8 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
     const struct sn_buffer *buffer = &send->request.buffer;
     int32_t status = check_eager_size(ep, send->message.op_flags, buffer->size);
     if (status >= 0 && send->message.label.type == SN_FRAME_GROUP && !ep->peer.has_groups)
-        status = SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Its release of Sennit has no groups: upgrade it.");
+        status =
+            SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Its release of Sennit has no groups: upgrade it.");
     if (status < 0)
         return fail_unsent(send, status);
     enum form form = choose_form(ep, &send->message, buffer->size);

@@ -18,7 +18,6 @@ from ._tensors import Tensor, lend_input, lend_output
 from ._work import Driver, Work, as_torch_errors
 
 
-
 class Peers:
     """A tag has the group's number above the program's own, and a message carries its rank."""
 
@@ -69,7 +68,7 @@ class Peers:
         return work.start(True)
 
     def monitored_barrier(self, limit: float, wait_all_ranks: bool) -> None:
-        """Every rank reports to rank 0, which names those that do not. The words are torch's own."""
+        """Every rank reports to rank 0, which names those that do not. The words are Gloo's."""
         nothing, deadline = torch.empty(0, device="cpu"), monotonic() + limit
         tag = next(self._monitor_tags)
         if self._group.rank > 0:

@@ -178,7 +178,10 @@ def test_messages_and_new_groups(launch):
                 assert (dist.recv(total, group=pair), total.item()) == (1, 5)
         sent = torch.full((400, 300), float(rank)).T
         got = torch.zeros(400, 300).T
-        ring = [dist.P2POp(dist.isend, sent, (rank + 1) % 4), dist.P2POp(dist.irecv, got, (rank - 1) % 4)]
+        ring = [
+            dist.P2POp(dist.isend, sent, (rank + 1) % 4),
+            dist.P2POp(dist.irecv, got, (rank - 1) % 4),
+        ]
         for work in dist.batch_isend_irecv(ring):
             work.wait()
         assert got.unique().tolist() == [(rank - 1) % 4]
@@ -322,7 +325,10 @@ def test_the_example_trains_to_gloos_loss_under_torchrun():
         rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
         command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous]
         done = subprocess.run(
-            [*command, ROOT / "examples/train.py", *backend], capture_output=True, text=True, timeout=70
+            [*command, ROOT / "examples/train.py", *backend],
+            capture_output=True,
+            text=True,
+            timeout=70,
         )
         assert done.returncode == 0, done.stderr
         return [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]

@@ -48,7 +48,8 @@ def runs_on_a_cpu(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in unittest.TestLoader().getTestCaseNames(Upstream) if runs_on_a_cpu(name)]
+    "name",
+    [name for name in unittest.TestLoader().getTestCaseNames(Upstream) if runs_on_a_cpu(name)],
 )
 def test_upstream(name, tmp_path):
     if name in NOT_FOR_SENNIT:

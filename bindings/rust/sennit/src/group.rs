@@ -101,7 +101,8 @@ fn expect(what: &str, found: usize, expected: usize) -> Result<()> {
 }
 
 fn grow<T: Element>(all: &mut Vec<T>, more: usize) -> Result<()> {
-    all.try_reserve_exact(more).map_err(|_| Error::new(sys::SENNIT_ERR_NO_MEMORY, "out of memory"))?;
+    all.try_reserve_exact(more)
+        .map_err(|_| Error::new(sys::SENNIT_ERR_NO_MEMORY, "out of memory"))?;
     all.resize(all.len() + more, T::default());
     Ok(())
 }
@@ -215,8 +216,13 @@ impl<M: Mode> Group<M> {
         let (call, result) = match plan(&mut all) {
             Ok((collective, input, result)) => {
                 let (input_at, output_at) = (input * size_of::<T>(), result.start * size_of::<T>());
-                let posting =
-                    Posting { group: self.handle, collective, element: T::TYPE, input_at, output_at };
+                let posting = Posting {
+                    group: self.handle,
+                    collective,
+                    element: T::TYPE,
+                    input_at,
+                    output_at,
+                };
                 (Call::Collective(Box::new(posting)), result)
             }
             Err(error) => (Call::Refused(Box::new(error)), 0..0),
@@ -272,7 +278,12 @@ impl<M: Mode> Group<M> {
     }
 
     /// As [`all_gather`](Self::all_gather), but the members other than the root get nothing.
-    pub fn gather<T: Element>(&self, own: &[T], blocks: Blocks<'_>, root: u32) -> Yielding<'_, T, M> {
+    pub fn gather<T: Element>(
+        &self,
+        own: &[T],
+        blocks: Blocks<'_>,
+        root: u32,
+    ) -> Yielding<'_, T, M> {
         self.gathering(own, blocks, Some(root))
     }
 

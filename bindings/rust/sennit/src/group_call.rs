@@ -45,7 +45,9 @@ impl Forming<'_> {
                 }
                 Members::Joining { ref host, port, rank, size } => {
                     let (host, port) = (host.as_ptr(), port.into());
-                    sys::sennit_group_join(worker, host, port, rank, size, options, group, op, token)
+                    sys::sennit_group_join(
+                        worker, host, port, rank, size, options, group, op, token,
+                    )
                 }
                 Members::Subset { parent, ranks } => {
                     let (size, ranks) = (length32(ranks), ranks.as_ptr());

@@ -21,7 +21,8 @@ fn each_collective_gives_its_result() {
     on_each_transport(|context| {
         in_a_group(context, |group| {
             let (rank, uneven) = (group.rank(), Blocks::Counts(&[0, 1, 2]));
-            let (own, at_root) = (vec![rank; rank as usize], |all: Vec<u32>| (rank == 1).then_some(all));
+            let (own, at_root) =
+                (vec![rank; rank as usize], |all: Vec<u32>| (rank == 1).then_some(all));
             let large = group.all_reduce(vec![f64::from(rank); LARGE], Reduction::Average).post();
             group.barrier().wait()?;
             assert_eq!(large.wait()?, vec![1.0; LARGE]);
@@ -36,7 +37,10 @@ fn each_collective_gives_its_result() {
             assert_eq!(group.reduce_scatter(vec![1, 2, 2], uneven, Reduction::Max).wait()?, own);
             let traded = group.all_to_all(vec![rank; 3], uneven, Blocks::Each(own.len())).wait()?;
             assert_eq!(traded, [0, 1, 2].map(|from| vec![from; own.len()]).concat());
-            assert_eq!(group.all_reduce(vec![Bf16(0x3f80)], Reduction::Sum).wait()?, [Bf16(0x4040)]);
+            assert_eq!(
+                group.all_reduce(vec![Bf16(0x3f80)], Reduction::Sum).wait()?,
+                [Bf16(0x4040)]
+            );
             Ok(())
         });
     });
@@ -47,7 +51,8 @@ fn a_refusal_or_a_mismatch_hands_the_vector_back() {
     on_each_transport(|context| {
         in_a_group(context, |group| {
             for blocks in [Blocks::Each(2), Blocks::Counts(&[3]), Blocks::Each(usize::MAX)] {
-                let error = group.reduce_scatter(vec![7; 3], blocks, Reduction::Sum).wait().unwrap_err();
+                let error =
+                    group.reduce_scatter(vec![7; 3], blocks, Reduction::Sum).wait().unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Invalid);
                 assert_eq!(error.into_buffer().unwrap().into_vec(), [7; 3]);
             }
@@ -71,7 +76,8 @@ fn the_survivors_go_on_in_a_subset() {
             assert_eq!(group.barrier().wait().unwrap_err().kind(), ErrorKind::PeerLost);
             assert_eq!(group.info()?.failed_rank, Some(1));
             let pair = group.subset(&[2, 0], &GroupOptions::default())?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
             let ranks = pair.all_gather(&[group.rank()], Blocks::Each(1));
             assert_eq!(runtime.block_on(async { ranks.await })?, [2, 0]);
             Ok(())
