@@ -15,6 +15,7 @@
 #ifndef SN_COLLECTIVE_BOARD_H
 #define SN_COLLECTIVE_BOARD_H
 
+#include "base/copier.h"
 #include "collective/task.h"
 
 #include <stdatomic.h>
@@ -42,6 +43,7 @@ struct sn_board {
     /* The latest meeting that this member has arrived at, and how many are known to be there. */
     uint32_t meeting, present;
     bool asleep;
+    struct sn_copier copier;
 };
 
 static inline uint64_t sn_board_size(uint32_t members)
@@ -65,6 +67,14 @@ static inline struct sn_slot_head *sn_board_next(const struct sn_board *board)
 static inline char *sn_board_outbox(const struct sn_board *board)
 {
     return (char *)(sn_board_next(board) + 1);
+}
+
+/* Copies a range of `from`, which may be NULL if that is empty, to a place in the outbox. */
+static inline void sn_board_write(struct sn_board *board, uint64_t at, const char *from,
+                                  struct sn_range range)
+{
+    if (range.size > 0)
+        sn_copier_copy(&board->copier, sn_board_outbox(board) + at, from + range.start, range.size);
 }
 
 /* What a member brought to the last. */

@@ -48,7 +48,7 @@ int32_t sn_team_broadcast(struct sn_run *run, const struct sn_phase *phase)
     each = sn_min(sn_max(each, LEAST_PIECE), SN_BOARD_ROOM);
     struct sn_range next = sn_piece(whole, each, run->round);
     if (board->own == phase->from) {
-        sn_copy_range(sn_board_outbox(board), 0, phase->input, next);
+        sn_board_write(&run->board, 0, phase->input, next);
     } else if (run->round > 0 && includes(phase->to, board->own)) {
         struct sn_range last = sn_piece(whole, each, run->round - 1);
         sn_copy_range(phase->output, last.start, sn_board_inbox(board, phase->from),
@@ -77,7 +77,7 @@ int32_t sn_team_gather(struct sn_run *run, const struct sn_phase *phase)
                           in_slot(0, last));
     }
     if (phase->to != board->own)
-        sn_copy_range(sn_board_outbox(board), 0, phase->input, sn_piece(own, each, run->round));
+        sn_board_write(&run->board, 0, phase->input, sn_piece(own, each, run->round));
     return more ? SN_MEET : SN_DONE;
 }
 
@@ -122,7 +122,7 @@ static void take_parts(const struct sn_run *run, const struct sn_phase *phase, u
 }
 
 /* Returns whether any block is longer still. */
-static bool give_parts(const struct sn_run *run, const struct sn_phase *phase)
+static bool give_parts(struct sn_run *run, const struct sn_phase *phase)
 {
     const struct sn_board *board = &run->board;
     uint64_t each = run->team.piece;
@@ -131,7 +131,7 @@ static bool give_parts(const struct sn_run *run, const struct sn_phase *phase)
         struct sn_range block = block_of(run, &phase->blocks, member);
         more |= block.size > (run->round + 1) * each;
         if (member != board->own)
-            sn_copy_range(sn_board_outbox(board), member * each, phase->input,
+            sn_board_write(&run->board, member * each, phase->input,
                           sn_piece(block, each, run->round));
     }
     return more;
@@ -163,7 +163,7 @@ static int32_t reduce_at_once(struct sn_run *run, const struct sn_phase *phase)
     const struct sn_range whole = {0, phase->blocks.total};
     if (run->round == 0) {
         if (phase->to != board->own)
-            sn_copy_range(sn_board_outbox(board), 0, phase->input, whole);
+            sn_board_write(&run->board, 0, phase->input, whole);
         return SN_MEET;
     }
     if (includes(phase->to, board->own) && whole.size > 0)
@@ -180,7 +180,7 @@ static struct sn_range share_of(const struct sn_run *run, const struct sn_phase 
 }
 
 /* The result goes in the part of the outbox that a member has no other use for: its own. */
-static void reduce_share(const struct sn_run *run, const struct sn_phase *phase, uint64_t index)
+static void reduce_share(struct sn_run *run, const struct sn_phase *phase, uint64_t index)
 {
     const struct sn_board *board = &run->board;
     struct sn_range own = share_of(run, phase, index, board->own);
@@ -191,7 +191,7 @@ static void reduce_share(const struct sn_run *run, const struct sn_phase *phase,
     }
     reduce_parts(run, phase, phase->output + own.start, part, own);
     if (phase->to == SN_EVERYONE)
-        sn_copy_range(sn_board_outbox(board), part, phase->output, own);
+        sn_board_write(&run->board, part, phase->output, own);
 }
 
 /*
@@ -220,7 +220,7 @@ int32_t sn_team_reduce(struct sn_run *run, const struct sn_phase *phase)
             sn_copy_range(phase->output, result.start, sn_board_inbox(board, member),
                           in_slot(part, result));
         }
-        sn_copy_range(sn_board_outbox(board), part, phase->input,
+        sn_board_write(&run->board, part, phase->input,
                       share_of(run, phase, round, member));
     }
     return round <= run->team.pieces ? SN_MEET : SN_DONE;
