@@ -1,4 +1,4 @@
-"""Write the Python package's metadata, in which Dask looks for its backend.
+"""Write the Python package's metadata, in which Dask and torch look for their backends.
 
 Debian 12's meson-python is too old to do it. Usage: write_dist_info.py VERSION DIRECTORY
 """

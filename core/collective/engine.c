@@ -1,6 +1,7 @@
 /* Runs a group's jobs, round by round, and ends them. */
 #include "collective/group.h"
 
+#include "base/cpu.h"
 #include "protocol/close/close.h"
 #include "protocol/flow/flow.h"
 #include "worker/sleepers.h"
@@ -97,8 +98,11 @@ static bool has_met(struct sn_group *group)
     const struct sn_layout *layout = &group->run.layout;
     if (group->run.board.asleep)
         sn_board_wake(&group->run.board);
-    if (sn_board_has_met(&group->run.board))
+    if (sn_board_has_met(&group->run.board)) {
+        /* Taking the line from its readers now overlaps that with the work until the next. */
+        sn_prefetch_for_write(sn_board_next(&group->run.board));
         return true;
+    }
     for (uint32_t member = 0; member < layout->team.size; member++) {
         uint32_t rank = layout->teammates[member];
         if (member != layout->team.own && SN_UNLIKELY(group->members[rank].endpoint->ended))

@@ -7,7 +7,8 @@
 enum {
     /* Up to here, each member reads all vectors sooner than the team meets a second time. */
     MOST_READ_BY_ALL = 32 * SN_KIB,
-    LEAST_PIECE = 32 * SN_KIB
+    LEAST_PIECE = 16 * SN_KIB,
+    PIECE_PER_MEMBER = 64 * SN_KIB
 };
 
 static bool includes(uint32_t who, uint32_t member)
@@ -33,6 +34,12 @@ static uint64_t part_room(const struct sn_board *board)
     return SN_BOARD_ROOM / board->size & -(uint64_t)SN_CACHE_LINE;
 }
 
+/* Short pieces stay in the caches, but each takes a meeting, which costs a larger team more. */
+static uint64_t longest_piece(const struct sn_board *board)
+{
+    return sn_min((uint64_t)board->size * PIECE_PER_MEMBER, SN_BOARD_ROOM);
+}
+
 int32_t sn_team_meet(struct sn_run *run, const struct sn_phase *phase)
 {
     (void)phase;
@@ -45,7 +52,7 @@ int32_t sn_team_broadcast(struct sn_run *run, const struct sn_phase *phase)
     const struct sn_board *board = &run->board;
     const struct sn_range whole = {0, phase->blocks.total};
     uint64_t each = sn_align_up(whole.size * board->size / 16, SN_CACHE_LINE);
-    each = sn_min(sn_max(each, LEAST_PIECE), SN_BOARD_ROOM);
+    each = sn_min(sn_max(each, LEAST_PIECE), longest_piece(board));
     struct sn_range next = sn_piece(whole, each, run->round);
     if (board->own == phase->from) {
         sn_board_write(&run->board, 0, phase->input, next);
@@ -61,7 +68,7 @@ int32_t sn_team_gather(struct sn_run *run, const struct sn_phase *phase)
 {
     const struct sn_board *board = &run->board;
     const struct sn_range own = {0, block_of(run, &phase->blocks, board->own).size};
-    const uint64_t each = SN_BOARD_ROOM;
+    const uint64_t each = longest_piece(board);
     bool more = run->round == 0;
     for (uint32_t member = 0; run->round > 0 && member < board->size; member++) {
         struct sn_range block = block_of(run, &phase->blocks, member);
@@ -132,7 +139,7 @@ static bool give_parts(struct sn_run *run, const struct sn_phase *phase)
         more |= block.size > (run->round + 1) * each;
         if (member != board->own)
             sn_board_write(&run->board, member * each, phase->input,
-                          sn_piece(block, each, run->round));
+                           sn_piece(block, each, run->round));
     }
     return more;
 }
@@ -220,8 +227,7 @@ int32_t sn_team_reduce(struct sn_run *run, const struct sn_phase *phase)
             sn_copy_range(phase->output, result.start, sn_board_inbox(board, member),
                           in_slot(part, result));
         }
-        sn_board_write(&run->board, part, phase->input,
-                      share_of(run, phase, round, member));
+        sn_board_write(&run->board, part, phase->input, share_of(run, phase, round, member));
     }
     return round <= run->team.pieces ? SN_MEET : SN_DONE;
 }
