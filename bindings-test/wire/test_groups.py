@@ -1,6 +1,6 @@
 """The frames of groups, between the worker as rank 0 and a peer as rank 1."""
 
-from harness import Kind, Op, Status, ffi, query
+from harness import Kind, Op, Status, call, ffi, query
 from harness.siphash import siphash
 from peer import ITSELF, only
 
@@ -30,6 +30,7 @@ def formed(worker, peer):
     token, group = form(worker, peer, GROUPS)
     members = siphash(words(worker.info.identity, ITSELF.identity), words(0))
     number = siphash(words(1), words(members)) >> 16
+    peer.expect("group, greeting", rank=0, group=number)
     peer.expect("group, agreement", rank=0, sender=0, group=number)
     peer.send("group, agreement", group=number)
     worker.done(token)
@@ -74,3 +75,13 @@ def test_a_peer_without_groups_is_sent_nothing(worker, stranger):
     assert "has no groups" in worker.explain(worker.wait(token))
     assert query("group_query", group[0]).status == Status.UNSUPPORTED
     peer.ping()
+
+
+@only("tcp")
+def test_a_member_that_comes_after_the_group_has_gone_is_told(worker, stranger):
+    peer = stranger()
+    group, number = formed(worker, peer)
+    call("group_release", group)
+    peer.expect("group, failed", group=number, rank=0, fault=2)
+    peer.send("group, greeting", group=number)
+    peer.expect("group, failed", group=number, rank=0, fault=2)

@@ -9,7 +9,6 @@
 
 #include "base/fd.h"
 #include "base/secret.h"
-#include "connect/connect.h"
 #include "protocol/rma/rma.h"
 
 #include <stdlib.h>
@@ -37,11 +36,8 @@ static int32_t hash_members(const struct sn_group *group, uint64_t *hash)
     const struct sn_formation *formation = group->formation;
     const struct sn_circle *all = &group->run.layout.all;
     uint64_t *identities = formation->places;
-    for (uint32_t rank = 0; rank < all->size; rank++) {
-        struct sn_address address;
-        sn_address_parse(&address, group->members[rank].address, group->members[rank].address_size);
-        identities[rank] = address.identity;
-    }
+    for (uint32_t rank = 0; rank < all->size; rank++)
+        identities[rank] = group->members[rank].identity;
     if (identities[all->own] != sn_group_worker(group)->address.identity)
         return SN_FAIL(SENNIT_ERR_INVALID, "The address for rank %u is not this worker's.",
                        all->own);
@@ -77,7 +73,7 @@ static int32_t choose_id(struct sn_group *group)
     group->id = sn_max(hash & -(uint64_t)SN_GROUP_MOST, SN_GROUP_MOST);
     for (size_t i = 0; i < SN_GROUPS_REMEMBERED; i++) {
         if (groups->early[i].group == group->id)
-            sn_group_hear(group, &groups->early[i]);
+            sn_group_hear(group, NULL, &groups->early[i]);
     }
     return SENNIT_OK;
 }

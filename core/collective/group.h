@@ -19,6 +19,7 @@
 
 /* These numbers go on the wire. */
 enum sn_fault {
+    /* As news: `rank` has begun to use this endpoint, and wants to hear of any failure. */
     SN_FAULT_NONE,
     SN_FAULT_LOST,
     SN_FAULT_LEFT,
@@ -28,8 +29,8 @@ enum sn_fault {
     SN_FAULT_LATE
 };
 
-/* The words of a GROUP_FAILED frame. */
-struct sn_failure {
+/* The words of a GROUP_NEWS frame. */
+struct sn_news {
     uint64_t group, job, rank, fault;
 };
 
@@ -50,11 +51,8 @@ struct sn_groups {
     /* A struct sn_lineage for each list of members that has had a group. */
     struct sn_multimap lineages;
     struct sn_list all_lineages;
-    /*
-     * Rings of the latest failures of groups that are not here, and of the latest that have gone.
-     */
-    struct sn_failure early[SN_GROUPS_REMEMBERED];
-    uint64_t gone[SN_GROUPS_REMEMBERED];
+    /* Rings: how the latest groups ended that are yet to be made here, and that have gone. */
+    struct sn_news early[SN_GROUPS_REMEMBERED], gone[SN_GROUPS_REMEMBERED];
     uint32_t early_count, gone_count;
 };
 
@@ -67,6 +65,7 @@ struct sn_lineage {
 struct sn_member {
     /* Pinned. NULL until it is first needed. */
     struct sn_endpoint *endpoint;
+    uint64_t identity;
     uint8_t *address;
     uint32_t address_size;
 };
@@ -109,7 +108,7 @@ struct sn_group {
     uint64_t pending;
     bool released;
 
-    struct sn_failure failure;
+    struct sn_news failure;
     int32_t status;
     /* The members have been told of the failure. */
     bool told;
@@ -163,11 +162,12 @@ void sn_group_transfer_ended(const sennit_completion *completion);
 void sn_group_fail(struct sn_group *group, enum sn_fault fault, int32_t status);
 void sn_member_lost(struct sn_group *group, uint32_t rank);
 
-/* Takes a failure that a member has told of. */
-void sn_group_hear(struct sn_group *group, const struct sn_failure *failure);
+/* Takes news from a member. `from` is NULL if it is a failure that came before the group did. */
+void sn_group_hear(struct sn_group *group, struct sn_endpoint *from, const struct sn_news *news);
 
-/* Tells the members that it is connected to. */
-void sn_group_tell(struct sn_group *group, const struct sn_failure *failure);
+/* Tells one peer, or all the members that the group is connected to. */
+void sn_member_tell(struct sn_endpoint *ep, const struct sn_news *news);
+void sn_group_tell(struct sn_group *group, const struct sn_news *news);
 
 /* Releases one of the floor's own objects, as a user would. */
 void sn_group_let_go(struct sn_worker *worker, struct sn_object *object);

@@ -44,6 +44,7 @@ int32_t sn_member_set_address(struct sn_member *member, const void *address, uin
     if (!(member->address = malloc(size)))
         return sn_fail_memory();
     memcpy(member->address, address, size);
+    member->identity = parsed.identity;
     member->address_size = (uint32_t)size;
     return SENNIT_OK;
 }
@@ -58,7 +59,7 @@ void sn_group_let_go(struct sn_worker *worker, struct sn_object *object)
 /* ---- Failure ---- */
 
 /* Of two failures, the one that concerns an earlier job holds; or else the first to be known. */
-static void record(struct sn_group *group, struct sn_failure failure, int32_t status)
+static void record(struct sn_group *group, struct sn_news failure, int32_t status)
 {
     if (group->failure.fault != SN_FAULT_NONE &&
         (group->failure.job <= failure.job || sn_group_is_stopped(group)))
@@ -73,7 +74,7 @@ static void record(struct sn_group *group, struct sn_failure failure, int32_t st
 
 static void blame(struct sn_group *group, uint32_t rank, enum sn_fault fault, int32_t status)
 {
-    record(group, (struct sn_failure){group->id, group->job, rank, fault}, status);
+    record(group, (struct sn_news){group->id, group->job, rank, fault}, status);
 }
 
 void sn_group_fail(struct sn_group *group, enum sn_fault fault, int32_t status)
@@ -102,22 +103,7 @@ void sn_member_lost(struct sn_group *group, uint32_t rank)
     lose(group, rank, ep->status, sn_worker_explain(ep->worker, ep->status, ep->detail));
 }
 
-void sn_group_hear(struct sn_group *group, const struct sn_failure *failure)
-{
-    static const char *const reasons[] = {
-        [SN_FAULT_LOST] = "another member finds that it has died or cannot be reached",
-        [SN_FAULT_LEFT] = "it has left",
-        [SN_FAULT_ABORTED] = "it has aborted the group",
-        [SN_FAULT_BROKE] = "it has failed, as its own error tells",
-        [SN_FAULT_LATE] = "it ran out of time while it waited for the group to form"};
-    if (failure->fault == SN_FAULT_NONE || failure->rank >= group->run.layout.all.size)
-        return;
-    const char *reason =
-        reasons[failure->fault < SN_COUNT(reasons) ? failure->fault : SN_FAULT_BROKE];
-    record(group, *failure,
-           SN_FAIL(failure->fault == SN_FAULT_LATE ? SENNIT_ERR_TIMED_OUT : SENNIT_ERR_PEER_LOST,
-                   "The group has lost rank %" PRIu64 ": %s.", failure->rank, reason));
-}
+/* ---- News ---- */
 
 struct notice {
     struct sn_request request;
@@ -130,34 +116,85 @@ static void drop_notice(struct sn_request *request, int32_t status)
     sn_request_free(request);
 }
 
-/* Only once the endpoint has connected is it known whether the peer would understand. */
 static enum sn_step send_notice(struct sn_request *request)
 {
     struct sn_endpoint *ep = request->endpoint;
-    if (ep->peer.has_groups && !ep->close.ack_sent &&
-        !sn_control_try(ep, SN_FRAME_GROUP_FAILED, 0, ((struct notice *)request)->control))
+    if (ep->peer.has_groups &&
+        !sn_control_try(ep, SN_FRAME_GROUP_NEWS, 0, ((struct notice *)request)->control))
         return SN_STEP_BLOCKED;
     sn_request_free(request);
     return SN_STEP_DONE;
 }
 
-/* A member that cannot be told might wait for ever, so without memory its endpoint faults. */
-void sn_group_tell(struct sn_group *group, const struct sn_failure *failure)
+/*
+ * Only once the endpoint has connected is it known whether the peer would understand. A member that
+ * is not told might wait for ever, so without memory its endpoint faults.
+ */
+void sn_member_tell(struct sn_endpoint *ep, const struct sn_news *news)
 {
     static const struct sn_request_ops ops = {.resume = send_notice, .abort = drop_notice};
-    for (uint32_t rank = 0; rank < group->run.layout.all.size; rank++) {
-        struct sn_endpoint *ep = group->members[rank].endpoint;
-        if (!ep || ep->status != SENNIT_OK)
-            continue;
-        struct notice *notice = sn_request_create_member(ep, &ops);
-        if (!notice) {
-            sn_endpoint_fault(ep, sn_fail_memory());
-            continue;
-        }
-        notice->control =
-            (struct sn_control){{group->id, failure->job, failure->rank, failure->fault}};
-        sn_request_submit(&notice->request, SN_LANE_CONTROL);
+    const struct sn_control control = {{news->group, news->job, news->rank, news->fault}};
+    if (ep->link && ep->peer.has_groups)
+        sn_control_send(ep, SN_FRAME_GROUP_NEWS, 0, control);
+    if (ep->link || ep->status != SENNIT_OK)
+        return;
+    struct notice *notice = sn_request_create_member(ep, &ops);
+    if (!notice) {
+        sn_endpoint_fault(ep, sn_fail_memory());
+        return;
     }
+    notice->control = control;
+    sn_request_enqueue(&notice->request, SN_LANE_CONTROL);
+}
+
+void sn_group_tell(struct sn_group *group, const struct sn_news *news)
+{
+    for (uint32_t rank = 0; rank < group->run.layout.all.size; rank++) {
+        if (group->members[rank].endpoint)
+            sn_member_tell(group->members[rank].endpoint, news);
+    }
+}
+
+static void take_failure(struct sn_group *group, const struct sn_news *failure)
+{
+    static const char *const reasons[] = {
+        [SN_FAULT_LOST] = "another member finds that it has died or cannot be reached",
+        [SN_FAULT_LEFT] = "it has left",
+        [SN_FAULT_ABORTED] = "it has aborted the group",
+        [SN_FAULT_BROKE] = "it has failed, as its own error tells",
+        [SN_FAULT_LATE] = "it ran out of time while it waited for the group to form"};
+    const char *reason =
+        reasons[failure->fault < SN_COUNT(reasons) ? failure->fault : SN_FAULT_BROKE];
+    record(group, *failure,
+           SN_FAIL(failure->fault == SN_FAULT_LATE ? SENNIT_ERR_TIMED_OUT : SENNIT_ERR_PEER_LOST,
+                   "The group has lost rank %" PRIu64 ": %s.", failure->rank, reason));
+}
+
+/*
+ * Its endpoint is kept, since the member may finish and leave before this one needs its message,
+ * and a dial would then fail. And those who would pass a failure on to it may have left already.
+ */
+static void take_greeting(struct sn_group *group, struct sn_endpoint *from, uint32_t rank)
+{
+    struct sn_member *member = &group->members[rank];
+    if (!member->endpoint) {
+        member->endpoint = from;
+        from->pins++;
+    } else if (member->endpoint->ended) {
+        sn_member_lost(group, rank);
+    }
+    if (group->told || (member->endpoint != from && group->failure.fault != SN_FAULT_NONE))
+        sn_member_tell(from, &group->failure);
+}
+
+void sn_group_hear(struct sn_group *group, struct sn_endpoint *from, const struct sn_news *news)
+{
+    if (news->rank >= group->run.layout.all.size)
+        return;
+    if (news->fault != SN_FAULT_NONE)
+        take_failure(group, news);
+    else if (from->peer.identity == group->members[news->rank].identity)
+        take_greeting(group, from, (uint32_t)news->rank);
 }
 
 /* ---- Endpoints ---- */
@@ -177,21 +214,16 @@ static int32_t dial(struct sn_worker *worker, const struct sn_member *member,
     return status;
 }
 
-/* A member whose message waits may have finished and left, and then a new dial would fail. */
 SN_COLD static struct sn_endpoint *connect_member(struct sn_group *group, uint32_t rank)
 {
-    struct sn_worker *worker = sn_group_worker(group);
-    const struct sn_waiting *waiting =
-        sn_matcher_find_waiting(&worker->messages.matcher,
-                                &(struct sn_pattern){group->id | rank, UINT64_MAX, SN_GROUP_SPACE});
-    struct sn_endpoint *ep =
-        waiting ? SN_CONTAINER(waiting, struct sn_message, waiting)->envelope.endpoint : NULL;
-    int32_t status = ep ? SENNIT_OK : dial(worker, &group->members[rank], &ep);
+    struct sn_endpoint *ep;
+    int32_t status = dial(sn_group_worker(group), &group->members[rank], &ep);
     if (status < 0) {
         sn_group_fail(group, SN_FAULT_BROKE, status);
         return NULL;
     }
     ep->pins++;
+    sn_member_tell(ep, &(struct sn_news){group->id, 0, group->run.layout.all.own, SN_FAULT_NONE});
     return group->members[rank].endpoint = ep;
 }
 

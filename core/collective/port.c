@@ -49,10 +49,11 @@ static void drop_anchor(struct sn_request *request, int32_t status)
 /* A group that has failed may leave messages behind, and some arrive after it has gone. */
 static void discard_leftovers(struct sn_groups *groups)
 {
-    for (size_t i = 0; i < sn_min(groups->gone_count, SN_GROUPS_REMEMBERED); i++) {
-        const struct sn_pattern pattern = {groups->gone[i], -(uint64_t)SN_GROUP_MOST,
+    for (size_t i = 0; i < SN_GROUPS_REMEMBERED; i++) {
+        const struct sn_pattern pattern = {groups->gone[i].group, -(uint64_t)SN_GROUP_MOST,
                                            SN_GROUP_SPACE};
-        while (sn_tag_probe(groups->worker, &pattern, SENNIT_OP_DISCARD, &(sennit_completion){0})) {
+        while (pattern.tag != 0 &&
+               sn_tag_probe(groups->worker, &pattern, SENNIT_OP_DISCARD, &(sennit_completion){0})) {
         }
     }
 }
@@ -60,8 +61,6 @@ static void discard_leftovers(struct sn_groups *groups)
 static void free_group(struct sn_group *group)
 {
     struct sn_groups *groups = group->groups;
-    if (group->id != 0)
-        groups->gone[groups->gone_count++ % SN_GROUPS_REMEMBERED] = group->id;
     if (group->anchor)
         drop_anchor(group->anchor, SENNIT_OK);
     free_memory(group, true);
@@ -71,10 +70,11 @@ static void free_group(struct sn_group *group)
 
 static void leave(struct sn_group *group)
 {
-    const struct sn_failure left = {group->id, group->job, group->run.layout.all.own,
-                                    SN_FAULT_LEFT};
-    if (!group->told)
-        sn_group_tell(group, sn_group_is_stopped(group) ? &group->failure : &left);
+    const struct sn_news left = {group->id, group->job, group->run.layout.all.own, SN_FAULT_LEFT};
+    struct sn_news *end = &group->groups->gone[group->groups->gone_count++ % SN_GROUPS_REMEMBERED];
+    *end = sn_group_is_stopped(group) ? group->failure : left;
+    if (!group->told || !sn_group_is_stopped(group))
+        sn_group_tell(group, end);
     free_group(group);
 }
 
@@ -135,19 +135,25 @@ static void close_port(struct sn_port *port)
 }
 
 /* A member that is late must still learn that the others have given up on the group. */
-static void heard(struct sn_worker *worker, const uint64_t *words)
+static void heard(struct sn_endpoint *from, const uint64_t *words)
 {
-    struct sn_groups *groups = SN_CONTAINER(worker->groups, struct sn_groups, hooks);
-    const struct sn_failure failure = {words[0], words[1], words[2], words[3]};
+    struct sn_groups *groups = SN_CONTAINER(from->worker->groups, struct sn_groups, hooks);
+    const struct sn_news news = {words[0], words[1], words[2], words[3]};
+    if (news.group == 0)
+        return;
     SN_LIST_EACH (node, &groups->all) {
         struct sn_group *group = SN_CONTAINER(node, struct sn_group, member);
-        if (group->id != 0 && group->id == failure.group) {
-            sn_group_hear(group, &failure);
+        if (group->id == news.group) {
+            sn_group_hear(group, from, &news);
             return;
         }
     }
-    if (failure.job == 0)
-        groups->early[groups->early_count++ % SN_GROUPS_REMEMBERED] = failure;
+    for (size_t i = 0; news.fault == SN_FAULT_NONE && i < SN_GROUPS_REMEMBERED; i++) {
+        if (groups->gone[i].group == news.group)
+            sn_member_tell(from, &groups->gone[i]);
+    }
+    if (news.fault != SN_FAULT_NONE && news.job == 0)
+        groups->early[groups->early_count++ % SN_GROUPS_REMEMBERED] = news;
 }
 
 static void released(struct sn_object *object)

@@ -201,12 +201,12 @@ struct sn_worker_threads {
     pthread_cond_t call_ended;
 };
 
-struct sn_worker;
+struct sn_endpoint;
 
 /* collective/: how control goes up to that floor, besides the port that it has the worker poll. */
 struct sn_group_hooks {
-    /* The words of a GROUP_FAILED frame. */
-    void (*heard)(struct sn_worker *worker, const uint64_t *words);
+    /* The words of a GROUP_NEWS frame. */
+    void (*heard)(struct sn_endpoint *from, const uint64_t *words);
     void (*released)(struct sn_object *group);
 };
 

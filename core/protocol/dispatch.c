@@ -73,9 +73,9 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
         return SENNIT_OK;
     case SN_FRAME_IPC_STEP:
         return sn_ipc_take_step(ep, sn_header_id(header));
-    case SN_FRAME_GROUP_FAILED:
+    case SN_FRAME_GROUP_NEWS:
         if (ep->worker->groups)
-            ep->worker->groups->heard(ep->worker, control.words);
+            ep->worker->groups->heard(ep, control.words);
         return SENNIT_OK;
     default:
         return sn_violation("a frame of an unknown type");

@@ -52,7 +52,7 @@ enum {
 };
 
 enum {
-    /* The sender knows SN_FRAME_GROUP and SN_FRAME_GROUP_FAILED. */
+    /* The sender knows SN_FRAME_GROUP and SN_FRAME_GROUP_NEWS. */
     SN_FEATURE_GROUPS = 1 << 16
 };
 

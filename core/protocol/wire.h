@@ -80,8 +80,8 @@ enum sn_frame_type {
 
     /* These two need SN_FEATURE_GROUPS. The first is SN_FRAME_TAG, in the tag space of groups. */
     SN_FRAME_GROUP = 60,
-    /* Control: the group's id, its first collective that fails, the rank at fault, the reason. */
-    SN_FRAME_GROUP_FAILED = 61,
+    /* Control: a struct sn_news. See collective/group.h. */
+    SN_FRAME_GROUP_NEWS = 61,
 
     /* Types from here to SN_TYPE_BULK belong to the handshake. */
     SN_FRAME_HANDSHAKE = 64,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import inf
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import _torch
 from ._buffers import Buffer, lend, lend_target, read_blob
@@ -135,10 +135,9 @@ class BaseGroup(Closeable, Unique):
         """
         listed = [unsigned("a rank", rank) for rank in ranks]
         members = (self._handle, ffi.new("uint32_t[]", listed), len(listed))
-        made: Self = yield from form(
-            type(self), self._engine, lib.sennit_group_subset, members, id, timeout
+        return (
+            yield from form(type(self), self._engine, lib.sennit_group_subset, members, id, timeout)
         )
-        return made
 
     def _post(self, op: Operation, call: Any, *arguments: object) -> BaseRequest[None]:
         self._engine.post(op, call, (self._handle, *arguments))
