@@ -1997,7 +1997,7 @@ enum sennit_reduction {
     /* A NaN wins. */
     SENNIT_REDUCE_MIN = 3,
     SENNIT_REDUCE_MAX = 4,
-    /* The sum, divided by the number of members. For integers that rounds towards zero. */
+    /* The mean. Integers are summed in 64 bits, and the division rounds towards zero. */
     SENNIT_REDUCE_AVERAGE = 5,
     /* Bitwise, and for integers alone. */
     SENNIT_REDUCE_AND = 6,

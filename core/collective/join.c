@@ -31,7 +31,9 @@ struct sn_joining {
     struct sn_listener *listener;
     /* At rank 0 the members that have come, and then those that have the table. */
     uint32_t arrived, served;
+    /* At the others: when to dial again, and why the last try failed. */
     uint64_t retry_at;
+    char why[SN_ERROR_TEXT_SIZE];
     char *table;
     /* By rank. Each holds a reference. */
     struct sn_endpoint *endpoints[];
@@ -220,6 +222,8 @@ static int32_t take_answer(struct sn_group *group, struct sn_joining *joining,
     if (ep->connect.transport || ep->close.here)
         return SN_FAIL(SENNIT_ERR_PEER_LOST, "The group has lost rank 0 while it formed. %s",
                        sn_worker_explain(worker, event->status, event->detail));
+    (void)snprintf(joining->why, sizeof joining->why, " %s",
+                   sn_worker_explain(worker, event->status, event->detail));
     hang_up(worker, &joining->endpoints[0], false);
     joining->retry_at = sn_now() + RETRY_PAUSE;
     return SENNIT_OK;
@@ -240,9 +244,10 @@ static int32_t time_out(const struct sn_group *group, const struct sn_joining *j
             "the first that has not is rank %u.",
             joining->arrived + 1, all->size, missing);
     bool reached = all->own == 0 || (joining->endpoints[0] && joining->endpoints[0]->link);
-    return SN_FAIL(SENNIT_ERR_TIMED_OUT, "Time ran out while the group formed: %s.",
+    return SN_FAIL(SENNIT_ERR_TIMED_OUT, "Time ran out while the group formed: %s.%s",
                    reached ? "not every rank has come"
-                           : "no rank 0 has answered at that host and port");
+                           : "no rank 0 has answered at that host and port",
+                   reached ? "" : joining->why);
 }
 
 int32_t sn_join_round(struct sn_run *run, const struct sn_phase *phase)

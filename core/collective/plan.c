@@ -56,6 +56,46 @@ static bool untangle(struct sn_run *run, struct sn_task *task)
     return true;
 }
 
+/* ---- Averages, whose sum may not fit the type that they do ---- */
+
+static uint8_t type_for_sum(const struct sn_run *run)
+{
+    const struct sn_terms *terms = &run->task->terms;
+    if (terms->reduction != SENNIT_REDUCE_AVERAGE || run->task->blocks.total == 0)
+        return terms->type;
+    if (terms->type <= SENNIT_TYPE_UINT64)
+        return terms->type <= SENNIT_TYPE_INT64 ? SENNIT_TYPE_INT64 : SENNIT_TYPE_UINT64;
+    /* A team's kernel divides before it rounds. */
+    return terms->type == SENNIT_TYPE_FLOAT16 && run->layout.leaders.size > 1 ? SENNIT_TYPE_FLOAT32
+                                                                              : terms->type;
+}
+
+/* Makes the task one that works in place, on a wider copy of its input. */
+static bool widen(struct sn_run *run, struct sn_task *task)
+{
+    uint64_t factor = sn_type_size(run->type) / sn_type_size(task->terms.type);
+    if (!reserve(run, SN_FOR_INPUT, task->in.size * factor))
+        return false;
+    char *vector = run->scratch[SN_FOR_INPUT].data;
+    sn_widen(task->terms.type, vector, task->input, task->terms.count);
+    for (uint32_t i = 0; task->blocks.starts && i <= run->layout.all.size; i++)
+        task->blocks.starts[i] *= factor;
+    task->blocks.each *= factor;
+    task->in.size = task->blocks.total *= factor;
+    task->out = (struct sn_range){task->out.start * factor, task->out.size * factor};
+    run->narrow_output = task->output;
+    task->input = vector;
+    task->output = vector + task->out.start;
+    return true;
+}
+
+static void narrow(const struct sn_run *run, struct sn_task *task)
+{
+    uint64_t count = task->out.size / sn_type_size(run->type);
+    sn_narrow(task->terms.type, run->narrow_output, task->output, count);
+    task->out.size = count * sn_type_size(task->terms.type);
+}
+
 /* ---- On one host ---- */
 
 static int32_t copy(struct sn_run *run, const struct sn_phase *phase)
@@ -305,7 +345,8 @@ int32_t sn_run_begin(struct sn_run *run, struct sn_task *task)
     if (!task)
         return SENNIT_OK;
     run->verdict = sn_verdict_of(&task->terms, layout->all.own);
-    if (!untangle(run, task))
+    run->type = type_for_sum(run);
+    if (!(run->type != task->terms.type ? widen(run, task) : untangle(run, task)))
         return sn_fail_memory();
     if (layout->all.size == 1) {
         sn_run_add(run, (struct sn_phase){.round = run_alone});
@@ -356,5 +397,7 @@ int32_t sn_run_step(struct sn_run *run)
         run->round++;
         return outcome;
     }
+    if (SN_UNLIKELY(run->task && run->type != run->task->terms.type))
+        narrow(run, run->task);
     return SN_DONE;
 }

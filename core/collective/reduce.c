@@ -260,12 +260,38 @@ static const struct instructions *instructions(void)
 
 /* ---- Averages ---- */
 
+void sn_widen(uint32_t type, char *out, const char *in, uint64_t count)
+{
+    uint64_t width = sn_type_size(type), sign = (uint64_t)(type <= SENNIT_TYPE_INT64)
+                                                << (8 * width - 1);
+    if (type == SENNIT_TYPE_FLOAT16) {
+        instructions()->widen[0](out, in, count);
+        return;
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t number = 0;
+        sn_copy_tiny((char *)&number, in + i * width, width);
+        sn_store64(out + i * sizeof number, (number ^ sign) - sign);
+    }
+}
+
+void sn_narrow(uint32_t type, char *out, const char *in, uint64_t count)
+{
+    uint64_t width = sn_type_size(type);
+    if (type == SENNIT_TYPE_FLOAT16) {
+        instructions()->narrow[0](out, in, count);
+        return;
+    }
+    for (uint64_t i = 0; i < count; i++)
+        sn_copy_tiny(out + i * width, in + i * sizeof(uint64_t), width);
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): types. */
-#define DIVIDE(type, width, by)                                                                    \
-    for (; at + (width) <= size; at += (width)) {                                                  \
+#define DIVIDE(type, by)                                                                           \
+    for (; at + sizeof(type) <= size; at += sizeof(type)) {                                        \
         type number;                                                                               \
         memcpy(&number, data + at, sizeof number);                                                 \
-        number = (type)(number / (by));                                                            \
+        number /= (by);                                                                            \
         memcpy(data + at, &number, sizeof number);                                                 \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -274,22 +300,17 @@ static void divide(uint32_t type, char *data, size_t size, uint32_t divisor)
 {
     typedef float floats __attribute__((vector_size(16)));
     typedef double doubles __attribute__((vector_size(16)));
-    size_t at = 0, width = sn_type_size(type);
+    size_t at = 0;
     if (type == SENNIT_TYPE_FLOAT32) {
-        DIVIDE(floats, 16, (float)divisor)
-        DIVIDE(float, 4, (float)divisor)
+        DIVIDE(floats, (float)divisor)
+        DIVIDE(float, (float)divisor)
     } else if (type == SENNIT_TYPE_FLOAT64) {
-        DIVIDE(doubles, 16, (double)divisor)
-        DIVIDE(double, 8, (double)divisor)
-    }
-    for (; at < size; at += width) {
-        uint64_t number = 0, unused_bits = 64 - 8 * width;
-        memcpy(&number, data + at, width);
-        if (type <= SENNIT_TYPE_INT64)
-            number = (uint64_t)(((int64_t)(number << unused_bits) >> unused_bits) / divisor);
-        else
-            number /= divisor;
-        memcpy(data + at, &number, width);
+        DIVIDE(doubles, (double)divisor)
+        DIVIDE(double, (double)divisor)
+    } else if (type == SENNIT_TYPE_INT64) {
+        DIVIDE(int64_t, divisor)
+    } else if (type == SENNIT_TYPE_UINT64) {
+        DIVIDE(uint64_t, divisor)
     }
 }
 

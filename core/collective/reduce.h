@@ -7,7 +7,7 @@
 /* A SENNIT_TYPE_ and a SENNIT_REDUCE_. */
 struct sn_reduction {
     uint8_t type, code;
-    /* The result is final, and an average of this many; or else 0. */
+    /* The result is final, and an average of this many; or else 0. Integers must have 64 bits. */
     uint32_t divisor;
 };
 
@@ -20,6 +20,10 @@ uint32_t sn_type_size(uint32_t type);
  */
 void sn_reduce(struct sn_reduction reduction, char *out, const char *const *vectors, uint32_t count,
                uint64_t size);
+
+/* Between `count` float16s and float32s, or integers of a type and the same in 64 bits. */
+void sn_widen(uint32_t type, char *out, const char *in, uint64_t count);
+void sn_narrow(uint32_t type, char *out, const char *in, uint64_t count);
 
 /* For tests, which compare the two: keeps to the instructions that every processor has. */
 void sn_reduce_use_baseline(bool baseline);

@@ -84,6 +84,9 @@ struct sn_run {
     uint64_t round, awaited;
     /* Its team has compared terms. */
     bool compared;
+    /* The type that it computes in. If that is wider than the task's, this is the real output. */
+    uint8_t type;
+    char *narrow_output;
     struct sn_verdict verdict;
     /* What a phase keeps between its rounds. */
     union {
@@ -136,7 +139,7 @@ static inline struct sn_reduction sn_run_reduction(const struct sn_run *run, boo
 {
     const struct sn_terms *terms = &run->task->terms;
     bool divides = final && terms->reduction == SENNIT_REDUCE_AVERAGE;
-    return (struct sn_reduction){terms->type, terms->reduction, divides ? run->layout.all.size : 0};
+    return (struct sn_reduction){run->type, terms->reduction, divides ? run->layout.all.size : 0};
 }
 
 /* ---- team.c: phases on the board. A vector's blocks are by rank. ---- */

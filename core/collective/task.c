@@ -171,8 +171,8 @@ int32_t sn_task_init(struct sn_task *task, const struct sn_arguments *arguments,
 void sn_task_free(struct sn_task *task)
 {
     if (task->terms.uneven) {
-        free((void *)task->blocks.starts);
-        free((void *)task->output_blocks.starts);
+        free(task->blocks.starts);
+        free(task->output_blocks.starts);
     }
 }
 

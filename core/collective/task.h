@@ -60,7 +60,7 @@ struct sn_range {
 
 /* How a vector of `total` bytes is cut: at `starts`, or with NULL into blocks of `each` bytes. */
 struct sn_blocks {
-    const uint64_t *starts;
+    uint64_t *starts;
     uint64_t each, total;
 };
 

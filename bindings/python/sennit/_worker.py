@@ -234,7 +234,7 @@ class BaseWorker(Unique, Generic[E, C]):
     ) -> Plan[Any]:
         """Forms a Group at a host and port, where rank 0 listens until the others have come.
 
-        The default timeout is the setting connect_timeout.
+        The default timeout is the setting connect_timeout. Looking up a name blocks the thread.
         """
         numbers = unsigned("port", port), unsigned("rank", rank), unsigned("size", size)
         members = (self._engine.worker, c_string("host", host), *numbers)

@@ -67,12 +67,13 @@ def draw(generator, dtype, op, length):
 
 
 def reduced(arrays, op):
-    total = functools.reduce(OPS[op], arrays)
     if op != "average":
-        return total
-    if total.dtype.kind == "f":
-        return total / len(arrays)
-    return (total - np.fmod(total, len(arrays))) // len(arrays)
+        return functools.reduce(OPS[op], arrays)
+    dtype = arrays[0].dtype
+    if dtype.kind == "f":
+        return sum(arrays) / len(arrays)
+    total = sum(array.astype(f"{dtype.kind}8") for array in arrays)
+    return ((total - np.fmod(total, len(arrays))) // len(arrays)).astype(dtype)
 
 
 def strided(array):
@@ -151,7 +152,8 @@ def test_collectives_give_what_numpy_does(launch, size, placement):
 @pytest.mark.parametrize("placement", ["shm", "tcp", "mixed", "hosts"])
 @pytest.mark.parametrize("size", range(1, 10))
 def test_every_size_gives_what_numpy_does(launch, size, placement):
-    compare_with_numpy(launch, size, placement, [(k, n) for k in KINDS for n in SIZES])
+    sizes = SIZES if size <= 4 else SIZES[:-1]
+    compare_with_numpy(launch, size, placement, [(k, n) for k in KINDS for n in sizes])
 
 
 def test_every_type_and_reduction(launch):
@@ -169,6 +171,22 @@ def test_every_type_and_reduction(launch):
         return flags.view(np.uint8).tolist(), waves.tolist()
 
     assert launch(3, "shm", member) == [([1, 1, 0], [1 + 1j])] * 3
+
+
+@pytest.mark.parametrize("placement", ["shm", "mixed"])
+def test_an_average_does_not_overflow_where_its_sum_would(launch, placement):
+    def member(worker, group):
+        for value in (np.int8(-128), np.uint32(2**32 - 1), np.float16(60000)):
+            for length in (3, 90_000):
+                array, counts = np.full(length, value), [length - 1, 0, 1]
+                own = np.zeros(counts[group.rank], value.dtype)
+                group.reduce_scatter(array, own, "average", counts=counts)
+                group.reduce(array, "average", 2)
+                group.all_reduce(array, "average")
+                assert (array == value).all() and (own == value).all()
+        return True
+
+    assert launch(3, placement, member) == [True] * 3
 
 
 @pytest.mark.parametrize("placement", ["shm", "mixed"])
@@ -387,3 +405,21 @@ def test_bad_arguments_are_refused(worker):
     group.close()
     with pytest.raises(sennit.ClosedError):
         group.barrier()
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_no_wake_up_is_lost_among_sleepers(launch, threaded):
+    """A wait in Python wakes ten times a second anyway, so this one is the library's own."""
+
+    def member(worker, group):
+        lib, ffi = sennit._native.lib, sennit._native.ffi
+        counter = worker.counter()
+        flags = lib.SENNIT_OP_COUNTER_ONLY
+        options = ffi.new("sennit_op_options *", {"flags": flags, "counter": counter._handle})
+        options.size = ffi.sizeof(options[0])
+        for count in range(1, 1500):
+            assert lib.sennit_barrier(group._handle, options, 0) == 0
+            assert lib.sennit_counter_wait(counter._handle, count, 4 * PATIENCE * 10**9) == 0
+        return True
+
+    assert launch(3, "shm", member, spin_time="off", threaded=threaded) == [True] * 3

@@ -54,7 +54,7 @@ pub enum Reduction {
     Min = sys::SENNIT_REDUCE_MIN,
     /// A NaN wins.
     Max = sys::SENNIT_REDUCE_MAX,
-    /// The sum, divided by the number of members. For integers that rounds towards zero.
+    /// The mean. Integers are summed in 64 bits, and the division rounds towards zero.
     Average = sys::SENNIT_REDUCE_AVERAGE,
     /// Bitwise, for integers.
     And = sys::SENNIT_REDUCE_AND,
