@@ -270,7 +270,7 @@ void sn_widen(uint32_t type, char *out, const char *in, uint64_t count)
     }
     for (uint64_t i = 0; i < count; i++) {
         uint64_t number = 0;
-        sn_copy_tiny((char *)&number, in + i * width, width);
+        memcpy(&number, in + i * width, width);
         sn_store64(out + i * sizeof number, (number ^ sign) - sign);
     }
 }
@@ -283,7 +283,7 @@ void sn_narrow(uint32_t type, char *out, const char *in, uint64_t count)
         return;
     }
     for (uint64_t i = 0; i < count; i++)
-        sn_copy_tiny(out + i * width, in + i * sizeof(uint64_t), width);
+        memcpy(out + i * width, in + i * sizeof(uint64_t), width);
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): types. */

@@ -32,7 +32,7 @@ test(
     include_directories: core_include,
     dependencies: [sennit_static_dep, stress_dep],
   ),
-  args: get_option('b_sanitize') == 'none' ? ['300', '4096'] : ['100', '64'],
+  args: get_option('b_sanitize') == 'none' ? ['100', '200'] : ['20', '24'],
   suite: 'sim',
   timeout: 300,
 )

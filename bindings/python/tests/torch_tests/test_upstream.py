@@ -21,7 +21,9 @@ os.environ.update(BACKEND="gloo", WORLD_SIZE=str(SIZE))
 from torch.testing._internal import common_distributed  # noqa: E402
 from torch.testing._internal.distributed import distributed_test as upstream  # noqa: E402
 
-os.environ["BACKEND"] = upstream.BACKEND = "sennit"
+upstream.BACKEND = "sennit"
+# Under any other name here, the tests of sub-groups ask for eight ranks, though they use three.
+os.environ["BACKEND"] = "mpi"
 for feature in ("ddp", "subgroup", "plugin"):
     common_distributed.DistTestCases.backend_feature[feature].add("sennit")
 
