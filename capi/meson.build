@@ -9,6 +9,7 @@ capi_sources = files(
   'group.c',
   'key.c',
   'library.c',
+  'loan.c',
   'message.c',
   'name.c',
   'operation.c',

@@ -65,7 +65,7 @@ static void free_group(struct sn_group *group)
         drop_anchor(group->anchor, SENNIT_OK);
     free_memory(group, true);
     discard_leftovers(groups);
-    groups->port.busy = !sn_list_empty(&groups->all);
+    sn_port_set_busy(&groups->port, !sn_list_empty(&groups->all));
 }
 
 static void leave(struct sn_group *group)
@@ -216,7 +216,7 @@ static struct sn_group *allocate(struct sn_groups *groups, const struct sn_formi
     sn_list_init(&group->jobs);
     sn_list_init(&group->active);
     sn_list_append(&groups->all, &group->member);
-    groups->port.busy = true;
+    sn_port_set_busy(&groups->port, true);
     if ((group->members = calloc(forming->size, sizeof *group->members)) &&
         anchor(group, groups->worker))
         return group;

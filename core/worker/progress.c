@@ -53,6 +53,12 @@ static void clean(struct sn_worker *worker)
         sn_host_free_closed_links(&worker->host);
 }
 
+void sn_worker_collect(struct sn_worker *worker)
+{
+    if (!worker->host.progressing && !worker->threads.in_callback)
+        clean(worker);
+}
+
 /* Each endpoint that was ready gets one turn. One that has faulted is ended in its place. */
 static void run_endpoints(struct sn_worker *worker)
 {
@@ -157,12 +163,8 @@ void sn_worker_progress_links(struct sn_worker *worker)
 {
     struct sn_host *host = &worker->host;
     host->round++;
-    host->frame_budget = SN_FULL_FRAME_BUDGET;
     sn_reactor_poll(&host->reactor);
-    for (struct sn_port *const *port = worker->polled; *port; port++) {
-        if ((*port)->busy)
-            (*port)->transport->progress(*port);
-    }
+    sn_worker_poll_ports(worker, SN_FULL_FRAME_BUDGET);
     if (sn_reactor_timers_due(&host->reactor))
         sn_reactor_run_timers(&host->reactor);
     sn_worker_flush_ports(worker);

@@ -12,8 +12,8 @@
 enum {
     BATCH = 32,
     LOOKAHEAD = 64,
-    /* Up to here, copying a payload costs less than making an owner for it. */
-    MOST_COPIED = 4096,
+    /* Beside a payload that takes longer, going back to Python costs nothing. */
+    FETCH_WAIT_NS = 1000000,
     NS_PER_MILLISECOND = 1000000,
     NS_PER_SECOND = 1000000000
 };
@@ -102,15 +102,40 @@ static int32_t slot_collect(py_engine *engine, py_slot *slot)
     return ENGINE_COLLECTED | ENGINE_FIRST;
 }
 
+/* ---- Sends that need no slot -------------------------------------------------------------- */
+
+static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
+
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size)
 {
-    static const sennit_op_options inject = {.size = sizeof inject, .flags = SENNIT_OP_INJECT};
     return sennit_tag_send(to, tag, data, size, &inject, 0);
 }
 
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size)
 {
     return endpoint_inject(to, tag, (const void *)address, size);
+}
+
+int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size)
+{
+    void *data = NULL;
+    int32_t status = sennit_endpoint_loan(from, size, &loan->message, &data);
+    loan->address = (uintptr_t)data;
+    return status;
+}
+
+void loan_release(py_loan *loan)
+{
+    if (loan->message)
+        sennit_message_release(loan->message);
+}
+
+int32_t loan_inject(py_loan *loan, uint64_t tag, uint64_t size)
+{
+    int32_t status = sennit_loan_tag_send(loan->message, tag, size, &inject, 0);
+    if (status >= 0)
+        loan->message = NULL;
+    return status;
 }
 
 /* ---- Receives ----------------------------------------------------------------------------- */
@@ -219,8 +244,31 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
     return status;
 }
 
+/* Turns a collected claim into the receive of its payload. If that is refused, the claim stands. */
+static bool begin_fetch(py_engine *engine, py_slot *slot)
+{
+    pthread_mutex_lock(&engine->lock);
+    const py_slot claim = *slot;
+    uint64_t token = slot_prepare(slot, SENNIT_OP_ALLOCATE, 0, 0, NULL, 0);
+    /* Should it be abandoned, it is to hold up no other source. */
+    set_filter(slot, claim.completion.source, claim.completion.tag, UINT64_MAX);
+    slot_drop_message(slot);
+    slot->state = SLOT_OPEN;
+    bool begun = sennit_message_recv(claim.completion.message, NULL, 0, slot->options, token) >= 0;
+    if (!begun)
+        *slot = claim;
+    pthread_mutex_unlock(&engine->lock);
+    return begun;
+}
+
+static bool ended_alone(const py_slot *slot, int32_t outcome, uint32_t flags)
+{
+    return outcome == (ENGINE_COLLECTED | ENGINE_FIRST) && slot->completion.status == SENNIT_OK &&
+           slot->completion.flags == flags;
+}
+
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
-                     uint64_t mask, int64_t timeout_ns)
+                     uint64_t mask, bool fetches, int64_t timeout_ns)
 {
     uint64_t token = slot_prepare(slot, SENNIT_OP_CLAIM, 0, 0, NULL, 0);
     slot_clear(slot);
@@ -230,12 +278,14 @@ int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     if (status < 0)
         return status;
     int32_t outcome = engine_wait(engine, slot, timeout_ns);
+    if (fetches && ended_alone(slot, outcome, SENNIT_COMPLETION_RENDEZVOUS) &&
+        begin_fetch(engine, slot))
+        outcome =
+            engine_wait(engine, slot, timeout_ns < FETCH_WAIT_NS ? timeout_ns : FETCH_WAIT_NS);
     /* The claim stands even so, and the next wait reports the failure. */
     if (outcome < 0)
         return 0;
-    bool alone = outcome == (ENGINE_COLLECTED | ENGINE_FIRST);
-    if (alone && !slot->completion.status && !slot->completion.flags &&
-        slot->completion.size <= MOST_COPIED)
+    if (ended_alone(slot, outcome, 0))
         slot->plain_data = (uintptr_t)slot->completion.data;
     return outcome;
 }
@@ -476,17 +526,29 @@ static void forget_all(py_engine *engine)
     engine->worker = NULL;
 }
 
-int32_t engine_close(py_engine *engine)
+static int32_t destroy(py_engine *engine, bool aborts)
 {
     int32_t status = SENNIT_OK;
     pthread_mutex_lock(&engine->lock);
     if (engine->worker) {
+        if (aborts)
+            sennit_worker_abort(engine->worker);
         status = sennit_worker_destroy(engine->worker);
         forget_all(engine);
         wake_followers(engine);
     }
     pthread_mutex_unlock(&engine->lock);
     return status;
+}
+
+int32_t engine_close(py_engine *engine)
+{
+    return destroy(engine, false);
+}
+
+void engine_abort(py_engine *engine)
+{
+    destroy(engine, true);
 }
 
 void engine_disown(py_engine *engine)

@@ -24,6 +24,7 @@ struct self_pair {
     /* The dialling end, then the accepting end. */
     struct self_link ends[2];
     struct sn_list member;
+    struct sn_ring_share share;
     char *memory;
 };
 
@@ -79,7 +80,8 @@ static void free_link(struct sn_link *link)
     if (!self->other->freed)
         return;
     sn_list_remove(&pair->member);
-    link->port->busy = !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs);
+    sn_port_set_busy(link->port,
+                     !sn_list_empty(&SN_CONTAINER(link->port, struct self_port, port)->pairs));
     munmap(pair->memory, 2 * self->in.size);
     free(pair);
 }
@@ -103,7 +105,7 @@ static void init_end(struct self_pair *pair, size_t side, struct sn_port *port, 
     self->pair = pair;
     self->other = other;
     sn_ring_open_writer(&self->out, pair->memory + side * ring_size, ring_size, 0, &other->consumed,
-                        NULL);
+                        &pair->share);
     sn_ring_open_reader(&self->in, pair->memory + (1 - side) * ring_size, ring_size, 0,
                         &self->consumed);
 }
@@ -127,7 +129,7 @@ static int32_t dial(struct sn_port *port, const struct sn_route *route, uint64_t
     init_end(pair, 0, port, ring_size);
     init_end(pair, 1, port, ring_size);
     sn_list_append(&SN_CONTAINER(port, struct self_port, port)->pairs, &pair->member);
-    port->busy = true;
+    sn_port_set_busy(port, true);
     *link = &pair->ends[0].link;
     port->host->accepted(port->host, &pair->ends[1].link, NULL);
     return SENNIT_OK;
@@ -149,7 +151,7 @@ static bool progress_end(struct self_link *self)
         self->announced = true;
         link->events->connected(link);
     }
-    for (uint32_t i = 0; i < link->port->host->frame_budget && !link->closed; i++) {
+    for (uint32_t i = 0; (i == 0 || i < link->port->host->frame_budget) && !link->closed; i++) {
         if (sn_ring_read(&self->in, link) == SN_RING_EMPTY)
             break;
     }

@@ -11,6 +11,7 @@ mod forgetting;
 mod groups;
 mod holding;
 mod layers;
+mod loans;
 mod one_sided;
 mod processes;
 mod streams;
