@@ -207,7 +207,7 @@ static int32_t take_answer(struct sn_group *group, struct sn_joining *joining,
 {
     struct sn_worker *worker = sn_group_worker(group);
     const struct sn_endpoint *ep = joining->endpoints[0];
-    if (event->kind != SENNIT_KIND_TAG_RECV)
+    if (event->kind != SENNIT_KIND_TAG_RECV || !ep)
         return SENNIT_OK;
     if (event->status >= 0) {
         joining->served = group->run.layout.all.size - 1;

@@ -37,8 +37,9 @@ int32_t sn_group_address(const struct sn_group *group, uint32_t rank, sennit_iov
 int32_t sn_member_set_address(struct sn_member *member, const void *address, uint64_t size)
 {
     struct sn_address parsed;
-    int32_t status =
-        sn_address_parse(&parsed, address, address ? (uint32_t)sn_min(size, UINT32_MAX) : 0);
+    if (!address)
+        return SN_FAIL(SENNIT_ERR_INVALID, "It is NULL.");
+    int32_t status = sn_address_parse(&parsed, address, (uint32_t)sn_min(size, UINT32_MAX));
     if (status < 0)
         return status;
     if (!(member->address = malloc(size)))

@@ -263,7 +263,7 @@ static const struct instructions *instructions(void)
 void sn_widen(uint32_t type, char *out, const char *in, uint64_t count)
 {
     uint64_t width = sn_type_size(type), sign = (uint64_t)(type <= SENNIT_TYPE_INT64)
-                                                << (8 * width - 1);
+                                                << (8 * width - 1) % 64;
     if (type == SENNIT_TYPE_FLOAT16) {
         instructions()->widen[0](out, in, count);
         return;
