@@ -26,6 +26,9 @@ struct sn_endpoint_options {
     uint64_t deadline;
 };
 
+/* Takes one reference to an endpoint that has not ended, which then belongs to the worker. */
+void sn_endpoint_give_to_worker(struct sn_endpoint *ep);
+
 /* Its last reference has gone. */
 void sn_endpoint_released(struct sn_endpoint *ep);
 
@@ -44,6 +47,12 @@ int32_t sn_dial_listener(struct sn_worker *worker, const char *host, const struc
                          const struct sn_endpoint_options *options, struct sn_endpoint **ep);
 
 /* ---- listener.c ---- */
+
+/* An address has no host name, so a certificate could not show that its worker is the right one. */
+static inline bool sn_connect_needs_listener(const struct sn_worker *worker)
+{
+    return sn_credentials_kind(worker->host.credentials) == SN_TLS_CERTIFICATES;
+}
 
 struct sn_listener {
     struct sn_object object;

@@ -42,6 +42,15 @@ bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker)
     return valid;
 }
 
+void sn_endpoint_give_to_worker(struct sn_endpoint *ep)
+{
+    struct sn_gate *gate = ep->worker->gate;
+    sn_latch_lock(&gate->mailbox);
+    ep->worker_owned = true;
+    ep->references--;
+    sn_latch_unlock(&gate->mailbox);
+}
+
 void sn_endpoint_released(struct sn_endpoint *ep)
 {
     bool pointless = !ep->link && ep->outgoing == 0;

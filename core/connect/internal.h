@@ -11,12 +11,6 @@ static inline void sn_connect_start_frame(struct sn_handshake *frame, enum sn_ha
     sn_handshake_start(frame, type, &worker->address, sn_credit_max_eager(worker));
 }
 
-/* An address has no host name, so a certificate could not show that its worker is the right one. */
-static inline bool sn_connect_needs_listener(const struct sn_worker *worker)
-{
-    return sn_credentials_kind(worker->host.credentials) == SN_TLS_CERTIFICATES;
-}
-
 /* ---- endpoint.c ---- */
 
 /* With one reference for the user or, with no `options`, for the worker. NULL without memory. */

@@ -39,11 +39,6 @@ enum sn_handshake_type {
     SN_TLS
 };
 
-/* The sender knows SN_DEMAND. That only tells a peer with no key from one of version 1.0. */
-enum {
-    SN_FEATURE_TLS = 1 << 8
-};
-
 enum sn_refusal {
     SN_REFUSED_BY_USER = 1,
     SN_REFUSED_SECRET,

@@ -90,6 +90,11 @@ enum sn_frame_type {
     /* Region, secret: a striped put has landed, and may be counted. */
     SN_FRAME_LANDED = 52,
 
+    /* These two need SN_FEATURE_GROUPS. The first is SN_FRAME_TAG, in the tag space of groups. */
+    SN_FRAME_GROUP = 60,
+    /* Control: a struct sn_news. See collective/group.h. */
+    SN_FRAME_GROUP_NEWS = 61,
+
     /* Types from here to SN_TYPE_BULK belong to the handshake. */
     SN_FRAME_HANDSHAKE = 64,
 
@@ -259,6 +264,10 @@ enum {
 
 /* The bits of a handshake's features. */
 enum {
+    /* The handshake's DEMAND. It only tells a peer with no key from one of version 1.0. */
+    SN_FEATURE_TLS = 1 << 8,
+    /* GROUP and GROUP_NEWS frames. */
+    SN_FEATURE_GROUPS = 1 << 16,
     /* ARRAY, RESULTS and LANDED frames, and SN_ACCESS_PART. */
     SN_FEATURE_ARRAYS = 1 << 24
 };

@@ -12,7 +12,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._arrays import DeviceBuffer
-from ._blocking import Claim, Counter, Endpoint, Inbox, Key, Listener, Request, Worker
+from ._blocking import Claim, Counter, Endpoint, Group, Inbox, Key, Listener, Request, Worker
 from ._errors import (
     AbortedError,
     AddressInUseError,
@@ -29,6 +29,7 @@ from ._errors import (
     Error,
     InvalidArgumentError,
     MisalignedError,
+    MismatchError,
     OutOfBoundsError,
     PartialError,
     PeerLostError,
@@ -69,6 +70,7 @@ __all__ = [
     "Endpoint",
     "Envelope",
     "Error",
+    "Group",
     "Inbox",
     "InvalidArgumentError",
     "Key",
@@ -77,6 +79,7 @@ __all__ = [
     "Loan",
     "Message",
     "MisalignedError",
+    "MismatchError",
     "OutOfBoundsError",
     "PartialError",
     "PeerLostError",

@@ -75,6 +75,8 @@ pub enum ErrorKind {
     Misaligned,
     /// The counter's error value rose during a wait.
     Counter,
+    /// The members of a group disagree on a collective, or on the group itself.
+    Mismatch,
     /// A status from a newer library: see [`Error::status`].
     Other,
     /// The two sides do not accept each other's key or certificate, or one of them has none.
@@ -118,6 +120,7 @@ impl ErrorKind {
             sys::SENNIT_ERR_COUNTER => Self::Counter,
             sys::SENNIT_ERR_AUTHENTICATION => Self::Authentication,
             sys::SENNIT_ERR_TAMPERED => Self::Tampered,
+            sys::SENNIT_ERR_MISMATCH => Self::Mismatch,
             _ => Self::Other,
         }
     }
