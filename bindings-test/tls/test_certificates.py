@@ -183,6 +183,8 @@ def test_certificates_work_only_through_a_listener(world, ca):
     a, b = (world.worker(tls_ca=ca.file, **ca.server()) for _ in range(2))
     with refused(Status.UNSUPPORTED, saying="dial a listener"):
         a.connect(b.address)
+    with refused(Status.UNSUPPORTED, saying="use a cluster key"):
+        a.call("group_join", a.handle, b"127.0.0.1", 1, 1, 2, None, a.alloc(8), None, 0)
     join(a, a)
     with refused(Status.BAD_SETTING, saying="needs a certificate"):
         world.worker(tls_ca=ca.file).listen()

@@ -45,6 +45,11 @@ pub struct sennit_region {
 pub struct sennit_key {
     _unused: [u8; 0],
 }
+#[repr(C)]
+#[derive(Debug)]
+pub struct sennit_group {
+    _unused: [u8; 0],
+}
 pub const SENNIT_OK: sennit_status = 0;
 pub const SENNIT_ERR_AGAIN: sennit_status = -1;
 pub const SENNIT_ERR_INVALID: sennit_status = -2;
@@ -79,6 +84,7 @@ pub const SENNIT_ERR_MISALIGNED: sennit_status = -30;
 pub const SENNIT_ERR_COUNTER: sennit_status = -31;
 pub const SENNIT_ERR_AUTHENTICATION: sennit_status = -32;
 pub const SENNIT_ERR_TAMPERED: sennit_status = -33;
+pub const SENNIT_ERR_MISMATCH: sennit_status = -34;
 pub type sennit_status = ::core::ffi::c_int;
 pub const SENNIT_VERSION_MAJOR: sennit_constant = 1;
 pub const SENNIT_VERSION_MINOR: sennit_constant = 0;
@@ -95,6 +101,7 @@ pub const SENNIT_FEATURE_THREADS: sennit_feature = 32;
 pub const SENNIT_FEATURE_RDMA: sennit_feature = 64;
 pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
 pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
+pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
@@ -357,6 +364,8 @@ pub const SENNIT_KIND_FLUSH: sennit_kind = 10;
 pub const SENNIT_KIND_CHECK: sennit_kind = 11;
 pub const SENNIT_KIND_CLOSE: sennit_kind = 12;
 pub const SENNIT_KIND_MULTI_RECV: sennit_kind = 13;
+pub const SENNIT_KIND_GROUP: sennit_kind = 20;
+pub const SENNIT_KIND_COLLECTIVE: sennit_kind = 21;
 pub const SENNIT_KIND_AM: sennit_kind = 32;
 pub const SENNIT_KIND_NOTIFICATION: sennit_kind = 33;
 pub const SENNIT_KIND_CONNECTION_REQUEST: sennit_kind = 34;
@@ -1195,6 +1204,79 @@ pub const SENNIT_ORDER_MESSAGES: sennit_order = 1;
 pub const SENNIT_ORDER_ACCESSES: sennit_order = 2;
 pub const SENNIT_ORDER_ALL: sennit_order = 3;
 pub type sennit_order = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct sennit_group_options {
+    pub size: u32,
+    pub flags: u32,
+    pub id: u64,
+    pub timeout_ns: i64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_group_options"][::core::mem::size_of::<sennit_group_options>() - 24usize];
+    ["Alignment of sennit_group_options"][::core::mem::align_of::<sennit_group_options>() - 8usize];
+    ["Offset of field: sennit_group_options::size"]
+        [::core::mem::offset_of!(sennit_group_options, size) - 0usize];
+    ["Offset of field: sennit_group_options::flags"]
+        [::core::mem::offset_of!(sennit_group_options, flags) - 4usize];
+    ["Offset of field: sennit_group_options::id"]
+        [::core::mem::offset_of!(sennit_group_options, id) - 8usize];
+    ["Offset of field: sennit_group_options::timeout_ns"]
+        [::core::mem::offset_of!(sennit_group_options, timeout_ns) - 16usize];
+};
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct sennit_group_info {
+    pub size: u32,
+    pub rank: u32,
+    pub members: u32,
+    pub local_members: u32,
+    pub hosts: u32,
+    pub status: i32,
+    pub failed_rank: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_group_info"][::core::mem::size_of::<sennit_group_info>() - 28usize];
+    ["Alignment of sennit_group_info"][::core::mem::align_of::<sennit_group_info>() - 4usize];
+    ["Offset of field: sennit_group_info::size"]
+        [::core::mem::offset_of!(sennit_group_info, size) - 0usize];
+    ["Offset of field: sennit_group_info::rank"]
+        [::core::mem::offset_of!(sennit_group_info, rank) - 4usize];
+    ["Offset of field: sennit_group_info::members"]
+        [::core::mem::offset_of!(sennit_group_info, members) - 8usize];
+    ["Offset of field: sennit_group_info::local_members"]
+        [::core::mem::offset_of!(sennit_group_info, local_members) - 12usize];
+    ["Offset of field: sennit_group_info::hosts"]
+        [::core::mem::offset_of!(sennit_group_info, hosts) - 16usize];
+    ["Offset of field: sennit_group_info::status"]
+        [::core::mem::offset_of!(sennit_group_info, status) - 20usize];
+    ["Offset of field: sennit_group_info::failed_rank"]
+        [::core::mem::offset_of!(sennit_group_info, failed_rank) - 24usize];
+};
+pub const SENNIT_TYPE_INT8: sennit_type = 1;
+pub const SENNIT_TYPE_INT16: sennit_type = 2;
+pub const SENNIT_TYPE_INT32: sennit_type = 3;
+pub const SENNIT_TYPE_INT64: sennit_type = 4;
+pub const SENNIT_TYPE_UINT8: sennit_type = 5;
+pub const SENNIT_TYPE_UINT16: sennit_type = 6;
+pub const SENNIT_TYPE_UINT32: sennit_type = 7;
+pub const SENNIT_TYPE_UINT64: sennit_type = 8;
+pub const SENNIT_TYPE_FLOAT16: sennit_type = 9;
+pub const SENNIT_TYPE_BFLOAT16: sennit_type = 10;
+pub const SENNIT_TYPE_FLOAT32: sennit_type = 11;
+pub const SENNIT_TYPE_FLOAT64: sennit_type = 12;
+pub type sennit_type = ::core::ffi::c_uint;
+pub const SENNIT_REDUCE_SUM: sennit_reduction = 1;
+pub const SENNIT_REDUCE_PRODUCT: sennit_reduction = 2;
+pub const SENNIT_REDUCE_MIN: sennit_reduction = 3;
+pub const SENNIT_REDUCE_MAX: sennit_reduction = 4;
+pub const SENNIT_REDUCE_AVERAGE: sennit_reduction = 5;
+pub const SENNIT_REDUCE_AND: sennit_reduction = 6;
+pub const SENNIT_REDUCE_OR: sennit_reduction = 7;
+pub const SENNIT_REDUCE_XOR: sennit_reduction = 8;
+pub type sennit_reduction = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn sennit_library_query(info: *mut sennit_library_info) -> i32;
     pub fn sennit_status_name(status: i32, text: *mut ::core::ffi::c_char, capacity: u32) -> i32;
@@ -1594,6 +1676,134 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_worker_flush(
         worker: *mut sennit_worker,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_group_create(
+        worker: *mut sennit_worker,
+        addresses: *const sennit_iovec,
+        rank: u32,
+        size: u32,
+        group_options: *const sennit_group_options,
+        group: *mut *mut sennit_group,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_group_join(
+        worker: *mut sennit_worker,
+        host: *const ::core::ffi::c_char,
+        port: u32,
+        rank: u32,
+        size: u32,
+        group_options: *const sennit_group_options,
+        group: *mut *mut sennit_group,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_group_subset(
+        parent: *mut sennit_group,
+        ranks: *const u32,
+        size: u32,
+        group_options: *const sennit_group_options,
+        group: *mut *mut sennit_group,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_group_query(group: *mut sennit_group, info: *mut sennit_group_info) -> i32;
+    pub fn sennit_group_address(
+        group: *mut sennit_group,
+        rank: u32,
+        blob: *mut ::core::ffi::c_void,
+        capacity: u32,
+    ) -> i32;
+    pub fn sennit_group_abort(group: *mut sennit_group) -> i32;
+    pub fn sennit_group_release(group: *mut sennit_group) -> i32;
+    pub fn sennit_barrier(
+        group: *mut sennit_group,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_broadcast(
+        group: *mut sennit_group,
+        buffer: *mut ::core::ffi::c_void,
+        count: u64,
+        type_: u32,
+        root: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_reduce(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        type_: u32,
+        reduction: u32,
+        root: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_all_reduce(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        type_: u32,
+        reduction: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_gather(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        counts: *const u64,
+        type_: u32,
+        root: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_scatter(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        counts: *const u64,
+        type_: u32,
+        root: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_all_gather(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        counts: *const u64,
+        type_: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_reduce_scatter(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        counts: *const u64,
+        type_: u32,
+        reduction: u32,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_all_to_all(
+        group: *mut sennit_group,
+        input: *const ::core::ffi::c_void,
+        output: *mut ::core::ffi::c_void,
+        count: u64,
+        input_counts: *const u64,
+        output_counts: *const u64,
+        type_: u32,
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
