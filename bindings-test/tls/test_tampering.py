@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from common import KEY, warnings
-from harness import Kind, Status, idle, loop, settle, until
+from harness import Kind, Level, Status, idle, loop, settle, until
 
 TLS_FRAME = 71
 
@@ -128,6 +128,14 @@ def test_even_the_last_record_of_a_close_is_checked(a, b, relay):
     relay.forward(b, a)
     relay.give(b, flip(relay.take(a), -1))
     assert b.event(Kind.ENDPOINT_DOWN).status == Status.TAMPERED
+
+
+def test_the_close_of_a_worker_reports_altered_bytes(a, b, relay):
+    record_of(relay, a, b"swallowed")
+    close = a.post(Kind.CLOSE, "worker_close", (a.handle, 0), level=Level.DELIVERED)
+    relay.take(a)
+    relay.give(a, flip(record_of(relay, b, b"forged"), -1))
+    assert a.wait(close).status == Status.TAMPERED
 
 
 def test_records_that_arrive_byte_by_byte_are_whole(a, b, relay):

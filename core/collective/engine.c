@@ -143,6 +143,9 @@ static void run_round(struct sn_group *group)
 {
     const struct sn_verdict *verdict = &group->run.verdict;
     int32_t outcome = step(group);
+    /* A transfer that could not be posted is not awaited, but neither has it happened. */
+    if (outcome == SN_DONE && sn_group_is_stopped(group))
+        outcome = SN_TRANSFER;
     if (outcome < 0) {
         sn_group_fail(group, SN_FAULT_BROKE, outcome);
     } else if (outcome == SN_DONE) {

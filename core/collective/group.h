@@ -160,6 +160,9 @@ void sn_group_transfer_ended(const sennit_completion *completion);
 
 /* Fails the group from its first job on: for the noted cause, or because an endpoint has ended. */
 void sn_group_fail(struct sn_group *group, enum sn_fault fault, int32_t status);
+
+/* The same where another rank is at fault. Returns the status. */
+int32_t sn_group_lose_rank(struct sn_group *group, uint32_t rank, int32_t status);
 void sn_member_lost(struct sn_group *group, uint32_t rank);
 
 /* Takes news from a member. `from` is NULL if it is a failure that came before the group did. */

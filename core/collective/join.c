@@ -154,8 +154,10 @@ static int32_t serve(struct sn_group *group, struct sn_joining *joining,
     while (rank < others && !(joining->endpoints[rank] &&
                               joining->endpoints[rank]->object.handle == (uint64_t)event->source))
         rank++;
-    return SN_FAIL(SENNIT_ERR_PEER_LOST, "The group has lost rank %u while it formed. %s", rank,
-                   sn_worker_explain(sn_group_worker(group), event->status, event->detail));
+    return sn_group_lose_rank(
+        group, rank,
+        SN_FAIL(SENNIT_ERR_PEER_LOST, "The group has lost rank %u while it formed. %s", rank,
+                sn_worker_explain(sn_group_worker(group), event->status, event->detail)));
 }
 
 /* ---- The other ranks ---- */
@@ -222,8 +224,10 @@ static int32_t take_answer(struct sn_group *group, struct sn_joining *joining,
         return SN_FAIL(SENNIT_ERR_MISMATCH, "%s", reason);
     }
     if (ep->connect.transport || ep->close.here)
-        return SN_FAIL(SENNIT_ERR_PEER_LOST, "The group has lost rank 0 while it formed. %s",
-                       sn_worker_explain(worker, event->status, event->detail));
+        return sn_group_lose_rank(group, 0,
+                                  SN_FAIL(SENNIT_ERR_PEER_LOST,
+                                          "The group has lost rank 0 while it formed. %s",
+                                          sn_worker_explain(worker, event->status, event->detail)));
     (void)snprintf(joining->why, sizeof joining->why, " %s",
                    sn_worker_explain(worker, event->status, event->detail));
     hang_up(worker, &joining->endpoints[0], false);

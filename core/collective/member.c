@@ -83,6 +83,12 @@ void sn_group_fail(struct sn_group *group, enum sn_fault fault, int32_t status)
     blame(group, group->run.layout.all.own, fault, status);
 }
 
+int32_t sn_group_lose_rank(struct sn_group *group, uint32_t rank, int32_t status)
+{
+    blame(group, rank, SN_FAULT_LOST, status);
+    return status;
+}
+
 static void lose(struct sn_group *group, uint32_t rank, int32_t status, const char *why)
 {
     const struct sn_endpoint *ep = group->members[rank].endpoint;
@@ -179,6 +185,9 @@ static void take_greeting(struct sn_group *group, struct sn_endpoint *from, uint
 {
     struct sn_member *member = &group->members[rank];
     if (!member->endpoint) {
+        /* The program may have dialled it, and must not close it by letting go. */
+        if (!sn_endpoint_claim(from, true))
+            return;
         member->endpoint = from;
         from->pins++;
     } else if (member->endpoint->ended) {

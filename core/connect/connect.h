@@ -37,6 +37,9 @@ void sn_endpoint_released(struct sn_endpoint *ep);
 void sn_endpoint_retire(struct sn_endpoint *ep);
 void sn_endpoint_free(struct sn_endpoint *ep);
 
+/* Adds the user's or the worker's reference. False if the handle has just been released. */
+bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker);
+
 /* ---- dial.c ---- */
 
 int32_t sn_dial_address(struct sn_worker *worker, const struct sn_address *address,

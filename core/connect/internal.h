@@ -20,9 +20,6 @@ struct sn_endpoint *sn_endpoint_create(struct sn_worker *worker,
 /* Applies the options of a repeated connect. */
 int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_options *options);
 
-/* Adds the user's or the worker's reference. False if the handle has just been released. */
-bool sn_endpoint_claim(struct sn_endpoint *ep, bool for_worker);
-
 /* Without memory for it, the data is only missing. */
 void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs);
 

@@ -42,7 +42,7 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
     if (status == SENNIT_ERR_PEER_LOST && authentication->demanded && !authentication->session.ssl)
         link->events->failed(
             link, SENNIT_ERR_AUTHENTICATION,
-            "it left when it was asked for TLS, as Sennit 1.0 does, which has none");
+            "it left when it was asked for TLS, as a port check or Sennit 1.0 does");
     else
         link->events->failed(link, status, why);
 }

@@ -30,6 +30,10 @@ def _refuse_what_would_be_ignored(context: ssl.SSLContext) -> None:
 def _from_context(context: ssl.SSLContext, host: str | None, listening: bool) -> Tls:
     pem = read_pem(context)
     _refuse_what_would_be_ignored(context)
+    if context.verify_mode != ssl.CERT_NONE and not pem.ca:
+        raise BadSettingError(
+            "sennit:// finds no authority in ssl_context: load it with cafile or cadata, not capath"
+        )
     # A listener and a client with Dask's own contexts come out equal, and so share a worker.
     asks_clients = context.verify_mode != ssl.CERT_NONE if listening else bool(pem.ca)
     takes_any_name = bool(pem.ca) and not context.check_hostname
@@ -52,11 +56,11 @@ def choose(address: str, connection_args: dict[str, Any], *, listening: bool) ->
         return _from_context(context, connection_args.get("server_hostname"), listening)
     if not connection_args.get("require_encryption"):
         return Tls({})
-    names = "SENNIT_KEY_FILE", "SENNIT_TLS_CERTIFICATE", "SENNIT_TLS_CA", "SENNIT_TLS"
-    if not any(os.environ.get(name) for name in names):
+    if not os.environ.get("SENNIT_KEY_FILE"):
         raise RuntimeError(
             f"encryption required by Dask configuration, but {address} is not encrypted: "
             "give Dask its TLS certificates, or set SENNIT_KEY_FILE"
         )
-    # Whatever those variables say, the worker then talks to nobody in the clear.
-    return Tls({"tls": "on"})
+    # Whatever that variable says, the worker then talks to nobody in the clear, and has no
+    # certificate with which to let strangers in.
+    return Tls({"tls": "on", "tls_certificate": "off"})

@@ -49,7 +49,8 @@ _view = _memory.view
 _MOST_COPIED = 4096
 
 
-Setting = str | int | os.PathLike[str]
+# None leaves a setting as it is. Its text would mean "off", and so drop the environment's key.
+Setting = str | int | os.PathLike[str] | None
 
 
 def _create_context(
@@ -66,6 +67,7 @@ def _create_context(
     texts = [
         (c_string("a setting's name", name), c_string(name, str(value)))
         for name, value in settings.items()
+        if value is not None
     ]
     table = ffi.new("sennit_setting[]", texts)
     options = sized("sennit_context_options", settings=table, setting_count=len(texts), **secrets)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import random
 import signal
+import threading
 import time
 
 import numpy as np
@@ -367,6 +368,46 @@ def test_joining_with_the_wrong_rank_or_size(claims, words):
 
     told = run_ranks(len(claims), member)
     assert told[0] and sum(told) == 2
+
+
+def test_a_member_that_is_lost_during_a_join_is_named():
+    port = free_port()
+
+    def member(rank):
+        with sennit.Worker(transports="tcp") as worker:
+            if rank == 1:
+                with pytest.raises(TimeoutError):
+                    worker.join("127.0.0.1", port, rank, 3, timeout=2)
+                return None
+            with pytest.raises(sennit.PeerLostError) as caught:
+                worker.join("127.0.0.1", port, rank, 3)
+            return caught.value.rank
+
+    assert run_ranks(2, member) == [1, None]
+
+
+def test_a_gather_fails_if_a_member_died_after_it_had_agreed():
+    port = free_port()
+
+    def member(rank):
+        with sennit.Worker(transports="tcp") as worker:
+            group = worker.join("127.0.0.1", port, rank, 3)
+            block = np.full(20_000, rank, "uint8")
+            out = np.full(60_000, 0xEE, "uint8") if rank == 2 else None
+            group.gather(block, out, root=2)
+            if rank == 1:
+                threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGKILL]).start()
+            if rank == 2:
+                with pytest.raises(TimeoutError):
+                    worker.recv(timeout=1)
+                out[:] = 0xEE
+            try:
+                group.gather(block, out, root=2)
+            except sennit.PeerLostError as error:
+                return error.rank
+            return None if out is None else out[::20_000].tolist()
+
+    assert run_ranks(3, member)[2] in (1, [0, 1, 2])
 
 
 def test_forming_runs_out_of_time(worker):

@@ -1,6 +1,7 @@
 """Keys and certificates from Python, and Dask's TLS configuration."""
 
 import asyncio
+import os
 import ssl
 import subprocess
 
@@ -56,6 +57,13 @@ def test_a_key_as_bytes_is_the_key_in_a_file(transport, tmp_path):
             stranger.connect(peer.address)
     with pytest.raises(sennit.BadSettingError, match="at least 32"):
         sennit.Worker(key=b"")
+
+
+def test_a_setting_of_none_leaves_the_environments_key(tmp_path, monkeypatch):
+    (tmp_path / "key").write_bytes(KEY)
+    monkeypatch.setenv("SENNIT_KEY_FILE", str(tmp_path / "key"))
+    with sennit.Worker(key_file=None) as worker:
+        assert worker.settings["key_file"] == str(tmp_path / "key")
 
 
 def test_each_side_reads_the_name_in_the_others_certificate(issue):
@@ -142,6 +150,16 @@ def test_what_sennit_could_not_honour_is_refused(files):
     revoking["ssl_context"].verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
     with pytest.raises(sennit.BadSettingError, match="revocation"):
         meet(revoking, {})
+    lazy = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    lazy.load_verify_locations(capath=os.path.dirname(files["ca"]))
+    with pytest.raises(sennit.BadSettingError, match="capath"):
+        meet(security(files).get_listen_args("worker"), {"ssl_context": lazy})
+
+
+def test_a_certificate_that_asks_for_none_does_not_meet_require_encryption(files, monkeypatch):
+    monkeypatch.setenv("SENNIT_TLS_CERTIFICATE", str(files["ca"]))
+    with pytest.raises(RuntimeError, match="encryption required"):
+        meet({"require_encryption": True}, {})
 
 
 def test_a_cluster_key_meets_require_encryption(tmp_path, monkeypatch):

@@ -69,7 +69,8 @@ struct sn_loss sn_loss_measure(const struct sn_endpoint *ep, enum sn_close_goal 
 void sn_loss_keep(const struct sn_endpoint *ep, const struct sn_loss *loss)
 {
     struct sn_loss *untold = &ep->worker->close.untold;
-    if (!is_any(loss))
+    /* Whoever has altered bytes may have forged TCP's acknowledgements too. */
+    if (!is_any(loss) && ep->status != SENNIT_ERR_TAMPERED)
         return;
     if (untold->endpoints++ == 0) {
         untold->status = ep->status;
@@ -97,7 +98,7 @@ int32_t sn_loss_tell(struct sn_worker *worker)
     sn_loss_forget(worker);
     const char *first = sn_worker_explain(worker, loss.status, loss.detail);
     /* The sentence of one endpoint has the amount, unless it is so old that it has been dropped. */
-    if (loss.endpoints == 1 && first != sn_status_sentence(loss.status))
+    if ((loss.endpoints == 1 && first != sn_status_sentence(loss.status)) || !is_any(&loss))
         return SN_FAIL(loss.status, "%s", first);
     describe(&loss, &text);
     return SN_FAIL(loss.status, "Closing %u endpoint%s gave up on %s. The first: %s",

@@ -197,7 +197,8 @@ bool sn_tcp_receive(struct sn_tcp_link *tcp)
         if (result == -EAGAIN || result == -EINTR)
             return reads > 0;
         if (result <= 0 && !tcp->link.closed)
-            sn_tcp_fail(tcp, tcp->error ? tcp->error : (int)-result);
+            sn_tcp_fail(tcp,
+                        tcp->error && result != -SN_TCP_ERROR_OF_TLS ? tcp->error : (int)-result);
     }
     return true;
 }
