@@ -1586,9 +1586,9 @@ int32_t sennit_endpoint_loan(sennit_endpoint *endpoint, uint64_t size, sennit_me
                              void **data);
 
 /*
- * Send the first `size` bytes of a loan as a tagged message, to the endpoint that it came from. A
- * receive with SENNIT_OP_ALLOCATE or SENNIT_OP_CLAIM gets it with no copy, and keeps it even if the
- * sender dies. Of the flags of a send, SENNIT_OP_IMMEDIATE, SENNIT_OP_SECOND_SPACE and
+ * Send the first `size` bytes of a loan as a tagged message. It goes to the endpoint that it came
+ * from. A receive with SENNIT_OP_ALLOCATE or SENNIT_OP_CLAIM gets it with no copy, and keeps it
+ * even if the sender dies. Of the flags of a send, SENNIT_OP_IMMEDIATE, SENNIT_OP_SECOND_SPACE and
  * SENNIT_OP_INJECT apply. An inject may have any size.
  *
  * Ownership:  Takes the loan, however the operation ends. Its memory must not be touched again.

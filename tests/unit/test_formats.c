@@ -112,7 +112,7 @@ static void a_key_with_any_bit_changed_is_refused(void **state)
     assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
     sn_key_add_beacon(&key, 4096);
     assert_int_equal(sn_key_parse(&parsed, &key, sizeof key), SENNIT_OK);
-    assert_int_equal(parsed.ticket.secret, 2);
+    assert_int_equal(parsed.ticket.secret, 1);
     for (size_t bit = 0; bit < 8 * sizeof key; bit++) {
         struct sn_packed_key damaged = key;
         ((uint8_t *)&damaged)[bit / 8] ^= 1 << bit % 8;

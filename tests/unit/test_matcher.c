@@ -8,22 +8,22 @@ enum {
     MASKS = 24
 };
 
-/* One of two peers, in either space. */
+/* One of two peers, in any space. */
 static uint64_t random_source(uint64_t *seed)
 {
-    return 2 + random_below(seed, 4);
+    return 4 + random_below(seed, 8);
 }
 
 static struct sn_pattern random_pattern(uint64_t *seed)
 {
     return (struct sn_pattern){random_below(seed, 64), 63 - random_below(seed, MASKS),
-                               random_below(seed, 6)};
+                               random_below(seed, 12)};
 }
 
 static bool matches(const struct sn_pattern *pattern, uint64_t tag, uint64_t source)
 {
     return ((tag ^ pattern->tag) & pattern->mask) == 0 &&
-           (pattern->source == source % 2 || pattern->source == source);
+           (pattern->source == source % 4 || pattern->source == source);
 }
 
 static void a_message_finds_the_earliest_receive(void **state)
@@ -52,7 +52,7 @@ static void a_message_finds_the_earliest_receive(void **state)
                 earliest = &posted[j];
         }
         const struct sn_posted *first =
-            source & SN_SPACE_BIT ? NULL : sn_matcher_find_first(&matcher, tag, source);
+            source & SN_SPACES ? NULL : sn_matcher_find_first(&matcher, tag, source);
         assert_true(!first || first == earliest);
         assert_ptr_equal(sn_matcher_find_posted(&matcher, tag, source), earliest);
     }
