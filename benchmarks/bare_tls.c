@@ -95,9 +95,10 @@ int main(int argc, char **argv)
         die("the socket");
     static double times[ROUND_TRIPS];
     double start = now_ns(), last = start;
-    for (int turn = 0; turn < turns; last += times[turn++]) {
+    for (int turn = 0; turn < turns; turn++) {
         (latency ? pass_word : stream)(ssl, receives);
         times[turn] = now_ns() - last;
+        last += times[turn];
     }
     leave_tls(ssl, partner.socket, receives);
     join_partner(partner);

@@ -362,9 +362,10 @@ impl Call<'_> {
                         .consume(|it| sys::sennit_loan_tag_send(it, tag, size, options, token));
                 }
                 Self::LoanSendActive { loan, size, id, header } => {
-                    let (header, length) = (header.as_ptr().cast(), length32(header));
+                    let (id, header, length) =
+                        (id.into(), header.as_ptr().cast(), length32(header));
                     return loan.consume(|it| {
-                        sys::sennit_loan_am_send(it, id.into(), header, length, size, options, token)
+                        sys::sennit_loan_am_send(it, id, header, length, size, options, token)
                     });
                 }
                 Self::MessageRecv(completion) => {
