@@ -144,9 +144,31 @@ SN_HOT_INLINE bool read_frame(struct sn_shm_link *shm)
     return result != SN_RING_EMPTY && !shm->link.closed;
 }
 
+/*
+ * A reader that has caught up with a stream would take each line from its writer as that fills it,
+ * and halve its rate. So it stays away for a moment. One that has replied awaits an answer instead.
+ */
+SN_APART static void fall_behind(struct sn_shm_link *shm)
+{
+    enum {
+        SHORTEST_STREAM = 4,
+        LAG_NS = 1000
+    };
+    if (shm->streak >= SHORTEST_STREAM && !shm->link.closed &&
+        shm->out.ring.at == shm->out_at_read) {
+        for (uint64_t end = sn_now() + LAG_NS; sn_now() < end;) {
+        }
+    }
+    shm->streak = 0;
+}
+
 void sn_shm_take_frame(struct sn_link *link)
 {
-    read_frame(sn_shm_link_of(link));
+    struct sn_shm_link *shm = sn_shm_link_of(link);
+    if (read_frame(shm))
+        shm->streak++;
+    else
+        fall_behind(shm);
 }
 
 void sn_shm_drain(struct sn_shm_link *shm)

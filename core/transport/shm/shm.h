@@ -77,6 +77,8 @@ struct sn_shm_link {
     /* As the reader, and as the writer. */
     bool waived_fence, may_skip_fence;
     uint64_t reports_since_parked;
+    /* How many frames in a row were waiting when a loop of single receives came for them. */
+    uint32_t streak;
     /* Tells whether this side has written since it last read, as it does in a dialogue. */
     const char *out_at_read;
     /* What each side calls this link in its own bell. */
