@@ -106,7 +106,7 @@ static void hear_from_all(const struct partner *pairs, int count)
 /* Messages a second, in all. */
 static double rate(struct crowd crowd, bool on_sockets)
 {
-    struct partner pairs[MOST_PAIRS];
+    struct partner pairs[MOST_PAIRS] = {0};
     for (int i = 0; i < crowd.pairs; i++) {
         if ((pairs[i] = fork_partner()).pid == 0)
             run_pair(crowd, on_sockets, pairs[i]);
