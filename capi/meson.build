@@ -16,6 +16,7 @@ capi_sources = files(
   'operation.c',
   'post.c',
   'queue.c',
+  'reach.c',
   'region.c',
   'send.c',
   'stream.c',

@@ -423,13 +423,46 @@ typedef struct sennit_device_info {
 } sennit_device_info;
 
 /*
- * Describe one network interface or RDMA port of a context. `index` counts from 0.
+ * Describe one network interface or RDMA port of a context. `index` counts from 0. They are as they
+ * were when it was made; workers also find interfaces that come up later.
  *
  * Ownership:  The strings are the context's, and valid until it is released.
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */
 int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
+
+/* What became of one route to a peer. */
+typedef struct sennit_route_info {
+    /* SENNIT_OK if the peer answered on it. */
+    int32_t status;
+    uint32_t reserved;
+    /* How long it took to answer, or to fail. */
+    uint64_t time_ns;
+    char transport[16];
+    /* Where it leads, such as "host:port". It may be empty. */
+    char peer[72];
+    char outcome[256];
+} sennit_route_info;
+
+/*
+ * Try every route to a worker or a listener, and say what became of each. Give either an `address`
+ * or a `host` and `port`, and NULL for the other. The routes are tried at once, each as far as the
+ * peer's greeting, so the peer must progress but its program hears nothing. Returns how many there
+ * are, at most 64, and fills in up to `capacity` of them. Those with no outcome after `timeout_ns`
+ * have SENNIT_ERR_TIMED_OUT.
+ *
+ * Threads:    Any thread. Blocks, with no lock held.
+ * Errors:     SENNIT_ERR_BAD_ADDRESS: the address is damaged, or `host` does not resolve.
+ *             SENNIT_ERR_INVALID: there are both or neither, or `port` is not from 1 to 65535.
+ *             SENNIT_ERR_UNSUPPORTED: the context has certificates and is given an address, or TCP
+ *               does not work on this host and it is given a host.
+ *             SENNIT_ERR_INTERRUPTED: a signal handler ran.
+ *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed.
+ */
+int32_t sennit_context_reach(sennit_context *context, const void *address, uint32_t length,
+                             const char *host, uint32_t port, int64_t timeout_ns,
+                             sennit_route_info *routes, uint32_t stride, uint32_t capacity);
 
 /* ---- Operations and completions ----------------------------------------------------------- */
 
@@ -776,7 +809,8 @@ enum sennit_address_form {
 
 /*
  * Give the address by which peers connect to a worker. Whoever holds it can connect: treat it as a
- * secret. The first call opens the worker's ports.
+ * secret. The first call opens the worker's ports. A later one gives the routes of the interfaces
+ * that are up by then, and earlier addresses stay good.
  *
  * Errors:     SENNIT_ERR_INVALID: `form` is not a SENNIT_ADDRESS_ form.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_ADDRESS_IN_USE, SENNIT_ERR_SYSTEM: a port could
@@ -1335,8 +1369,8 @@ typedef struct sennit_listener_options {
 /*
  * Listen on a host and port. Binds exactly `host`: "0.0.0.0" is every IPv4 address, "::" every IPv6
  * address, NULL or "" both, and a name the first of its addresses that this host has. Port 0 picks
- * a free one. Each client raises SENNIT_KIND_CONNECTION_REQUEST. The endpoints of a listener that
- * is bound to one address use no other network address.
+ * a free one, within the setting ports. Each client raises SENNIT_KIND_CONNECTION_REQUEST. The
+ * endpoints of a listener that is bound to one address use no other network address.
  *
  * Ownership:  Gives a listener, for sennit_listener_release. It ends with its worker at the latest.
  * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
@@ -1708,6 +1742,7 @@ int32_t sennit_region_register(sennit_context *context, void *data, uint64_t siz
  * Ownership:  Gives a region, for sennit_region_release, which frees the memory.
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_TOO_LARGE: `size` is 2^62 or more.
+ *             SENNIT_ERR_NO_MEMORY: the kernel would refuse as much to malloc.
  *             SENNIT_ERR_UNSUPPORTED: a flag asks for GPU memory, or for device atomics with no
  *               such device.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed.

@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "common/tool.h"
+#include "reach.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -13,13 +14,18 @@
 
 static const char usage[] =
     "Usage: sennit-info [--json]\n"
+    "       sennit-info [--json] [--timeout SECONDS] --reach ADDRESS-OR-HOST:PORT\n"
     "\n"
     "Shows the library's transports and devices, why any is unavailable, and every setting with\n"
     "its meaning and its value under the SENNIT_ variables of this environment.\n"
     "\n"
-    "  --json     Print one JSON object\n"
-    "  --version  Print the library's version\n"
-    "  --help     Print this text\n";
+    "  --reach TARGET     Try each route to a peer, and say what became of it. TARGET is a\n"
+    "                     listener's HOST:PORT, a worker's address in hexadecimal, or a file\n"
+    "                     (- for standard input) with the address\n"
+    "  --timeout SECONDS  How long --reach waits for an answer (default 3)\n"
+    "  --json             Print one JSON object\n"
+    "  --version          Print the library's version\n"
+    "  --help             Print this text\n";
 
 static const struct {
     uint32_t bit;
@@ -197,24 +203,49 @@ enum action {
     SHOW_TEXT,
     SHOW_JSON,
     SHOW_VERSION,
-    SHOW_HELP
+    SHOW_HELP,
+    SET_TARGET,
+    SET_TIMEOUT
 };
 
-static enum action parse_arguments(int argc, char **argv)
+struct command {
+    enum action action;
+    /* NULL without --reach. */
+    const char *target;
+    double seconds;
+};
+
+static double parse_seconds(const char *text)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (end == text || (*end && strcmp(end, "s") != 0) || !(seconds > 0 && seconds <= 86400))
+        fail_usage("--timeout takes a number of seconds up to 86400, not '%s'", text);
+    return seconds;
+}
+
+static struct command parse_arguments(int argc, char **argv)
 {
     static const struct option known[] = {{"json", no_argument, NULL, SHOW_JSON},
+                                          {"reach", required_argument, NULL, SET_TARGET},
+                                          {"timeout", required_argument, NULL, SET_TIMEOUT},
                                           {"version", no_argument, NULL, SHOW_VERSION},
                                           {"help", no_argument, NULL, SHOW_HELP},
                                           {0}};
-    enum action action = SHOW_TEXT;
+    struct command command = {.action = SHOW_TEXT, .seconds = 3};
     for (int option; (option = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
-        if (option == '?')
+        if (option == '?' || option == ':')
             fail_option(option, argv);
-        action = option == 'h' ? SHOW_HELP : (enum action)option;
+        if (option == SET_TARGET)
+            command.target = optarg;
+        else if (option == SET_TIMEOUT)
+            command.seconds = parse_seconds(optarg);
+        else
+            command.action = option == 'h' ? SHOW_HELP : (enum action)option;
     }
     if (optind < argc)
         fail_usage("unexpected argument '%s'", argv[optind]);
-    return action;
+    return command;
 }
 
 static void describe(const sennit_library_info *library, const char *version, bool as_json)
@@ -243,7 +274,9 @@ static void describe(const sennit_library_info *library, const char *version, bo
 
 int main(int argc, char **argv)
 {
-    enum action action = parse_arguments(argc, argv);
+    const struct command command = parse_arguments(argc, argv);
+    const enum action action = command.action;
+    bool succeeded = true;
     sennit_library_info library = {.size = sizeof library};
     must(sennit_library_query(&library), "query the library");
     char version[40];
@@ -254,8 +287,10 @@ int main(int argc, char **argv)
         fputs(usage, stdout);
     else if (action == SHOW_VERSION)
         puts(version);
+    else if (command.target)
+        succeeded = reach(command.target, command.seconds, action == SHOW_JSON);
     else
         describe(&library, version, action == SHOW_JSON);
     flush_output();
-    return 0;
+    return succeeded ? 0 : 1;
 }

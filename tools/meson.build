@@ -5,7 +5,7 @@ common = static_library(
 )
 
 tools = {
-  'sennit-info': ['info.c'],
+  'sennit-info': ['info.c', 'reach.c'],
   'sennit-perf': [
     'perf/catalog.c',
     'perf/link.c',

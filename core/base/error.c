@@ -89,11 +89,21 @@ int32_t sn_fail_status(int32_t status)
     return status;
 }
 
+/* glibc has its own form of strerror_r. */
+const char *sn_errno_text(int number, char *buffer, size_t size)
+{
+#ifdef __GLIBC__
+    return strerror_r(number, buffer, size);
+#else
+    return strerror_r(number, buffer, size) == 0 ? buffer : "Unknown error";
+#endif
+}
+
 int32_t sn_fail_errno(const char *what)
 {
     int number = errno;
     char buffer[128];
-    const char *text = strerror_r(number, buffer, sizeof buffer);
+    const char *text = sn_errno_text(number, buffer, sizeof buffer);
     switch (number) {
     case EMFILE:
     case ENFILE:

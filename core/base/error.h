@@ -19,6 +19,9 @@ void sn_note_cause(const char *format, ...) SN_PRINTF(1) __attribute__((cold));
 /* Fails with the status's general sentence, and formats nothing. */
 int32_t sn_fail_status(int32_t status);
 
+/* What an errno means. The text may or may not lie in `buffer`. */
+const char *sn_errno_text(int number, char *buffer, size_t size);
+
 /* Fails for errno, as "<what>: <errno's text>" and a cure where one is known. */
 int32_t sn_fail_errno(const char *what) __attribute__((cold));
 

@@ -186,6 +186,26 @@ bool sn_parse_duration(struct sn_span text, uint64_t *nanoseconds)
     return parse_quantity(text, time_units, true, nanoseconds);
 }
 
+bool sn_parse_range(struct sn_span text, uint64_t *first, uint64_t *last)
+{
+    static const char *const marks[] = {"-", ":", "..", "\xe2\x80\x93", "\xe2\x80\x94",
+                                        "\xe2\x88\x92"};
+    *first = *last = 0;
+    text = sn_parse_trim(text);
+    if (take_digits(&text, 10, first) <= 0)
+        return false;
+    text = sn_parse_trim(text);
+    if (text.size == 0) {
+        *last = *first;
+        return true;
+    }
+    bool has_mark = false;
+    for (size_t i = 0; i < SN_COUNT(marks) && !has_mark; i++)
+        has_mark = strip(&text, marks[i], "");
+    text = sn_parse_trim(text);
+    return has_mark && take_digits(&text, 10, last) > 0 && text.size == 0;
+}
+
 size_t sn_parse_distance(struct sn_span text, const char *word)
 {
     enum {

@@ -32,6 +32,9 @@ bool sn_parse_size(struct sn_span text, uint64_t *bytes);
 /* "1.5s", "250 ms", "2min". Only 0 may go without a unit. */
 bool sn_parse_duration(struct sn_span text, uint64_t *nanoseconds);
 
+/* "1-9", with a hyphen, a dash, a colon or two dots. One number is a range of one. */
+bool sn_parse_range(struct sn_span text, uint64_t *first, uint64_t *last);
+
 /* How many single-character edits turn one into the other, as sn_parse_is compares. */
 size_t sn_parse_distance(struct sn_span text, const char *word);
 

@@ -11,6 +11,7 @@ enum form {
     /* A path that may be relative. */
     FILE_NAME,
     HOST_NAME,
+    PORTS,
     SWITCH,
     SIZE,
     SIZE_OR_AUTO,
@@ -37,8 +38,11 @@ static const struct row {
      "all, or a list of transports such as shm,tcp",
      "The transports that may carry messages. Each endpoint takes the fastest that works."},
     {"interfaces", PREFIX "INTERFACES", "all", LIST, 0, 0,
-     "all, or a list of network interfaces such as lo,eth0",
+     "all, or a list of names, prefixes, globs and subnets, such as ib0,eth*,10.0.0.0/8 or ^docker",
      "The network interfaces on which a worker can be reached through its address."},
+    {"ports", PREFIX "PORTS", "any", PORTS, 0, 0,
+     "any, or one range of ports from 1 to 65535, such as 40000-40099",
+     "The ports on which a worker takes connections, where the program names none."},
     {"key_file", PREFIX "KEY_FILE", "off", FILE_NAME, 0, 0, "off, or the path of a file",
      "A cluster key of at least 32 bytes. Peers must have the same, and tcp is encrypted."},
     {"tls", PREFIX "TLS", "auto", ON_OR_AUTO, 0, 0, "auto or on",
@@ -259,6 +263,22 @@ static bool spell_host(struct sn_text *text, struct sn_span host)
            text->length < text->capacity && !strpbrk(text->data, " ,*/");
 }
 
+static bool spell_ports(struct sn_text *text, struct sn_span typed, uint64_t *range)
+{
+    uint64_t first, last;
+    *range = 0;
+    if (means_off(typed) || sn_parse_is(typed, "any") || sn_parse_is(typed, "all") ||
+        sn_parse_is(typed, "auto")) {
+        sn_text_add(text, "any");
+        return true;
+    }
+    if (!sn_parse_range(typed, &first, &last) || first == 0 || first > last || last > UINT16_MAX)
+        return false;
+    *range = first << 16 | last;
+    sn_text_add(text, "%" PRIu64 "-%" PRIu64, first, last);
+    return true;
+}
+
 static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *number,
                        struct sn_text *spelling)
 {
@@ -271,6 +291,8 @@ static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *nu
                (row->form == FILE_NAME || !*number || value.data[0] == '/');
     if (row->form == HOST_NAME)
         return spell_host(spelling, value);
+    if (row->form == PORTS)
+        return spell_ports(spelling, value, number);
     if (row->form == CHOICE)
         return parse_choice(row, value, number, spelling);
     if (!parse_number(row, value, number))
@@ -425,6 +447,12 @@ bool sn_settings_name(const struct sn_settings *settings, enum sn_setting which,
     return false;
 }
 
+int32_t sn_settings_refuse(const struct sn_settings *settings, enum sn_setting which,
+                           const char *accepts)
+{
+    return refuse(which, settings->origin[which], settings->text[which], accepts);
+}
+
 int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,
                                const char *known)
 {
@@ -435,7 +463,7 @@ int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setti
         char accepts[256];
         struct sn_text text = sn_text_on(accepts, sizeof accepts);
         sn_text_add(&text, "all, or a list from %s", known);
-        return refuse(which, settings->origin[which], settings->text[which], accepts);
+        return sn_settings_refuse(settings, which, accepts);
     }
     return SENNIT_OK;
 }

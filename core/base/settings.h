@@ -8,6 +8,7 @@
 enum sn_setting {
     SN_SETTING_TRANSPORTS,
     SN_SETTING_INTERFACES,
+    SN_SETTING_PORTS,
     SN_SETTING_KEY_FILE,
     SN_SETTING_TLS,
     SN_SETTING_TLS_CERTIFICATE,
@@ -62,7 +63,10 @@ enum sn_single_copy {
 #define SN_SETTING_AUTO UINT64_MAX
 
 struct sn_settings {
-    /* Bytes, nanoseconds, a count, a level or a choice's index. A path is 0 if it is off. */
+    /*
+     * Bytes, nanoseconds, a count, a level or a choice's index. A path is 0 if it is off. A range of
+     * ports has the first in its upper 16 bits and the last in its lower, and is 0 for any.
+     */
     uint64_t number[SN_SETTING_COUNT];
     /* The value in its regular spelling. */
     char *text[SN_SETTING_COUNT];
@@ -85,6 +89,10 @@ bool sn_settings_allow(const struct sn_settings *settings, enum sn_setting which
 
 /* Whether the list has the item itself, and not only "all". */
 bool sn_settings_name(const struct sn_settings *settings, enum sn_setting which, const char *item);
+
+/* Fails for a value that is well formed, but will not do. */
+int32_t sn_settings_refuse(const struct sn_settings *settings, enum sn_setting which,
+                           const char *accepts);
 
 /* Fails if a list has an item that the comma-separated `known` lacks. */
 int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,

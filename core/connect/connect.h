@@ -78,8 +78,36 @@ void sn_listener_free(struct sn_listener *listener);
 /* The place among the worker's ports of the one on which listeners start, or a failure. */
 int sn_listener_port(const struct sn_worker *worker);
 
-/* Opens the ports of the worker's address. Call it before the address is given out. */
+/* Opens the ports of the worker's address, or updates them. Call it before the address is given out. */
 int32_t sn_connect_open_address(struct sn_worker *worker);
+
+/* ---- reach.c ---- */
+
+struct sn_reach_attempt {
+    struct sn_reach *reach;
+    /* NULL once its outcome is known. */
+    struct sn_link *link;
+    bool to_listener;
+    uint64_t started_at;
+    sennit_route_info info;
+};
+
+struct sn_reach {
+    struct sn_worker *worker;
+    /* The peer's, or 0 until its listener has greeted. */
+    uint64_t identity;
+    /* The name that a certificate must have, or empty. */
+    char host[256];
+    uint32_t count, open_count;
+    /* A listener's routes, and then those that its greeting names. */
+    struct sn_reach_attempt attempts[2 * SN_ROUTES_MOST];
+};
+
+/* `reach` is zeroed. With a `host`, the target has only the routes to a listener there. */
+void sn_reach_start(struct sn_reach *reach, struct sn_worker *worker,
+                    const struct sn_address *target, const char *host);
+/* Gives up on those that are still open. */
+void sn_reach_stop(struct sn_reach *reach);
 
 /* ---- inbound.c ---- */
 

@@ -18,13 +18,18 @@ static int32_t advertise(struct sn_worker *worker, const struct sn_listening *li
     return status;
 }
 
+/* An address that is open stays good, even if a new interface cannot be added to it. */
 int32_t sn_connect_open_address(struct sn_worker *worker)
 {
-    int32_t status = worker->connect.address_is_open
-                         ? SENNIT_OK
-                         : advertise(worker, NULL, &worker->address.routes);
-    worker->connect.address_is_open = status >= 0;
-    return status;
+    struct sn_routes routes;
+    int32_t status = advertise(worker, NULL, &routes);
+    if (status >= 0)
+        worker->address.routes = routes;
+    else if (worker->connect.address_is_open)
+        sn_log(worker->host.log, SENNIT_LOG_WARNING, "The address keeps its old routes. %s",
+               sn_cause());
+    worker->connect.address_is_open |= status >= 0;
+    return worker->connect.address_is_open ? SENNIT_OK : status;
 }
 
 int sn_listener_port(const struct sn_worker *worker)

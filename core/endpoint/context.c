@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/secret.h"
+#include "transport/interfaces.h"
 #include "transport/tls/session.h"
 
 #include <stdlib.h>
@@ -75,6 +76,8 @@ static int32_t probe_transports(struct sn_context *context)
     if (status >= 0)
         status = sn_settings_check_list(&context->settings, SN_SETTING_TRUSTED_FABRICS,
                                         "none, rc, ud, udp, dc");
+    if (status >= 0)
+        status = sn_interfaces_check(&context->settings);
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++)
         status = probe(context, ranked[i], &context->transports[i]);
     return status;

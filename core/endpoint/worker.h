@@ -160,6 +160,8 @@ struct sn_worker_close {
 struct sn_worker_connect {
     /* The ports of the worker's address are open, and the address has its routes. */
     bool address_is_open;
+    /* The program has just asked for its length, so the next call must not change it. */
+    bool address_is_measured;
     /* The worker is ending, and lets no new link in. */
     bool is_ending;
     /* The latest number that an endpoint or an inbound link was given. */

@@ -7,16 +7,49 @@
 #include "base/retry.h"
 #include "base/secret.h"
 
+#include <sched.h>
 #include <sys/uio.h>
 
-void sn_regions_init(struct sn_regions *regions, uint64_t seed)
+/* Busy peers must not be able to hold off a revocation. Only glibc's lock can see to that. */
+#ifdef __GLIBC__
+static void init_lock(struct sn_regions *regions)
 {
-    /* Busy peers must not be able to hold off a revocation. */
     pthread_rwlockattr_t attributes;
     pthread_rwlockattr_init(&attributes);
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
     pthread_rwlock_init(&regions->lock, &attributes);
     pthread_rwlockattr_destroy(&attributes);
+}
+
+static void lock_to_read(struct sn_regions *regions)
+{
+    pthread_rwlock_rdlock(&regions->lock);
+}
+#else
+static void init_lock(struct sn_regions *regions)
+{
+    pthread_rwlock_init(&regions->lock, NULL);
+}
+
+static void lock_to_read(struct sn_regions *regions)
+{
+    while (regions->waiting_writers > 0)
+        sched_yield();
+    pthread_rwlock_rdlock(&regions->lock);
+}
+#endif
+
+static void lock_to_write(struct sn_regions *regions)
+{
+    regions->waiting_writers++;
+    pthread_rwlock_wrlock(&regions->lock);
+    regions->waiting_writers--;
+}
+
+void sn_regions_init(struct sn_regions *regions, uint64_t seed)
+{
+    regions->waiting_writers = 0;
+    init_lock(regions);
     sn_ids_init(&regions->table, sizeof(struct sn_region), seed);
     sn_multimap_init(&regions->names, seed);
     sn_multimap_init(&regions->places, seed);
@@ -41,7 +74,7 @@ static void place(struct sn_regions *regions, struct sn_region *region)
 
 static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_region *draft)
 {
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     struct sn_region *region = sn_ids_take(&regions->table);
     if (region) {
         draft->item = region->item;
@@ -83,6 +116,17 @@ static void free_memory(struct sn_region *region)
     sn_segment_unmap(&region->segment);
 }
 
+/* Past the limit on files peers cannot map it, and reach it as they do registered memory. */
+static int32_t allocate_memory(struct sn_region *region)
+{
+    uint64_t size = sn_region_segment_size(region->length);
+    int32_t status = size > sn_segment_limit()
+                         ? sn_segment_create_unnamed(&region->segment, size)
+                         : sn_segment_create(&region->segment, "sennit-region", size, &region->fd);
+    region->data = region->segment.base;
+    return status;
+}
+
 int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void *data,
                          uint64_t length, uint32_t rights, bool allocate, struct sn_region **region)
 {
@@ -90,11 +134,8 @@ int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void 
     int32_t status = sn_random(draft.beacon.secrets, sizeof draft.beacon.secrets);
     if (status >= 0 && gpu.driver)
         status = sn_gpu_open(gpu, &draft.gpu);
-    if (status >= 0 && allocate) {
-        status = sn_segment_create(&draft.segment, "sennit-region", sn_region_segment_size(length),
-                                   &draft.fd);
-        draft.data = draft.segment.base;
-    }
+    if (status >= 0 && allocate)
+        status = allocate_memory(&draft);
     if (status < 0)
         return status;
     draft.beacon.address = (uintptr_t)draft.data;
@@ -112,7 +153,7 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
 {
     if (region->rights == 0)
         return;
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     region->rights = 0;
     explicit_bzero(region->beacon.secrets, sizeof region->beacon.secrets);
     sn_full_fence();
@@ -131,7 +172,7 @@ void sn_region_destroy(struct sn_regions *regions, struct sn_region *region)
 {
     sn_region_revoke(regions, region);
     free_memory(region);
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     sn_ids_give_back(&regions->table, &region->item);
     pthread_rwlock_unlock(&regions->lock);
 }
@@ -163,7 +204,7 @@ static struct sn_region *find_by_name(const struct sn_regions *regions, uint64_t
 int32_t sn_region_publish(struct sn_regions *regions, struct sn_region *region, uint64_t name)
 {
     int32_t status = SENNIT_OK;
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     if (region->rights == 0) {
         status = SN_FAIL(SENNIT_ERR_CLOSED, "The region has been revoked.");
     } else if (region->published) {
@@ -191,7 +232,7 @@ static uint32_t rights_of(const struct sn_region *region, uint64_t secret)
 int32_t sn_regions_pin(struct sn_regions *regions, const struct sn_ticket *ticket, uint32_t needed,
                        const struct sn_region **region)
 {
-    pthread_rwlock_rdlock(&regions->lock);
+    lock_to_read(regions);
     *region = sn_ids_find(&regions->table, ticket->region);
     uint32_t rights = *region ? rights_of(*region, ticket->secret) : 0;
     if (rights == 0 && ticket->region == SN_REGION_BY_NAME &&
@@ -296,7 +337,7 @@ static struct sn_region *pin_by_place(struct sn_regions *regions, const void *da
     struct sn_region *region = NULL;
     if (scales == 0)
         return NULL;
-    pthread_rwlock_rdlock(&regions->lock);
+    lock_to_read(regions);
     for (; scales != 0 && !region; scales &= scales - 1) {
         uint64_t scale = (uint64_t)__builtin_ctzll(scales);
         for (uint64_t back = 0; back < 2 && !region; back++)

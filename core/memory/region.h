@@ -83,6 +83,7 @@ struct sn_region {
 struct sn_regions {
     /* Read-held while a peer's access touches a region, which is never for long. */
     pthread_rwlock_t lock;
+    _Atomic uint32_t waiting_writers;
     struct sn_ids table;
     struct sn_multimap names;
     /* NULL without an RDMA device. */

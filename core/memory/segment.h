@@ -9,8 +9,14 @@ struct sn_segment {
     uint64_t size;
 };
 
+/* The largest segment that can be made. A memfd is a file, so `ulimit -f` counts. */
+uint64_t sn_segment_limit(void);
+
 /* Makes zeroed memory and maps it. The caller closes *fd. */
 int32_t sn_segment_create(struct sn_segment *segment, const char *name, uint64_t size, int *fd);
+
+/* The same with no descriptor, and so with no limit. Only a forked child can share it. */
+int32_t sn_segment_create_unnamed(struct sn_segment *segment, uint64_t size);
 
 /* Maps the first `size` bytes of a peer's segment, having checked that they will stay there. */
 int32_t sn_segment_map(struct sn_segment *segment, int fd, uint64_t size, bool writable);

@@ -5,6 +5,7 @@
 #include "base/secret.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <sys/stat.h>
 
 enum {
@@ -59,6 +60,29 @@ bool sn_inet_is_loopback(const union sn_inet *inet)
                                : ntohl(inet->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+bool sn_inet_is_global(const union sn_inet *inet)
+{
+    return sn_inet_is_v6(inet) ? !IN6_IS_ADDR_LINKLOCAL(&inet->v6.sin6_addr)
+                               : inet->any.sa_family == AF_INET;
+}
+
+int sn_inet_shared_bits(const union sn_inet *a, const union sn_inet *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return -1;
+    const uint8_t *x = sn_inet_bytes(a).iov_base, *y = sn_inet_bytes(b).iov_base;
+    int bits = 0;
+    while (bits < (sn_inet_is_v6(a) ? 128 : 32) &&
+           !((x[bits / 8] ^ y[bits / 8]) & 0x80 >> bits % 8))
+        bits++;
+    return bits;
+}
+
+bool sn_inet_same_host(const union sn_inet *a, const union sn_inet *b)
+{
+    return sn_inet_shared_bits(a, b) == (sn_inet_is_v6(a) ? 128 : 32);
+}
+
 void sn_inet_host(const union sn_inet *inet, char text[SN_HOST_TEXT_SIZE])
 {
     if (!inet_ntop(inet->any.sa_family, sn_inet_bytes(inet).iov_base, text, SN_HOST_TEXT_SIZE))
@@ -80,6 +104,57 @@ void sn_inet_describe(const union sn_inet *inet, struct sn_text *text)
     const union sn_inet shown = sn_inet_unmapped(inet);
     sn_inet_host(&shown, host);
     sn_text_add(text, sn_inet_is_v6(&shown) ? "[%s]:%u" : "%s:%u", host, sn_inet_port(inet));
+}
+
+bool sn_is_denial(int error)
+{
+    return error == EAFNOSUPPORT || error == EPROTONOSUPPORT || error == EPERM || error == EACCES ||
+           error == ENOSYS || error == EOPNOTSUPP;
+}
+
+int32_t sn_inet_socket(int family, int type, int *fd)
+{
+    *fd = SN_FD_OPEN(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (*fd >= 0)
+        return SENNIT_OK;
+    if (sn_is_denial(errno))
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "This process may make no IPv%d socket.",
+                       family == AF_INET6 ? 6 : 4);
+    return sn_fail_errno(type == SOCK_STREAM ? "Cannot create a TCP socket"
+                                             : "Cannot create a UDP socket");
+}
+
+bool sn_inet_source_for(const union sn_inet *peer, union sn_inet *source)
+{
+    int fd = SN_FD_OPEN(socket(peer->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    bool found = fd >= 0 && connect(fd, &peer->any, sn_inet_size(peer)) == 0 &&
+                 getsockname(fd, &source->any, &(socklen_t){sizeof *source}) == 0;
+    sn_fd_close(&fd);
+    return found;
+}
+
+int32_t sn_inet_fail_for_ports(void)
+{
+    return SN_FAIL(SENNIT_ERR_NO_RESOURCE, "This host has run out of local ports: close some "
+                                           "connections, or widen net.ipv4.ip_local_port_range.");
+}
+
+/* Each worker starts at a place of its own, so that many do not all try the same ports first. */
+int32_t sn_inet_open_free_port(const struct sn_host *host,
+                               int32_t (*open_on)(void *argument, uint16_t port), void *argument)
+{
+    uint64_t range = host->settings->number[SN_SETTING_PORTS];
+    uint64_t first = range >> 16, count = (range & UINT16_MAX) - first + 1;
+    for (uint64_t i = 0; i < count; i++) {
+        int32_t status = open_on(argument, (uint16_t)(first + (host->identity % count + i) % count));
+        if (status != SENNIT_ERR_ADDRESS_IN_USE)
+            return status;
+    }
+    if (range == 0)
+        return sn_inet_fail_for_ports();
+    return SN_FAIL(SENNIT_ERR_ADDRESS_IN_USE,
+                   "Every port in the setting ports (SENNIT_PORTS=%s) is in use: widen it.",
+                   host->settings->text[SN_SETTING_PORTS]);
 }
 
 int32_t sn_inet_look_up(const char *host, struct addrinfo **list)

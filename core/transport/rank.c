@@ -108,7 +108,12 @@ uint32_t sn_interface_megabits(const char *directory)
 
 bool sn_device_outranks(const struct sn_device *a, const struct sn_device *b)
 {
-    return a->megabits != b->megabits ? a->megabits > b->megabits : a->distance < b->distance;
+    if (a->doubt != b->doubt)
+        return a->doubt < b->doubt;
+    if (a->megabits != b->megabits)
+        return a->megabits > b->megabits;
+    return a->distance != b->distance ? a->distance < b->distance
+                                      : a->has_default_route > b->has_default_route;
 }
 
 void sn_devices_rank(struct sn_devices *devices, uint32_t first)

@@ -19,7 +19,7 @@ uint8_t sn_distance_from(const char *directory, const char *gpu);
 /* The stated speed of the network interface in this directory, or of the best below it; or 0. */
 uint32_t sn_interface_megabits(const char *directory);
 
-/* The faster device ranks higher, and of two that are as fast, the nearer. */
+/* The likelier to work ranks higher; then the faster, the nearer, and the default route's. */
 bool sn_device_outranks(const struct sn_device *a, const struct sn_device *b);
 
 /* Sorts those from `first` on. Equals keep their order. */

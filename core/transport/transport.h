@@ -48,9 +48,19 @@ struct sn_routes {
     struct sn_route at[SN_ROUTES_MOST];
 };
 
+/* Why a peer on another host may not get through by a device, from the least reason up. */
+enum sn_doubt {
+    SN_DOUBT_NONE,
+    SN_DOUBT_FURTHER_ADDRESS,
+    /* It is a bridge for this host's containers or guests, or the like. */
+    SN_DOUBT_LOCAL,
+    SN_DOUBT_NO_CARRIER
+};
+
 struct sn_device {
     const struct sn_transport *transport;
-    bool in_use;
+    bool in_use, has_default_route;
+    uint8_t doubt;
     /* How far it is from the memory in use; see rank.h. */
     uint8_t distance;
     uint32_t megabits;
@@ -292,6 +302,7 @@ struct sn_host {
     struct sn_port *busy_ports;
     uint64_t identity, seed, address_mask;
     const struct sn_settings *settings;
+    /* The context's, until the worker has looked at the interfaces again; then its own. */
     const struct sn_devices *devices;
     const struct sn_log *log;
     /* NULL unless links are to be authenticated. */
@@ -302,6 +313,7 @@ struct sn_host {
     void (*crowded)(struct sn_host *host);
     /* Adds a port on a further device to those that the worker progresses and closes. */
     void (*adopt_port)(struct sn_host *host, struct sn_port *port);
+    struct sn_devices own_devices;
 };
 
 struct sn_port {
@@ -349,6 +361,8 @@ struct sn_path_ops {
     /* The port that dials through the device. */
     int32_t (*port_on)(struct sn_link *first, const struct sn_device *device,
                        struct sn_port **port);
+    /* Now and then, updates the port's devices and `multipath`. NULL if they never change. */
+    void (*review)(struct sn_port *port);
     /* The least round trip that the kernel has seen, or 0. NULL if that is never known. */
     uint64_t (*round_trip)(struct sn_link *link);
 };

@@ -51,6 +51,19 @@ static void adopt_port(struct sn_host *host, struct sn_port *port)
     worker->polled[count] = port;
 }
 
+/* musl's usual stack of 128 KiB is too small for a program's callbacks. */
+static int create_thread(struct sn_worker *worker)
+{
+    pthread_attr_t attributes;
+    size_t stack_size;
+    pthread_attr_init(&attributes);
+    if (pthread_attr_getstacksize(&attributes, &stack_size) == 0 && stack_size < SN_MIB)
+        pthread_attr_setstacksize(&attributes, SN_MIB);
+    int error = pthread_create(&worker->threads.own, &attributes, sn_worker_run, worker);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
 /* The thread blocks every signal, so that the program's handlers run only in its own threads. */
 static int32_t start_thread(struct sn_worker *worker)
 {
@@ -63,7 +76,7 @@ static int32_t start_thread(struct sn_worker *worker)
      */
     worker->threads.absent_calls = 1;
     worker->threads.has_own = true;
-    int error = pthread_create(&worker->threads.own, NULL, sn_worker_run, worker);
+    int error = create_thread(worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         return SENNIT_OK;
@@ -218,6 +231,7 @@ static void close_ports(struct sn_worker *worker)
         sn_port_set_busy(*port, false);
         (*port)->transport->close(*port);
     }
+    free(worker->host.own_devices.at);
     sn_sleepers_close(worker);
     sn_reactor_close(&worker->host.reactor);
 }

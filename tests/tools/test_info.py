@@ -1,5 +1,8 @@
+import binascii
 import json
 import os
+import socket
+import struct
 
 import pytest
 
@@ -89,3 +92,31 @@ def test_a_wrong_command_line_is_explained(info, argument):
 def test_output_that_cannot_be_written_is_an_error(info):
     with open("/dev/full", "w") as full:
         assert "cannot write" in info.run(stdout=full, status=1)[1]
+
+
+@pytest.mark.parametrize("form", ["127.0.0.1:{}", " localhost:{} ", "tcp://127.0.0.1:{}/"])
+def test_reach_says_what_became_of_a_port(info, form):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        output, _ = info.run("--reach", form.format(port), "--json", status=1)
+    route = {each["peer"]: each for each in json.loads(output)["routes"]}[f"127.0.0.1:{port}"]
+    assert (route["works"], route["outcome"]) == (False, "Connection refused")
+
+
+def test_reach_takes_an_address_as_hexadecimal_or_in_a_file(info, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        route = struct.pack("<BBH4B", 3, 6, silent.getsockname()[1], 127, 0, 0, 1)
+        address = b"\x01F" + bytes(range(20)) + route + b"\0"
+        address += binascii.crc_hqx(address, 0).to_bytes(2, "little")
+        (tmp_path / "raw").write_bytes(address)
+        (tmp_path / "text").write_text(f"0x{address.hex(' ').upper()}\r\n")
+        for target in [address.hex(), tmp_path / "raw", tmp_path / "text"]:
+            output, _ = info.run("--timeout", "0.1", "--reach", target, status=1)
+            assert "connected, but no worker spoke" in output
+        assert "damaged" in info.run("--reach", address.hex()[:-2], status=1)[1]
+
+
+@pytest.mark.parametrize("target", ["localhost", "::1:4000", "localhost:0", "localhost:4x", ""])
+def test_reach_explains_a_target_that_it_cannot_read(info, target):
+    assert "port" in info.run("--reach", target, status=2)[1].lower()

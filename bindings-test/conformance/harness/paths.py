@@ -134,7 +134,7 @@ def _bring_up(wire, *hosts):
         host.run(system.ip, f"link set {wire} up")
 
 
-def _add_second_wire(first, second):
+def add_second_wire(first, second):
     first.run(system.ip, f"link add wire2 type veth peer name wire2 netns {second.pid}")
     _bring_up("wire2", first, second)
     return first, second
@@ -142,7 +142,7 @@ def _add_second_wire(first, second):
 
 def two_wires(world):
     """Two isolated processes that are joined by both of WIRES."""
-    return _add_second_wire(*system.two_hosts(world))
+    return add_second_wire(*system.two_hosts(world))
 
 
 def _open_tunnel(name):
@@ -179,7 +179,7 @@ def slow_and_quick_wire(world, delay):
     for host in (first, second):
         host.run(system.ip, "link set wire mtu 65000")
     _bring_up("wire", first, second)
-    return _add_second_wire(first, second)
+    return add_second_wire(first, second)
 
 
 def _tc(command):

@@ -163,15 +163,29 @@ def shared_bytes(name):
     return total
 
 
-def deny_reading_processes():
-    """From now on process_vm_readv fails with EPERM here, as it does under Yama."""
-    call_number = {"x86_64": 310, "aarch64": 270}[os.uname().machine]
-    load_number, jump_if_equal, answer = 0x20, 0x15, 0x06
-    deny, allow = 0x0005_0000 | errno.EPERM, 0x7FFF_0000
-    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, call_number)]
-    steps += [(answer, 0, 0, deny), (answer, 0, 0, allow)]
+_LOAD, _JUMP_IF_EQUAL, _ANSWER = 0x20, 0x15, 0x06
+_FAIL, _ALLOW = 0x0005_0000, 0x7FFF_0000
+
+
+def _filter_calls(steps):
     program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     no_new_privileges, set_seccomp, by_filter = 38, 22, 2
     _checked(_libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     description = struct.pack("HP", len(steps), ctypes.addressof(program))
     _checked(_libc.prctl(set_seccomp, ctypes.c_ulong(by_filter), description))
+
+
+def deny_reading_processes():
+    """From now on process_vm_readv fails with EPERM here, as it does under Yama."""
+    call_number = {"x86_64": 310, "aarch64": 270}[os.uname().machine]
+    steps = [(_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 1, call_number)]
+    _filter_calls([*steps, (_ANSWER, 0, 0, _FAIL | errno.EPERM), (_ANSWER, 0, 0, _ALLOW)])
+
+
+def deny_families(families, error):
+    """From now on no such socket can be made here, as under systemd's RestrictAddressFamilies."""
+    call_number, first_argument = {"x86_64": 41, "aarch64": 198}[os.uname().machine], 16
+    for family in families:
+        steps = [(_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 3, call_number)]
+        steps += [(_LOAD, 0, 0, first_argument), (_JUMP_IF_EQUAL, 0, 1, family)]
+        _filter_calls([*steps, (_ANSWER, 0, 0, _FAIL | error), (_ANSWER, 0, 0, _ALLOW)])

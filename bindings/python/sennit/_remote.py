@@ -8,6 +8,7 @@ from ._buffers import (
     Buffer,
     Data,
     Extents,
+    address_of,
     bytes_of,
     destination,
     extent_table,
@@ -63,9 +64,8 @@ class Region(Closeable, Unique):
             pages = own(out[0], lib.sennit_region_release)
             self._end = lib.sennit_region_revoke
             self._handle = own(out[0], self._end, keep=pages)
-            mapped = lasting_view(self._query().data, memory, True, self._query)
-            address = pin(mapped, writable=True).address
-            self._data = _memory.view(address, memory, (mapped, pages))
+            address = address_of(self._query().data)
+            self._data = _memory.view(address, memory, pages)
         else:
             pinned = pin(memory, writable=options.rights != lib.SENNIT_RIGHT_READ)
             address = pointer_to(pinned)

@@ -1,7 +1,6 @@
 """The progress engine, its address and its tag space."""
 
 import contextlib
-import functools
 import itertools
 import math
 import operator
@@ -150,13 +149,19 @@ class BaseWorker(Unique, Generic[E, C]):
         state = "closed" if self.closed else f"endpoints={len(self._engine.endpoints)}"
         return f"<{type(self).__module__}.Worker {self.name!r} {state}>"
 
-    @functools.cached_property
+    _address = b""
+
+    @property
     def address(self) -> bytes:
         """What peers connect to. Whoever holds it can connect, so treat it as a secret.
 
         The first use opens the worker's ports, so it must come before a fork or the close.
+        A later one also has the interfaces that have come up since.
         """
-        return read_blob(lib.sennit_worker_address, self._engine.worker, lib.SENNIT_ADDRESS_FULL)
+        if not (self._address and self.closed):
+            form = lib.SENNIT_ADDRESS_FULL
+            self._address = read_blob(lib.sennit_worker_address, self._engine.worker, form)
+        return self._address
 
     @property
     def closed(self) -> bool:

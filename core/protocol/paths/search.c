@@ -174,7 +174,7 @@ bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link, const struct
 static void note(struct sn_search *search, const struct attempt *attempt, const char *why)
 {
     const struct sn_context *context = worker_of(search)->context;
-    const char *device = context->devices.at[attempt->near].name;
+    const char *device = worker_of(search)->host.devices->at[attempt->near].name;
     struct sn_text text = {search->note, sizeof search->note, 0};
     int length = (int)strlen(why);
     length -= length > 0 && why[length - 1] == '.';
@@ -259,7 +259,7 @@ static void dial(struct sn_search *search, const struct sn_device *device, uint3
     struct sn_port *port;
     struct sn_link *link;
     *attempt = (struct attempt){.search = search,
-                                .near = number_of(&worker_of(search)->context->devices, device),
+                                .near = number_of(worker_of(search)->host.devices, device),
                                 .far = search->route_devices[route]};
     if (transport->paths->port_on(link_of(search), device, &port) < 0 ||
         transport->dial(port, &search->routes.at[route], search->endpoint->peer.identity, &link) <
@@ -363,6 +363,9 @@ static struct sn_search *search_of(struct sn_endpoint *ep)
     static const struct sn_request_ops ops = {.abort = end_search};
     if (ep->paths)
         return ep->paths->search;
+    const struct sn_path_ops *path_ops = ep->link ? ep->link->port->transport->paths : NULL;
+    if (path_ops && path_ops->review)
+        path_ops->review(ep->link->port);
     if (!ep->link || !ep->link->port->multipath || ep->closing ||
         ep->peer.identity == ep->worker->address.identity)
         return NULL;

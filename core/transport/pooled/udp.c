@@ -7,8 +7,7 @@
  * advertised unless the setting transports names udp.
  */
 #include "base/error.h"
-#include "base/fd.h"
-#include "transport/inet.h"
+#include "transport/interfaces.h"
 #include "transport/pooled/pooled.h"
 
 #include <errno.h>
@@ -40,7 +39,6 @@ struct batches {
 struct udp_iface {
     struct sn_iface iface;
     struct sn_watch socket;
-    const struct sn_device *device;
     union sn_inet inet;
     struct batches *batches;
     unsigned batched;
@@ -229,15 +227,26 @@ static uint16_t packet_size_on(int fd, const struct sn_device *device)
     return (uint16_t)sn_min(sn_max(sn_excess(mtu, HEADERS), SN_PACKET_SIZE_LEAST), LARGEST_PACKET);
 }
 
+static int32_t bind_number(void *argument, uint16_t number)
+{
+    struct udp_iface *udp = argument;
+    socklen_t size = sn_inet_size(&udp->inet);
+    sn_inet_set_port(&udp->inet, number);
+    if (bind(udp->socket.fd, &udp->inet.any, size) < 0 ||
+        getsockname(udp->socket.fd, &udp->inet.any, &size) < 0)
+        return errno == EADDRNOTAVAIL ? SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "an address has gone")
+                                      : sn_fail_errno("Cannot bind a UDP socket");
+    return SENNIT_OK;
+}
+
 /* Where a router's links are narrower than both ends', IP fragments the packets. */
 static int32_t bind_socket(struct udp_iface *udp)
 {
     int on = 1, room = SOCKET_BUFFER, fragment = IP_PMTUDISC_DONT;
-    socklen_t size = sn_inet_size(&udp->inet);
-    int fd = udp->socket.fd = SN_FD_OPEN(
-        socket(udp->inet.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_UDP));
-    if (fd < 0)
-        return sn_fail_errno("Cannot create a UDP socket");
+    int32_t status = sn_inet_socket(udp->inet.any.sa_family, SOCK_DGRAM, &udp->socket.fd);
+    if (status < 0)
+        return status;
+    int fd = udp->socket.fd;
     setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, sizeof room);
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
     setsockopt(fd, IPPROTO_IP, IP_MTU_DISCOVER, &fragment, sizeof fragment);
@@ -245,10 +254,7 @@ static int32_t bind_socket(struct udp_iface *udp)
         setsockopt(fd, IPPROTO_IPV6, IPV6_RECVERR, &on, sizeof on);
     else
         setsockopt(fd, IPPROTO_IP, IP_RECVERR, &on, sizeof on);
-    if (bind(fd, &udp->inet.any, size) < 0 || getsockname(fd, &udp->inet.any, &size) < 0)
-        return errno == EADDRNOTAVAIL ? SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "an address has gone")
-                                      : sn_fail_errno("Cannot bind a UDP socket");
-    return SENNIT_OK;
+    return sn_inet_open_free_port(udp->iface.port->port.host, bind_number, udp);
 }
 
 static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *device)
@@ -259,7 +265,6 @@ static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *d
         return sn_fail_memory();
     *udp = (struct udp_iface){.iface.port = port,
                               .socket.ready = socket_ready,
-                              .device = device,
                               .inet = sn_inet_of_device(device)};
     int32_t status = bind_socket(udp);
     if (status < 0 ||
@@ -275,17 +280,14 @@ static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *d
     return sn_iface_add(port, &udp->iface);
 }
 
-static bool is_usable(const struct sn_device *device)
-{
-    return device->transport == &sn_udp_transport && device->in_use;
-}
-
 /* Finds or opens the device's interface. An unusable address gives SENNIT_ERR_BAD_ADDRESS. */
 static int32_t iface_on(struct sn_pooled_port *port, const struct sn_device *device,
                         struct sn_iface **iface)
 {
+    const union sn_inet inet = sn_inet_of_device(device);
     uint32_t index = 0;
-    while (index < port->scheduler.pool_count && udp_of(port->ifaces[index])->device != device)
+    while (index < port->scheduler.pool_count &&
+           !sn_inet_same_host(&udp_of(port->ifaces[index])->inet, &inet))
         index++;
     if (index == SN_POOLS_MOST)
         return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "a worker uses at most %u addresses", SN_POOLS_MOST);
@@ -298,11 +300,10 @@ static int32_t iface_on(struct sn_pooled_port *port, const struct sn_device *dev
 static int32_t advertise_some(struct sn_pooled_port *port, bool loopback, const char *only,
                               struct sn_routes *routes)
 {
-    const struct sn_devices *devices = port->port.host->devices;
-    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+    for (const struct sn_device *at = NULL; (at = sn_interfaces_next(&port->port, at));) {
         union sn_inet inet = sn_inet_of_device(at);
         struct sn_iface *iface;
-        if (!is_usable(at) || sn_inet_is_loopback(&inet) != loopback ||
+        if (sn_inet_is_loopback(&inet) != loopback ||
             (only && strcmp(only, at->address) != 0))
             continue;
         int32_t status = iface_on(port, at, &iface);
@@ -319,44 +320,51 @@ static int32_t advertise(struct sn_port *port, const char *only, struct sn_route
 {
     if (!sn_settings_name(port->host->settings, SN_SETTING_TRANSPORTS, "udp"))
         return SENNIT_OK;
+    sn_interfaces_refresh(port);
     int32_t status = advertise_some(sn_pooled_port_of(port), true, only, routes);
     return status < 0 ? status : advertise_some(sn_pooled_port_of(port), false, only, routes);
 }
 
-/* How many leading bits two addresses share, or -1 if one cannot reach the other. */
-static int shared_prefix_bits(const union sn_inet *a, const union sn_inet *b)
+/* The device whose address has the most in common with this one, of those that could reach it. */
+static const struct sn_device *nearest_to(const struct sn_port *port, const union sn_inet *inet,
+                                          bool *is_same)
 {
-    if (sn_inet_is_v6(a) != sn_inet_is_v6(b) || sn_inet_is_loopback(a) != sn_inet_is_loopback(b))
-        return -1;
-    const uint8_t *x = sn_inet_bytes(a).iov_base, *y = sn_inet_bytes(b).iov_base;
-    int bits = 0;
-    while (bits < (sn_inet_is_v6(a) ? 128 : 32) &&
-           !((x[bits / 8] ^ y[bits / 8]) & 0x80 >> bits % 8))
-        bits++;
-    return bits;
+    const struct sn_device *nearest = NULL;
+    int best = -1;
+    *is_same = false;
+    for (const struct sn_device *at = NULL; (at = sn_interfaces_next(port, at));) {
+        union sn_inet own = sn_inet_of_device(at);
+        if (sn_inet_is_loopback(&own) != sn_inet_is_loopback(inet) ||
+            sn_inet_shared_bits(&own, inet) <= best)
+            continue;
+        best = sn_inet_shared_bits(&own, inet);
+        nearest = at;
+        *is_same = sn_inet_same_host(&own, inet);
+    }
+    return nearest;
 }
 
+/* The kernel's routes choose, if the settings allow their choice. Its interface may be new. */
 static int32_t choose(struct sn_pooled_port *port, const struct sn_route *route,
                       struct sn_iface **iface)
 {
-    const struct sn_devices *devices = port->port.host->devices;
-    const struct sn_device *nearest = NULL;
-    union sn_inet peer;
-    int best = -1;
+    union sn_inet peer, source;
+    bool is_known;
     int32_t status = sn_inet_from_route(&peer, route);
     if (status < 0)
         return status;
-    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
-        union sn_inet own = sn_inet_of_device(at);
-        int bits = is_usable(at) ? shared_prefix_bits(&own, &peer) : -1;
-        if (bits > best) {
-            best = bits;
-            nearest = at;
-        }
+    if (sn_inet_is_loopback(&peer) || !sn_inet_source_for(&peer, &source))
+        source = peer;
+    const struct sn_device *device = nearest_to(&port->port, &source, &is_known);
+    if (!is_known) {
+        sn_interfaces_refresh(&port->port);
+        device = nearest_to(&port->port, &source, &is_known);
     }
-    if (!nearest)
+    if (!is_known)
+        device = nearest_to(&port->port, &peer, &is_known);
+    if (!device)
         return SN_FAIL(SENNIT_ERR_UNREACHABLE, "nothing in the setting interfaces leads there");
-    return iface_on(port, nearest, iface);
+    return iface_on(port, device, iface);
 }
 
 static const struct sn_carrier carrier = {.choose = choose,
@@ -369,21 +377,11 @@ static const struct sn_carrier carrier = {.choose = choose,
 
 /* ---- The transport ---- */
 
-/* The addresses are those that tcp, which ranks higher, has just listed. */
 static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
                      sennit_transport_info *info)
 {
-    bool allowed = sn_settings_allow(settings, SN_SETTING_TRANSPORTS, "udp");
-    int32_t status = SENNIT_OK;
     sn_pooled_state_limits(info);
-    for (uint32_t i = 0, count = devices->count; status >= 0 && i < count; i++) {
-        struct sn_device device = devices->at[i];
-        if (device.transport->wire_id == SN_WIRE_TCP)
-            status = sn_devices_add(
-                devices, &sn_udp_transport, device.name, device.address,
-                allowed && sn_settings_allow(settings, SN_SETTING_INTERFACES, device.name));
-    }
-    return status;
+    return sn_interfaces_probe(&sn_udp_transport, settings, devices);
 }
 
 static int32_t open_port(struct sn_host *host, struct sn_port **result)

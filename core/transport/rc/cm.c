@@ -7,10 +7,9 @@
 #if SN_HAVE_VERBS
 
 #include "base/fd.h"
-#include "transport/inet.h"
+#include "transport/netif.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -211,21 +210,24 @@ static bool take_events(struct sn_watch *watch, uint32_t ready)
 
 /* ---- Opening and closing ---- */
 
-static bool bind_if_on_port(struct sn_rc_cm *cm, union sn_inet inet)
+static int32_t bind_number(void *argument, uint16_t number)
 {
+    struct sn_rc_cm *cm = argument;
     const struct sn_verbs_domain *domain = cm->port->domain;
+    union sn_inet inet = cm->own;
     struct rdma_cm_id *id;
     if (sn_rdma.create_id(cm->channel, &id, NULL, RDMA_PS_TCP) != 0)
-        return false;
-    if (sn_rdma.bind_addr(id, &inet.any) != 0 || !id->verbs ||
+        return SENNIT_ERR_BAD_ADDRESS;
+    sn_inet_set_port(&inet, number);
+    int error = sn_rdma.bind_addr(id, &inet.any) != 0 ? errno : 0;
+    if (error != 0 || !id->verbs ||
         strcmp(id->verbs->device->name, domain->context->device->name) != 0 ||
         id->port_num != domain->port_number) {
         sn_rdma.destroy_id(id);
-        return false;
+        return error == EADDRINUSE ? SENNIT_ERR_ADDRESS_IN_USE : SENNIT_ERR_BAD_ADDRESS;
     }
     cm->listener = id;
-    cm->own = inet;
-    return true;
+    return SENNIT_OK;
 }
 
 /* Lower is better: the address that is the port's GID, then IPv4, then the rest. */
@@ -241,21 +243,23 @@ static unsigned rank_of(const struct sn_verbs_domain *domain, const union sn_ine
 /* Only rdma_cm knows which interfaces belong to a port, so each address is tried. */
 static int32_t bind_listener(struct sn_rc_cm *cm)
 {
-    struct ifaddrs *list;
-    if (getifaddrs(&list) < 0)
-        return sn_fail_errno("Cannot list the network interfaces");
-    for (unsigned rank = 0; rank <= 2 && !cm->listener; rank++) {
-        for (const struct ifaddrs *at = list; at && !cm->listener; at = at->ifa_next) {
-            union sn_inet inet;
-            if (sn_inet_from(&inet, at->ifa_addr) && !sn_inet_is_loopback(&inet) &&
-                rank_of(cm->port->domain, &inet) == rank)
-                bind_if_on_port(cm, inet);
+    struct sn_netifs list;
+    int32_t status = sn_netifs_list(&list);
+    if (status < 0)
+        return status;
+    status = SENNIT_ERR_BAD_ADDRESS;
+    for (unsigned rank = 0; rank <= 2; rank++) {
+        for (uint32_t i = 0; i < list.count && status == SENNIT_ERR_BAD_ADDRESS; i++) {
+            cm->own = list.at[i].address;
+            if (cm->own.any.sa_family != AF_UNSPEC && !sn_inet_is_loopback(&cm->own) &&
+                rank_of(cm->port->domain, &cm->own) == rank)
+                status = sn_inet_open_free_port(cm->port->port.host, bind_number, cm);
         }
     }
-    freeifaddrs(list);
-    if (!cm->listener)
+    free(list.at);
+    if (status == SENNIT_ERR_BAD_ADDRESS)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "rdma_cm needs an IP address on the RDMA port.");
-    return SENNIT_OK;
+    return status;
 }
 
 static void set_place(struct sn_rc_cm *cm)

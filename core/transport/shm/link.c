@@ -272,6 +272,8 @@ int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **l
         return status;
     int segment_fd;
     uint64_t ring_size = port->port.host->settings->number[SN_SETTING_SHM_RING_SIZE];
+    while (ring_size > LEAST_RING && 2 * ring_size + PAGE > sn_segment_limit())
+        ring_size /= 2;
     shm->dialled = true;
     status = sn_segment_create(&shm->segment, "sennit-link", 2 * ring_size + PAGE, &segment_fd);
     if (status >= 0) {

@@ -50,7 +50,7 @@ int32_t sn_shm_check_directory(const char *directory)
         return refuse(directory, "a socket's path leaves it only 83 bytes; use a shorter one");
     if (stat(directory, &file) < 0 ||
         (S_ISDIR(file.st_mode) && faccessat(AT_FDCWD, directory, W_OK | X_OK, AT_EACCESS) < 0))
-        return refuse(directory, strerror_r(errno, buffer, sizeof buffer));
+        return refuse(directory, sn_errno_text(errno, buffer, sizeof buffer));
     return S_ISDIR(file.st_mode) ? SENNIT_OK : refuse(directory, "it is not a directory");
 }
 

@@ -161,6 +161,8 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     if (directory)
         sn_shm_sweep(directory);
 
+    if (sn_segment_limit() < sizeof(struct sn_bell))
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "`ulimit -f` leaves no room for shared memory");
     struct sn_segment segment = {0};
     int fd;
     int32_t status = sn_segment_create(&segment, "sennit-probe", 1, &fd);

@@ -7,6 +7,7 @@
  * id, or from a program that the peer has become. A side clears its witness before it gives back
  * any buffer of the link's, so a reader that still finds it has read what was sent.
  */
+#include "base/error.h"
 #include "base/secret.h"
 #include "transport/shm/shm.h"
 
@@ -73,7 +74,7 @@ bool sn_shm_read(struct sn_link *link, struct sn_peer_read *read)
     ssize_t size = process_vm_readv(shm->peer_process, read->local, read->local_count + 1,
                                     read->remote, read->remote_count + 1, 0);
     if (size < 0 && errno != EFAULT && errno != ENOMEM)
-        return stop_reading(link, strerror_r(errno, text, sizeof text));
+        return stop_reading(link, sn_errno_text(errno, text, sizeof text));
     /* The kernel cannot reach every kind of page, such as a device's. */
     if ((uint64_t)size != read->size + sizeof witness)
         return false;

@@ -111,6 +111,17 @@ static int32_t create_link(struct sn_port *port, int fd, bool reached, struct sn
     return status;
 }
 
+/* The kernel has one errno for no free port and for no address to send from. */
+static int32_t fail_to_connect(const union sn_inet *peer)
+{
+    union sn_inet source;
+    int error = errno;
+    if (error == EADDRNOTAVAIL && (sn_inet_source_for(peer, &source) || errno == EAGAIN))
+        return sn_inet_fail_for_ports();
+    errno = error;
+    return sn_fail_errno("Cannot connect");
+}
+
 int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
                     struct sn_link **link)
 {
@@ -125,7 +136,7 @@ int32_t sn_tcp_dial(struct sn_port *port, const struct sn_route *route, uint64_t
     if (connect(fd, &peer.any, sn_inet_size(&peer)) == 0 || errno == EINPROGRESS)
         return create_link(port, fd, false, link);
     sn_fd_close(&fd);
-    return sn_fail_errno("Cannot connect");
+    return fail_to_connect(&peer);
 }
 
 void sn_tcp_accepted(struct sn_port *port, int fd, void *cookie)

@@ -76,6 +76,18 @@ static int32_t bind_first(struct tcp_listening *tcp, const struct sn_routes *rou
     return status;
 }
 
+struct binding {
+    struct tcp_listening *tcp;
+    const struct sn_routes *where;
+};
+
+static int32_t bind_number(void *argument, uint16_t number)
+{
+    const struct binding *binding = argument;
+    return binding->where ? bind_first(binding->tcp, binding->where, number)
+                          : bind_everywhere(binding->tcp, number);
+}
+
 static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16_t number,
                      void *cookie, struct sn_listening **listening)
 {
@@ -84,7 +96,9 @@ static int32_t start(struct sn_port *port, const struct sn_routes *where, uint16
         return sn_fail_memory();
     tcp->port = port;
     tcp->cookie = cookie;
-    int32_t status = where ? bind_first(tcp, where, number) : bind_everywhere(tcp, number);
+    struct binding binding = {tcp, where};
+    int32_t status = number != 0 ? bind_number(&binding, number)
+                                 : sn_inet_open_free_port(port->host, bind_number, &binding);
     if (status < 0)
         free(tcp);
     else

@@ -4,13 +4,12 @@
  * as the first connection.
  */
 #include "base/error.h"
-#include "base/fd.h"
-#include "transport/inet.h"
+#include "transport/interfaces.h"
+#include "transport/netif.h"
 #include "transport/tcp/tcp.h"
 
-#include <ifaddrs.h>
 #include <linux/tcp.h>
-#include <net/if.h>
+#include <stdlib.h>
 
 bool sn_tcp_is_multipath(const struct sn_port *port)
 {
@@ -28,6 +27,22 @@ bool sn_tcp_is_multipath(const struct sn_port *port)
         first = device;
     }
     return host->settings->number[SN_SETTING_PATHS_PER_DEVICE] > 1;
+}
+
+void sn_tcp_refresh_devices(struct sn_port *port)
+{
+    sn_interfaces_refresh(port);
+    port->multipath = sn_tcp_is_multipath(port);
+}
+
+static void review(struct sn_port *port)
+{
+    uint64_t now = sn_now_coarse();
+    if (now < sn_tcp_port_of(port)->review_due ||
+        port->host->settings->number[SN_SETTING_MAX_PATHS] == 1)
+        return;
+    sn_tcp_port_of(port)->review_due = now + SN_SECOND;
+    sn_tcp_refresh_devices(port);
 }
 
 static void name_own_end(int fd, char host[SN_HOST_TEXT_SIZE])
@@ -54,35 +69,21 @@ static const struct sn_device *device_of(struct sn_link *link)
 
 static bool names_interfaces(const struct sn_link *link)
 {
-    return !sn_settings_allow(link->port->host->settings, SN_SETTING_INTERFACES, "all");
-}
-
-static bool in_subnet(const struct ifaddrs *entry, const union sn_inet *peer)
-{
-    union sn_inet own, mask;
-    if (!sn_inet_from(&own, entry->ifa_addr) || !sn_inet_from(&mask, entry->ifa_netmask) ||
-        own.any.sa_family != peer->any.sa_family)
-        return false;
-    const uint8_t *a = sn_inet_bytes(&own).iov_base, *b = sn_inet_bytes(peer).iov_base;
-    const uint8_t *counted = sn_inet_bytes(&mask).iov_base;
-    unsigned differences = 0;
-    for (size_t i = 0; i < sn_inet_bytes(peer).iov_len; i++)
-        differences |= (a[i] ^ b[i]) & counted[i];
-    return differences == 0;
+    return sn_interfaces_are_named(link->port->host->settings);
 }
 
 /* Whether the device is neither a tunnel nor loopback, and has `peer`, if given, in its subnet. */
 static bool is_wire(const struct sn_device *device, const union sn_inet *peer)
 {
-    struct ifaddrs *list;
+    struct sn_netifs list;
     bool found = false;
-    if (!device || getifaddrs(&list) < 0)
+    if (!device || sn_netifs_list(&list) < 0)
         return false;
-    for (const struct ifaddrs *at = list; at && !found; at = at->ifa_next)
-        found = strcmp(at->ifa_name, device->name) == 0 &&
-                !(at->ifa_flags & (IFF_LOOPBACK | IFF_POINTOPOINT | IFF_NOARP)) &&
-                (!peer || in_subnet(at, peer));
-    freeifaddrs(list);
+    for (const struct sn_netif *at = list.at; at != list.at + list.count && !found; at++)
+        found = strcmp(at->name, device->name) == 0 &&
+                !(at->flags & (IFF_LOOPBACK | IFF_POINTOPOINT | IFF_NOARP)) &&
+                (!peer || sn_inet_shared_bits(&at->address, peer) >= at->prefix_bits);
+    free(list.at);
     return found;
 }
 
@@ -118,16 +119,11 @@ static int32_t route_by(struct sn_link *first, const struct sn_device *device,
     return status;
 }
 
-/* Connecting a datagram socket sends nothing, and shows which address the kernel would use. */
 static bool leaves_by(const union sn_inet *peer, const struct sn_device *device)
 {
     assert(device);
-    char source[SN_HOST_TEXT_SIZE] = "";
-    int fd = SN_FD_OPEN(socket(peer->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (fd >= 0 && connect(fd, &peer->any, sn_inet_size(peer)) == 0)
-        name_own_end(fd, source);
-    sn_fd_close(&fd);
-    return strcmp(source, device->address) == 0;
+    union sn_inet source, own = sn_inet_of_device(device);
+    return sn_inet_source_for(peer, &source) && sn_inet_same_host(&source, &own);
 }
 
 static bool is_known_peer(struct sn_link *first, const char *host)
@@ -186,4 +182,5 @@ const struct sn_path_ops sn_tcp_path_ops = {.device_of = device_of,
                                             .route_by = route_by,
                                             .affinity = affinity,
                                             .port_on = port_on,
+                                            .review = review,
                                             .round_trip = round_trip};

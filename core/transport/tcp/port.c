@@ -4,98 +4,28 @@
  */
 #include "base/error.h"
 #include "transport/inet.h"
-#include "transport/rank.h"
+#include "transport/interfaces.h"
 #include "transport/tcp/tcp.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 extern const struct sn_transport sn_tcp_transport;
 
-static bool is_usable(const struct ifaddrs *entry, union sn_inet *inet)
-{
-    return (entry->ifa_flags & IFF_UP) && sn_inet_from(inet, entry->ifa_addr) &&
-           !(inet->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&inet->v6.sin6_addr));
-}
-
-/* Reads the interface's speed and distance from sysfs, which knows no label after a colon. */
-static void assess(struct sn_device *device)
-{
-    char directory[sizeof "/sys/class/net/" + sizeof device->name];
-    (void)snprintf(directory, sizeof directory, "/sys/class/net/%.*s",
-                   (int)strcspn(device->name, ":"), device->name);
-    device->megabits = sn_interface_megabits(directory);
-    device->distance = sn_device_distance(directory);
-}
-
-static int32_t add_devices(const struct sn_settings *settings, const struct ifaddrs *list,
-                           struct sn_devices *devices)
-{
-    bool allowed = sn_settings_allow(settings, SN_SETTING_TRANSPORTS, "tcp");
-    uint32_t first = devices->count;
-    for (; list; list = list->ifa_next) {
-        union sn_inet inet;
-        char address[SN_HOST_TEXT_SIZE];
-        if (!is_usable(list, &inet))
-            continue;
-        sn_inet_host(&inet, address);
-        bool in_use = allowed && sn_settings_allow(settings, SN_SETTING_INTERFACES, list->ifa_name);
-        int32_t status =
-            sn_devices_add(devices, &sn_tcp_transport, list->ifa_name, address, in_use);
-        if (status < 0)
-            return status;
-        if (in_use && !sn_inet_is_loopback(&inet))
-            assess(&devices->at[devices->count - 1]);
-    }
-    sn_devices_rank(devices, first);
-    return SENNIT_OK;
-}
-
-static int32_t check_interface_names(const struct sn_settings *settings, const struct ifaddrs *list)
-{
-    size_t capacity = 1;
-    for (const struct ifaddrs *at = list; at; at = at->ifa_next)
-        capacity += strlen(at->ifa_name) + 2;
-    char *names = malloc(capacity);
-    if (!names)
-        return sn_fail_memory();
-    struct sn_text text = sn_text_on(names, capacity);
-    for (const struct ifaddrs *at = list; at; at = at->ifa_next) {
-        if (!sn_settings_list_has(names, sn_span_of(at->ifa_name)))
-            sn_text_add(&text, "%s%s", text.length ? ", " : "", at->ifa_name);
-    }
-    int32_t status = sn_settings_check_list(settings, SN_SETTING_INTERFACES, names);
-    free(names);
-    return status;
-}
-
 static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
                      sennit_transport_info *info)
 {
-    struct ifaddrs *list;
     info->max_frame = SN_FRAME_MOST;
     info->max_bulk = SN_TCP_MAX_BULK;
-    if (getifaddrs(&list) < 0)
-        return sn_fail_errno("Cannot list the network interfaces");
-    int32_t status = check_interface_names(settings, list);
-    if (status >= 0)
-        status = add_devices(settings, list, devices);
-    freeifaddrs(list);
-    return status;
+    return sn_interfaces_probe(&sn_tcp_transport, settings, devices);
 }
 
 /* An address that cannot be bound, such as one that has just gone, is left out. */
 static int32_t advertise_some(struct sn_tcp_port *port, bool loopback, uint32_t most,
                               struct sn_routes *routes)
 {
-    const struct sn_devices *devices = port->port.host->devices;
-    bool everywhere = sn_settings_allow(port->port.host->settings, SN_SETTING_INTERFACES, "all");
-    for (uint32_t i = 0; i < devices->count && most > 0 && routes->count < SN_ROUTES_MOST; i++) {
-        const struct sn_device *device = &devices->at[i];
-        if (device->transport != &sn_tcp_transport || !device->in_use)
-            continue;
+    bool everywhere = sn_interfaces_are_all(port->port.host->settings);
+    for (const struct sn_device *device = NULL; most > 0 && routes->count < SN_ROUTES_MOST &&
+                                                (device = sn_interfaces_next(&port->port, device));) {
         union sn_inet inet = sn_inet_of_device(device);
         if (sn_inet_is_loopback(&inet) != loopback)
             continue;
@@ -112,6 +42,7 @@ static int32_t advertise_some(struct sn_tcp_port *port, bool loopback, uint32_t 
 static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
     (void)only; /* A listener is itself the way in by tcp, so only the worker's address asks. */
+    sn_tcp_refresh_devices(port);
     int32_t status = advertise_some(sn_tcp_port_of(port), false, SN_ROUTES_MOST / 2, routes);
     return status < 0 ? status : advertise_some(sn_tcp_port_of(port), true, 1, routes);
 }

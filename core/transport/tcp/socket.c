@@ -3,7 +3,7 @@
  * reported.
  */
 #include "base/error.h"
-#include "base/fd.h"
+#include "transport/inet.h"
 #include "transport/tcp/tcp.h"
 
 #include <errno.h>
@@ -14,9 +14,9 @@
 int32_t sn_tcp_socket(const struct sn_host *host, int family, int *fd)
 {
     int on = 1, buffer_size = (int)host->settings->number[SN_SETTING_TCP_BUFFER_SIZE];
-    *fd = SN_FD_OPEN(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (*fd < 0)
-        return sn_fail_errno("Cannot create a TCP socket");
+    int32_t status = sn_inet_socket(family, SOCK_STREAM, fd);
+    if (status < 0)
+        return status;
     setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     if (buffer_size > 0) {
         setsockopt(*fd, SOL_SOCKET, SO_SNDBUF, &buffer_size, sizeof buffer_size);
@@ -43,7 +43,7 @@ void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
         return;
     }
     char buffer[128];
-    const char *why = strerror_r(error, buffer, sizeof buffer);
+    const char *why = sn_errno_text(error, buffer, sizeof buffer);
     tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
     if (tcp->peer_hung_up)
         why = "the other side exited or aborted the connection";

@@ -103,6 +103,8 @@ struct sn_tcp_port {
     /* The sockets behind the worker's address, and those for further paths. */
     struct sn_listening *listeners[SN_ROUTES_MOST];
     uint32_t listener_count;
+    /* When a large transfer may next have the interfaces looked at. */
+    uint64_t review_due;
 };
 
 static inline struct sn_tcp_link *sn_tcp_link_of(struct sn_link *link)
@@ -203,5 +205,6 @@ int32_t sn_tcp_listen_on(struct sn_tcp_port *port, const struct sn_device *devic
 extern const struct sn_path_ops sn_tcp_path_ops;
 /* Whether the settings and the interfaces leave a chance of a second path. */
 bool sn_tcp_is_multipath(const struct sn_port *port);
+void sn_tcp_refresh_devices(struct sn_port *port);
 
 #endif

@@ -75,7 +75,7 @@ static int32_t read_file(struct input *input, const char *path)
     char buffer[128];
     if (got < 0)
         return SN_FAIL(SENNIT_ERR_BAD_SETTING, "%s cannot be read: %s.", input->origin,
-                       strerror_r(error, buffer, sizeof buffer));
+                       sn_errno_text(error, buffer, sizeof buffer));
     return SENNIT_OK;
 }
 

@@ -7,9 +7,11 @@
 #if SN_HAVE_VERBS
 
 #include "base/fd.h"
+#include "transport/interfaces.h"
 #include "transport/rank.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -68,17 +70,18 @@ static unsigned merit_of(const struct sn_verbs_address *address)
 }
 
 /* An InfiniBand GID names no interface, but its IPoIB interfaces belong to the same device. */
-static bool has_interface_among(const struct candidate *at, const char *list)
+static bool has_allowed_ipoib(const struct sn_settings *settings, const struct candidate *at)
 {
-    struct sn_span rest = sn_span_of(list), item;
-    while (sn_parse_next_item(&rest, &item)) {
-        char path[IBV_SYSFS_PATH_MAX + 64];
-        (void)snprintf(path, sizeof path, "%s/device/net/%.*s", at->context->device->ibdev_path,
-                       (int)sn_min(item.size, IF_NAMESIZE), item.data);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
+    char pattern[IBV_SYSFS_PATH_MAX + 64];
+    glob_t found;
+    bool allowed = false;
+    (void)snprintf(pattern, sizeof pattern, "%s/device/net/*", at->context->device->ibdev_path);
+    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+        return !sn_interfaces_are_named(settings);
+    for (size_t i = 0; i < found.gl_pathc && !allowed; i++)
+        allowed = sn_interfaces_allow(settings, strrchr(found.gl_pathv[i], '/') + 1);
+    globfree(&found);
+    return allowed;
 }
 
 static bool is_wanted(const struct search *search, const struct candidate *at, const char *name,
@@ -89,20 +92,21 @@ static bool is_wanted(const struct search *search, const struct candidate *at, c
     if (!sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, "all"))
         return sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, name) ||
                sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, at->context->device->name);
-    if (sn_settings_allow(settings, SN_SETTING_INTERFACES, "all"))
+    if (sn_interfaces_are_all(settings))
         return true;
     if (at->port.link_layer != IBV_LINK_LAYER_ETHERNET)
-        return has_interface_among(at, settings->text[SN_SETTING_INTERFACES]);
+        return has_allowed_ipoib(settings, at);
     read_gid_attribute(at, "ndevs", index, interface, sizeof interface);
-    return sn_settings_allow(settings, SN_SETTING_INTERFACES, interface);
+    return sn_interfaces_allow(settings, interface);
 }
 
 static bool has_interface(const struct sn_verbs_domain *domain, const char *name)
 {
     const struct candidate at = {.context = domain->context, .port_number = domain->port_number};
-    char interface[IF_NAMESIZE + 1];
+    char interface[IF_NAMESIZE + 1], ipoib[IBV_SYSFS_PATH_MAX + 64];
+    (void)snprintf(ipoib, sizeof ipoib, "%s/device/net/%s", at.context->device->ibdev_path, name);
     if (domain->port.link_layer != IBV_LINK_LAYER_ETHERNET)
-        return has_interface_among(&at, name);
+        return access(ipoib, F_OK) == 0;
     read_gid_attribute(&at, "ndevs", domain->gid_index, interface, sizeof interface);
     return strcmp(interface, name) == 0;
 }
