@@ -102,7 +102,8 @@ int32_t sennit_worker_address(sennit_worker *handle, uint32_t form, void *blob, 
         return sn_bad_handle();
     int32_t result = form > SENNIT_ADDRESS_COMPACT
                          ? SN_FAIL(SENNIT_ERR_INVALID, "%u is not a form of address.", form)
-                     : blob && worker->connect.address_is_measured ? SENNIT_OK
+                     : blob && worker->connect.address_is_measured
+                         ? SENNIT_OK
                          : sn_connect_open_address(worker);
     worker->connect.address_is_measured = result >= 0 && !blob;
     if (result >= 0)

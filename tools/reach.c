@@ -114,11 +114,11 @@ bool reach(const char *text, double seconds, bool as_json)
     parse_target(text, &target);
     must(sennit_context_create(NULL, &context), "create a context");
     print_warnings(context);
-    int32_t count = must(sennit_context_reach(context, target.host ? NULL : target.bytes,
-                                              target.length, target.host, target.port,
-                                              (int64_t)(seconds * 1e9), routes, sizeof *routes,
-                                              MOST_ROUTES),
-                         "try the routes");
+    int32_t count =
+        must(sennit_context_reach(context, target.host ? NULL : target.bytes, target.length,
+                                  target.host, target.port, (int64_t)(seconds * 1e9), routes,
+                                  sizeof *routes, MOST_ROUTES),
+             "try the routes");
     sennit_context_release(context);
     count = count < MOST_ROUTES ? count : MOST_ROUTES;
     if (as_json)

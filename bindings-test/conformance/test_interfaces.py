@@ -53,7 +53,7 @@ def addresses_in_use(worker):
             device = query("context_device", worker.context, index)
         except Refused:
             break
-        if device.transport == "tcp" and device.flags & lib.SENNIT_DEVICE_IN_USE:
+        if device.transport in {"tcp", "udp"} and device.flags & lib.SENNIT_DEVICE_IN_USE:
             found.add(device.address)
     return found - {"::1"}
 

@@ -188,7 +188,7 @@ bool sn_parse_duration(struct sn_span text, uint64_t *nanoseconds)
 
 bool sn_parse_range(struct sn_span text, uint64_t *first, uint64_t *last)
 {
-    static const char *const marks[] = {"-", ":", "..", "\xe2\x80\x93", "\xe2\x80\x94",
+    static const char *const marks[] = {"-",           ":", "..", "\xe2\x80\x93", "\xe2\x80\x94",
                                         "\xe2\x88\x92"};
     *first = *last = 0;
     text = sn_parse_trim(text);

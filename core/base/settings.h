@@ -64,8 +64,8 @@ enum sn_single_copy {
 
 struct sn_settings {
     /*
-     * Bytes, nanoseconds, a count, a level or a choice's index. A path is 0 if it is off. A range of
-     * ports has the first in its upper 16 bits and the last in its lower, and is 0 for any.
+     * Bytes, nanoseconds, a count, a level or a choice's index. A path is 0 if it is off. A range
+     * of ports has the first in its upper 16 bits and the last in its lower, and is 0 for any.
      */
     uint64_t number[SN_SETTING_COUNT];
     /* The value in its regular spelling. */

@@ -78,7 +78,8 @@ void sn_listener_free(struct sn_listener *listener);
 /* The place among the worker's ports of the one on which listeners start, or a failure. */
 int sn_listener_port(const struct sn_worker *worker);
 
-/* Opens the ports of the worker's address, or updates them. Call it before the address is given out. */
+/* Opens the ports of the worker's address, or updates them. Call it before the address is given
+ * out. */
 int32_t sn_connect_open_address(struct sn_worker *worker);
 
 /* ---- reach.c ---- */

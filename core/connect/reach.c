@@ -130,7 +130,8 @@ void sn_reach_start(struct sn_reach *reach, struct sn_worker *worker,
 
 void sn_reach_stop(struct sn_reach *reach)
 {
-    for (struct sn_reach_attempt *at = reach->attempts; at != reach->attempts + reach->count; at++) {
+    for (struct sn_reach_attempt *at = reach->attempts; at != reach->attempts + reach->count;
+         at++) {
         if (at->link)
             conclude(at, SENNIT_ERR_TIMED_OUT,
                      at->link->reached ? "connected, but no worker spoke" : "no answer");

@@ -11,7 +11,8 @@
 
 static int32_t map(struct sn_segment *segment, int fd, uint64_t size, bool writable)
 {
-    void *base = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+    void *base = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0),
+                      MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
     if (base == MAP_FAILED)
         return sn_fail_errno("Cannot map shared memory");
     madvise(base, size, MADV_DONTFORK);

@@ -146,7 +146,8 @@ int32_t sn_inet_open_free_port(const struct sn_host *host,
     uint64_t range = host->settings->number[SN_SETTING_PORTS];
     uint64_t first = range >> 16, count = (range & UINT16_MAX) - first + 1;
     for (uint64_t i = 0; i < count; i++) {
-        int32_t status = open_on(argument, (uint16_t)(first + (host->identity % count + i) % count));
+        int32_t status =
+            open_on(argument, (uint16_t)(first + (host->identity % count + i) % count));
         if (status != SENNIT_ERR_ADDRESS_IN_USE)
             return status;
     }

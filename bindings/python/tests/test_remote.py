@@ -197,3 +197,17 @@ def test_a_forked_child_keeps_the_bytes_of_a_region_that_its_parent_frees():
         os.close(writer)
         os.close(reader)
         assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.full
+def test_allocate_works_under_valgrind():
+    if not shutil.which("valgrind"):
+        pytest.skip("valgrind is not installed")
+    script = """if True:
+        import sennit
+        with sennit.Worker() as worker:
+            data = worker.allocate(4096).data
+        data[0] = 7
+        print(data[0])"""
+    command = ["valgrind", "--tool=none", "-q", sys.executable, "-c", script]
+    assert subprocess.check_output(command, timeout=100) == b"7\n"

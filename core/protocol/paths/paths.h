@@ -23,7 +23,7 @@ bool sn_stripes_suit(struct sn_endpoint *ep, uint64_t size);
 /* Whether a transfer of this size is one to stripe. The first such starts the search for paths. */
 static inline bool sn_stripes_wanted(struct sn_endpoint *ep, uint64_t size)
 {
-    return SN_UNLIKELY(ep->link->port->multipath) && sn_stripes_suit(ep, size);
+    return SN_UNLIKELY(ep->link->port->transport->paths) && sn_stripes_suit(ep, size);
 }
 
 /* For the frames ASK_PATHS, ROUTE and INVITE_PATHS. */

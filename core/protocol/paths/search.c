@@ -396,7 +396,7 @@ bool sn_stripes_suit(struct sn_endpoint *ep, uint64_t size)
         return false;
     if (!ep->paths)
         start_search(ep);
-    return true;
+    return ep->paths != NULL;
 }
 
 int32_t sn_paths_take_search_frame(struct sn_endpoint *ep, uint64_t header,

@@ -263,9 +263,8 @@ static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *d
     struct udp_iface *udp = malloc(sizeof *udp);
     if (!udp)
         return sn_fail_memory();
-    *udp = (struct udp_iface){.iface.port = port,
-                              .socket.ready = socket_ready,
-                              .inet = sn_inet_of_device(device)};
+    *udp = (struct udp_iface){
+        .iface.port = port, .socket.ready = socket_ready, .inet = sn_inet_of_device(device)};
     int32_t status = bind_socket(udp);
     if (status < 0 ||
         (status = sn_reactor_watch(&port->port.host->reactor, &udp->socket, EPOLLIN)) < 0) {
@@ -303,8 +302,7 @@ static int32_t advertise_some(struct sn_pooled_port *port, bool loopback, const 
     for (const struct sn_device *at = NULL; (at = sn_interfaces_next(&port->port, at));) {
         union sn_inet inet = sn_inet_of_device(at);
         struct sn_iface *iface;
-        if (sn_inet_is_loopback(&inet) != loopback ||
-            (only && strcmp(only, at->address) != 0))
+        if (sn_inet_is_loopback(&inet) != loopback || (only && strcmp(only, at->address) != 0))
             continue;
         int32_t status = iface_on(port, at, &iface);
         if (status >= 0)

@@ -24,8 +24,9 @@ static int32_t advertise_some(struct sn_tcp_port *port, bool loopback, uint32_t 
                               struct sn_routes *routes)
 {
     bool everywhere = sn_interfaces_are_all(port->port.host->settings);
-    for (const struct sn_device *device = NULL; most > 0 && routes->count < SN_ROUTES_MOST &&
-                                                (device = sn_interfaces_next(&port->port, device));) {
+    for (const struct sn_device *device = NULL;
+         most > 0 && routes->count < SN_ROUTES_MOST &&
+         (device = sn_interfaces_next(&port->port, device));) {
         union sn_inet inet = sn_inet_of_device(device);
         if (sn_inet_is_loopback(&inet) != loopback)
             continue;
