@@ -91,7 +91,7 @@ static void broadcast(float *data, int count, int root)
 
 static void all_reduce(const float *input, float *output, int count)
 {
-    await(sennit_all_reduce(group, input, output, count, SENNIT_TYPE_FLOAT32, SENNIT_REDUCE_SUM,
+    await(sennit_all_reduce(group, input, output, count, SENNIT_TYPE_FLOAT32, SENNIT_OPERATOR_SUM,
                             NULL, 0));
 }
 

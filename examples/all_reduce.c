@@ -22,7 +22,7 @@ int main(int argc, char **argv)
         sennit_worker_create(context, NULL, &worker) < 0 ||
         sennit_worker_query(worker, &info) < 0 ||
         sennit_group_join(worker, argv[1], port, rank, size, NULL, &group, NULL, 0) < 0 ||
-        sennit_all_reduce(group, sums, sums, 2, SENNIT_TYPE_FLOAT64, SENNIT_REDUCE_SUM, NULL, 0) <
+        sennit_all_reduce(group, sums, sums, 2, SENNIT_TYPE_FLOAT64, SENNIT_OPERATOR_SUM, NULL, 0) <
             0) {
         sennit_last_error(why, sizeof why);
         fprintf(stderr, "%s\n", why);

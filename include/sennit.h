@@ -1980,61 +1980,74 @@ int32_t sennit_atomic(sennit_key *key, uint64_t offset, uint32_t code, uint64_t 
                       uint64_t compare, void *result, const sennit_op_options *options,
                       uint64_t token);
 
-/* The elements of an array atomic. A complex number is two reals, with the real part first. */
-enum sennit_element {
-    SENNIT_ELEMENT_INT8 = 1,
-    SENNIT_ELEMENT_UINT8 = 2,
-    SENNIT_ELEMENT_INT16 = 3,
-    SENNIT_ELEMENT_UINT16 = 4,
-    SENNIT_ELEMENT_INT32 = 5,
-    SENNIT_ELEMENT_UINT32 = 6,
-    SENNIT_ELEMENT_INT64 = 7,
-    SENNIT_ELEMENT_UINT64 = 8,
-    SENNIT_ELEMENT_FLOAT = 9,
-    SENNIT_ELEMENT_DOUBLE = 10,
-    /* These are atomic only against other array atomics on the same kind of element. */
-    SENNIT_ELEMENT_FLOAT_COMPLEX = 11,
-    SENNIT_ELEMENT_DOUBLE_COMPLEX = 12,
-    SENNIT_ELEMENT_INT128 = 13,
-    SENNIT_ELEMENT_UINT128 = 14
+/* The elements of an array atomic or a collective. */
+enum sennit_type {
+    /* For both. */
+    SENNIT_TYPE_INT8 = 1,
+    SENNIT_TYPE_INT16 = 2,
+    SENNIT_TYPE_INT32 = 3,
+    SENNIT_TYPE_INT64 = 4,
+    SENNIT_TYPE_UINT8 = 5,
+    SENNIT_TYPE_UINT16 = 6,
+    SENNIT_TYPE_UINT32 = 7,
+    SENNIT_TYPE_UINT64 = 8,
+    /* For collectives. Computed as float32, and rounded once on a host and at each hop after. */
+    SENNIT_TYPE_FLOAT16 = 9,
+    SENNIT_TYPE_BFLOAT16 = 10,
+    /* For both. */
+    SENNIT_TYPE_FLOAT32 = 11,
+    SENNIT_TYPE_FLOAT64 = 12,
+    /*
+     * For array atomics, and atomic only against others on the same type. A complex number is two
+     * float32s or two float64s, with the real part first.
+     */
+    SENNIT_TYPE_COMPLEX64 = 13,
+    SENNIT_TYPE_COMPLEX128 = 14,
+    SENNIT_TYPE_INT128 = 15,
+    SENNIT_TYPE_UINT128 = 16
 };
 
-/* What an array atomic stores in each element. Integers wrap around. */
-enum sennit_array_code {
-    /* For any element. A read has no operands, and needs the read right in place of the atomic. */
-    SENNIT_ARRAY_READ = 1,
-    SENNIT_ARRAY_WRITE = 2,
-    SENNIT_ARRAY_SUM = 3,
-    SENNIT_ARRAY_PRODUCT = 4,
-    SENNIT_ARRAY_LOGICAL_AND = 5,
-    SENNIT_ARRAY_LOGICAL_OR = 6,
-    SENNIT_ARRAY_LOGICAL_XOR = 7,
-    /* Not for complex numbers. */
-    SENNIT_ARRAY_MIN = 8,
-    SENNIT_ARRAY_MAX = 9,
-    /* Only for integers. */
-    SENNIT_ARRAY_AND = 10,
-    SENNIT_ARRAY_OR = 11,
-    SENNIT_ARRAY_XOR = 12,
+/* How an array atomic or a reduction combines elements. Integers wrap around. */
+enum sennit_operator {
+    SENNIT_OPERATOR_SUM = 1,
+    SENNIT_OPERATOR_PRODUCT = 2,
+    /* Not for complex numbers. A NaN wins a reduction, and makes an atomic store nothing. */
+    SENNIT_OPERATOR_MIN = 3,
+    SENNIT_OPERATOR_MAX = 4,
+    /* Only for reductions. Integers are summed in 64 bits, and the mean rounds towards zero. */
+    SENNIT_OPERATOR_AVERAGE = 5,
+    /* Bitwise, and only for integers. */
+    SENNIT_OPERATOR_AND = 6,
+    SENNIT_OPERATOR_OR = 7,
+    SENNIT_OPERATOR_XOR = 8,
+    /* All the rest are only for array atomics. */
+    SENNIT_OPERATOR_LOGICAL_AND = 9,
+    SENNIT_OPERATOR_LOGICAL_OR = 10,
+    SENNIT_OPERATOR_LOGICAL_XOR = 11,
+    /* A read has no operands, and needs the read right in place of the atomic. */
+    SENNIT_OPERATOR_READ = 12,
+    SENNIT_OPERATOR_WRITE = 13,
     /* The rest have compare values. These store the operand if that value is so to the element. */
-    SENNIT_ARRAY_SWAP_IF_EQUAL = 13,
-    SENNIT_ARRAY_SWAP_IF_UNEQUAL = 14,
+    SENNIT_OPERATOR_SWAP_IF_EQUAL = 14,
+    SENNIT_OPERATOR_SWAP_IF_UNEQUAL = 15,
     /* Not for complex numbers. */
-    SENNIT_ARRAY_SWAP_IF_LESS = 15,
-    SENNIT_ARRAY_SWAP_IF_AT_MOST = 16,
-    SENNIT_ARRAY_SWAP_IF_GREATER = 17,
-    SENNIT_ARRAY_SWAP_IF_AT_LEAST = 18,
+    SENNIT_OPERATOR_SWAP_IF_LESS = 16,
+    SENNIT_OPERATOR_SWAP_IF_AT_MOST = 17,
+    SENNIT_OPERATOR_SWAP_IF_GREATER = 18,
+    SENNIT_OPERATOR_SWAP_IF_AT_LEAST = 19,
     /* Only for integers: stores those bits of the operand that are set in the compare value. */
-    SENNIT_ARRAY_SWAP_MASKED = 19
+    SENNIT_OPERATOR_SWAP_MASKED = 20
 };
 
 /*
- * Check that an array atomic exists. Returns the width of its element in bytes.
+ * Check that an array atomic exists. `code` is a SENNIT_OPERATOR_. Returns the width of an element
+ * in bytes.
  *
  * Threads:    Any thread.
- * Errors:     SENNIT_ERR_UNSUPPORTED: the element or the code is unknown, or the two do not fit.
+ * Errors:     SENNIT_ERR_UNSUPPORTED: array atomics lack the type or the operator, or the two do
+ *               not fit.
  */
-int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
+int32_t sennit_atomic_array_width(uint32_t type, uint32_t code);
 
 /*
  * Apply an atomic operation to each element of an array in a peer's region. Each element is atomic
@@ -2055,7 +2068,7 @@ int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
  *             SENNIT_ERR_UNSUPPORTED: the region has device atomics; or the target runs release
  *               1.0, and this is more than sennit_atomic could do.
  */
-int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t element, uint32_t code,
+int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t type, uint32_t code,
                             uint64_t count, const void *data, uint64_t size, void *results,
                             uint64_t results_size, const sennit_op_options *options,
                             uint64_t token);
@@ -2231,38 +2244,6 @@ int32_t sennit_group_release(sennit_group *group);
 
 /* ---- Collectives -------------------------------------------------------------------------- */
 
-/* What the elements of a collective's buffers are. They need no alignment. */
-enum sennit_type {
-    SENNIT_TYPE_INT8 = 1,
-    SENNIT_TYPE_INT16 = 2,
-    SENNIT_TYPE_INT32 = 3,
-    SENNIT_TYPE_INT64 = 4,
-    SENNIT_TYPE_UINT8 = 5,
-    SENNIT_TYPE_UINT16 = 6,
-    SENNIT_TYPE_UINT32 = 7,
-    SENNIT_TYPE_UINT64 = 8,
-    /* These two are computed as float32. They are rounded once on a host, and at each hop after. */
-    SENNIT_TYPE_FLOAT16 = 9,
-    SENNIT_TYPE_BFLOAT16 = 10,
-    SENNIT_TYPE_FLOAT32 = 11,
-    SENNIT_TYPE_FLOAT64 = 12
-};
-
-enum sennit_reduction {
-    /* Integers wrap around. */
-    SENNIT_REDUCE_SUM = 1,
-    SENNIT_REDUCE_PRODUCT = 2,
-    /* A NaN wins. */
-    SENNIT_REDUCE_MIN = 3,
-    SENNIT_REDUCE_MAX = 4,
-    /* The mean. Integers are summed in 64 bits, and the division rounds towards zero. */
-    SENNIT_REDUCE_AVERAGE = 5,
-    /* Bitwise, and for integers alone. */
-    SENNIT_REDUCE_AND = 6,
-    SENNIT_REDUCE_OR = 7,
-    SENNIT_REDUCE_XOR = 8
-};
-
 /*
  * Wait for every member of a group. What follows holds for all collectives.
  *
@@ -2272,8 +2253,9 @@ enum sennit_reduction {
  *
  * Counts are of elements. A call that takes `count` and `counts` has a block for each rank: of
  * `count` elements or, unless `counts` is NULL, of counts[rank]. The blocks lie end to end, and
- * every member gives the same counts. Buffers are host memory. An input and an output may overlap
- * in any way, and one that the caller's rank does not use may be NULL.
+ * every member gives the same counts. Buffers are host memory, and need no alignment. An input and
+ * an output may overlap in any way, and one that the caller's rank does not use may be NULL. `type`
+ * is a SENNIT_TYPE_, and `reduction` a SENNIT_OPERATOR_.
  *
  * Ownership:  The library has the buffers until the completion. The counts are copied.
  * Errors:     SENNIT_ERR_INVALID: the type, the reduction or the root is not allowed, or no buffer

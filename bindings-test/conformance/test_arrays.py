@@ -5,8 +5,8 @@ import struct
 import pytest
 from harness import Kind, Op, Right, Status, abi, lib, pattern, refused, share
 
-SUM, MIN = lib.SENNIT_ARRAY_SUM, lib.SENNIT_ARRAY_MIN
-INT16, DOUBLE = lib.SENNIT_ELEMENT_INT16, lib.SENNIT_ELEMENT_DOUBLE
+SUM, MIN = lib.SENNIT_OPERATOR_SUM, lib.SENNIT_OPERATOR_MIN
+INT16, DOUBLE = lib.SENNIT_TYPE_INT16, lib.SENNIT_TYPE_FLOAT64
 NAME = 77
 
 
@@ -42,7 +42,7 @@ def test_compare_values_follow_the_operands(a, b):
     window = share(b, a, 6)
     window.write(struct.pack("3h", -5, 0, 5))
     data = struct.pack("6h", 7, 8, 9, 0, 0, 0)
-    a.done(apply(a, window.key, 0, INT16, lib.SENNIT_ARRAY_SWAP_IF_GREATER, 3, data))
+    a.done(apply(a, window.key, 0, INT16, lib.SENNIT_OPERATOR_SWAP_IF_GREATER, 3, data))
     assert window.read() == struct.pack("3h", 7, 0, 5)
 
 
@@ -56,7 +56,11 @@ def test_a_bad_array_changes_nothing(a, b, offset, status):
 def test_arrays_that_make_no_sense_are_refused(a, b):
     key = named_window(b, a, 8).key
     with refused(Status.UNSUPPORTED):
-        apply(a, key, 0, DOUBLE, lib.SENNIT_ARRAY_XOR, 1, bytes(8))
+        apply(a, key, 0, DOUBLE, lib.SENNIT_OPERATOR_XOR, 1, bytes(8))
+    with refused(Status.UNSUPPORTED):
+        apply(a, key, 0, DOUBLE, lib.SENNIT_OPERATOR_AVERAGE, 1, bytes(8))
+    with refused(Status.UNSUPPORTED):
+        apply(a, key, 0, lib.SENNIT_TYPE_FLOAT16, SUM, 4, bytes(8))
     with refused(Status.INVALID):
         apply(a, key, 0, DOUBLE, SUM, 2, bytes(8))
     with refused(Status.TOO_LARGE):

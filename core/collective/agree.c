@@ -168,7 +168,7 @@ static int32_t double_up(struct sn_run *run, const struct sn_phase *phase)
 
 void sn_agreement_plan(struct sn_run *run, bool carries)
 {
-    const struct sn_reduction merging = {SENNIT_TYPE_UINT8, SENNIT_REDUCE_OR, 0};
+    const struct sn_reduction merging = {SENNIT_TYPE_UINT8, SENNIT_OPERATOR_OR, 0};
     struct sn_phase phase = {
         .round = collect,
         .blocks.total = carries ? run->task->blocks.total : 0,

@@ -61,7 +61,7 @@ static bool untangle(struct sn_run *run, struct sn_task *task)
 static uint8_t type_for_sum(const struct sn_run *run)
 {
     const struct sn_terms *terms = &run->task->terms;
-    if (terms->reduction != SENNIT_REDUCE_AVERAGE || run->task->blocks.total == 0)
+    if (terms->reduction != SENNIT_OPERATOR_AVERAGE || run->task->blocks.total == 0)
         return terms->type;
     if (terms->type <= SENNIT_TYPE_UINT64)
         return terms->type <= SENNIT_TYPE_INT64 ? SENNIT_TYPE_INT64 : SENNIT_TYPE_UINT64;

@@ -14,7 +14,7 @@
 
 enum {
     TYPES = SENNIT_TYPE_FLOAT64 + 1,
-    CODES = SENNIT_REDUCE_XOR + 1,
+    CODES = SENNIT_OPERATOR_XOR + 1,
     BLOCK = 2 * SN_KIB
 };
 

@@ -4,7 +4,7 @@
 
 #include "base/basics.h"
 
-/* A SENNIT_TYPE_ and a SENNIT_REDUCE_. */
+/* A SENNIT_TYPE_ and a SENNIT_OPERATOR_. */
 struct sn_reduction {
     uint8_t type, code;
     /* The result is final, and an average of this many; or else 0. Integers must have 64 bits. */

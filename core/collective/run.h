@@ -138,7 +138,7 @@ static inline void sn_copy_range(char *to, uint64_t at, const char *from, struct
 static inline struct sn_reduction sn_run_reduction(const struct sn_run *run, bool final)
 {
     const struct sn_terms *terms = &run->task->terms;
-    bool divides = final && terms->reduction == SENNIT_REDUCE_AVERAGE;
+    bool divides = final && terms->reduction == SENNIT_OPERATOR_AVERAGE;
     return (struct sn_reduction){run->type, terms->reduction, divides ? run->layout.all.size : 0};
 }
 

@@ -49,10 +49,11 @@ static int32_t check_codes(const struct sn_arguments *arguments, uint32_t size)
 {
     uint32_t type = arguments->type, code = arguments->reduction;
     if (arguments->kind != SN_BARRIER && sn_type_size(type) == 0)
-        return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a SENNIT_TYPE_.", type);
+        return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a SENNIT_TYPE_ that collectives have.", type);
     if (kinds[arguments->kind].reduces && (code == 0 || code >= SN_COUNT(reduction_names)))
-        return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a SENNIT_REDUCE_ code.", code);
-    if (code >= SENNIT_REDUCE_AND && type > SENNIT_TYPE_UINT64)
+        return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a SENNIT_OPERATOR_ that reductions have.",
+                       code);
+    if (code >= SENNIT_OPERATOR_AND && type > SENNIT_TYPE_UINT64)
         return SN_FAIL(SENNIT_ERR_INVALID, "The bitwise \"%s\" is for integers, and not for %s.",
                        reduction_names[code], type_names[type]);
     if (arguments->root >= size)

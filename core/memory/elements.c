@@ -15,47 +15,47 @@ enum family {
 
 /* The cases that a switch has for each family. Integers use an unsigned `wide`, and so wrap. */
 #define COMPLEX_CASES(wide)                                                                        \
-    case SENNIT_ARRAY_WRITE:                                                                       \
+    case SENNIT_OPERATOR_WRITE:                                                                    \
         return operand;                                                                            \
-    case SENNIT_ARRAY_SUM:                                                                         \
+    case SENNIT_OPERATOR_SUM:                                                                      \
         return (wide)old + (wide)operand;                                                          \
-    case SENNIT_ARRAY_PRODUCT:                                                                     \
+    case SENNIT_OPERATOR_PRODUCT:                                                                  \
         return (wide)old * (wide)operand;                                                          \
-    case SENNIT_ARRAY_LOGICAL_AND:                                                                 \
+    case SENNIT_OPERATOR_LOGICAL_AND:                                                              \
         return old && operand;                                                                     \
-    case SENNIT_ARRAY_LOGICAL_OR:                                                                  \
+    case SENNIT_OPERATOR_LOGICAL_OR:                                                               \
         return old || operand;                                                                     \
-    case SENNIT_ARRAY_LOGICAL_XOR:                                                                 \
+    case SENNIT_OPERATOR_LOGICAL_XOR:                                                              \
         return !old != !operand;                                                                   \
-    case SENNIT_ARRAY_SWAP_IF_EQUAL:                                                               \
+    case SENNIT_OPERATOR_SWAP_IF_EQUAL:                                                            \
         return compare == old ? operand : old;                                                     \
-    case SENNIT_ARRAY_SWAP_IF_UNEQUAL:                                                             \
+    case SENNIT_OPERATOR_SWAP_IF_UNEQUAL:                                                          \
         return compare != old ? operand : old;
 
 #define REAL_CASES(wide)                                                                           \
     COMPLEX_CASES(wide)                                                                            \
-    case SENNIT_ARRAY_MIN:                                                                         \
+    case SENNIT_OPERATOR_MIN:                                                                      \
         return operand < old ? operand : old;                                                      \
-    case SENNIT_ARRAY_MAX:                                                                         \
+    case SENNIT_OPERATOR_MAX:                                                                      \
         return operand > old ? operand : old;                                                      \
-    case SENNIT_ARRAY_SWAP_IF_LESS:                                                                \
+    case SENNIT_OPERATOR_SWAP_IF_LESS:                                                             \
         return compare < old ? operand : old;                                                      \
-    case SENNIT_ARRAY_SWAP_IF_AT_MOST:                                                             \
+    case SENNIT_OPERATOR_SWAP_IF_AT_MOST:                                                          \
         return compare <= old ? operand : old;                                                     \
-    case SENNIT_ARRAY_SWAP_IF_GREATER:                                                             \
+    case SENNIT_OPERATOR_SWAP_IF_GREATER:                                                          \
         return compare > old ? operand : old;                                                      \
-    case SENNIT_ARRAY_SWAP_IF_AT_LEAST:                                                            \
+    case SENNIT_OPERATOR_SWAP_IF_AT_LEAST:                                                         \
         return compare >= old ? operand : old;
 
 #define INTEGER_CASES(wide)                                                                        \
     REAL_CASES(wide)                                                                               \
-    case SENNIT_ARRAY_AND:                                                                         \
+    case SENNIT_OPERATOR_AND:                                                                      \
         return old & operand;                                                                      \
-    case SENNIT_ARRAY_OR:                                                                          \
+    case SENNIT_OPERATOR_OR:                                                                       \
         return old | operand;                                                                      \
-    case SENNIT_ARRAY_XOR:                                                                         \
+    case SENNIT_OPERATOR_XOR:                                                                      \
         return old ^ operand;                                                                      \
-    case SENNIT_ARRAY_SWAP_MASKED:                                                                 \
+    case SENNIT_OPERATOR_SWAP_MASKED:                                                              \
         return (operand & compare) | (old & ~compare);
 
 /* Replaces the value at `element`, which is the caller's own copy. */
@@ -99,35 +99,38 @@ static const struct kind {
     enum family family;
     uint16_t width, alignment;
 } kinds[] = {
-    [SENNIT_ELEMENT_INT8] = {combine_int8, INTEGER, 1, 1},
-    [SENNIT_ELEMENT_UINT8] = {combine_uint8, INTEGER, 1, 1},
-    [SENNIT_ELEMENT_INT16] = {combine_int16, INTEGER, 2, 2},
-    [SENNIT_ELEMENT_UINT16] = {combine_uint16, INTEGER, 2, 2},
-    [SENNIT_ELEMENT_INT32] = {combine_int32, INTEGER, 4, 4},
-    [SENNIT_ELEMENT_UINT32] = {combine_uint32, INTEGER, 4, 4},
-    [SENNIT_ELEMENT_INT64] = {combine_int64, INTEGER, 8, 8},
-    [SENNIT_ELEMENT_UINT64] = {combine_uint64, INTEGER, 8, 8},
-    [SENNIT_ELEMENT_FLOAT] = {combine_float, REAL, 4, 4},
-    [SENNIT_ELEMENT_DOUBLE] = {combine_double, REAL, 8, 8},
-    [SENNIT_ELEMENT_FLOAT_COMPLEX] = {combine_float_complex, COMPLEX, 8, 4},
-    [SENNIT_ELEMENT_DOUBLE_COMPLEX] = {combine_double_complex, COMPLEX, 16, 8},
-    [SENNIT_ELEMENT_INT128] = {combine_int128, INTEGER, 16, 1},
-    [SENNIT_ELEMENT_UINT128] = {combine_uint128, INTEGER, 16, 1},
+    [SENNIT_TYPE_INT8] = {combine_int8, INTEGER, 1, 1},
+    [SENNIT_TYPE_UINT8] = {combine_uint8, INTEGER, 1, 1},
+    [SENNIT_TYPE_INT16] = {combine_int16, INTEGER, 2, 2},
+    [SENNIT_TYPE_UINT16] = {combine_uint16, INTEGER, 2, 2},
+    [SENNIT_TYPE_INT32] = {combine_int32, INTEGER, 4, 4},
+    [SENNIT_TYPE_UINT32] = {combine_uint32, INTEGER, 4, 4},
+    [SENNIT_TYPE_INT64] = {combine_int64, INTEGER, 8, 8},
+    [SENNIT_TYPE_UINT64] = {combine_uint64, INTEGER, 8, 8},
+    [SENNIT_TYPE_FLOAT32] = {combine_float, REAL, 4, 4},
+    [SENNIT_TYPE_FLOAT64] = {combine_double, REAL, 8, 8},
+    [SENNIT_TYPE_COMPLEX64] = {combine_float_complex, COMPLEX, 8, 4},
+    [SENNIT_TYPE_COMPLEX128] = {combine_double_complex, COMPLEX, 16, 8},
+    [SENNIT_TYPE_INT128] = {combine_int128, INTEGER, 16, 1},
+    [SENNIT_TYPE_UINT128] = {combine_uint128, INTEGER, 16, 1},
 };
 
 static enum family least_family(uint32_t code)
 {
-    if ((code >= SENNIT_ARRAY_AND && code <= SENNIT_ARRAY_XOR) || code == SENNIT_ARRAY_SWAP_MASKED)
+    if ((code >= SENNIT_OPERATOR_AND && code <= SENNIT_OPERATOR_XOR) ||
+        code == SENNIT_OPERATOR_SWAP_MASKED)
         return INTEGER;
-    return code == SENNIT_ARRAY_MIN || code == SENNIT_ARRAY_MAX || code >= SENNIT_ARRAY_SWAP_IF_LESS
+    return code == SENNIT_OPERATOR_MIN || code == SENNIT_OPERATOR_MAX ||
+                   code >= SENNIT_OPERATOR_SWAP_IF_LESS
                ? REAL
                : COMPLEX;
 }
 
 uint32_t sn_element_width(uint32_t element, uint32_t code)
 {
-    bool exists = element < SN_COUNT(kinds) && code >= SENNIT_ARRAY_READ &&
-                  code <= SENNIT_ARRAY_SWAP_MASKED && kinds[element].family >= least_family(code);
+    bool exists = element < SN_COUNT(kinds) && code >= SENNIT_OPERATOR_SUM &&
+                  code <= SENNIT_OPERATOR_SWAP_MASKED && code != SENNIT_OPERATOR_AVERAGE &&
+                  kinds[element].family >= least_family(code);
     return exists ? kinds[element].width : 0;
 }
 
@@ -169,7 +172,7 @@ static void apply_locked(const struct work *work)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     memcpy(work->results, work->elements, work->size);
-    for (uint32_t at = 0; work->code != SENNIT_ARRAY_READ && at < work->size;
+    for (uint32_t at = 0; work->code != SENNIT_OPERATOR_READ && at < work->size;
          at += work->kind->width)
         work->kind->combine(work->code, work->elements + at, work->operands + at,
                             work->compares + at);

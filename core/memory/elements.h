@@ -13,12 +13,12 @@ uint32_t sn_element_alignment(uint32_t element);
 /* How many values go with each element: none, an operand, or that and a compare value. */
 static inline uint32_t sn_array_inputs(uint32_t code)
 {
-    return code == SENNIT_ARRAY_READ ? 0 : code < SENNIT_ARRAY_SWAP_IF_EQUAL ? 1 : 2;
+    return code == SENNIT_OPERATOR_READ ? 0 : code < SENNIT_OPERATOR_SWAP_IF_EQUAL ? 1 : 2;
 }
 
 static inline uint32_t sn_array_right(uint32_t code)
 {
-    return code == SENNIT_ARRAY_READ ? SENNIT_RIGHT_READ : SENNIT_RIGHT_ATOMIC;
+    return code == SENNIT_OPERATOR_READ ? SENNIT_RIGHT_READ : SENNIT_RIGHT_ATOMIC;
 }
 
 /*

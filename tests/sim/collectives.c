@@ -276,7 +276,7 @@ static uint32_t *prepare(const struct trial *trial, uint32_t own, struct sn_argu
     bool reduces = kind == SN_REDUCE || kind == SN_ALL_REDUCE || kind == SN_REDUCE_SCATTER;
     *arguments = (struct sn_arguments){.kind = kind,
                                        .type = SENNIT_TYPE_UINT32,
-                                       .reduction = reduces ? SENNIT_REDUCE_SUM : 0,
+                                       .reduction = reduces ? SENNIT_OPERATOR_SUM : 0,
                                        .root = trial->root,
                                        .input = input,
                                        .output = output,
@@ -359,7 +359,7 @@ static struct cost measure(enum sn_collective kind, uint64_t total)
         world.ranks[i].arguments =
             (struct sn_arguments){.kind = kind,
                                   .type = SENNIT_TYPE_UINT8,
-                                  .reduction = reduces ? SENNIT_REDUCE_SUM : 0,
+                                  .reduction = reduces ? SENNIT_OPERATOR_SUM : 0,
                                   .input = buffer,
                                   .output = kind > SN_ALL_REDUCE ? buffer + total : buffer,
                                   .count = kind > SN_ALL_REDUCE ? total / world.size : total};

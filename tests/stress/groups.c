@@ -58,7 +58,7 @@ static void post_all(uint32_t rank, int64_t timeout)
         return;
     self->pending = 1;
     if (sennit_all_reduce(self->group, self->sums, self->sums, COUNT, SENNIT_TYPE_INT32,
-                          SENNIT_REDUCE_SUM, NULL, 1) >= 0)
+                          SENNIT_OPERATOR_SUM, NULL, 1) >= 0)
         self->pending++;
     if (self->pending == 2 && sennit_all_gather(self->group, &self->gathered[rank], self->gathered,
                                                 1, NULL, SENNIT_TYPE_INT32, NULL, 2) >= 0)

@@ -24,11 +24,12 @@ static void test_all_instructions_give_the_same_bits(void **state)
     for (size_t i = 0; i < sizeof inputs; i++)
         inputs[i % 3][i / 3] = (char)(random_below(&seed, 256) & ~(i / 3 % 16 < 8 ? 0x40 : 0x50));
     for (uint32_t type = SENNIT_TYPE_INT8; type <= SENNIT_TYPE_FLOAT64; type++) {
-        uint32_t last = type <= SENNIT_TYPE_UINT64 ? SENNIT_REDUCE_XOR : SENNIT_REDUCE_AVERAGE;
-        for (uint32_t code = SENNIT_REDUCE_SUM; code <= last; code++) {
+        uint32_t last = type <= SENNIT_TYPE_UINT64 ? SENNIT_OPERATOR_XOR : SENNIT_OPERATOR_AVERAGE;
+        for (uint32_t code = SENNIT_OPERATOR_SUM; code <= last; code++) {
             uint32_t count = 2 + (uint32_t)random_below(&seed, 2);
             uint64_t size = SIZE - random_below(&seed, 40) * sn_type_size(type);
-            struct sn_reduction reduction = {type, code, code == SENNIT_REDUCE_AVERAGE ? count : 0};
+            struct sn_reduction reduction = {type, code,
+                                             code == SENNIT_OPERATOR_AVERAGE ? count : 0};
             for (int baseline = 0; baseline < 2; baseline++)
                 reduce_by(baseline, reduction, outputs[baseline], vectors, count, size);
             assert_memory_equal(outputs[0], outputs[1], size);
@@ -47,7 +48,7 @@ static void test_every_half_is_widened_and_rounded_alike(void **state)
         factors[i] = (uint16_t)(1 + random_below(&seed, 0x7bff));
     }
     for (uint32_t type = SENNIT_TYPE_FLOAT16; type <= SENNIT_TYPE_BFLOAT16; type++) {
-        for (uint32_t code = SENNIT_REDUCE_SUM; code <= SENNIT_REDUCE_PRODUCT; code++) {
+        for (uint32_t code = SENNIT_OPERATOR_SUM; code <= SENNIT_OPERATOR_PRODUCT; code++) {
             for (int baseline = 0; baseline < 2; baseline++)
                 reduce_by(baseline, (struct sn_reduction){type, code, 0}, outputs[baseline],
                           vectors, 2, sizeof all);
@@ -64,7 +65,7 @@ static void test_halves_are_rounded_once_and_ties_go_to_even(void **state)
     for (int brain = 0; brain < 2; brain++) {
         const uint16_t *term = terms[brain];
         const char *vectors[] = {(char *)&term[0], (char *)&term[1], (char *)&term[2]};
-        const struct sn_reduction sum = {SENNIT_TYPE_FLOAT16 + brain, SENNIT_REDUCE_SUM, 0};
+        const struct sn_reduction sum = {SENNIT_TYPE_FLOAT16 + brain, SENNIT_OPERATOR_SUM, 0};
         uint16_t result;
         reduce_by(true, sum, &result, vectors, 2, sizeof result);
         assert_int_equal(result, term[0]);

@@ -10,7 +10,7 @@ from ._values import choose
 Reduction: TypeAlias = Literal["sum", "product", "min", "max", "average", "and", "or", "xor"]
 
 REDUCTIONS: dict[str, int] = {
-    name: getattr(lib, f"SENNIT_REDUCE_{name.upper()}")
+    name: getattr(lib, f"SENNIT_OPERATOR_{name.upper()}")
     for name in ("sum", "product", "min", "max", "average", "and", "or", "xor")
 }
 
@@ -43,7 +43,7 @@ def _number(name: str, bits: int, reductions: dict[str, int]) -> Element:
 _REAL = _only("sum", "product", "min", "max", "average")
 _LOGICAL = {
     **_only("product", "min", "max", "and", "or", "xor"),
-    "sum": lib.SENNIT_REDUCE_MAX,
+    "sum": lib.SENNIT_OPERATOR_MAX,
 }
 _KNOWN = {
     element.name: element

@@ -59,18 +59,17 @@ static enum sn_step stop_sending(struct array *array)
 /* The code of sennit_atomic that does the same, or 0. */
 static uint32_t word_code(const struct array *array)
 {
-    static const uint8_t codes[SENNIT_ARRAY_SWAP_MASKED + 1] = {
-        [SENNIT_ARRAY_READ] = SENNIT_ATOMIC_ADD,
-        [SENNIT_ARRAY_WRITE] = SENNIT_ATOMIC_SWAP,
-        [SENNIT_ARRAY_SUM] = SENNIT_ATOMIC_ADD,
-        [SENNIT_ARRAY_AND] = SENNIT_ATOMIC_AND,
-        [SENNIT_ARRAY_OR] = SENNIT_ATOMIC_OR,
-        [SENNIT_ARRAY_XOR] = SENNIT_ATOMIC_XOR,
-        [SENNIT_ARRAY_SWAP_IF_EQUAL] = SENNIT_ATOMIC_COMPARE_SWAP};
+    static const uint8_t codes[SENNIT_OPERATOR_SWAP_MASKED + 1] = {
+        [SENNIT_OPERATOR_READ] = SENNIT_ATOMIC_ADD,
+        [SENNIT_OPERATOR_WRITE] = SENNIT_ATOMIC_SWAP,
+        [SENNIT_OPERATOR_SUM] = SENNIT_ATOMIC_ADD,
+        [SENNIT_OPERATOR_AND] = SENNIT_ATOMIC_AND,
+        [SENNIT_OPERATOR_OR] = SENNIT_ATOMIC_OR,
+        [SENNIT_OPERATOR_XOR] = SENNIT_ATOMIC_XOR,
+        [SENNIT_OPERATOR_SWAP_IF_EQUAL] = SENNIT_ATOMIC_COMPARE_SWAP};
     const uint32_t element = array->head.element, width = sn_element_width(element, array->code);
-    if (element < SENNIT_ELEMENT_INT32 || element > SENNIT_ELEMENT_UINT64 ||
-        array->head.size != width || codes[array->code] == 0 ||
-        (array->ordered.request.ending.flags & SENNIT_OP_NOTIFY))
+    if (element > SENNIT_TYPE_UINT64 || width < sizeof(uint32_t) || array->head.size != width ||
+        codes[array->code] == 0 || (array->ordered.request.ending.flags & SENNIT_OP_NOTIFY))
         return 0;
     return codes[array->code] | (width == sizeof(uint32_t) ? SENNIT_ATOMIC_32 : 0);
 }

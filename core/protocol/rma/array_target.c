@@ -120,7 +120,7 @@ static int32_t send_results(struct sn_endpoint *ep, struct sn_buffer frame)
 
 static enum sn_served what_was_served(uint32_t code, uint32_t flags)
 {
-    if (code == SENNIT_ARRAY_READ)
+    if (code == SENNIT_OPERATOR_READ)
         return SN_SERVED_READ;
     return flags & SN_ARRAY_RESULTS ? SN_SERVED_FETCH : SN_SERVED_WRITE;
 }

@@ -1165,41 +1165,44 @@ pub const SENNIT_ATOMIC_SWAP: sennit_atomic_code = 5;
 pub const SENNIT_ATOMIC_COMPARE_SWAP: sennit_atomic_code = 6;
 pub const SENNIT_ATOMIC_32: sennit_atomic_code = 256;
 pub type sennit_atomic_code = ::core::ffi::c_uint;
-pub const SENNIT_ELEMENT_INT8: sennit_element = 1;
-pub const SENNIT_ELEMENT_UINT8: sennit_element = 2;
-pub const SENNIT_ELEMENT_INT16: sennit_element = 3;
-pub const SENNIT_ELEMENT_UINT16: sennit_element = 4;
-pub const SENNIT_ELEMENT_INT32: sennit_element = 5;
-pub const SENNIT_ELEMENT_UINT32: sennit_element = 6;
-pub const SENNIT_ELEMENT_INT64: sennit_element = 7;
-pub const SENNIT_ELEMENT_UINT64: sennit_element = 8;
-pub const SENNIT_ELEMENT_FLOAT: sennit_element = 9;
-pub const SENNIT_ELEMENT_DOUBLE: sennit_element = 10;
-pub const SENNIT_ELEMENT_FLOAT_COMPLEX: sennit_element = 11;
-pub const SENNIT_ELEMENT_DOUBLE_COMPLEX: sennit_element = 12;
-pub const SENNIT_ELEMENT_INT128: sennit_element = 13;
-pub const SENNIT_ELEMENT_UINT128: sennit_element = 14;
-pub type sennit_element = ::core::ffi::c_uint;
-pub const SENNIT_ARRAY_READ: sennit_array_code = 1;
-pub const SENNIT_ARRAY_WRITE: sennit_array_code = 2;
-pub const SENNIT_ARRAY_SUM: sennit_array_code = 3;
-pub const SENNIT_ARRAY_PRODUCT: sennit_array_code = 4;
-pub const SENNIT_ARRAY_LOGICAL_AND: sennit_array_code = 5;
-pub const SENNIT_ARRAY_LOGICAL_OR: sennit_array_code = 6;
-pub const SENNIT_ARRAY_LOGICAL_XOR: sennit_array_code = 7;
-pub const SENNIT_ARRAY_MIN: sennit_array_code = 8;
-pub const SENNIT_ARRAY_MAX: sennit_array_code = 9;
-pub const SENNIT_ARRAY_AND: sennit_array_code = 10;
-pub const SENNIT_ARRAY_OR: sennit_array_code = 11;
-pub const SENNIT_ARRAY_XOR: sennit_array_code = 12;
-pub const SENNIT_ARRAY_SWAP_IF_EQUAL: sennit_array_code = 13;
-pub const SENNIT_ARRAY_SWAP_IF_UNEQUAL: sennit_array_code = 14;
-pub const SENNIT_ARRAY_SWAP_IF_LESS: sennit_array_code = 15;
-pub const SENNIT_ARRAY_SWAP_IF_AT_MOST: sennit_array_code = 16;
-pub const SENNIT_ARRAY_SWAP_IF_GREATER: sennit_array_code = 17;
-pub const SENNIT_ARRAY_SWAP_IF_AT_LEAST: sennit_array_code = 18;
-pub const SENNIT_ARRAY_SWAP_MASKED: sennit_array_code = 19;
-pub type sennit_array_code = ::core::ffi::c_uint;
+pub const SENNIT_TYPE_INT8: sennit_type = 1;
+pub const SENNIT_TYPE_INT16: sennit_type = 2;
+pub const SENNIT_TYPE_INT32: sennit_type = 3;
+pub const SENNIT_TYPE_INT64: sennit_type = 4;
+pub const SENNIT_TYPE_UINT8: sennit_type = 5;
+pub const SENNIT_TYPE_UINT16: sennit_type = 6;
+pub const SENNIT_TYPE_UINT32: sennit_type = 7;
+pub const SENNIT_TYPE_UINT64: sennit_type = 8;
+pub const SENNIT_TYPE_FLOAT16: sennit_type = 9;
+pub const SENNIT_TYPE_BFLOAT16: sennit_type = 10;
+pub const SENNIT_TYPE_FLOAT32: sennit_type = 11;
+pub const SENNIT_TYPE_FLOAT64: sennit_type = 12;
+pub const SENNIT_TYPE_COMPLEX64: sennit_type = 13;
+pub const SENNIT_TYPE_COMPLEX128: sennit_type = 14;
+pub const SENNIT_TYPE_INT128: sennit_type = 15;
+pub const SENNIT_TYPE_UINT128: sennit_type = 16;
+pub type sennit_type = ::core::ffi::c_uint;
+pub const SENNIT_OPERATOR_SUM: sennit_operator = 1;
+pub const SENNIT_OPERATOR_PRODUCT: sennit_operator = 2;
+pub const SENNIT_OPERATOR_MIN: sennit_operator = 3;
+pub const SENNIT_OPERATOR_MAX: sennit_operator = 4;
+pub const SENNIT_OPERATOR_AVERAGE: sennit_operator = 5;
+pub const SENNIT_OPERATOR_AND: sennit_operator = 6;
+pub const SENNIT_OPERATOR_OR: sennit_operator = 7;
+pub const SENNIT_OPERATOR_XOR: sennit_operator = 8;
+pub const SENNIT_OPERATOR_LOGICAL_AND: sennit_operator = 9;
+pub const SENNIT_OPERATOR_LOGICAL_OR: sennit_operator = 10;
+pub const SENNIT_OPERATOR_LOGICAL_XOR: sennit_operator = 11;
+pub const SENNIT_OPERATOR_READ: sennit_operator = 12;
+pub const SENNIT_OPERATOR_WRITE: sennit_operator = 13;
+pub const SENNIT_OPERATOR_SWAP_IF_EQUAL: sennit_operator = 14;
+pub const SENNIT_OPERATOR_SWAP_IF_UNEQUAL: sennit_operator = 15;
+pub const SENNIT_OPERATOR_SWAP_IF_LESS: sennit_operator = 16;
+pub const SENNIT_OPERATOR_SWAP_IF_AT_MOST: sennit_operator = 17;
+pub const SENNIT_OPERATOR_SWAP_IF_GREATER: sennit_operator = 18;
+pub const SENNIT_OPERATOR_SWAP_IF_AT_LEAST: sennit_operator = 19;
+pub const SENNIT_OPERATOR_SWAP_MASKED: sennit_operator = 20;
+pub type sennit_operator = ::core::ffi::c_uint;
 pub const SENNIT_ORDER_MESSAGES: sennit_order = 1;
 pub const SENNIT_ORDER_ACCESSES: sennit_order = 2;
 pub const SENNIT_ORDER_ALL: sennit_order = 3;
@@ -1255,28 +1258,6 @@ const _: () = {
     ["Offset of field: sennit_group_info::failed_rank"]
         [::core::mem::offset_of!(sennit_group_info, failed_rank) - 24usize];
 };
-pub const SENNIT_TYPE_INT8: sennit_type = 1;
-pub const SENNIT_TYPE_INT16: sennit_type = 2;
-pub const SENNIT_TYPE_INT32: sennit_type = 3;
-pub const SENNIT_TYPE_INT64: sennit_type = 4;
-pub const SENNIT_TYPE_UINT8: sennit_type = 5;
-pub const SENNIT_TYPE_UINT16: sennit_type = 6;
-pub const SENNIT_TYPE_UINT32: sennit_type = 7;
-pub const SENNIT_TYPE_UINT64: sennit_type = 8;
-pub const SENNIT_TYPE_FLOAT16: sennit_type = 9;
-pub const SENNIT_TYPE_BFLOAT16: sennit_type = 10;
-pub const SENNIT_TYPE_FLOAT32: sennit_type = 11;
-pub const SENNIT_TYPE_FLOAT64: sennit_type = 12;
-pub type sennit_type = ::core::ffi::c_uint;
-pub const SENNIT_REDUCE_SUM: sennit_reduction = 1;
-pub const SENNIT_REDUCE_PRODUCT: sennit_reduction = 2;
-pub const SENNIT_REDUCE_MIN: sennit_reduction = 3;
-pub const SENNIT_REDUCE_MAX: sennit_reduction = 4;
-pub const SENNIT_REDUCE_AVERAGE: sennit_reduction = 5;
-pub const SENNIT_REDUCE_AND: sennit_reduction = 6;
-pub const SENNIT_REDUCE_OR: sennit_reduction = 7;
-pub const SENNIT_REDUCE_XOR: sennit_reduction = 8;
-pub type sennit_reduction = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn sennit_library_query(info: *mut sennit_library_info) -> i32;
     pub fn sennit_status_name(status: i32, text: *mut ::core::ffi::c_char, capacity: u32) -> i32;
@@ -1653,11 +1634,11 @@ unsafe extern "C" {
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
-    pub fn sennit_atomic_array_width(element: u32, code: u32) -> i32;
+    pub fn sennit_atomic_array_width(type_: u32, code: u32) -> i32;
     pub fn sennit_atomic_array(
         key: *mut sennit_key,
         offset: u64,
-        element: u32,
+        type_: u32,
         code: u32,
         count: u64,
         data: *const ::core::ffi::c_void,

@@ -47,21 +47,21 @@ elements!(F16: SENNIT_TYPE_FLOAT16, Bf16: SENNIT_TYPE_BFLOAT16, f32: SENNIT_TYPE
 #[repr(u32)]
 pub enum Reduction {
     /// Integers wrap around.
-    Sum = sys::SENNIT_REDUCE_SUM,
+    Sum = sys::SENNIT_OPERATOR_SUM,
     /// Integers wrap around.
-    Product = sys::SENNIT_REDUCE_PRODUCT,
+    Product = sys::SENNIT_OPERATOR_PRODUCT,
     /// A NaN wins.
-    Min = sys::SENNIT_REDUCE_MIN,
+    Min = sys::SENNIT_OPERATOR_MIN,
     /// A NaN wins.
-    Max = sys::SENNIT_REDUCE_MAX,
+    Max = sys::SENNIT_OPERATOR_MAX,
     /// The mean. Integers are summed in 64 bits, and the division rounds towards zero.
-    Average = sys::SENNIT_REDUCE_AVERAGE,
+    Average = sys::SENNIT_OPERATOR_AVERAGE,
     /// Bitwise, for integers.
-    And = sys::SENNIT_REDUCE_AND,
+    And = sys::SENNIT_OPERATOR_AND,
     /// Bitwise, for integers.
-    Or = sys::SENNIT_REDUCE_OR,
+    Or = sys::SENNIT_OPERATOR_OR,
     /// Bitwise, for integers.
-    Xor = sys::SENNIT_REDUCE_XOR,
+    Xor = sys::SENNIT_OPERATOR_XOR,
 }
 
 /// The memory of a collective, as its [`Error`](crate::Error) hands it back.
