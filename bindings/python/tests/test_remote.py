@@ -1,5 +1,8 @@
 import gc
 import os
+import shutil
+import subprocess
+import sys
 import warnings
 
 import numpy as np
