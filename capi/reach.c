@@ -64,7 +64,7 @@ static int32_t answer(struct sn_context *context, const struct question *questio
     int32_t status = try_all(context, question, reach);
     for (uint32_t i = 0; status >= 0 && i < sn_min(reach->count, capacity); i++, out += stride) {
         memset(out, 0, stride);
-        memcpy(out, &reach->attempts[i].info, sn_min(stride, sizeof(sennit_route_info)));
+        memcpy(out, &reach->attempts[i].info, sn_min(stride, sizeof(sennit_route_result)));
     }
     status = status < 0 ? status : (int32_t)reach->count;
     free(reach);
@@ -73,7 +73,7 @@ static int32_t answer(struct sn_context *context, const struct question *questio
 
 int32_t sennit_context_reach(sennit_context *handle, const void *address, uint32_t length,
                              const char *host, uint32_t port, int64_t timeout_ns,
-                             sennit_route_info *routes, uint32_t stride, uint32_t capacity)
+                             sennit_route_result *routes, uint32_t stride, uint32_t capacity)
 {
     const struct question question = {address, host, length, port, timeout_ns};
     struct sn_context *context = sn_enter(handle, SN_HANDLE_CONTEXT);

@@ -433,7 +433,7 @@ typedef struct sennit_device_info {
 int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
 
 /* What became of one route to a peer. */
-typedef struct sennit_route_info {
+typedef struct sennit_route_result {
     /* SENNIT_OK if the peer answered on it. */
     int32_t status;
     uint32_t reserved;
@@ -443,7 +443,7 @@ typedef struct sennit_route_info {
     /* Where it leads, such as "host:port". It may be empty. */
     char peer[72];
     char outcome[256];
-} sennit_route_info;
+} sennit_route_result;
 
 /*
  * Try every route to a worker or a listener, and say what became of each. Give either an `address`
@@ -462,7 +462,7 @@ typedef struct sennit_route_info {
  */
 int32_t sennit_context_reach(sennit_context *context, const void *address, uint32_t length,
                              const char *host, uint32_t port, int64_t timeout_ns,
-                             sennit_route_info *routes, uint32_t stride, uint32_t capacity);
+                             sennit_route_result *routes, uint32_t stride, uint32_t capacity);
 
 /* ---- Operations and completions ----------------------------------------------------------- */
 

@@ -78,7 +78,7 @@ static void parse_target(const char *text, struct target *target)
     }
 }
 
-static void print_route(const sennit_route_info *route)
+static void print_route(const sennit_route_result *route)
 {
     printf("%-4s %-28s %-6s %8.1f ms  ", route->transport, route->peer,
            route->status == SENNIT_OK ? "works" : "fails", (double)route->time_ns / 1e6);
@@ -86,12 +86,12 @@ static void print_route(const sennit_route_info *route)
     putchar('\n');
 }
 
-static void write_routes(const sennit_route_info *routes, int32_t count)
+static void write_routes(const sennit_route_result *routes, int32_t count)
 {
     struct json json = {0};
     json_open(&json, NULL, '{');
     json_open(&json, "routes", '[');
-    for (const sennit_route_info *route = routes; route != routes + count; route++) {
+    for (const sennit_route_result *route = routes; route != routes + count; route++) {
         json_open(&json, NULL, '{');
         json_string(&json, "transport", route->transport);
         json_string(&json, "peer", route->peer);
@@ -108,7 +108,7 @@ static void write_routes(const sennit_route_info *routes, int32_t count)
 bool reach(const char *text, double seconds, bool as_json)
 {
     static struct target target;
-    static sennit_route_info routes[MOST_ROUTES];
+    static sennit_route_result routes[MOST_ROUTES];
     sennit_context *context;
     bool works = false;
     parse_target(text, &target);

@@ -59,10 +59,12 @@ def addresses_in_use(worker):
 
 
 def reach(worker, address=None, host=None, port=0, timeout=5 * SECOND):
-    """Maps "transport peer" to the status and the outcome. The worker does not progress meanwhile."""
-    routes = ffi.new("sennit_route_info[64]")
+    """Maps "transport peer" to the status and the outcome. Use it with worker.run."""
+    routes = ffi.new("sennit_route_result[64]")
     target = (address, len(address or b""), host and host.encode(), port)
-    count = call("context_reach", worker.context, *target, timeout, routes, ffi.sizeof(routes[0]), 64)
+    count = call(
+        "context_reach", worker.context, *target, timeout, routes, ffi.sizeof(routes[0]), 64
+    )
 
     def text(array):
         return ffi.string(array).decode()
@@ -240,7 +242,13 @@ def ports_setting(context):
 
 
 def test_a_range_of_ports_is_read_as_people_type_it(world):
-    for typed in ["40000-40099", " '40000 - 40099'\r", "40000:40099", "40000..40099", "40000\u201340099"]:
+    for typed in [
+        "40000-40099",
+        " '40000 - 40099'\r",
+        "40000:40099",
+        "40000..40099",
+        "40000\u201340099",
+    ]:
         assert ports_setting(world.context({"ports": typed})) == "40000-40099"
     assert ports_setting(world.context({"ports": "40000"})) == "40000-40000"
     assert ports_setting(world.context({"ports": "0"})) == "any"
@@ -287,7 +295,9 @@ def test_each_route_is_tried_and_the_peers_program_hears_nothing(world):
 
     c = there.worker(interfaces="wire", transports="shm,udp", ports="4001", reachable=False)
     c.listen("192.0.2.2")
-    statuses = {route: status for route, (status, _) in a.run(reach, None, "192.0.2.2", 4001).items()}
+    statuses = {
+        route: status for route, (status, _) in a.run(reach, None, "192.0.2.2", 4001).items()
+    }
     assert statuses.pop("shm") != Status.OK
     assert statuses == {"tcp 192.0.2.2:4001": Status.OK, "udp 192.0.2.2:4001": Status.OK}
     assert b.events_left() == c.events_left() == []
@@ -327,7 +337,9 @@ def test_what_is_left_is_used_where_families_are_denied(world, transport, denied
 
 def test_shared_memory_works_where_all_of_ip_is_denied(world):
     host = system.isolated_process(world)
-    host.run(system.deny_families, [socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK], errno.EPERM)
+    host.run(
+        system.deny_families, [socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK], errno.EPERM
+    )
     a, b = host.worker(), host.worker()
     meet(a, b)
     with refused(Status.UNSUPPORTED, saying="TCP"):

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import struct
+from pathlib import Path
 
 import pytest
 from harness import (
@@ -180,7 +181,7 @@ def test_a_gateway_leads_to_a_path_only_on_named_interfaces(world):
 
 def test_a_path_that_cannot_be_made_harms_nothing(world):
     a, b = connected(paths.two_wires(world))
-    b.process.run(system.ip, "address flush dev wire2")
+    b.process.run(Path("/proc/sys/net/ipv4/conf/wire2/arp_ignore").write_text, "8")
     widen(a, b, 1)
     paths.by_message(a, b, SIZE)
     until(lambda: "No path by wire2: " in a.text("endpoint_describe", a.endpoint))

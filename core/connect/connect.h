@@ -90,7 +90,7 @@ struct sn_reach_attempt {
     struct sn_link *link;
     bool to_listener;
     uint64_t started_at;
-    sennit_route_info info;
+    sennit_route_result info;
 };
 
 struct sn_reach {

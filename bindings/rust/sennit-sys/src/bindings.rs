@@ -351,6 +351,42 @@ impl Default for sennit_device_info {
         }
     }
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct sennit_route_result {
+    pub status: i32,
+    pub reserved: u32,
+    pub time_ns: u64,
+    pub transport: [::core::ffi::c_char; 16usize],
+    pub peer: [::core::ffi::c_char; 72usize],
+    pub outcome: [::core::ffi::c_char; 256usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_route_result"][::core::mem::size_of::<sennit_route_result>() - 360usize];
+    ["Alignment of sennit_route_result"][::core::mem::align_of::<sennit_route_result>() - 8usize];
+    ["Offset of field: sennit_route_result::status"]
+        [::core::mem::offset_of!(sennit_route_result, status) - 0usize];
+    ["Offset of field: sennit_route_result::reserved"]
+        [::core::mem::offset_of!(sennit_route_result, reserved) - 4usize];
+    ["Offset of field: sennit_route_result::time_ns"]
+        [::core::mem::offset_of!(sennit_route_result, time_ns) - 8usize];
+    ["Offset of field: sennit_route_result::transport"]
+        [::core::mem::offset_of!(sennit_route_result, transport) - 16usize];
+    ["Offset of field: sennit_route_result::peer"]
+        [::core::mem::offset_of!(sennit_route_result, peer) - 32usize];
+    ["Offset of field: sennit_route_result::outcome"]
+        [::core::mem::offset_of!(sennit_route_result, outcome) - 104usize];
+};
+impl Default for sennit_route_result {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const SENNIT_KIND_TAG_SEND: sennit_kind = 1;
 pub const SENNIT_KIND_TAG_RECV: sennit_kind = 2;
 pub const SENNIT_KIND_AM_SEND: sennit_kind = 3;
@@ -1286,6 +1322,17 @@ unsafe extern "C" {
         context: *mut sennit_context,
         index: u32,
         info: *mut sennit_device_info,
+    ) -> i32;
+    pub fn sennit_context_reach(
+        context: *mut sennit_context,
+        address: *const ::core::ffi::c_void,
+        length: u32,
+        host: *const ::core::ffi::c_char,
+        port: u32,
+        timeout_ns: i64,
+        routes: *mut sennit_route_result,
+        stride: u32,
+        capacity: u32,
     ) -> i32;
     pub fn sennit_worker_create(
         context: *mut sennit_context,
