@@ -18,6 +18,7 @@ capi_sources = files(
   'queue.c',
   'region.c',
   'send.c',
+  'service.c',
   'stream.c',
   'tag.c',
   'wait.c',

@@ -166,7 +166,7 @@ enum sennit_status {
     SENNIT_ERR_INTERRUPTED = -15,
     /* sennit_worker_wake ended a wait. */
     SENNIT_ERR_WOKEN = -16,
-    /* The operation ended before it had any effect. */
+    /* The operation ended before it had any effect, or a call was given up. */
     SENNIT_ERR_CANCELLED = -17,
     /* The operation was under way when its endpoint was aborted: its outcome is unknown. */
     SENNIT_ERR_ABORTED = -18,
@@ -201,7 +201,9 @@ enum sennit_status {
     /* Encrypted bytes were altered, replayed or left out on the way. */
     SENNIT_ERR_TAMPERED = -33,
     /* The members of a group disagree on a collective, or on the group itself. */
-    SENNIT_ERR_MISMATCH = -34
+    SENNIT_ERR_MISMATCH = -34,
+    /* The peer answered a call with an error. */
+    SENNIT_ERR_CALL_FAILED = -35
 };
 
 enum sennit_constant {
@@ -234,7 +236,9 @@ enum sennit_feature {
     /* Has groups and collectives. */
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
-    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10
+    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
+    /* Has sennit_call. */
+    SENNIT_FEATURE_CALLS = 1 << 14
 };
 
 typedef struct sennit_library_info {
@@ -452,6 +456,9 @@ enum sennit_kind {
     /* A group has formed, and a collective has ended. See sennit_barrier. */
     SENNIT_KIND_GROUP = 20,
     SENNIT_KIND_COLLECTIVE = 21,
+    /* A call has its answer, and a reply has left. See sennit_call. */
+    SENNIT_KIND_CALL = 23,
+    SENNIT_KIND_REPLY = 24,
 
     /* Events, which no operation asked for. */
 
@@ -483,7 +490,9 @@ enum sennit_completion_flag {
     /* A claim whose `data` is here, but whose sender waits until sennit_message_recv takes it. */
     SENNIT_COMPLETION_AWAITED = 1 << 3,
     /* The operation had SENNIT_OP_MARK. The end of a multi-receive is never marked. */
-    SENNIT_COMPLETION_MARKED = 1 << 4
+    SENNIT_COMPLETION_MARKED = 1 << 4,
+    /* `message` is a call, and takes an answer. See sennit_call_reply. */
+    SENNIT_COMPLETION_CALL = 1 << 5
 };
 
 /*
@@ -628,7 +637,9 @@ enum sennit_op_flag {
      * The same calls, with SENNIT_OP_NOTIFY: the notification's `size` is `min_free`, which is
      * below 2^48. A target that runs release 1.0 reports 0.
      */
-    SENNIT_OP_NOTIFY_SIZE = 1 << 25
+    SENNIT_OP_NOTIFY_SIZE = 1 << 25,
+    /* Message receives into a buffer: the message stays the caller's, as a call must. */
+    SENNIT_OP_KEEP = 1 << 29
 };
 
 /* The options of every operation. */
@@ -852,9 +863,9 @@ int32_t sennit_worker_wake(sennit_worker *worker);
  * Cancel an operation by its id. One that has had no effect ends as SENNIT_ERR_CANCELLED. Returns 1
  * if the operation has now ended, or 0 if it had ended before, is under way, or never was.
  *
- * Three that are under way may still end early. A tagged send that waits for its match is cancelled
+ * Four that are under way may still end early. A tagged send that waits for its match is cancelled
  * if the peer finds it unmatched. A multi-receive takes no more messages. A batch stops as
- * SENNIT_ERR_PARTIAL.
+ * SENNIT_ERR_PARTIAL. A call is given up: see sennit_call.
  *
  * Ownership:  The buffer comes back with the completion, as always.
  * Errors:     Only the common ones.
@@ -1532,11 +1543,12 @@ int32_t sennit_am_send(sennit_endpoint *to, uint32_t id, const void *header, uin
  * Receive the payload of a message that the caller owns. It is a claimed, active or library-owned
  * one.
  *
- * Ownership:  Takes the message. The library has `buffer` until the completion. With
- *             SENNIT_OP_ALLOCATE, the completion gives a new message, with the same header.
+ * Ownership:  Takes the message, except with SENNIT_OP_KEEP. The library has `buffer` until the
+ *             completion. With SENNIT_OP_ALLOCATE, the completion gives a new message, with the
+ *             same header; if the old one was a call, so is that.
  * Errors:     The endpoint's status, if it closed or ended with the payload still at the sender.
- *             SENNIT_ERR_INVALID: the message is a connection request, or a library-owned receive
- *               has a buffer.
+ *             SENNIT_ERR_INVALID: the message is a connection request, a library-owned receive has
+ *               a buffer, or the payload was fetched or passed up before.
  *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
  * Completion: SENNIT_KIND_MESSAGE_RECV, with the source, tag and size.
  *             SENNIT_ERR_TRUNCATED: as for sennit_tag_recv.
@@ -1563,6 +1575,65 @@ int32_t sennit_message_put_back(sennit_message *message);
  * Errors:     Only the common ones.
  */
 int32_t sennit_message_release(sennit_message *message);
+
+/* ---- Calls -------------------------------------------------------------------------------- */
+
+/*
+ * Send a request, and receive its reply. The request arrives as an active message with this id and
+ * the flag SENNIT_COMPLETION_CALL. Any number of calls may be under way, and they end in any order.
+ *
+ * Callers take turns. A few of one endpoint's calls to an id are offered to the peer's program at a
+ * time, in the order posted, so later messages may overtake the rest. None is offered while the
+ * caller leaves more replies untaken than a quarter of the peer's receive_budget.
+ *
+ * Cancelling a call frees both sides. The peer drops the request unless its program has taken it,
+ * and sends no more of a reply. The call ends at once, or as soon as `data` is free: a large
+ * request waits for the peer's worker to drop or fetch it. A reply that has begun to arrive runs
+ * on. The end of the endpoint does the same as cancelling, and a close does not wait for a reply.
+ *
+ * Ownership:  The library has `data` until the completion, which gives the reply as a message. The
+ *             header is copied.
+ * Errors:     Those of sennit_am_send.
+ * Completion: SENNIT_KIND_CALL, with the reply's `data`, `size` and `immediate`. `tag` is the id.
+ *             SENNIT_ERR_CALL_FAILED: the peer answered with sennit_call_fail. `immediate` is its
+ *               code, and sennit_worker_explain gives its text.
+ *             SENNIT_ERR_DECLINED: the peer dropped the call with no answer.
+ *             SENNIT_ERR_CANCELLED: the peer may have served it even so.
+ *             SENNIT_ERR_NO_MEMORY: the library could not provide for the reply, which is dropped.
+ *             SENNIT_ERR_UNSUPPORTED: the peer runs release 1.0.
+ */
+int32_t sennit_call(sennit_endpoint *to, uint32_t id, const void *header, uint32_t header_size,
+                    const void *data, uint64_t size, const sennit_op_options *options,
+                    uint64_t token);
+
+/*
+ * Answer a call with a reply. A call takes one answer. If it is released with none, its caller gets
+ * SENNIT_ERR_DECLINED. A payload of the call that has not been fetched by now is passed up.
+ *
+ * A large reply ends only when the caller's worker has taken it or given the call up, so a server
+ * should go on without waiting for it.
+ *
+ * Ownership:  The call stays the caller's, and must still be released. The library has `data` until
+ *             the completion.
+ * Errors:     The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_CANCELLED: the peer has given the call up.
+ *             SENNIT_ERR_INVALID: the message is no call, or has been answered.
+ *             SENNIT_ERR_TOO_LARGE: as for sennit_tag_send.
+ *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
+ * Completion: SENNIT_KIND_REPLY, once the buffer is reusable.
+ *             SENNIT_ERR_CANCELLED, SENNIT_ERR_DECLINED: the peer gave the call up meanwhile.
+ */
+int32_t sennit_call_reply(sennit_message *call, const void *data, uint64_t size,
+                          const sennit_op_options *options, uint64_t token);
+
+/*
+ * Answer a call with an error. It makes no completion. The code and the text are the program's own.
+ * The text may be NULL, is cut to 480 bytes, and arrives with what is not printable escaped.
+ *
+ * Ownership:  The call stays the caller's, and must still be released. The text is copied.
+ * Errors:     Those of sennit_call_reply.
+ */
+int32_t sennit_call_fail(sennit_message *call, uint64_t code, const char *text);
 
 /* ---- Loans -------------------------------------------------------------------------------- */
 

@@ -221,6 +221,11 @@ ACCESS = Op.NOTIFY | Op.NOTIFY_SIZE | Op.PART
 OPERATIONS = {
     "tag_send": (lambda w, _, **o: w.send(b"x", **o), MESSAGE | Op.SECOND_SPACE, Level.MATCHED),
     "am_send": (lambda w, _, **o: w.am(1, b"x", **o), MESSAGE, Level.MATCHED),
+    "call": (
+        lambda w, _, **o: w.request(1, b"x", **o),
+        MESSAGE & ~(Op.INJECT | Op.IMMEDIATE),
+        0,
+    ),
     "tag_recv": (
         lambda w, _, **o: w.recv(8, **o),
         Op.VECTOR | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE,

@@ -45,6 +45,7 @@ python.install_sources(
   'sennit/_arrays.py',
   'sennit/_blocking.py',
   'sennit/_buffers.py',
+  'sennit/_call.py',
   'sennit/_counter.py',
   'sennit/_dask_tls.py',
   'sennit/_elements.py',

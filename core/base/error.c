@@ -46,8 +46,9 @@ static const struct {
     {"SENNIT_ERR_AUTHENTICATION", "The two sides do not accept each other's key or certificate."},
     {"SENNIT_ERR_TAMPERED", "Encrypted bytes were altered, replayed or left out on the way."},
     {"SENNIT_ERR_MISMATCH", "The members of the group disagree."},
+    {"SENNIT_ERR_CALL_FAILED", "The peer answered the call with an error."},
 };
-static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_MISMATCH, "every status has a row");
+static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_CALL_FAILED, "every status has a row");
 
 /* Either a static sentence or, when that is NULL, the text. */
 struct cause {

@@ -184,6 +184,7 @@ struct sn_endpoint {
     struct sn_pulls *pulls;
     struct sn_windows *windows;
     struct sn_loans *loans;
+    struct sn_service *service;
 
     /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
     uint32_t references;

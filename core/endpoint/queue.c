@@ -65,6 +65,22 @@ void sn_queues_sweep(struct sn_worker *worker)
     }
 }
 
+void sn_queues_withdraw(struct sn_worker *worker, const struct sn_take_hook *on_take)
+{
+    SN_LIST_EACH (node, &worker->queues.open) {
+        struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
+        for (uint64_t i = 0; queue->hooks > 0 && i < queue->count; i++) {
+            if (sn_queue_at(queue, i)->on_take != on_take)
+                continue;
+            for (; i > 0; i--)
+                *sn_queue_at(queue, i) = *sn_queue_at(queue, i - 1);
+            queue->hooks--;
+            sn_queue_drop_entries(queue, 1);
+            return;
+        }
+    }
+}
+
 bool sn_queue_grow(struct sn_queue *queue)
 {
     uint64_t capacity = sn_max(16, 2 * queue->capacity);

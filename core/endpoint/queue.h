@@ -41,6 +41,9 @@ void sn_queue_free(struct sn_queue *queue);
 /* Discards the entries of released queues, and frees those that nothing refers to. */
 void sn_queues_sweep(struct sn_worker *worker);
 
+/* Takes back the entry with this hook, which does not run. */
+void sn_queues_withdraw(struct sn_worker *worker, const struct sn_take_hook *on_take);
+
 bool sn_queue_grow(struct sn_queue *queue);
 
 static inline bool sn_queue_reserve(struct sn_queue *queue)

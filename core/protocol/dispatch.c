@@ -59,6 +59,9 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     case SN_FRAME_RETRACT:
         sn_tag_take_retraction(ep, control.words[0]);
         return SENNIT_OK;
+    case SN_FRAME_CANCEL_CALL:
+        sn_service_take_cancel(ep, control.words[0]);
+        return SENNIT_OK;
     case SN_FRAME_PING:
         sn_control_ack(ep, control.words[0], SENNIT_OK, 0);
         return SENNIT_OK;
@@ -136,7 +139,8 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
     else if (SN_FAST_PATHS && type == SN_FRAME_TAG &&
              !(sn_header_flags(header) & ~(SN_MESSAGE_IMMEDIATE | SN_MESSAGE_SECOND_SPACE)))
         sn_fast_search_tag(link, header, bytes);
-    else if (type == SN_FRAME_TAG || type == SN_FRAME_AM || type == SN_FRAME_GROUP)
+    else if (type == SN_FRAME_TAG || type == SN_FRAME_AM || type == SN_FRAME_GROUP ||
+             (type >= SN_FRAME_CALL && type <= SN_FRAME_FAILURE))
         sn_arrival_take(link, header, bytes);
     else
         take_other(link, header, bytes);

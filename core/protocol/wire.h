@@ -12,7 +12,8 @@
 enum {
     SN_WIRE_VERSION = 1,
     SN_MAX_AM_HEADER = 1024,
-    SN_MAX_INJECT = 2048
+    SN_MAX_INJECT = 2048,
+    SN_MAX_FAILURE_TEXT = 480
 };
 
 enum sn_frame_type {
@@ -36,6 +37,14 @@ enum sn_frame_type {
     SN_FRAME_ARRAY = 6,
     /* struct sn_results_head, then what an ARRAY frame found. It stands for that frame's ack. */
     SN_FRAME_RESULTS = 7,
+    /*
+     * These three need SN_FEATURE_CALLS, and are messages whose last word is the caller's
+     * operation. A call is otherwise an active message. A failure has a text as its payload, and a
+     * code as its immediate value.
+     */
+    SN_FRAME_CALL = 8,
+    SN_FRAME_REPLY = 9,
+    SN_FRAME_FAILURE = 10,
     /* The header and the head of a bulk frame whose body lies in a GPU's memory. See gpu/ipc.c. */
     SN_FRAME_IPC_BULK = 15,
 
@@ -89,6 +98,8 @@ enum sn_frame_type {
     SN_FRAME_IPC_STEP = 48,
     /* Region, secret: a striped put has landed, and may be counted. */
     SN_FRAME_LANDED = 52,
+    /* The caller's operation, which will fetch no reply. It needs SN_FEATURE_CALLS. */
+    SN_FRAME_CANCEL_CALL = 53,
 
     /* These two need SN_FEATURE_GROUPS. The first is SN_FRAME_TAG, in the tag space of groups. */
     SN_FRAME_GROUP = 60,
@@ -271,6 +282,9 @@ enum {
     /* ARRAY, RESULTS and LANDED frames, and SN_ACCESS_PART. */
     SN_FEATURE_ARRAYS = 1 << 24
 };
+
+/* CALL, REPLY, FAILURE and CANCEL_CALL frames. */
+#define SN_FEATURE_CALLS (UINT64_C(1) << 41)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

@@ -365,6 +365,13 @@ class Worker:
         copy.spoil()
         return token
 
+    def request(self, number, data=b"", header=b"", **options):
+        before = (self.endpoint, number, header, len(header))
+        return self.post(Kind.CALL, "call", before, data, **options)
+
+    def reply(self, call, data=b"", **options):
+        return self.post(Kind.REPLY, "call_reply", (call,), data, **options)
+
     def loan(self, content, size=None):
         """Borrows a buffer that begins with these bytes. Returns the loan and its address."""
         loan, data = ffi.new("sennit_message **"), ffi.new("void **")

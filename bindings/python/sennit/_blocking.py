@@ -138,6 +138,8 @@ class Endpoint(BaseEndpoint):
     isend = _starting(BaseEndpoint._isend)
     send_active = _blocking(BaseEndpoint._send_active)
     isend_active = _starting(BaseEndpoint._isend_active)
+    call = _blocking(BaseEndpoint._call)
+    icall = _starting(BaseEndpoint._icall)
     write = _blocking(BaseEndpoint._write)
     iwrite = _starting(BaseEndpoint._iwrite)
     read = _blocking(BaseEndpoint._read)

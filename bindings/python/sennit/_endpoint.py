@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, Self
 
 from . import _memory
 from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob, settled
 from ._counter import BaseCounter, handle_of
-from ._engine import Close, Engine, Operation, Plan, Unique
+from ._engine import Close, Engine, Operation, Plan, Receipt, Unique
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
 from ._loan import Loan
+from ._message import Message, received
 from ._native import ffi, lib
 from ._request import BaseRequest, WarnOfLoss, nothing, request
 from ._stream import StreamReader
@@ -225,6 +226,29 @@ class BaseEndpoint(Unique):
         deadline = deadline_after(timeout)
         started = self._isend_active(data, id, header=header, immediate=immediate, level=level)
         yield from started._finish(deadline)
+
+    # Calls
+
+    def _icall(self, data: Data, id: int, *, header: Buffer = b"") -> BaseRequest[Message[Self]]:
+        """Starts a `call`. The buffer must stay unchanged until the request has ended."""
+        engine, op = self._engine, Receipt()
+        copied = header if type(header) is bytes else bytes_of(header)
+        pointer, size, flags = lend_data(op.pins, data)
+        arguments = (self._handle, id, copied, len(copied), pointer, size)
+        engine.post(op, lib.sennit_call, arguments, flags)
+        return request(engine, op, lambda op: received(engine, op, None))
+
+    def _call(
+        self, data: Data, id: int, *, header: Buffer = b"", timeout: float | None = None
+    ) -> Plan[Message[Self]]:
+        """Sends a request to the peer's inbox with this id, and returns the reply.
+
+        It raises CallError if the peer answers with `fail`, and DeclinedError if it drops the
+        request. A call that times out, is interrupted or is cancelled frees both sides, though it
+        may have been served.
+        """
+        deadline = deadline_after(timeout)
+        return (yield from self._icall(data, id, header=header)._finish(deadline))
 
     # The stream
 

@@ -9,10 +9,11 @@ closed, and tidies up in its exception handlers.
 import collections
 import weakref
 from collections.abc import Callable, Generator
+from time import monotonic
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from . import _abandoned, _memory
-from ._errors import Error, check, make_error, read_text
+from ._errors import CallError, Error, check, make_error, read_text
 from ._native import ffi, lib
 from ._values import query
 
@@ -24,6 +25,9 @@ LONGEST_SLEEP_NS = 100_000_000
 
 # Ended endpoints keep their Python objects for a while, as the sources of unreceived messages.
 _ENDED_ENDPOINTS_KEPT = 256
+
+# How long a reply progresses an otherwise idle worker, and how often it looks for other work.
+_SEE_OFF_SECONDS, _SEE_OFF_TURN_NS = 1, 1_000_000
 
 # Looking these up for each operation would cost as much as calling them.
 _SLOT, _NULL, _new, _gc = ffi.typeof("py_slot *"), ffi.NULL, ffi.new, ffi.gc
@@ -128,6 +132,9 @@ E = TypeVar("E")
 class Engine(Generic[E]):
     """Posts operations and hands out their ends. Every method is safe from any thread."""
 
+    answered: object = None
+    """What the answer to a call returns."""
+
     def __init__(
         self,
         context: Any,
@@ -150,6 +157,7 @@ class Engine(Generic[E]):
         info = query(lib.sennit_worker_query, self.worker, "sennit_worker_info")
         self.descriptor: int = info.descriptor
         self.max_inject: int = info.max_inject
+        self._has_thread = info.mode == lib.SENNIT_MODE_THREADED
         self.endpoints: dict[Any, Any] = {}
         self._known: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
         self._ended: collections.deque[E] = collections.deque(maxlen=_ENDED_ENDPOINTS_KEPT)
@@ -250,6 +258,16 @@ class Engine(Generic[E]):
         self.turn(op, 0)
         self.touch()
 
+    def see_off(self, op: Operation) -> None:
+        """Progresses a reply that nobody waits for, unless the program has a message to see to."""
+        deadline = monotonic() + _SEE_OFF_SECONDS
+        self.turn(op, 0)
+        while not (op.done or self._has_thread or monotonic() > deadline):
+            if query(lib.sennit_worker_stats, self.worker, "sennit_stats").held_messages:
+                return
+            lib.sennit_worker_wait(self.worker, _SEE_OFF_TURN_NS)
+            self.turn(op, 0)
+
     def error(self, status: int, detail: int) -> Error:
         return make_error(status, read_text(lib.sennit_worker_explain, self.worker, status, detail))
 
@@ -262,6 +280,10 @@ class Engine(Generic[E]):
             error = self.error(completion.status, completion.detail)
             if completion.kind in (lib.SENNIT_KIND_GROUP, lib.SENNIT_KIND_COLLECTIVE):
                 error.rank = completion.tag
+            if isinstance(error, CallError):
+                error.code = completion.immediate
+            if completion.source:
+                error.endpoint = self.endpoint_of(completion.source)
             raise error
         return completion
 

@@ -13,6 +13,12 @@ class Error(Exception):
 
     rank: int | None = None
     """The member at fault, if this is the failure of a group."""
+    endpoint: Any = None
+    """The Endpoint concerned, if an operation failed after it had begun. It is not pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind, arguments, *_ = super().__reduce__()
+        return kind, arguments, {k: v for k, v in vars(self).items() if k != "endpoint"}
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -71,6 +77,13 @@ class TruncatedError(Error):
 
 class DeclinedError(Error):
     """The receiver declined or dropped the message."""
+
+
+class CallError(Error):
+    """The peer answered a call with an error. The text is the peer's."""
+
+    code: int = 0
+    """The number that the peer gave."""
 
 
 class ClosedError(Error, ConnectionError):
@@ -161,6 +174,7 @@ _KINDS: dict[int, type[Error]] = {
     lib.SENNIT_ERR_AUTHENTICATION: AuthenticationError,
     lib.SENNIT_ERR_TAMPERED: TamperedError,
     lib.SENNIT_ERR_MISMATCH: MismatchError,
+    lib.SENNIT_ERR_CALL_FAILED: CallError,
 }
 
 exiting = threading.Event()

@@ -4,6 +4,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from . import _memory
 from ._buffers import Buffer, Target, address_of, lend_target, settled, writable_bytes
+from ._call import Answerable
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
 from ._errors import check, closed_error
 from ._native import ffi, lib
@@ -12,7 +13,7 @@ from ._values import ALL_BITS, deadline_after
 
 E = TypeVar("E")
 
-_IMMEDIATE = lib.SENNIT_COMPLETION_IMMEDIATE
+_IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
 
 
 class Envelope(Generic[E]):
@@ -43,7 +44,7 @@ class Envelope(Generic[E]):
         return self
 
 
-class Message(Envelope[E]):
+class Message(Envelope[E], Answerable):
     """A received message."""
 
     data: memoryview
@@ -79,6 +80,8 @@ def post_fetch(
     buffer, size, flags, target = (
         (ffi.NULL, 0, lib.SENNIT_OP_ALLOCATE, None) if into is None else lend_target(op, into)
     )
+    if into is not None and claimed.flags & _CALL:
+        flags |= lib.SENNIT_OP_KEEP
     engine.post(op, lib.sennit_message_recv, (claimed.message, buffer, size), flags)
     return target
 
@@ -89,10 +92,12 @@ def is_whole(claim: Operation) -> bool:
     return not claim.slot.completion.flags & unfinished
 
 
-class BaseClaim(Envelope[E], Closeable, Unique):
+class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
     def __init__(self, engine: Engine[E], op: Operation) -> None:
         self._engine = engine
         self._read(engine, engine.completion(op))
+        if op.slot.completion.flags & _CALL:
+            self._call = engine, op
         # Whichever thread takes the operation has the message.
         self._claimed = [op]
         self._fetch: BaseRequest[Message[E]] | None = None
@@ -110,6 +115,9 @@ class BaseClaim(Envelope[E], Closeable, Unique):
         message: Message[E] = Message()
         message.endpoint, message.tag, message.size = self.endpoint, self.tag, self.size
         message.immediate, message.header = self.immediate, self.header
+        if self._call:
+            message._call = (self._engine, op) if into is None else self._call
+            self._call = None
         return message._with_data(op, into)
 
     def _recv(
@@ -161,5 +169,5 @@ class BaseClaim(Envelope[E], Closeable, Unique):
     def close(self) -> None:
         """Drops the message unless it was received. A sender that waits gets DeclinedError."""
         self._claimed.clear()
-        self._fetch = None
+        self._fetch = self._call = None
         self._engine.touch()

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -33,7 +33,16 @@ class _Sleep(asyncio.Future[bool]):
         return super().cancel(msg)
 
 
+class _Answered:
+    """An answer waits for nothing, so awaiting it is optional."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
 class Reactor(Engine[E]):
+    answered = _Answered()
+
     def __init__(self, owner: object, *arguments: Any) -> None:
         super().__init__(*arguments)
         # The loop keeps its reader, and so the worker, for as long as both are open.
@@ -79,6 +88,9 @@ class Reactor(Engine[E]):
     def touch(self) -> None:
         if not self._scheduled:
             self._in_loop(self._schedule)
+
+    def see_off(self, op: Operation) -> None:
+        self.touch()
 
     def _schedule(self) -> None:
         if self._loop and not self._scheduled:

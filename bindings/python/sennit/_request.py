@@ -106,6 +106,8 @@ class BaseRequest(Unique, Generic[T]):
 
     def _timed_out(self) -> TimedOutError:
         if self._was_cancelled():
+            if self._op.slot.completion.detail:
+                return TimedOutError("time ran out, and the call may have been served")
             return TimedOutError("time ran out, and the operation had no effect")
         error = TimedOutError("time ran out, and the operation may still take effect")
         error.request = self

@@ -112,6 +112,8 @@ class Endpoint(BaseEndpoint):
     isend = _starting(BaseEndpoint._isend)
     send_active = _awaiting(BaseEndpoint._send_active)
     isend_active = _starting(BaseEndpoint._isend_active)
+    call = _awaiting(BaseEndpoint._call)
+    icall = _starting(BaseEndpoint._icall)
     write = _awaiting(BaseEndpoint._write)
     iwrite = _starting(BaseEndpoint._iwrite)
     read = _awaiting(BaseEndpoint._read)

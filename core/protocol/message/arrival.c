@@ -1,4 +1,4 @@
-/* Reads TAG and AM frames and hands each message on, and puts long eager messages together. */
+/* Reads the frames of messages and hands each on, and puts long eager messages together. */
 #include "protocol/message/internal.h"
 
 /* A message's frame, read from its end. Each field is read once: the peer can still change it. */
@@ -30,6 +30,12 @@ static inline uint64_t source_of(const struct sn_envelope *envelope)
 static int32_t route(struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
+    if (envelope->role == SN_ROLE_CALL)
+        return sn_service_take_call(message);
+    if (envelope->role != SN_ROLE_NONE) {
+        sn_call_take_answer(message);
+        return SENNIT_OK;
+    }
     if (envelope->kind == SENNIT_KIND_AM)
         return sn_binding_deliver(message);
     if (message->data && (envelope->flags & SN_MESSAGE_DELIVERED))
@@ -135,6 +141,24 @@ static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline
            envelope->size <= INT64_MAX;
 }
 
+/*
+ * Makes the envelope of a call or an answer from what was read as a tagged one. Returns whether its
+ * flags are allowed. A call has the caller's operation in `immediate` until serve.c takes it.
+ */
+static bool read_role(struct sn_envelope *envelope, uint64_t header)
+{
+    uint32_t refused = SN_MESSAGE_ACKED | SN_MESSAGE_SECOND_SPACE;
+    envelope->role = (uint8_t)(SN_ROLE_CALL + sn_header_type(header) - SN_FRAME_CALL);
+    envelope->kind = SENNIT_KIND_CALL;
+    if (envelope->role == SN_ROLE_CALL) {
+        refused |= SN_MESSAGE_IMMEDIATE;
+        envelope->kind = SENNIT_KIND_AM;
+        envelope->immediate = envelope->tag;
+        envelope->tag = sn_header_id(header);
+    }
+    return !(envelope->flags & refused);
+}
+
 static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
     bool tagged = sn_header_type(header) != SN_FRAME_AM;
@@ -150,7 +174,9 @@ static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const ch
     envelope.size = read_word_if(&reader, flags & SN_MESSAGE_HAS_SIZE);
     envelope.rkey = read_word_if(&reader, flags & SN_MESSAGE_RKEY);
     const char *am_header = read_back(&reader, header_size);
-    if (reader.overrun || header_size > (tagged ? 0 : SN_MAX_AM_HEADER) ||
+    bool of_call = sn_header_type(header) >= SN_FRAME_CALL && !envelope.for_group;
+    if (reader.overrun || (of_call && !read_role(&envelope, header)) ||
+        header_size > (envelope.kind == SENNIT_KIND_AM ? SN_MAX_AM_HEADER : 0) ||
         (flags != 0 && !flags_make_sense(&envelope, reader.left)))
         return sn_violation("a malformed message");
     struct content content = {.am_header = am_header, .header_size = (uint32_t)header_size};

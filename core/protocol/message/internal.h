@@ -59,6 +59,11 @@ void sn_message_give_up(struct sn_message *message, int32_t status);
 
 void sn_messages_free_spares(struct sn_worker *worker);
 
+/* ---- send.c ---- */
+
+/* Ends the reply to this call as cancelled, unless its payload is on its way. */
+void sn_send_drop_reply(struct sn_endpoint *ep, uint64_t call);
+
 /* ---- pull.c ---- */
 
 /* The rkey by which the peer can read a send's payload, or 0. */
@@ -114,6 +119,11 @@ static inline const struct sn_binding *sn_binding_of_am(const struct sn_worker *
     const struct sn_binding *page = worker->messages.bindings[0][id / SN_BINDINGS_PER_PAGE];
     return page ? &page[id % SN_BINDINGS_PER_PAGE] : NULL;
 }
+
+/* ---- call.c and serve.c. Each takes over a new message. ---- */
+
+void sn_call_take_answer(struct sn_message *answer);
+int32_t sn_service_take_call(struct sn_message *message);
 
 /* ---- arrival.c ---- */
 

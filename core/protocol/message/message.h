@@ -1,5 +1,5 @@
 /*
- * Tagged messages, active messages and byte streams.
+ * Tagged messages, active messages, calls and byte streams.
  *
  * An eager message travels at once: in one frame, or as an envelope and fragments. A rendezvous
  * begins with a ready-to-send (RTS), which is the envelope alone. Once a receive has matched that,
@@ -53,6 +53,14 @@ static inline uint64_t sn_endpoint_eager_limit(const struct sn_endpoint *ep)
 
 /* ---- stored.c ---- */
 
+/* A message's part in a call. */
+enum sn_role {
+    SN_ROLE_NONE,
+    SN_ROLE_CALL,
+    SN_ROLE_REPLY,
+    SN_ROLE_FAILURE
+};
+
 /* What a message says of itself. */
 struct sn_envelope {
     /* NULL for a connection request. */
@@ -68,7 +76,10 @@ struct sn_envelope {
     };
     /* SN_MESSAGE_ bits. */
     uint8_t flags;
-    /* SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST; or 0 for an unsent loan. */
+    /*
+     * SENNIT_KIND_ TAG_RECV, AM, NOTIFICATION or CONNECTION_REQUEST; CALL for the answer to one; or
+     * 0 for an unsent loan.
+     */
     uint8_t kind;
     /* The sender cancelled while it was claimed. That takes effect if it is put back. */
     bool retracted;
@@ -76,11 +87,15 @@ struct sn_envelope {
     bool for_group;
     /* The payload lies in the sender's pool, and takes nothing of this side's budget. */
     bool loaned;
+    /* An enum sn_role. */
+    uint8_t role;
 };
 
-/* The state of a connection request, which lasts as long as the message that stands for it. */
+/* The state of a connection request or of a call, for as long as its message needs an answer. */
 struct sn_attachment {
     void (*drop)(struct sn_attachment *attachment);
+    /* For a call: the program has got the message. */
+    void (*taken)(struct sn_attachment *attachment);
 };
 
 /* A message that has arrived, or whose envelope has, in memory of the library's own. */
@@ -135,7 +150,7 @@ void sn_messages_give_up_awaited(struct sn_endpoint *ep, int32_t status);
 
 /* What a message says besides its payload. */
 struct sn_label {
-    /* SN_FRAME_TAG, SN_FRAME_GROUP or SN_FRAME_AM. */
+    /* SN_FRAME_ TAG, GROUP, AM, CALL, REPLY or FAILURE. */
     uint8_t type;
     /* SN_MESSAGE_SECOND_SPACE, or 0. */
     uint8_t flags;
@@ -144,6 +159,11 @@ struct sn_label {
     const void *header;
     /* Set if the payload is a loan, which a send that is accepted takes over. */
     struct sn_lease *loan;
+    /*
+     * If set, it is told with the tag when the send's request ends. `refusal` is SENNIT_OK unless
+     * the message could not be sent, for the noted cause.
+     */
+    void (*ended)(struct sn_request *send, uint64_t tag, int32_t refusal);
 };
 
 /* Takes over the buffer if it succeeds. */
@@ -230,6 +250,18 @@ enum {
     SN_RECV_SPECIAL = SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM | SENNIT_OP_MULTI
 };
 
+/* A call, until its reply begins to arrive. */
+struct sn_call_state {
+    /* The operation that sends the request. */
+    uint64_t send;
+    /* The outcome, if that comes before the send has ended: a reply, or else a failure. */
+    struct sn_message *reply;
+    int32_t status;
+    uint32_t detail;
+    uint64_t code;
+    uint16_t id;
+};
+
 struct sn_recv {
     struct sn_request request;
     /* Its group is NULL unless it is posted. */
@@ -255,6 +287,7 @@ struct sn_recv {
             uint64_t used, min_free, parts;
             int32_t status;
         } multi;
+        struct sn_call_state call;
     };
 };
 static_assert(sizeof(struct sn_recv) <= SN_REQUEST_SIZE, "a receive is a request");
@@ -349,9 +382,27 @@ int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t imme
 bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,
                               sennit_completion *arrival);
 
+/* ---- call.c ---- */
+
+/* `label` is that of an active message. Takes over the buffer if it succeeds. */
+int32_t sn_call_post(struct sn_endpoint *ep, struct sn_label label, struct sn_buffer *buffer,
+                     struct sn_op *op);
+
+/* ---- serve.c ---- */
+
+/* Takes over the buffer if it succeeds. */
+int32_t sn_service_reply(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op);
+int32_t sn_service_fail(struct sn_message *message, uint64_t code, const char *text);
+
+/* For a CANCEL_CALL frame. */
+void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call);
+
+/* Whether the peer's calls wait for it to take its replies. */
+bool sn_service_is_held_up(const struct sn_endpoint *ep);
+
 /* ---- arrival.c ---- */
 
-/* For TAG and AM frames. It has the link ended if the frame is bad. */
+/* For the frames of messages. It has the link ended if the frame is bad. */
 void sn_arrival_take(struct sn_link *link, uint64_t header, const char *bytes);
 
 /* For FRAGMENT frames. */

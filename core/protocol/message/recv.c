@@ -461,12 +461,17 @@ int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, st
     if (!ep)
         return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
     if (sn_message_is_void(message))
-        return sn_endpoint_refuse(ep);
+        return ep->closing
+                   ? sn_endpoint_refuse(ep)
+                   : SN_FAIL(SENNIT_ERR_INVALID, "The payload was fetched or passed up before.");
     struct sn_recv *recv = sn_recv_create(message->worker, op, buffer);
     if (!recv)
         return sn_fail_memory();
-    if (!(op->ending.flags & SENNIT_OP_ALLOCATE) || message->data ||
-        is_over_limit(buffer, message)) {
+    if (op->ending.flags & SENNIT_OP_KEEP) {
+        const struct sn_envelope envelope = sn_message_take_envelope(message);
+        sn_recv_deliver(recv, &envelope, message->data);
+    } else if (!(op->ending.flags & SENNIT_OP_ALLOCATE) || message->data ||
+               is_over_limit(buffer, message)) {
         sn_recv_take(recv, message);
     } else if (sn_message_allocate_data(message)) {
         give_whole(recv, message, true);

@@ -40,6 +40,8 @@ struct send {
     uint16_t stripes;
     /* The stretch of the payload that is left to send, and the receiver's operation. */
     uint64_t offset, end, receiver;
+    /* Why it could not be sent, or SENNIT_OK. */
+    int32_t refusal;
 };
 static_assert(sizeof(struct send) <= SN_REQUEST_SIZE, "a send is a request");
 
@@ -175,6 +177,7 @@ static int32_t check_eager_size(const struct sn_endpoint *ep, uint32_t op_flags,
 static enum sn_step fail_unsent(struct send *send, int32_t status)
 {
     uint32_t detail = sn_worker_keep_cause(send->request.worker);
+    send->refusal = status;
     forget_header(send);
     sn_rdma_release_payload(&send->message.registration);
     sn_request_finish(&send->request, status)->detail = detail;
@@ -198,15 +201,20 @@ static uint64_t expose(struct send *send, enum form form)
     return message->registration ? sn_rkey_of(message->registration) : 0;
 }
 
+static int32_t check_features(const struct sn_endpoint *ep, uint8_t type)
+{
+    bool lacks_groups = type == SN_FRAME_GROUP && !(ep->peer.features & SN_FEATURE_GROUPS);
+    if (lacks_groups || (type == SN_FRAME_CALL && !(ep->peer.features & SN_FEATURE_CALLS)))
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Its release of Sennit has no %s: upgrade it.",
+                       lacks_groups ? "groups" : "calls");
+    return SENNIT_OK;
+}
+
 static enum sn_step start(struct send *send, struct sn_endpoint *ep)
 {
     const struct sn_buffer *buffer = &send->request.buffer;
     int32_t status = check_eager_size(ep, send->message.op_flags, buffer->size);
-    if (status >= 0 && send->message.label.type == SN_FRAME_GROUP &&
-        !(ep->peer.features & SN_FEATURE_GROUPS))
-        status =
-            SN_FAIL(SENNIT_ERR_UNSUPPORTED, "Its release of Sennit has no groups: upgrade it.");
-    if (status < 0)
+    if (status < 0 || (status = check_features(ep, send->message.label.type)) < 0)
         return fail_unsent(send, status);
     enum form form = choose_form(ep, &send->message, buffer->size);
     if (form == WAIT_FOR_CREDIT &&
@@ -314,11 +322,14 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     return SENNIT_OK;
 }
 
-static void end_loan(struct sn_request *request)
+static void detached(struct sn_request *request)
 {
-    struct sn_lease *loan = ((struct send *)request)->message.label.loan;
-    if (loan)
-        loan->end(loan, request->buffer.data, true);
+    const struct send *send = (struct send *)request;
+    const struct sn_label *label = &send->message.label;
+    if (label->loan)
+        label->loan->end(label->loan, request->buffer.data, true);
+    if (label->ended)
+        label->ended(request, label->tag, send->refusal);
 }
 
 static const struct sn_request_ops ops = {.resume = resume,
@@ -326,7 +337,7 @@ static const struct sn_request_ops ops = {.resume = resume,
                                           .cancel = retract,
                                           .acked = acked,
                                           .finished = stripe_arrived,
-                                          .detached = end_loan};
+                                          .detached = detached};
 
 int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts)
 {
@@ -351,6 +362,20 @@ int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_
     else
         sn_request_enqueue(&send->request, sn_lane_for(SN_LANE_REPLIES, end - start));
     return SENNIT_OK;
+}
+
+void sn_send_drop_reply(struct sn_endpoint *ep, uint64_t call)
+{
+    SN_LIST_EACH (node, &ep->requests) {
+        struct send *send = SN_CONTAINER(node, struct send, request.member);
+        if (send->request.ops == &ops && send->message.label.type == SN_FRAME_REPLY &&
+            send->message.label.tag == call &&
+            (send->phase == QUEUED || send->phase == AWAITING_CTS)) {
+            abort_send(&send->request, SENNIT_ERR_CANCELLED);
+            sn_endpoint_schedule(ep);
+            return;
+        }
+    }
 }
 
 struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t operation)
@@ -445,6 +470,7 @@ int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struc
     send->owns_header = header != NULL;
     send->retracting = send->awaits_reader = send->striped = false;
     send->stripes = 0;
+    send->refusal = SENNIT_OK;
     send->offset = send->end = send->receiver = 0;
     sn_request_attach(&send->request, ep, true);
     sn_request_submit(&send->request, SN_LANE_MESSAGES);

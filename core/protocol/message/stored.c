@@ -222,6 +222,11 @@ void sn_message_hand_over(struct sn_message *message, sennit_completion *complet
             completion->flags |= SENNIT_COMPLETION_AWAITED;
     }
     message->release_is_urgent = message->envelope.operation != 0 || message->attachment;
+    if (SN_UNLIKELY(message->envelope.role == SN_ROLE_CALL)) {
+        completion->flags |= SENNIT_COMPLETION_CALL;
+        if (message->attachment)
+            message->attachment->taken(message->attachment);
+    }
     completion->data = message->data;
     completion->header = message->header;
     completion->header_size = message->header_size;

@@ -85,6 +85,7 @@ pub const SENNIT_ERR_COUNTER: sennit_status = -31;
 pub const SENNIT_ERR_AUTHENTICATION: sennit_status = -32;
 pub const SENNIT_ERR_TAMPERED: sennit_status = -33;
 pub const SENNIT_ERR_MISMATCH: sennit_status = -34;
+pub const SENNIT_ERR_CALL_FAILED: sennit_status = -35;
 pub type sennit_status = ::core::ffi::c_int;
 pub const SENNIT_VERSION_MAJOR: sennit_constant = 1;
 pub const SENNIT_VERSION_MINOR: sennit_constant = 0;
@@ -103,6 +104,7 @@ pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
 pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
 pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
+pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -366,6 +368,8 @@ pub const SENNIT_KIND_CLOSE: sennit_kind = 12;
 pub const SENNIT_KIND_MULTI_RECV: sennit_kind = 13;
 pub const SENNIT_KIND_GROUP: sennit_kind = 20;
 pub const SENNIT_KIND_COLLECTIVE: sennit_kind = 21;
+pub const SENNIT_KIND_CALL: sennit_kind = 23;
+pub const SENNIT_KIND_REPLY: sennit_kind = 24;
 pub const SENNIT_KIND_AM: sennit_kind = 32;
 pub const SENNIT_KIND_NOTIFICATION: sennit_kind = 33;
 pub const SENNIT_KIND_CONNECTION_REQUEST: sennit_kind = 34;
@@ -377,6 +381,7 @@ pub const SENNIT_COMPLETION_RENDEZVOUS: sennit_completion_flag = 2;
 pub const SENNIT_COMPLETION_MORE: sennit_completion_flag = 4;
 pub const SENNIT_COMPLETION_AWAITED: sennit_completion_flag = 8;
 pub const SENNIT_COMPLETION_MARKED: sennit_completion_flag = 16;
+pub const SENNIT_COMPLETION_CALL: sennit_completion_flag = 32;
 pub type sennit_completion_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -490,6 +495,7 @@ pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1532,6 +1538,28 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
+    pub fn sennit_call(
+        to: *mut sennit_endpoint,
+        id: u32,
+        header: *const ::core::ffi::c_void,
+        header_size: u32,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_reply(
+        call: *mut sennit_message,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_fail(
+        call: *mut sennit_message,
+        code: u64,
+        text: *const ::core::ffi::c_char,
+    ) -> i32;
     pub fn sennit_endpoint_loan(
         endpoint: *mut sennit_endpoint,
         size: u64,

@@ -83,6 +83,8 @@ pub enum ErrorKind {
     Authentication,
     /// Encrypted bytes were altered, replayed or left out on the way.
     Tampered,
+    /// The peer answered a call with an error. The text and the [code](Error::code) are the peer's.
+    CallFailed,
 }
 
 impl ErrorKind {
@@ -121,6 +123,7 @@ impl ErrorKind {
             sys::SENNIT_ERR_AUTHENTICATION => Self::Authentication,
             sys::SENNIT_ERR_TAMPERED => Self::Tampered,
             sys::SENNIT_ERR_MISMATCH => Self::Mismatch,
+            sys::SENNIT_ERR_CALL_FAILED => Self::CallFailed,
             _ => Self::Other,
         }
     }
@@ -163,6 +166,11 @@ impl<B> Error<B> {
     /// on. `None` if it never began.
     pub fn envelope(&self) -> Option<&Envelope> {
         self.envelope.as_deref()
+    }
+
+    /// The number that the peer gave to [`fail`](crate::Message::fail), if it answered a call so.
+    pub fn code(&self) -> Option<u64> {
+        self.envelope().filter(|_| self.kind() == ErrorKind::CallFailed)?.immediate
     }
 
     /// The operation's buffer. It is `None` only if a wait gave up on an operation that was under

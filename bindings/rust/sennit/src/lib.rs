@@ -23,6 +23,7 @@
 //! | Connect | [`Worker::connect`] by address; [`Worker::listen`] and [`Worker::dial`] by port |
 //! | Send and match by tag | [`Endpoint::send`], [`Worker::recv`], [`Worker::recv_into`] |
 //! | Send to an inbox or a callback | [`Endpoint::send_active`], [`Worker::inbox`] |
+//! | Request and reply | [`Endpoint::call`], [`Message::reply`] |
 //! | Stream bytes | [`Endpoint::stream`] |
 //! | Reach a peer's memory | [`Region`], [`Key`] |
 //! | Reduce, gather and broadcast among many | [`Group`] |
@@ -77,6 +78,7 @@
 mod active;
 mod binding;
 mod buffer;
+mod call;
 mod checked;
 mod completion;
 mod context;

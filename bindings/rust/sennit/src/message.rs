@@ -17,13 +17,13 @@ use crate::worker_state::WorkerRef;
 
 /// A tagged or active message with its payload, in memory that the library provided.
 pub struct Message<M: Mode = Single> {
-    completion: Completion,
-    worker: WorkerRef<M>,
+    pub(crate) completion: Completion,
+    pub(crate) worker: WorkerRef<M>,
 }
 
 /// An active or claimed message, whose payload may still be at the sender. Dropping it declines
 /// the message.
-pub struct Arrival<M: Mode = Single>(Message<M>);
+pub struct Arrival<M: Mode = Single>(pub(crate) Message<M>);
 
 impl<M: Mode> Message<M> {
     #[inline]
@@ -103,7 +103,8 @@ impl<M: Mode> Arrival<M> {
         .flag(sys::SENNIT_OP_ALLOCATE)
     }
 
-    /// Receives the payload, wherever it is, into `buffer`.
+    /// Receives the payload, wherever it is, into `buffer`. That declines a call: see
+    /// [`read_into`](Self::read_into).
     pub fn fetch_into<B: BufferMut>(self, buffer: B) -> Operation<'static, (B, Envelope), B, M> {
         let call = Call::MessageRecv(Box::new(self.0.completion));
         Operation::writing(&self.0.worker, call, buffer, with_envelope::<B, M>)

@@ -45,6 +45,9 @@ pub(crate) enum Call<'a> {
     LoanSend { loan: Box<Completion>, size: u64, tag: u64 },
     LoanSendActive { loan: Box<Completion>, size: u64, id: u16, header: &'a [u8] },
     MessageRecv(Box<Completion>),
+    MessageRead(Handle<sys::sennit_message>),
+    Request { to: EndpointHandle, id: u16, header: &'a [u8] },
+    Reply(Handle<sys::sennit_message>),
     StreamSend(EndpointHandle),
     StreamRecv(EndpointHandle),
     Put { key: KeyHandle, offset: u64 },
@@ -122,7 +125,7 @@ impl<'a, T, B: BufferMut, M: Mode> Operation<'a, T, B, M> {
 
 impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     #[inline]
-    fn new(
+    pub(crate) fn new(
         worker: &WorkerRef<M>,
         call: Call<'a>,
         buffer: B,
@@ -372,6 +375,12 @@ impl Call<'_> {
                     return completion
                         .consume(|it| sys::sennit_message_recv(it, data, size, options, token));
                 }
+                Self::MessageRead(it) => sys::sennit_message_recv(it.0, data, size, options, token),
+                Self::Request { to, id, header } => {
+                    let (header, length) = (header.as_ptr().cast(), length32(header));
+                    sys::sennit_call(to.0, id.into(), header, length, data, size, options, token)
+                }
+                Self::Reply(call) => sys::sennit_call_reply(call.0, data, size, options, token),
                 Self::StreamSend(to) => sys::sennit_stream_send(to.0, data, size, options, token),
                 Self::StreamRecv(from) => {
                     sys::sennit_stream_recv(from.0, data, size, options, token)

@@ -342,7 +342,8 @@ impl<M: Sharing> WorkerState<M> {
 fn succeeds(entry: &sys::sennit_completion, slot: usize) -> bool {
     entry.token == slot as u64
         && entry.status == sys::SENNIT_OK
-        && u32::from(entry.kind) < sys::SENNIT_KIND_MULTI_RECV
+        && (u32::from(entry.kind) < sys::SENNIT_KIND_MULTI_RECV
+            || u32::from(entry.kind) == sys::SENNIT_KIND_CALL)
         && u32::from(entry.flags) & sys::SENNIT_COMPLETION_MORE == 0
 }
 

@@ -4,6 +4,7 @@
 
 mod active;
 mod asynchronous;
+mod calls;
 mod closing;
 mod connections;
 mod dropping;

@@ -1,0 +1,194 @@
+"""Calls: each gets one answer, and one that is given up frees both sides."""
+
+import pytest
+from harness import (
+    BULK,
+    Flag,
+    Kind,
+    Op,
+    Status,
+    each_protocol,
+    join,
+    pattern,
+    refused,
+    under_pressure,
+    until,
+    with_settings,
+)
+
+
+def take(server):
+    """The next call, with its payload."""
+    arrival = server.event(Kind.AM)
+    assert arrival.flags & Flag.CALL
+    if arrival.flags & Flag.RENDEZVOUS:
+        arrival = server.done(server.fetch(arrival.message, flags=Op.ALLOCATE))
+        assert arrival.flags & Flag.CALL
+    return arrival
+
+
+def echo(server):
+    call = take(server)
+    reply = server.reply(call.message, call.payload)
+    server.call("message_release", call.message)
+    return call, reply
+
+
+@under_pressure
+@each_protocol
+def test_calls_get_their_own_replies_in_any_order(a, b, size):
+    b.bind(Kind.AM, 7)
+    calls = [a.request(7, pattern(size, n), b"%d" % n) for n in range(9)]
+    taken = [take(b) for _ in calls]
+    assert [(call.tag, call.header) for call in taken] == [(7, b"%d" % n) for n in range(9)]
+    replies = [
+        b.reply(call.message, [call.payload, call.header], flags=Op.IMMEDIATE, immediate=5)
+        for call in reversed(taken)
+    ]
+    for n, end in enumerate(a.all_done(calls)):
+        assert (end.payload, end.tag, end.immediate) == (pattern(size, n) + b"%d" % n, 7, 5)
+        assert end.source == a.endpoint and not end.flags & Flag.CALL
+    b.all_done(replies)
+    with refused(Status.INVALID, saying="answered already"):
+        b.reply(taken[0].message)
+
+
+@each_protocol
+def test_a_call_that_is_kept_while_it_is_received_can_be_answered(a, b, size):
+    b.bind(Kind.AM, 1)
+    call = a.request(1, pattern(size))
+    message = b.event(Kind.AM).message
+    assert b.done(b.fetch(message, size, flags=Op.KEEP)).payload == pattern(size)
+    b.reply(message, b"kept", flags=Op.INJECT)
+    assert a.done(call).payload == b"kept"
+
+
+@pytest.mark.parametrize("size", [8, 300_000])
+def test_an_error_arrives_as_text_and_needs_no_fetch(a, b, size):
+    b.bind(Kind.AM, 1)
+    for text, seen in [(b"no\nway", r"no\x0away"), (b"x" + "é".encode() * 999, "x" + "é" * 239)]:
+        call = a.request(1, pattern(size))
+        b.call("call_fail", b.event(Kind.AM).message, 404, text)
+        end = a.wait(call)
+        assert (end.status, end.immediate, a.explain(end)) == (Status.CALL_FAILED, 404, seen)
+
+
+@pytest.mark.parametrize("size", [8, 300_000])
+def test_a_call_that_is_dropped_is_declined(a, b, size):
+    b.bind(Kind.AM, 1)
+    b.bind(Kind.AM, 2, flags=Op.DISCARD)
+    calls = [a.request(number, pattern(size)) for number in [1] + [2] * 9]
+    b.call("message_release", b.event(Kind.AM).message)
+    assert a.statuses(calls) == [Status.DECLINED] * 10
+    assert "call to id 1 without an answer" in a.explain(a.wait(calls[0]))
+
+
+@pytest.mark.only("self")
+def test_only_a_call_takes_an_answer(a):
+    a.bind(Kind.AM, 1)
+    a.am(1)
+    arrival = a.event(Kind.AM)
+    assert not arrival.flags & Flag.CALL
+    with refused(Status.INVALID, saying="not a call"):
+        a.reply(arrival.message)
+    with refused(Status.INVALID):
+        a.request(1, flags=Op.COUNTER_ONLY, counter=a.new_counter())
+
+
+@pytest.mark.parametrize("bound", [False, True], ids=["unbound", "queued"])
+@pytest.mark.parametrize("size", [8, 300_000])
+def test_cancelled_calls_are_dropped_unseen(a, b, size, bound):
+    queue = b.new_queue()
+    if bound:
+        b.bind(Kind.AM, 1, queue=queue)
+    calls = [a.request(1, pattern(size, n), cancellable=True) for n in range(8)]
+    until(lambda: b.stats().held_messages == 8)
+    given_up = [calls[n] for n in (0, 2, 3, 5, 7)]
+    for call in given_up:
+        a.cancel(call)
+    assert a.statuses(given_up) == [Status.CANCELLED] * 5
+    until(lambda: b.stats().held_messages == 3)
+    b.bind(Kind.AM, 1, queue=queue)
+    for n in 1, 4, 6:
+        message = b.event(Kind.AM, queue).message
+        assert b.done(b.fetch(message, size)).payload == pattern(size, n)
+    assert b.stats().held_messages == 0
+
+
+def test_a_call_that_was_given_up_refuses_its_reply(a, b):
+    b.bind(Kind.AM, 1)
+    call = a.request(1, cancellable=True)
+    message = take(b).message
+    assert a.cancel(call) == 1
+    assert "may have been served" in a.explain(a.wait(call))
+    a.ping()
+    with refused(Status.CANCELLED):
+        b.reply(message, b"late")
+
+
+@pytest.mark.only("shm", "tcp")
+def test_a_large_reply_ends_when_its_caller_gives_up_and_goes_away(a, b):
+    b.bind(Kind.AM, 1)
+    call = a.request(1, cancellable=True)
+    message = take(b).message
+    a.ping()
+    a.pause()
+    reply = b.reply(message, bytes(BULK))
+    assert a.cancel(call) == 1
+    assert b.status(reply) == Status.CANCELLED
+    a.resume()
+    second = a.request(1, b"next")
+    echo(b)
+    assert a.done(second).payload == b"next"
+    assert a.stats().held_messages == 0
+
+
+@pytest.mark.only("shm", "tcp")
+def test_callers_take_turns(world, transport, a, b):
+    other = world.worker(transports=transport)
+    other.use(join(other, b)[0])
+    queue = b.new_queue()
+    b.bind(Kind.AM, 1, queue=queue)
+    b.bind(Kind.AM, 2)
+    for _ in range(200):
+        a.request(1, b"greedy")
+    urgent = a.request(2, b"another id")
+    echo(b)
+    a.done(urgent)
+    other.request(1, b"polite")
+    other.ping()
+    payloads = [arrival.payload for arrival in b.events(Kind.AM, 201, queue)]
+    assert payloads.index(b"polite") < 8
+
+
+@pytest.mark.only("shm", "tcp")
+@with_settings(receive_budget="1 MiB")
+def test_a_caller_that_takes_no_replies_is_served_no_further(a, b):
+    queue = b.new_queue()
+    b.bind(Kind.AM, 1, queue=queue)
+    calls = [a.request(1) for _ in range(20)]
+    a.ping()
+    a.pause()
+    first, *others = b.events(Kind.AM, 4, queue)
+    b.reply(first.message, bytes(300_000))
+    others += b.poll(queue)
+    assert len(others) < 8 and not b.poll(queue)
+    a.resume()
+    assert a.done(calls[0]).size == 300_000
+    for arrival in others[:3] + b.events(Kind.AM, 16, queue):
+        b.reply(arrival.message)
+    a.all_done(calls)
+
+
+@pytest.mark.remote
+@pytest.mark.parametrize("graceful", [False, True], ids=["abort", "close"])
+def test_the_end_of_the_endpoint_ends_calls_on_both_sides(a, b, graceful):
+    b.bind(Kind.AM, 1)
+    calls = [a.request(number) for number in [1] + [2] * 9]
+    message = take(b).message
+    until(lambda: b.stats().held_messages == 9)
+    b.done(b.shut()) if graceful else b.abort()
+    assert a.statuses(calls) == [Status.CLOSED if graceful else Status.PEER_LOST] * 10
+    assert b.stats().held_messages == 0
+    with refused(Status.CLOSED if graceful else Status.ABORTED):
+        b.reply(message)
