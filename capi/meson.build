@@ -19,6 +19,7 @@ capi_sources = files(
   'reach.c',
   'region.c',
   'send.c',
+  'service.c',
   'stream.c',
   'tag.c',
   'wait.c',
