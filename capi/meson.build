@@ -29,6 +29,8 @@ version_script = meson.project_source_root() / 'abi' / 'sennit.map'
 
 # Packing neighbouring scalar stores into vectors only makes the hot paths slower.
 tuning = ['-fno-tree-slp-vectorize']
+# GCC would copy and zero short structs with string instructions, which are slow to start.
+tuning += '-mstringop-strategy=libcall'
 if host_machine.cpu_family() == 'aarch64'
   # Atomics that are chosen at run time would bring a constructor.
   tuning += '-mno-outline-atomics'

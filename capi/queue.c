@@ -177,38 +177,32 @@ SN_APART static int32_t poll_directly(struct sn_queue *queue, void *out, uint32_
     return result;
 }
 
-/* In a loop that receives one message at a time, the next is waiting where the last one was. */
-SN_APART static int32_t poll_paused_link(struct sn_queue *queue, void *out, uint32_t stride,
-                                         uint32_t capacity)
-{
-    struct sn_worker *worker = queue->worker;
-    struct sn_link *link = worker->host.paused_link;
-    worker->host.paused_link = NULL;
-    worker->queues.poll = (struct sn_direct_poll){queue, out, stride, capacity};
-    if (link->ops->take_frame)
-        link->ops->take_frame(link);
-    worker->queues.poll.queue = NULL;
-    if (worker->queues.poll.room == capacity)
-        return poll_directly(queue, out, stride, capacity);
-    return (int32_t)(capacity - worker->queues.poll.room);
-}
-
-SN_APART static int32_t take_entries(struct sn_queue *queue, void *out, uint32_t stride,
-                                     uint32_t capacity)
+SN_HOT_INLINE int32_t take_entries(struct sn_queue *queue, void *out, uint32_t stride,
+                                   uint32_t capacity)
 {
     return sn_direct_poll_add_entries(&(struct sn_direct_poll){queue, out, stride, capacity});
 }
 
+SN_APART static int32_t poll_by_the_clock(struct sn_queue *queue, void *out, uint32_t stride,
+                                          uint32_t capacity)
+{
+    if (sn_worker_put_off_progress(queue->worker, true))
+        return take_entries(queue, out, stride, capacity);
+    return poll_directly(queue, out, stride, capacity);
+}
+
+/* Every call here is a tail call, so it needs no stack frame. */
 int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t stride,
                           uint32_t capacity)
 {
     struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
-    if ((queue->count > 0 || queue->worker->host.paused_link) &&
-        sn_worker_put_off_progress(queue->worker))
-        return (queue->count > 0 ? take_entries : poll_paused_link)(queue, out, stride, capacity);
-    return poll_directly(queue, out, stride, capacity);
+    if (queue->count == 0)
+        return poll_directly(queue, out, stride, capacity);
+    if (SN_LIKELY(sn_worker_put_off_progress(queue->worker, false)))
+        return take_entries(queue, out, stride, capacity);
+    return poll_by_the_clock(queue, out, stride, capacity);
 }
 
 static int32_t has_polled(struct sn_worker *worker, void *capacity)
@@ -248,7 +242,7 @@ int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t
     if (SN_UNLIKELY(!queue))
         return wait_generally(handle, out, stride, capacity, timeout_ns);
     struct sn_worker *worker = queue->worker;
-    if (queue->count > 0 && sn_worker_put_off_progress(worker))
+    if (queue->count > 0 && sn_worker_put_off_progress(worker, true))
         return take_entries(queue, out, stride, capacity);
     worker->queues.poll = (struct sn_direct_poll){queue, (char *)out, stride, capacity};
     int32_t result = poll_briefly(worker, capacity, timeout_ns);

@@ -113,12 +113,35 @@ SN_APART static int32_t am_send(sennit_endpoint *handle, uint32_t id, const void
 
 /* The simplest case is kept apart from the rest, whose stack frame would double its cost. */
 
+SN_HOT_INLINE bool send_tiny(struct sn_endpoint *to, uint8_t type, uint16_t id, uint64_t tag,
+                             const void *data, uint64_t size, const sennit_op_options *options,
+                             uint64_t token)
+{
+    if (!data || (options && !sn_options_are_simple(options, 0, false)) ||
+        !sn_send_tiny(to, type, id, tag, data, size, token))
+        return false;
+    if (options && options->operation)
+        *options->operation = 0;
+    return true;
+}
+
+SN_APART static int32_t tell_reader(struct sn_link *link)
+{
+    link->ops->wrote(link);
+    return SENNIT_OK;
+}
+
+SN_HOT_INLINE int32_t finish_tiny(const struct sn_endpoint *to)
+{
+    return sn_ring_is_polled(to->link->out_ring) ? SENNIT_OK : tell_reader(to->link);
+}
+
 int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
                         const sennit_op_options *options, uint64_t token)
 {
     struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
-    if (SN_LIKELY(to && send_fast(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
-        return SENNIT_OK;
+    if (SN_LIKELY(to && send_tiny(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
+        return finish_tiny(to);
     return tag_send(handle, tag, data, size, options, token);
 }
 
@@ -128,7 +151,7 @@ int32_t sennit_am_send(sennit_endpoint *handle, uint32_t id, const void *header,
 {
     struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
     if (SN_LIKELY(to && header_size == 0 && id <= UINT16_MAX &&
-                  send_fast(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token)))
-        return SENNIT_OK;
+                  send_tiny(to, SN_FRAME_AM, (uint16_t)id, 0, data, size, options, token)))
+        return finish_tiny(to);
     return am_send(handle, id, header, header_size, data, size, options, token);
 }

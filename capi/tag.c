@@ -26,10 +26,15 @@ int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64
     return sn_posting_end(&posting, worker, status);
 }
 
+SN_HOT_INLINE bool is_simple(const void *buffer, uint64_t size, const sennit_op_options *options)
+{
+    return (!options || sn_options_are_simple(options, 0, false)) && buffer && size <= INT64_MAX;
+}
+
 SN_HOT_INLINE bool recv_fast(struct sn_worker *worker, uint64_t tag, uint64_t mask, void *buffer,
                              uint64_t size, const sennit_op_options *options, uint64_t token)
 {
-    return (!options || sn_options_are_simple(options, 0, false)) && buffer && size <= INT64_MAX &&
+    return is_simple(buffer, size, options) &&
            sn_tag_post_fast(worker, tag, mask, buffer, size, token,
                             options ? options->operation : NULL);
 }
@@ -55,7 +60,7 @@ SN_HOT_INLINE bool take_fast(struct sn_worker *worker, uint64_t tag, uint64_t ma
 {
     struct sn_ending ending = {
         .queue = worker->queues.own, .token = token, .kind = SENNIT_KIND_TAG_RECV};
-    if ((options && !sn_options_are_simple(options, 0, false)) || !buffer || size > INT64_MAX ||
+    if (!is_simple(buffer, size, options) ||
         !sn_tag_take_fast(worker, &(struct sn_pattern){tag, mask, 0}, sn_buffer_of(buffer, size),
                           ending))
         return false;
@@ -81,14 +86,48 @@ SN_APART static int32_t tag_recv(sennit_worker *handle, sennit_endpoint *from, u
     return sn_leave(handle, worker, status);
 }
 
+SN_APART static int32_t recv_after_stream(sennit_worker *handle, struct sn_worker *worker,
+                                          uint64_t tag, uint64_t mask, void *buffer, uint64_t size,
+                                          const sennit_op_options *options, uint64_t token)
+{
+    struct sn_link *link = worker->host.streaming_link;
+    worker->host.streaming_link = NULL;
+    if (sn_worker_is_brisk(worker) && !sn_ring_has_frame(link->in_ring))
+        link->ops->caught_up(link);
+    if (recv_fast(worker, tag, mask, buffer, size, options, token))
+        return SENNIT_OK;
+    return tag_recv(handle, NULL, tag, mask, buffer, size, options, token);
+}
+
+/*
+ * In a loop that receives one message at a time, the next is waiting where the last one was. Before
+ * each full progress the receive is posted all the same, so that other links have their turn.
+ */
+SN_APART static int32_t recv_streamed(sennit_worker *handle, struct sn_worker *worker, uint64_t tag,
+                                      uint64_t mask, void *buffer, uint64_t size,
+                                      const sennit_op_options *options, uint64_t token)
+{
+    if (SN_UNLIKELY(!sn_worker_is_brisk(worker) || sn_worker_progress_is_due(worker) ||
+                    !is_simple(buffer, size, options) ||
+                    !sn_tag_take_streamed(worker, tag, mask, buffer, size, token)))
+        return recv_after_stream(handle, worker, tag, mask, buffer, size, options, token);
+    if (options && options->operation)
+        *options->operation = 0;
+    return SENNIT_OK;
+}
+
 /* The simplest case makes no call, and so needs no stack frame. */
 int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag, uint64_t mask,
                         void *buffer, uint64_t size, const sennit_op_options *options,
                         uint64_t token)
 {
     struct sn_worker *worker = sn_enter_unshared(handle, SN_HANDLE_WORKER);
-    if (SN_LIKELY(worker && !from && recv_fast(worker, tag, mask, buffer, size, options, token)))
-        return SENNIT_OK;
+    if (SN_FAST_PATHS && SN_LIKELY(worker && !from)) {
+        if (worker->host.streaming_link)
+            return recv_streamed(handle, worker, tag, mask, buffer, size, options, token);
+        if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, options, token)))
+            return SENNIT_OK;
+    }
     return tag_recv(handle, from, tag, mask, buffer, size, options, token);
 }
 

@@ -13,6 +13,8 @@ struct sn_take_hook {
     void (*taken)(struct sn_take_hook *on_take, sennit_completion *completion, bool seen);
 };
 
+static_assert(sizeof(sennit_completion) % 16 == 0, "sn_queue_push zeroes it 16 bytes at a time");
+
 struct sn_entry {
     sennit_completion completion;
     struct sn_take_hook *on_take;
@@ -73,7 +75,10 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
     /* Status, kind and flags in one store, so that a poll's one load of them need not stall. */
     sn_store64((char *)completion + offsetof(sennit_completion, status),
                (uint32_t)status | (uint64_t)kind << 32);
-    memset(&completion->size, 0, sizeof *completion - offsetof(sennit_completion, size));
+    /* In pieces, which stay inline even where the compiler guesses that the path is rare. */
+#pragma GCC unroll 8
+    for (size_t at = offsetof(sennit_completion, size); at < sizeof *completion; at += 16)
+        memset((char *)completion + at, 0, 16);
     entry->on_take = on_take;
     queue->hooks += on_take != NULL;
     return completion;

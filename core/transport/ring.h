@@ -47,6 +47,9 @@ struct sn_ring_share {
 
 struct sn_ring_writer {
     struct sn_ring ring;
+    /* Where the link's owner may write: a word of the reader's, and its value while that polls. */
+    const _Atomic uint32_t *reader_state;
+    uint32_t state_while_polling;
     uint64_t reach, consumed_seen;
     /* Where it stood when it was opened, trimmed, or last asked whether it is quiet. */
     uint64_t rested_at;
@@ -140,6 +143,14 @@ SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t he
     return true;
 }
 
+/* After a write: whether the reader is sure to find the frame with no fence and no word of it. */
+SN_HOT_INLINE bool sn_ring_is_polled(const struct sn_ring_writer *writer)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    return atomic_load_explicit(writer->reader_state, memory_order_relaxed) ==
+           writer->state_while_polling;
+}
+
 /* For a writer that found no room: whether the reader has reported since. */
 static inline bool sn_ring_room_came(const struct sn_ring_writer *writer)
 {
@@ -156,6 +167,26 @@ static inline bool sn_ring_has_frame(const struct sn_ring *ring)
 {
     uint64_t header;
     return sn_ring_peek_at(ring, ring->at, &header);
+}
+
+/* Whether the next frame has come, fits one line, and is not due to be reported. */
+SN_HOT_INLINE bool sn_ring_peek_tiny(const struct sn_ring *ring, uint64_t *header)
+{
+    return sn_ring_peek_at(ring, ring->at, header) &&
+           sn_header_length(*header) <= SN_CACHE_LINE - SN_HEADER_SIZE &&
+           ring->at + SN_CACHE_LINE < ring->limit;
+}
+
+/* Passes that frame, and returns its bytes. They stay valid until the ring is next read. */
+SN_HOT_INLINE const char *sn_ring_take_tiny(struct sn_ring *ring)
+{
+    enum {
+        AHEAD = 4 * SN_CACHE_LINE
+    };
+    const char *frame = ring->at;
+    ring->at += SN_CACHE_LINE;
+    __builtin_prefetch(frame + AHEAD);
+    return frame + SN_HEADER_SIZE;
 }
 
 /* For a frame that ends a lap, is bulk or corrupt, or is due to be reported. */

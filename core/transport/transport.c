@@ -45,7 +45,7 @@ void sn_port_change_busy(struct sn_port *port)
 
 void sn_link_mark_closed(struct sn_link *link)
 {
-    link->port->host->paused_link = NULL;
+    link->port->host->streaming_link = NULL;
     assert(!link->closed);
     link->closed = true;
     sn_list_append(&link->port->host->closed_links, &link->closed_member);

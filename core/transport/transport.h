@@ -213,8 +213,10 @@ struct sn_link_ops {
     bool (*peer_holds_buffers)(struct sn_link *link);
     /* With a single copy: whether a body that the peer could read is worth the link's memory. */
     bool (*spares_room)(struct sn_link *link);
-    /* Raises the event of the next frame, if one is there. NULL where that is not cheap. */
-    void (*take_frame)(struct sn_link *link);
+    /* With rings: the owner has written a frame itself, and its reader may have to be told. */
+    void (*wrote)(struct sn_link *link);
+    /* With rings: the owner has taken a stream's frames itself, and has found no more. */
+    void (*caught_up)(struct sn_link *link);
     /*
      * Within `received`: all bytes after that frame, and after those sent so far, are the session's
      * records. Returns false without memory. NULL unless the transport `encrypts`.
@@ -240,6 +242,9 @@ struct sn_link {
     const struct sn_link_ops *ops;
     const struct sn_link_events *events;
     void *owner;
+    /* The link's rings, or NULL. Its owner may write and take the smallest frames with no call. */
+    struct sn_ring_writer *out_ring;
+    struct sn_ring *in_ring;
     /* How many bytes sends have taken, and how many of those the kernel, ring or device has. */
     uint64_t taken, handed_over;
     /* The longest ordinary frame, and the longest body of a bulk frame. */
@@ -283,8 +288,8 @@ struct sn_host {
      * their link than stored and copied again.
      */
     uint32_t frame_budget;
-    /* The link whose message did that last, and which likely has the next one; or NULL. */
-    struct sn_link *paused_link;
+    /* A link with rings that was left so while it streamed, and likely has more; or NULL. */
+    struct sn_link *streaming_link;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;

@@ -39,22 +39,37 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
     return worked;
 }
 
-/*
- * For a poll that has a result, or is likely to: whether it may leave its progress to one of the
- * next few. That is only for a program that has been polling so briskly that those are microseconds
- * away, and the coarse clock shows when it no longer does.
- */
-SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker)
+enum {
+    SN_POLLS_PER_PROGRESS = 64,
+    SN_POLLS_PER_CLOCK_READ = 8
+};
+
+/* Whether the program has been polling so briskly that its next few polls are microseconds away. */
+SN_HOT_INLINE bool sn_worker_is_brisk(const struct sn_worker *worker)
 {
     enum {
-        BRISK_STRIDE = 1024,
-        POLLS_PER_PROGRESS = 16,
-        POLLS_PER_CLOCK_READ = 4
+        BRISK_STRIDE = 1024
     };
+    return worker->host.reactor.stride >= BRISK_STRIDE;
+}
+
+SN_HOT_INLINE bool sn_worker_progress_is_due(const struct sn_worker *worker)
+{
+    return worker->host.reactor.countdown % SN_POLLS_PER_PROGRESS == 1;
+}
+
+/*
+ * For a poll that has a result: whether it may leave its progress to one of the next few. The
+ * coarse clock shows when the program is no longer brisk. A caller that is to make no call leaves
+ * the clock out, and is refused whenever that is due to be read.
+ */
+SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker, bool may_read_clock)
+{
     struct sn_reactor *reactor = &worker->host.reactor;
-    if (reactor->countdown % POLLS_PER_PROGRESS == 1 || reactor->stride < BRISK_STRIDE ||
-        sn_worker_has_sending(worker) ||
-        (reactor->countdown % POLLS_PER_CLOCK_READ == 0 && sn_reactor_due(reactor)))
+    if (!sn_worker_is_brisk(worker) || sn_worker_has_sending(worker))
+        return false;
+    if (reactor->countdown % SN_POLLS_PER_CLOCK_READ == 1 &&
+        (!may_read_clock || sn_worker_progress_is_due(worker) || sn_reactor_due(reactor)))
         return false;
     reactor->countdown--;
     return true;

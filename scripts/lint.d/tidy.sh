@@ -7,8 +7,13 @@ compiled_files() {
     sed -n 's|^ *"file": "\.\./\.\./\(.*\)",\?$|\1|p' "$TEST_BUILD_DIR/compile_commands.json" | sort -u
 }
 
+# Clang refuses one of GCC's options.
+commands=$TEST_BUILD_DIR/tidy
+mkdir -p "$commands"
+sed 's/ -mstringop-strategy=libcall//' "$TEST_BUILD_DIR/compile_commands.json" >"$commands/compile_commands.json"
+
 # The analyzer's default budget of nodes takes several times as long.
-tidy=(clang-tidy --quiet -p "$TEST_BUILD_DIR")
+tidy=(clang-tidy --quiet -p "$commands")
 for flag in -UNDEBUG -Wno-unknown-warning-option -Wno-ignored-optimization-argument \
     -Xclang -analyzer-config -Xclang max-nodes=20000; do
     tidy+=("--extra-arg=$flag")

@@ -87,7 +87,7 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
         return sn_recv_await_fragments(recv, envelope);
     sn_recv_deliver(recv, envelope, payload);
     if (payload)
-        sn_arrival_pause_if_sated(envelope->endpoint->worker, envelope->endpoint->link);
+        sn_arrival_pause_if_sated(envelope->endpoint->worker);
     return true;
 }
 

@@ -4,20 +4,6 @@
  */
 #include "protocol/message/internal.h"
 
-/* Whether a message of this size is in order, and leaves so much credit that no grant is due. */
-SN_HOT_INLINE bool is_routine(const struct sn_endpoint *ep, uint64_t size)
-{
-    return sn_arrival_is_in_turn(ep) && sn_credit_is_ample(ep, SN_ENVELOPES, 1) &&
-           sn_credit_is_ample(ep, SN_BYTES, size);
-}
-
-SN_HOT_INLINE void admit(struct sn_endpoint *ep, uint64_t size)
-{
-    ep->flow.accounts[SN_ENVELOPES].granted--;
-    ep->flow.accounts[SN_BYTES].granted -= size;
-    sn_arrival_count(ep, size);
-}
-
 SN_HOT_INLINE sennit_completion describe(const struct sn_endpoint *ep, uint64_t token,
                                          uint16_t kind, uint64_t tag, void *data, uint64_t size)
 {
@@ -56,7 +42,7 @@ SN_HOT_INLINE bool keep_small(const struct sn_envelope *envelope, const char *pa
     struct sn_message *message = sn_message_take_spare(worker);
     message->envelope = *envelope;
     ep->pins++;
-    admit(ep, envelope->size);
+    sn_arrival_admit(ep, envelope->size);
     sn_copy(message->data, payload, envelope->size);
     sn_message_set_held(message, true);
     sn_matcher_stamp(&worker->messages.matcher, &message->waiting, envelope->tag,
@@ -99,7 +85,7 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
     bool has_immediate = sn_header_flags(header) & SN_MESSAGE_IMMEDIATE;
     uint64_t length = sn_header_length(header),
              size = length - (1 + has_immediate) * sizeof(uint64_t);
-    if (size > length || !is_routine(ep, size)) {
+    if (size > length || !sn_arrival_is_routine(ep, size)) {
         sn_arrival_take(link, header, bytes);
         return;
     }
@@ -128,8 +114,8 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
     completion.immediate = immediate;
     sn_matcher_unpost(&worker->messages.matcher, posted);
     sn_copy(request->buffer.data, bytes, size);
-    admit(ep, size);
-    sn_arrival_pause_if_sated(worker, link);
+    sn_arrival_admit(ep, size);
+    sn_arrival_pause_if_sated(worker);
     report_tag(worker, request->ending.queue, &completion);
     sn_request_free(request);
 }
@@ -139,7 +125,8 @@ SN_APART void sn_fast_take_tag(struct sn_link *link, uint64_t header, const char
     struct sn_endpoint *ep = link->owner;
     struct sn_worker *worker = ep->worker;
     uint64_t size = sn_header_length(header) - sizeof(uint64_t);
-    if (SN_UNLIKELY(sn_header_length(header) < sizeof(uint64_t) || !is_routine(ep, size))) {
+    if (SN_UNLIKELY(sn_header_length(header) < sizeof(uint64_t) ||
+                    !sn_arrival_is_routine(ep, size))) {
         sn_arrival_take(link, header, bytes);
         return;
     }
@@ -156,8 +143,8 @@ SN_APART void sn_fast_take_tag(struct sn_link *link, uint64_t header, const char
     struct sn_queue *queue = request->ending.queue;
     const sennit_completion completion =
         describe(ep, request->ending.token, SENNIT_KIND_TAG_RECV, tag, data, size);
-    admit(ep, size);
-    sn_arrival_pause_if_sated(worker, link);
+    sn_arrival_admit(ep, size);
+    sn_arrival_pause_if_sated(worker);
     report_tag(worker, queue, &completion);
     sn_ids_give_back(&worker->requests, &request->item);
     sn_copy(data, bytes, size);
@@ -204,7 +191,8 @@ SN_APART void sn_fast_take_am(struct sn_link *link, uint64_t header, const char 
     const struct sn_binding *binding = sn_binding_of_am(worker, id);
     struct sn_queue *queue = binding ? binding->ending.queue : NULL;
     if (SN_UNLIKELY(!queue || binding->ending.counter || queue->spare == 0 ||
-                    size > SN_SMALL_PAYLOAD || !worker->messages.spares || !is_routine(ep, size))) {
+                    size > SN_SMALL_PAYLOAD || !worker->messages.spares ||
+                    !sn_arrival_is_routine(ep, size))) {
         sn_arrival_take(link, header, bytes);
         return;
     }
@@ -212,7 +200,7 @@ SN_APART void sn_fast_take_am(struct sn_link *link, uint64_t header, const char 
     message->envelope =
         (struct sn_envelope){.endpoint = ep, .tag = id, .size = size, .kind = SENNIT_KIND_AM};
     ep->pins++;
-    admit(ep, size);
+    sn_arrival_admit(ep, size);
     if (SN_UNLIKELY(!sn_queue_is_polled_directly(worker, queue) ||
                     !sn_stride_has_message(worker->queues.poll.stride))) {
         sn_copy(message->data, bytes, size);

@@ -117,26 +117,11 @@ static inline const struct sn_binding *sn_binding_of_am(const struct sn_worker *
 
 /* ---- arrival.c ---- */
 
-/* The peer may send a message only between others, and before its close. */
-static inline bool sn_arrival_is_in_turn(const struct sn_endpoint *ep)
+/* Call when a receive has ended. With none left, messages are better left in their links. */
+static inline void sn_arrival_pause_if_sated(struct sn_worker *worker)
 {
-    return !ep->messages.partial && !ep->close.received;
-}
-
-/* Call when a receive has ended. With none left, further messages are better left in their links.
- */
-static inline void sn_arrival_pause_if_sated(struct sn_worker *worker, struct sn_link *link)
-{
-    if (!sn_matcher_has_no_receive(&worker->messages.matcher))
-        return;
-    worker->host.frame_budget = 0;
-    worker->host.paused_link = link;
-}
-
-static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)
-{
-    ep->stats[SN_STAT_MESSAGES_RECEIVED]++;
-    ep->stats[SN_STAT_BYTES_RECEIVED] += size;
+    if (sn_matcher_has_no_receive(&worker->messages.matcher))
+        worker->host.frame_budget = 0;
 }
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "protocol/flow/flow.h"
 #include "protocol/transfer/transfer.h"
+#include "transport/ring.h"
 
 /* ---- setup.c ---- */
 
@@ -209,6 +210,28 @@ SN_HOT_INLINE bool sn_send_short(struct sn_endpoint *ep, uint8_t type, uint16_t 
     return true;
 }
 
+/*
+ * The same for a payload that fits one line of the link's ring, and a report to the worker's own
+ * queue. It makes no call. The caller must then see to it that the reader learns of the frame.
+ */
+SN_HOT_INLINE bool sn_send_tiny(struct sn_endpoint *ep, uint8_t type, uint16_t id, uint64_t tag,
+                                const void *data, uint64_t size, uint64_t token)
+{
+    struct sn_queue *queue = ep->worker->queues.own;
+    bool tagged = type == SN_FRAME_TAG;
+    if (SN_UNLIKELY(!SN_FAST_PATHS || !sn_send_may_go_now(ep, 0, size) || !ep->link->out_ring ||
+                    size > ep->messages.max_short || queue->spare == 0 ||
+                    !sn_ring_write_tiny(ep->link->out_ring,
+                                        sn_header(type, 0, id, size + (tagged ? sizeof tag : 0)),
+                                        data, size, tag)))
+        return false;
+    sn_send_account(ep, 1, size, size);
+    queue->spare--;
+    uint16_t kind = tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND;
+    sn_endpoint_sign(ep, sn_queue_push(queue, token, SENNIT_OK, kind, NULL))->size = size;
+    return true;
+}
+
 /* ---- loan.c ---- */
 
 /* Makes a message that stands for a loan, and gives it a handle. */
@@ -315,6 +338,66 @@ SN_HOT_INLINE bool sn_tag_post_fast(struct sn_worker *worker, uint64_t tag, uint
     sn_matcher_post(&worker->messages.matcher, &recv->posted, &(struct sn_pattern){tag, mask, 0});
     if (operation)
         *operation = op.id;
+    return true;
+}
+
+/* The peer may send a message only between others, and before its close. */
+static inline bool sn_arrival_is_in_turn(const struct sn_endpoint *ep)
+{
+    return !ep->messages.partial && !ep->close.received;
+}
+
+static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)
+{
+    ep->stats[SN_STAT_MESSAGES_RECEIVED]++;
+    ep->stats[SN_STAT_BYTES_RECEIVED] += size;
+}
+
+/* Whether a message of this size is in order, and leaves so much credit that no grant is due. */
+SN_HOT_INLINE bool sn_arrival_is_routine(const struct sn_endpoint *ep, uint64_t size)
+{
+    return sn_arrival_is_in_turn(ep) && sn_credit_is_ample(ep, SN_ENVELOPES, 1) &&
+           sn_credit_is_ample(ep, SN_BYTES, size);
+}
+
+SN_HOT_INLINE void sn_arrival_admit(struct sn_endpoint *ep, uint64_t size)
+{
+    ep->flow.accounts[SN_ENVELOPES].granted--;
+    ep->flow.accounts[SN_BYTES].granted -= size;
+    sn_arrival_count(ep, size);
+}
+
+/*
+ * For the same kind of receive while the host has a streaming link. If that link's next frame is a
+ * tiny message that is this receive's by right, it is taken, and nothing need be posted.
+ */
+SN_HOT_INLINE bool sn_tag_take_streamed(struct sn_worker *worker, uint64_t tag, uint64_t mask,
+                                        void *data, uint64_t capacity, uint64_t token)
+{
+    const struct sn_matcher *matcher = &worker->messages.matcher;
+    struct sn_ring *ring = worker->host.streaming_link->in_ring;
+    struct sn_endpoint *ep = worker->host.streaming_link->owner;
+    struct sn_queue *queue = worker->queues.own;
+    uint64_t header;
+    if (!sn_matcher_has_no_receive(matcher) || !sn_list_empty(&matcher->waiting) ||
+        !sn_ring_peek_tiny(ring, &header) || (uint16_t)(header >> 32) != SN_FRAME_TAG)
+        return false;
+    uint64_t size = sn_header_length(header) - sizeof tag;
+    if (size > SN_RING_TINY || size > capacity || !sn_arrival_is_routine(ep, size) ||
+        queue->spare == 0)
+        return false;
+    uint64_t its_tag = sn_load64(ring->at + SN_HEADER_SIZE + size);
+    if (!sn_matches((struct sn_pattern){tag, mask, 0}, its_tag, 0))
+        return false;
+    sn_arrival_admit(ep, size);
+    queue->spare--;
+    sennit_completion *completion =
+        sn_queue_push(queue, token, SENNIT_OK, SENNIT_KIND_TAG_RECV, NULL);
+    completion->size = size;
+    completion->data = data;
+    completion->tag = its_tag;
+    sn_endpoint_sign(ep, completion);
+    sn_copy_tiny(data, sn_ring_take_tiny(ring), size);
     return true;
 }
 

@@ -35,6 +35,10 @@ static void lay_out(struct sn_shm_link *shm, uint64_t ring_size)
     sn_ring_open_writer(&shm->out, bases[me], ring_size, starts[me], &shm->theirs->consumed,
                         &sn_shm_port_of(shm->link.port)->share);
     sn_ring_open_reader(&shm->in, bases[peer], ring_size, starts[peer], &shm->mine->consumed);
+    shm->out.reader_state = &shm->theirs->parked;
+    shm->out.state_while_polling = SN_NEVER_STATED;
+    shm->link.out_ring = &shm->out;
+    shm->link.in_ring = &shm->in;
     shm->link.max_frame = sn_ring_max_frame(ring_size);
     shm->link.max_bulk = sn_ring_max_bulk(ring_size);
     sn_shm_show_witness(shm);
@@ -217,7 +221,8 @@ static const struct sn_link_ops link_ops = {.send_short = sn_shm_send_short,
                                             .send = sn_shm_send,
                                             .share = share,
                                             .read = sn_shm_read,
-                                            .take_frame = sn_shm_take_frame,
+                                            .wrote = sn_shm_wrote,
+                                            .caught_up = sn_shm_caught_up,
                                             .spares_room = spares_room,
                                             .peer_holds_buffers = sn_shm_peer_holds_buffers,
                                             .check = check,

@@ -60,18 +60,19 @@ SN_APART static bool fence_and_tell(struct sn_shm_link *shm, enum sn_parked reas
     uint32_t parked = atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed);
     if (parked & reason)
         ring_bell(shm);
-    else if (parked == SN_FENCE_WAIVED && !shm->may_skip_fence)
-        shm->may_skip_fence = has_membarrier();
+    else if (parked == SN_FENCE_WAIVED && has_membarrier())
+        shm->out.state_while_polling = SN_FENCE_WAIVED;
     return true;
 }
 
 SN_HOT_INLINE bool tell_of_frame(struct sn_shm_link *shm)
 {
-    atomic_signal_fence(memory_order_seq_cst);
-    if (atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) == SN_FENCE_WAIVED &&
-        shm->may_skip_fence)
-        return true;
-    return fence_and_tell(shm, SN_PARKED_FOR_FRAMES);
+    return sn_ring_is_polled(&shm->out) || fence_and_tell(shm, SN_PARKED_FOR_FRAMES);
+}
+
+void sn_shm_wrote(struct sn_link *link)
+{
+    fence_and_tell(sn_shm_link_of(link), SN_PARKED_FOR_FRAMES);
 }
 
 SN_COLD static void waive_fence(struct sn_shm_link *shm)
@@ -148,27 +149,17 @@ SN_HOT_INLINE bool read_frame(struct sn_shm_link *shm)
  * A reader that has caught up with a stream would take each line from its writer as that fills it,
  * and halve its rate. So it stays away for a moment. One that has replied awaits an answer instead.
  */
-SN_APART static void fall_behind(struct sn_shm_link *shm)
+void sn_shm_caught_up(struct sn_link *link)
 {
     enum {
-        SHORTEST_STREAM = 4,
-        LAG_NS = 1000
+        SHORTEST_STREAM = 3 * SN_CACHE_LINE,
+        LAG_NS = 2000
     };
-    if (shm->streak >= SHORTEST_STREAM && !shm->link.closed &&
-        shm->out.ring.at == shm->out_at_read) {
-        for (uint64_t end = sn_now() + LAG_NS; sn_now() < end;) {
-        }
+    const struct sn_shm_link *shm = sn_shm_link_of(link);
+    if (shm->in.at - shm->in_at_pause < SHORTEST_STREAM || shm->out.ring.at != shm->out_at_read)
+        return;
+    for (uint64_t end = sn_now() + LAG_NS; sn_now() < end;) {
     }
-    shm->streak = 0;
-}
-
-void sn_shm_take_frame(struct sn_link *link)
-{
-    struct sn_shm_link *shm = sn_shm_link_of(link);
-    if (read_frame(shm))
-        shm->streak++;
-    else
-        fall_behind(shm);
 }
 
 void sn_shm_drain(struct sn_shm_link *shm)
@@ -185,11 +176,12 @@ static bool room_came(const struct sn_shm_link *shm)
 
 static void serve_link(struct sn_shm_link *shm)
 {
-    const struct sn_host *host = shm->link.port->host;
+    struct sn_host *host = shm->link.port->host;
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
     bool only_one = shm->was_empty;
     /* A reply is likely, and fetching its line now overlaps that with the work in between. */
-    if (shm->was_empty && shm->out.ring.at != shm->out_at_read)
+    bool replied = shm->out.ring.at != shm->out_at_read;
+    if (only_one && replied)
         sn_prefetch_for_write(shm->out.ring.at);
     shm->out_at_read = shm->out.ring.at;
     shm->was_empty = false;
@@ -198,6 +190,10 @@ static void serve_link(struct sn_shm_link *shm)
         return;
     for (uint32_t count = 1; read_frame(shm) && !only_one && count < host->frame_budget;)
         count++;
+    if (!only_one && !replied && host->frame_budget == 0 && !shm->link.closed) {
+        host->streaming_link = &shm->link;
+        shm->in_at_pause = shm->in.at;
+    }
     if (room_came(shm) && !shm->link.closed) {
         shm->wants_room = false;
         shm->link.events->room(&shm->link);

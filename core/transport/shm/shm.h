@@ -50,7 +50,9 @@ enum sn_parked {
     SN_PARKED_FOR_FRAMES = 1 << 0,
     SN_PARKED_FOR_ROOM = 1 << 1,
     /* Not parked, and the writer need not fence. */
-    SN_FENCE_WAIVED = 1 << 2
+    SN_FENCE_WAIVED = 1 << 2,
+    /* What a writer looks for in its place, until it is known to heed a membarrier. */
+    SN_NEVER_STATED = 1 << 3
 };
 
 /* One side's words. Each has a pair of lines, because neighbours are fetched together. */
@@ -74,11 +76,11 @@ struct sn_shm_link {
     /* The latest poll found nothing. */
     bool was_empty;
     bool used_since_sweep, wants_room, dialled;
-    /* As the reader, and as the writer. */
-    bool waived_fence, may_skip_fence;
+    /* As the reader. */
+    bool waived_fence;
     uint64_t reports_since_parked;
-    /* How many frames in a row were waiting when a loop of single receives came for them. */
-    uint32_t streak;
+    /* Where the latest poll stopped reading. */
+    const char *in_at_pause;
     /* Tells whether this side has written since it last read, as it does in a dialogue. */
     const char *out_at_read;
     /* What each side calls this link in its own bell. */
@@ -125,7 +127,8 @@ bool sn_shm_send_short(struct sn_link *link, uint64_t header, const void *payloa
 bool sn_shm_send(struct sn_link *link, uint64_t header, const struct iovec *pieces, unsigned count,
                  uint32_t flags);
 void sn_shm_activate(struct sn_shm_link *shm);
-void sn_shm_take_frame(struct sn_link *link);
+void sn_shm_wrote(struct sn_link *link);
+void sn_shm_caught_up(struct sn_link *link);
 void sn_shm_drain(struct sn_shm_link *shm);
 bool sn_shm_progress(struct sn_port *port);
 bool sn_shm_arm(struct sn_port *port);
