@@ -2,6 +2,7 @@ unit_environment = {'RELEASED_WIRE': meson.project_source_root() / 'abi/released
 
 # These reach inside the library, so they link it statically.
 foreach name : [
+  'brisk',
   'containers',
   'copier',
   'exit',
