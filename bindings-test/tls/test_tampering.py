@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from common import KEY, warnings
-from harness import Kind, Level, Status, idle, loop, settle, until
+from harness import Kind, Level, Op, Status, idle, loop, settle, until
 
 TLS_FRAME = 71
 
@@ -120,6 +120,36 @@ def test_a_stream_that_is_cut_short_is_no_close(a, b, relay, kept):
     relay.sockets[b].shutdown(socket.SHUT_WR)
     assert b.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
     assert (b.receive(8), b.probe()) == (b"first", None)
+
+
+@pytest.mark.parametrize("answered", [False, True], ids=["unanswered", "answered"])
+@pytest.mark.parametrize("arrives", [True, False], ids=["arrives", "swallowed"])
+def test_a_cut_after_a_close_is_clean_only_if_nothing_was_lost(a, b, relay, arrives, answered):
+    relay.give(a, record_of(relay, b, b"first"))
+    last = record_of(relay, b, b"last")
+    if arrives:
+        relay.give(a, last)
+    relay.take(b)
+    a.shut()
+    relay.give(b, relay.take(a))
+    if answered:
+        relay.take(b)
+    relay.sockets[b].shutdown(socket.SHUT_WR)
+    assert b.event(Kind.ENDPOINT_DOWN).status == (Status.CLOSED if arrives else Status.PEER_LOST)
+
+
+def test_a_cut_after_a_close_is_not_clean_if_half_a_payload_was_lost(a, b, relay):
+    a.recv(400_000)
+    send = b.send(bytes(400_000), flags=Op.RENDEZVOUS)
+    relay.forward(b, a)
+    relay.forward(a, b)
+    while relay.take(b):
+        pass
+    b.done(send)
+    a.shut()
+    relay.give(b, relay.take(a))
+    relay.sockets[b].shutdown(socket.SHUT_WR)
+    assert b.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
 
 
 def test_even_the_last_record_of_a_close_is_checked(a, b, relay):

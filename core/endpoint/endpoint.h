@@ -102,6 +102,8 @@ struct sn_endpoint_close {
     bool here;
     /* Which of the four frames of a close have passed. */
     bool sent, received, ack_sent, ack_received;
+    /* On an encrypted link, the messages and bytes that the peer had received when it closed. */
+    uint64_t peer_tally;
 };
 
 /* connect/: what the peer has said of itself. */

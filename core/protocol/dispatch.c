@@ -48,7 +48,7 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
         return sn_credit_take_frame(ep, header, &control);
     case SN_FRAME_CLOSE:
     case SN_FRAME_CLOSE_ACK:
-        return sn_close_take_frame(ep, sn_header_type(header));
+        return sn_close_take_frame(ep, sn_header_type(header), &control);
     case SN_FRAME_NOTIFY:
         return sn_target_take_notify(ep, sn_notice(sn_header_id(header), control.words[1]),
                                      control.words[0]);

@@ -29,7 +29,8 @@ void sn_close_as_part(struct sn_endpoint *ep, int64_t timeout, enum sn_close_goa
 void sn_close_all_end_if_done(struct sn_worker *worker);
 
 /* For CLOSE and CLOSE_ACK frames. */
-int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type);
+int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
+                            const struct sn_control *control);
 
 /* ---- end.c ---- */
 

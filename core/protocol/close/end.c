@@ -89,7 +89,7 @@ void sn_endpoint_abort(struct sn_endpoint *ep)
 static bool has_left_after_closing(const struct sn_endpoint *ep, int32_t status)
 {
     return status == SENNIT_ERR_PEER_LOST && ep->close.received && !ep->close.here &&
-           ep->outgoing == 0 && sn_endpoint_unconfirmed(ep) == 0;
+           ep->outgoing == 0 && sn_close_peer_has_all(ep);
 }
 
 void sn_endpoint_lose_link(struct sn_link *link, int32_t status, const char *why)

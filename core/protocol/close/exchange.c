@@ -94,8 +94,9 @@ static void finish(struct sn_request *request, int32_t status)
 
 static bool send_step(struct sn_endpoint *ep, enum sn_frame_type type)
 {
+    uint64_t tally = type == SN_FRAME_CLOSE ? sn_close_tally(ep) : 0;
     return sn_list_empty(&ep->lanes[SN_LANE_CONTROL]) &&
-           sn_control_try(ep, type, 0, (struct sn_control){0});
+           sn_control_try(ep, type, 0, (struct sn_control){{tally}});
 }
 
 static enum sn_step resume(struct sn_request *request)
@@ -175,11 +176,13 @@ int32_t sn_close_post(struct sn_endpoint *ep, int64_t timeout, struct sn_op *op)
     return SENNIT_OK;
 }
 
-int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type)
+int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
+                            const struct sn_control *control)
 {
     sn_endpoint_schedule(ep);
     if (type == SN_FRAME_CLOSE) {
         ep->close.received = true;
+        ep->close.peer_tally = control->words[0];
         return begin(ep);
     }
     if (!ep->close.sent || !ep->close.received)

@@ -23,11 +23,17 @@ struct sn_closer {
 
 static_assert(sizeof(struct sn_closer) <= SN_REQUEST_SIZE, "a closer is a request");
 
+/* What this side's close says that it has received. */
+uint64_t sn_close_tally(const struct sn_endpoint *ep);
+
+/* For a peer that has closed: whether all that was sent to it is known to have arrived. */
+bool sn_close_peer_has_all(const struct sn_endpoint *ep);
+
 /* The peer closed, has all that was sent to it, and only its last word is missing. */
 static inline bool sn_close_is_all_but_done(const struct sn_endpoint *ep)
 {
     return ep->close.ack_received ||
-           (ep->close.ack_sent && !ep->close.here && sn_endpoint_unconfirmed(ep) == 0);
+           (ep->close.ack_sent && !ep->close.here && sn_close_peer_has_all(ep));
 }
 
 void sn_endpoint_end_closed(struct sn_endpoint *ep);

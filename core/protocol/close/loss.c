@@ -5,6 +5,7 @@
 #include "protocol/close/internal.h"
 
 #include "base/untold.h"
+#include "protocol/message/message.h"
 
 uint64_t sn_endpoint_in_transit(const struct sn_endpoint *ep)
 {
@@ -17,6 +18,29 @@ uint64_t sn_endpoint_unconfirmed(const struct sn_endpoint *ep)
 {
     const struct sn_link *link = ep->link;
     return link ? sn_excess(sn_endpoint_in_transit(ep), link->taken - ep->promised) : 0;
+}
+
+/*
+ * TCP's acknowledgements can be forged, so on an encrypted link a close says how much its sender
+ * has received. Only that lets the other side take a cut after it for a clean end.
+ */
+static bool needs_proof(const struct sn_endpoint *ep)
+{
+    return ep->link && ep->link->security && ep->link->port->transport->encrypts;
+}
+
+uint64_t sn_close_tally(const struct sn_endpoint *ep)
+{
+    if (!needs_proof(ep) || sn_messages_await_body(ep))
+        return 0;
+    return ep->stats[SN_STAT_MESSAGES_RECEIVED] + ep->stats[SN_STAT_BYTES_RECEIVED];
+}
+
+bool sn_close_peer_has_all(const struct sn_endpoint *ep)
+{
+    return sn_endpoint_unconfirmed(ep) == 0 &&
+           (!needs_proof(ep) || ep->close.peer_tally == ep->stats[SN_STAT_MESSAGES_SENT] +
+                                                            ep->stats[SN_STAT_BYTES_SENT]);
 }
 
 static bool carries_data(const struct sn_request *request)

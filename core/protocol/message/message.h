@@ -305,6 +305,9 @@ SN_HOT_INLINE struct sn_recv *sn_recv_create(struct sn_worker *worker, struct sn
 /* For sennit_message_recv. Takes over the message and the buffer if it succeeds. */
 int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op);
 
+/* Whether a message from this peer has begun to arrive, and some of its payload has not. */
+bool sn_messages_await_body(const struct sn_endpoint *ep);
+
 /* For DATA frames. */
 int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk);
 int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size);

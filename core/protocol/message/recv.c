@@ -477,3 +477,13 @@ int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, st
     }
     return SENNIT_OK;
 }
+
+bool sn_messages_await_body(const struct sn_endpoint *ep)
+{
+    SN_LIST_EACH (node, &ep->requests) {
+        const struct sn_request *request = SN_CONTAINER(node, struct sn_request, member);
+        if (request->ops == &sn_recv_ops && request->started)
+            return true;
+    }
+    return ep->messages.partial != NULL;
+}
