@@ -166,7 +166,7 @@ enum sennit_status {
     SENNIT_ERR_INTERRUPTED = -15,
     /* sennit_worker_wake ended a wait. */
     SENNIT_ERR_WOKEN = -16,
-    /* The operation ended before it had any effect. */
+    /* The operation ended before it had any effect, or a call was given up. */
     SENNIT_ERR_CANCELLED = -17,
     /* The operation was under way when its endpoint was aborted: its outcome is unknown. */
     SENNIT_ERR_ABORTED = -18,
@@ -201,7 +201,9 @@ enum sennit_status {
     /* Encrypted bytes were altered, replayed or left out on the way. */
     SENNIT_ERR_TAMPERED = -33,
     /* The members of a group disagree on a collective, or on the group itself. */
-    SENNIT_ERR_MISMATCH = -34
+    SENNIT_ERR_MISMATCH = -34,
+    /* The peer answered a call with an error. */
+    SENNIT_ERR_CALL_FAILED = -35
 };
 
 enum sennit_constant {
@@ -234,7 +236,9 @@ enum sennit_feature {
     /* Has groups and collectives. */
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
-    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10
+    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
+    /* Has sennit_call. */
+    SENNIT_FEATURE_CALLS = 1 << 14
 };
 
 typedef struct sennit_library_info {
@@ -452,6 +456,9 @@ enum sennit_kind {
     /* A group has formed, and a collective has ended. See sennit_barrier. */
     SENNIT_KIND_GROUP = 20,
     SENNIT_KIND_COLLECTIVE = 21,
+    /* A call has its answer, and a reply has left. See sennit_call. */
+    SENNIT_KIND_CALL = 23,
+    SENNIT_KIND_REPLY = 24,
 
     /* Events, which no operation asked for. */
 
@@ -483,7 +490,9 @@ enum sennit_completion_flag {
     /* A claim whose `data` is here, but whose sender waits until sennit_message_recv takes it. */
     SENNIT_COMPLETION_AWAITED = 1 << 3,
     /* The operation had SENNIT_OP_MARK. The end of a multi-receive is never marked. */
-    SENNIT_COMPLETION_MARKED = 1 << 4
+    SENNIT_COMPLETION_MARKED = 1 << 4,
+    /* `message` is a call, and takes an answer. See sennit_call_reply. */
+    SENNIT_COMPLETION_CALL = 1 << 5
 };
 
 /*
@@ -628,7 +637,9 @@ enum sennit_op_flag {
      * The same calls, with SENNIT_OP_NOTIFY: the notification's `size` is `min_free`, which is
      * below 2^48. A target that runs release 1.0 reports 0.
      */
-    SENNIT_OP_NOTIFY_SIZE = 1 << 25
+    SENNIT_OP_NOTIFY_SIZE = 1 << 25,
+    /* Message receives into a buffer: the message stays the caller's, as a call must. */
+    SENNIT_OP_KEEP = 1 << 29
 };
 
 /* The options of every operation. */
@@ -852,9 +863,9 @@ int32_t sennit_worker_wake(sennit_worker *worker);
  * Cancel an operation by its id. One that has had no effect ends as SENNIT_ERR_CANCELLED. Returns 1
  * if the operation has now ended, or 0 if it had ended before, is under way, or never was.
  *
- * Three that are under way may still end early. A tagged send that waits for its match is cancelled
+ * Four that are under way may still end early. A tagged send that waits for its match is cancelled
  * if the peer finds it unmatched. A multi-receive takes no more messages. A batch stops as
- * SENNIT_ERR_PARTIAL.
+ * SENNIT_ERR_PARTIAL. A call is given up: see sennit_call.
  *
  * Ownership:  The buffer comes back with the completion, as always.
  * Errors:     Only the common ones.
@@ -1532,11 +1543,12 @@ int32_t sennit_am_send(sennit_endpoint *to, uint32_t id, const void *header, uin
  * Receive the payload of a message that the caller owns. It is a claimed, active or library-owned
  * one.
  *
- * Ownership:  Takes the message. The library has `buffer` until the completion. With
- *             SENNIT_OP_ALLOCATE, the completion gives a new message, with the same header.
+ * Ownership:  Takes the message, except with SENNIT_OP_KEEP. The library has `buffer` until the
+ *             completion. With SENNIT_OP_ALLOCATE, the completion gives a new message, with the
+ *             same header; if the old one was a call, so is that.
  * Errors:     The endpoint's status, if it closed or ended with the payload still at the sender.
- *             SENNIT_ERR_INVALID: the message is a connection request, or a library-owned receive
- *               has a buffer.
+ *             SENNIT_ERR_INVALID: the message is a connection request, a library-owned receive has
+ *               a buffer, or the payload was fetched or passed up before.
  *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
  * Completion: SENNIT_KIND_MESSAGE_RECV, with the source, tag and size.
  *             SENNIT_ERR_TRUNCATED: as for sennit_tag_recv.
@@ -1563,6 +1575,65 @@ int32_t sennit_message_put_back(sennit_message *message);
  * Errors:     Only the common ones.
  */
 int32_t sennit_message_release(sennit_message *message);
+
+/* ---- Calls -------------------------------------------------------------------------------- */
+
+/*
+ * Send a request, and receive its reply. The request arrives as an active message with this id and
+ * the flag SENNIT_COMPLETION_CALL. Any number of calls may be under way, and they end in any order.
+ *
+ * Callers take turns. A few of one endpoint's calls to an id are offered to the peer's program at a
+ * time, in the order posted, so later messages may overtake the rest. None is offered while the
+ * caller leaves more replies untaken than a quarter of the peer's receive_budget.
+ *
+ * Cancelling a call frees both sides. The peer drops the request unless its program has taken it,
+ * and sends no more of a reply. The call ends at once, or as soon as `data` is free: a large
+ * request waits for the peer's worker to drop or fetch it. A reply that has begun to arrive runs
+ * on. The end of the endpoint does the same as cancelling, and a close does not wait for a reply.
+ *
+ * Ownership:  The library has `data` until the completion, which gives the reply as a message. The
+ *             header is copied.
+ * Errors:     Those of sennit_am_send.
+ * Completion: SENNIT_KIND_CALL, with the reply's `data`, `size` and `immediate`. `tag` is the id.
+ *             SENNIT_ERR_CALL_FAILED: the peer answered with sennit_call_fail. `immediate` is its
+ *               code, and sennit_worker_explain gives its text.
+ *             SENNIT_ERR_DECLINED: the peer dropped the call with no answer.
+ *             SENNIT_ERR_CANCELLED: the peer may have served it even so.
+ *             SENNIT_ERR_NO_MEMORY: the library could not provide for the reply, which is dropped.
+ *             SENNIT_ERR_UNSUPPORTED: the peer runs release 1.0.
+ */
+int32_t sennit_call(sennit_endpoint *to, uint32_t id, const void *header, uint32_t header_size,
+                    const void *data, uint64_t size, const sennit_op_options *options,
+                    uint64_t token);
+
+/*
+ * Answer a call with a reply. A call takes one answer. If it is released with none, its caller gets
+ * SENNIT_ERR_DECLINED. A payload of the call that has not been fetched by now is passed up.
+ *
+ * A large reply ends only when the caller's worker has taken it or given the call up, so a server
+ * should go on without waiting for it.
+ *
+ * Ownership:  The call stays the caller's, and must still be released. The library has `data` until
+ *             the completion.
+ * Errors:     The endpoint's status, once it is closing or has ended.
+ *             SENNIT_ERR_CANCELLED: the peer has given the call up.
+ *             SENNIT_ERR_INVALID: the message is no call, or has been answered.
+ *             SENNIT_ERR_TOO_LARGE: as for sennit_tag_send.
+ *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
+ * Completion: SENNIT_KIND_REPLY, once the buffer is reusable.
+ *             SENNIT_ERR_CANCELLED, SENNIT_ERR_DECLINED: the peer gave the call up meanwhile.
+ */
+int32_t sennit_call_reply(sennit_message *call, const void *data, uint64_t size,
+                          const sennit_op_options *options, uint64_t token);
+
+/*
+ * Answer a call with an error. It makes no completion. The code and the text are the program's own.
+ * The text may be NULL, is cut to 480 bytes, and arrives with what is not printable escaped.
+ *
+ * Ownership:  The call stays the caller's, and must still be released. The text is copied.
+ * Errors:     Those of sennit_call_reply.
+ */
+int32_t sennit_call_fail(sennit_message *call, uint64_t code, const char *text);
 
 /* ---- Loans -------------------------------------------------------------------------------- */
 
@@ -1980,61 +2051,74 @@ int32_t sennit_atomic(sennit_key *key, uint64_t offset, uint32_t code, uint64_t 
                       uint64_t compare, void *result, const sennit_op_options *options,
                       uint64_t token);
 
-/* The elements of an array atomic. A complex number is two reals, with the real part first. */
-enum sennit_element {
-    SENNIT_ELEMENT_INT8 = 1,
-    SENNIT_ELEMENT_UINT8 = 2,
-    SENNIT_ELEMENT_INT16 = 3,
-    SENNIT_ELEMENT_UINT16 = 4,
-    SENNIT_ELEMENT_INT32 = 5,
-    SENNIT_ELEMENT_UINT32 = 6,
-    SENNIT_ELEMENT_INT64 = 7,
-    SENNIT_ELEMENT_UINT64 = 8,
-    SENNIT_ELEMENT_FLOAT = 9,
-    SENNIT_ELEMENT_DOUBLE = 10,
-    /* These are atomic only against other array atomics on the same kind of element. */
-    SENNIT_ELEMENT_FLOAT_COMPLEX = 11,
-    SENNIT_ELEMENT_DOUBLE_COMPLEX = 12,
-    SENNIT_ELEMENT_INT128 = 13,
-    SENNIT_ELEMENT_UINT128 = 14
+/* The elements of an array atomic or a collective. */
+enum sennit_type {
+    /* For both. */
+    SENNIT_TYPE_INT8 = 1,
+    SENNIT_TYPE_INT16 = 2,
+    SENNIT_TYPE_INT32 = 3,
+    SENNIT_TYPE_INT64 = 4,
+    SENNIT_TYPE_UINT8 = 5,
+    SENNIT_TYPE_UINT16 = 6,
+    SENNIT_TYPE_UINT32 = 7,
+    SENNIT_TYPE_UINT64 = 8,
+    /* For collectives. Computed as float32, and rounded once on a host and at each hop after. */
+    SENNIT_TYPE_FLOAT16 = 9,
+    SENNIT_TYPE_BFLOAT16 = 10,
+    /* For both. */
+    SENNIT_TYPE_FLOAT32 = 11,
+    SENNIT_TYPE_FLOAT64 = 12,
+    /*
+     * For array atomics, and atomic only against others on the same type. A complex number is two
+     * float32s or two float64s, with the real part first.
+     */
+    SENNIT_TYPE_COMPLEX64 = 13,
+    SENNIT_TYPE_COMPLEX128 = 14,
+    SENNIT_TYPE_INT128 = 15,
+    SENNIT_TYPE_UINT128 = 16
 };
 
-/* What an array atomic stores in each element. Integers wrap around. */
-enum sennit_array_code {
-    /* For any element. A read has no operands, and needs the read right in place of the atomic. */
-    SENNIT_ARRAY_READ = 1,
-    SENNIT_ARRAY_WRITE = 2,
-    SENNIT_ARRAY_SUM = 3,
-    SENNIT_ARRAY_PRODUCT = 4,
-    SENNIT_ARRAY_LOGICAL_AND = 5,
-    SENNIT_ARRAY_LOGICAL_OR = 6,
-    SENNIT_ARRAY_LOGICAL_XOR = 7,
-    /* Not for complex numbers. */
-    SENNIT_ARRAY_MIN = 8,
-    SENNIT_ARRAY_MAX = 9,
-    /* Only for integers. */
-    SENNIT_ARRAY_AND = 10,
-    SENNIT_ARRAY_OR = 11,
-    SENNIT_ARRAY_XOR = 12,
+/* How an array atomic or a reduction combines elements. Integers wrap around. */
+enum sennit_operator {
+    SENNIT_OPERATOR_SUM = 1,
+    SENNIT_OPERATOR_PRODUCT = 2,
+    /* Not for complex numbers. A NaN wins a reduction, and makes an atomic store nothing. */
+    SENNIT_OPERATOR_MIN = 3,
+    SENNIT_OPERATOR_MAX = 4,
+    /* Only for reductions. Integers are summed in 64 bits, and the mean rounds towards zero. */
+    SENNIT_OPERATOR_AVERAGE = 5,
+    /* Bitwise, and only for integers. */
+    SENNIT_OPERATOR_AND = 6,
+    SENNIT_OPERATOR_OR = 7,
+    SENNIT_OPERATOR_XOR = 8,
+    /* All the rest are only for array atomics. */
+    SENNIT_OPERATOR_LOGICAL_AND = 9,
+    SENNIT_OPERATOR_LOGICAL_OR = 10,
+    SENNIT_OPERATOR_LOGICAL_XOR = 11,
+    /* A read has no operands, and needs the read right in place of the atomic. */
+    SENNIT_OPERATOR_READ = 12,
+    SENNIT_OPERATOR_WRITE = 13,
     /* The rest have compare values. These store the operand if that value is so to the element. */
-    SENNIT_ARRAY_SWAP_IF_EQUAL = 13,
-    SENNIT_ARRAY_SWAP_IF_UNEQUAL = 14,
+    SENNIT_OPERATOR_SWAP_IF_EQUAL = 14,
+    SENNIT_OPERATOR_SWAP_IF_UNEQUAL = 15,
     /* Not for complex numbers. */
-    SENNIT_ARRAY_SWAP_IF_LESS = 15,
-    SENNIT_ARRAY_SWAP_IF_AT_MOST = 16,
-    SENNIT_ARRAY_SWAP_IF_GREATER = 17,
-    SENNIT_ARRAY_SWAP_IF_AT_LEAST = 18,
+    SENNIT_OPERATOR_SWAP_IF_LESS = 16,
+    SENNIT_OPERATOR_SWAP_IF_AT_MOST = 17,
+    SENNIT_OPERATOR_SWAP_IF_GREATER = 18,
+    SENNIT_OPERATOR_SWAP_IF_AT_LEAST = 19,
     /* Only for integers: stores those bits of the operand that are set in the compare value. */
-    SENNIT_ARRAY_SWAP_MASKED = 19
+    SENNIT_OPERATOR_SWAP_MASKED = 20
 };
 
 /*
- * Check that an array atomic exists. Returns the width of its element in bytes.
+ * Check that an array atomic exists. `code` is a SENNIT_OPERATOR_. Returns the width of an element
+ * in bytes.
  *
  * Threads:    Any thread.
- * Errors:     SENNIT_ERR_UNSUPPORTED: the element or the code is unknown, or the two do not fit.
+ * Errors:     SENNIT_ERR_UNSUPPORTED: array atomics lack the type or the operator, or the two do
+ *               not fit.
  */
-int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
+int32_t sennit_atomic_array_width(uint32_t type, uint32_t code);
 
 /*
  * Apply an atomic operation to each element of an array in a peer's region. Each element is atomic
@@ -2055,7 +2139,7 @@ int32_t sennit_atomic_array_width(uint32_t element, uint32_t code);
  *             SENNIT_ERR_UNSUPPORTED: the region has device atomics; or the target runs release
  *               1.0, and this is more than sennit_atomic could do.
  */
-int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t element, uint32_t code,
+int32_t sennit_atomic_array(sennit_key *key, uint64_t offset, uint32_t type, uint32_t code,
                             uint64_t count, const void *data, uint64_t size, void *results,
                             uint64_t results_size, const sennit_op_options *options,
                             uint64_t token);
@@ -2231,38 +2315,6 @@ int32_t sennit_group_release(sennit_group *group);
 
 /* ---- Collectives -------------------------------------------------------------------------- */
 
-/* What the elements of a collective's buffers are. They need no alignment. */
-enum sennit_type {
-    SENNIT_TYPE_INT8 = 1,
-    SENNIT_TYPE_INT16 = 2,
-    SENNIT_TYPE_INT32 = 3,
-    SENNIT_TYPE_INT64 = 4,
-    SENNIT_TYPE_UINT8 = 5,
-    SENNIT_TYPE_UINT16 = 6,
-    SENNIT_TYPE_UINT32 = 7,
-    SENNIT_TYPE_UINT64 = 8,
-    /* These two are computed as float32. They are rounded once on a host, and at each hop after. */
-    SENNIT_TYPE_FLOAT16 = 9,
-    SENNIT_TYPE_BFLOAT16 = 10,
-    SENNIT_TYPE_FLOAT32 = 11,
-    SENNIT_TYPE_FLOAT64 = 12
-};
-
-enum sennit_reduction {
-    /* Integers wrap around. */
-    SENNIT_REDUCE_SUM = 1,
-    SENNIT_REDUCE_PRODUCT = 2,
-    /* A NaN wins. */
-    SENNIT_REDUCE_MIN = 3,
-    SENNIT_REDUCE_MAX = 4,
-    /* The mean. Integers are summed in 64 bits, and the division rounds towards zero. */
-    SENNIT_REDUCE_AVERAGE = 5,
-    /* Bitwise, and for integers alone. */
-    SENNIT_REDUCE_AND = 6,
-    SENNIT_REDUCE_OR = 7,
-    SENNIT_REDUCE_XOR = 8
-};
-
 /*
  * Wait for every member of a group. What follows holds for all collectives.
  *
@@ -2272,8 +2324,9 @@ enum sennit_reduction {
  *
  * Counts are of elements. A call that takes `count` and `counts` has a block for each rank: of
  * `count` elements or, unless `counts` is NULL, of counts[rank]. The blocks lie end to end, and
- * every member gives the same counts. Buffers are host memory. An input and an output may overlap
- * in any way, and one that the caller's rank does not use may be NULL.
+ * every member gives the same counts. Buffers are host memory, and need no alignment. An input and
+ * an output may overlap in any way, and one that the caller's rank does not use may be NULL. `type`
+ * is a SENNIT_TYPE_, and `reduction` a SENNIT_OPERATOR_.
  *
  * Ownership:  The library has the buffers until the completion. The counts are copied.
  * Errors:     SENNIT_ERR_INVALID: the type, the reduction or the root is not allowed, or no buffer

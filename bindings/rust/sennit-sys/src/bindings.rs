@@ -85,6 +85,7 @@ pub const SENNIT_ERR_COUNTER: sennit_status = -31;
 pub const SENNIT_ERR_AUTHENTICATION: sennit_status = -32;
 pub const SENNIT_ERR_TAMPERED: sennit_status = -33;
 pub const SENNIT_ERR_MISMATCH: sennit_status = -34;
+pub const SENNIT_ERR_CALL_FAILED: sennit_status = -35;
 pub type sennit_status = ::core::ffi::c_int;
 pub const SENNIT_VERSION_MAJOR: sennit_constant = 1;
 pub const SENNIT_VERSION_MINOR: sennit_constant = 0;
@@ -103,6 +104,7 @@ pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
 pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
 pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
+pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -366,6 +368,8 @@ pub const SENNIT_KIND_CLOSE: sennit_kind = 12;
 pub const SENNIT_KIND_MULTI_RECV: sennit_kind = 13;
 pub const SENNIT_KIND_GROUP: sennit_kind = 20;
 pub const SENNIT_KIND_COLLECTIVE: sennit_kind = 21;
+pub const SENNIT_KIND_CALL: sennit_kind = 23;
+pub const SENNIT_KIND_REPLY: sennit_kind = 24;
 pub const SENNIT_KIND_AM: sennit_kind = 32;
 pub const SENNIT_KIND_NOTIFICATION: sennit_kind = 33;
 pub const SENNIT_KIND_CONNECTION_REQUEST: sennit_kind = 34;
@@ -377,6 +381,7 @@ pub const SENNIT_COMPLETION_RENDEZVOUS: sennit_completion_flag = 2;
 pub const SENNIT_COMPLETION_MORE: sennit_completion_flag = 4;
 pub const SENNIT_COMPLETION_AWAITED: sennit_completion_flag = 8;
 pub const SENNIT_COMPLETION_MARKED: sennit_completion_flag = 16;
+pub const SENNIT_COMPLETION_CALL: sennit_completion_flag = 32;
 pub type sennit_completion_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -490,6 +495,7 @@ pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1165,41 +1171,44 @@ pub const SENNIT_ATOMIC_SWAP: sennit_atomic_code = 5;
 pub const SENNIT_ATOMIC_COMPARE_SWAP: sennit_atomic_code = 6;
 pub const SENNIT_ATOMIC_32: sennit_atomic_code = 256;
 pub type sennit_atomic_code = ::core::ffi::c_uint;
-pub const SENNIT_ELEMENT_INT8: sennit_element = 1;
-pub const SENNIT_ELEMENT_UINT8: sennit_element = 2;
-pub const SENNIT_ELEMENT_INT16: sennit_element = 3;
-pub const SENNIT_ELEMENT_UINT16: sennit_element = 4;
-pub const SENNIT_ELEMENT_INT32: sennit_element = 5;
-pub const SENNIT_ELEMENT_UINT32: sennit_element = 6;
-pub const SENNIT_ELEMENT_INT64: sennit_element = 7;
-pub const SENNIT_ELEMENT_UINT64: sennit_element = 8;
-pub const SENNIT_ELEMENT_FLOAT: sennit_element = 9;
-pub const SENNIT_ELEMENT_DOUBLE: sennit_element = 10;
-pub const SENNIT_ELEMENT_FLOAT_COMPLEX: sennit_element = 11;
-pub const SENNIT_ELEMENT_DOUBLE_COMPLEX: sennit_element = 12;
-pub const SENNIT_ELEMENT_INT128: sennit_element = 13;
-pub const SENNIT_ELEMENT_UINT128: sennit_element = 14;
-pub type sennit_element = ::core::ffi::c_uint;
-pub const SENNIT_ARRAY_READ: sennit_array_code = 1;
-pub const SENNIT_ARRAY_WRITE: sennit_array_code = 2;
-pub const SENNIT_ARRAY_SUM: sennit_array_code = 3;
-pub const SENNIT_ARRAY_PRODUCT: sennit_array_code = 4;
-pub const SENNIT_ARRAY_LOGICAL_AND: sennit_array_code = 5;
-pub const SENNIT_ARRAY_LOGICAL_OR: sennit_array_code = 6;
-pub const SENNIT_ARRAY_LOGICAL_XOR: sennit_array_code = 7;
-pub const SENNIT_ARRAY_MIN: sennit_array_code = 8;
-pub const SENNIT_ARRAY_MAX: sennit_array_code = 9;
-pub const SENNIT_ARRAY_AND: sennit_array_code = 10;
-pub const SENNIT_ARRAY_OR: sennit_array_code = 11;
-pub const SENNIT_ARRAY_XOR: sennit_array_code = 12;
-pub const SENNIT_ARRAY_SWAP_IF_EQUAL: sennit_array_code = 13;
-pub const SENNIT_ARRAY_SWAP_IF_UNEQUAL: sennit_array_code = 14;
-pub const SENNIT_ARRAY_SWAP_IF_LESS: sennit_array_code = 15;
-pub const SENNIT_ARRAY_SWAP_IF_AT_MOST: sennit_array_code = 16;
-pub const SENNIT_ARRAY_SWAP_IF_GREATER: sennit_array_code = 17;
-pub const SENNIT_ARRAY_SWAP_IF_AT_LEAST: sennit_array_code = 18;
-pub const SENNIT_ARRAY_SWAP_MASKED: sennit_array_code = 19;
-pub type sennit_array_code = ::core::ffi::c_uint;
+pub const SENNIT_TYPE_INT8: sennit_type = 1;
+pub const SENNIT_TYPE_INT16: sennit_type = 2;
+pub const SENNIT_TYPE_INT32: sennit_type = 3;
+pub const SENNIT_TYPE_INT64: sennit_type = 4;
+pub const SENNIT_TYPE_UINT8: sennit_type = 5;
+pub const SENNIT_TYPE_UINT16: sennit_type = 6;
+pub const SENNIT_TYPE_UINT32: sennit_type = 7;
+pub const SENNIT_TYPE_UINT64: sennit_type = 8;
+pub const SENNIT_TYPE_FLOAT16: sennit_type = 9;
+pub const SENNIT_TYPE_BFLOAT16: sennit_type = 10;
+pub const SENNIT_TYPE_FLOAT32: sennit_type = 11;
+pub const SENNIT_TYPE_FLOAT64: sennit_type = 12;
+pub const SENNIT_TYPE_COMPLEX64: sennit_type = 13;
+pub const SENNIT_TYPE_COMPLEX128: sennit_type = 14;
+pub const SENNIT_TYPE_INT128: sennit_type = 15;
+pub const SENNIT_TYPE_UINT128: sennit_type = 16;
+pub type sennit_type = ::core::ffi::c_uint;
+pub const SENNIT_OPERATOR_SUM: sennit_operator = 1;
+pub const SENNIT_OPERATOR_PRODUCT: sennit_operator = 2;
+pub const SENNIT_OPERATOR_MIN: sennit_operator = 3;
+pub const SENNIT_OPERATOR_MAX: sennit_operator = 4;
+pub const SENNIT_OPERATOR_AVERAGE: sennit_operator = 5;
+pub const SENNIT_OPERATOR_AND: sennit_operator = 6;
+pub const SENNIT_OPERATOR_OR: sennit_operator = 7;
+pub const SENNIT_OPERATOR_XOR: sennit_operator = 8;
+pub const SENNIT_OPERATOR_LOGICAL_AND: sennit_operator = 9;
+pub const SENNIT_OPERATOR_LOGICAL_OR: sennit_operator = 10;
+pub const SENNIT_OPERATOR_LOGICAL_XOR: sennit_operator = 11;
+pub const SENNIT_OPERATOR_READ: sennit_operator = 12;
+pub const SENNIT_OPERATOR_WRITE: sennit_operator = 13;
+pub const SENNIT_OPERATOR_SWAP_IF_EQUAL: sennit_operator = 14;
+pub const SENNIT_OPERATOR_SWAP_IF_UNEQUAL: sennit_operator = 15;
+pub const SENNIT_OPERATOR_SWAP_IF_LESS: sennit_operator = 16;
+pub const SENNIT_OPERATOR_SWAP_IF_AT_MOST: sennit_operator = 17;
+pub const SENNIT_OPERATOR_SWAP_IF_GREATER: sennit_operator = 18;
+pub const SENNIT_OPERATOR_SWAP_IF_AT_LEAST: sennit_operator = 19;
+pub const SENNIT_OPERATOR_SWAP_MASKED: sennit_operator = 20;
+pub type sennit_operator = ::core::ffi::c_uint;
 pub const SENNIT_ORDER_MESSAGES: sennit_order = 1;
 pub const SENNIT_ORDER_ACCESSES: sennit_order = 2;
 pub const SENNIT_ORDER_ALL: sennit_order = 3;
@@ -1255,28 +1264,6 @@ const _: () = {
     ["Offset of field: sennit_group_info::failed_rank"]
         [::core::mem::offset_of!(sennit_group_info, failed_rank) - 24usize];
 };
-pub const SENNIT_TYPE_INT8: sennit_type = 1;
-pub const SENNIT_TYPE_INT16: sennit_type = 2;
-pub const SENNIT_TYPE_INT32: sennit_type = 3;
-pub const SENNIT_TYPE_INT64: sennit_type = 4;
-pub const SENNIT_TYPE_UINT8: sennit_type = 5;
-pub const SENNIT_TYPE_UINT16: sennit_type = 6;
-pub const SENNIT_TYPE_UINT32: sennit_type = 7;
-pub const SENNIT_TYPE_UINT64: sennit_type = 8;
-pub const SENNIT_TYPE_FLOAT16: sennit_type = 9;
-pub const SENNIT_TYPE_BFLOAT16: sennit_type = 10;
-pub const SENNIT_TYPE_FLOAT32: sennit_type = 11;
-pub const SENNIT_TYPE_FLOAT64: sennit_type = 12;
-pub type sennit_type = ::core::ffi::c_uint;
-pub const SENNIT_REDUCE_SUM: sennit_reduction = 1;
-pub const SENNIT_REDUCE_PRODUCT: sennit_reduction = 2;
-pub const SENNIT_REDUCE_MIN: sennit_reduction = 3;
-pub const SENNIT_REDUCE_MAX: sennit_reduction = 4;
-pub const SENNIT_REDUCE_AVERAGE: sennit_reduction = 5;
-pub const SENNIT_REDUCE_AND: sennit_reduction = 6;
-pub const SENNIT_REDUCE_OR: sennit_reduction = 7;
-pub const SENNIT_REDUCE_XOR: sennit_reduction = 8;
-pub type sennit_reduction = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn sennit_library_query(info: *mut sennit_library_info) -> i32;
     pub fn sennit_status_name(status: i32, text: *mut ::core::ffi::c_char, capacity: u32) -> i32;
@@ -1532,6 +1519,28 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
+    pub fn sennit_call(
+        to: *mut sennit_endpoint,
+        id: u32,
+        header: *const ::core::ffi::c_void,
+        header_size: u32,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_reply(
+        call: *mut sennit_message,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_fail(
+        call: *mut sennit_message,
+        code: u64,
+        text: *const ::core::ffi::c_char,
+    ) -> i32;
     pub fn sennit_endpoint_loan(
         endpoint: *mut sennit_endpoint,
         size: u64,
@@ -1653,11 +1662,11 @@ unsafe extern "C" {
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
-    pub fn sennit_atomic_array_width(element: u32, code: u32) -> i32;
+    pub fn sennit_atomic_array_width(type_: u32, code: u32) -> i32;
     pub fn sennit_atomic_array(
         key: *mut sennit_key,
         offset: u64,
-        element: u32,
+        type_: u32,
         code: u32,
         count: u64,
         data: *const ::core::ffi::c_void,
