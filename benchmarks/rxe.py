@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-MIB = 1 << 20
+KIB, MIB = 1 << 10, 1 << 20
 # A shorter run times the emulator translating the code.
 PINGS, READS = 20000, 100
 PATIENCE = 300
@@ -83,6 +83,10 @@ ROWS: dict[str, dict[str, Callable[[], float]]] = {
         "sennit tag-lat": lambda: sennit("tag-lat", 8, PINGS, "latency_us"),
         "ucx_perftest tag_lat": lambda: ucx("tag_lat", 8, PINGS)[3],
         "ib_send_lat": lambda: perftest("ib_send_lat", 8, PINGS)[5],
+    },
+    "64 KiB bandwidth, MiB/s": {
+        "ucx_perftest tag_bw": lambda: ucx("tag_bw", 64 * KIB, 16 * READS)[5],
+        "sennit tag-bw": lambda: sennit("tag-bw", 64 * KIB, 16 * READS, "mib_per_s"),
     },
     "1 MiB bandwidth, MiB/s": {
         "ib_read_bw": lambda: perftest("ib_read_bw", MIB, READS)[3],

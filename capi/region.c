@@ -6,7 +6,8 @@
 enum {
     MEMORY_FLAGS = SENNIT_REGION_CUDA | SENNIT_REGION_DETECT_MEMORY,
     ALL_FLAGS = MEMORY_FLAGS | SENNIT_REGION_DEVICE_ATOMICS | SENNIT_REGION_INHERITABLE |
-                SENNIT_REGION_BY_ADDRESS | SENNIT_REGION_ANY_ALIGNMENT
+                SENNIT_REGION_BY_ADDRESS | SENNIT_REGION_ANY_ALIGNMENT |
+                SENNIT_REGION_PEERS_MAY_READ
 };
 
 static struct sn_region *enter_region(sennit_region *handle, struct sn_context **context)
@@ -67,6 +68,7 @@ static int32_t create(struct sn_context *context, void *data, uint64_t size, boo
                                    &region)) < 0)
         return status;
     region->by_address = options.flags & SENNIT_REGION_BY_ADDRESS;
+    region->peers_may_read = options.flags & SENNIT_REGION_PEERS_MAY_READ;
     if (options.flags & SENNIT_REGION_DEVICE_ATOMICS)
         status = sn_region_use_device_atomics(&context->regions, region);
     if (status >= 0 && (options.flags & SENNIT_REGION_INHERITABLE))
@@ -155,6 +157,7 @@ int32_t sennit_region_pack_key(sennit_region *handle, uint32_t rights, void *blo
         return sn_leave_gate(context->gate, status);
     struct sn_packed_key key = sn_key_pack(region, rights);
     sn_key_add_rkey(&key, rkey);
+    sn_key_add_atomic_rkey(&key, sn_region_atomic_rkey(&context->regions, region, rights));
     if ((rights & SENNIT_RIGHT_READ) && !region->gpu && !(key.flags & SN_KEY_ALLOCATED) &&
         context->settings.number[SN_SETTING_SHM_SINGLE_COPY] != SN_SINGLE_COPY_OFF)
         sn_key_add_beacon(&key, (uintptr_t)&region->beacon ^ context->regions.address_mask);

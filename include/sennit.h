@@ -47,7 +47,7 @@
  *     port is open until the program asks for an address or a listener. A process that exits with
  *     a worker open first waits for what it has sent, as sennit_worker_destroy would, and says on
  *     standard error if it gives up. On RDMA and udp it cannot do that for a single-owner worker
- *     that another thread is using.
+ *     that another thread, which still runs, was the last to progress.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *
@@ -942,7 +942,7 @@ typedef struct sennit_stats {
     uint64_t held_messages;
     uint64_t held_bytes;
 
-    /* The rest is for the pooled transports, and is counted only for a whole worker. */
+    /* The rest is for RDMA and the pooled transports, and is counted only for a whole worker. */
 
     /*
      * How often sending had to wait: for an initiator, for its slots, for others after a quota, for
@@ -958,6 +958,8 @@ typedef struct sennit_stats {
     /* Initiators that were taken from a silent peer, and that were reset after a failure. */
     uint64_t initiator_evictions;
     uint64_t initiator_resets;
+    /* How often memory was registered with an RDMA device for a single operation. */
+    uint64_t registrations;
 } sennit_stats;
 
 /*
@@ -1654,9 +1656,10 @@ enum sennit_right {
 enum sennit_region_flag {
     /*
      * The context's RDMA device applies the region's atomics, with no progress at the target. They
-     * are not atomic against the CPU's, so the region takes only 64-bit add and compare-and-swap,
-     * and only through that device: any other is SENNIT_ERR_UNSUPPORTED, as is this flag without
-     * such a device. The memory must start at a multiple of 8.
+     * are not atomic against the CPU's, so the region takes only those of sennit_atomic, and only
+     * through that device: any other is SENNIT_ERR_UNSUPPORTED, as is this flag without such a
+     * device. The memory must start at a multiple of 8. Only 64-bit add and compare-and-swap take
+     * one round trip, and a 32-bit word's aligned 8 bytes must all be in the region.
      */
     SENNIT_REGION_DEVICE_ATOMICS = 1 << 0,
     /*
@@ -1673,7 +1676,12 @@ enum sennit_region_flag {
     /* A key that is made from its name takes addresses in this process in place of offsets. */
     SENNIT_REGION_BY_ADDRESS = 1 << 8,
     /* It may have the atomic right wherever it starts. The target checks each atomic's address. */
-    SENNIT_REGION_ANY_ALIGNMENT = 1 << 9
+    SENNIT_REGION_ANY_ALIGNMENT = 1 << 9,
+    /*
+     * On RDMA, the receiver of a large message from it reads that in place, with no copy and no
+     * registration. Any such receiver could then read all of the region, until it is released.
+     */
+    SENNIT_REGION_PEERS_MAY_READ = 1 << 10
 };
 
 typedef struct sennit_region_options {
@@ -1839,7 +1847,7 @@ int32_t sennit_key_release(sennit_key *key);
 enum sennit_key_flag {
     /*
      * An access may end only when the target's worker progresses; on shm a get usually needs no
-     * help. Even without this flag an atomic needs it, unless the region is mapped or has
+     * help. Even without this flag an atomic may need it, unless the region is mapped or has
      * SENNIT_REGION_DEVICE_ATOMICS; and so does an access from GPU memory that the RDMA device
      * cannot reach.
      */
@@ -1891,7 +1899,8 @@ int32_t sennit_key_pointer(sennit_key *key, void **pointer);
  * Errors:     The endpoint's status, once it is closing or has ended.
  *             SENNIT_ERR_DENIED: the key lacks the write right.
  *             SENNIT_ERR_OUT_OF_BOUNDS: the bytes are not all within the key's length.
- * Completion: SENNIT_KIND_PUT, once the bytes are in the target's memory.
+ * Completion: SENNIT_KIND_PUT, once the bytes are in the target's memory or, on RDMA, its device.
+ *               A flush says when the target can see them.
  *             SENNIT_ERR_BAD_KEY: the key is revoked or for another peer, or no region has its
  *               name.
  *             SENNIT_ERR_DENIED, SENNIT_ERR_OUT_OF_BOUNDS: the target refused a key made from a

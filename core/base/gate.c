@@ -30,7 +30,7 @@ struct sn_gate *sn_gate_create(void *owner, bool shared)
         return NULL;
     gate->owner = owner;
     gate->shared = shared;
-    gate->latest_thread = pthread_self();
+    gate->latest_thread = sn_thread_id();
     gate->references = 1;
     gate->wakes = 0;
     gate->kick_fd = -1;

@@ -29,8 +29,8 @@ struct sn_gate {
     /* Slots kept for the next objects. The owner's alone. */
     struct sn_slot *spare_slots;
     uint32_t spare_count;
-    /* Of a single owner: the thread that made it, or that has lately progressed it. */
-    _Atomic pthread_t latest_thread;
+    /* Of a single owner: the thread that made it or has lately progressed it; see sn_thread_id. */
+    _Atomic clockid_t latest_thread;
     /* How often sn_gate_wake has been called. */
     _Atomic uint32_t wakes;
 
@@ -50,6 +50,14 @@ struct sn_gate {
     int kick_fd;
     struct sn_gate *next_free;
 };
+
+/* Names the calling thread by its clock, which can be read for just as long as the thread lives. */
+static inline clockid_t sn_thread_id(void)
+{
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    return clock;
+}
 
 struct sn_gate *sn_gate_create(void *owner, bool shared);
 

@@ -445,7 +445,9 @@ static bool can_pool(const struct sn_worker *worker, const struct sn_routes *rou
         const struct sn_context_transport *entry = &worker->context->transports[place];
         if (entry->transport->listeners)
             break;
-        for (uint32_t i = 0; entry->allowed && entry->transport->pooled && i < routes->count; i++) {
+        for (uint32_t i = 0; entry->allowed && worker->ports[place] && entry->transport->pooled &&
+                             i < routes->count;
+             i++) {
             if (routes->at[i].wire_id == entry->transport->wire_id)
                 return true;
         }
@@ -481,6 +483,10 @@ static bool transport_has_route(struct sn_dialer *dialer)
     if (entry->transport->own_worker_only &&
         dialer->target.identity != worker_of(dialer)->address.identity)
         return false;
+    if (entry->allowed && !worker_of(dialer)->ports[dialer->transport]) {
+        note(dialer, dialer->transport, NULL, worker_of(dialer)->why_closed[dialer->transport]);
+        return false;
+    }
     if (entry->allowed && untried &&
         yields_to_a_pool(worker_of(dialer), entry->transport, &dialer->target.routes)) {
         note(dialer, dialer->transport, NULL,

@@ -136,6 +136,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);
     sn_endpoint_has_room(ep);
+    sn_order_open(ep);
     sn_credit_open(ep);
     sn_log(link->port->host->log, SENNIT_LOG_INFO, "Connected to %s on %s.", sn_endpoint_name(ep),
            ep->connect.transport->name);

@@ -12,7 +12,7 @@ static int32_t advertise(struct sn_worker *worker, const struct sn_listening *li
     routes->count = 0;
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
-        if (entry->allowed && !(listening && entry->transport->listeners))
+        if (entry->allowed && worker->ports[i] && !(listening && entry->transport->listeners))
             status = entry->transport->advertise(worker->ports[i], only, routes);
     }
     return status;

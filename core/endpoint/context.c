@@ -53,8 +53,8 @@ static int32_t probe(struct sn_context *context, const struct sn_transport *tran
     entry->works = status >= 0;
     entry->allowed = entry->works &&
                      sn_settings_allow(&context->settings, SN_SETTING_TRANSPORTS, transport->name);
-    if (entry->allowed && transport->has_native_access)
-        context->regions.md = context->devices.md;
+    context->regions.has_native_access |= entry->allowed && transport->has_native_access;
+    context->regions.md = context->devices.md;
     struct sn_text why = sn_text_on(entry->why_unavailable, sizeof entry->why_unavailable);
     if (entry->allowed)
         entry->info.flags |= SENNIT_TRANSPORT_AVAILABLE;

@@ -247,8 +247,12 @@ struct sn_worker {
     struct sn_group_hooks *groups;
     struct sn_details details;
     uint32_t mode, flags;
+    /* See sennit_stats. */
+    uint64_t registrations;
     /* In the order of the context's transports; NULL where one is not open. */
     struct sn_port *ports[SN_TRANSPORT_COUNT];
+    /* Why a port that the context allows could not be opened, or NULL. */
+    char *why_closed[SN_TRANSPORT_COUNT];
     struct sn_address address;
 };
 

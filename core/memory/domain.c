@@ -1,8 +1,10 @@
 #include "memory/domain.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* A base agrees with its address within a huge page, so that the device can use such pages. */
@@ -62,6 +64,13 @@ int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool
     return sn_register_on(md, NULL, data, size, writable, registration);
 }
 
+int32_t sn_register_briefly(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
+                            struct sn_registration **registration)
+{
+    return enroll(md, NULL, data, size, SN_BRIEFLY | (writable ? SN_LOCAL_WRITE : 0),
+                  (uintptr_t)data, registration);
+}
+
 int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                        bool writable, struct sn_registration **registration)
 {
@@ -74,6 +83,14 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
                            struct sn_registration **registration)
 {
     return enroll(md, gpu, data, size, rights, hidden_base(salt, (uintptr_t)data), registration);
+}
+
+int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
+                             uint64_t size, uint64_t salt, struct sn_registration **registration)
+{
+    const uint64_t lowest = UINT64_C(1) << 46;
+    return enroll(md, gpu, data, size, SENNIT_RIGHT_READ,
+                  lowest + hidden_base(salt, (uintptr_t)data) % lowest, registration);
 }
 
 /* Two threads may get here at once. */
@@ -102,6 +119,66 @@ struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt)
 {
     uint64_t base = hidden_base(salt, rkey);
     return (struct sn_remote){base, (uint32_t)(rkey >> 32), (uint32_t)(base / PRESENT)};
+}
+
+/* ---- Where registering begins to pay ---- */
+
+enum {
+    LEAST_THRESHOLD = 32 * SN_KIB,
+    /* From here on, copying would keep both processors busy for too long, whatever it saves. */
+    MOST_THRESHOLD = 2 * SN_MIB,
+    TRIALS = 3
+};
+
+/* `memory` has twice the size. A failure counts as a win, so that a real one is reported. */
+static bool registering_wins(struct sn_memory_domain *md, uint32_t access, char *memory,
+                             uint64_t size)
+{
+    uint64_t registering = UINT64_MAX, copying = UINT64_MAX;
+    for (int trial = 0; trial < TRIALS; trial++) {
+        struct sn_registration *registration;
+        uint64_t start = sn_now();
+        if (enroll(md, NULL, memory, size, access, (uintptr_t)memory, &registration) < 0)
+            return true;
+        sn_registration_unreference(registration);
+        uint64_t middle = sn_now();
+        memcpy(memory + size, memory, size);
+        copying = sn_min(copying, sn_now() - middle);
+        registering = sn_min(registering, middle - start);
+    }
+    return registering < copying;
+}
+
+static uint64_t measure_threshold(struct sn_memory_domain *md, uint32_t access)
+{
+    uint64_t size = LEAST_THRESHOLD;
+    char *memory = mmap(NULL, MOST_THRESHOLD, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (memory == MAP_FAILED)
+        return size;
+    while (size < MOST_THRESHOLD && !registering_wins(md, access, memory, size))
+        size *= 2;
+    munmap(memory, MOST_THRESHOLD);
+    sn_log(md->log, SENNIT_LOG_INFO, "Memory for %s device is registered from %" PRIu64 " KiB.",
+           access & SN_BRIEFLY ? "this side's" : "a peer's", size / SN_KIB);
+    return size;
+}
+
+/* Two threads may both measure, and either result will do. */
+bool sn_worth_registering(struct sn_memory_domain *md, enum sn_registrant registrant, uint64_t size)
+{
+    if (md->thresholds[registrant] == 0 && (size < LEAST_THRESHOLD || size >= MOST_THRESHOLD))
+        return size >= MOST_THRESHOLD;
+    if (md->thresholds[registrant] == 0)
+        md->thresholds[registrant] = measure_threshold(
+            md, registrant == SN_OWN_DEVICE ? SN_BRIEFLY | SN_LOCAL_WRITE : SENNIT_RIGHT_READ);
+    return size >= md->thresholds[registrant];
+}
+
+void sn_domain_set_threshold(struct sn_memory_domain *md, uint64_t size)
+{
+    for (size_t i = 0; i < SN_COUNT(md->thresholds); i++)
+        md->thresholds[i] = size == UINT64_MAX ? 0 : size;
 }
 
 void sn_domain_note_fallback(struct sn_memory_domain *md)

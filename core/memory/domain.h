@@ -13,7 +13,20 @@
 
 /* What a registration allows: SENNIT_RIGHT_ bits for peers, and this for the device's own work. */
 enum {
-    SN_LOCAL_WRITE = 1 << 3
+    SN_LOCAL_WRITE = 1 << 3,
+    /* It is for the device's own work in one operation, so it need not pin the memory. */
+    SN_BRIEFLY = 1 << 4
+};
+
+enum {
+    SN_FLUSH_WORD_SALT = 1
+};
+
+/* Whose device is to use memory that is registered for one operation. */
+enum sn_registrant {
+    SN_OWN_DEVICE,
+    SN_PEERS_DEVICE,
+    SN_REGISTRANT_COUNT
 };
 
 struct sn_registration {
@@ -23,6 +36,8 @@ struct sn_registration {
     /* Set if the bytes lie on a GPU. Whoever has a transfer under way keeps that open. */
     struct sn_gpu *gpu;
     uint32_t local_key, remote_key;
+    /* The device pages the bytes in, and nothing was registered for them. */
+    bool on_demand;
     _Atomic uint32_t references;
     uint32_t access;
     uint64_t base;
@@ -42,7 +57,12 @@ struct sn_memory_domain {
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
     void (*close)(struct sn_memory_domain *md);
-    bool has_atomics;
+    /* With global atomics, the device's are atomic against the CPU's too. */
+    bool has_atomics, has_global_atomics;
+    /* The rkey of a word that any peer may read, or 0. See protocol/rma/order.c. */
+    uint64_t flush_word;
+    /* See sn_worth_registering. Each is 0 until it is known. */
+    _Atomic uint64_t thresholds[SN_REGISTRANT_COUNT];
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
     /* How many payloads of sends are registered for a receiver to read now. */
@@ -61,6 +81,10 @@ struct sn_remote {
 int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                     struct sn_registration **registration);
 
+/* The same for one operation. */
+int32_t sn_register_briefly(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
+                            struct sn_registration **registration);
+
 /* The same for memory on `gpu`, through a dma-buf; or with NULL on the host. */
 int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                        bool writable, struct sn_registration **registration);
@@ -74,6 +98,13 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
                            struct sn_registration **registration);
 
 /*
+ * Lets any peer that is told the key and an address read all of it. The addresses are from 2^46 to
+ * 2^48, so it must be shorter than 2^47.
+ */
+int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
+                             uint64_t size, uint64_t salt, struct sn_registration **registration);
+
+/*
  * The same memory, base and rights on any device of the context. It is made at first use, and lasts
  * as long as `held`. Returns NULL, with the cause noted, if it cannot be made.
  */
@@ -83,6 +114,15 @@ struct sn_registration *sn_registration_on(struct sn_registration *held,
 /* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);
 struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt);
+
+/*
+ * Whether registering so much host memory for one operation costs less than copying it. Unless the
+ * threshold has been set, the first call that needs it measures it.
+ */
+bool sn_worth_registering(struct sn_memory_domain *md, enum sn_registrant registrant,
+                          uint64_t size);
+/* UINT64_MAX leaves it to be measured. */
+void sn_domain_set_threshold(struct sn_memory_domain *md, uint64_t size);
 
 /* For a caller that can copy instead: logs the noted cause, as a warning the first time. */
 void sn_domain_note_fallback(struct sn_memory_domain *md);

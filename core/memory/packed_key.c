@@ -8,7 +8,7 @@ enum {
     VERSION = 1
 };
 
-static_assert(sizeof(struct sn_packed_key) == 48, "a key has no padding");
+static_assert(sizeof(struct sn_packed_key) == 56, "a key has no padding");
 
 static uint32_t checksum_of_blob(const void *blob, uint32_t length)
 {
@@ -37,6 +37,7 @@ struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights
         .rights = (uint8_t)rights,
         .flags = (region->fd >= 0 ? SN_KEY_ALLOCATED : 0) |
                  ((uintptr_t)region->data % 8 != 0 ? SN_KEY_HALF_ALIGNED : 0) |
+                 (region->gpu ? SN_KEY_ON_GPU : 0) |
                  (region->device_atomics ? SN_KEY_DEVICE_ATOMICS : 0),
         .length = region->length,
         .ticket = {region->item.id, region->beacon.secrets[rights - 1]},
@@ -48,6 +49,12 @@ struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights
 void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey)
 {
     key->rkey = rkey;
+    key->checksum = checksum(*key);
+}
+
+void sn_key_add_atomic_rkey(struct sn_packed_key *key, uint64_t rkey)
+{
+    key->atomic_rkey = rkey;
     key->checksum = checksum(*key);
 }
 

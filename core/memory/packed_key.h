@@ -16,7 +16,9 @@ enum sn_packed_key_flag {
     SN_KEY_ALLOCATED = 1 << 0,
     /* The region starts at an odd multiple of 4, which decides where 64-bit words are aligned. */
     SN_KEY_HALF_ALIGNED = 1 << 1,
-    SN_KEY_DEVICE_ATOMICS = 1 << 2
+    SN_KEY_DEVICE_ATOMICS = 1 << 2,
+    /* The region is on a GPU, where a device's write counts only once it has been read back. */
+    SN_KEY_ON_GPU = 1 << 3
 };
 
 struct sn_packed_key {
@@ -29,18 +31,23 @@ struct sn_packed_key {
     uint64_t rkey;
     /* The masked address of the region's struct sn_beacon, for a peer that can read that. */
     uint64_t beacon;
+    /* As `rkey`, for 64-bit add and compare-and-swap on a region that takes every other way too. */
+    uint64_t atomic_rkey;
 };
 
 static inline uint32_t sn_key_size(const struct sn_packed_key *key)
 {
-    if (key->beacon)
+    if (key->atomic_rkey)
         return sizeof *key;
+    if (key->beacon)
+        return offsetof(struct sn_packed_key, atomic_rkey);
     return key->rkey ? offsetof(struct sn_packed_key, beacon)
                      : offsetof(struct sn_packed_key, rkey);
 }
 
 struct sn_packed_key sn_key_pack(const struct sn_region *region, uint32_t rights);
 void sn_key_add_rkey(struct sn_packed_key *key, uint64_t rkey);
+void sn_key_add_atomic_rkey(struct sn_packed_key *key, uint64_t rkey);
 void sn_key_add_beacon(struct sn_packed_key *key, uint64_t beacon);
 /* It claims every right and the greatest length, which leaves the checks to the target. */
 struct sn_packed_key sn_key_pack_name(uint64_t name);

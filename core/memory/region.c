@@ -121,9 +121,12 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
     if (region->placed)
         sn_multimap_remove(&regions->places, &region->place);
     pthread_rwlock_unlock(&regions->lock);
-    for (size_t i = 0; i < SN_COUNT(region->remote_registrations); i++)
+    for (size_t i = 0; i < SN_COUNT(region->remote_registrations); i++) {
         sn_registration_unreference(region->remote_registrations[i]);
+        sn_registration_unreference(region->atomic_registrations[i]);
+    }
     sn_registration_unreference(region->local);
+    sn_registration_unreference(region->readable);
     close_memory(region);
 }
 
@@ -212,7 +215,7 @@ void sn_regions_unpin(struct sn_regions *regions)
 
 int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_region *region)
 {
-    if (!regions->md || !regions->md->has_atomics)
+    if (!regions->has_native_access || !regions->md->has_atomics)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "Device atomics need an RDMA device that has them; sennit-info shows the "
                        "devices in use.");
@@ -230,7 +233,7 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
     struct sn_registration **held = &region->remote_registrations[rights - 1];
     struct sn_ticket ticket = {region->item.id, region->beacon.secrets[rights - 1]};
     uint32_t native = region->device_atomics ? rights : rights & ~(uint32_t)SENNIT_RIGHT_ATOMIC;
-    if (!*held && regions->md && native != 0 && region->length > 0) {
+    if (!*held && regions->has_native_access && native != 0 && region->length > 0) {
         int32_t status = sn_register_remote(regions->md, region->gpu, region->data, region->length,
                                             native, sn_ticket_salt(ticket), held);
         if (status < 0 && (native & SENNIT_RIGHT_ATOMIC))
@@ -242,6 +245,21 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
     return SENNIT_OK;
 }
 
+uint64_t sn_region_atomic_rkey(struct sn_regions *regions, struct sn_region *region,
+                               uint32_t rights)
+{
+    struct sn_registration **held = &region->atomic_registrations[rights - 1];
+    struct sn_ticket ticket = {region->item.id, region->beacon.secrets[rights - 1]};
+    bool possible = regions->has_native_access && regions->md->has_global_atomics &&
+                    (rights & SENNIT_RIGHT_ATOMIC) && !region->device_atomics && !region->gpu &&
+                    region->length > 0 && (uintptr_t)region->data % sizeof(uint64_t) == 0;
+    if (!*held && possible &&
+        sn_register_remote(regions->md, NULL, region->data, region->length, SENNIT_RIGHT_ATOMIC,
+                           sn_ticket_salt(ticket), held) < 0)
+        sn_domain_note_fallback(regions->md);
+    return *held ? sn_rkey_of(*held) : 0;
+}
+
 /* Memory that peers may only read might be mapped read-only. */
 static bool is_writable(const struct sn_region *region)
 {
@@ -249,12 +267,16 @@ static bool is_writable(const struct sn_region *region)
 }
 
 /* Two threads may get here at once. */
-static struct sn_registration *register_locally(struct sn_regions *regions,
-                                                struct sn_region *region)
+static struct sn_registration *register_to_lend(struct sn_regions *regions,
+                                                struct sn_region *region, bool to_peers)
 {
+    const uint64_t *secret = region->beacon.secrets;
     struct sn_registration *made, *known = NULL;
-    int32_t status = sn_register_on(regions->md, region->gpu, region->data, region->length,
-                                    is_writable(region), &made);
+    int32_t status =
+        to_peers ? sn_register_readable(regions->md, region->gpu, region->data, region->length,
+                                        sn_keyed_hash(secret, sizeof *secret, "base", 4), &made)
+                 : sn_register_on(regions->md, region->gpu, region->data, region->length,
+                                  is_writable(region), &made);
     region->next_lending = status >= 0              ? 0
                            : sn_is_shortage(status) ? sn_now() + SN_SECOND
                                                     : SN_NEVER;
@@ -262,7 +284,7 @@ static struct sn_registration *register_locally(struct sn_regions *regions,
         sn_domain_note_fallback(regions->md);
         return NULL;
     }
-    if (atomic_compare_exchange_strong(&region->local, &known, made))
+    if (atomic_compare_exchange_strong(to_peers ? &region->readable : &region->local, &known, made))
         return made;
     sn_registration_unreference(made);
     return known;
@@ -329,18 +351,36 @@ static bool may_lend_to_write(const struct sn_region *region)
     return may_lend(region) && is_writable(region);
 }
 
-struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
-                                        bool writable)
+static bool may_lend_to_peers(const struct sn_region *region)
 {
-    struct sn_region *region =
-        pin_by_place(regions, data, size, writable ? may_lend_to_write : may_lend);
+    return region->peers_may_read && may_lend(region) && region->length >> 47 == 0;
+}
+
+/* Takes a pinned region, or NULL. */
+static struct sn_registration *lend(struct sn_regions *regions, struct sn_region *region,
+                                    bool to_peers)
+{
     if (!region)
         return NULL;
-    struct sn_registration *held = region->local;
+    struct sn_registration *held = to_peers ? region->readable : region->local;
     if (!held)
-        held = register_locally(regions, region);
+        held = register_to_lend(regions, region, to_peers);
     if (held)
         sn_registration_reference(held);
     sn_regions_unpin(regions);
     return held;
+}
+
+struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
+                                        bool writable)
+{
+    return lend(regions, pin_by_place(regions, data, size, writable ? may_lend_to_write : may_lend),
+                false);
+}
+
+struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, const void *data,
+                                                 uint64_t size, bool is_loan)
+{
+    return lend(regions, pin_by_place(regions, data, size, is_loan ? may_lend : may_lend_to_peers),
+                true);
 }

@@ -69,12 +69,18 @@ struct sn_region {
     bool by_address;
     _Atomic uint64_t writes;
 
-    bool device_atomics;
+    /* The second is SENNIT_REGION_PEERS_MAY_READ. */
+    bool device_atomics, peers_may_read;
     /* For peers' devices, by rights - 1. Each is made when its first key is packed. */
     struct sn_registration *remote_registrations[SN_ALL_RIGHTS];
-    /* For this side's own transfers, which may outlast the region. It is made at first use. */
-    _Atomic(struct sn_registration *) local;
-    /* When to try again if that registration has failed, or 0. */
+    /* The same for atomics alone, where the device's are atomic against the CPU's. */
+    struct sn_registration *atomic_registrations[SN_ALL_RIGHTS];
+    /*
+     * For this side's own transfers, and for the receivers of its messages. Either may outlast the
+     * region, and is made at first use.
+     */
+    _Atomic(struct sn_registration *) local, readable;
+    /* When to try again if one of those has failed, or 0. */
     _Atomic uint64_t next_lending;
     bool placed;
     struct sn_map_node place;
@@ -87,6 +93,8 @@ struct sn_regions {
     struct sn_multimap names;
     /* NULL without an RDMA device. */
     struct sn_memory_domain *md;
+    /* A transport lets peers' devices reach memory, so keys are worth pinning it for. */
+    bool has_native_access;
     /*
      * Finds a region by an address in it. One of up to 2^n bytes is kept under n and the block of
      * that size in which it starts. `scales` has a bit for each n that has been used.
@@ -145,9 +153,20 @@ int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_regio
 int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uint32_t rights,
                        uint64_t *rkey);
 
+/* The same for the atomics of a region that the CPU may work on too. It is 0 on most devices. */
+uint64_t sn_region_atomic_rkey(struct sn_regions *regions, struct sn_region *region,
+                               uint32_t rights);
+
 /* A reference to the registration of a region that has all of these bytes, or NULL. */
 struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
                                         bool writable);
+
+/*
+ * The same, with which a peer's device can read the whole region. The region must allow that,
+ * unless the bytes are a loan, whose neighbours are all meant for the same peer.
+ */
+struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, const void *data,
+                                                 uint64_t size, bool is_loan);
 
 /* An allocated region that has all of these bytes, which stays until sn_regions_unpin; or NULL. */
 const struct sn_region *sn_regions_pin_allocated(struct sn_regions *regions, const void *data,

@@ -80,6 +80,9 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
         return SENNIT_OK;
     case SN_FRAME_WINDOW:
         return sn_window_take_news(ep, sn_header_id(header), control.words[0]);
+    case SN_FRAME_FLUSH_WORD:
+        sn_order_take_flush_word(ep, control.words[0]);
+        return SENNIT_OK;
     case SN_FRAME_IPC_STEP:
         return sn_ipc_take_step(ep, sn_header_id(header));
     case SN_FRAME_GROUP_NEWS:

@@ -16,14 +16,14 @@ static_assert((int)SN_ADDRESS_MOST >= (int)SN_MAX_PRIVATE_DATA, "the data has ro
 void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                         const struct sn_address *own, uint64_t max_eager)
 {
-    *frame = (struct sn_handshake){
-        .type = type,
-        .head = {.magic = MAGIC,
-                 .oldest_version = OLDEST_VERSION,
-                 .newest_version = SN_WIRE_VERSION,
-                 .features = SN_FEATURE_TLS | SN_FEATURE_GROUPS | SN_FEATURE_ARRAYS,
-                 .identity = own->identity,
-                 .max_eager = max_eager}};
+    *frame = (struct sn_handshake){.type = type,
+                                   .head = {.magic = MAGIC,
+                                            .oldest_version = OLDEST_VERSION,
+                                            .newest_version = SN_WIRE_VERSION,
+                                            .features = SN_FEATURE_TLS | SN_FEATURE_GROUPS |
+                                                        SN_FEATURE_ARRAYS | SN_FEATURE_RDMA,
+                                            .identity = own->identity,
+                                            .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */
     if (type != SN_GREETING && type != SN_REFUSAL)
         memcpy(frame->name, own->name, sizeof frame->name);

@@ -85,6 +85,8 @@ enum sn_frame_type {
     SN_FRAME_KEY = 37,
     /* A window's number. The header's id is an enum sn_window_news. See transfer/window.c. */
     SN_FRAME_WINDOW = 38,
+    /* The rkey of the sender's flush word, or 0. It is the first frame with SN_FEATURE_RDMA. */
+    SN_FRAME_FLUSH_WORD = 40,
     /* None. The header's id is a step of GPU IPC. */
     SN_FRAME_IPC_STEP = 48,
     /* Region, secret: a striped put has landed, and may be counted. */
@@ -172,6 +174,12 @@ enum {
  */
 #define SN_RKEY_WINDOW (UINT64_C(1) << 63)
 #define SN_RKEY_LIST (UINT64_C(1) << 62)
+
+/*
+ * With SN_FEATURE_RDMA, the low half of an RTS's rkey may be just this. The word before it is then
+ * the payload's address on the device, from 2^32 to 2^48.
+ */
+#define SN_RKEY_ADDRESSED (UINT64_C(1) << 22)
 
 #define SN_KEY_GRANTED (UINT64_C(1) << 32)
 
@@ -271,6 +279,9 @@ enum {
     /* ARRAY, RESULTS and LANDED frames, and SN_ACCESS_PART. */
     SN_FEATURE_ARRAYS = 1 << 24
 };
+
+/* FLUSH_WORD frames and SN_RKEY_ADDRESSED, on transports that have native access. */
+#define SN_FEATURE_RDMA (UINT64_C(1) << 32)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

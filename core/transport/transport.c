@@ -57,11 +57,35 @@ void sn_host_free_closed_links(struct sn_host *host)
         struct sn_link *link = SN_CONTAINER(node, struct sn_link, closed_member);
         if (link->security)
             link->security->free(link->security);
-        /* A link that lingers in its transport comes here again. */
-        link->security = NULL;
         link->ops->free(link);
     }
     sn_list_init(&host->closed_links);
+}
+
+unsigned sn_native_locate(const struct sn_native *access, struct iovec pieces[SN_NATIVE_PIECES])
+{
+    unsigned count = 0;
+    if (access->piece_count == 0) {
+        pieces[0] = (struct iovec){access->local, access->size};
+        return 1;
+    }
+    for (uint64_t left = access->size; left > 0; left -= pieces[count++].iov_len) {
+        pieces[count] = access->pieces[count];
+        pieces[count].iov_len = sn_min(pieces[count].iov_len, left);
+    }
+    return count;
+}
+
+void sn_pieces_gather(char *to, const struct iovec *pieces, unsigned count)
+{
+    for (unsigned i = 0; i < count; to += pieces[i++].iov_len)
+        sn_copy(to, pieces[i].iov_base, pieces[i].iov_len);
+}
+
+void sn_pieces_scatter(const struct iovec *pieces, unsigned count, const char *from)
+{
+    for (unsigned i = 0; i < count; from += pieces[i++].iov_len)
+        sn_copy(pieces[i].iov_base, from, pieces[i].iov_len);
 }
 
 void sn_link_copy_bulk(struct sn_link *link, uint64_t header, const char *head, uint32_t done,

@@ -87,12 +87,19 @@ enum sn_native_code {
     SN_NATIVE_COMPARE_SWAP
 };
 
+enum {
+    SN_NATIVE_PIECES = 8
+};
+
 /* One access that the devices carry out, with no help from the peer's worker. */
 struct sn_native {
     enum sn_native_code code;
     /* For a write or a read: 1 to max_native bytes, or to max_copied with no registration. */
     uint32_t size;
     char *local;
+    /* Unless there are none, the local bytes are the first `size` of these. */
+    unsigned piece_count;
+    struct iovec pieces[SN_NATIVE_PIECES];
     /*
      * Covers the local bytes; the link holds a reference while it uses them. With NULL the link
      * copies through memory of its own: for a write in the call, for a read just before `finished`.
@@ -258,6 +265,8 @@ struct sn_link {
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
     uint64_t peer_address_mask;
+    /* The rkey of the peer's flush word, or 0. See protocol/rma/order.c. */
+    uint64_t flush_word;
     struct sn_port *port;
     /* Its place in the host's `closed_links`. */
     struct sn_list closed_member;
@@ -316,6 +325,8 @@ struct sn_port {
     /* Set if its links have native access. See struct sn_native for the limits. */
     struct sn_memory_domain *md;
     uint32_t max_native, max_copied;
+    /* How many pieces an access with a registration may have. */
+    uint32_t max_pieces;
 };
 
 struct sn_listening {
@@ -421,6 +432,11 @@ static inline void sn_port_set_busy(struct sn_port *port, bool busy)
 /* Marks a link closed. An event may still be using it, so the host frees it later. */
 void sn_link_mark_closed(struct sn_link *link);
 void sn_host_free_closed_links(struct sn_host *host);
+
+/* Gives the local bytes of a write or a read as pieces, and returns how many. */
+unsigned sn_native_locate(const struct sn_native *access, struct iovec pieces[SN_NATIVE_PIECES]);
+void sn_pieces_gather(char *to, const struct iovec *pieces, unsigned count);
+void sn_pieces_scatter(const struct iovec *pieces, unsigned count, const char *from);
 
 /* Delivers `size` bytes of a bulk frame's body, from offset `done`, by copying. */
 void sn_link_copy_bulk(struct sn_link *link, uint64_t header, const char *head, uint32_t done,

@@ -136,7 +136,7 @@ bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel)
     bool worked = sn_worker_has_cleaning(worker) || host->needs_flush;
     clean(worker);
     sn_worker_flush_ports(worker);
-    atomic_store_explicit(&worker->gate->latest_thread, pthread_self(), memory_order_relaxed);
+    atomic_store_explicit(&worker->gate->latest_thread, sn_thread_id(), memory_order_relaxed);
     return (ask_kernel && sn_reactor_poll(&host->reactor)) || worked;
 }
 

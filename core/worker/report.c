@@ -64,6 +64,7 @@ void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
 void sn_worker_stats(struct sn_worker *worker, sennit_stats *stats)
 {
     add_counts(stats, worker->endpoints.past_stats);
+    stats->registrations = worker->registrations;
     SN_LIST_EACH (node, &worker->endpoints.all)
         sn_endpoint_stats(SN_CONTAINER(node, struct sn_endpoint, member), stats);
 }

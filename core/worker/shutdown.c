@@ -7,7 +7,6 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 static struct sn_endpoint *endpoint_at(struct sn_list *node)
 {
@@ -95,10 +94,10 @@ static void linger(struct sn_worker *worker)
         (void)fprintf(stderr, "sennit: The process ends with a worker open. %s\n", sn_cause());
 }
 
-static bool is_only_thread(void)
+static bool is_another_living_thread(clockid_t thread)
 {
-    struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+    struct timespec time;
+    return thread != sn_thread_id() && clock_gettime(thread, &time) == 0;
 }
 
 /* The wait has a limit, since the thread that is exiting may itself hold the lock. */
@@ -123,7 +122,7 @@ __attribute__((destructor)) static void linger_at_exit(void)
         struct sn_gate *gate = sn_handle_gate(handle);
         if (handle & SN_HANDLE_SHARED)
             linger_shared(gate);
-        else if (pthread_equal(gate->latest_thread, pthread_self()) || is_only_thread())
+        else if (!is_another_living_thread(gate->latest_thread))
             linger(gate->owner);
     }
 }

@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include "base/retry.h"
 #include "base/secret.h"
 #include "connect/connect.h"
 #include "protocol/gpu/gpu.h"
@@ -25,6 +26,18 @@ static void set_name(struct sn_worker *worker, const char *name)
     sn_text_add(&text, "%s:%d", host, getpid());
 }
 
+/* The worker does without a transport that fails, unless a shortage or a setting is the cause. */
+static int32_t open_port(struct sn_worker *worker, size_t place)
+{
+    const struct sn_transport *transport = worker->context->transports[place].transport;
+    int32_t status = transport->open(&worker->host, &worker->ports[place]);
+    if (status >= 0 || sn_is_shortage(status) || status == SENNIT_ERR_BAD_SETTING)
+        return status;
+    sn_log(worker->host.log, SENNIT_LOG_WARNING, "This worker cannot use %s. %s", transport->name,
+           sn_cause());
+    return (worker->why_closed[place] = strdup(sn_cause())) ? SENNIT_OK : sn_fail_memory();
+}
+
 /* A transport that the settings leave out is still opened if listeners need it. */
 static int32_t open_ports(struct sn_worker *worker)
 {
@@ -32,7 +45,7 @@ static int32_t open_ports(struct sn_worker *worker)
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
         if (entry->allowed || (entry->works && entry->transport->listeners))
-            status = entry->transport->open(&worker->host, &worker->ports[i]);
+            status = open_port(worker, i);
     }
     for (size_t i = SN_TRANSPORT_COUNT, count = 0; i-- > 0;) {
         if (worker->ports[i])
@@ -218,6 +231,8 @@ static void close_ports(struct sn_worker *worker)
         sn_port_set_busy(*port, false);
         (*port)->transport->close(*port);
     }
+    for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++)
+        free(worker->why_closed[i]);
     sn_sleepers_close(worker);
     sn_reactor_close(&worker->host.reactor);
 }

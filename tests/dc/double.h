@@ -12,6 +12,20 @@
 #include <infiniband/mlx5dv.h>
 #include <stdbool.h>
 
+enum {
+    MOST_PIECES = 8,
+    MOST_INLINE = 128
+};
+
+/* For tests, which set the first and read the rest. */
+extern struct dc_double_facts {
+    uint64_t bonded_ports;
+    /* Requests that were inline, and the most pieces that one has had. */
+    uint64_t inline_sends, inline_writes, most_pieces;
+    /* The requests that left by each port of the bond. Place 0 is for initiators that have none. */
+    uint64_t by_port[9];
+} dc_double_facts;
+
 /* One hidden queue pair, at an initiator's end or a target's. */
 struct wire {
     struct wire *next;
@@ -32,7 +46,8 @@ struct wire {
 struct work {
     uint64_t id;
     struct ibv_send_wr request;
-    struct ibv_sge piece;
+    struct ibv_sge pieces[MOST_PIECES];
+    char bytes[MOST_INLINE];
     uint32_t target_number;
     uint64_t key;
     /* If it is not IBV_WC_SUCCESS, this is how it ends, and nothing is sent. */
@@ -45,6 +60,8 @@ struct dc_qp {
     struct dc_qp *next;
     bool is_target;
     uint64_t key, operations;
+    struct ibv_qp_cap limits;
+    uint8_t bonded_port;
     union ibv_gid gid;
     /* All that has been set by modifying it. */
     struct ibv_qp_attr attributes;

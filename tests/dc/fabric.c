@@ -75,8 +75,9 @@ static struct ibv_qp *create_rc(const struct dc_qp *dc)
         .srq = face->srq,
         .cap = {.max_send_wr = dc->is_target ? 1 : (uint32_t)dc->slots,
                 .max_recv_wr = 1,
-                .max_send_sge = 1,
-                .max_recv_sge = 1},
+                .max_send_sge = MOST_PIECES,
+                .max_recv_sge = 1,
+                .max_inline_data = MOST_INLINE},
         .qp_type = IBV_QPT_RC};
     struct ibv_qp *qp = ibv_create_qp(face->pd, &wishes);
     REQUIRE(qp, "Soft-RoCE must make a queue pair");

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int (*real_poll)(struct ibv_cq *queue, int capacity, struct ibv_wc *completions);
 static bool is_stuck;
@@ -236,15 +237,33 @@ static void set_pieces(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge 
     bool is_atomic = work->request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
                      work->request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
     REQUIRE(dc->step == NEEDS_DATA, "exactly one data setter comes, after the address");
-    REQUIRE(count <= 1, "this double takes one piece");
-    REQUIRE(count == 0 || pieces->length > 0, "to the card, a piece of length 0 is 2 GiB");
+    REQUIRE(count <= dc->limits.max_send_sge, "a request has no more pieces than were asked for");
     REQUIRE(!is_atomic || (count == 1 && pieces->length == sizeof(uint64_t)),
             "an atomic's result is 8 bytes");
-    if (count == 1)
-        work->piece = *pieces;
-    work->request.sg_list = &work->piece;
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(pieces[i].length > 0, "to the card, a piece of length 0 is 2 GiB");
+        work->pieces[i] = pieces[i];
+    }
+    if (count > dc_double_facts.most_pieces)
+        dc_double_facts.most_pieces = count;
+    dc_double_facts.by_port[dc->bonded_port]++;
+    work->request.sg_list = work->pieces;
     work->request.num_sge = (int)count;
     dc->step = NEEDS_BUILDER;
+}
+
+static void set_inline(struct ibv_qp_ex *qp, void *bytes, size_t size)
+{
+    struct dc_qp *dc = (struct dc_qp *)qp;
+    struct work *work = work_at(dc, dc->built);
+    bool is_send = work->request.opcode == IBV_WR_SEND;
+    REQUIRE(is_send || work->request.opcode == IBV_WR_RDMA_WRITE,
+            "only a send or a write is inline");
+    REQUIRE(size <= dc->limits.max_inline_data, "no more is inline than was asked for");
+    memcpy(work->bytes, bytes, size);
+    work->request.send_flags |= IBV_SEND_INLINE;
+    set_pieces(qp, 1, &(struct ibv_sge){(uintptr_t)work->bytes, (uint32_t)size, 0});
+    ++*(is_send ? &dc_double_facts.inline_sends : &dc_double_facts.inline_writes);
 }
 
 static int complete(struct ibv_qp_ex *qp)
@@ -271,6 +290,7 @@ void initiator_init(struct dc_qp *dc)
     dc->builder.wr_atomic_fetch_add = build_add;
     dc->builder.wr_atomic_cmp_swp = build_compare_swap;
     dc->builder.wr_set_sge_list = set_pieces;
+    dc->builder.wr_set_inline_data = set_inline;
     dc->builder.wr_complete = complete;
     dc->addresser.wr_set_dc_addr = set_address;
     lock();

@@ -29,6 +29,8 @@ static const struct transition {
     {false, IBV_QPS_ERR, IBV_QPS_RESET, 0, 0},
 };
 
+EXPORTED struct dc_double_facts dc_double_facts;
+
 void breach(const char *rule)
 {
     fprintf(stderr, "DC double: %s.\n", rule);
@@ -69,6 +71,14 @@ EXPORTED bool mlx5dv_is_supported(struct ibv_device *device)
     return strncmp(device->name, "rxe", 3) == 0;
 }
 
+EXPORTED int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)
+{
+    (void)ctx_in;
+    attrs_out->comp_mask &= dc_double_facts.bonded_ports ? MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS : 0;
+    attrs_out->num_lag_ports = (uint8_t)dc_double_facts.bonded_ports;
+    return 0;
+}
+
 static void check_creation(const struct ibv_qp_init_attr_ex *wishes,
                            const struct mlx5dv_qp_init_attr *dc)
 {
@@ -86,6 +96,8 @@ static void check_creation(const struct ibv_qp_init_attr_ex *wishes,
     REQUIRE(wishes->cap.max_recv_wr == 0 && wishes->cap.max_recv_sge == 0,
             "an initiator has no receive queue");
     REQUIRE(wishes->cap.max_send_wr > 0 && wishes->cap.max_send_sge > 0, "an initiator has slots");
+    REQUIRE(wishes->cap.max_send_sge <= MOST_PIECES && wishes->cap.max_inline_data <= MOST_INLINE,
+            "this double has only so much room in a request");
     REQUIRE(dc->dc_init_attr.dct_access_key == 0, "an initiator's key is left 0");
 }
 
@@ -106,6 +118,7 @@ EXPORTED struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context,
                          .is_target = mlx5_qp_attr->dc_init_attr.dc_type == MLX5DV_DCTYPE_DCT,
                          .key = mlx5_qp_attr->dc_init_attr.dct_access_key,
                          .operations = qp_attr->send_ops_flags,
+                         .limits = qp_attr->cap,
                          .slots = qp_attr->cap.max_send_wr,
                          .fd = -1};
     if (!dc->is_target)
@@ -192,7 +205,18 @@ EXPORTED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr
     else if (attr->qp_state == IBV_QPS_RESET)
         initiator_reset(dc);
     qp->state = attr->qp_state;
+    dc->bonded_port = 0;
     unlock();
     /* A target has no number before this. */
     return dc->is_target && qp->state == IBV_QPS_RTR && !fabric_listen(dc) ? errno : 0;
+}
+
+EXPORTED int mlx5dv_modify_qp_lag_port(struct ibv_qp *qp, uint8_t port_num)
+{
+    struct dc_qp *dc = dc_of(qp);
+    REQUIRE(dc && !dc->is_target && qp->state == IBV_QPS_RTS,
+            "only an initiator that is ready to send is given a port");
+    REQUIRE(port_num >= 1 && port_num <= dc_double_facts.bonded_ports, "ports count from 1");
+    dc->bonded_port = port_num;
+    return 0;
 }

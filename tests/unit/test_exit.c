@@ -1,6 +1,7 @@
 /* What a process says at its end about sends that may be lost. It links the library statically. */
 #include "support.h"
 
+#include <pthread.h>
 #include <sennit.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,10 +112,33 @@ static void send_on_udp(void)
     send_until_stuck(open_worker("udp"), open_worker("udp"));
 }
 
+static void *send_and_end(void *unused)
+{
+    send_on_udp();
+    return unused;
+}
+
+static void *stay(void *unused)
+{
+    pause();
+    return unused;
+}
+
+static void send_from_a_thread_that_ends(void)
+{
+    pthread_t bystander, sender;
+    REQUIRE(pthread_create(&bystander, NULL, stay, NULL) == 0);
+    REQUIRE(pthread_create(&sender, NULL, send_and_end, NULL) == 0);
+    REQUIRE(pthread_join(sender, NULL) == 0);
+    /* The kernel lets go of a thread a moment after the join. */
+    usleep(20000);
+}
+
 static void a_process_waits_for_its_datagrams(void **state)
 {
     (void)state;
     assert_int_equal(count_warnings(send_on_udp), 1);
+    assert_int_equal(count_warnings(send_from_a_thread_that_ends), 1);
 }
 
 static void the_process_warns_and_its_child_does_not(void **state)

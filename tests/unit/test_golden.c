@@ -6,6 +6,7 @@
 #include "memory/packed_key.h"
 #include "protocol/dispatch.h"
 #include "protocol/paths/internal.h"
+#include "protocol/rma/rma.h"
 #include "support.h"
 #include "transport/inet.h"
 #include "transport/rc/rc.h"
@@ -256,6 +257,23 @@ static void telling_a_paths_key(void **state)
     assert_is_sample(tap->heard.bytes, tap->heard.size, answer);
 }
 
+static void flush_words(void **state)
+{
+    static const struct sn_transport native = {.has_native_access = true};
+    struct wiretap *tap = *state;
+    struct sample sample = load("frames", "flush word");
+    tap->port.transport = &native;
+    tap->md.flush_word =
+        sn_rkey_of(&(struct sn_registration){.data = (char *)0x1000, .remote_key = DEVICE_KEY});
+    sn_order_open(&tap->ep);
+    assert_int_equal(tap->heard.size, 0);
+    tap->ep.peer.features = SN_FEATURE_RDMA;
+    sn_order_open(&tap->ep);
+    assert_is_sample(tap->heard.bytes, tap->heard.size, sample);
+    give(tap, sample);
+    assert_int_equal(tap->link.flush_word, tap->md.flush_word);
+}
+
 /* ---- rc and ud ---- */
 
 #if SN_HAVE_VERBS
@@ -327,6 +345,7 @@ int main(void)
         cmocka_unit_test(a_key_with_an_rkey),
         cmocka_unit_test_setup_teardown(asking_for_a_paths_key, open_wiretap, close_wiretap),
         cmocka_unit_test_setup_teardown(telling_a_paths_key, open_wiretap, close_wiretap),
+        cmocka_unit_test_setup_teardown(flush_words, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
         cmocka_unit_test(setup_messages_of_rc),

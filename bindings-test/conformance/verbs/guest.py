@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -26,6 +27,53 @@ def resources():
 
 def pinned_bytes():
     return 1024 * int(re.search(r"VmPin:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+class Quirks(ctypes.Structure):
+    """The struct of tests/rxe/quirks.c."""
+
+    NAMES = """active no_datagrams broken_datagrams broadcom efa sparse_gids global_atomics
+        on_demand old_kernel slow_neighbours registrations relaxed relaxed_for_peers_writes
+        pagings_in fork_inits traffic_class writes reads most_pieces unread_writes"""
+    _fields_ = tuple((name, ctypes.c_uint64) for name in NAMES.split())
+
+
+def _quirks():
+    return Quirks.in_dll(ctypes.CDLL(None), "quirks")
+
+
+def _set_quirks(values):
+    for name, value in values.items():
+        setattr(_quirks(), name, value)
+
+
+def _read_quirk(name):
+    return getattr(_quirks(), name)
+
+
+def quirky(world, **quirks):
+    """A process whose device has these habits, and is watched."""
+    process = world.process()
+    process.run(_set_quirks, {"active": 1} | quirks)
+    return process
+
+
+def seen(worker, name):
+    """What has been counted in the process of a worker that `quirky` made."""
+    return worker.process.run(_read_quirk, name)
+
+
+def quirky_pair(world, transport, quirks=None, **settings):
+    """A connected pair of such workers, each in a process of its own."""
+    options = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+    a, b = (
+        quirky(world, **quirks or {}).worker(options=options, transports=transport, **settings)
+        for _ in range(2)
+    )
+    ours, theirs = join(a, b)
+    a.use(ours)
+    b.use(theirs)
+    return a, b
 
 
 def across_the_wire(world, transport, theirs=None, **settings):

@@ -13,9 +13,9 @@ def device_atomic_window(owner, user):
     return region, address, user.unpack(owner.pack(region))
 
 
-def register_for_device_atomics(worker, address):
+def register_for_device_atomics(worker, address, size=16):
     options = struct("region_options", flags=lib.SENNIT_REGION_DEVICE_ATOMICS)
-    return create("region_register", worker.context, address, 16, options)
+    return create("region_register", worker.context, address, size, options)
 
 
 @pytest.mark.only("rc", "dc", reason="no other transport has native access")
@@ -27,9 +27,6 @@ def test_device_atomics_need_no_progress_and_admit_no_others(world, a, b):
     assert sorted(each.immediate for each in adds) == list(range(0, 120, 3))
     swaps = [a.done(a.atomic(key, 8, Atomic.COMPARE_SWAP, 7, old)) for old in (1, 120, 120)]
     assert [each.immediate for each in swaps] == [120, 120, 7]
-    for code in [Atomic.SWAP, Atomic.XOR, Atomic.ADD | lib.SENNIT_ATOMIC_32]:
-        with refused(Status.UNSUPPORTED, saying="64-bit"):
-            a.atomic(key, 8, code, 1)
     with refused(Status.UNSUPPORTED, saying="RDMA device"):
         register_for_device_atomics(stranger, stranger.alloc(bytes(16)))
     b.process.proceed()
@@ -41,6 +38,48 @@ def test_device_atomics_need_no_progress_and_admit_no_others(world, a, b):
     b.call("region_release", region)
     assert a.status(a.atomic(key, 8, Atomic.ADD, 1)) == Status.BAD_KEY
     assert b.read(address, 16) == bytes(8) + (7).to_bytes(8, "little")
+
+
+@pytest.mark.only("rc", "dc", reason="no other transport has native access")
+def test_the_device_serves_bitwise_and_32_bit_atomics_too(a, b):
+    _, address, key = device_atomic_window(b, a)
+    short = a.unpack(b.pack(b.run(register_for_device_atomics, address, 12)))
+    half = lib.SENNIT_ATOMIC_32
+    b.process.stop()
+    steps = [
+        (0, Atomic.SWAP, 0xF0F0, 0, 0),
+        (0, Atomic.XOR, 0xFF, 0, 0xF0F0),
+        (0, Atomic.AND, 0xFF0F, 0, 0xF00F),
+        (0, Atomic.OR, 7 << 32, 0, 0xF00F),
+        (4, Atomic.COMPARE_SWAP | half, 9, 6, 7),
+        (4, Atomic.COMPARE_SWAP | half, 9, 7, 7),
+        (0, Atomic.ADD | half, 0xFFFF_FFFF, 0, 0xF00F),
+    ]
+    for offset, code, operand, compare, found in steps:
+        assert a.done(a.atomic(key, offset, code, operand, compare)).immediate == found
+    # These spoil each other's guesses, and the device's own adds spoil them all.
+    tokens = [a.atomic(key, 12, Atomic.ADD | half, 1) for _ in range(12)]
+    a.all_done([a.atomic(key, 8, Atomic.ADD, 1) for _ in range(5)])
+    assert sorted(each.immediate for each in a.all_done(tokens)) == list(range(12))
+    with refused(Status.UNSUPPORTED, saying="64-bit words"):
+        a.atomic(short, 8, Atomic.ADD | half, 1)
+    b.process.proceed()
+    assert b.read(address, 16) == b"".join(n.to_bytes(4, "little") for n in (0xF00E, 9, 5, 12))
+
+
+@pytest.mark.only("rc", "dc", reason="no other transport has native access")
+@pytest.mark.full
+def test_global_atomics_serve_a_counter_in_any_region(world, transport):
+    a, b = guest.quirky_pair(world, transport, {"global_atomics": 1})
+    window = share(b, a, 8, rights=lib.SENNIT_RIGHT_ATOMIC)
+    b.process.stop()
+    assert [a.done(a.atomic(window.key, 0, Atomic.ADD, 2)).immediate for _ in range(2)] == [0, 2]
+    by_message = a.atomic(window.key, 0, Atomic.XOR, 1)
+    assert a.pending(by_message)
+    b.process.proceed()
+    assert a.done(by_message).immediate == 4
+    window.revoke()
+    assert a.status(a.atomic(window.key, 0, Atomic.ADD, 1)) == Status.BAD_KEY
 
 
 @pytest.mark.only("rc", reason="dc's retries are the double's")

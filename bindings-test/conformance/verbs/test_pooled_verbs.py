@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 from guest import across_the_wire, losing, pinned_bytes, resources, run
-from harness import BULK, Kind, Status, join, lib, pattern, settle, share, until
+from harness import BULK, Kind, Status, join, lib, pattern, settle, share, until, with_settings
 from harness.traffic import assert_exactly_once
 
 LISTENING = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
@@ -28,6 +28,18 @@ def test_everything_arrives_once_between_two_devices_that_lose_five_percent(worl
             assert_exactly_once(*across_the_wire(world, transport, peer_timeout="60s"), rounds=6)
     finally:
         run("tc qdisc del dev wire1 root")
+
+
+@ud
+@pytest.mark.full
+def test_what_is_lost_after_it_left_in_place_is_sent_again_as_it_was(world, transport):
+    a, b = across_the_wire(world, transport, peer_timeout="60s")
+    address = a.region(12_000)[1]
+    a.write(address, pattern(12_000))
+    with losing(100):
+        a.done(a.post(Kind.TAG_SEND, "tag_send", (a.endpoint, 0, address, 12_000)))
+        a.write(address, bytes(12_000))
+    assert b.receive(12_000) == pattern(12_000)
 
 
 @ud
@@ -110,6 +122,7 @@ def test_an_abort_takes_its_buffer_back_from_the_device_by_a_reset(a, b):
 
 
 @dc
+@with_settings(rdma_register_from="32k")
 def test_an_abort_takes_its_buffer_back_from_a_device_that_does_not_flush(a, b):
     stick = ctypes.CDLL(None).dc_double_stick
     window, local = share(b, a, 65536), a.alloc(bytes(65536))

@@ -147,6 +147,7 @@ def test_a_send_from_a_region_is_not_copied_and_a_busy_peer_is_not_dead(a, b):
     assert [b.receive(len(data)) for _ in range(3)] == [data] * 3
 
 
+@with_settings(rdma_register_from="32k")
 def test_a_large_message_is_read_with_no_help_from_its_sender(a, b):
     sizes = [3 * MIB + 1, 100_000, 100_000]
     sends = [b.send(pattern(size, n), tag=n) for n, size in enumerate(sizes)]

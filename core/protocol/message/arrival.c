@@ -135,6 +135,14 @@ static bool flags_make_sense(const struct sn_envelope *envelope, uint64_t inline
            envelope->size <= INT64_MAX;
 }
 
+static void read_address(struct reader *reader, struct sn_envelope *envelope)
+{
+    uint64_t address = read_word_if(reader, true);
+    envelope->rkey = envelope->rkey >> 32 << 32 | (uint32_t)address;
+    envelope->address_high = (uint16_t)(address >> 32);
+    reader->overrun |= address >> 48 != 0 || envelope->address_high == 0;
+}
+
 static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
     bool tagged = sn_header_type(header) != SN_FRAME_AM;
@@ -149,6 +157,9 @@ static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const ch
     envelope.operation = read_word_if(&reader, flags & SN_MESSAGE_HAS_OPERATION);
     envelope.size = read_word_if(&reader, flags & SN_MESSAGE_HAS_SIZE);
     envelope.rkey = read_word_if(&reader, flags & SN_MESSAGE_RKEY);
+    if (SN_UNLIKELY((uint32_t)envelope.rkey == SN_RKEY_ADDRESSED) &&
+        ep->link->port->transport->has_native_access)
+        read_address(&reader, &envelope);
     const char *am_header = read_back(&reader, header_size);
     if (reader.overrun || header_size > (tagged ? 0 : SN_MAX_AM_HEADER) ||
         (flags != 0 && !flags_make_sense(&envelope, reader.left)))

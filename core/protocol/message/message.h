@@ -76,6 +76,8 @@ struct sn_envelope {
     bool for_group;
     /* The payload lies in the sender's pool, and takes nothing of this side's budget. */
     bool loaned;
+    /* Not 0 for SN_RKEY_ADDRESSED: the address's bits above those in the low half of `rkey`. */
+    uint16_t address_high;
 };
 
 /* The state of a connection request, which lasts as long as the message that stands for it. */

@@ -169,12 +169,19 @@ static void cancel(struct sn_request *request)
 
 /* ---- Rendezvous. A payload that has an rkey may be read; any other gets a CTS. ---- */
 
+static struct sn_remote payload_of(const struct sn_envelope *envelope)
+{
+    if (envelope->address_high == 0)
+        return sn_remote_of(envelope->rkey, envelope->operation);
+    return (struct sn_remote){(uint64_t)envelope->address_high << 32 | (uint32_t)envelope->rkey,
+                              (uint32_t)(envelope->rkey >> 32), envelope->address_high};
+}
+
 static enum sn_step read_by_device(struct sn_request *request)
 {
     struct sn_recv *recv = (struct sn_recv *)request;
     uint64_t offset = recv->fetch.received;
-    struct sn_remote remote =
-        sn_remote_of(recv->fetch.envelope.rkey, recv->fetch.envelope.operation);
+    struct sn_remote remote = payload_of(&recv->fetch.envelope);
     remote.base += offset;
     struct sn_transfer transfer = {sn_payload_name(recv->fetch.envelope.operation),
                                    recv->fetch.expected, recv->fetch.expected - offset};

@@ -26,6 +26,8 @@ struct outgoing {
     struct sn_registration *registration;
     /* Where the receiver finds the payload, or 0. See SN_MESSAGE_RKEY. */
     uint64_t rkey;
+    /* Not 0 with SN_RKEY_ADDRESSED. */
+    uint64_t address;
 };
 
 struct send {
@@ -72,6 +74,8 @@ static size_t write_trailer(uint64_t *words, const struct outgoing *message, uin
                             uint64_t size)
 {
     size_t count = 0;
+    if ((flags & SN_MESSAGE_RKEY) && message->address != 0)
+        words[count++] = message->address;
     if (flags & SN_MESSAGE_RKEY)
         words[count++] = message->rkey;
     if (flags & SN_MESSAGE_HAS_SIZE)
@@ -104,10 +108,11 @@ static bool send_envelope(struct sn_endpoint *ep, struct outgoing *message,
 {
     const struct sn_label *label = &message->label;
     struct iovec pieces[SN_FRAME_PIECES];
-    uint64_t trailer[5], inline_size = 0;
+    /* Only an RTS can have the sixth word. */
+    uint64_t trailer[6], inline_size = 0;
     unsigned count = 0;
     if (form == EAGER &&
-        buffer->size + label->header_size + sizeof trailer <= ep->link->max_frame) {
+        buffer->size + label->header_size + 5 * sizeof *trailer <= ep->link->max_frame) {
         inline_size = buffer->size;
         count = sn_buffer_slice(buffer, 0, &inline_size, pieces, SN_FRAME_PIECES - 2);
     }
@@ -189,12 +194,16 @@ static uint64_t expose(struct send *send, enum form form)
     struct outgoing *message = &send->message;
     if (form != RENDEZVOUS) {
         sn_rdma_release_payload(&message->registration);
+        message->address = 0;
         return form == LOANED ? sn_loan_place(message->label.loan, buffer->data) : 0;
     }
     if (ep->link->single_copy)
         return sn_send_locate(ep, buffer);
     if (!message->registration)
-        message->registration = sn_rdma_register_payload(&send->request);
+        message->registration =
+            sn_rdma_register_payload(&send->request, message->label.loan, &message->address);
+    if (message->address != 0)
+        return (uint64_t)message->registration->remote_key << 32 | SN_RKEY_ADDRESSED;
     return message->registration ? sn_rkey_of(message->registration) : 0;
 }
 

@@ -87,6 +87,8 @@ struct access {
     /* Not 0 if the device can do it, given a link that has one. */
     uint64_t rkey;
     struct sn_rdma_transfer rdma;
+    /* What the device last read: for an atomic in several steps, or for a put that is read back. */
+    uint64_t found;
     /* Of a get that can read the owner's memory. */
     struct {
         /* Where the owner has the region, or 0; and its copy of the ticket's secret. */
@@ -107,6 +109,8 @@ struct access {
     bool in_parts;
     /* It keeps to frames, even if its mapping comes after all. */
     bool unmapped;
+    /* It is a put to a GPU, whose last byte has yet to be asked for. */
+    bool reads_back;
 };
 static_assert(sizeof(struct access) <= SN_REQUEST_SIZE, "an access is a request");
 
@@ -150,6 +154,8 @@ enum sn_step sn_access_step_notify(struct access *access);
 
 enum sn_step sn_access_step_mapped(struct access *access);
 
+/* Chooses the remote key for a new access, if the device can do it. */
+void sn_access_prepare_rdma(struct access *access, const struct sn_key *key);
 enum sn_step sn_access_step_rdma(struct access *access);
 void sn_access_rdma_finished(struct sn_request *request, int32_t status, uint64_t value);
 int32_t sn_access_inject_rdma(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer);

@@ -1,6 +1,9 @@
 /*
  * Fences and flushes. An endpoint's one-sided operations stand in one list, oldest first, until
  * they end. A fence or a flush takes a place in that list too, and is over when it is the oldest.
+ *
+ * A device acks a write before it is in memory, but answers a read only after the writes before
+ * it. So a flush behind such writes reads the peer's flush word, which no revocation can take away.
  */
 #include "protocol/rma/internal.h"
 
@@ -20,7 +23,22 @@ struct flush {
     /* For an acked ping, which waits its turn like a flush: the fate of the puts that it covers. */
     bool is_ping;
     int32_t inject_status;
+    /* How many of the device's writes must be visible; 0 until all before it have been posted. */
+    uint64_t writes;
 };
+
+struct read_back {
+    struct sn_request request;
+    uint64_t writes;
+    char byte;
+};
+
+/* No rkey is this. */
+enum {
+    FLUSH_WORD_AWAITED = 1
+};
+
+static void end_due_flushes(struct sn_rma *rma);
 
 void *sn_ordered_create(struct sn_endpoint *ep, const struct sn_request_ops *ops, struct sn_op *op,
                         const struct sn_buffer *buffer)
@@ -70,14 +88,86 @@ static int32_t take_verdict(struct sn_rma *rma, const struct flush *flush)
     return status;
 }
 
+/* ---- Seeing to it that the target can see the device's writes ---- */
+
+void sn_order_open(struct sn_endpoint *ep)
+{
+    const struct sn_port *port = ep->link->port;
+    if (!port->transport->has_native_access || !(ep->peer.features & SN_FEATURE_RDMA))
+        return;
+    ep->link->flush_word = FLUSH_WORD_AWAITED;
+    sn_control_send(ep, SN_FRAME_FLUSH_WORD, 0,
+                    (struct sn_control){{port->md ? port->md->flush_word : 0}});
+}
+
+void sn_order_take_flush_word(struct sn_endpoint *ep, uint64_t rkey)
+{
+    if (!ep->link || ep->link->flush_word != FLUSH_WORD_AWAITED)
+        return;
+    ep->link->flush_word = rkey == FLUSH_WORD_AWAITED ? 0 : rkey;
+    sn_endpoint_schedule(ep);
+}
+
+/* A word that was refused is not read again, since each refusal costs a queue pair. */
+static void end_read_back(struct sn_request *request, int32_t status, uint64_t value)
+{
+    struct sn_rma *rma = request->endpoint->rma;
+    (void)value;
+    if (status == SENNIT_ERR_BAD_KEY)
+        rma->endpoint->link->flush_word = 0;
+    rma->writes_visible = sn_max(rma->writes_visible, ((struct read_back *)request)->writes);
+    sn_request_free(request);
+    end_due_flushes(rma);
+}
+
+static enum sn_step post_read_back(struct sn_request *request)
+{
+    uint64_t word = request->endpoint->link->flush_word;
+    struct sn_native read = sn_rdma_read_of_byte(&((struct read_back *)request)->byte,
+                                                 sn_remote_of(word, SN_FLUSH_WORD_SALT));
+    if (word == 0 || !sn_rdma_possible(request->endpoint))
+        end_read_back(request, SENNIT_OK, 0);
+    else if (word == FLUSH_WORD_AWAITED || !sn_rdma_post(request, &read))
+        return SN_STEP_BLOCKED;
+    else
+        sn_list_remove(&request->lane);
+    return SN_STEP_DONE;
+}
+
+/* For a flush whose writes have all been posted. Returns false without memory. */
+static bool start_read_back(struct sn_rma *rma, struct flush *flush)
+{
+    static const struct sn_request_ops ops = {
+        .resume = post_read_back, .abort = sn_request_abort, .finished = end_read_back};
+    if (flush->writes == 0)
+        flush->writes = rma->writes;
+    if (rma->writes_covered >= flush->writes)
+        return true;
+    struct read_back *read = sn_request_create_member(rma->endpoint, &ops);
+    if (!read)
+        return false;
+    read->writes = rma->writes_covered = rma->writes;
+    sn_request_enqueue(&read->request, SN_LANE_UNAIDED);
+    return true;
+}
+
+/* ---- Ending in turn ---- */
+
 static void end_due_flushes(struct sn_rma *rma)
 {
     SN_LIST_EACH (node, &rma->outstanding) {
         struct sn_request *oldest = &SN_CONTAINER(node, struct sn_ordered, outstanding)->request;
         if (oldest->ops != &flush_ops)
             break;
+        struct flush *flush = (struct flush *)oldest;
+        if (!flush->is_ping && !start_read_back(rma, flush)) {
+            end_flush(oldest, sn_fail_memory());
+            continue;
+        }
+        if (!flush->is_ping && rma->writes_visible < flush->writes)
+            break;
         sn_full_fence();
-        end_flush(oldest, take_verdict(rma, (struct flush *)oldest));
+        end_flush(oldest, take_verdict(rma, flush));
     }
     if (rma->fences > 0)
         sn_endpoint_schedule(rma->endpoint);
@@ -205,13 +295,25 @@ void sn_order_cancel_unsent(struct sn_endpoint *ep)
     }
 }
 
+/* The read can follow at once if no write is still to be posted, which saves a round trip. */
+static void read_back_early(struct sn_rma *rma, struct flush *flush)
+{
+    bool all_posted = rma->writes > 0;
+    for (enum sn_lane lane = SN_LANE_ONE_SIDED; all_posted && lane <= SN_LANE_LONG_UNAIDED; lane++)
+        all_posted = sn_list_empty(&rma->endpoint->lanes[lane]);
+    if (all_posted)
+        start_read_back(rma, flush);
+}
+
 int32_t sn_order_flush(struct sn_endpoint *ep, struct sn_op *op)
 {
     int32_t status = prepare(ep);
     if (status < 0)
         return status;
-    if (!sn_ordered_create(ep, &flush_ops, op, NULL))
+    struct flush *flush = sn_ordered_create(ep, &flush_ops, op, NULL);
+    if (!flush)
         return sn_fail_memory();
+    read_back_early(ep->rma, flush);
     if (op->ending.flags & SENNIT_OP_CANCEL_UNSENT)
         sn_order_cancel_unsent(ep);
     end_due_flushes(ep->rma);
@@ -236,6 +338,7 @@ static void add_part(struct whole_flush *whole, struct sn_rma *rma)
     }
     part->whole = whole;
     whole->parts++;
+    read_back_early(rma, part);
     end_due_flushes(rma);
 }
 

@@ -52,8 +52,6 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
     if (!access)
         return NULL;
     access->ticket = key->packed.ticket;
-    if (op->ending.kind != SENNIT_KIND_ATOMIC || (key->packed.flags & SN_KEY_DEVICE_ATOMICS))
-        access->rkey = key->packed.rkey;
     access->mapping = key->mapping;
     if (key->mapping)
         key->mapping->references++;
@@ -70,6 +68,7 @@ static struct access *create(struct sn_key *key, struct sn_op *op, const struct 
 static void submit(struct access *access, struct sn_key *key)
 {
     const struct sn_endpoint *ep = key->endpoint;
+    sn_access_prepare_rdma(access, key);
     if (access->rkey != 0 &&
         !sn_rdma_reaches(&access->rdma, request_of(access), is_kind(access, SENNIT_KIND_GET)))
         access->rkey = 0;
@@ -179,10 +178,9 @@ int32_t sn_access_atomic(struct sn_key *key, uint64_t offset, const struct sn_at
         return SN_FAIL(SENNIT_ERR_MISALIGNED,
                        "The word at offset %" PRIu64 " is not aligned to its %u bytes.", offset,
                        width);
-    if ((key->packed.flags & SN_KEY_DEVICE_ATOMICS) && args->code != SENNIT_ATOMIC_ADD &&
-        args->code != SENNIT_ATOMIC_COMPARE_SWAP)
+    if ((key->packed.flags & SN_KEY_DEVICE_ATOMICS) && (offset | 7) >= key->packed.length)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
-                       "A region with device atomics takes only 64-bit add and compare-and-swap.");
+                       "The device works on 64-bit words, and the region ends within this one.");
     if (sn_access_direct_atomic(key, offset, args, &op->ending))
         return SENNIT_OK;
     struct sn_buffer word = sn_buffer_of(NULL, width);

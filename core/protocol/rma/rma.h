@@ -33,6 +33,8 @@ struct sn_rma {
     bool injected;
     /* The first refusal of one: before its ping's ack has come, and after. */
     int32_t inject_status, status_for_flush;
+    /* The device's writes: all of them, those before the latest read back, and those it found. */
+    uint64_t writes, writes_covered, writes_visible;
     /* Operations and flushes that have not ended, oldest first. */
     struct sn_list outstanding;
     struct sn_list keys, member;
@@ -135,6 +137,10 @@ static inline char *sn_key_direct(const struct sn_key *key)
 void sn_mapping_take_answer(struct sn_endpoint *ep, uint64_t cookie, int fd, bool refused);
 
 /* ---- order.c ---- */
+
+/* For an endpoint that has just got its link; and for its peer's FLUSH_WORD. */
+void sn_order_open(struct sn_endpoint *ep);
+void sn_order_take_flush_word(struct sn_endpoint *ep, uint64_t rkey);
 
 /* Makes injected puts something that a flush or a close can wait for. False without memory. */
 bool sn_order_cover_injected(struct sn_endpoint *ep);

@@ -227,7 +227,7 @@ static struct slab *add_slab(struct sn_loans *pool, unsigned scale, uint64_t lim
     /* Without the region, its sends are only registered one by one. */
     if (regions->md)
         sn_region_create(regions, (struct sn_gpu_id){0}, slab->segment.base, bytes,
-                         SENNIT_RIGHT_READ, false, &slab->region);
+                         SENNIT_RIGHT_READ | SENNIT_RIGHT_WRITE, false, &slab->region);
     show(slab);
     return slab;
 }

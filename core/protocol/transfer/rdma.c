@@ -5,8 +5,6 @@
 #include "protocol/transfer/transfer.h"
 
 enum {
-    /* From this size on, registering memory for one operation costs less than copying it. */
-    WORTH_REGISTERING = 32 * SN_KIB,
     /* A GPU's memory takes calls into two drivers. */
     WORTH_EXPORTING = SN_MIB,
     /* What one operation pins at a time, so that no step takes long. */
@@ -38,23 +36,28 @@ static struct sn_registration *register_run(struct sn_rdma_transfer *rdma, struc
     struct sn_memory_domain *md = ep->link->port->md;
     struct sn_registration *registration =
         sn_regions_lend(regions_of(ep), run.iov_base, run.iov_len, writable);
-    if (registration || run.iov_len < WORTH_REGISTERING)
+    if (registration || !sn_worth_registering(md, SN_OWN_DEVICE, run.iov_len))
         return registration;
-    if (sn_register(md, run.iov_base, sn_min(run.iov_len, REGISTERED_AT_ONCE), writable,
-                    &registration) >= 0)
+    if (sn_register_briefly(md, run.iov_base, sn_min(run.iov_len, REGISTERED_AT_ONCE), writable,
+                            &registration) >= 0) {
+        ep->worker->registrations += !registration->on_demand;
         return registration;
+    }
     sn_domain_note_fallback(md);
     rdma->only_copies = true;
     return NULL;
 }
 
-/* The registration for the start of a run of local bytes, or NULL if they are to be copied. */
+/*
+ * The registration for the start of a run of local bytes, or NULL if they are to be copied. With
+ * the runs that could share its access, it has `size` bytes.
+ */
 static struct sn_registration *cover(struct sn_rdma_transfer *rdma, struct sn_endpoint *ep,
-                                     struct iovec run, bool writable)
+                                     struct iovec run, uint64_t size, bool writable)
 {
     if (sn_registration_covers(rdma->registration, run.iov_base, 1))
         return rdma->registration;
-    if (run.iov_len < SN_WORTH_LENDING || rdma->only_copies)
+    if (size < SN_WORTH_LENDING || rdma->only_copies)
         return NULL;
     sn_rdma_end(rdma);
     return rdma->registration = register_run(rdma, ep, run, writable);
@@ -82,35 +85,52 @@ bool sn_rdma_reaches(struct sn_rdma_transfer *rdma, const struct sn_request *req
     struct iovec span = span_of(buffer->scatter);
     rdma->registration =
         sn_regions_lend(regions_of(request->endpoint), span.iov_base, span.iov_len, writable);
-    if (!rdma->registration && buffer->scatter->count == 1 && buffer->size >= WORTH_EXPORTING &&
-        sn_register_on(md, gpu, span.iov_base, span.iov_len, writable, &rdma->registration) < 0)
-        sn_domain_note_fallback(md);
+    if (!rdma->registration && buffer->scatter->count == 1 && buffer->size >= WORTH_EXPORTING) {
+        if (sn_register_on(md, gpu, span.iov_base, span.iov_len, writable, &rdma->registration) < 0)
+            sn_domain_note_fallback(md);
+        request->worker->registrations += rdma->registration != NULL;
+    }
     return rdma->registration != NULL;
 }
 
-static struct sn_native describe(struct sn_rdma_transfer *rdma, struct sn_request *request,
-                                 struct sn_rdma_part part)
+/* Keeps the pieces that can go in one request with the first, and sets its size. */
+static void fit_pieces(struct sn_native *access, const struct sn_port *port)
 {
-    const struct sn_port *port = request->endpoint->link->port;
-    struct iovec run;
-    sn_buffer_locate(&request->buffer, part.offset, &part.size, &run, 1);
-    struct sn_registration *held = cover(rdma, request->endpoint, run, part.code == SN_NATIVE_READ);
-    uint64_t most =
-        held ? sn_min(port->max_native, (uint64_t)(held->data + held->size - (char *)run.iov_base))
-             : port->max_copied;
-    return (struct sn_native){.code = part.code,
-                              .size = (uint32_t)sn_min(part.size, most),
-                              .local = run.iov_base,
-                              .registration = held,
-                              .address = part.remote.base,
-                              .key = part.remote.key,
-                              .origin = part.remote.origin};
+    const struct sn_registration *held = access->registration;
+    const struct iovec *pieces = access->pieces;
+    uint64_t most = held ? port->max_native : port->max_copied, size = pieces[0].iov_len;
+    unsigned count = 1, most_pieces = held ? port->max_pieces : SN_NATIVE_PIECES;
+    if (held && !sn_registration_covers(held, access->local, size))
+        most = sn_min(most, (uint64_t)(held->data + held->size - access->local));
+    /* A long piece is not copied along, since it may have a region of its own. */
+    while (count < sn_min(access->piece_count, most_pieces) && size < most &&
+           (held ? sn_registration_covers(held, pieces[count].iov_base, pieces[count].iov_len)
+                 : pieces[count].iov_len < SN_WORTH_LENDING))
+        size += pieces[count++].iov_len;
+    access->piece_count = count;
+    access->size = (uint32_t)sn_min(size, most);
+}
+
+static void describe(struct sn_native *access, struct sn_rdma_transfer *rdma,
+                     struct sn_request *request, struct sn_rdma_part part)
+{
+    *access = (struct sn_native){.code = part.code,
+                                 .address = part.remote.base,
+                                 .key = part.remote.key,
+                                 .origin = part.remote.origin};
+    access->piece_count = sn_buffer_locate(&request->buffer, part.offset, &part.size,
+                                           access->pieces, SN_NATIVE_PIECES);
+    access->local = access->pieces[0].iov_base;
+    access->registration =
+        cover(rdma, request->endpoint, access->pieces[0], part.size, part.code == SN_NATIVE_READ);
+    fit_pieces(access, request->endpoint->link->port);
 }
 
 uint64_t sn_rdma_move(struct sn_rdma_transfer *rdma, struct sn_request *request,
                       struct sn_rdma_part part, struct sn_transfer transfer)
 {
-    struct sn_native access = describe(rdma, request, part);
+    struct sn_native access;
+    describe(&access, rdma, request, part);
     /* For a message each path costs a round trip and two registrations, which nothing reuses. */
     uint64_t worth = sn_is_payload_name(transfer.name) ? transfer.size / 8 : transfer.size;
     enum sn_stripe_outcome outcome = sn_striping(request->endpoint, worth) && !rdma->one_path
@@ -147,21 +167,52 @@ bool sn_rdma_send(struct sn_endpoint *ep, uint64_t header, const struct iovec *p
     return taken;
 }
 
-/* A region's own registrations would give the peer more than this payload, and for longer. */
-struct sn_registration *sn_rdma_register_payload(struct sn_request *send)
+static bool lies_in_region(const struct sn_request *send)
 {
-    struct sn_memory_domain *md = send->endpoint->link->port->md;
+    struct sn_registration *held =
+        sn_regions_lend(regions_of(send->endpoint), send->buffer.data, send->buffer.size, false);
+    bool found = held != NULL;
+    sn_registration_unreference(held);
+    return found;
+}
+
+/* The device sends a host region's bytes where they lie, and so needs no registration for them. */
+static struct sn_registration *register_for_one_message(struct sn_request *send,
+                                                        struct sn_memory_domain *md)
+{
     const struct sn_buffer *buffer = &send->buffer;
-    struct sn_registration *payload;
     struct sn_gpu *gpu = sn_buffer_gpu(buffer);
-    if (!md || !buffer->data || buffer->size < (gpu ? WORTH_EXPORTING : WORTH_REGISTERING) ||
-        md->open_rendezvous >= MOST_OPEN_RENDEZVOUS)
+    struct sn_registration *payload;
+    bool pays =
+        gpu ? buffer->size >= WORTH_EXPORTING
+            : !lies_in_region(send) && sn_worth_registering(md, SN_PEERS_DEVICE, buffer->size);
+    if (!pays || md->open_rendezvous >= MOST_OPEN_RENDEZVOUS)
         return NULL;
     if (sn_register_remote(md, gpu, buffer->data, buffer->size, SENNIT_RIGHT_READ, send->item.id,
                            &payload) < 0) {
         sn_domain_note_fallback(md);
         return NULL;
     }
-    md->open_rendezvous++;
+    send->worker->registrations++;
+    return payload;
+}
+
+struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool is_loan,
+                                                 uint64_t *address)
+{
+    const struct sn_endpoint *ep = send->endpoint;
+    const struct sn_buffer *buffer = &send->buffer;
+    struct sn_registration *payload = NULL;
+    *address = 0;
+    if (!ep->link->port->md || !buffer->data || buffer->size < SN_WORTH_LENDING)
+        return NULL;
+    if (ep->peer.features & SN_FEATURE_RDMA)
+        payload = sn_regions_lend_readable(regions_of(ep), buffer->data, buffer->size, is_loan);
+    if (payload)
+        *address = payload->base + (uint64_t)(buffer->data - payload->data);
+    else
+        payload = register_for_one_message(send, ep->link->port->md);
+    if (payload)
+        payload->md->open_rendezvous++;
     return payload;
 }

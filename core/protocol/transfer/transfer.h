@@ -221,6 +221,16 @@ static inline bool sn_rdma_possible(const struct sn_endpoint *ep)
 /* Starts one access for the request. Returns false if the link has no room. */
 bool sn_rdma_post(struct sn_request *request, struct sn_native *access);
 
+static inline struct sn_native sn_rdma_read_of_byte(char *to, struct sn_remote remote)
+{
+    return (struct sn_native){.code = SN_NATIVE_READ,
+                              .size = 1,
+                              .local = to,
+                              .address = remote.base,
+                              .key = remote.key,
+                              .origin = remote.origin};
+}
+
 /*
  * Whether the device can move the request's buffer. The link cannot copy for a GPU, so such a
  * buffer is registered here, once and as a whole; if that fails it must go by frames.
@@ -245,8 +255,12 @@ void sn_rdma_end(struct sn_rdma_transfer *rdma);
 bool sn_rdma_send(struct sn_endpoint *ep, uint64_t header, const struct iovec *pieces,
                   unsigned count, const struct iovec *payload);
 
-/* Lets the peer's device read a send's payload. NULL if the payload must go by frames. */
-struct sn_registration *sn_rdma_register_payload(struct sn_request *send);
+/*
+ * Lets the peer's device read a send's payload. NULL if the payload is to go by frames. `address`
+ * becomes its address on the device if the registration is a region's, and otherwise 0.
+ */
+struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool is_loan,
+                                                 uint64_t *address);
 
 static inline void sn_rdma_release_payload(struct sn_registration **payload)
 {

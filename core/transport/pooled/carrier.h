@@ -42,6 +42,10 @@ struct sn_packet {
     uint64_t offset;
     /* The key of the registration that the packet lies in, if the carrier has one. */
     uint32_t local_key;
+    /* Set while the device reads a stretch of the body from a sender's own memory. */
+    struct sn_registration *registration;
+    const char *in_place;
+    uint16_t in_place_at, in_place_size;
     /*
      * The size of head and body. With 0, a reliable carrier only checks that the peer's device
      * answers.
@@ -107,6 +111,10 @@ struct sn_iface {
 struct sn_carrier {
     /* It delivers each queue's packets once and in order, and completes them on arrival. */
     bool reliable;
+    /* Its interfaces are the ports of one bonded device. They share a target, and take turns. */
+    bool bonded;
+    /* Set if its device can read registered memory where it lies. */
+    struct sn_memory_domain *md;
     /* Picks the interface for dialling a route, or fails with the reason. */
     int32_t (*choose)(struct sn_pooled_port *port, const struct sn_route *route,
                       struct sn_iface **iface);

@@ -19,7 +19,7 @@
 extern const struct sn_transport sn_dc_transport;
 
 enum {
-    PACKET_SIZE = 8 * SN_KIB + 128,
+    PACKET_SIZE = 8 * SN_KIB + 256,
     MAX_COPIED = 8 * SN_KIB,
     /* One request keeps its initiator for as long as it lasts, and counts as one packet. */
     MAX_NATIVE = 256 * SN_KIB,
@@ -39,18 +39,41 @@ static struct {
     __typeof__(ibv_qp_to_qp_ex) *builder_of;
     __typeof__(ibv_modify_qp) *modify_qp;
     __typeof__(ibv_destroy_qp) *destroy_qp;
+    /* These may be NULL. */
+    int (*query_device)(struct ibv_context *context, void *attributes);
+    int (*set_bonded_port)(struct ibv_qp *qp, uint8_t number);
 } mlx5;
 
 static int32_t load(void)
 {
-    static bool loaded;
+    static bool loaded, knows_bonds;
+    const struct sn_symbol for_bonds[] = {{"mlx5dv_modify_qp_lag_port", &mlx5.set_bonded_port},
+                                          {"mlx5dv_query_device", &mlx5.query_device}};
     const struct sn_symbol symbols[] = {{"mlx5dv_is_supported", &mlx5.is_supported},
                                         {"mlx5dv_create_qp", &mlx5.create_qp},
                                         {"mlx5dv_qp_ex_from_ibv_qp_ex", &mlx5.addresser_of},
                                         {"ibv_qp_to_qp_ex", &mlx5.builder_of},
                                         {"ibv_modify_qp", &mlx5.modify_qp},
                                         {"ibv_destroy_qp", &mlx5.destroy_qp}};
+    sn_verbs_load_once(&knows_bonds, "libmlx5.so.1", for_bonds, SN_COUNT(for_bonds));
     return sn_verbs_load_once(&loaded, "libmlx5.so.1", symbols, SN_COUNT(symbols));
+}
+
+/* The count is newer than some of the headers that this builds with, so its place is spelt out. */
+static uint32_t count_bonded_ports(struct ibv_context *context)
+{
+    enum {
+        WANTS_COUNT = 1 << 9,
+        COUNT_AT = 96
+    };
+    union {
+        struct mlx5dv_context known;
+        uint8_t bytes[256];
+    } answer = {.known.comp_mask = WANTS_COUNT};
+    if (!mlx5.set_bonded_port || !mlx5.query_device || mlx5.query_device(context, &answer) != 0 ||
+        !(answer.known.comp_mask & WANTS_COUNT))
+        return 0;
+    return (uint32_t)sn_min(answer.bytes[COUNT_AT], SN_POOLS_MOST);
 }
 
 /* ---- Queue pairs ---- */
@@ -108,7 +131,9 @@ static int32_t create_sender(struct sn_verbs_iface *verbs, struct sn_sender *sen
     struct ibv_qp_init_attr_ex attributes = common_attributes(verbs);
     struct mlx5dv_qp_init_attr dc = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
                                      .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI};
-    attributes.cap = (struct ibv_qp_cap){.max_send_wr = slots, .max_send_sge = 1};
+    attributes.cap = (struct ibv_qp_cap){.max_send_wr = slots,
+                                         .max_send_sge = sn_verbs_max_pieces(verbs->domain),
+                                         .max_inline_data = SN_VERBS_WISHED_INLINE};
     attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attributes.send_ops_flags =
         IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
@@ -116,6 +141,7 @@ static int32_t create_sender(struct sn_verbs_iface *verbs, struct sn_sender *sen
         attributes.send_ops_flags |=
             IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
     sender->qp = mlx5.create_qp(verbs->domain->context, &attributes, &dc);
+    sender->max_inline = attributes.cap.max_inline_data;
     return sender->qp ? SENNIT_OK : sn_verbs_fail("Cannot make a DC initiator", errno);
 }
 
@@ -134,51 +160,69 @@ static int32_t start_sender(struct sn_verbs_iface *verbs, uint8_t queue)
                                                       : SN_VERBS_RNR_RETRY_FOR_EVER,
         .max_rd_atomic = (uint8_t)sn_min(verbs->domain->device.max_qp_init_rd_atom, 16)};
     int32_t status = start_receiving(verbs, qp, false);
-    if (status < 0)
-        return status;
-    return sn_verbs_iface_move(verbs, qp, sending,
-                               IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                   IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+    if (status >= 0)
+        status = sn_verbs_iface_move(verbs, qp, sending,
+                                     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                         IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+    /* Each change of state undoes this. Where it fails, the driver's choice of port stands. */
+    if (status >= 0 && verbs->kind.bonded_ports > 1)
+        mlx5.set_bonded_port(qp, verbs->iface.index + 1);
+    return status;
 }
 
 /* ---- Posting ---- */
 
-/* Returns the local bytes. */
-static struct ibv_sge build_access(struct ibv_qp_ex *builder, struct sn_packet *packet)
+/* Describes the local bytes, and returns in how many pieces. */
+static size_t build_access(struct ibv_qp_ex *builder, struct sn_packet *packet,
+                           struct ibv_sge *local)
 {
     struct sn_access *access = sn_access_in(packet);
     const struct sn_native *native = &access->native;
-    struct ibv_sge copy = {(uintptr_t)access->copy, sizeof(uint64_t), packet->local_key};
+    local[0] = (struct ibv_sge){(uintptr_t)access->copy, sizeof(uint64_t), packet->local_key};
     switch (native->code) {
     case SN_NATIVE_ADD:
         ibv_wr_atomic_fetch_add(builder, native->key, native->address, native->operand);
-        return copy;
+        return 1;
     case SN_NATIVE_COMPARE_SWAP:
         ibv_wr_atomic_cmp_swp(builder, native->key, native->address, native->compare,
                               native->operand);
-        return copy;
+        return 1;
     case SN_NATIVE_READ:
         ibv_wr_rdma_read(builder, native->key, native->address);
         break;
     default:
         ibv_wr_rdma_write(builder, native->key, native->address);
     }
+    local[0].length = native->size;
     if (!native->registration)
-        return (struct ibv_sge){copy.addr, native->size, copy.lkey};
-    return (struct ibv_sge){(uintptr_t)native->local, native->size,
-                            native->registration->local_key};
+        return 1;
+    struct iovec pieces[SN_NATIVE_PIECES];
+    size_t count = sn_native_locate(native, pieces);
+    for (size_t i = 0; i < count; i++)
+        local[i] = (struct ibv_sge){(uintptr_t)pieces[i].iov_base, (uint32_t)pieces[i].iov_len,
+                                    native->registration->local_key};
+    return count;
 }
 
 /* An empty packet goes as a write of no bytes, which needs no key and takes no receive. */
-static struct ibv_sge build(struct ibv_qp_ex *builder, struct sn_packet *packet)
+static size_t build(struct ibv_qp_ex *builder, struct sn_packet *packet, struct ibv_sge *local)
 {
     if (packet->head.kind == SN_PACKET_ACCESS)
-        return build_access(builder, packet);
+        return build_access(builder, packet, local);
     if (packet->size == 0)
         ibv_wr_rdma_write(builder, 0, 0);
     else
         ibv_wr_send(builder);
-    return (struct ibv_sge){(uintptr_t)&packet->head, packet->size, packet->local_key};
+    return (size_t)sn_verbs_packet_pieces(packet, local);
+}
+
+/* Whether its bytes leave from the packet itself. Registered ones may lie on a GPU. */
+static bool sends_own_bytes(struct sn_packet *packet)
+{
+    const struct sn_native *native = &sn_access_in(packet)->native;
+    if (packet->head.kind == SN_PACKET_ACCESS)
+        return native->code == SN_NATIVE_WRITE && !native->registration;
+    return packet->size > 0 && !packet->registration;
 }
 
 /* A read can be refused after what follows it was carried out, and that is then posted again. */
@@ -206,9 +250,13 @@ static int32_t post(struct sn_iface *iface, const union sn_destination *to,
     ibv_wr_start(builder);
     builder->wr_id = (uintptr_t)packet;
     builder->wr_flags = IBV_SEND_SIGNALED | (needs_fence(sender, packet) ? IBV_SEND_FENCE : 0);
-    struct ibv_sge local = build(builder, packet);
+    struct ibv_sge local[SN_NATIVE_PIECES];
+    size_t count = build(builder, packet, local);
     mlx5dv_wr_set_dc_addr(mlx5.addresser_of(builder), to->qp.handle, to->qp.number, to->qp.key);
-    ibv_wr_set_sge_list(builder, local.length > 0, &local);
+    if (sends_own_bytes(packet) && local->length <= sender->max_inline)
+        ibv_wr_set_inline_data(builder, (void *)(uintptr_t)local->addr, local->length);
+    else
+        ibv_wr_set_sge_list(builder, count, local);
     int error = ibv_wr_complete(builder);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot post to a DC initiator", error);
 }
@@ -228,21 +276,23 @@ static int32_t find_device(const struct sn_settings *settings, struct sn_devices
 
 static int32_t open_port(struct sn_host *host, struct sn_port **port)
 {
+    struct sn_verbs_domain *domain = sn_verbs_domain_of(host->devices);
     const struct sn_verbs_kind kind = {.transport = &sn_dc_transport,
                                        .reliable = true,
+                                       .bonded_ports = count_bonded_ports(domain->context),
                                        .post = post,
                                        .open_target = open_target,
                                        .create_sender = create_sender,
                                        .start_sender = start_sender,
                                        .modify = mlx5.modify_qp,
                                        .destroy = mlx5.destroy_qp};
-    struct sn_verbs_domain *domain = sn_verbs_domain_of(host->devices);
     int32_t status = sn_verbs_iface_open(&kind, PACKET_SIZE, host, port);
     if (status < 0)
         return status;
     (*port)->md = &domain->md;
     (*port)->max_native = (uint32_t)sn_min(MAX_NATIVE, domain->port.max_msg_sz);
     (*port)->max_copied = MAX_COPIED;
+    (*port)->max_pieces = sn_verbs_max_pieces(domain);
     return SENNIT_OK;
 }
 

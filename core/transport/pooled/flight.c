@@ -45,7 +45,7 @@ uint64_t sn_flight_confirmed(const struct sn_pooled_link *link)
 {
     const struct sn_activity *activity = link->activity;
     return activity->flight_size > 0 ? packet_of(activity->flight.next)->offset
-                                     : link->link.handed_over;
+                                     : link->link.handed_over + activity->withheld;
 }
 
 /* ---- Sending ---- */
@@ -78,12 +78,40 @@ int32_t sn_flight_post(struct sn_pooled_link *link, struct sn_packet *packet)
     struct sn_activity *activity = link->activity;
     sn_activity_expect(activity);
     packet->link_id = link->item.id;
-    packet->offset = link->link.handed_over;
+    packet->offset = link->link.handed_over + activity->withheld;
     packet->has_slot = packet->unacknowledged = true;
     sn_list_append(&activity->flight, &packet->member);
     activity->flight_size++;
     sn_activity_watch_hold(activity, activity->waiting_since);
     return post(link, packet, SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator);
+}
+
+/* Hands over the bytes up to the oldest packet that may still be read from the owner's memory. */
+static void hand_over(struct sn_pooled_link *link)
+{
+    struct sn_activity *activity = link->activity;
+    uint64_t step = activity->withheld;
+    if (SN_LIKELY(step == 0) || link->state == SN_POOLED_ENDED)
+        return;
+    SN_LIST_EACH (node, &activity->flight) {
+        if (packet_of(node)->registration) {
+            step = packet_of(node)->offset - link->link.handed_over;
+            break;
+        }
+    }
+    link->link.handed_over += step;
+    activity->withheld -= (uint32_t)step;
+    if (step > 0)
+        sn_activity_ask_attention(activity);
+}
+
+void sn_flight_copy(struct sn_pooled_link *link)
+{
+    if (SN_LIKELY(link->activity->withheld == 0))
+        return;
+    SN_LIST_EACH (node, &link->activity->flight)
+        sn_packet_let_go(packet_of(node), link);
+    hand_over(link);
 }
 
 static void remove_packet(struct sn_pooled_link *link, struct sn_packet *packet)
@@ -100,6 +128,7 @@ static void remove_packet(struct sn_pooled_link *link, struct sn_packet *packet)
 void sn_flight_confirm(struct sn_pooled_link *link, struct sn_packet *packet)
 {
     remove_packet(link, packet);
+    hand_over(link);
     link->activity->silence = 0;
     if (link->link.closed)
         sn_activity_ask_attention(link->activity);
@@ -141,6 +170,7 @@ static void resend_lost(struct sn_pooled_link *link, const struct sn_packet_head
         if (sn_stamp_gap(ack->echo, packet->head.stamp) <= tolerance || packet->sending ||
             !sn_iface_has_slot(iface, SN_QUEUE_CONTROL))
             continue;
+        sn_flight_copy(link);
         narrow(link, packet);
         packet->head.flags = SN_PACKET_WANTS_ACK;
         iface->port->retransmissions += post(link, packet, SN_QUEUE_CONTROL) >= 0;

@@ -82,12 +82,24 @@ struct sn_packet *sn_iface_take(struct sn_iface *iface)
     return SN_CONTAINER(sn_list_pop(&iface->spares), struct sn_packet, member);
 }
 
+void sn_packet_let_go(struct sn_packet *packet, struct sn_pooled_link *link)
+{
+    if (!packet->registration || packet->sending)
+        return;
+    if (packet->unacknowledged)
+        memcpy(packet->body + packet->in_place_at, packet->in_place, packet->in_place_size);
+    sn_registration_unreference(packet->registration);
+    packet->registration = NULL;
+    link->activity->in_place--;
+}
+
 void sn_iface_settle(struct sn_iface *iface, struct sn_packet *packet, struct sn_pooled_link *link)
 {
     struct sn_scheduler *scheduler = &iface->port->scheduler;
     if (packet->sending)
         return;
     if (packet->has_slot && (!packet->unacknowledged || link->activity->evicted)) {
+        sn_packet_let_go(packet, link);
         packet->has_slot = false;
         sn_scheduler_retire(scheduler, &link->borrower);
         iface->port->port.host->needs_flush |= sn_scheduler_has_turns(scheduler);

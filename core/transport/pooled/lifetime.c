@@ -128,6 +128,7 @@ static void ask_again(struct sn_activity *activity)
 /* Silence is the sum of the pauses, so this worker's own absence is not held against the peer. */
 static void time_out(struct sn_activity *activity)
 {
+    sn_flight_copy(activity->link);
     activity->silence += sn_activity_pause(activity);
     activity->backoff += activity->backoff < MOST_DOUBLINGS;
     sn_activity_wait_from_now(activity);

@@ -47,20 +47,19 @@ static uint64_t unconfirmed(struct sn_link *base)
                                                                  : sn_flight_confirmed(link));
 }
 
-static const struct sn_link_ops ops = {.send_short = sn_pooled_send_short,
-                                       .send = sn_pooled_send,
-                                       .check = check,
-                                       .unconfirmed = unconfirmed,
-                                       .close = close_link,
-                                       .free = disown};
+#define COMMON_OPS                                                                                 \
+    .send_short = sn_pooled_send_short, .send = sn_pooled_send, .check = check,                    \
+    .unconfirmed = unconfirmed, .close = close_link, .free = disown
 
-static const struct sn_link_ops native_ops = {.send_short = sn_pooled_send_short,
-                                              .send = sn_pooled_send,
-                                              .post = sn_pooled_post,
-                                              .check = check,
-                                              .unconfirmed = unconfirmed,
-                                              .close = close_link,
-                                              .free = disown};
+static const struct sn_link_ops *ops_for(const struct sn_pooled_port *port)
+{
+    static const struct sn_link_ops copying = {COMMON_OPS};
+    static const struct sn_link_ops in_place = {COMMON_OPS,
+                                                .send_in_place = sn_pooled_send_in_place};
+    static const struct sn_link_ops native = {COMMON_OPS, .send_in_place = sn_pooled_send_in_place,
+                                              .post = sn_pooled_post};
+    return !port->carrier.md ? &copying : port->port.md ? &native : &in_place;
+}
 
 /* A bulk frame with an ordinary head fills its last packet. */
 static void set_packet_size(struct sn_pooled_link *link, uint16_t size)
@@ -78,16 +77,16 @@ struct sn_pooled_link *sn_pooled_create(struct sn_iface *iface, const union sn_d
     struct sn_pooled_link *link = sn_ids_take(&port->links);
     if (!link)
         return NULL;
+    if (port->carrier.bonded)
+        iface = port->ifaces[port->links_made % port->scheduler.pool_count];
     uint64_t serial[] = {port->port.transport->wire_id, ++port->links_made};
     uint64_t draw = sn_keyed_hash(&host->seed, sizeof host->seed, serial, sizeof serial);
-    *link = (struct sn_pooled_link){.item.id = link->item.id ^
-                                               (draw & ~(UINT64_C(2) * SN_ID_GENERATION - 1)),
-                                    .link = {.ops = port->port.md ? &native_ops : &ops,
-                                             .port = &port->port,
-                                             .max_frame = SN_POOLED_MAX_FRAME},
-                                    .peer_id = peer_id,
-                                    .destination = *to,
-                                    .state = SN_POOLED_ENDED};
+    *link = (struct sn_pooled_link){
+        .item.id = link->item.id ^ (draw & ~(UINT64_C(2) * SN_ID_GENERATION - 1)),
+        .link = {.ops = ops_for(port), .port = &port->port, .max_frame = SN_POOLED_MAX_FRAME},
+        .peer_id = peer_id,
+        .destination = *to,
+        .state = SN_POOLED_ENDED};
     set_packet_size(link, iface->packet_size);
     sn_scheduler_enroll(&port->scheduler, &link->borrower, iface->index, draw);
     sn_flight_init(link);

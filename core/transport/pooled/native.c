@@ -13,9 +13,10 @@ static struct sn_packet *describe(struct sn_pooled_link *link, const struct sn_n
     access->native = *native;
     if (native->registration) {
         sn_registration_reference(native->registration);
-        link->activity->accesses_in_place++;
+        link->activity->in_place++;
     } else if (native->code == SN_NATIVE_WRITE) {
-        memcpy(access->copy, native->local, native->size);
+        struct iovec pieces[SN_NATIVE_PIECES];
+        sn_pieces_gather(access->copy, pieces, sn_native_locate(native, pieces));
     }
     return packet;
 }
@@ -53,7 +54,7 @@ void sn_accesses_finish(struct sn_pooled_link *link, struct sn_packet *packet, i
     if (packet->unacknowledged)
         sn_flight_confirm(link, packet);
     access->status = status;
-    link->activity->accesses_in_place -= access->native.registration != NULL;
+    link->activity->in_place -= access->native.registration != NULL;
     sn_registration_unreference(access->native.registration);
     sn_list_append(&link->activity->finished, &packet->member);
     sn_activity_ask_attention(link->activity);
@@ -67,8 +68,10 @@ static void report(struct sn_link *link, const struct sn_access *access)
     bool done = access->status == SENNIT_OK;
     if (link->closed || access->status == SENNIT_ERR_ABORTED)
         return;
-    if (done && native->code == SN_NATIVE_READ && !native->registration)
-        memcpy(native->local, access->copy, native->size);
+    if (done && native->code == SN_NATIVE_READ && !native->registration) {
+        struct iovec pieces[SN_NATIVE_PIECES];
+        sn_pieces_scatter(pieces, sn_native_locate(native, pieces), access->copy);
+    }
     link->events->finished(link, native->cookie, access->status,
                            done && is_atomic ? sn_load64(access->copy) : 0);
 }
@@ -87,10 +90,12 @@ void sn_accesses_report(struct sn_pooled_link *link)
 void sn_accesses_cancel(struct sn_pooled_link *link)
 {
     struct sn_iface *iface = sn_pooled_iface(link);
-    if (!link->activity || link->activity->accesses_in_place == 0)
+    if (!link->activity || link->activity->in_place == 0)
         return;
     uint8_t queue = SN_QUEUE_FIRST_INITIATOR + link->borrower.initiator;
     sn_pooled_fail(link, SENNIT_ERR_ABORTED, "");
+    if (link->activity->in_place == 0)
+        return;
     sn_iface_halt(iface, queue);
     iface->port->carrier.drain(iface, queue);
 }

@@ -90,9 +90,12 @@ struct sn_activity {
     /* While it dials: what the peer's challenge said. */
     uint64_t cookie;
 
-    /* Accesses that the owner has yet to hear of; and how many under way use its own memory. */
+    /* Accesses that the owner has yet to hear of. */
     struct sn_list finished;
-    uint32_t accesses_in_place;
+    /* How many accesses and data packets use the owner's own memory. */
+    uint32_t in_place;
+    /* Bytes that are in packets, but not handed over until such a packet before them is done. */
+    uint32_t withheld;
 
     /* Packets that came before their turn, in order. */
     struct sn_list early;
@@ -189,6 +192,8 @@ int32_t sn_iface_stock(struct sn_iface *iface, uint32_t count);
 struct sn_packet *sn_iface_take(struct sn_iface *iface);
 /* Gives back the slot and the memory of a packet, as far as they are no longer needed. */
 void sn_iface_settle(struct sn_iface *iface, struct sn_packet *packet, struct sn_pooled_link *link);
+/* Has a packet that is not being sent let go of its owner's memory, by a copy if need be. */
+void sn_packet_let_go(struct sn_packet *packet, struct sn_pooled_link *link);
 bool sn_iface_has_slot(const struct sn_iface *iface, uint8_t queue);
 int32_t sn_iface_post(struct sn_iface *iface, uint8_t queue, const union sn_destination *to,
                       struct sn_packet *packet);
@@ -247,6 +252,8 @@ void sn_flight_confirm(struct sn_pooled_link *link, struct sn_packet *packet);
 /* `early` is an ACK packet's body, or NULL. */
 void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head *head,
                         const uint8_t *early);
+/* Copies what the flight still has in the owner's memory, so that its sends need not wait. */
+void sn_flight_copy(struct sn_pooled_link *link);
 void sn_flight_evict(struct sn_pooled_link *link);
 void sn_flight_cancel(struct sn_pooled_link *link);
 
@@ -268,6 +275,8 @@ bool sn_pooled_send(struct sn_link *link, uint64_t header, const struct iovec *p
                     unsigned count, uint32_t flags);
 bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,
                           uint64_t tail);
+bool sn_pooled_send_in_place(struct sn_link *link, uint64_t header, const struct iovec *pieces,
+                             unsigned count, struct sn_registration *registration);
 /* Returns how many packets may go, with their memory, credits and slots. */
 uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand);
 void sn_pooled_send_pending(struct sn_pooled_link *link);

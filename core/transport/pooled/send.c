@@ -11,13 +11,17 @@ enum {
     MOST_GATHERED_FRAME = 2 * SN_KIB + 128,
     MOST_GATHERED = 16 * SN_KIB,
     /* Acks must go even when data has taken all the memory that can be had. */
-    SPARES_FOR_CONTROL = 4
+    SPARES_FOR_CONTROL = 4,
+    /* Fewer bytes are copied sooner than the device fetches one more piece. */
+    LEAST_IN_PLACE = 512
 };
 
 /* Bytes in pieces, which are used up from the front. */
 struct source {
     struct iovec *piece;
     size_t size;
+    /* Covers the pieces that need not be copied, or is NULL. */
+    struct sn_registration *registration;
 };
 
 static struct iovec take_piece(struct source *source, size_t most)
@@ -37,7 +41,16 @@ static void fill(struct sn_packet *packet, struct source *source, size_t size)
     packet->size = (uint16_t)(sizeof packet->head + size);
     for (size_t done = 0; done < size;) {
         struct iovec piece = take_piece(source, size - done);
-        sn_copy(packet->body + done, piece.iov_base, piece.iov_len);
+        if (SN_UNLIKELY(source->registration) && !packet->registration &&
+            piece.iov_len >= LEAST_IN_PLACE &&
+            sn_registration_covers(source->registration, piece.iov_base, piece.iov_len)) {
+            packet->registration = sn_registration_reference(source->registration);
+            packet->in_place = piece.iov_base;
+            packet->in_place_at = (uint16_t)done;
+            packet->in_place_size = (uint16_t)piece.iov_len;
+        } else {
+            sn_copy(packet->body + done, piece.iov_base, piece.iov_len);
+        }
         done += piece.iov_len;
     }
 }
@@ -105,10 +118,16 @@ static void transmit(struct sn_pooled_link *link, struct source *source, bool wh
         packet->head = sn_pooled_head(link, SN_PACKET_DATA);
         packet->head.flags = count == 1 ? SN_PACKET_WANTS_ACK : 0;
         link->next_to_send++;
+        link->activity->in_place += packet->registration != NULL;
         int32_t status = sn_flight_post(link, packet);
         if (status < 0)
             sn_pooled_fail(link, status, sn_cause());
-        link->link.handed_over += link->state == SN_POOLED_ENDED ? 0 : size;
+        if (link->state == SN_POOLED_ENDED)
+            continue;
+        if (packet->registration || link->activity->withheld > 0)
+            link->activity->withheld += (uint32_t)size;
+        else
+            link->link.handed_over += size;
     }
     for (; count > 0; count--)
         sn_scheduler_retire(&iface->port->scheduler, &link->borrower);
@@ -124,7 +143,7 @@ void sn_pooled_send_pending(struct sn_pooled_link *link)
     if (pending->size == 0 || link->activity->stalled)
         return;
     struct iovec piece = {pending->data, pending->size};
-    struct source source = {&piece, pending->size};
+    struct source source = {.piece = &piece, .size = pending->size};
     transmit(link, &source, false);
     if (link->state == SN_POOLED_ENDED)
         return;
@@ -169,8 +188,8 @@ static bool send_now(struct sn_pooled_link *link, struct source *frame, bool who
     return frame->size < size || (!whole && size <= MOST_GATHERED_FRAME);
 }
 
-bool sn_pooled_send(struct sn_link *base, uint64_t header, const struct iovec *pieces,
-                    unsigned count, uint32_t flags)
+static bool send_frame(struct sn_link *base, uint64_t header, const struct iovec *pieces,
+                       unsigned count, uint32_t flags, struct sn_registration *registration)
 {
     struct sn_pooled_link *link = sn_pooled_link_of(base);
     struct sn_activity *activity = link->state == SN_POOLED_ENDED ? NULL : sn_pooled_wake(link);
@@ -179,7 +198,7 @@ bool sn_pooled_send(struct sn_link *base, uint64_t header, const struct iovec *p
 
     struct iovec places[1 + SN_FRAME_PIECES];
     size_t size = SN_HEADER_SIZE + sn_header_length(header);
-    struct source frame = {places, size};
+    struct source frame = {places, size, registration};
     places[0] = (struct iovec){&header, SN_HEADER_SIZE};
     memcpy(places + 1, pieces, count * sizeof *pieces);
     if (!activity->stalled && should_gather(activity, size, flags)) {
@@ -191,6 +210,19 @@ bool sn_pooled_send(struct sn_link *base, uint64_t header, const struct iovec *p
     keep(link, &frame);
     base->taken += size;
     return link->state != SN_POOLED_ENDED;
+}
+
+bool sn_pooled_send(struct sn_link *link, uint64_t header, const struct iovec *pieces,
+                    unsigned count, uint32_t flags)
+{
+    return send_frame(link, header, pieces, count, flags, NULL);
+}
+
+bool sn_pooled_send_in_place(struct sn_link *link, uint64_t header, const struct iovec *pieces,
+                             unsigned count, struct sn_registration *registration)
+{
+    return send_frame(link, header, pieces, count, 0,
+                      sn_registration_on(registration, sn_pooled_port_of(link->port)->carrier.md));
 }
 
 bool sn_pooled_send_short(struct sn_link *link, uint64_t header, const void *payload, uint64_t size,

@@ -10,10 +10,6 @@
 
 extern const struct sn_transport sn_ud_transport;
 
-enum {
-    WISHED_INLINE = 128
-};
-
 static uint16_t mtu_of(const struct sn_verbs_domain *domain)
 {
     return (uint16_t)(128 << domain->port.active_mtu);
@@ -26,6 +22,8 @@ static struct ibv_qp *create_qp(struct sn_verbs_iface *verbs, struct ibv_qp_cap 
                                           .recv_cq = verbs->receives.queue,
                                           .cap = *wishes,
                                           .qp_type = IBV_QPT_UD};
+    /* Not every device sets it when it refuses. */
+    errno = EINVAL;
     struct ibv_qp *qp = sn_ibv.create_qp(verbs->domain->pd, &attributes);
     *wishes = attributes.cap;
     return qp;
@@ -44,17 +42,18 @@ static int32_t open_target(struct sn_verbs_iface *verbs)
 
 static int32_t create_sender(struct sn_verbs_iface *verbs, struct sn_sender *sender, uint32_t slots)
 {
-    for (uint32_t wish = WISHED_INLINE;; wish /= 4) {
-        struct ibv_qp_cap wishes = {.max_send_wr = slots,
-                                    .max_recv_wr = 1,
-                                    .max_send_sge = 1,
-                                    .max_recv_sge = 1,
-                                    .max_inline_data = wish};
+    for (uint32_t wish = SN_VERBS_WISHED_INLINE;; wish /= 2) {
+        struct ibv_qp_cap wishes = {
+            .max_send_wr = slots,
+            .max_recv_wr = 1,
+            .max_send_sge = sn_verbs_sends_in_place(verbs->domain) ? SN_VERBS_PACKET_PIECES : 1,
+            .max_recv_sge = 1,
+            .max_inline_data = wish};
         sender->qp = create_qp(verbs, &wishes);
         sender->max_inline = wishes.max_inline_data;
         if (sender->qp)
             return SENNIT_OK;
-        if (wish == 0 || errno != EINVAL)
+        if (wish == 0)
             return sn_verbs_fail("Cannot make a datagram queue pair", errno);
     }
 }
@@ -73,12 +72,12 @@ static int32_t post(struct sn_iface *iface, const union sn_destination *to,
     int32_t status = sn_verbs_iface_ready(verbs, packet->queue);
     if (status < 0)
         return status;
-    struct ibv_sge piece = {(uintptr_t)&packet->head, packet->size, packet->local_key};
+    struct ibv_sge pieces[SN_VERBS_PACKET_PIECES];
     struct ibv_send_wr *bad;
     struct ibv_send_wr work = {
         .wr_id = (uintptr_t)packet,
-        .sg_list = &piece,
-        .num_sge = 1,
+        .sg_list = pieces,
+        .num_sge = sn_verbs_packet_pieces(packet, pieces),
         .opcode = IBV_WR_SEND,
         .send_flags =
             IBV_SEND_SIGNALED | (packet->size <= sender->max_inline ? IBV_SEND_INLINE : 0),
@@ -97,8 +96,8 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *devi
     if (status < 0)
         return status;
     const struct sn_verbs_domain *domain = sn_verbs_domain_of(devices);
-    if (domain->address.fabric == SN_FABRIC_IWARP)
-        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "iWARP has no datagrams");
+    if (!domain->has_datagrams)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "%s has no datagram queue pairs", domain->name);
     if (mtu_of(domain) < SN_PACKET_SIZE_LEAST)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "the port's MTU is below %d", SN_PACKET_SIZE_LEAST);
     return SENNIT_OK;

@@ -95,7 +95,7 @@ static int32_t allocate(struct sn_iface *iface, void **memory, uint32_t *local_k
 int32_t sn_verbs_iface_move(const struct sn_verbs_iface *verbs, struct ibv_qp *qp,
                             struct ibv_qp_attr attributes, int mask)
 {
-    int error = verbs->kind.modify(qp, &attributes, mask | IBV_QP_STATE);
+    int error = sn_verbs_modify(verbs->kind.modify, qp, &attributes, mask | IBV_QP_STATE);
     return error == 0 ? SENNIT_OK : sn_verbs_fail("Cannot set up a queue pair", error);
 }
 
@@ -117,6 +117,20 @@ int32_t sn_verbs_iface_ready(struct sn_verbs_iface *verbs, uint8_t queue)
     if (status < 0 || (status = verbs->kind.start_sender(verbs, queue)) < 0)
         destroy_qp(verbs, &sender->qp);
     return status;
+}
+
+int sn_verbs_packet_pieces(const struct sn_packet *packet, struct ibv_sge *pieces)
+{
+    uintptr_t start = (uintptr_t)&packet->head;
+    pieces[0] = (struct ibv_sge){start, packet->size, packet->local_key};
+    if (SN_LIKELY(!packet->registration))
+        return packet->size > 0;
+    pieces[0].length = (uint32_t)sizeof packet->head + packet->in_place_at;
+    uint32_t rest = pieces[0].length + packet->in_place_size;
+    pieces[1] = (struct ibv_sge){(uintptr_t)packet->in_place, packet->in_place_size,
+                                 packet->registration->local_key};
+    pieces[2] = (struct ibv_sge){start + rest, packet->size - rest, packet->local_key};
+    return 2 + (pieces[2].length > 0);
 }
 
 static void halt(struct sn_iface *iface, uint8_t queue)
@@ -222,7 +236,7 @@ static bool post_receive(struct sn_verbs_iface *verbs, struct sn_verbs_buffer *b
 static void refill(struct sn_verbs_iface *verbs)
 {
     uint32_t wanted = verbs->iface.port->link_count > 0 ? verbs->receive_depth : IDLE_RECEIVES;
-    while (verbs->receives_posted < wanted && !verbs->broken) {
+    while (verbs->receives_posted < wanted && verbs->target && !verbs->broken) {
         struct sn_verbs_buffer *buffer = sn_verbs_pool_take(&verbs->buffers);
         if (!buffer)
             return;
@@ -260,7 +274,7 @@ static bool poll_queues(struct sn_iface *iface)
     bool worked = take_receives(verbs, 2 * SN_VERBS_POLL_BATCH);
     for (uint32_t left = iface->posted; left > 0 && peek(&verbs->sends); left--) {
         if (outcome_of(peek(&verbs->sends)->status) == SN_OUTCOME_FAILED)
-            take_receives(verbs, verbs->receive_depth);
+            take_receives(sn_verbs_iface_of(iface->port->ifaces[0]), verbs->receive_depth);
         worked |= take_send(verbs);
     }
     return worked;
@@ -340,11 +354,24 @@ static int32_t create_queues(struct sn_verbs_iface *verbs, struct sn_host *host)
     int32_t status = sn_verbs_events_open(&verbs->events, host);
     if (status < 0 ||
         (status = sn_verbs_create_cq(&verbs->events, sends, &verbs->sends.queue)) < 0 ||
-        (status = sn_verbs_create_cq(&verbs->events, verbs->receive_depth,
-                                     &verbs->receives.queue)) < 0 ||
-        (status = verbs->kind.open_target(verbs)) < 0)
+        (status =
+             sn_verbs_create_cq(&verbs->events, verbs->receive_depth, &verbs->receives.queue)) < 0)
         return status;
-    return sn_verbs_pool_grow(&verbs->buffers);
+    return SENNIT_OK;
+}
+
+static int32_t start_receiving(struct sn_verbs_iface *verbs)
+{
+    if (verbs->iface.index > 0) {
+        verbs->iface.route = verbs->iface.port->ifaces[0]->route;
+        return SENNIT_OK;
+    }
+    int32_t status = verbs->kind.open_target(verbs);
+    if (status < 0 || (status = sn_verbs_pool_grow(&verbs->buffers)) < 0)
+        return status;
+    make_route(verbs);
+    arm(&verbs->iface);
+    return SENNIT_OK;
 }
 
 static int32_t add_iface(const struct sn_verbs_kind *kind, struct sn_pooled_port *port,
@@ -369,15 +396,16 @@ static int32_t add_iface(const struct sn_verbs_kind *kind, struct sn_pooled_port
     int32_t status = sn_iface_add(port, &verbs->iface);
     if (status < 0 || (status = create_queues(verbs, host)) < 0)
         return status;
-    make_route(verbs);
-    arm(&verbs->iface);
-    return SENNIT_OK;
+    return start_receiving(verbs);
 }
 
 int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
                             struct sn_host *host, struct sn_port **result)
 {
+    struct sn_verbs_domain *domain = sn_verbs_domain_of(host->devices);
     const struct sn_carrier carrier = {.reliable = kind->reliable,
+                                       .bonded = kind->bonded_ports > 1,
+                                       .md = sn_verbs_sends_in_place(domain) ? &domain->md : NULL,
                                        .choose = choose,
                                        .resolve = resolve,
                                        .allocate = allocate,
@@ -393,11 +421,13 @@ int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_si
     int32_t status = sn_pooled_open(kind->transport, &carrier, host, &port);
     if (status < 0)
         return status;
-    if ((status = add_iface(kind, sn_pooled_port_of(port), packet_size)) < 0)
+    for (uint32_t i = 0; status >= 0 && i < sn_max(kind->bonded_ports, 1); i++)
+        status = add_iface(kind, sn_pooled_port_of(port), packet_size);
+    if (status < 0)
         sn_pooled_close(port);
     else
         *result = port;
-    return status;
+    return sn_verbs_open_status(status);
 }
 
 int32_t sn_verbs_iface_advertise(struct sn_port *port, const char *only, struct sn_routes *routes)

@@ -13,7 +13,10 @@
 #if SN_HAVE_VERBS
 
 enum {
-    SN_VERBS_POLL_BATCH = 16
+    SN_VERBS_POLL_BATCH = 16,
+    /* What precedes a stretch that is sent in place, that stretch, and what follows it. */
+    SN_VERBS_PACKET_PIECES = 3,
+    SN_VERBS_WISHED_INLINE = 128
 };
 
 /* Completions that have been polled and not yet handled. Handling one may poll for more. */
@@ -26,7 +29,7 @@ struct sn_completions {
 
 struct sn_sender {
     struct ibv_qp *qp;
-    /* On ud: the longest packet that goes inline. */
+    /* The most bytes that go inline. */
     uint32_t max_inline;
     /* On dc: a read was posted, and no fence since. */
     bool has_open_read;
@@ -39,6 +42,8 @@ struct sn_verbs_kind {
     const struct sn_transport *transport;
     /* As in struct sn_carrier. */
     bool reliable;
+    /* The ports of a bonded device, each of which gets a pool; otherwise 0. */
+    uint32_t bonded_ports;
     int32_t (*post)(struct sn_iface *iface, const union sn_destination *to,
                     struct sn_packet *packet);
     /* What precedes a packet in a receive buffer. */
@@ -59,6 +64,7 @@ struct sn_verbs_iface {
     struct sn_verbs_domain *domain;
     struct sn_verbs_events events;
     struct sn_completions sends, receives;
+    /* NULL on the further ports of a bonded device, which only send. */
     struct ibv_qp *target;
     /* Drawn for each worker, since a target's number may soon be another's. */
     uint16_t key;
@@ -76,6 +82,12 @@ static inline struct sn_verbs_iface *sn_verbs_iface_of(struct sn_iface *iface)
     return SN_CONTAINER(iface, struct sn_verbs_iface, iface);
 }
 
+/* A device that cannot gather so many pieces gets copies. */
+static inline bool sn_verbs_sends_in_place(const struct sn_verbs_domain *domain)
+{
+    return sn_verbs_max_pieces(domain) >= SN_VERBS_PACKET_PIECES;
+}
+
 /* For a transport's table. */
 int32_t sn_verbs_iface_open(const struct sn_verbs_kind *kind, uint16_t packet_size,
                             struct sn_host *host, struct sn_port **port);
@@ -84,6 +96,8 @@ void sn_verbs_iface_describe(const struct sn_route *route, struct sn_text *text)
 
 /* For a carrier's `post`: makes sure that the packet's queue is there. */
 int32_t sn_verbs_iface_ready(struct sn_verbs_iface *verbs, uint8_t queue);
+/* The pieces of a packet that is not an access. Returns how many. */
+int sn_verbs_packet_pieces(const struct sn_packet *packet, struct ibv_sge *pieces);
 /* The mask is without IBV_QP_STATE. */
 int32_t sn_verbs_iface_move(const struct sn_verbs_iface *verbs, struct ibv_qp *qp,
                             struct ibv_qp_attr attributes, int mask);

@@ -55,6 +55,7 @@ static void take_receive_completion(struct sn_rc_port *port, struct sn_rc_pair *
 {
     struct sn_verbs_buffer *buffer = (struct sn_verbs_buffer *)(uintptr_t)completion->wr_id;
     struct sn_rc_link *rc = pair ? pair->link : NULL;
+    port->backlog++;
     if (SN_LIKELY(port->shared))
         port->shared_missing++;
     else if (!pair || pair->receives != buffer)
@@ -99,8 +100,9 @@ static void handle_polled(struct sn_rc_port *port)
         else if (pair && pair->link)
             take_send_completion(pair->link, &completion);
     }
+    bool caught_up = port->completion_count < SN_RC_POLL_BATCH;
     port->next_completion = port->completion_count = 0;
-    sn_rc_refill(port);
+    sn_rc_refill(port, caught_up);
 }
 
 bool sn_rc_progress(struct sn_port *base)

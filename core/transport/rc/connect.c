@@ -112,8 +112,6 @@ static int32_t call(struct sn_rc_link *rc, uint64_t deadline)
 
 static int32_t check_route(const struct sn_rc_port *port, const struct sn_route *route)
 {
-    if (port->why_closed)
-        return SN_FAIL(SENNIT_ERR_UNREACHABLE, "%s", port->why_closed);
     if (route->size < 1 || route->size > sizeof(struct sn_rc_address))
         return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "a route is damaged");
     if (route->bytes[0] != port->connector->way)

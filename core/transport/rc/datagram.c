@@ -177,16 +177,17 @@ static void take_send_completion(struct sn_rc_datagram *ud, const struct ibv_wc 
 
 /*
  * Answering an address where nothing is could block for a second, so a message must name its true
- * source. A refusal gets no answer, and need not.
+ * source. A refusal gets no answer, and need not. Broadcom's library reports only the low 16 bits
+ * of the source's queue pair number correctly.
  */
 static bool names_its_sender(const struct sn_rc_setup *setup, const struct ibv_wc *completion,
                              const char *header)
 {
     struct sn_verbs_address address;
     uint32_t number;
-    return setup->type == SN_RC_REFUSAL ||
-           (parse(&setup->place, &address, &number) >= 0 && number == completion->src_qp &&
-            sn_verbs_came_from(&address, completion, header));
+    return setup->type == SN_RC_REFUSAL || (parse(&setup->place, &address, &number) >= 0 &&
+                                            (uint16_t)number == (uint16_t)completion->src_qp &&
+                                            sn_verbs_came_from(&address, completion, header));
 }
 
 static void take_receive_completion(struct sn_rc_port *port, const struct ibv_wc *completion)

@@ -30,10 +30,10 @@ void sn_rc_end(struct sn_rc_link *rc, bool tell_peer)
     port->half_open -= !rc->dialled && !rc->introduced;
     if (sn_list_empty(&port->links))
         sn_reactor_stop_timer(&port->port.host->reactor, &port->keepalive);
-    /* The host called `free` while the link lingered, so it is queued for another call. */
+    /* The host let go of it while it lingered. The caller may still look at it. */
     if (rc->freed) {
-        rc->link.closed = false;
-        sn_link_mark_closed(&rc->link);
+        sn_list_append(&port->lingered, &rc->member);
+        port->port.host->needs_flush = true;
     }
 }
 
@@ -62,6 +62,13 @@ static void free_link(struct sn_link *link)
         return;
     free(rc->why);
     free(rc);
+}
+
+void sn_rc_free_lingered(struct sn_rc_port *port)
+{
+    SN_LIST_EACH (node, &port->lingered)
+        free_link(&SN_CONTAINER(node, struct sn_rc_link, member)->link);
+    sn_list_init(&port->lingered);
 }
 
 /* A request may have been lost, so it is repeated, ever more rarely, until the deadline. */

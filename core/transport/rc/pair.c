@@ -40,17 +40,17 @@ static int32_t add_cq(struct sn_rc_port *port)
         GROWTH = 4
     };
     uint64_t wish = port->cqs ? (uint64_t)GROWTH * port->cqs->capacity
-                              : port->shared_depth + GROWTH * completions_per_pair(port);
+                              : port->shared_capacity + GROWTH * completions_per_pair(port);
     uint32_t capacity = (uint32_t)sn_min(wish, (uint64_t)port->domain->device.max_cqe);
-    if (capacity < port->shared_depth + completions_per_pair(port))
+    if (capacity < port->shared_capacity + completions_per_pair(port))
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "the device's completion queues are too short: lower the settings "
                        "rc_send_queue and rc_receive_queue");
     struct sn_rc_cq *cq = malloc(sizeof *cq);
     if (!cq)
         return sn_fail_memory();
-    *cq =
-        (struct sn_rc_cq){.capacity = capacity, .reserved = port->shared_depth, .next = port->cqs};
+    *cq = (struct sn_rc_cq){
+        .capacity = capacity, .reserved = port->shared_capacity, .next = port->cqs};
     int32_t status = sn_verbs_create_cq(&port->events, capacity, &cq->handle);
     if (status < 0) {
         free(cq);
@@ -103,7 +103,10 @@ uint32_t sn_rc_poll(struct sn_rc_port *port)
 
 /* ---- Making and connecting ---- */
 
-/* No query gives the limit on inline bytes, so the port asks for less until it is granted. */
+/*
+ * No query gives the limit on inline bytes, so the port asks for less until it is granted. Not
+ * every device sets errno when it refuses.
+ */
 static int32_t create_qp(struct sn_rc_port *port, struct sn_rc_pair *pair)
 {
     for (uint32_t wish = port->inline_wish;; wish /= 2) {
@@ -118,6 +121,7 @@ static int32_t create_qp(struct sn_rc_port *port, struct sn_rc_pair *pair)
                     .max_recv_sge = port->shared ? 0 : 1,
                     .max_inline_data = wish},
             .qp_type = IBV_QPT_RC};
+        errno = EINVAL;
         if ((pair->qp = sn_ibv.create_qp(port->domain->pd, &attributes))) {
             port->inline_wish = wish;
             pair->max_inline = (uint32_t)sn_min(attributes.cap.max_inline_data, SN_RC_MOST_INLINE);
@@ -130,7 +134,7 @@ static int32_t create_qp(struct sn_rc_port *port, struct sn_rc_pair *pair)
 
 static int32_t modify(struct sn_rc_pair *pair, struct ibv_qp_attr *attributes, int mask)
 {
-    int error = sn_ibv.modify_qp(pair->qp, attributes, mask);
+    int error = sn_verbs_modify(sn_ibv.modify_qp, pair->qp, attributes, mask);
     if (error == 0)
         return SENNIT_OK;
     sn_verbs_fail("Cannot connect a queue pair", error);

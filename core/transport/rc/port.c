@@ -13,8 +13,7 @@ extern const struct sn_transport sn_rc_transport;
 
 static bool needs_cm(const struct sn_settings *settings, const struct sn_verbs_domain *domain)
 {
-    return settings->number[SN_SETTING_RDMA_CM] != SN_SETTING_AUTO ||
-           domain->address.fabric == SN_FABRIC_IWARP;
+    return settings->number[SN_SETTING_RDMA_CM] != SN_SETTING_AUTO || !domain->has_datagrams;
 }
 
 static int32_t probe(const struct sn_settings *settings, struct sn_devices *devices,
@@ -53,6 +52,7 @@ static void end_links(struct sn_rc_port *port)
     SN_LIST_EACH (node, &port->links)
         sn_rc_end(SN_CONTAINER(node, struct sn_rc_link, member), true);
     sn_host_free_closed_links(port->port.host);
+    sn_rc_free_lingered(port);
 }
 
 static void close_port(struct sn_port *base)
@@ -70,8 +70,28 @@ static void close_port(struct sn_port *base)
     sn_multimap_free(&port->pairs);
     sn_multimap_free(&port->by_token);
     free(port->completions);
-    free(port->why_closed);
     free(port);
+}
+
+/*
+ * Broadcom's library reports no completion for a receive that a failing pair had taken from a
+ * shared queue, so such a queue would slowly run dry.
+ */
+static void size_shared_queue(struct sn_rc_port *port)
+{
+    enum {
+        FIRST_DEPTH = 256,
+        LAST_DEPTH = 4096,
+        BROADCOM = 0x14e4
+    };
+    const struct ibv_device_attr *device = &port->domain->device;
+    uint64_t given = sn_rc_setting(port, SN_SETTING_RC_RECEIVE_QUEUE);
+    bool grows = given == SN_SETTING_AUTO;
+    if (device->max_srq <= 0 || sn_rc_on_iwarp(port) || (grows && device->vendor_id == BROADCOM))
+        return;
+    uint64_t wish = grows ? sn_min(LAST_DEPTH, (uint64_t)device->max_cqe / 2) : given;
+    port->shared_capacity = (uint32_t)sn_min(wish, (uint64_t)device->max_srq_wr);
+    port->shared_depth = (uint32_t)sn_min(grows ? FIRST_DEPTH : given, port->shared_capacity);
 }
 
 static void set_limits(struct sn_rc_port *port)
@@ -87,16 +107,14 @@ static void set_limits(struct sn_rc_port *port)
                                         most_requests - SN_RC_SPARE_SENDS);
     port->signal_interval = (uint32_t)sn_min(port->send_depth / 2, LONGEST_UNSIGNALLED_RUN);
     port->window = (uint32_t)sn_rc_setting(port, SN_SETTING_RC_WINDOW);
-    port->shared_depth = (uint32_t)sn_min(sn_rc_setting(port, SN_SETTING_RC_RECEIVE_QUEUE),
-                                          device->max_srq > 0 ? (uint64_t)device->max_srq_wr : 0);
+    size_shared_queue(port);
     port->inline_wish = SN_RC_MOST_INLINE;
-    port->most_pieces = (uint32_t)sn_min(SN_RC_MOST_PIECES, (uint64_t)device->max_sge);
+    port->most_pieces = (uint32_t)sn_min(SN_NATIVE_PIECES, (uint64_t)device->max_sge);
+    port->port.max_pieces = sn_verbs_max_pieces(port->domain);
     port->port.max_native = (uint32_t)sn_min(LONGEST_ACCESS, port->domain->port.max_msg_sz);
     port->port.max_copied = SN_RC_MAX_BULK;
-    if (sn_rc_on_iwarp(port)) {
+    if (sn_rc_on_iwarp(port))
         port->port.md = NULL;
-        port->shared_depth = 0;
-    }
 }
 
 /* Some devices drop a pair's completions with it, and those hold shared receive buffers. */
@@ -127,6 +145,7 @@ static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_
     sn_list_init(&port->needs_flush);
     sn_list_init(&port->starved);
     sn_list_init(&port->retired);
+    sn_list_init(&port->lingered);
 }
 
 static int32_t start_accepting(struct sn_rc_port *port, struct sn_routes *routes)
@@ -141,22 +160,17 @@ static int32_t start_accepting(struct sn_rc_port *port, struct sn_routes *routes
     return SENNIT_OK;
 }
 
-static int32_t advertise(struct sn_port *base, const char *only, struct sn_routes *routes)
+/* The worker's address still has its other routes if this one cannot be offered. */
+static int32_t advertise(struct sn_port *port, const char *only, struct sn_routes *routes)
 {
-    struct sn_rc_port *port = sn_rc_port_of(base);
-    if (port->why_closed || !sn_verbs_may_advertise(base, only))
-        return SENNIT_OK;
-    return start_accepting(port, routes);
-}
-
-/* The worker still has its other transports, so the port stays, only to say why it cannot dial. */
-static int32_t stay_closed(struct sn_rc_port *port)
-{
-    sn_log(port->port.host->log, SENNIT_LOG_WARNING, "This worker cannot use rc. %s", sn_cause());
-    port->why_closed = strdup(sn_cause());
-    port->connector->close(port);
-    sn_verbs_events_close(&port->events);
-    return port->why_closed ? SENNIT_OK : sn_fail_memory();
+    int32_t status = sn_verbs_may_advertise(port, only)
+                         ? start_accepting(sn_rc_port_of(port), routes)
+                         : SENNIT_OK;
+    if (status >= 0 || status == SENNIT_ERR_NO_RESOURCE)
+        return status;
+    sn_log(port->host->log, SENNIT_LOG_WARNING, "Peers cannot reach this worker by rc. %s",
+           sn_cause());
+    return SENNIT_OK;
 }
 
 static bool is_multipath(const struct sn_port *port)
@@ -181,13 +195,11 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     int32_t status = sn_verbs_events_open(&port->events, host);
     if (status >= 0)
         status = port->connector->open(port);
-    if (status < 0 && status != SENNIT_ERR_NO_RESOURCE)
-        status = stay_closed(port);
     if (status < 0)
         close_port(&port->port);
     else
         *result = &port->port;
-    return status;
+    return sn_verbs_open_status(status);
 }
 
 static void describe_route(const struct sn_route *route, struct sn_text *text)

@@ -41,6 +41,8 @@ void sn_rc_flush(struct sn_port *base)
     }
     while (!sn_list_empty(&port->needs_flush))
         flush_link(SN_CONTAINER(sn_list_pop(&port->needs_flush), struct sn_rc_link, needs_flush));
+    if (SN_UNLIKELY(!sn_list_empty(&port->lingered)))
+        sn_rc_free_lingered(port);
 }
 
 /* ---- Sleep and events ---- */

@@ -20,7 +20,6 @@ enum {
     SN_RC_FRAME_AT = SN_CACHE_LINE - SN_HEADER_SIZE,
     SN_RC_BUFFER_SIZE = SN_CACHE_LINE + SN_RC_MAX_FRAME,
     SN_RC_MOST_INLINE = 220,
-    SN_RC_MOST_PIECES = 4,
     SN_RC_POLL_BATCH = 32,
     /* Slots beyond the setting rc_send_queue, which are kept for a hello and a goodbye. */
     SN_RC_SPARE_SENDS = 2,
@@ -67,16 +66,20 @@ struct sn_rc_work {
     enum sn_rc_work_kind kind;
     struct sn_verbs_buffer *buffer;
     struct sn_registration *registration;
-    /* For an access: its cookie, its remote key, and where a read that is copied belongs. */
+    /* For an access: its cookie, its remote key, and how many places `local` has. */
     uint64_t cookie, rkey;
-    char *local;
+    unsigned local_count;
     /* An atomic that was under way when its pair was lost. */
     bool in_doubt;
     /* For one of the owner's frames, the link's `taken` up to its end. Otherwise 0. */
     uint64_t taken;
     struct ibv_send_wr request;
-    struct ibv_sge pieces[SN_RC_MOST_PIECES];
-    char bytes[SN_RC_MOST_INLINE];
+    struct ibv_sge pieces[SN_NATIVE_PIECES];
+    union {
+        char bytes[SN_RC_MOST_INLINE];
+        /* Where a read that is copied belongs. */
+        struct iovec local[SN_NATIVE_PIECES];
+    };
 };
 
 enum sn_rc_state {
@@ -177,7 +180,10 @@ struct sn_rc_port {
 
     /* NULL where each pair has its own receives. */
     struct ibv_srq *shared;
-    uint32_t shared_depth, shared_missing;
+    /* How many receives it should have, how many of those are not posted, and its size. */
+    uint32_t shared_depth, shared_missing, shared_capacity;
+    /* The receives that have completed since a poll last found nothing more. */
+    uint32_t backlog;
     struct sn_verbs_pool receive_pool, send_pool;
     /* The buffer whose frame is being delivered, unless that has been lent. */
     struct sn_verbs_buffer *delivering;
@@ -191,8 +197,6 @@ struct sn_rc_port {
     struct sn_rc_cm *cm;
     struct sn_rc_address place;
     bool accepting;
-    /* Set if the port could not be opened, and so refuses to dial. */
-    char *why_closed;
     /* The worker's next port, on another RDMA port. */
     struct sn_rc_port *further;
 
@@ -200,7 +204,8 @@ struct sn_rc_port {
     /* Every link that has not ended; those that the next flush sees to; those without a buffer. */
     struct sn_list links, needs_flush, starved;
     uint32_t half_open;
-    struct sn_list retired;
+    /* Pairs that wait to be destroyed, and links that have lingered and wait to be freed. */
+    struct sn_list retired, lingered;
     struct sn_timer keepalive, reaper;
 };
 
@@ -263,7 +268,8 @@ void sn_rc_break(struct sn_rc_link *rc);
 /* receive.c */
 int32_t sn_rc_share_receives(struct sn_rc_port *port);
 int32_t sn_rc_supply(struct sn_rc_port *port, struct sn_rc_pair *pair);
-void sn_rc_refill(struct sn_rc_port *port);
+/* After a poll's completions have been handled. `caught_up` if it left none behind. */
+void sn_rc_refill(struct sn_rc_port *port, bool caught_up);
 void sn_rc_replace_receive(struct sn_rc_port *port, struct sn_rc_pair *pair);
 struct sn_lease *sn_rc_borrow(struct sn_link *link, const char *bytes, uint64_t size);
 
@@ -322,6 +328,8 @@ struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bo
 void sn_rc_link_open(struct sn_rc_link *rc, bool called);
 /* Frees all that the link holds on the device. */
 void sn_rc_end(struct sn_rc_link *rc, bool tell_peer);
+/* Call it where no event is under way. */
+void sn_rc_free_lingered(struct sn_rc_port *port);
 
 /* completion.c */
 bool sn_rc_progress(struct sn_port *port);

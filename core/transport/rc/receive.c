@@ -34,11 +34,11 @@ int32_t sn_rc_share_receives(struct sn_rc_port *port)
     if (port->shared || port->shared_depth == 0)
         return SENNIT_OK;
     struct ibv_srq_init_attr attributes = {.srq_context = &port->events,
-                                           .attr = {.max_wr = port->shared_depth, .max_sge = 1}};
+                                           .attr = {.max_wr = port->shared_capacity, .max_sge = 1}};
     if ((port->shared = sn_ibv.create_srq(port->domain->pd, &attributes)))
         port->shared_missing = port->shared_depth;
     else if (errno == EOPNOTSUPP || errno == ENOSYS)
-        port->shared_depth = 0;
+        port->shared_depth = port->shared_capacity = 0;
     else
         return sn_verbs_fail("Cannot make a shared receive queue", errno);
     return SENNIT_OK;
@@ -72,8 +72,27 @@ static void fill(struct sn_rc_port *port)
         continue;
 }
 
-void sn_rc_refill(struct sn_rc_port *port)
+/*
+ * A backlog of half of the queue is a sign that senders will find it empty. It never needs more
+ * than the windows of all its peers.
+ */
+static void deepen_if_crowded(struct sn_rc_port *port)
 {
+    uint64_t useful = sn_min(port->shared_capacity, (uint64_t)port->pairs.keys * port->window);
+    if (2 * port->backlog < port->shared_depth || port->shared_depth >= useful)
+        return;
+    uint32_t step = (uint32_t)sn_min(port->shared_depth, useful - port->shared_depth);
+    port->shared_depth += step;
+    port->shared_missing += step;
+    port->backlog = 0;
+}
+
+void sn_rc_refill(struct sn_rc_port *port, bool caught_up)
+{
+    if (SN_LIKELY(caught_up))
+        port->backlog = 0;
+    else
+        deepen_if_crowded(port);
     if (port->shared_missing > sn_min(port->shared_depth / 8, REFILL_BATCH - 1))
         fill(port);
 }

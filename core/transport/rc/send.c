@@ -184,9 +184,7 @@ bool sn_rc_send(struct sn_link *link, uint64_t header, const struct iovec *piece
     (void)flags;
     if (!work)
         return refuse(rc);
-    char *end = bytes + SN_HEADER_SIZE;
-    for (unsigned i = 0; i < count; end += pieces[i++].iov_len)
-        sn_copy(end, pieces[i].iov_base, pieces[i].iov_len);
+    sn_pieces_gather(bytes + SN_HEADER_SIZE, pieces, count);
     return post_owners_frame(rc, work, bytes, header);
 }
 
@@ -290,18 +288,23 @@ static struct sn_rc_work *create_access(struct sn_rc_link *rc, const struct sn_n
     enum ibv_wr_opcode opcode = opcodes[access->code];
     struct sn_rc_work *work;
     char *bytes;
+    struct iovec local[SN_NATIVE_PIECES];
+    unsigned count = sn_native_locate(access, local);
     if (access->registration) {
         if ((work = create_work(rc, SN_RC_ACCESS, opcode))) {
             work->registration = sn_registration_reference(access->registration);
-            add_piece(work, access->local, access->size, access->registration->local_key);
+            for (unsigned i = 0; i < count; i++)
+                add_piece(work, local[i].iov_base, local[i].iov_len, work->registration->local_key);
         }
     } else if (access->code == SN_NATIVE_WRITE) {
         if ((work = create_copy(rc, SN_RC_ACCESS, opcode, access->size, &bytes)))
-            sn_copy(bytes, access->local, access->size);
+            sn_pieces_gather(bytes, local, count);
     } else if ((work = has_buffer(rc) ? create_work(rc, SN_RC_ACCESS, opcode) : NULL)) {
         bytes = attach_buffer(rc, work);
         add_piece(work, bytes, access->code == SN_NATIVE_READ ? access->size : sizeof(uint64_t),
                   work->buffer->local_key);
+        memcpy(work->local, local, count * sizeof *local);
+        work->local_count = count;
     }
     return work;
 }
@@ -334,7 +337,6 @@ bool sn_rc_post(struct sn_link *link, const struct sn_native *access)
         return refuse(rc);
     work->cookie = access->cookie;
     work->rkey = (uint64_t)access->key << 32 | access->origin;
-    work->local = access->local;
     work->in_doubt = false;
     work->request.send_flags |= IBV_SEND_SIGNALED;
     /* A read may be refused after later work was done, and an atomic must not be done twice. */
@@ -361,7 +363,7 @@ static void finish_access(struct sn_rc_link *rc, struct sn_rc_work *work, int32_
     if (status == SENNIT_OK && is_atomic(work))
         value = sn_load64(work->buffer->data);
     else if (status == SENNIT_OK && fetches(work) && work->buffer)
-        sn_copy(work->local, work->buffer->data, work->pieces[0].length);
+        sn_pieces_scatter(work->local, work->local_count, work->buffer->data);
     free_work(rc, work);
     rc->link.events->finished(&rc->link, cookie, status, value);
 }

@@ -12,6 +12,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 
+/* On RoCE the kernel waits only for its first ARP request, which may be lost like any packet. */
+enum {
+    NEIGHBOUR_TRIES = 3
+};
+
 static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 static const char *const fabric_names[] = {"", "InfiniBand", "RoCE v1", "RoCE v2", "iWARP"};
 
@@ -102,6 +107,15 @@ struct ibv_ah_attr sn_verbs_vector(const struct sn_verbs_domain *domain,
     return vector;
 }
 
+int sn_verbs_modify(__typeof__(ibv_modify_qp) *modify, struct ibv_qp *qp,
+                    struct ibv_qp_attr *attributes, int mask)
+{
+    int error = modify(qp, attributes, mask);
+    for (int tries = 1; error == ETIMEDOUT && tries < NEIGHBOUR_TRIES; tries++)
+        error = modify(qp, attributes, mask);
+    return error;
+}
+
 bool sn_verbs_came_from(const struct sn_verbs_address *port, const struct ibv_wc *completion,
                         const char *header)
 {
@@ -168,14 +182,10 @@ void sn_verbs_handle_forget(struct sn_verbs_handles *handles, const struct sn_ve
     free_handle(handles, find_handle(handles, peer));
 }
 
-/* On RoCE the kernel waits only for its first ARP request, which may be lost like any packet. */
 static struct ibv_ah *create_handle(struct ibv_pd *pd, struct ibv_ah_attr *vector)
 {
-    enum {
-        TRIES = 3
-    };
     struct ibv_ah *ah = sn_ibv.create_ah(pd, vector);
-    for (int tries = 1; !ah && errno == ETIMEDOUT && tries < TRIES; tries++)
+    for (int tries = 1; !ah && errno == ETIMEDOUT && tries < NEIGHBOUR_TRIES; tries++)
         ah = sn_ibv.create_ah(pd, vector);
     return ah;
 }

@@ -120,15 +120,14 @@ bool sn_verbs_may_advertise(const struct sn_port *port, const char *only)
     return false;
 }
 
-/* Returns false for an empty entry. */
-static bool consider_gid(const struct search *search, struct candidate *at, const char *name,
+static void consider_gid(const struct search *search, struct candidate *at, const char *name,
                          unsigned index)
 {
     static const union ibv_gid empty;
     union ibv_gid gid;
     if (sn_ibv.query_gid(at->context, at->port_number, (int)index, &gid) != 0 ||
         memcmp(gid.raw, empty.raw, sizeof gid.raw) == 0)
-        return false;
+        return;
     struct sn_verbs_address address = {.fabric = fabric_of(at, index)};
     memcpy(address.gid, gid.raw, sizeof address.gid);
     if (address.fabric == SN_FABRIC_INFINIBAND)
@@ -140,23 +139,19 @@ static bool consider_gid(const struct search *search, struct candidate *at, cons
         at->merit = merit_of(&address);
         at->wanted = wanted;
     }
-    return true;
 }
 
-/* The kernel fills the table from its start, so a long gap is its end. */
+/* A container sees only the entries of its own interfaces, which may lie anywhere in the table. */
 static void choose_gid(const struct search *search, struct candidate *at, const char *name)
 {
-    enum {
-        LONGEST_GAP = 16
-    };
     uint64_t given = search->settings->number[SN_SETTING_RDMA_GID_INDEX];
     if (given != SN_SETTING_AUTO) {
         consider_gid(search, at, name, (unsigned)given);
         return;
     }
     uint64_t end = sn_min((uint64_t)at->port.gid_tbl_len, UINT8_MAX + 1);
-    for (unsigned index = 0, gap = 0; index < end && gap < LONGEST_GAP; index++)
-        gap = consider_gid(search, at, name, index) ? 0 : gap + 1;
+    for (unsigned index = 0; index < end; index++)
+        consider_gid(search, at, name, index);
 }
 
 /* A speed is one bit, from SDR to NDR. */
@@ -233,7 +228,8 @@ static int32_t consider_device(struct search *search, struct ibv_device *device)
     sn_text_add(&search->names, "%s%s", search->names.length ? ", " : "", device->name);
     if (device->transport_type != IBV_TRANSPORT_IB &&
         device->transport_type != IBV_TRANSPORT_IWARP) {
-        pass_over(search, device->name, "is not InfiniBand, RoCE or iWARP");
+        pass_over(search, device->name,
+                  "is not InfiniBand, RoCE or iWARP; on Amazon's EFA, peers are reached by tcp");
         return SENNIT_OK;
     }
     struct ibv_context *context = sn_verbs_open_device(device);

@@ -63,6 +63,22 @@ static void guard_forks(void)
     pthread_atfork(NULL, NULL, in_child);
 }
 
+/*
+ * Before Linux 5.12, a write after a fork would move the parent off the pages that are pinned.
+ * libibverbs can keep those from the child, but only if nothing in the process has registered yet.
+ */
+bool sn_verbs_prepare_for_forks(void)
+{
+    enum {
+        FORK_DISABLED = 0
+    };
+    sn_fd_lock();
+    bool safe = (sn_ibv.is_fork_initialized && sn_ibv.is_fork_initialized() != FORK_DISABLED) ||
+                sn_ibv.fork_init() == 0;
+    sn_fd_unlock();
+    return safe;
+}
+
 /* Recording closes a descriptor that it has no memory for, so a copy makes the room first. */
 static bool record(int fd)
 {

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -27,9 +28,17 @@ struct registration {
 
 /* ---- Registration ---- */
 
+/*
+ * With relaxed ordering, writes land in any order, and only a completion vouches for them. The
+ * owner of a region that peers write gets no completion, and may rely on their fences.
+ */
 static unsigned access_flags(uint32_t access)
 {
-    return (access & ~(uint32_t)SENNIT_RIGHT_READ ? IBV_ACCESS_LOCAL_WRITE : 0) |
+    /* It is newer than some of the headers. A kernel or a device that lacks it ignores it. */
+    const unsigned relaxed_ordering = 1 << 20;
+    bool peers_write = access & (SENNIT_RIGHT_WRITE | SENNIT_RIGHT_ATOMIC);
+    return (peers_write ? 0 : relaxed_ordering) |
+           (peers_write || (access & SN_LOCAL_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0) |
            (access & SENNIT_RIGHT_READ ? IBV_ACCESS_REMOTE_READ : 0) |
            (access & SENNIT_RIGHT_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
            (access & SENNIT_RIGHT_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -45,11 +54,31 @@ static int32_t adopt(struct ibv_mr *region, struct sn_registration **result)
         sn_ibv.dereg_mr(region);
         return sn_fail_memory();
     }
-    registration->region = region;
-    registration->base.local_key = region->lkey;
-    registration->base.remote_key = region->rkey;
+    *registration = (struct registration){
+        .base = {.local_key = region->lkey, .remote_key = region->rkey}, .region = region};
     *result = &registration->base;
     return SENNIT_OK;
+}
+
+/*
+ * A page fault of the device takes far longer than this, which maps all of the pages at once. It
+ * also finds memory that is not there, which would otherwise fail the queue pair.
+ */
+static bool page_in(const struct sn_verbs_domain *domain, char *data, uint64_t size, bool writable,
+                    struct sn_registration **result)
+{
+    struct ibv_sge bytes = {(uintptr_t)data, (uint32_t)size, domain->on_demand->lkey};
+    struct registration *registration = NULL;
+    if (size <= INT32_MAX && ibv_advise_mr(domain->pd,
+                                           writable ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE
+                                                    : IBV_ADVISE_MR_ADVICE_PREFETCH,
+                                           IBV_ADVISE_MR_FLAG_FLUSH, &bytes, 1) == 0)
+        registration = malloc(sizeof *registration);
+    if (!registration)
+        return false;
+    *registration = (struct registration){.base = {.local_key = bytes.lkey, .on_demand = true}};
+    *result = &registration->base;
+    return true;
 }
 
 static bool may_lock_any_amount(void)
@@ -71,6 +100,13 @@ static int32_t enroll(struct sn_memory_domain *md, char *data, uint64_t size, ui
 {
     struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
     struct ibv_mr *region = NULL;
+    if ((access & SN_BRIEFLY) && domain->on_demand &&
+        page_in(domain, data, size, access & SN_LOCAL_WRITE, result))
+        return SENNIT_OK;
+    if (md->log && atomic_exchange(&domain->warns_of_forks, false))
+        sn_log(md->log, SENNIT_LOG_WARNING,
+               "This kernel is older than 5.12, and another library used RDMA first: set "
+               "RDMAV_FORK_SAFE=1 if this process forks.");
     errno = ENOMEM;
     if (leaves_room_for_queues(size))
         region = sn_ibv.reg_mr_iova2(domain->pd, data, size, base, access_flags(access));
@@ -98,18 +134,45 @@ static int32_t enroll_dmabuf(struct sn_memory_domain *md, int fd, uint64_t offse
 static void withdraw(struct sn_registration *base)
 {
     struct registration *registration = SN_CONTAINER(base, struct registration, base);
-    sn_ibv.dereg_mr(registration->region);
-    sn_verbs_pinned -= base->gpu ? 0 : base->size;
+    if (!base->on_demand) {
+        sn_ibv.dereg_mr(registration->region);
+        sn_verbs_pinned -= base->gpu ? 0 : base->size;
+    }
     free(registration);
 }
 
 /* ---- Opening ---- */
+
+/* It has a page to itself, since a child may not get the pages that are registered. */
+static void open_flush_word(struct sn_verbs_domain *domain)
+{
+    void *word =
+        mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (word == MAP_FAILED)
+        return;
+    if (sn_register_remote(&domain->md, NULL, word, sizeof(uint64_t), SENNIT_RIGHT_READ,
+                           SN_FLUSH_WORD_SALT, &domain->flush_page) >= 0)
+        domain->md.flush_word = sn_rkey_of(domain->flush_page);
+    else
+        munmap(word, sizeof(uint64_t));
+}
+
+static void close_flush_word(struct sn_verbs_domain *domain)
+{
+    void *word = domain->flush_page->data;
+    sn_registration_unreference(domain->flush_page);
+    munmap(word, sizeof(uint64_t));
+}
 
 static void close_domain(struct sn_memory_domain *md)
 {
     struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
     if (domain->further)
         close_domain(&domain->further->md);
+    if (domain->flush_page)
+        close_flush_word(domain);
+    if (domain->on_demand)
+        sn_ibv.dereg_mr(domain->on_demand);
     if (domain->pd)
         sn_ibv.dealloc_pd(domain->pd);
     if (domain->context)
@@ -178,14 +241,18 @@ static int32_t set_up(struct sn_verbs_domain *domain, const struct sn_settings *
     if (status < 0)
         return status;
     domain->pkey_index = choose_partition(domain);
-    domain->traffic_class = (uint8_t)settings->number[SN_SETTING_RDMA_TRAFFIC_CLASS];
     domain->service_level = (uint8_t)settings->number[SN_SETTING_RDMA_SERVICE_LEVEL];
-    domain->md.has_atomics =
-        domain->device.atomic_cap != IBV_ATOMIC_NONE && domain->address.fabric != SN_FABRIC_IWARP;
-    if ((domain->pd = sn_ibv.alloc_pd(domain->context)))
-        return try_locking(domain);
-    sn_verbs_fail("Cannot make a protection domain", errno);
-    return SENNIT_ERR_UNSUPPORTED;
+    domain->warns_of_forks = !sn_verbs_prepare_for_forks();
+    if (!(domain->pd = sn_ibv.alloc_pd(domain->context))) {
+        sn_verbs_fail("Cannot make a protection domain", errno);
+        return SENNIT_ERR_UNSUPPORTED;
+    }
+    if ((status = try_locking(domain)) < 0)
+        return status;
+    sn_verbs_learn_abilities(domain, settings);
+    sn_domain_set_threshold(&domain->md, settings->number[SN_SETTING_RDMA_REGISTER_FROM]);
+    open_flush_word(domain);
+    return SENNIT_OK;
 }
 
 /* libibverbs reads its configuration only once, and without descriptors never finds a device. */

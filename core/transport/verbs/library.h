@@ -39,7 +39,7 @@ static inline int32_t sn_verbs_not_built_in(void)
     X(destroy_comp_channel) X(create_cq) X(destroy_cq) X(get_cq_event) X(ack_cq_events) \
     X(create_srq) X(destroy_srq) X(create_qp) X(modify_qp) X(destroy_qp) \
     X(create_ah) X(destroy_ah) X(get_async_event) X(ack_async_event) X(event_type_str) \
-    X(wc_status_str) X(query_pkey)
+    X(wc_status_str) X(query_pkey) X(fork_init)
 
 #define SN_RDMA_FUNCTIONS(X) \
     X(create_event_channel) X(destroy_event_channel) X(get_cm_event) X(ack_cm_event) \

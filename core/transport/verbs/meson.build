@@ -1,5 +1,6 @@
 # rdma-core's headers are optional, and its libraries are loaded at run time.
 core_sources += files(
+  'abilities.c',
   'address.c',
   'choice.c',
   'device.c',

@@ -45,6 +45,13 @@ struct sn_verbs_domain {
     struct ibv_port_attr port;
     uint8_t port_number, gid_index, traffic_class, service_level;
     uint16_t pkey_index;
+    bool has_datagrams;
+    /* A fork would take registered pages from under the device, and nobody has been told yet. */
+    _Atomic bool warns_of_forks;
+    /* The key with which the device pages all memory in on demand, or NULL. */
+    struct ibv_mr *on_demand;
+    /* The page of the memory domain's flush word, or NULL. */
+    struct sn_registration *flush_page;
     struct sn_verbs_address address;
     /* As "mlx5_0:1". */
     char name[sizeof(struct sn_device){0}.name];
@@ -78,6 +85,14 @@ static inline unsigned sn_verbs_remote_access(const struct sn_verbs_domain *doma
            (domain->md.has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
+/* How many pieces both a write and a read may have. */
+static inline uint32_t sn_verbs_max_pieces(const struct sn_verbs_domain *domain)
+{
+    int most = domain->device.max_sge_rd < domain->device.max_sge ? domain->device.max_sge_rd
+                                                                  : domain->device.max_sge;
+    return (uint32_t)sn_min(SN_NATIVE_PIECES, most > 1 ? (uint64_t)most : 1);
+}
+
 /* The domain of the port with this name, which is opened at first use. Safe from any thread. */
 int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_settings *settings,
                            const char *name, struct sn_verbs_domain **domain);
@@ -86,6 +101,9 @@ int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_set
 
 /* How much host memory the whole process has registered. A forked child starts again at 0. */
 extern _Atomic uint64_t sn_verbs_pinned;
+
+/* Has registered memory stay the parent's after a fork. False if it is too late for that. */
+bool sn_verbs_prepare_for_forks(void);
 
 /* Opening gives NULL, with errno, on failure. */
 struct ibv_context *sn_verbs_open_device(struct ibv_device *device);
@@ -96,6 +114,11 @@ void sn_verbs_close_device(struct ibv_context *context);
  * Call sn_fd_forget before rdma-core closes it.
  */
 bool sn_verbs_adopt_fd(int fd);
+
+/* ---- abilities.c ---- */
+
+/* Finds out what the domain's device can do, and how its port is set up, once it has its `pd`. */
+void sn_verbs_learn_abilities(struct sn_verbs_domain *domain, const struct sn_settings *settings);
 
 /* ---- choice.c ---- */
 
@@ -118,6 +141,12 @@ uint64_t sn_verbs_lock_limit(void);
 
 /* As sn_fail_errno, and names `ulimit -l` where that is the likely cause. */
 int32_t sn_verbs_fail(const char *what, int error) __attribute__((cold));
+
+/* For a transport's `open`. The lack of memory that may be locked must not fail a whole worker. */
+static inline int32_t sn_verbs_open_status(int32_t status)
+{
+    return status == SENNIT_ERR_NO_MEMORY ? SENNIT_ERR_UNSUPPORTED : status;
+}
 
 /* What a failed work completion means for its link, and a phrase for `failed`. */
 int32_t sn_verbs_status(enum ibv_wc_status status);
@@ -152,6 +181,10 @@ int32_t sn_verbs_check_reach(const struct sn_verbs_domain *domain,
 /* It has a global route only where the fabric, or the peer's subnet, needs one. */
 struct ibv_ah_attr sn_verbs_vector(const struct sn_verbs_domain *domain,
                                    const struct sn_verbs_address *peer);
+
+/* Calls `modify`, and again if the peer's MAC address was not found in time. */
+int sn_verbs_modify(__typeof__(ibv_modify_qp) *modify, struct ibv_qp *qp,
+                    struct ibv_qp_attr *attributes, int mask);
 
 /* One worker's address handles, kept until it closes, since making one can block for a second. */
 struct sn_verbs_handles {

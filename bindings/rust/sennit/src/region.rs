@@ -78,8 +78,8 @@ impl Context {
         self.allocate_with(size, rights, 0)
     }
 
-    /// The same, but the context's RDMA device applies its atomics, with no progress here. It takes
-    /// only 64-bit add and compare-and-swap, and those are not atomic against the owner's own.
+    /// The same, but the context's RDMA device applies its atomics, with no progress here. They are
+    /// not atomic against the owner's own.
     ///
     /// ```
     /// # use sennit::{Context, ErrorKind, Rights};
