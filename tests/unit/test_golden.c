@@ -38,11 +38,11 @@ static void add_line(struct sample *sample, const char *line)
     }
 }
 
-static struct sample load(const char *file_name, const char *name)
+static struct sample load_of(const char *release, const char *file_name, const char *name)
 {
     char path[4096], title[64], line[256];
     struct sample sample = {0};
-    (void)snprintf(path, sizeof path, "%s/1.0/%s.hex", getenv("RELEASED_WIRE"), file_name);
+    (void)snprintf(path, sizeof path, "%s/%s/%s.hex", getenv("RELEASED_WIRE"), release, file_name);
     (void)snprintf(title, sizeof title, "[%s]\n", name);
     FILE *file = fopen(path, "re");
     assert_non_null(file);
@@ -55,6 +55,11 @@ static struct sample load(const char *file_name, const char *name)
     (void)fclose(file);
     assert_true(sample.size > 0);
     return sample;
+}
+
+static struct sample load(const char *file_name, const char *name)
+{
+    return load_of("1.0", file_name, name);
 }
 
 static void assert_is_sample(const void *bytes, size_t size, struct sample sample)
@@ -261,7 +266,7 @@ static void flush_words(void **state)
 {
     static const struct sn_transport native = {.has_native_access = true};
     struct wiretap *tap = *state;
-    struct sample sample = load("frames", "flush word");
+    struct sample sample = load_of("1.1", "frames", "flush word");
     tap->port.transport = &native;
     tap->md.flush_word =
         sn_rkey_of(&(struct sn_registration){.data = (char *)0x1000, .remote_key = DEVICE_KEY});

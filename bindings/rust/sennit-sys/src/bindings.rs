@@ -713,10 +713,11 @@ pub struct sennit_stats {
     pub retransmissions: u64,
     pub initiator_evictions: u64,
     pub initiator_resets: u64,
+    pub registrations: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 176usize];
+    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 184usize];
     ["Alignment of sennit_stats"][::core::mem::align_of::<sennit_stats>() - 8usize];
     ["Offset of field: sennit_stats::size"][::core::mem::offset_of!(sennit_stats, size) - 0usize];
     ["Offset of field: sennit_stats::endpoints"]
@@ -763,6 +764,8 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, initiator_evictions) - 160usize];
     ["Offset of field: sennit_stats::initiator_resets"]
         [::core::mem::offset_of!(sennit_stats, initiator_resets) - 168usize];
+    ["Offset of field: sennit_stats::registrations"]
+        [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
@@ -1029,6 +1032,7 @@ pub const SENNIT_REGION_DETECT_MEMORY: sennit_region_flag = 4;
 pub const SENNIT_REGION_INHERITABLE: sennit_region_flag = 8;
 pub const SENNIT_REGION_BY_ADDRESS: sennit_region_flag = 256;
 pub const SENNIT_REGION_ANY_ALIGNMENT: sennit_region_flag = 512;
+pub const SENNIT_REGION_PEERS_MAY_READ: sennit_region_flag = 1024;
 pub type sennit_region_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
