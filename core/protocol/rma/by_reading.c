@@ -9,7 +9,8 @@
 #include "protocol/rma/internal.h"
 
 enum {
-    MOST_SPLIT = 128 * SN_KIB
+    /* Reading this much takes about as long as help is waited for. */
+    MOST_READ_MEANWHILE = 256 * SN_KIB
 };
 
 /* A key that does not match its beacon goes by frames, and the target says what is wrong. */
@@ -153,11 +154,12 @@ static enum sn_step ask(struct access *access)
     return SN_STEP_DONE;
 }
 
-/* A get of a few frames would mostly wait for the first, so it reads its start meanwhile. */
+/* A get reads its own start while it waits for the first frame, which may never come. */
 static enum sn_step ask_for_the_rest(struct access *access)
 {
     struct sn_extents start = access->remote;
-    uint64_t size = sn_align_up(bytes_left(access) / 8 * 3, SN_CACHE_LINE);
+    uint64_t size =
+        sn_min(sn_align_up(bytes_left(access) / 8 * 3, SN_CACHE_LINE), MOST_READ_MEANWHILE);
     access->transfer.issued = sn_extents_take(&access->remote, size).length;
     ask(access);
     if (read_slice(access, &start, 0, &size) == CAME)
@@ -176,9 +178,8 @@ static enum sn_step begin(struct access *access)
                   (struct sn_pull_shape){request->buffer.size, pieces, false, may_ask(ep)});
     if (access->read.pull.way == SN_PULL_ALONE)
         return go_alone(access);
-    bool few_frames =
-        request->buffer.size > ep->link->max_bulk && request->buffer.size <= MOST_SPLIT;
-    return few_frames && !request->buffer.scatter ? ask_for_the_rest(access) : ask(access);
+    bool several_frames = request->buffer.size > ep->link->max_bulk;
+    return several_frames && !request->buffer.scatter ? ask_for_the_rest(access) : ask(access);
 }
 
 enum sn_step sn_access_step_reading(struct access *access)

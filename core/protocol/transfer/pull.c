@@ -17,7 +17,7 @@ enum {
     PATIENCE_NS = 20000,
     LONG_PATIENCE_NS = 250000,
     LATE_NS = 5000000,
-    READ_SLICE = 512 * SN_KIB,
+    READ_SLICE = SN_MIB,
     /* Beside a read of this much, a wait for help in vain costs nothing. */
     ALWAYS_WORTH_ASKING = 2 * SN_MIB,
     /* A way is timed over a run of pulls that move about this much, after a few to warm up. */
