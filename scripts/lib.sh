@@ -92,6 +92,8 @@ set_up_build() {
 # configure VARIANT: sets up build/VARIANT and exports it as TEST_BUILD_DIR.
 configure() {
     local dir=$ROOT/build/$1 options=(-Dwerror=true -Dexamples=true)
+    # Nobody times the other variants, and this builds them much sooner.
+    [[ $1 == release ]] || options+=(-Doptimization=1 -Ddebug=false -Dc_args=-g1)
     case $1 in
     release) ;;
     general) options+=(-Dfast_paths=false) ;;

@@ -24,11 +24,11 @@ test_part() {
     echo "$passed $failed $skipped $((SECONDS - started))" >"$RESULTS/$name"
 }
 
-# run_lane NAME...: runs those of these parts that exist and that the other lane has not taken.
+# run_lane NAME...: runs those of these parts that were chosen and that the other lane has not taken.
 run_lane() {
     local name
     for name; do
-        if [[ -f scripts/test.d/$name.sh ]] && mkdir "$RESULTS/$name.taken" 2>/dev/null; then
+        if grep -qx "$name" <<<"$chosen" && mkdir "$RESULTS/$name.taken" 2>/dev/null; then
             test_part "$name"
         fi
     done
@@ -84,6 +84,7 @@ if [[ ${1-} == --full ]]; then
     shift
 fi
 chosen=$(choose test "${@:1:1}")
+[[ -n $FULL ]] || (($# > 0)) || chosen=$(grep -vxFf <(printf '%s\n' "${ONLY_IN_FULL[@]}") <<<"$chosen")
 RESULTS=$(mktemp -d)
 trap 'show_second_lane; rm -rf "$RESULTS"' EXIT
 if (($# == 0)); then test_all_parts; else test_part "$@"; fi
