@@ -1,5 +1,5 @@
 bench_support = static_library('bench_support', 'support.c', dependencies: sennit_dep)
-foreach name : ['bare', 'collectives', 'crowd', 'hot_path', 'idle', 'matching', 'overtake', 'peers', 'ranks', 'sleep']
+foreach name : ['bare', 'collectives', 'crowd', 'distance', 'hot_path', 'idle', 'matching', 'overtake', 'peers', 'ranks', 'sleep']
   executable(name, name + '.c', link_with: bench_support, dependencies: sennit_dep)
 endforeach
 executable('work', 'work.c', 'work_sennit.c', dependencies: sennit_dep)

@@ -57,7 +57,12 @@ void pin_to_cpu(int cpu)
 
 struct side open_side(const char *transports)
 {
-    const sennit_setting settings[] = {{"transports", transports}, {"interfaces", "lo"}};
+    return open_side_on(transports, "lo");
+}
+
+struct side open_side_on(const char *transports, const char *interfaces)
+{
+    const sennit_setting settings[] = {{"transports", transports}, {"interfaces", interfaces}};
     const sennit_context_options options = {
         .size = sizeof options, .settings = settings, .setting_count = 2};
     sennit_worker_info info = {.size = sizeof info};

@@ -26,6 +26,8 @@ struct side {
 };
 
 struct side open_side(const char *transports);
+/* The same on other interfaces, for a network namespace that the benchmark has made. */
+struct side open_side_on(const char *transports, const char *interfaces);
 
 /* Waits for this many entries, none of which may have failed, and returns the last. */
 sennit_completion finish(const struct side *side, int count);

@@ -70,7 +70,8 @@ static const struct row {
      "The messages and notifications that a worker holds before their senders wait."},
     {"max_eager", PREFIX "MAX_EAGER", "auto", SIZE_OR_AUTO, 0, 1 << 30,
      "auto, or a size up to 1 GiB such as 32 KiB",
-     "A larger message waits at the sender until received. Auto is 32 KiB, or 256 KiB on tcp."},
+     "A larger message waits at the sender until received. Auto is 32 KiB, 256 KiB on tcp, and "
+     "more for a distant peer."},
     {"shm_ring_size", PREFIX "SHM_RING_SIZE", "4 MiB", POWER_OF_TWO, 1 << 14, 1 << 26,
      "a power of two from 16 KiB to 64 MiB",
      "How far each ring of a shm endpoint may grow. The connecting side's value counts."},

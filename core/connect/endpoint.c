@@ -132,6 +132,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
     ep->connect.notes = notes[0] ? strdup(notes) : NULL;
     free(ep->peer.name);
     ep->peer.name = strdup(theirs->name);
+    link->has_wide_acks = theirs->head.features & SN_FEATURE_WIDE_ACKS;
     ep->link = link;
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);

@@ -98,9 +98,11 @@ static void try_route(struct sn_reach *reach, int place, const struct sn_route *
                    entry->transport->name);
     if (entry->transport->describe_route)
         entry->transport->describe_route(route, &peer);
-    int32_t status = entry->allowed || to_listener
+    const char *why_closed = reach->worker->why_closed[place];
+    int32_t status = reach->worker->ports[place] && (entry->allowed || to_listener)
                          ? dial(attempt, reach->worker->ports[place], route)
-                         : SN_FAIL(SENNIT_ERR_UNSUPPORTED, "%s", entry->why_unavailable);
+                         : SN_FAIL(SENNIT_ERR_UNSUPPORTED, "%s",
+                                   why_closed ? why_closed : entry->why_unavailable);
     if (status < 0)
         conclude(attempt, status, sn_cause());
 }

@@ -295,6 +295,8 @@ enum {
 #define SN_FEATURE_RDMA (UINT64_C(1) << 32)
 /* CALL, REPLY, FAILURE and CANCEL_CALL frames. */
 #define SN_FEATURE_CALLS (UINT64_C(1) << 41)
+/* On udp, acks that list more than 256 packets. */
+#define SN_FEATURE_WIDE_ACKS (UINT64_C(1) << 46)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

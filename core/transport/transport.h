@@ -247,6 +247,8 @@ struct sn_link_ops {
      * asked. NULL if what has been taken outlasts its sender.
      */
     uint64_t (*unconfirmed)(struct sn_link *link);
+    /* The least round trip that has been seen, or 0 while that is unknown. May be NULL. */
+    uint64_t (*least_round_trip)(struct sn_link *link);
     /* The peer as "host:port". NULL if the transport has no listeners. */
     void (*name_peer)(struct sn_link *link, struct sn_text *text);
     /* Ends the connection. No event follows, and no memory of a send or an access is used again. */
@@ -276,6 +278,8 @@ struct sn_link {
     bool shares_with_care;
     /* The peer maps windows, as protocol/transfer/window.c describes. */
     bool has_windows;
+    /* On datagrams: the peer keeps and lists more early packets than one of 1.0. */
+    bool has_wide_acks;
     /* Both sides may read the other's memory; and `read` has not been denied to this side. */
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
@@ -288,6 +292,16 @@ struct sn_link {
     /* NULL unless the context has credentials. */
     struct sn_link_security *security;
 };
+
+/* From this round trip on a peer counts as far, and waiting for it costs more than a copy does. */
+#define SN_FAR_ROUND_TRIP (500 * SN_MICROSECOND)
+
+/* The round trip to a peer that is far, or else 0. It may take a system call. */
+static inline uint64_t sn_link_distance(struct sn_link *link)
+{
+    uint64_t time = link->ops->least_round_trip ? link->ops->least_round_trip(link) : 0;
+    return time >= SN_FAR_ROUND_TRIP ? time : 0;
+}
 
 /* A progress has less than this only for a poll that already has a result for the program. */
 enum {

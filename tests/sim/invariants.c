@@ -48,7 +48,8 @@ static void check_first_sending(const struct sn_pooled_link *link, const struct 
     SIM_CHECK(packet->head.kind == SN_PACKET_DATA && packet->has_slot);
     SIM_CHECK(packet->head.sequence == link->next_to_send - 1);
     SIM_CHECK(packet->size <= link->packet_size);
-    if (link->activity->flight_size == 1)
+    /* A paced link lets go of its initiator with packets on the way. */
+    if (link->activity->flight_size == 1 || sn_pooled_iface(link)->routed)
         return;
     /* It goes the way of the one before it, unless that has been sent again. */
     const struct sn_packet *earlier = SN_CONTAINER(packet->member.prev, struct sn_packet, member);
@@ -122,9 +123,10 @@ static void check_link(const struct sn_pooled_link *link)
     SIM_CHECK(sn_timer_running(&activity->timer));
     SIM_CHECK(link->link.taken - link->link.handed_over == activity->pending.size);
     SIM_CHECK(activity->pending.size <= SN_FRAME_MOST);
-    /* A stalled link waits for a turn, an ack or memory, and so is not forgotten. */
+    /* A stalled link waits for a turn, an ack, memory or its pacer, and so is not forgotten. */
     SIM_CHECK(!activity->stalled || link->borrower.waiting || activity->flight_size > 0 ||
-              activity->lacks_packets);
+              activity->lacks_packets ||
+              (activity->pacer && activity->timer.deadline <= sn_pacer_ready_at(activity->pacer)));
 }
 
 void sim_check_port(const struct sn_pooled_port *port)

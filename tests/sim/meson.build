@@ -41,6 +41,7 @@ test(
 workloads = {
   'corners': [],
   'delivery': ['60'],
+  'distance': [],
   'fairness': [],
   'farewells': ['100'],
   'protocols': [],

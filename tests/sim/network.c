@@ -9,6 +9,7 @@
 #include "transport/pooled/pooled.h"
 #include "transport/registry.h"
 
+#include <stdio.h> //TEMP
 #include <stdlib.h>
 
 enum {
@@ -23,7 +24,7 @@ struct sim_path {
     /* Events: its packets that have not left, and the arrivals and completions that wait for it. */
     struct sn_list leaving, inbox;
     uint32_t inbox_size;
-    uint64_t wire_free_at;
+    uint64_t wire_free_at, narrow_free_at;
     struct {
         uint64_t last_at;
         bool stopped;
@@ -94,15 +95,31 @@ static void arrive(struct sn_timer *timer)
         free(event);
 }
 
+/* How long a packet takes through the narrow link, or SN_NEVER if its queue is full. */
+static uint64_t pass_narrow_link(const struct event *sending)
+{
+    struct sim_path *to = sending->to->path;
+    if (sim_network.narrow_bytes_per_second == 0 || !to)
+        return 0;
+    if (to->narrow_free_at > sn_now() + sim_network.narrow_queue)
+        return SN_NEVER;
+    to->narrow_free_at = sn_max(to->narrow_free_at, sn_now()) +
+                         sending->packet->size * SN_SECOND / sim_network.narrow_bytes_per_second;
+    return to->narrow_free_at - sn_now();
+}
+
 static void send_copy(const struct event *sending)
 {
+    uint64_t queued_for = pass_narrow_link(sending);
+    if (queued_for == SN_NEVER)
+        return;
     struct event *copy = new_event(sending->from, sending->to, sending->packet->size);
     memcpy(copy->bytes, &sending->packet->head, copy->size);
     copy->timer.expire = arrive;
     if (sim_network.reliable)
         arrive(&copy->timer);
     else
-        sn_timers_start(&events, &copy->timer, sn_now() + draw_delay());
+        sn_timers_start(&events, &copy->timer, sn_now() + queued_for + draw_delay());
 }
 
 static enum sn_outcome transmit(const struct event *event)
@@ -268,6 +285,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     node->port = sn_pooled_port_of(*result);
     sim->node = node;
     sim->path.route = (struct sn_route){SN_WIRE_UDP, 1, {(uint8_t)node->index}};
+    sim->path.routed = sim_network.routed;
     sim->path.packet_size = sim_network.packet_size;
     sn_list_init(&sim->leaving);
     sn_list_init(&sim->inbox);
@@ -333,6 +351,11 @@ void sim_draw_network(void)
     sim_network.queue_faults = sometimes_up_to(10);
     sim_network.delay = (1 + sim_below(200)) * SN_MICROSECOND;
     sim_network.jitter = sometimes_up_to(200) * SN_MICROSECOND;
+    /* On the longest ways peers count as far, or do so at first. */
+    sim_network.routed = !sim_network.reliable && sim_network.delay > 150 * SN_MICROSECOND;
+    sim_network.delay += sim_network.routed ? 3 * (sim_network.delay - 150 * SN_MICROSECOND) : 0;
+    if (getenv("SHOW"))
+        fprintf(stderr, "routed %d\n", sim_network.routed); // TEMP
 }
 
 uint64_t sim_trace(void)

@@ -22,6 +22,11 @@ struct sim_network {
     uint64_t delay, jitter;
     /* What each node can send. */
     uint64_t bytes_per_second;
+    /* As IP: peers may be far away. It must be set before a node starts. */
+    bool routed;
+    /* Unless 0, datagrams to each node pass a link of this rate, which queues for at most so long.
+     */
+    uint64_t narrow_bytes_per_second, narrow_queue;
     /* The packets that each can have memory for, or 0 for any number. */
     uint32_t most_packets;
 };

@@ -129,6 +129,18 @@ void sn_credit_open(struct sn_endpoint *ep)
     }
 }
 
+/* A window must last for a round trip. The budget still bounds what is granted of it. */
+static void widen(struct sn_endpoint *ep, enum sn_resource resource)
+{
+    enum {
+        TIMES_WIDER_IF_FAR = 8
+    };
+    uint32_t *window = &ep->flow.accounts[resource].window, most = sizes[resource].most;
+    if (*window < most ||
+        (*window < TIMES_WIDER_IF_FAR * most && ep->link && sn_link_distance(ep->link) > 0))
+        *window *= 2;
+}
+
 void sn_credit_refill(struct sn_endpoint *ep, enum sn_resource resource)
 {
     struct sn_account *account = &ep->flow.accounts[resource];
@@ -137,7 +149,7 @@ void sn_credit_refill(struct sn_endpoint *ep, enum sn_resource resource)
     if (amount < sn_max(sizes[resource].minimum, account->granted) / 2)
         return;
     if (amount >= account->window / 2)
-        account->window = (uint32_t)sn_min(UINT64_C(2) * account->window, sizes[resource].most);
+        widen(ep, resource);
     else if (budget->promised > budget->limit / 4)
         reclaim_from_idlest(ep);
     grant(ep, resource, amount, SN_GRANT_UNASKED);

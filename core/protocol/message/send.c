@@ -55,6 +55,18 @@ enum form {
     LOANED
 };
 
+/*
+ * A rendezvous leaves the way empty for a round trip, so the further the peer, the larger the
+ * messages that go without one. They cannot be striped, so with several paths fewer do.
+ */
+static bool is_eager_for_distance(struct sn_endpoint *ep, uint64_t size)
+{
+    if (ep->worker->messages.max_eager != SN_SETTING_AUTO || size > ep->messages.max_eager)
+        return false;
+    uint64_t nanoseconds = sn_link_distance(ep->link);
+    return nanoseconds > 0 && size <= (sn_striping(ep, size) ? nanoseconds / 8 : nanoseconds * 8);
+}
+
 static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *message, uint64_t size)
 {
     const struct sn_account *bytes = &ep->flow.accounts[SN_BYTES];
@@ -67,7 +79,7 @@ static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *mess
         return window == SN_WINDOW_IS_MAPPED ? LOANED : WAIT_FOR_WINDOW;
     if (!(message->op_flags & (SENNIT_OP_EAGER | SENNIT_OP_INJECT)) &&
         ((message->op_flags & SENNIT_OP_RENDEZVOUS) || (bytes->denied && bytes->credit < size) ||
-         size > sn_endpoint_eager_limit(ep)))
+         (size > sn_endpoint_eager_limit(ep) && !is_eager_for_distance(ep, size))))
         return RENDEZVOUS;
     return sn_credit_covers(ep, SN_BYTES, size) ? EAGER : WAIT_FOR_CREDIT;
 }
@@ -248,6 +260,9 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
         sn_loan_note_given(send->message.label.loan, buffer->data);
     if (form == LOANED || !(send->message.flags & SN_MESSAGE_LONG))
         return payload_sent(send);
+    /* Credit for another like it can come from afar while this one goes. */
+    if (ep->flow.accounts[SN_BYTES].credit < buffer->size && sn_link_distance(ep->link) > 0)
+        sn_credit_ask(ep, SN_BYTES, buffer->size);
     send->phase = SENDING_FRAGMENTS;
     send->end = buffer->size;
     return SN_STEP_MORE;

@@ -9,6 +9,8 @@
 /* How long a peer that acknowledges nothing may keep slots that others wait for. */
 #define LONGEST_HOLD SN_MILLISECOND
 #define PAUSE_FOR_PACKETS SN_MILLISECOND
+/* What a pacer has learnt outlasts a short pause. */
+#define PACER_KEPT_FOR SN_SECOND
 #define TICK (4 * SN_MICROSECOND)
 #define SHORTEST_TIMEOUT SN_MILLISECOND
 #define FIRST_TIMEOUT (10 * SN_MILLISECOND)
@@ -16,7 +18,9 @@
 #define LONGEST_TIMEOUT (100 * SN_MILLISECOND)
 
 enum {
-    FEWEST_TRIES = 16
+    FEWEST_TRIES = 16,
+    /* A sample includes the time that the peer was busy, so the least of fewer says little. */
+    ENOUGH_SAMPLES = 3
 };
 
 static struct sn_reactor *reactor_of(const struct sn_activity *activity)
@@ -37,8 +41,19 @@ void sn_pooled_note_round_trip(struct sn_pooled_link *link, uint64_t time)
 {
     uint32_t sample = (uint32_t)(sn_min(time, LONGEST_TIMEOUT) / TICK + 1), mean = link->round_trip;
     uint32_t error = sample > mean ? sample - mean : mean - sample;
+    uint16_t ticks = (uint16_t)sn_min(time / TICK + 1, UINT16_MAX);
+    if (link->samples == 0 || ticks < link->least_round_trip)
+        link->least_round_trip = ticks;
+    link->samples += link->samples < ENOUGH_SAMPLES;
     link->jitter = (uint16_t)(mean ? (3 * link->jitter + error) / 4 : sample / 2);
     link->round_trip = (uint16_t)(mean ? (7 * mean + sample + 4) / 8 : sample);
+}
+
+uint64_t sn_pooled_least_round_trip(struct sn_link *base)
+{
+    const struct sn_pooled_link *link = sn_pooled_link_of(base);
+    bool is_known = link->samples == ENOUGH_SAMPLES && sn_pooled_iface(link)->routed;
+    return is_known ? TICK * link->least_round_trip : 0;
 }
 
 static uint64_t timeout_of(const struct sn_pooled_link *link)
@@ -94,7 +109,8 @@ void sn_activity_await_packets(struct sn_activity *activity)
 void sn_activity_watch_hold(struct sn_activity *activity, uint64_t now)
 {
     struct sn_pooled_link *link = activity->link;
-    if (sn_pooled_is_reliable(link) || activity->flight_size == 0 || activity->evicted)
+    if (sn_pooled_is_reliable(link) || activity->flight_size == 0 || activity->evicted ||
+        activity->pacer)
         return;
     if (activity->backoff == 0 && now < activity->waiting_since + LONGEST_HOLD) {
         sn_activity_wake_by(activity, activity->waiting_since + LONGEST_HOLD);
@@ -141,6 +157,8 @@ bool sn_activity_is_spent(const struct sn_activity *activity)
         return false;
     if (link->state != SN_POOLED_OPEN)
         return link->state == SN_POOLED_ENDED;
+    if (activity->pacer && sn_now() < activity->pacer->busy_until + PACER_KEPT_FOR)
+        return false;
     return !sn_activity_needs_answer(activity) && !activity->probing && !activity->stalled &&
            !activity->peer_closed && activity->pending.size == 0 && activity->partial.size == 0 &&
            sn_list_empty(&activity->early) && !sn_list_linked(&activity->acks_due);
@@ -156,5 +174,6 @@ void sn_activity_free(struct sn_activity *activity)
     free(activity->pending.data);
     free(activity->partial.data);
     free(activity->why);
+    free(activity->pacer);
     free(activity);
 }

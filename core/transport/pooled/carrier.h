@@ -96,6 +96,8 @@ struct sn_iface {
     /* The way to its target. */
     struct sn_route route;
     bool accepting;
+    /* Its peers may be far away, on a network that others share. */
+    bool routed;
     /* The largest packet, with its head. */
     uint16_t packet_size;
     uint8_t index;

@@ -98,7 +98,8 @@ void sn_iface_settle(struct sn_iface *iface, struct sn_packet *packet, struct sn
     struct sn_scheduler *scheduler = &iface->port->scheduler;
     if (packet->sending)
         return;
-    if (packet->has_slot && (!packet->unacknowledged || link->activity->evicted)) {
+    if (packet->has_slot &&
+        (!packet->unacknowledged || link->activity->evicted || link->activity->pacer)) {
         sn_packet_let_go(packet, link);
         packet->has_slot = false;
         sn_scheduler_retire(scheduler, &link->borrower);

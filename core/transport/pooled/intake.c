@@ -53,20 +53,25 @@ static void hold(struct sn_pooled_link *link, uint32_t sequence, const char *bod
     port->early_bytes += sizeof *early + size;
 }
 
-/* Returns the size of the bits, which is 0 if nothing has come early. */
-static size_t list_early(const struct sn_pooled_link *link, uint8_t bits[SN_PACKET_SPAN / 8])
+/* Returns the size of the bits, in whole spans, which is 0 if nothing has come early. */
+static size_t list_early(const struct sn_pooled_link *link, uint8_t bits[SN_PACKET_WIDE_SPAN / 8])
 {
-    memset(bits, 0, SN_PACKET_SPAN / 8);
-    SN_LIST_EACH (node, &link->activity->early) {
+    const struct sn_list *early = &link->activity->early;
+    if (sn_list_empty(early))
+        return 0;
+    uint32_t last = sn_early_packet_of(early->prev)->sequence - link->next_to_receive;
+    size_t size = sn_align_up(last + 1, SN_PACKET_SPAN) / 8;
+    memset(bits, 0, size);
+    SN_LIST_EACH (node, early) {
         uint32_t gap = sn_early_packet_of(node)->sequence - link->next_to_receive;
         bits[gap / 8] |= (uint8_t)(1 << gap % 8);
     }
-    return sn_list_empty(&link->activity->early) ? 0 : SN_PACKET_SPAN / 8;
+    return size;
 }
 
 bool sn_pooled_acknowledge(struct sn_pooled_link *link)
 {
-    uint8_t early[SN_PACKET_SPAN / 8];
+    uint8_t early[SN_PACKET_WIDE_SPAN / 8];
     struct sn_packet_head head = sn_pooled_head(link, SN_PACKET_ACK);
     head.flags = link->activity->was_probed ? SN_PACKET_ANSWERS_PROBE : 0;
     if (!sn_pooled_tell(link, head, early, list_early(link, early)))
@@ -91,7 +96,10 @@ static void take_in_turn(struct sn_pooled_link *link, const char *body, size_t s
     }
 }
 
-/* Anything out of the ordinary is acknowledged, since it tells the sender of a loss. */
+/*
+ * Anything out of the ordinary is acknowledged, since it tells the sender of a loss. A sender that
+ * is more than a span ahead has been told often enough.
+ */
 void sn_intake_take_data(struct sn_pooled_link *link, const struct sn_packet_head *head,
                          const char *body, size_t size)
 {
@@ -101,9 +109,9 @@ void sn_intake_take_data(struct sn_pooled_link *link, const struct sn_packet_hea
     note_stamp(link, head);
     if (gap == 0)
         take_in_turn(link, body, size);
-    else if (gap > 0 && gap < SN_PACKET_SPAN)
+    else if (gap > 0 && (uint32_t)gap < sn_pooled_span(link))
         hold(link, head->sequence, body, size);
     if (link->state != SN_POOLED_ENDED && !sn_pooled_is_reliable(link) &&
-        (!ordinary || head->flags & SN_PACKET_WANTS_ACK))
+        ((!ordinary && gap < SN_PACKET_SPAN) || head->flags & SN_PACKET_WANTS_ACK))
         owe_ack(activity);
 }

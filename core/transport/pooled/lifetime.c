@@ -145,7 +145,7 @@ static void expire(struct sn_timer *timer)
     struct sn_activity *activity = SN_CONTAINER(timer, struct sn_activity, timer);
     struct sn_pooled_link *link = activity->link;
     uint64_t now = sn_now(), due = activity->waiting_since + sn_activity_pause(activity);
-    if (activity->lacks_packets) {
+    if (activity->lacks_packets || activity->pacer) {
         activity->lacks_packets = false;
         sn_pooled_seek_turn(link);
     }

@@ -49,7 +49,8 @@ static uint64_t unconfirmed(struct sn_link *base)
 
 #define COMMON_OPS                                                                                 \
     .send_short = sn_pooled_send_short, .send = sn_pooled_send, .check = check,                    \
-    .unconfirmed = unconfirmed, .close = close_link, .free = disown
+    .least_round_trip = sn_pooled_least_round_trip, .unconfirmed = unconfirmed,                    \
+    .close = close_link, .free = disown
 
 static const struct sn_link_ops *ops_for(const struct sn_pooled_port *port)
 {

@@ -10,6 +10,7 @@ core_sources += files(
   'lifetime.c',
   'link.c',
   'native.c',
+  'pacer.c',
   'port.c',
   'receive.c',
   'scheduler.c',

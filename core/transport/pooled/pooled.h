@@ -12,6 +12,7 @@
 #include "base/multimap.h"
 #include "base/run.h"
 #include "transport/pooled/carrier.h"
+#include "transport/pooled/pacer.h"
 
 enum {
     SN_POOLED_MAX_FRAME = 16 * SN_KIB,
@@ -44,8 +45,8 @@ struct sn_pooled_link {
     uint32_t next_to_send, next_to_receive;
     /* The latest stamp sent, and the highest received. */
     uint16_t stamp, echo;
-    /* The round trip's mean and deviation, in ticks; 0 before the first sample. */
-    uint16_t round_trip, jitter;
+    /* The round trip's mean, deviation and least, in ticks; 0 before the first sample. */
+    uint16_t round_trip, jitter, least_round_trip;
     /* In packets: how many may be unacknowledged, and up to where that doubles. */
     uint16_t congestion_window, slow_start_end;
     uint16_t packet_size;
@@ -54,6 +55,8 @@ struct sn_pooled_link {
     bool heard : 1, has_unread_probe : 1;
     /* Whether the host has freed it, and whether it failed with no memory for an activity. */
     bool disowned : 1, starved : 1;
+    /* Counts the first few samples of the round trip. */
+    uint8_t samples : 3;
 };
 
 /* What a link needs only while something is going on. Its timer frees it. */
@@ -79,6 +82,8 @@ struct sn_activity {
     uint32_t flight_size;
     /* Acks towards the window's next step; losses before this packet have already shrunk it. */
     uint32_t window_progress, recovery_end;
+    /* Takes the place of the window while much goes to a far peer; otherwise NULL. */
+    struct sn_pacer *pacer;
     /* Since when it has waited for an answer, and for how long it has tried in vain. */
     uint64_t waiting_since, silence;
     uint8_t backoff;
@@ -179,6 +184,15 @@ static inline bool sn_pooled_delivers(const struct sn_pooled_link *link)
     return link->state != SN_POOLED_ENDED && !link->link.closed;
 }
 
+/* How far a sender may run ahead of its oldest unacknowledged packet. Both sides agree on it. */
+static inline uint32_t sn_pooled_span(const struct sn_pooled_link *link)
+{
+    uint32_t listed = (link->packet_size - sizeof(struct sn_packet_head)) * 8;
+    if (!link->link.has_wide_acks || !sn_pooled_iface(link)->routed)
+        return SN_PACKET_SPAN;
+    return (uint32_t)sn_min(listed / SN_PACKET_SPAN * SN_PACKET_SPAN, SN_PACKET_WIDE_SPAN);
+}
+
 static inline uint64_t sn_pooled_setting(const struct sn_pooled_port *port, enum sn_setting which)
 {
     return port->port.host->settings->number[which];
@@ -221,6 +235,7 @@ void sn_pooled_answer(struct sn_iface *iface, const union sn_destination *to,
 /* activity.c */
 void sn_activity_ask_attention(struct sn_activity *activity);
 void sn_pooled_note_round_trip(struct sn_pooled_link *link, uint64_t time);
+uint64_t sn_pooled_least_round_trip(struct sn_link *link);
 bool sn_activity_needs_answer(const struct sn_activity *activity);
 /* How long to wait for that answer before asking again. */
 uint64_t sn_activity_pause(const struct sn_activity *activity);
@@ -249,9 +264,9 @@ void sn_pooled_seek_turn(struct sn_pooled_link *link);
 /* Posts data or an access on the slot that it was given. If that fails, fail the link. */
 int32_t sn_flight_post(struct sn_pooled_link *link, struct sn_packet *packet);
 void sn_flight_confirm(struct sn_pooled_link *link, struct sn_packet *packet);
-/* `early` is an ACK packet's body, or NULL. */
+/* `early` is an ACK packet's body, and otherwise empty. */
 void sn_flight_take_ack(struct sn_pooled_link *link, const struct sn_packet_head *head,
-                        const uint8_t *early);
+                        struct sn_span early);
 /* Copies what the flight still has in the owner's memory, so that its sends need not wait. */
 void sn_flight_copy(struct sn_pooled_link *link);
 void sn_flight_evict(struct sn_pooled_link *link);

@@ -120,7 +120,7 @@ static void end_if_peer_has(struct sn_pooled_link *link)
 static void take_on_link(struct sn_pooled_link *link, const struct arrival *arrival)
 {
     const struct sn_packet_head *head = &arrival->head;
-    bool lists_early = head->kind == SN_PACKET_ACK && arrival->size > 0;
+    struct sn_span early = {arrival->body, head->kind == SN_PACKET_ACK ? arrival->size : 0};
     if (sn_sequence_gap(head->ack, link->next_to_send) > 0) {
         sn_pooled_fail(link, SENNIT_ERR_PROTOCOL, "it acknowledged a packet that was not sent");
         return;
@@ -128,7 +128,7 @@ static void take_on_link(struct sn_pooled_link *link, const struct arrival *arri
     link->heard = true;
     link->has_unread_probe = link->activity->ask_is_out = false;
     if (!sn_pooled_is_reliable(link))
-        sn_flight_take_ack(link, head, lists_early ? (const uint8_t *)arrival->body : NULL);
+        sn_flight_take_ack(link, head, early);
     if (head->kind == SN_PACKET_DATA)
         sn_intake_take_data(link, head, arrival->body, arrival->size);
     else if (head->kind == SN_PACKET_PROBE)
@@ -160,7 +160,8 @@ static bool is_well_formed(const struct arrival *arrival)
         arrival->head.limit < SN_PACKET_SIZE_LEAST)
         return false;
     if (kind == SN_PACKET_ACK)
-        return arrival->size == 0 || arrival->size == SN_PACKET_SPAN / 8;
+        return arrival->size % (SN_PACKET_SPAN / 8) == 0 &&
+               arrival->size <= SN_PACKET_WIDE_SPAN / 8;
     return kind != SN_PACKET_GRANT || arrival->size == sizeof(uint32_t);
 }
 

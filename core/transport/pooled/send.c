@@ -99,6 +99,8 @@ uint32_t sn_pooled_admit(struct sn_pooled_link *link, struct sn_demand demand)
         return 0;
     }
     demand.most = (uint32_t)sn_max(demand.least, sn_min(demand.most, room));
+    /* A grant would have to cross the long way each time, and the pacer spares the peer as well. */
+    demand.free_of_credit |= link->activity->pacer != NULL;
     demand.most = find_packets(link, demand);
     return demand.most > 0 ? sn_scheduler_admit(&port->scheduler, &link->borrower, demand) : 0;
 }

@@ -275,6 +275,7 @@ static int32_t open_iface(struct sn_pooled_port *port, const struct sn_device *d
     sn_inet_add_route(&own, &udp->inet, true);
     udp->iface.route = own.at[0];
     udp->iface.route.wire_id = SN_WIRE_UDP;
+    udp->iface.routed = !sn_inet_is_loopback(&udp->inet);
     udp->iface.packet_size = packet_size_on(udp->socket.fd, device);
     return sn_iface_add(port, &udp->iface);
 }

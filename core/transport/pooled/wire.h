@@ -45,6 +45,8 @@ enum sn_packet_flag {
 enum {
     /* How far a sender may run ahead of its oldest unacknowledged packet. */
     SN_PACKET_SPAN = 256,
+    /* The same towards a peer with wide acks, as far as one packet has room for their bits. */
+    SN_PACKET_WIDE_SPAN = 32 * SN_PACKET_SPAN,
     SN_PACKET_SIZE_LEAST = 512
 };
 

@@ -80,6 +80,7 @@ static const struct sn_link_ops link_ops = {.send_short = sn_tcp_send_short,
                                             .seal = sn_tcp_seal,
                                             .check = sn_tcp_check,
                                             .unconfirmed = sn_tcp_unconfirmed,
+                                            .least_round_trip = sn_tcp_least_round_trip,
                                             .name_peer = name_peer,
                                             .close = close_link,
                                             .free = free_link};

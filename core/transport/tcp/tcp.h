@@ -206,5 +206,6 @@ extern const struct sn_path_ops sn_tcp_path_ops;
 /* Whether the settings and the interfaces leave a chance of a second path. */
 bool sn_tcp_is_multipath(const struct sn_port *port);
 void sn_tcp_refresh_devices(struct sn_port *port);
+uint64_t sn_tcp_least_round_trip(struct sn_link *link);
 
 #endif
