@@ -43,7 +43,8 @@ lay() {
 measure() {
     local size=$(($1 << 10)) receivers=() kind
     for kind in "${@:4}"; do
-        "${there[@]}" timeout 100 "$distance" receive "$kind" $((++port)) "$size" "$2" "$3" \
+        port=$((port + 1))
+        "${there[@]}" timeout 100 "$distance" receive "$kind" "$port" "$size" "$2" "$3" \
             >"$results/${#receivers[@]}" &
         receivers+=($!)
         until [[ $("${there[@]}" ss -Hltn "sport = :$port") ]]; do

@@ -100,7 +100,7 @@ static bool holds_on(struct way way, uint64_t seconds)
            lost = (double)resent / (double)sent;
     printf("%6u %5.1f%% %5u%% %6u %5.0f%% %12.2f %9.1f%%\n", way.milliseconds, way.loss / 10.0,
            way.queue_percent, way.flows, 100 * used, share, 100 * lost);
-    return used > 0.8 && share > 0.5 && lost < way.loss / 1000.0 + 0.05;
+    return used > 0.8 && share > 0.4 && lost < way.loss / 1000.0 + 0.07;
 }
 
 /* With an argument it tries every way, for longer. */

@@ -9,7 +9,6 @@
 #include "transport/pooled/pooled.h"
 #include "transport/registry.h"
 
-#include <stdio.h> //TEMP
 #include <stdlib.h>
 
 enum {
@@ -354,8 +353,6 @@ void sim_draw_network(void)
     /* On the longest ways peers count as far, or do so at first. */
     sim_network.routed = !sim_network.reliable && sim_network.delay > 150 * SN_MICROSECOND;
     sim_network.delay += sim_network.routed ? 3 * (sim_network.delay - 150 * SN_MICROSECOND) : 0;
-    if (getenv("SHOW"))
-        fprintf(stderr, "routed %d\n", sim_network.routed); // TEMP
 }
 
 uint64_t sim_trace(void)

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import itertools
 import os
+import queue
 import shutil
 import struct
 import subprocess
@@ -152,34 +153,61 @@ def _open_tunnel(name):
     return tunnel
 
 
-def _relay(source, sink, delay):
-    """It ends when a tunnel goes with its host. Until the far end is up, a write fails."""
+# In the process that has laid a tunnel: the longest packet that has come from each end.
+_longest = {}
+
+
+def _take_in(name, source, way, delay, drops_every):
+    """It ends when a tunnel goes with its host."""
     with contextlib.suppress(OSError):
-        while packet := os.read(source, 65536):
-            time.sleep(delay)
-            with contextlib.suppress(OSError):
-                os.write(sink, packet)
+        for count in itertools.count(1):
+            packet = os.read(source, 65536)
+            _longest[name] = max(_longest.get(name, 0), len(packet))
+            if not drops_every or count % drops_every:
+                way.put((time.monotonic() + delay, packet))
 
 
-def _lay_slow_wire(neighbour, delay):
+def _give_out(way, sink):
+    """Until the far end is up, a write fails."""
+    while True:
+        due, packet = way.get()
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(early)
+        with contextlib.suppress(OSError):
+            os.write(sink, packet)
+
+
+def _lay_long_wire(neighbour, delay, drops_every):
     near, far = _open_tunnel("wire"), _open_tunnel("far")
     system.ip(f"link set far netns {neighbour} name wire")
-    for ends in [(near, far), (far, near)]:
-        threading.Thread(target=_relay, args=(*ends, delay), daemon=True).start()
+    for name, source, sink in [("near", near, far), ("far", far, near)]:
+        way = queue.SimpleQueue()
+        arguments = (name, source, way, delay, drops_every)
+        threading.Thread(target=_take_in, args=arguments, daemon=True).start()
+        threading.Thread(target=_give_out, args=(way, sink), daemon=True).start()
 
 
-def slow_and_quick_wire(world, delay):
-    """The same, but the first wire is a tunnel that delays each packet, since netem is rare."""
+def longest_packet_back():
+    return _longest["far"]
+
+
+def long_wire(world, round_trip, mtu, drops_every=0):
+    """Two hosts whose wire is a tunnel that delays each packet, since netem is rare."""
     first = system.isolated_process(world)
     second = system.isolated_process(world, first)
     try:
-        first.run(_lay_slow_wire, second.pid, delay)
+        first.run(_lay_long_wire, second.pid, round_trip / 2, drops_every)
     except OSError as error:
         pytest.skip(f"cannot make a tunnel here: {error}")
     for host in (first, second):
-        host.run(system.ip, "link set wire mtu 65000")
+        host.run(system.ip, f"link set wire mtu {mtu} txqueuelen 10000")
     _bring_up("wire", first, second)
-    return add_second_wire(first, second)
+    return first, second
+
+
+def slow_and_quick_wire(world, delay):
+    """As two_wires, but the first delays each packet."""
+    return add_second_wire(*long_wire(world, 2 * delay, mtu=65000))
 
 
 def _tc(command):
