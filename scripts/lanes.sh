@@ -6,11 +6,11 @@
 
 # These mostly wait or use one CPU. The bindings' parts must share a lane, because they install
 # into the same places.
-SECOND_LANE=(abi cost cross python rust-sys rust tls tools wire)
+SECOND_LANE=(abi cost cross python released rust-sys rust tls tools wire)
 
 # These share nothing with another part, so the lane that is free first takes the next of them.
 # They are long with --full, and the longest come first so that the lanes end close together.
 EITHER_LANE=(package python-install stress fuzz)
 
 # Each of these needs one more build of the library, so they run only with --full or by name.
-ONLY_IN_FULL=(fuzz python-install)
+ONLY_IN_FULL=(fuzz python-install released)
