@@ -7,7 +7,7 @@ int32_t sn_post_transfer(struct sn_key *key, enum sennit_kind kind, uint64_t off
 {
     struct sn_posting posting;
     uint32_t allowed =
-        SN_ACCESS_FLAGS | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SENNIT_OP_VECTOR);
+        SN_ACCESS_FLAGS | (kind == SENNIT_KIND_PUT ? SN_ANY_SEND_FLAGS : SN_LAYOUT_FLAGS);
     int32_t status =
         sn_posting_begin(&posting, key->endpoint->worker, kind, options, allowed, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0 &&

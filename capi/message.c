@@ -60,7 +60,7 @@ int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,
         return sn_bad_handle();
     struct sn_worker *worker = message->worker;
     int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_MESSAGE_RECV, options,
-                                      SENNIT_OP_VECTOR | SENNIT_OP_ALLOCATE, token);
+                                      SN_LAYOUT_FLAGS | SENNIT_OP_ALLOCATE, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
         status = sn_recv_message(message, &posting.buffer, &posting.op);
     return sn_leave_message(handle, message, worker, sn_posting_end(&posting, worker, status));

@@ -10,9 +10,10 @@ static int32_t check_combination(uint32_t flags)
         {SENNIT_OP_RENDEZVOUS, SENNIT_OP_EAGER | SENNIT_OP_INJECT},
         {SENNIT_OP_INJECT, SENNIT_OP_COPY},
         {SENNIT_OP_COUNTER_ONLY, SENNIT_OP_ERRORS_ONLY},
-        {SENNIT_OP_ALLOCATE, SENNIT_OP_VECTOR | SENNIT_OP_CLAIM | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
-        {SENNIT_OP_CLAIM, SENNIT_OP_VECTOR | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
-        {SENNIT_OP_MULTI, SENNIT_OP_VECTOR},
+        {SENNIT_OP_ALLOCATE, SN_LAYOUT_FLAGS | SENNIT_OP_CLAIM | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
+        {SENNIT_OP_CLAIM, SN_LAYOUT_FLAGS | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
+        {SENNIT_OP_MULTI, SN_LAYOUT_FLAGS},
+        {SENNIT_OP_STRIDED, SENNIT_OP_VECTOR},
         {SENNIT_OP_CUDA, SENNIT_OP_DETECT_MEMORY | SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM},
     };
     for (size_t i = 0; (flags & (flags - 1)) != 0 && i < SN_COUNT(clashes); i++) {
@@ -75,6 +76,8 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *wo
     posting->op.min_free = options.min_free;
     posting->id_out = options.operation;
     posting->worker = worker;
+    posting->stride = options.stride;
+    posting->count = options.count;
     return SENNIT_OK;
 }
 
@@ -96,6 +99,24 @@ static int32_t copy_small(struct sn_posting *posting)
     return status;
 }
 
+static bool is_filled(enum sennit_kind kind)
+{
+    return kind == SENNIT_KIND_TAG_RECV || kind == SENNIT_KIND_MESSAGE_RECV ||
+           kind == SENNIT_KIND_STREAM_RECV || kind == SENNIT_KIND_GET;
+}
+
+static int32_t read_strided(struct sn_posting *posting, const void *data, uint64_t size)
+{
+    const struct sn_strided layout = {(char *)data, size, posting->stride, posting->count};
+    uint32_t flags = posting->op.ending.flags;
+    struct sn_stager *stager = NULL;
+    struct iovec span;
+    int32_t status = sn_strided_check(&layout, is_filled(posting->op.ending.kind), &span);
+    if (status >= 0 && (flags & SN_MEMORY_FLAGS))
+        status = sn_staging_find_for(posting->worker, flags, &span, span.iov_len > 0, &stager);
+    return status < 0 ? status : sn_buffer_from_strided(&posting->buffer, &layout, stager);
+}
+
 int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data, uint64_t size)
 {
     uint32_t flags = posting->op.ending.flags;
@@ -111,7 +132,9 @@ int32_t sn_posting_read_odd_buffer(struct sn_posting *posting, const void *data,
         return SN_FAIL(SENNIT_ERR_INVALID, "No buffer has the size %" PRIu64 ".", size);
     posting->buffer = sn_buffer_of(data, size);
     int32_t status = SENNIT_OK;
-    if (flags & SN_MEMORY_FLAGS)
+    if (flags & SENNIT_OP_STRIDED)
+        status = read_strided(posting, data, size);
+    else if (flags & SN_MEMORY_FLAGS)
         status = sn_staging_make_buffer(posting->worker, flags, data, size, &posting->buffer);
     else if (flags & SENNIT_OP_VECTOR)
         status = sn_buffer_from_vector(&posting->buffer, data, size);

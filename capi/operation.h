@@ -7,11 +7,13 @@
 #include "protocol/rma/rma.h"
 
 enum {
-    SN_KNOWN_OP_FLAGS = (2 * SENNIT_OP_DETECT_MEMORY - 1) | SENNIT_OP_PART | SENNIT_OP_NOTIFY_SIZE,
+    SN_KNOWN_OP_FLAGS = (2 * SENNIT_OP_DETECT_MEMORY - 1) | SENNIT_OP_PART | SENNIT_OP_NOTIFY_SIZE |
+                        SENNIT_OP_STRIDED,
     SN_ACCESS_FLAGS = SENNIT_OP_NOTIFY | SENNIT_OP_NOTIFY_SIZE | SENNIT_OP_PART,
     SN_QUIET_FLAGS = SENNIT_OP_COUNTER_ONLY | SENNIT_OP_ERRORS_ONLY,
     SN_ANY_OP_FLAGS = SN_QUIET_FLAGS | SENNIT_OP_MARK,
-    SN_ANY_SEND_FLAGS = SENNIT_OP_VECTOR | SENNIT_OP_INJECT | SENNIT_OP_COPY | SENNIT_OP_MORE,
+    SN_LAYOUT_FLAGS = SENNIT_OP_VECTOR | SENNIT_OP_STRIDED,
+    SN_ANY_SEND_FLAGS = SN_LAYOUT_FLAGS | SENNIT_OP_INJECT | SENNIT_OP_COPY | SENNIT_OP_MORE,
     /* These apply wherever a vector does, and to batches. */
     SN_MEMORY_FLAGS = SENNIT_OP_CUDA | SENNIT_OP_DETECT_MEMORY,
     /* Not a flag of the ABI: says to sn_posting_begin that the call takes a level. */
@@ -24,12 +26,21 @@ struct sn_posting {
     uint64_t *id_out;
     /* Set only if the options are not simple. */
     struct sn_worker *worker;
+    int64_t stride;
+    uint64_t count;
     /* An injected vector is gathered here, since it must go in one frame whatever its pieces. */
     char flat[SN_MAX_INJECT];
 };
 
 int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *worker,
                                 const sennit_op_options *options, uint32_t allowed);
+
+/* Programs that were built for 1.0 keep their fast paths. */
+SN_HOT_INLINE bool sn_options_have_known_size(const sennit_op_options *options)
+{
+    return SN_LIKELY(options->size == sizeof *options) ||
+           options->size == offsetof(sennit_op_options, stride);
+}
 
 /*
  * The rule for the options that a fast path can take: no flag but these, no counter, level or
@@ -38,7 +49,7 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *wo
 SN_HOT_INLINE bool sn_options_are_simple(const sennit_op_options *options, uint32_t flags,
                                          bool may_have_queue)
 {
-    return SN_FAST_PATHS && options->size == sizeof *options && !(options->flags & ~flags) &&
+    return SN_FAST_PATHS && sn_options_have_known_size(options) && !(options->flags & ~flags) &&
            (may_have_queue || !options->queue) && !options->counter && options->level == 0 &&
            options->notify_id == 0;
 }

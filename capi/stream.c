@@ -8,7 +8,7 @@ int32_t sn_post_stream(struct sn_endpoint *ep, enum sennit_kind kind, const void
     struct sn_posting posting;
     bool sends = kind == SENNIT_KIND_STREAM_SEND;
     uint32_t allowed =
-        sends ? SN_ANY_SEND_FLAGS | SENNIT_OP_END : SENNIT_OP_VECTOR | SENNIT_OP_WAIT_ALL;
+        sends ? SN_ANY_SEND_FLAGS | SENNIT_OP_END : SN_LAYOUT_FLAGS | SENNIT_OP_WAIT_ALL;
     int32_t status = sn_posting_begin(&posting, worker, kind, options, allowed, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, data, size)) >= 0)
         status = (sends ? sn_stream_send : sn_stream_recv)(ep, &posting.buffer, &posting.op);

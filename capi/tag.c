@@ -18,7 +18,7 @@ int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64
     struct sn_posting posting;
     int32_t status =
         sn_posting_begin(&posting, worker, SENNIT_KIND_TAG_RECV, options,
-                         SENNIT_OP_VECTOR | SENNIT_OP_SECOND_SPACE | SN_RECV_SPECIAL, token);
+                         SN_LAYOUT_FLAGS | SENNIT_OP_SECOND_SPACE | SN_RECV_SPECIAL, token);
     if (status >= 0 &&
         (status = find_source(worker, from, posting.op.ending.flags, &pattern)) >= 0 &&
         (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)

@@ -234,7 +234,9 @@ enum sennit_feature {
     /* Has groups and collectives. */
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
-    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10
+    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
+    /* Takes SENNIT_OP_STRIDED. */
+    SENNIT_FEATURE_STRIDED = 1 << 12
 };
 
 typedef struct sennit_library_info {
@@ -628,7 +630,14 @@ enum sennit_op_flag {
      * The same calls, with SENNIT_OP_NOTIFY: the notification's `size` is `min_free`, which is
      * below 2^48. A target that runs release 1.0 reports 0.
      */
-    SENNIT_OP_NOTIFY_SIZE = 1 << 25
+    SENNIT_OP_NOTIFY_SIZE = 1 << 25,
+    /*
+     * Wherever a vector applies, but not for array atomics: the buffer is the first of `count`
+     * blocks, and the size is that of each. They start `stride` bytes apart, and travel as one run
+     * of bytes, so the peer may use any layout. Blocks that are to be filled must not overlap. On a
+     * GPU all lie within one allocation.
+     */
+    SENNIT_OP_STRIDED = 1 << 27
 };
 
 /* The options of every operation. */
@@ -649,6 +658,9 @@ typedef struct sennit_op_options {
     uint32_t level;
     /* For SENNIT_OP_NOTIFY: 0 to 65535. */
     uint32_t notify_id;
+    /* For SENNIT_OP_STRIDED. The stride may be negative. */
+    int64_t stride;
+    uint64_t count;
 } sennit_op_options;
 
 /* ---- Workers ------------------------------------------------------------------------------ */

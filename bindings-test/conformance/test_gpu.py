@@ -24,6 +24,7 @@ from harness import (
     pattern,
     refused,
     share,
+    share_by_message,
     struct,
     until,
     with_settings,
@@ -399,12 +400,64 @@ def test_many_transfers_share_a_fixed_amount_of_pinned_memory(world, transport):
     hub.all_done(sends)
     for seed, spoke in enumerate(spokes):
         assert spoke.done(receives[seed]).payload == pattern(size, seed)
-    assert counts()[Count.PINNED_BYTES] - before == 6 * MIB
+    assert counts()[Count.PINNED_BYTES] - before == 8 * MIB
+
+
+def copy_calls(worker):
+    return worker.run(counts)[Count.COPY_CALLS]
+
+
+@needs_stand_in
+@pytest.mark.guest_sample
+@pytest.mark.only("udp", "rc", "ud", "dc", reason="their frames are short")
+@always_staged
+def test_short_frames_reach_a_gpu_in_large_copies(a, b):
+    place(a, b, (None, 0))
+    data, window = pattern(MIB), share(b, a, MIB)
+    host_window = share_by_message(a, b, MIB)
+    host_window.write(data)
+
+    def stream():
+        receive = b.stream_recv(MIB, flags=Op.WAIT_ALL)
+        a.done(a.stream_send(data))
+        return b.done(receive).payload
+
+    def message():
+        exchange(a, b, MIB)
+        return data
+
+    def put():
+        a.done(a.put(window.key, 0, data))
+        return window.read()
+
+    for transfer in (message, put, stream, lambda: b.done(b.get(host_window.key, 0, MIB)).payload):
+        before = copy_calls(b)
+        assert transfer() == data
+        assert copy_calls(b) - before <= 6
+
+
+@needs_stand_in
+@pytest.mark.only("udp", reason="its frames are short")
+@pytest.mark.parametrize("senders", [3, 12])
+def test_frames_of_several_peers_are_collected_apart(world, transport, senders):
+    size, hub = MIB + 5, world.worker(transports=transport)
+    options = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+    spokes = [world.worker(options=options, transports=transport) for _ in range(senders)]
+    ends = [join(hub, spoke)[1] for spoke in spokes]
+    hub.use_device(0)
+    receives, before = [hub.recv(size, tag=tag) for tag in range(senders)], copy_calls(hub)
+    for tag, spoke in enumerate(spokes):
+        spoke.use_device(None)
+        spoke.send(pattern(size, tag), tag=tag, to=ends[tag])
+    for tag, receive in enumerate(receives):
+        assert hub.done(receive).payload == pattern(size, tag)
+    # Twelve are more than there are bins, and some of their frames are copied one by one.
+    assert senders == 12 or copy_calls(hub) - before <= 8 * senders
 
 
 @needs_stand_in
 def test_destroying_the_workers_returns_everything_to_the_driver(world, transport):
-    lasting = [which for which in Count if which >= Count.PENDING_COPIES]
+    lasting = [which for which in Count if Count.PENDING_COPIES <= which < Count.COPY_CALLS]
     with cuda.entered():
         before = counts()
     a, b = world.pair(transport)

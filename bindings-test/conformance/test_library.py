@@ -213,7 +213,8 @@ def test_a_call_that_makes_a_handle_needs_a_place_for_it(worker):
 
 
 COUNTED = Op.COUNTER_ONLY | Op.ERRORS_ONLY
-SENDING = Op.VECTOR | Op.INJECT | Op.COPY | Op.MORE
+LAYOUT = Op.VECTOR | Op.STRIDED
+SENDING = LAYOUT | Op.INJECT | Op.COPY | Op.MORE
 MESSAGE = SENDING | Op.IMMEDIATE | Op.EAGER | Op.RENDEZVOUS
 ACCESS = Op.NOTIFY | Op.NOTIFY_SIZE | Op.PART
 
@@ -223,13 +224,13 @@ OPERATIONS = {
     "am_send": (lambda w, _, **o: w.am(1, b"x", **o), MESSAGE, Level.MATCHED),
     "tag_recv": (
         lambda w, _, **o: w.recv(8, **o),
-        Op.VECTOR | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE,
+        LAYOUT | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE,
         0,
     ),
     "stream_send": (lambda w, _, **o: w.stream_send(b"x", **o), SENDING | Op.END, 0),
-    "stream_recv": (lambda w, _, **o: w.stream_recv(8, **o), Op.VECTOR | Op.WAIT_ALL, 0),
+    "stream_recv": (lambda w, _, **o: w.stream_recv(8, **o), LAYOUT | Op.WAIT_ALL, 0),
     "put": (lambda w, key, **o: w.put(key, 0, b"x", **o), SENDING | ACCESS, 0),
-    "get": (lambda w, key, **o: w.get(key, 0, 8, **o), Op.VECTOR | ACCESS, 0),
+    "get": (lambda w, key, **o: w.get(key, 0, 8, **o), LAYOUT | ACCESS, 0),
     "get_batch": (lambda w, key, **o: w.batch(Kind.GET, key, 0, 0, [], **o), Op.NOTIFY, 0),
     "atomic": (lambda w, key, **o: w.atomic(key, 0, 1, 1, **o), 0, 0),
     "flush": (lambda w, _, **o: w.flush(**o), Op.CANCEL_UNSENT, 0),

@@ -102,6 +102,33 @@ int32_t sn_buffer_from_vector_apart(struct sn_buffer *buffer, const sennit_iovec
     return from_vector(buffer, vector, count, true);
 }
 
+/* Each piece of a list costs a transport about as much as copying this many bytes. */
+static uint64_t least_worth_listing(const struct sn_stager *stager)
+{
+    return stager ? 16 * SN_KIB : 512;
+}
+
+int32_t sn_buffer_from_strided(struct sn_buffer *buffer, const struct sn_strided *layout,
+                               struct sn_stager *stager)
+{
+    uint64_t size = layout->block * layout->count;
+    if (size <= layout->block || layout->stride == (int64_t)layout->block)
+        return sn_buffer_make(buffer, layout->first, size, stager);
+    bool packed = layout->block < least_worth_listing(stager);
+    uint64_t room = sn_min(size, SN_PACKING_ROOM) / sizeof(struct iovec) + 1;
+    int32_t status = sn_buffer_start_scatter(buffer, packed ? room : layout->count);
+    if (status < 0)
+        return status;
+    buffer->scatter->stager = stager;
+    if (packed) {
+        buffer->scatter->strided = *layout;
+        buffer->size = size;
+    }
+    for (uint64_t i = 0; !packed && i < layout->count; i++)
+        add_apart(buffer, sn_strided_block(layout, i), layout->block);
+    return SENNIT_OK;
+}
+
 /* The bytes lie behind a list of one piece, and so are freed with it. */
 int32_t sn_buffer_own(struct sn_buffer *buffer)
 {
@@ -142,10 +169,15 @@ void sn_buffer_free_scatter(struct sn_buffer *buffer)
 unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
                          struct iovec *pieces, unsigned capacity)
 {
-    if (!sn_buffer_stager(buffer) || *size == 0)
+    if (!(sn_buffer_stager(buffer) || sn_buffer_is_packed(buffer)) || *size == 0)
         return sn_buffer_locate(buffer, offset, size, pieces, capacity);
-    pieces[0].iov_base = sn_stager_view(buffer, offset, size);
-    pieces[0].iov_len = *size;
+    if (sn_buffer_stager(buffer)) {
+        pieces[0].iov_base = sn_stager_view(buffer, offset, size);
+        pieces[0].iov_len = *size;
+    } else {
+        pieces[0] = sn_buffer_packing_room(buffer, size);
+        sn_strided_copy(&buffer->scatter->strided, offset, pieces[0].iov_base, *size, false);
+    }
     return 1;
 }
 
@@ -157,6 +189,10 @@ void sn_buffer_copy_scattered(const struct sn_buffer *buffer, uint64_t offset, v
             sn_stager_write(buffer, offset, flat, size);
         else
             sn_stager_read(buffer, offset, flat, size);
+        return;
+    }
+    if (sn_buffer_is_packed(buffer)) {
+        sn_strided_copy(&buffer->scatter->strided, offset, flat, size, into_buffer);
         return;
     }
     for (uint64_t done = 0; done < size;) {
@@ -180,7 +216,7 @@ void sn_buffer_copy_pieces(const struct sn_buffer *buffer, uint64_t offset,
     struct sn_block blocks[MOST_BLOCKS];
     size_t filled = 0;
     for (const struct iovec *piece = pieces; piece != pieces + count; offset += piece++->iov_len) {
-        if (sn_buffer_stager(buffer)) {
+        if (sn_buffer_stager(buffer) || sn_buffer_is_packed(buffer)) {
             sn_buffer_copy_scattered(buffer, offset, piece->iov_base, piece->iov_len, into_buffer);
             continue;
         }

@@ -49,6 +49,10 @@ int32_t sn_buffer_from_vector(struct sn_buffer *buffer, const sennit_iovec *vect
 int32_t sn_buffer_from_vector_apart(struct sn_buffer *buffer, const sennit_iovec *vector,
                                     uint64_t count);
 
+/* For a layout that has been checked, on the stager's GPU or, with NULL, on the host. */
+int32_t sn_buffer_from_strided(struct sn_buffer *buffer, const struct sn_strided *layout,
+                               struct sn_stager *stager);
+
 /* Replaces the buffer with a copy of its bytes that it owns. On failure it is unchanged. */
 int32_t sn_buffer_own(struct sn_buffer *buffer);
 
@@ -61,7 +65,10 @@ static inline void sn_buffer_free(struct sn_buffer *buffer)
         sn_buffer_free_scatter(buffer);
 }
 
-/* As sn_buffer_locate, for the CPU to read. A GPU's bytes are a copy, kept until the next call. */
+/*
+ * As sn_buffer_locate, for the CPU to read. The bytes of a GPU's or a packed buffer are a copy,
+ * kept until the next call.
+ */
 unsigned sn_buffer_slice(const struct sn_buffer *buffer, uint64_t offset, uint64_t *size,
                          struct iovec *pieces, unsigned capacity);
 

@@ -217,6 +217,40 @@ static int32_t copy(struct sn_gpu *gpu, enum sn_gpu_stream stream, const struct 
                       "start a copy");
 }
 
+/* A pitch is at least the width, and CU_DEVICE_ATTRIBUTE_MAX_PITCH is an int. */
+static bool has_pitch(const struct sn_strided *layout)
+{
+    return layout->stride >= (int64_t)layout->block && layout->stride < INT32_MAX;
+}
+
+static struct sn_cu_side side_of(const struct sn_strided *layout)
+{
+    return (struct sn_cu_side){.memory_type = SN_CU_MEMORYTYPE_UNIFIED,
+                               .device = (uintptr_t)layout->first,
+                               .pitch = (size_t)layout->stride};
+}
+
+static unsigned start_strided(sn_cu_stream stream, const struct sn_strided *to,
+                              const struct sn_strided *from)
+{
+    const struct sn_cu_copy_2d whole = {side_of(from), side_of(to), to->block, to->count};
+    if (to->count > 1 && has_pitch(to) && has_pitch(from) &&
+        cu.cuMemcpy2DAsync_v2(&whole, stream) == SN_CU_SUCCESS)
+        return SN_CU_SUCCESS;
+    unsigned result = SN_CU_SUCCESS;
+    for (uint64_t i = 0; i < to->count && result == SN_CU_SUCCESS; i++) {
+        struct sn_block block = {sn_strided_block(to, i), sn_strided_block(from, i), to->block};
+        result = start_copies(stream, &block, 1);
+    }
+    return result;
+}
+
+static int32_t copy_strided(struct sn_gpu *gpu, enum sn_gpu_stream stream,
+                            const struct sn_strided *to, const struct sn_strided *from)
+{
+    return IN_CONTEXT(gpu, start_strided(cuda_of(gpu)->streams[stream], to, from), "start a copy");
+}
+
 static int32_t drain(struct sn_gpu *gpu, enum sn_gpu_stream stream)
 {
     return IN_CONTEXT(gpu, cu.cuStreamSynchronize(cuda_of(gpu)->streams[stream]), "finish a copy");
@@ -372,6 +406,7 @@ const struct sn_gpu_driver sn_cuda_driver = {.name = "CUDA",
                                              .pin = pin,
                                              .unpin = unpin,
                                              .copy = copy,
+                                             .copy_strided = copy_strided,
                                              .drain = drain,
                                              .mark = mark,
                                              .await = await,

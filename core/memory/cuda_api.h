@@ -20,6 +20,7 @@ enum {
     SN_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     SN_CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
     SN_CU_MEMORYTYPE_DEVICE = 2,
+    SN_CU_MEMORYTYPE_UNIFIED = 4,
     SN_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124,
     SN_CU_STREAM_NON_BLOCKING = 1,
     SN_CU_EVENT_DISABLE_TIMING = 2,
@@ -50,6 +51,21 @@ struct sn_cu_access {
     unsigned flags;
 };
 
+/* CUDA_MEMCPY2D, whose two sides have the same fields. */
+struct sn_cu_side {
+    size_t x, y;
+    unsigned memory_type;
+    void *host;
+    sn_cu_address device;
+    void *array;
+    size_t pitch;
+};
+
+struct sn_cu_copy_2d {
+    struct sn_cu_side from, to;
+    size_t width, height;
+};
+
 /* Each returns a CUresult. */
 #define SN_CU_FUNCTIONS(X)                                                                         \
     X(cuGetErrorString, (unsigned, const char **))                                                 \
@@ -73,6 +89,7 @@ struct sn_cu_access {
     X(cuMemHostAlloc, (void **, size_t, unsigned))                                                 \
     X(cuMemFreeHost, (void *))                                                                     \
     X(cuMemcpyAsync, (sn_cu_address, sn_cu_address, size_t, sn_cu_stream))                         \
+    X(cuMemcpy2DAsync_v2, (const struct sn_cu_copy_2d *, sn_cu_stream))                            \
     X(cuMemsetD8Async, (sn_cu_address, unsigned char, size_t, sn_cu_stream))                       \
     X(cuMemCreate, (sn_cu_memory *, size_t, const struct sn_cu_properties *, unsigned long long))  \
     X(cuMemRelease, (sn_cu_memory))                                                                \

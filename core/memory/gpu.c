@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "memory/atomic.h"
+#include "memory/pending.h"
 
 static const struct sn_gpu_driver *const drivers[] = {&sn_cuda_driver};
 
@@ -66,7 +67,11 @@ int32_t sn_gpu_open(struct sn_gpu_id id, struct sn_gpu **result)
     while (gpu && !sn_gpu_same(gpu->id, id))
         gpu = gpu->next;
     if (!gpu && (status = id.driver->open(id.ordinal, &gpu)) >= 0) {
-        *gpu = (struct sn_gpu){.id = id, .next = in_use, .atomics = PTHREAD_MUTEX_INITIALIZER};
+        *gpu = (struct sn_gpu){.id = id,
+                               .next = in_use,
+                               .atomics = PTHREAD_MUTEX_INITIALIZER,
+                               .pending_lock = PTHREAD_MUTEX_INITIALIZER};
+        sn_list_init(&gpu->pending);
         in_use = gpu;
     }
     if (status >= 0) {
@@ -81,6 +86,7 @@ void sn_gpu_close(struct sn_gpu *gpu)
 {
     if (!gpu)
         return;
+    sn_pending_start_all(gpu);
     for (enum sn_gpu_stream stream = 0; stream < SN_GPU_STREAMS; stream++)
         gpu->id.driver->drain(gpu, stream);
     pthread_mutex_lock(&lock);

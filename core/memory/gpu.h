@@ -23,7 +23,7 @@ bool sn_gpu_locate_current(char address[SN_PCI_ADDRESS_SIZE]);
 
 /* Gives a reference. */
 int32_t sn_gpu_open(struct sn_gpu_id id, struct sn_gpu **gpu);
-/* Waits for the copies that are under way, and drops a reference. Harmless for NULL. */
+/* Waits for the copies that are pending or under way, and drops a reference. Harmless for NULL. */
 void sn_gpu_close(struct sn_gpu *gpu);
 
 /* Copies, and waits until that is done. */

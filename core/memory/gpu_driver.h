@@ -5,7 +5,9 @@
 #ifndef SN_MEMORY_GPU_DRIVER_H
 #define SN_MEMORY_GPU_DRIVER_H
 
+#include "base/list.h"
 #include "memory/blocks.h"
+#include "memory/strided.h"
 
 #include <pthread.h>
 
@@ -38,6 +40,9 @@ struct sn_gpu {
     struct sn_gpu *next;
     uint64_t references;
     pthread_mutex_t atomics;
+    /* Each struct sn_pending_copy that has bytes, and the lock that guards them. */
+    struct sn_list pending;
+    pthread_mutex_t pending_lock;
 };
 
 /* A place in a stream. */
@@ -62,6 +67,9 @@ struct sn_gpu_driver {
     /* Starts copies between memory of any kinds. After a failure none of them is under way. */
     int32_t (*copy)(struct sn_gpu *gpu, enum sn_gpu_stream stream, const struct sn_block *blocks,
                     size_t count);
+    /* The same for blocks of one size and count, between the GPU and the host. */
+    int32_t (*copy_strided)(struct sn_gpu *gpu, enum sn_gpu_stream stream,
+                            const struct sn_strided *to, const struct sn_strided *from);
     /* Waits for all that has been started in the stream. */
     int32_t (*drain)(struct sn_gpu *gpu, enum sn_gpu_stream stream);
     /* Moves a marker, which is made if it is NULL, to the stream's end; and waits for it. */

@@ -6,6 +6,10 @@ struct iovec sn_buffer_piece_at(const struct sn_buffer *buffer, uint64_t offset)
     assert(offset < buffer->size);
     if (!scatter)
         return (struct iovec){buffer->data + offset, buffer->size - offset};
+    if (sn_buffer_is_packed(buffer)) {
+        struct sn_strided rest = sn_strided_at(&scatter->strided, offset, scatter->strided.block);
+        return (struct iovec){rest.first, rest.block};
+    }
     while (offset < scatter->at_offset)
         scatter->at_offset -= scatter->pieces[--scatter->at_index].iov_len;
     while (offset - scatter->at_offset >= scatter->pieces[scatter->at_index].iov_len)

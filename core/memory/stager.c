@@ -6,7 +6,8 @@ enum {
     READ_AHEAD = 2,
     BLOCKS_AT_ONCE = 32,
     RING_START = SN_STAGER_WINDOWS * SN_STAGER_WINDOW,
-    PINNED_SIZE = RING_START + SN_STAGER_PARTS * SN_STAGER_PART
+    BINS_START = RING_START + SN_STAGER_PARTS * SN_STAGER_PART,
+    PINNED_SIZE = BINS_START + SN_STAGER_BINS * SN_STAGER_BIN
 };
 
 static const struct sn_gpu_driver *driver_of(const struct sn_stager *stager)
@@ -33,6 +34,8 @@ void sn_stager_close(struct sn_stager *stager)
         free_marker(stager, stager->windows[i].marker);
     for (size_t i = 0; i < SN_STAGER_PARTS; i++)
         free_marker(stager, stager->markers[i]);
+    for (size_t i = 0; i < SN_STAGER_BINS; i++)
+        free_marker(stager, stager->bins[i].marker);
     if (stager->pinned)
         driver_of(stager)->unpin(stager->gpu, stager->pinned);
     sn_gpu_close(stager->gpu);
@@ -54,11 +57,30 @@ static int32_t await(const struct sn_stager *stager, enum sn_gpu_stream stream,
     return status < 0 ? driver_of(stager)->drain(stager->gpu, stream) : status;
 }
 
+/* Starts a copy between the bytes at `offset` of a packed buffer and pinned memory. */
+static int32_t copy_packed(const struct sn_scatter *scatter, enum sn_gpu_stream stream,
+                           uint64_t offset, char *flat, uint64_t size)
+{
+    const struct sn_stager *stager = scatter->stager;
+    bool inbound = stream == SN_GPU_INBOUND;
+    int32_t status = SENNIT_OK;
+    for (uint64_t done = 0; done < size && status >= 0;) {
+        struct sn_strided part = sn_strided_at(&scatter->strided, offset + done, size - done);
+        struct sn_strided packed = {flat + done, part.block, (int64_t)part.block, part.count};
+        status = driver_of(stager)->copy_strided(stager->gpu, stream, inbound ? &part : &packed,
+                                                 inbound ? &packed : &part);
+        done += part.block * part.count;
+    }
+    return status;
+}
+
 /* ---- Reading ---- */
 
 int32_t sn_stager_gather(const struct sn_buffer *buffer, uint64_t offset, char *to, uint64_t size)
 {
     const struct sn_stager *stager = buffer->scatter->stager;
+    if (sn_buffer_is_packed(buffer))
+        return copy_packed(buffer->scatter, SN_GPU_OUTBOUND, offset, to, size);
     int32_t status = SENNIT_OK;
     for (uint64_t done = 0; done < size && status >= 0;) {
         struct iovec pieces[BLOCKS_AT_ONCE];
@@ -169,6 +191,70 @@ void sn_stager_read(const struct sn_buffer *buffer, uint64_t offset, char *to, u
     }
 }
 
+/* ---- Collecting frames ---- */
+
+static void close_bin(struct sn_stager *stager, struct sn_staging_bin *bin)
+{
+    int32_t status = sn_pending_start(stager->gpu, &bin->copy);
+    bin->open = bin->marked = false;
+    bin->in_flight = stager->writing = true;
+    if (bin->owner.scatter)
+        sn_stager_note(bin->owner.scatter, status);
+    else if (status < 0)
+        stager->put_failed(stager, bin->owner.peer, status);
+}
+
+static bool await_bin(const struct sn_stager *stager, struct sn_staging_bin *bin)
+{
+    if (bin->in_flight)
+        bin->in_flight = (bin->marked ? await(stager, SN_GPU_INBOUND, bin->marker)
+                                      : driver_of(stager)->drain(stager->gpu, SN_GPU_INBOUND)) < 0;
+    return !bin->in_flight;
+}
+
+/* An open bin is never taken over: with many transfers at once, each frame would then do that. */
+static struct sn_staging_bin *open_bin(struct sn_stager *stager, struct sn_bin_owner owner,
+                                       char *start)
+{
+    for (uint32_t tries = 0; tries < SN_STAGER_BINS; tries++) {
+        size_t index = stager->next_bin++ % SN_STAGER_BINS;
+        struct sn_staging_bin *bin = &stager->bins[index];
+        if (bin->open || !await_bin(stager, bin))
+            continue;
+        bin->copy.to = start;
+        bin->copy.from = stager->pinned + BINS_START + index * SN_STAGER_BIN;
+        bin->owner = owner;
+        bin->filled = 0;
+        bin->open = true;
+        return bin;
+    }
+    return NULL;
+}
+
+/* Two owners never share one, since a copy must stay within one allocation. */
+static struct sn_staging_bin *find_bin(struct sn_stager *stager, struct sn_bin_owner owner,
+                                       char *start)
+{
+    for (struct sn_staging_bin *bin = stager->bins; bin != stager->bins + SN_STAGER_BINS; bin++) {
+        if (bin->open && bin->copy.to == start && bin->owner.scatter == owner.scatter &&
+            bin->owner.peer == owner.peer && bin->owner.region == owner.region)
+            return bin;
+    }
+    return open_bin(stager, owner, start);
+}
+
+static void fill_bin(struct sn_stager *stager, const char *to, uint32_t size)
+{
+    struct sn_staging_bin *bin = stager->filling;
+    uint32_t start = (uint32_t)(to - bin->copy.to);
+    if (size > 0)
+        sn_pending_add(stager->gpu, &bin->copy, (struct sn_pending_part){start, start + size});
+    if ((bin->filled += size) < SN_STAGER_BIN)
+        return;
+    close_bin(stager, bin);
+    bin->marked = driver_of(stager)->mark(stager->gpu, SN_GPU_INBOUND, &bin->marker) >= 0;
+}
+
 /* ---- Writing ---- */
 
 static char *room_of(const struct sn_stager *stager)
@@ -191,11 +277,22 @@ static bool turn_ring(struct sn_stager *stager)
 
 char *sn_stager_reserve(struct sn_stager *stager, uint64_t *size)
 {
+    stager->filling = NULL;
     if (!stager->broken && stager->part_used == SN_STAGER_PART)
         stager->broken = !turn_ring(stager);
     *size =
         sn_min(*size, stager->broken ? sizeof stager->sink : SN_STAGER_PART - stager->part_used);
     return stager->broken ? stager->sink : room_of(stager);
+}
+
+char *sn_stager_reserve_for(struct sn_stager *stager, struct sn_bin_owner owner, char *to,
+                            uint64_t *size)
+{
+    uint64_t within = (uintptr_t)to % SN_STAGER_BIN;
+    if (!(stager->filling = find_bin(stager, owner, to - within)))
+        return sn_stager_reserve(stager, size);
+    *size = sn_min(*size, SN_STAGER_BIN - within);
+    return stager->filling->copy.from + within;
 }
 
 int32_t sn_stager_scatter(struct sn_stager *stager, const struct iovec *pieces, const char *from,
@@ -214,24 +311,68 @@ int32_t sn_stager_scatter(struct sn_stager *stager, const struct iovec *pieces, 
     return status;
 }
 
-int32_t sn_stager_commit(struct sn_stager *stager, const struct iovec *pieces, uint64_t size)
+/* The ring's room now has this many bytes for the GPU. */
+static int32_t use_room(struct sn_stager *stager, uint64_t size)
 {
-    const char *room = room_of(stager);
     if (stager->broken)
         return SN_FAIL(
             SENNIT_ERR_SYSTEM,
             "%s has failed to finish a copy, so this worker can write to that GPU no more.",
             driver_of(stager)->name);
     stager->part_used += (uint32_t)sn_align_up(size, SN_CACHE_LINE);
-    return sn_stager_scatter(stager, pieces, room, size);
+    stager->writing = true;
+    return SENNIT_OK;
+}
+
+int32_t sn_stager_commit(struct sn_stager *stager, const struct iovec *pieces, uint64_t size)
+{
+    const char *room = room_of(stager);
+    if (stager->filling) {
+        fill_bin(stager, pieces[0].iov_base, (uint32_t)size);
+        return SENNIT_OK;
+    }
+    int32_t status = use_room(stager, size);
+    return status < 0 ? status : sn_stager_scatter(stager, pieces, room, size);
 }
 
 int32_t sn_stager_settle(struct sn_stager *stager)
 {
+    for (size_t i = 0; i < SN_STAGER_BINS; i++) {
+        if (stager->bins[i].open)
+            close_bin(stager, &stager->bins[i]);
+    }
     int32_t status =
         stager->writing ? driver_of(stager)->drain(stager->gpu, SN_GPU_INBOUND) : SENNIT_OK;
     stager->writing = status < 0;
+    for (size_t i = 0; i < SN_STAGER_BINS; i++)
+        stager->bins[i].in_flight &= stager->writing;
     return status;
+}
+
+/* Each writes the first of *size bytes, and sets *size to how many. */
+
+static int32_t write_packed(const struct sn_scatter *scatter, uint64_t offset, const char *from,
+                            uint64_t *size)
+{
+    char *room = sn_stager_reserve(scatter->stager, size);
+    memcpy(room, from, *size);
+    int32_t status = use_room(scatter->stager, *size);
+    return status < 0 ? status : copy_packed(scatter, SN_GPU_INBOUND, offset, room, *size);
+}
+
+static int32_t write_listed(const struct sn_buffer *buffer, uint64_t offset, const char *from,
+                            uint64_t *size)
+{
+    struct sn_scatter *scatter = buffer->scatter;
+    struct iovec pieces[BLOCKS_AT_ONCE];
+    sn_buffer_locate(buffer, offset, size, pieces, BLOCKS_AT_ONCE);
+    char *room =
+        scatter->count == 1
+            ? sn_stager_reserve_for(scatter->stager, (struct sn_bin_owner){.scatter = scatter},
+                                    pieces[0].iov_base, size)
+            : sn_stager_reserve(scatter->stager, size);
+    memcpy(room, from, *size);
+    return sn_stager_commit(scatter->stager, pieces, *size);
 }
 
 void sn_stager_write(const struct sn_buffer *buffer, uint64_t offset, const char *from,
@@ -239,12 +380,10 @@ void sn_stager_write(const struct sn_buffer *buffer, uint64_t offset, const char
 {
     struct sn_scatter *scatter = buffer->scatter;
     for (uint64_t done = 0, length; done < size && scatter->status >= 0; done += length) {
-        struct iovec pieces[BLOCKS_AT_ONCE];
         length = size - done;
-        char *room = sn_stager_reserve(scatter->stager, &length);
-        sn_buffer_locate(buffer, offset + done, &length, pieces, BLOCKS_AT_ONCE);
-        memcpy(room, from + done, length);
-        sn_stager_note(scatter, sn_stager_commit(scatter->stager, pieces, length));
+        sn_stager_note(scatter, sn_buffer_is_packed(buffer)
+                                    ? write_packed(scatter, offset + done, from + done, &length)
+                                    : write_listed(buffer, offset + done, from + done, &length));
     }
 }
 

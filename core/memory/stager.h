@@ -3,21 +3,25 @@
  * that lie there. It has a fixed size, however many operations use it.
  *
  * Reading goes through a cache of windows, and the next ones are fetched while one is being sent.
- * Writing goes through a ring, from which the GPU takes bytes while more arrive. No pointer into
- * either is kept past the next call, so room can always be made. A call waits only for copies that
- * depend on no peer and on none of the user's streams, much as it would for a memcpy.
+ * Writing goes through a ring, from which the GPU takes bytes while more arrive; frames that adjoin
+ * are first collected in a bin, if one is free. No pointer into any is kept past the next call, so
+ * room can always be made. A call waits only for copies that depend on no peer and on none of the
+ * user's streams, much as it would for a memcpy.
  */
 #ifndef SN_MEMORY_STAGER_H
 #define SN_MEMORY_STAGER_H
 
 #include "memory/gpu.h"
+#include "memory/pending.h"
 #include "memory/scatter.h"
 
 enum {
     SN_STAGER_WINDOW = 256 * SN_KIB,
     SN_STAGER_WINDOWS = 16,
     SN_STAGER_PART = 512 * SN_KIB,
-    SN_STAGER_PARTS = 4
+    SN_STAGER_PARTS = 4,
+    SN_STAGER_BIN = 256 * SN_KIB,
+    SN_STAGER_BINS = 8
 };
 
 struct sn_staging_window {
@@ -29,6 +33,24 @@ struct sn_staging_window {
     bool in_flight;
 };
 
+/* What bytes are bound for: a buffer of one piece, or a region that one peer puts to. */
+struct sn_bin_owner {
+    struct sn_scatter *scatter;
+    const void *peer;
+    uint64_t region;
+};
+
+/* Collects the bytes for one aligned stretch of the GPU's addresses. */
+struct sn_staging_bin {
+    struct sn_pending_copy copy;
+    struct sn_bin_owner owner;
+    uint32_t filled;
+    /* Once it is not open, its copy may be under way until the marker, or without `marked` at all.
+     */
+    bool open, in_flight, marked;
+    struct sn_gpu_marker *marker;
+};
+
 struct sn_stager {
     struct sn_gpu *gpu;
     char *pinned;
@@ -37,6 +59,10 @@ struct sn_stager {
     /* For each part of the ring, where the GPU is done with it. */
     struct sn_gpu_marker *markers[SN_STAGER_PARTS];
     uint32_t part, part_used;
+    struct sn_staging_bin bins[SN_STAGER_BINS];
+    uint32_t next_bin;
+    /* The bin of the room that was reserved last, or NULL if that is in the ring. */
+    struct sn_staging_bin *filling;
     /* Writes have been started that are not known to be done. */
     bool writing;
     /* The ring cannot be waited for, so for good all writes fail, and their bytes go to `sink`. */
@@ -44,6 +70,8 @@ struct sn_stager {
     char sink[4 * SN_KIB];
     /* A buffer has got a status, whose cause is noted. What was read from it must not be sent. */
     void (*failed)(struct sn_stager *stager, const struct sn_scatter *scatter);
+    /* Bytes that this peer has put are lost. It may have gone since. */
+    void (*put_failed)(struct sn_stager *stager, const void *peer, int32_t status);
 };
 
 /* For one that is all zeros. On failure it must still be closed. */
@@ -56,7 +84,14 @@ char *sn_stager_view(const struct sn_buffer *buffer, uint64_t offset, uint64_t *
 /* Room for some of *size bytes; sets *size to how many. */
 char *sn_stager_reserve(struct sn_stager *stager, uint64_t *size);
 
-/* Starts to move the first `size` bytes of that room to the first bytes of these pieces. */
+/*
+ * The same for bytes that belong at `to`, and that others are likely to adjoin. If its
+ * copy fails later, the owner is told.
+ */
+char *sn_stager_reserve_for(struct sn_stager *stager, struct sn_bin_owner owner, char *to,
+                            uint64_t *size);
+
+/* Has the first `size` bytes of that room move to the first bytes of these pieces. */
 int32_t sn_stager_commit(struct sn_stager *stager, const struct iovec *pieces, uint64_t size);
 
 /* Waits until all that was committed is in the GPU's memory. */

@@ -164,6 +164,7 @@ static int32_t find_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
 static bool place(struct sn_link *link, struct sn_bulk *bulk)
 {
     bulk->stager = NULL;
+    bulk->buffer = NULL;
     if (!survives(link, find_place(link->owner, bulk)))
         return false;
     if (SN_UNLIKELY(bulk->stager))
@@ -189,7 +190,11 @@ static int32_t count_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk, 
 static void placed(struct sn_link *link, const struct sn_bulk *bulk, uint32_t size)
 {
     struct sn_endpoint *ep = link->owner;
-    int32_t status = SN_UNLIKELY(bulk->stager) ? sn_staging_forward(ep, bulk, size) : SENNIT_OK;
+    int32_t status = SENNIT_OK;
+    if (SN_UNLIKELY(bulk->stager))
+        status = sn_staging_forward(ep, bulk, size);
+    else if (SN_UNLIKELY(bulk->buffer))
+        sn_buffer_write(bulk->buffer, bulk->offset, bulk->pieces[0].iov_base, size);
     ep->headway++;
     ep->bulk_arrivals++;
     if (survives(link, count_placed(ep, bulk, status < 0 ? 0 : size)))

@@ -76,8 +76,14 @@ struct sn_bulk {
     struct iovec pieces[SN_FRAME_PIECES];
     /* Passed from `place` to `placed`. */
     void *target;
-    /* The protocol sets this if the bytes are bound for a GPU. Transports leave it alone. */
+    /*
+     * Transports leave the rest alone. The protocol sets the first if the bytes are bound for a
+     * GPU, and then the buffer or the region there. Without it, a buffer is one to unpack them
+     * into.
+     */
     struct sn_stager *stager;
+    const struct sn_buffer *buffer;
+    uint64_t offset, region;
 };
 
 enum sn_native_code {

@@ -12,6 +12,7 @@ enum {
     MOST_STREAMS = 16,
     NON_BLOCKING = 1,
     RELAXED = 2,
+    TYPE_UNIFIED = 4,
     DMA_BUF_SUPPORTED = 124
 };
 
@@ -393,9 +394,8 @@ static result resolve_both(address to, address from, size_t size, struct place p
     return outcome != SUCCESS ? outcome : resolve(from, size, READ, &places[1]);
 }
 
-EXPORT result cuMemcpyAsync(address to, address from, size_t size, struct stream *stream)
+static result start_copy(address to, address from, size_t size, struct stream *stream)
 {
-    ENTER(CONTEXT);
     struct place places[2], *target = &places[0], *source = &places[1];
     result outcome = is_current(stream) ? resolve_both(to, from, size, places) : INVALID_HANDLE;
     if (outcome != SUCCESS || target->foreign || source->foreign)
@@ -410,6 +410,44 @@ EXPORT result cuMemcpyAsync(address to, address from, size_t size, struct stream
     if (!target->on_device)
         memset(copy.to, JUNK, size);
     return enqueue(stream, copy);
+}
+
+EXPORT result cuMemcpyAsync(address to, address from, size_t size, struct stream *stream)
+{
+    ENTER(CONTEXT);
+    counts[COPY_CALLS]++;
+    return start_copy(to, from, size, stream);
+}
+
+struct copy_2d {
+    struct {
+        size_t x, y;
+        unsigned memory_type;
+        void *host;
+        address device;
+        void *array;
+        size_t pitch;
+    } from, to;
+    size_t width, height;
+};
+
+EXPORT result cuMemcpy2DAsync_v2(const struct copy_2d *copy, struct stream *stream)
+{
+    ENTER(CONTEXT);
+    struct place places[2];
+    if (copy->from.memory_type != TYPE_UNIFIED || copy->to.memory_type != TYPE_UNIFIED ||
+        copy->from.x || copy->from.y || copy->to.x || copy->to.y ||
+        copy->from.pitch < copy->width || copy->to.pitch < copy->width ||
+        copy->from.pitch > INT32_MAX || copy->to.pitch > INT32_MAX)
+        undefined("a copy of rows has arguments that a driver may refuse");
+    result outcome = resolve_both(copy->to.device, copy->from.device, copy->width, places);
+    if (outcome == SUCCESS && places[0].on_device && places[1].on_device)
+        undefined("rows were copied within devices, at a pitch that the driver did not choose");
+    counts[COPY_CALLS]++;
+    for (size_t row = 0; outcome == SUCCESS && row < copy->height; row++)
+        outcome = start_copy(copy->to.device + row * copy->to.pitch,
+                             copy->from.device + row * copy->from.pitch, copy->width, stream);
+    return outcome;
 }
 
 EXPORT result cuMemsetD8Async(address to, unsigned char value, size_t size, struct stream *stream)

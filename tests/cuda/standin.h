@@ -34,7 +34,7 @@ enum {
     JUNK = 0xa5
 };
 
-/* What standin_count reports. The first three are bytes; the rest are what exists now. */
+/* What standin_count reports. The first three are bytes; the next are what exists now. */
 enum count {
     TO_DEVICE,
     TO_HOST,
@@ -44,6 +44,8 @@ enum count {
     STREAMS_AND_EVENTS,
     SHARED_OBJECTS,
     CONTEXT_REFERENCES,
+    /* How many calls have started a copy. */
+    COPY_CALLS,
     COUNTS
 };
 

@@ -35,6 +35,7 @@ class Count(enum.IntEnum):
     STREAMS_AND_EVENTS = 5
     SHARED_OBJECTS = 6
     CONTEXT_REFERENCES = 7
+    COPY_CALLS = 8
 
 
 def default_device():

@@ -140,7 +140,8 @@ def _from_dlpack(array: Any) -> DeviceBuffer | Scattered | memoryview:
     if device not in _HOST_DEVICES | _CUDA_DEVICES:
         raise unusable(array, f"is on a device of DLPack's type {device}: use the host or CUDA")
     on_gpu = device in _CUDA_DEVICES
-    owner, tensor, flags = _export(array, _LEGACY_STREAM if on_gpu else None)
+    with _torch.on_its_gpu(array):
+        owner, tensor, flags = _export(array, _LEGACY_STREAM if on_gpu else None)
     item, axes = tensor.bits * tensor.lanes // 8, range(tensor.ndim)
     strides = [tensor.strides[axis] * item for axis in axes] if tensor.strides else None
     layout = Layout(item, [tensor.shape[axis] for axis in axes], strides)

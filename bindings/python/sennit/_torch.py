@@ -4,6 +4,7 @@ A DLPack capsule holds the tensor, but not the storage that `set_` or `t.data = 
 it, and it does not stop `resize_` or `share_memory_` from moving that storage's bytes.
 """
 
+import contextlib
 import ctypes
 import functools
 import sys
@@ -25,6 +26,15 @@ _lock = threading.RLock()
 
 def is_tensor(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def on_its_gpu(array: Any) -> contextlib.AbstractContextManager[object]:
+    """Torch exports a tensor only while its GPU is the current one."""
+    if is_tensor(array) and array.is_cuda:
+        context: contextlib.AbstractContextManager[object]
+        context = sys.modules["torch"].cuda.device(array.device)
+        return context
+    return contextlib.nullcontext()
 
 
 @functools.cache

@@ -1,8 +1,11 @@
 """Arrays with DLPack or the CUDA Array Interface, on the real driver or on its stand-in."""
 
+import contextlib
 import ctypes
 import gc
 import importlib.util
+import sys
+import types
 import weakref
 
 import numpy as np
@@ -23,9 +26,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class OnDevice:
-    def __init__(self, content):
-        self.size = len(content)
-        self.memory = cuda.Allocation(max(self.size, 1))
+    def __init__(self, content, device=0):
+        self.size, self.device = len(content), device
+        self.memory = cuda.Allocation(max(self.size, 1), device)
         cuda.write(self.memory.address, content)
 
     def content(self):
@@ -133,6 +136,39 @@ def test_the_stream_given_to_a_dlpack_producer_is_waited_for(pair):
         cuda.call("cuMemsetD8Async", address, ord("!"), ctypes.c_size_t(3), None)
     pair.to_b.send(source, timeout=PATIENCE)
     assert pair.b.recv(timeout=PATIENCE).data == b"!!!"
+
+
+def test_a_torch_tensor_need_not_be_on_the_current_gpu(pair, monkeypatch):
+    if cuda.device_count() < 2:
+        pytest.skip("the host has one GPU")
+    current = [0]
+
+    @contextlib.contextmanager
+    def device(number):
+        current.append(number)
+        yield
+        current.pop()
+
+    class Tensor(CudaTensor):
+        """It refuses as torch's does."""
+
+        is_cuda = True
+
+        def is_neg(self):
+            return False
+
+        def __dlpack__(self, *, stream):
+            if self.device != current[-1]:
+                raise BufferError("its GPU is not the current one")
+            return super().__dlpack__(stream=stream)
+
+    torch = types.SimpleNamespace(Tensor=Tensor, cuda=types.SimpleNamespace(device=device))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(sennit._torch, "Hold", lambda *_: None)
+    sink = Tensor(bytes(5), device=1)
+    pair.to_b.send(Tensor(b"other", device=1), timeout=PATIENCE)
+    pair.b.recv(into=sink, timeout=PATIENCE)
+    assert (sink.content(), current) == (b"other", [0])
 
 
 def test_a_tensor_on_the_host_is_an_ordinary_buffer(pair):

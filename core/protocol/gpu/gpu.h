@@ -23,6 +23,13 @@ void sn_staging_free(struct sn_worker *worker);
 int32_t sn_staging_find(struct sn_worker *worker, struct sn_gpu_id gpu, struct sn_stager **stager);
 
 /*
+ * The stager of the GPU that has all of these pieces of an operation with SENNIT_OP_CUDA or
+ * SENNIT_OP_DETECT_MEMORY; or NULL for host memory.
+ */
+int32_t sn_staging_find_for(struct sn_worker *worker, uint32_t op_flags, const struct iovec *pieces,
+                            size_t count, struct sn_stager **stager);
+
+/*
  * Makes the buffer of an operation with SENNIT_OP_CUDA or SENNIT_OP_DETECT_MEMORY. It is an
  * ordinary one if it turns out to be host memory.
  */
@@ -32,6 +39,9 @@ int32_t sn_staging_make_buffer(struct sn_worker *worker, uint32_t op_flags, cons
 /* For a bulk part with a stager: after its handler has placed it, and before that is told. */
 void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk);
 int32_t sn_staging_forward(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size);
+
+/* Waits until all that the peer has put is in the GPU's memory. */
+int32_t sn_staging_settle_puts(const struct sn_endpoint *ep, struct sn_stager *stager);
 
 /* ---- ipc.c ---- */
 

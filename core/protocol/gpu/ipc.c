@@ -147,9 +147,11 @@ static void share_ring(struct sn_endpoint *ep, struct ring *ring, struct sn_stag
     sn_fd_close(&fd);
 }
 
+/* Between two GPUs, a driver need not copy blocks at a stride that it has not chosen itself. */
 bool sn_ipc_takes(struct sn_endpoint *ep, const struct sn_buffer *buffer)
 {
-    struct ipc *ipc = sn_buffer_stager(buffer) && buffer->size >= LEAST_PAYLOAD ? find(ep) : NULL;
+    bool suits = sn_buffer_stager(buffer) && !sn_buffer_is_packed(buffer);
+    struct ipc *ipc = suits && buffer->size >= LEAST_PAYLOAD ? find(ep) : NULL;
     if (ipc && ipc->out.state == WANTED && sn_retry_is_due(&ipc->out.retry))
         share_ring(ep, &ipc->out, buffer->scatter->stager);
     return ipc && ipc->out.state == READY && ipc->out.stager == buffer->scatter->stager;

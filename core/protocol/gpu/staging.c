@@ -25,6 +25,16 @@ static void fault_endpoint(struct sn_stager *stager, const struct sn_scatter *sc
     }
 }
 
+static void fault_peer(struct sn_stager *stager, const void *peer, int32_t status)
+{
+    struct sn_worker *worker = SN_CONTAINER(stager, struct worker_stager, stager)->worker;
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        struct sn_endpoint *ep = SN_CONTAINER(node, struct sn_endpoint, member);
+        if (ep == peer)
+            sn_endpoint_fault(ep, status);
+    }
+}
+
 static int32_t add_stager(struct sn_worker *worker, struct sn_gpu_id gpu, struct sn_stager **stager)
 {
     struct worker_stager *made = calloc(1, sizeof *made);
@@ -37,6 +47,7 @@ static int32_t add_stager(struct sn_worker *worker, struct sn_gpu_id gpu, struct
         return status;
     }
     made->stager.failed = fault_endpoint;
+    made->stager.put_failed = fault_peer;
     made->worker = worker;
     sn_list_append(&worker->gpu.stagers, &made->member);
     *stager = &made->stager;
@@ -89,27 +100,43 @@ static int32_t find_home(const struct sn_gpu_driver *named, const struct iovec *
     return SENNIT_OK;
 }
 
-int32_t sn_staging_make_buffer(struct sn_worker *worker, uint32_t op_flags, const void *data,
-                               uint64_t size, struct sn_buffer *buffer)
+int32_t sn_staging_find_for(struct sn_worker *worker, uint32_t op_flags, const struct iovec *pieces,
+                            size_t count, struct sn_stager **stager)
 {
     const struct sn_gpu_driver *named = op_flags & SENNIT_OP_CUDA ? &sn_cuda_driver : NULL;
     struct sn_gpu_id home = {0};
-    struct sn_stager *stager = NULL;
-    bool vector = op_flags & SENNIT_OP_VECTOR;
-    int32_t status = vector
-                         ? sn_buffer_from_vector_apart(buffer, data, size)
-                         : find_home(named, &(struct iovec){(void *)data, size}, size > 0, &home);
-    if (status >= 0 && vector)
-        status = find_home(named, buffer->scatter->pieces, buffer->scatter->count, &home);
-    if (status < 0 || (home.driver && (status = sn_staging_find(worker, home, &stager)) < 0))
-        return status;
-    if (!vector)
-        return sn_buffer_make(buffer, data, size, stager);
-    buffer->scatter->stager = stager;
-    return SENNIT_OK;
+    int32_t status = find_home(named, pieces, count, &home);
+    *stager = NULL;
+    return status < 0 || !home.driver ? status : sn_staging_find(worker, home, stager);
+}
+
+int32_t sn_staging_make_buffer(struct sn_worker *worker, uint32_t op_flags, const void *data,
+                               uint64_t size, struct sn_buffer *buffer)
+{
+    struct sn_stager *stager;
+    if (op_flags & SENNIT_OP_VECTOR) {
+        int32_t status = sn_buffer_from_vector_apart(buffer, data, size);
+        return status < 0 ? status
+                          : sn_staging_find_for(worker, op_flags, buffer->scatter->pieces,
+                                                buffer->scatter->count, &buffer->scatter->stager);
+    }
+    const struct iovec whole = {(void *)data, size};
+    int32_t status = sn_staging_find_for(worker, op_flags, &whole, size > 0, &stager);
+    return status < 0 ? status : sn_buffer_make(buffer, data, size, stager);
 }
 
 /* ---- Arrivals ---- */
+
+static char *reserve(const struct sn_endpoint *ep, const struct sn_bulk *bulk, uint64_t *size)
+{
+    struct sn_scatter *scatter = bulk->buffer ? bulk->buffer->scatter : NULL;
+    if (bulk->count > 1 || (scatter && scatter->count > 1))
+        return sn_stager_reserve(bulk->stager, size);
+    struct sn_bin_owner owner = scatter ? (struct sn_bin_owner){.scatter = scatter}
+                                        : (struct sn_bin_owner){.peer = ep, .region = bulk->region};
+    *size = sn_min(*size, bulk->pieces[0].iov_len);
+    return sn_stager_reserve_for(bulk->stager, owner, bulk->pieces[0].iov_base, size);
+}
 
 void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk)
 {
@@ -118,7 +145,7 @@ void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk)
     if (bulk->stager == gpu->by_ipc || size == 0)
         return;
     memcpy(gpu->destination, bulk->pieces, bulk->count * sizeof *bulk->pieces);
-    bulk->pieces[0].iov_base = sn_stager_reserve(bulk->stager, &size);
+    bulk->pieces[0].iov_base = reserve(ep, bulk, &size);
     bulk->pieces[0].iov_len = bulk->size = (uint32_t)size;
     bulk->count = 1;
 }
@@ -126,8 +153,15 @@ void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk)
 int32_t sn_staging_forward(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size)
 {
     const struct sn_worker_gpu *gpu = &ep->worker->gpu;
-    if (bulk->stager == gpu->by_ipc)
+    if (bulk->stager == gpu->by_ipc || bulk->size == 0)
         return SENNIT_OK;
     sn_ipc_note_staged(ep, bulk->stager, size);
     return sn_stager_commit(bulk->stager, gpu->destination, size);
+}
+
+/* A copy that could not be started has faulted the endpoint, perhaps in an earlier call. */
+int32_t sn_staging_settle_puts(const struct sn_endpoint *ep, struct sn_stager *stager)
+{
+    int32_t status = sn_stager_settle(stager);
+    return status < 0 ? status : ep->status;
 }

@@ -14,7 +14,7 @@ enum {
 uint64_t sn_send_locate(struct sn_endpoint *ep, const struct sn_buffer *buffer)
 {
     const struct sn_scatter *scatter = buffer->scatter;
-    if (buffer->size == 0 || sn_buffer_stager(buffer))
+    if (buffer->size == 0 || sn_buffer_stager(buffer) || sn_buffer_is_packed(buffer))
         return 0;
     if (!scatter || scatter->count == 1)
         return sn_window_place_or_address(ep, sn_buffer_piece_at(buffer, 0).iov_base, buffer->size);
@@ -34,7 +34,8 @@ bool sn_recv_begin_pull(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
     struct sn_endpoint *ep = request->endpoint;
-    if (!ep->link || !ep->link->single_copy || sn_buffer_stager(&request->buffer))
+    if (!ep->link || !ep->link->single_copy || sn_buffer_stager(&request->buffer) ||
+        sn_buffer_is_packed(&request->buffer))
         return false;
     if (sn_is_window_place(recv->fetch.envelope.rkey))
         recv->fetch.pull.way = SN_PULL_ALONE;

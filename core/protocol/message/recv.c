@@ -256,7 +256,8 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
 {
     struct sn_request *request = &recv->request;
     await_payload(recv, envelope, message);
-    bool readable = envelope->rkey != 0 && recv->fetch.expected > 0;
+    bool readable =
+        envelope->rkey != 0 && recv->fetch.expected > 0 && !sn_buffer_is_packed(&request->buffer);
     if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
         sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
@@ -350,7 +351,8 @@ int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
 bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope)
 {
     const struct sn_buffer *buffer = &recv->request.buffer;
-    if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
+    if (!(buffer->data || buffer->scatter) || sn_buffer_stager(buffer) ||
+        buffer->size < envelope->size)
         return false;
     unpost(recv);
     await_payload(recv, envelope, NULL);

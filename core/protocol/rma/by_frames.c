@@ -175,8 +175,10 @@ enum sn_step sn_access_step_frames(struct access *access)
     }
     if (access->in_parts && rma->open_put == 0 && bytes_left(access) == 0)
         return stop_issuing(access);
-    return step_put(access,
-                    sn_striping(request->endpoint, request->buffer.size) && bytes_left(access) > 0);
+    /* The target waits for its GPU at the end of each stripe, and a device's frames are short. */
+    return step_put(access, !sn_rdma_possible(request->endpoint) &&
+                                sn_striping(request->endpoint, request->buffer.size) &&
+                                bytes_left(access) > 0);
 }
 
 int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,

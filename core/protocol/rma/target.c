@@ -115,6 +115,7 @@ int32_t sn_target_place_put(struct sn_endpoint *ep, struct sn_bulk *bulk)
         skipped += sn_extents_take(&extents, bulk->done - skipped).length;
     bulk->count = sn_extents_take_pieces(&extents, memory.data, &size, bulk->pieces);
     bulk->stager = memory.stager;
+    bulk->region = memory.region;
     return SENNIT_OK;
 }
 
@@ -148,7 +149,7 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
     if (refusal)
         memset(refusal, 0, sizeof *refusal);
     if (bulk->stager)
-        outcome = sn_stager_settle(bulk->stager);
+        outcome = sn_staging_settle_puts(ep, bulk->stager);
     if (head.operation != 0 || outcome != SENNIT_OK)
         sn_control_ack(ep, head.operation, outcome, 0);
     if (outcome == SENNIT_OK && !(flags & (SN_ACCESS_PART | SN_BULK_STRIPE)))

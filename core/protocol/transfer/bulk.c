@@ -81,9 +81,16 @@ int32_t sn_data_place(struct sn_bulk *bulk, const struct sn_buffer *buffer, uint
     uint64_t body_size = sn_bulk_body_size(bulk->header), size = body_size - bulk->done;
     if (!sn_fits(offset, body_size, end))
         return sn_violation("more data than was asked for");
-    bulk->count =
-        sn_buffer_locate(buffer, offset + bulk->done, &size, bulk->pieces, SN_FRAME_PIECES);
-    bulk->stager = sn_buffer_stager(buffer);
+    bulk->offset = offset + bulk->done;
+    if (sn_buffer_is_packed(buffer)) {
+        bulk->pieces[0] = sn_buffer_packing_room(buffer, &size);
+        bulk->count = 1;
+        bulk->buffer = buffer;
+    } else {
+        bulk->count = sn_buffer_locate(buffer, bulk->offset, &size, bulk->pieces, SN_FRAME_PIECES);
+        if ((bulk->stager = sn_buffer_stager(buffer)))
+            bulk->buffer = buffer;
+    }
     bulk->size = (uint32_t)size;
     return SENNIT_OK;
 }

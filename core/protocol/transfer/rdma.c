@@ -76,7 +76,7 @@ bool sn_rdma_reaches(struct sn_rdma_transfer *rdma, const struct sn_request *req
     struct sn_gpu *gpu = sn_buffer_gpu(buffer);
     if (!gpu || buffer->size == 0)
         return true;
-    if (!sn_rdma_possible(request->endpoint))
+    if (!sn_rdma_possible(request->endpoint) || sn_buffer_is_packed(buffer))
         return false;
     struct sn_memory_domain *md = request->endpoint->link->port->md;
     struct iovec span = span_of(buffer->scatter);

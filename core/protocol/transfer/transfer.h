@@ -99,7 +99,8 @@ struct sn_pull_shape {
 static inline bool sn_pull_possible(const struct sn_request *request)
 {
     const struct sn_link *link = request->endpoint->link;
-    return link && link->can_read && !sn_buffer_stager(&request->buffer);
+    return link && link->can_read && !sn_buffer_stager(&request->buffer) &&
+           !sn_buffer_is_packed(&request->buffer);
 }
 
 /* Chooses the way. A pull that is helped is to wait in a watched lane. */
