@@ -74,9 +74,36 @@ int32_t sennit_context_device(sennit_context *handle, uint32_t index, sennit_dev
     if (index >= context->devices.count)
         return sn_leave_gate(context->gate, sn_fail_status(SENNIT_ERR_NOT_FOUND));
     const struct sn_device *device = &context->devices.at[index];
-    const sennit_device_info known = {.flags = device->in_use ? SENNIT_DEVICE_IN_USE : 0,
+    const sennit_device_info known = {.flags =
+                                          (device->in_use ? SENNIT_DEVICE_IN_USE : 0) |
+                                          (device->location.has_node ? SENNIT_DEVICE_HAS_NODE : 0),
                                       .name = device->name,
                                       .transport = device->transport->name,
-                                      .address = device->address};
+                                      .address = device->address,
+                                      .bus_address = device->location.bus_address,
+                                      .numa_node = device->location.node,
+                                      .distance = device->nearness};
     return sn_leave_gate(context->gate, sn_write_info(info, &known, sizeof known));
+}
+
+static int32_t locate(struct sn_location *location, const char *bus_address)
+{
+    if (!bus_address)
+        return sn_require(bus_address, "bus_address");
+    if (!sn_locate_by_address(location, bus_address))
+        return SN_FAIL(SENNIT_ERR_INVALID, "\"%s\" is not a PCI address such as 0000:3b:00.0.",
+                       sn_quote(bus_address).text);
+    if (location->depth == 0)
+        return SN_FAIL(SENNIT_ERR_NOT_FOUND, "/sys/bus/pci shows no device at %s.",
+                       sn_quote(bus_address).text);
+    return SENNIT_OK;
+}
+
+int32_t sennit_device_distance(const char *bus_address, const char *other)
+{
+    struct sn_location a, b;
+    int32_t status = locate(&a, bus_address);
+    if (status >= 0 && (status = locate(&b, other)) >= 0)
+        status = (int32_t)sn_distance(&a, &b);
+    return sn_result(status);
 }

@@ -27,6 +27,7 @@ core_sources = files(
   'memory/domain.c',
   'memory/elements.c',
   'memory/gpu.c',
+  'memory/location.c',
   'memory/packed_key.c',
   'memory/pending.c',
   'memory/region.c',

@@ -413,7 +413,22 @@ int32_t sennit_context_transport(sennit_context *context, uint32_t index,
 
 enum sennit_device_flag {
     /* The context's workers use it. */
-    SENNIT_DEVICE_IN_USE = 1 << 0
+    SENNIT_DEVICE_IN_USE = 1 << 0,
+    /* Its `numa_node` is known. */
+    SENNIT_DEVICE_HAS_NODE = 1 << 1
+};
+
+/* What the way between two places in a machine passes through, nearest first. */
+enum sennit_distance {
+    SENNIT_DISTANCE_UNKNOWN = 0,
+    /* Only PCIe switches. */
+    SENNIT_DISTANCE_SWITCH = 1,
+    /* One PCIe host bridge. */
+    SENNIT_DISTANCE_BRIDGE = 2,
+    /* The interconnect of one NUMA node. */
+    SENNIT_DISTANCE_NODE = 3,
+    /* The interconnect between NUMA nodes. */
+    SENNIT_DISTANCE_SYSTEM = 4
 };
 
 typedef struct sennit_device_info {
@@ -422,6 +437,14 @@ typedef struct sennit_device_info {
     const char *name;
     const char *transport;
     const char *address;
+    /* Its PCI address, such as "0000:3b:00.0". Empty or NULL if that is unknown. */
+    const char *bus_address;
+    uint32_t numa_node;
+    /*
+     * A SENNIT_DISTANCE_, from the memory of the thread that made the context: that of its current
+     * GPU, or else of its NUMA node.
+     */
+    uint32_t distance;
 } sennit_device_info;
 
 /*
@@ -432,6 +455,16 @@ typedef struct sennit_device_info {
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */
 int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
+
+/*
+ * Say how far apart two PCI devices are, such as an RDMA port and a GPU. Each is named by an
+ * address such as "0000:3b:00.0". Returns a SENNIT_DISTANCE_.
+ *
+ * Threads:    Any thread.
+ * Errors:     SENNIT_ERR_INVALID: a text is no PCI address.
+ *             SENNIT_ERR_NOT_FOUND: this host shows no such device.
+ */
+int32_t sennit_device_distance(const char *bus_address, const char *other);
 
 /* ---- Operations and completions ----------------------------------------------------------- */
 

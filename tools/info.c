@@ -4,6 +4,7 @@
  */
 
 #include "common/json.h"
+#include "common/places.h"
 #include "common/tool.h"
 
 #include <getopt.h>
@@ -97,6 +98,10 @@ static void print_devices(sennit_context *context)
                info.flags & SENNIT_DEVICE_IN_USE ? "in use" : "unused");
         print_plain(stdout, info.name);
         print_line("  ", info.address);
+        char place[4096];
+        describe_place(&info, place, sizeof place);
+        if (place[0])
+            print_line("        ", place);
     }
 }
 
@@ -159,6 +164,7 @@ static void write_devices(struct json *json, sennit_context *context)
         json_string(json, "transport", info.transport);
         json_string(json, "address", info.address);
         json_bool(json, "in_use", info.flags & SENNIT_DEVICE_IN_USE);
+        write_place(json, &info);
         json_close(json, '}');
     }
     json_close(json, ']');

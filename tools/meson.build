@@ -1,6 +1,6 @@
 common = static_library(
   'tools-common',
-  ['common/json.c', 'common/tool.c'],
+  ['common/json.c', 'common/places.c', 'common/tool.c'],
   include_directories: public_include,
 )
 

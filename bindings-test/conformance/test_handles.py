@@ -117,7 +117,7 @@ def release(worker, kind, handle):
 def test_the_table_of_calls_covers_the_header():
     covered = {name for names in CALLS.values() for name in names}
     others = {"library_query", "status_name", "last_error", "context_create", "worker_wait_any"}
-    others |= {"address_identity", "atomic_array_width"}
+    others |= {"address_identity", "device_distance", "atomic_array_width"}
     assert set(PARAMETERS) - covered == {f"sennit_{name}" for name in others}
 
 

@@ -122,6 +122,8 @@ static const struct row {
      "The smallest rendezvous message, put, get or batch that is striped."},
     {"gpu_relay", PREFIX "GPU_RELAY", "on", CHOICE, 0, 0, "off, on",
      "Whether bytes may go from GPU to GPU on one host, and not through pinned memory."},
+    {"gpu_direct", PREFIX "GPU_DIRECT", "node", CHOICE, 0, 0, "off, switch, bridge, node, system",
+     "How far from an RDMA device a GPU may be, for the device to reach its memory directly."},
     {"connect_timeout", PREFIX "CONNECT_TIMEOUT", "30 s", DURATION, SN_MILLISECOND, DAY,
      "a time from 1 ms to 24 h with its unit, such as 1.5s",
      "How long connecting may take. Both workers must progress within it."},

@@ -13,6 +13,7 @@
 #include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define FILE_NAME "libcuda.so.1"
 
@@ -144,10 +145,10 @@ static int32_t find(const void *address, struct sn_gpu_allocation *found)
     return 1;
 }
 
-static bool locate_current(char address[SN_PCI_ADDRESS_SIZE])
+static bool locate(struct sn_gpu *gpu, char address[SN_PCI_ADDRESS_SIZE])
 {
-    int device;
-    return load() == SENNIT_OK && cu.cuCtxGetDevice(&device) == SN_CU_SUCCESS &&
+    int device = gpu ? cuda_of(gpu)->device : 0;
+    return (gpu || (load() == SENNIT_OK && cu.cuCtxGetDevice(&device) == SN_CU_SUCCESS)) &&
            cu.cuDeviceGetPCIBusId(address, SN_PCI_ADDRESS_SIZE, device) == SN_CU_SUCCESS;
 }
 
@@ -398,9 +399,23 @@ static int32_t export_pages(struct sn_gpu *gpu, uintptr_t start, uint64_t size, 
     return IN_CONTEXT(gpu, export_range(start, size, fd), "make a dma-buf");
 }
 
+/*
+ * nvidia-peermem, or the nv_peer_mem that it replaced. Managed memory moves between host and GPU,
+ * so a device that had registered its pages could see stale ones.
+ */
+static bool has_peer_memory(const void *address)
+{
+    unsigned name = SN_CU_POINTER_ATTRIBUTE_IS_MANAGED, managed = 0;
+    void *value = &managed;
+    return (access("/sys/module/nvidia_peermem/version", F_OK) == 0 ||
+            access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK) == 0) &&
+           cu.cuPointerGetAttributes(1, &name, &value, (uintptr_t)address) == SN_CU_SUCCESS &&
+           !managed;
+}
+
 const struct sn_gpu_driver sn_cuda_driver = {.name = "CUDA",
                                              .find = find,
-                                             .locate_current = locate_current,
+                                             .locate = locate,
                                              .open = open_gpu,
                                              .close = close_gpu,
                                              .pin = pin,
@@ -414,4 +429,5 @@ const struct sn_gpu_driver sn_cuda_driver = {.name = "CUDA",
                                              .share = share,
                                              .map = map,
                                              .unmap = unmap,
-                                             .export_pages = export_pages};
+                                             .export_pages = export_pages,
+                                             .has_peer_memory = has_peer_memory};

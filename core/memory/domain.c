@@ -12,14 +12,15 @@ enum {
 };
 
 /* A dma-buf has whole pages, but the device opens only the bytes that were asked for. */
-static int32_t enroll_gpu(struct sn_memory_domain *md, struct sn_gpu *gpu, uintptr_t address,
-                          uint64_t size, uint32_t access, uint64_t base,
-                          struct sn_registration **result)
+static int32_t enroll_dmabuf(struct sn_memory_domain *md, struct sn_gpu *gpu, uintptr_t address,
+                             uint64_t size, uint32_t access, uint64_t base,
+                             struct sn_registration **result)
 {
     uint64_t page = (uint64_t)getpagesize(), offset = address % page;
     int fd = -1;
     if (md->lacks_dmabuf)
-        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "The RDMA device cannot reach GPU memory.");
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                       "The RDMA device cannot reach GPU memory by dma-buf or nvidia-peermem.");
     int32_t status =
         gpu->id.driver->export_pages(gpu, address - offset, sn_align_up(offset + size, page), &fd);
     if (status >= 0)
@@ -30,11 +31,29 @@ static int32_t enroll_gpu(struct sn_memory_domain *md, struct sn_gpu *gpu, uintp
     return status;
 }
 
+/* Between processors, traffic from one PCI device to another is slow, and may not be reliable. */
+static int32_t enroll_gpu(struct sn_memory_domain *md, struct sn_gpu *gpu, char *data,
+                          uint64_t size, uint32_t access, uint64_t base,
+                          struct sn_registration **result)
+{
+    if (md->gpu_reach == 0)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "The setting gpu_direct is off.");
+    if (sn_distance(&md->location, &gpu->location) > md->gpu_reach)
+        return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
+                       "The GPU at %s is further from the RDMA device at %s than the setting "
+                       "gpu_direct allows.",
+                       gpu->location.bus_address, md->location.bus_address);
+    int32_t status = enroll_dmabuf(md, gpu, (uintptr_t)data, size, access, base, result);
+    return status < 0 && gpu->id.driver->has_peer_memory(data)
+               ? md->enroll_peer(md, data, size, access, base, result)
+               : status;
+}
+
 static int32_t enroll(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                       uint32_t access, uint64_t base, struct sn_registration **result)
 {
     struct sn_registration *registration;
-    int32_t status = gpu ? enroll_gpu(md, gpu, (uintptr_t)data, size, access, base, &registration)
+    int32_t status = gpu ? enroll_gpu(md, gpu, data, size, access, base, &registration)
                          : md->enroll(md, data, size, access, base, &registration);
     if (status < 0)
         return status;

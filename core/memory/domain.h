@@ -38,11 +38,17 @@ struct sn_memory_domain {
     /* The same for the bytes at `offset` of a dma-buf, which the caller then closes. */
     int32_t (*enroll_dmabuf)(struct sn_memory_domain *md, int fd, uint64_t offset, uint64_t size,
                              uint32_t access, uint64_t base, struct sn_registration **registration);
+    /* The same for a GPU's addresses, where a kernel module gives the device their pages. */
+    int32_t (*enroll_peer)(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
+                           uint64_t base, struct sn_registration **registration);
     /* Frees it. On return the device no longer touches the memory through it. */
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
     void (*close)(struct sn_memory_domain *md);
     bool has_atomics;
+    /* Where the device is, and the greatest SENNIT_DISTANCE_ of a GPU that it may reach, or 0. */
+    struct sn_location location;
+    uint32_t gpu_reach;
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
     /* How many payloads of sends are registered for a receiver to read now. */
@@ -61,7 +67,7 @@ struct sn_remote {
 int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                     struct sn_registration **registration);
 
-/* The same for memory on `gpu`, through a dma-buf; or with NULL on the host. */
+/* The same for memory on `gpu`, if that is near enough; or with NULL on the host. */
 int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                        bool writable, struct sn_registration **registration);
 
@@ -79,6 +85,16 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
  */
 struct sn_registration *sn_registration_on(struct sn_registration *held,
                                            struct sn_memory_domain *md);
+
+/*
+ * How far a device is from the registered memory. That is 0 for host memory, whose pages may lie on
+ * several nodes, and which is still worth reaching from the far one.
+ */
+static inline uint32_t sn_registration_distance(const struct sn_registration *held,
+                                                const struct sn_memory_domain *md)
+{
+    return held && held->gpu ? sn_distance(&md->location, &held->gpu->location) : 0;
+}
 
 /* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);

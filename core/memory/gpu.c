@@ -47,14 +47,18 @@ int32_t sn_gpu_find(const struct sn_gpu_driver *named, const void *data, uint64_
     return SENNIT_OK;
 }
 
-bool sn_gpu_locate_current(char address[SN_PCI_ADDRESS_SIZE])
+static bool locate(const struct sn_gpu_driver *driver, struct sn_gpu *gpu,
+                   struct sn_location *location)
+{
+    char address[SN_PCI_ADDRESS_SIZE];
+    return driver->locate(gpu, address) && sn_locate_by_address(location, address);
+}
+
+bool sn_gpu_locate_current(struct sn_location *location)
 {
     for (size_t i = 0; i < SN_COUNT(drivers); i++) {
-        if (!drivers[i]->locate_current(address))
-            continue;
-        for (char *at = address; *at; at++)
-            *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
-        return true;
+        if (locate(drivers[i], NULL, location))
+            return true;
     }
     return false;
 }
@@ -72,6 +76,7 @@ int32_t sn_gpu_open(struct sn_gpu_id id, struct sn_gpu **result)
                                .atomics = PTHREAD_MUTEX_INITIALIZER,
                                .pending_lock = PTHREAD_MUTEX_INITIALIZER};
         sn_list_init(&gpu->pending);
+        locate(id.driver, gpu, &gpu->location);
         in_use = gpu;
     }
     if (status >= 0) {

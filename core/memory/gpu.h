@@ -18,8 +18,8 @@ static inline bool sn_gpu_same(struct sn_gpu_id a, struct sn_gpu_id b)
 int32_t sn_gpu_find(const struct sn_gpu_driver *named, const void *data, uint64_t size,
                     struct sn_gpu_allocation *found);
 
-/* Asks each driver, and spells the answer as sysfs does. */
-bool sn_gpu_locate_current(char address[SN_PCI_ADDRESS_SIZE]);
+/* Returns false if the calling thread has no current GPU. */
+bool sn_gpu_locate_current(struct sn_location *location);
 
 /* Gives a reference. */
 int32_t sn_gpu_open(struct sn_gpu_id id, struct sn_gpu **gpu);

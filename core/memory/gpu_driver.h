@@ -7,6 +7,7 @@
 
 #include "base/list.h"
 #include "memory/blocks.h"
+#include "memory/location.h"
 #include "memory/strided.h"
 
 #include <pthread.h>
@@ -16,10 +17,6 @@ enum sn_gpu_stream {
     SN_GPU_INBOUND,
     SN_GPU_OUTBOUND,
     SN_GPU_STREAMS
-};
-
-enum {
-    SN_PCI_ADDRESS_SIZE = 32
 };
 
 struct sn_gpu_id {
@@ -39,6 +36,7 @@ struct sn_gpu {
     struct sn_gpu_id id;
     struct sn_gpu *next;
     uint64_t references;
+    struct sn_location location;
     pthread_mutex_t atomics;
     /* Each struct sn_pending_copy that has bytes, and the lock that guards them. */
     struct sn_list pending;
@@ -55,8 +53,9 @@ struct sn_gpu_driver {
      * SENNIT_ERR_UNSUPPORTED if the program has not started the driver.
      */
     int32_t (*find)(const void *address, struct sn_gpu_allocation *found);
-    /* The PCI address of the calling thread's current GPU. False if it has none. */
-    bool (*locate_current)(char address[SN_PCI_ADDRESS_SIZE]);
+    /* The PCI address of a GPU or, with NULL, of the calling thread's current one, if it has any.
+     */
+    bool (*locate)(struct sn_gpu *gpu, char address[SN_PCI_ADDRESS_SIZE]);
     int32_t (*open)(int ordinal, struct sn_gpu **gpu);
     void (*close)(struct sn_gpu *gpu);
 
@@ -87,6 +86,8 @@ struct sn_gpu_driver {
 
     /* A dma-buf of whole pages. */
     int32_t (*export_pages)(struct sn_gpu *gpu, uintptr_t start, uint64_t size, int *fd);
+    /* Whether a kernel module would let an RDMA device register this memory by its address. */
+    bool (*has_peer_memory)(const void *address);
 };
 
 extern const struct sn_gpu_driver sn_cuda_driver;

@@ -7,13 +7,9 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#define PCI_DEVICES "/sys/bus/pci/devices/"
-
 enum {
-    MOST_NODES = 1024,
     MOST_HOPS = 127,
     OTHER_NODE = MOST_HOPS + 1
 };
@@ -27,63 +23,24 @@ static long read_number(const char *directory, const char *name)
     return sn_read_small_file(path, text, sizeof text) > 0 ? strtol(text, NULL, 10) : -1;
 }
 
-/* Where this thread's new pages go: to the first node that its policy names, or to its own. */
-static long node_of_new_pages(void)
+void sn_device_place(struct sn_device *device, const struct sn_location *memory)
 {
-    uint64_t nodes[MOST_NODES / 64];
-    unsigned cpu, node;
-    int mode;
-    if (syscall(SYS_getcpu, &cpu, &node, NULL) != 0)
-        return -1;
-    if (syscall(SYS_get_mempolicy, &mode, nodes, MOST_NODES, NULL, 0) != 0 || node >= MOST_NODES ||
-        nodes[node / 64] >> node % 64 & 1)
-        return node;
-    for (size_t i = 0; i < SN_COUNT(nodes); i++) {
-        if (nodes[i] != 0)
-            return (long)i * 64 + __builtin_ctzll(nodes[i]);
-    }
-    return node;
+    const struct sn_location *own = &device->location;
+    device->nearness = sn_distance(own, memory);
+    uint32_t hops = memory->depth == 0 ? 0 : own->depth == 0 ? MOST_HOPS : sn_pci_hops(own, memory);
+    device->distance =
+        (uint8_t)((device->nearness == SENNIT_DISTANCE_SYSTEM ? OTHER_NODE : 0) + hops);
 }
 
-static unsigned count_components(const char *path)
+void sn_device_locate(struct sn_device *device, const char *directory)
 {
-    unsigned count = 0;
-    for (; *path; path++)
-        count += *path == '/';
-    return count;
-}
-
-/* sysfs nests devices as the bus does, so this counts the bridges that lie between the two. */
-static unsigned pci_hops(const char *one, const char *other)
-{
-    char a[PATH_MAX], b[PATH_MAX];
-    if (!realpath(one, a) || !realpath(other, b))
-        return MOST_HOPS;
-    size_t shared = 0;
-    for (size_t at = 0; a[at] && a[at] == b[at]; at++) {
-        if (a[at] == '/')
-            shared = at;
-    }
-    return (unsigned)sn_min(count_components(a + shared) + count_components(b + shared), MOST_HOPS);
-}
-
-uint8_t sn_distance_from(const char *directory, const char *gpu)
-{
-    char device[PATH_MAX];
-    (void)snprintf(device, sizeof device, "%s/device", directory);
-    long node = read_number(device, "numa_node");
-    long home = node < 0 ? -1 : gpu ? read_number(gpu, "numa_node") : node_of_new_pages();
-    return (uint8_t)((home >= 0 && node != home ? OTHER_NODE : 0) +
-                     (gpu ? pci_hops(device, gpu) : 0));
-}
-
-uint8_t sn_device_distance(const char *directory)
-{
-    char address[SN_PCI_ADDRESS_SIZE], gpu[sizeof PCI_DEVICES + sizeof address];
-    if (!sn_gpu_locate_current(address))
-        return sn_distance_from(directory, NULL);
-    (void)snprintf(gpu, sizeof gpu, PCI_DEVICES "%s", address);
-    return sn_distance_from(directory, gpu);
+    char path[PATH_MAX];
+    struct sn_location memory;
+    (void)snprintf(path, sizeof path, "%s/device", directory);
+    device->location = sn_locate(path);
+    if (!sn_gpu_locate_current(&memory))
+        memory = sn_locate_new_pages();
+    sn_device_place(device, &memory);
 }
 
 /* A virtual interface states a speed that means nothing. The kernel limits how deep they nest. */

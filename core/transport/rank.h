@@ -8,13 +8,13 @@
 #include "transport/transport.h"
 
 /*
- * How far the device in this directory of sysfs is from the memory that the calling thread uses:
- * that of its current GPU, or else its NUMA node. Another node is further than any PCI distance.
+ * Finds where the device with this directory in sysfs is, and how far that is from the memory that
+ * the calling thread uses: that of its current GPU, or else its NUMA node.
  */
-uint8_t sn_device_distance(const char *directory);
+void sn_device_locate(struct sn_device *device, const char *directory);
 
-/* The same for the GPU with this directory in sysfs, or with NULL for host memory. */
-uint8_t sn_distance_from(const char *directory, const char *gpu);
+/* The second step of that. Another node is further than any PCI distance. */
+void sn_device_place(struct sn_device *device, const struct sn_location *memory);
 
 /* The stated speed of the network interface in this directory, or of the best below it; or 0. */
 uint32_t sn_interface_megabits(const char *directory);

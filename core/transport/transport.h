@@ -51,8 +51,9 @@ struct sn_routes {
 struct sn_device {
     const struct sn_transport *transport;
     bool in_use;
-    /* How far it is from the memory in use; see rank.h. */
-    uint8_t distance;
+    /* How far it is from the memory in use: as a rank, and as a SENNIT_DISTANCE_. See rank.h. */
+    uint8_t distance, nearness;
+    struct sn_location location;
     uint32_t megabits;
     char name[32], address[SN_HOST_TEXT_SIZE];
 };

@@ -16,6 +16,7 @@ enum {
     /* The values of CUpointer_attribute and CUmemorytype. */
     OWNING_CONTEXT = 1,
     MEMORY_TYPE = 2,
+    IS_MANAGED = 8,
     DEVICE_ORDINAL = 9,
     RANGE_START = 11,
     RANGE_SIZE = 12,
@@ -35,7 +36,7 @@ struct range {
     char *bytes;
     /* What malloc gave; NULL for a mapping. */
     void *block;
-    bool reserved;
+    bool reserved, managed;
     int device;
     unsigned rights[DEVICES];
 };
@@ -149,6 +150,8 @@ EXPORT result cuPointerGetAttributes(unsigned count, const unsigned *attributes,
                                                           : 0;
         else if (attributes[i] == OWNING_CONTEXT)
             *(void **)values[i] = range->block ? context_of(range->device) : NULL;
+        else if (attributes[i] == IS_MANAGED)
+            *(unsigned *)values[i] = range->managed;
         else if (attributes[i] == DEVICE_ORDINAL)
             *(int *)values[i] = range->device;
         else if (attributes[i] == RANGE_START)
@@ -182,6 +185,26 @@ EXPORT result cuMemAlloc_v2(address *start, size_t size)
     for (int i = 0; i < DEVICES; i++)
         range->rights[i] = READ | WRITE;
     *start = range->start;
+    return SUCCESS;
+}
+
+EXPORT result cuMemAllocManaged(address *start, size_t size, unsigned flags)
+{
+    result outcome = flags == 1 || flags == 2 ? cuMemAlloc_v2(start, size) : INVALID_VALUE;
+    ENTER(CONTEXT);
+    if (outcome == SUCCESS)
+        range_at(*start)->managed = true;
+    return outcome;
+}
+
+/* What nvidia-peermem does for a registration: finds the pages behind a device's address. */
+EXPORT result standin_find_pages(address at, char **bytes)
+{
+    ENTER(STARTED);
+    const struct range *range = range_at(at);
+    if (range && range->managed)
+        undefined("managed memory was registered with a device");
+    *bytes = range && range->block ? range->bytes + (at - range->start) : NULL;
     return SUCCESS;
 }
 
@@ -395,7 +418,8 @@ EXPORT result cuMemGetHandleForAddressRange(void *fd, address start, size_t size
         if (found && found->block && found->start < start + page && !range)
             range = found;
     }
-    if (type != DMA_BUF || flags != 0 || start % page != 0 || size % page != 0 || !range)
+    if (type != DMA_BUF || flags != 0 || start % page != 0 || size % page != 0 || !range ||
+        range->managed)
         return INVALID_VALUE;
     uintptr_t bytes = (uintptr_t)range->bytes + (start - range->start);
     *(int *)fd = memfd_create("cuda-standin-dmabuf", 0);

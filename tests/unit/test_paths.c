@@ -153,6 +153,13 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
+static uint8_t distance_of(const char *directory)
+{
+    struct sn_device device = {0};
+    sn_device_locate(&device, directory);
+    return device.distance;
+}
+
 static void a_device_is_read_from_its_directory(void **state)
 {
     char directory[] = "/tmp/sennit-rank-XXXXXX", device[64], bond[64], lower[96];
@@ -166,7 +173,7 @@ static void a_device_is_read_from_its_directory(void **state)
     assert_non_null(mkdtemp(directory));
     write_number(directory, "speed", 10000);
     assert_int_equal(sn_interface_megabits(directory), 0);
-    assert_int_equal(sn_device_distance(directory), 0);
+    assert_int_equal(distance_of(directory), 0);
 
     (void)snprintf(device, sizeof device, "%s/device", directory);
     assert_int_equal(mkdir(device, 0700), 0);
@@ -182,32 +189,54 @@ static void a_device_is_read_from_its_directory(void **state)
     const long nodes[] = {-1, node, node + 1};
     for (size_t i = 0; i < SN_COUNT(nodes); i++) {
         write_number(device, "numa_node", nodes[i]);
-        assert_int_equal(sn_device_distance(directory) > 0, i == 2);
+        assert_int_equal(distance_of(directory) > 0, i == 2);
     }
     assert_int_equal(nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+#define SWITCH "pci0000:00/0000:00:01.0/0000:01:00.0/"
+
+/* Makes each directory of the path, on this node. */
+static struct sn_location make_device(const char *path, long node)
+{
+    char part[128];
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        (void)snprintf(part, sizeof part, "%.*s", (int)end, path);
+        if (mkdir(part, 0700) == 0 && !strstr(part, "virtio"))
+            write_number(part, "numa_node", node);
+    }
+    return sn_locate(path);
+}
+
 static void devices_are_nearer_to_a_gpu_by_node_and_then_by_bridges(void **state)
 {
-    static const char *const tree[] = {"pci0",        "pci0/a",        "pci0/a/1", "pci0/a/1/gpu",
-                                       "pci0/a/1/gp", "pci0/a/2",      "pci0/b",   "pci0/a/2/nic",
-                                       "pci0/b/nic",  "pci0/a/1/gpu2", "pci1",     "pci1/a",
-                                       "pci1/a/nic",  "port"};
-    static const char *const nearest_first[] = {
-        "../pci0/a/1/gp", "../pci0/a/2/nic", "../pci0/b/nic", "../pci1/a/nic", "../pci0/a/1/gpu2"};
+    static const struct {
+        const char *path;
+        long node;
+        enum sennit_distance distance;
+    } nearest_first[] = {
+        {SWITCH "0000:02:00.0/0000:03:00.1", 2, SENNIT_DISTANCE_SWITCH},
+        {SWITCH "0000:02:01.0/0000:04:00.0/virtio3", 2, SENNIT_DISTANCE_SWITCH},
+        {"pci0000:00/0000:00:02.0/0000:05:00.0", 2, SENNIT_DISTANCE_BRIDGE},
+        {"pci0000:40/0000:40:01.0/0000:41:00.0", 2, SENNIT_DISTANCE_NODE},
+        {"virtual", -1, SENNIT_DISTANCE_UNKNOWN},
+        {"pci0000:80/0000:80:01.0", 3, SENNIT_DISTANCE_SYSTEM},
+    };
     char directory[] = "/tmp/sennit-rank-XXXXXX";
     (void)state;
     assert_int_equal(chdir(mkdtemp(directory)), 0);
-    for (size_t i = 0; i < SN_COUNT(tree); i++) {
-        assert_int_equal(mkdir(tree[i], 0700), 0);
-        write_number(tree[i], "numa_node", strstr(tree[i], "gpu2") ? 3 : 2);
-    }
+    const struct sn_location gpu = make_device(SWITCH "0000:02:00.0/0000:03:00.0", 2);
+    assert_string_equal(gpu.bus_address, "0000:03:00.0");
     for (size_t i = 0, before = 0; i < SN_COUNT(nearest_first); i++) {
-        assert_int_equal(symlink(nearest_first[i], "port/device"), 0);
-        uint8_t distance = sn_distance_from("port", "pci0/a/1/gpu");
-        assert_true(distance > before);
-        before = distance;
-        assert_int_equal(unlink("port/device"), 0);
+        struct sn_device device = {.location =
+                                       make_device(nearest_first[i].path, nearest_first[i].node)};
+        sn_device_place(&device, &gpu);
+        assert_int_equal(device.location.has_node, nearest_first[i].node >= 0);
+        assert_int_equal(device.nearness, nearest_first[i].distance);
+        assert_true(device.distance > before);
+        before = device.distance;
     }
     assert_int_equal(nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }

@@ -31,12 +31,20 @@ static struct sn_path_key *find_key(struct sn_path *path, struct sn_ticket name)
 
 /* ---- The owner of the memory ---- */
 
+/* A GPU's own link is about as fast as one device, so a further one must be as near to pay. */
+static bool is_near(const struct sn_registration *memory, const struct sn_memory_domain *md)
+{
+    return !memory ||
+           sn_registration_distance(memory, md) <= sn_registration_distance(memory, memory->md);
+}
+
 /* Without the right to read, no write could be read back. */
 static uint64_t key_on(struct sn_registration *registration, struct sn_memory_domain *md)
 {
-    const struct sn_registration *twin = registration && (registration->access & SENNIT_RIGHT_READ)
-                                             ? sn_registration_on(registration, md)
-                                             : NULL;
+    const struct sn_registration *twin =
+        registration && (registration->access & SENNIT_RIGHT_READ) && is_near(registration, md)
+            ? sn_registration_on(registration, md)
+            : NULL;
     return twin ? SN_KEY_GRANTED | twin->remote_key : 0;
 }
 
@@ -99,7 +107,24 @@ int32_t sn_stripe_take_key(struct sn_endpoint *ep, const struct sn_control *answ
     return SENNIT_OK;
 }
 
-static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfer, uint64_t size)
+/* Those of the `usable` paths whose devices are the nearest to the local memory. */
+static uint32_t keep_nearest(const struct sn_paths *paths, uint32_t usable,
+                             const struct sn_registration *local)
+{
+    uint32_t nearest = 0, least = UINT32_MAX;
+    for (uint32_t place = 0; place < paths->count; place++) {
+        const struct sn_link *link = paths->at[place].link;
+        if (!link || !(usable >> place & 1))
+            continue;
+        uint32_t distance = sn_registration_distance(local, link->port->md);
+        nearest = (distance < least ? 0 : nearest) | (uint32_t)(distance <= least) << place;
+        least = (uint32_t)sn_min(least, distance);
+    }
+    return nearest;
+}
+
+static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfer,
+                              const struct sn_native *access)
 {
     uint64_t most_while_asking = sn_min(transfer.size / 8, MOST_WHILE_ASKING);
     uint32_t usable = 1, held = 0;
@@ -113,7 +138,8 @@ static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfe
     }
     for (uint32_t place = 0; asking && place < paths->count; place++)
         held |= (uint32_t)(paths->rates[place].bytes > most_while_asking) << place;
-    return sn_stripe_choose(paths, usable, held, size, transfer.left);
+    return sn_stripe_choose(paths, keep_nearest(paths, usable, access->registration), held,
+                            access->size, transfer.left);
 }
 
 /* Gives the access this path's keys. Returns false if its device cannot have the local memory. */
@@ -156,7 +182,7 @@ enum sn_stripe_outcome sn_stripe_post(struct sn_request *request, struct sn_nati
     struct sn_paths *paths = request->endpoint->paths;
     uint64_t now = sn_now();
     access->size = (uint32_t)sn_stripe_size(paths, transfer.size, access->size);
-    struct sn_path *path = choose(paths, transfer, access->size);
+    struct sn_path *path = choose(paths, transfer, access);
     /* If only frames load the paths, waiting would depend on receipts from the peer's worker. */
     if (!path)
         return paths->status == SENNIT_OK && !awaits_device(paths) ? SN_STRIPE_NOT_NOW

@@ -27,7 +27,7 @@ static void assess(struct sn_device *device)
     (void)snprintf(directory, sizeof directory, "/sys/class/net/%.*s",
                    (int)strcspn(device->name, ":"), device->name);
     device->megabits = sn_interface_megabits(directory);
-    device->distance = sn_device_distance(directory);
+    sn_device_locate(device, directory);
 }
 
 static int32_t add_devices(const struct sn_settings *settings, const struct ifaddrs *list,

@@ -219,7 +219,7 @@ static int32_t consider_port(struct search *search, struct ibv_context *context,
         return status;
     struct sn_device *port = &ports->at[ports->count - 1];
     port->megabits = megabits_of(&at.port);
-    port->distance = sn_device_distance(context->device->ibdev_path);
+    sn_device_locate(port, context->device->ibdev_path);
     if (!at.wanted)
         pass_over(search, name, "is left out by the settings rdma_devices and interfaces");
     else if (is_best(search, port))
@@ -280,6 +280,7 @@ int32_t sn_verbs_choose(struct sn_verbs_domain *domain, const struct sn_settings
     if (!domain->context)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "no RDMA port can be used: %s", search.why);
     memcpy(domain->name, domain->ports.at[search.best_at].name, sizeof domain->name);
+    domain->md.location = domain->ports.at[search.best_at].location;
     sn_devices_rank(&domain->ports, 0);
     return SENNIT_OK;
 }

@@ -95,6 +95,20 @@ static int32_t enroll_dmabuf(struct sn_memory_domain *md, int fd, uint64_t offse
     return adopt(region, result);
 }
 
+/* The kernel asks the GPU's module for the pages, which do not count as locked. */
+static int32_t enroll_peer(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
+                           uint64_t base, struct sn_registration **result)
+{
+    struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
+    struct ibv_mr *region = sn_ibv.reg_mr_iova2(domain->pd, data, size, base, access_flags(access));
+    if (!region && errno == EFAULT)
+        return SN_FAIL(
+            SENNIT_ERR_UNSUPPORTED,
+            "The RDMA device has no dma-buf, and its driver does not take GPU memory from "
+            "a peer memory module.");
+    return adopt(region, result);
+}
+
 static void withdraw(struct sn_registration *base)
 {
     struct registration *registration = SN_CONTAINER(base, struct registration, base);
@@ -216,6 +230,8 @@ static int32_t open_domain(const struct sn_settings *settings, const char *name,
     (void)snprintf(domain->name, sizeof domain->name, "%s", name);
     domain->md.enroll = enroll;
     domain->md.enroll_dmabuf = enroll_dmabuf;
+    domain->md.enroll_peer = enroll_peer;
+    domain->md.gpu_reach = (uint32_t)settings->number[SN_SETTING_GPU_DIRECT];
     domain->md.withdraw = withdraw;
     domain->md.close = close_domain;
     pthread_mutex_init(&domain->lock, NULL);
@@ -256,9 +272,11 @@ int32_t sn_verbs_probe(const struct sn_transport *transport, const struct sn_set
     devices->md = &domain->md;
     bool multipath = transport->paths && settings->number[SN_SETTING_MAX_PATHS] > 1;
     for (uint32_t i = 0; status >= 0 && i < domain->ports.count; i++) {
-        const struct sn_device *port = &domain->ports.at[i];
-        status = sn_devices_add(devices, transport, port->name, port->address,
-                                multipath ? port->in_use : strcmp(port->name, domain->name) == 0);
+        struct sn_device port = domain->ports.at[i];
+        port.transport = transport;
+        port.in_use = multipath ? port.in_use : strcmp(port.name, domain->name) == 0;
+        if ((status = sn_devices_add(devices, transport, "", "", false)) >= 0)
+            devices->at[devices->count - 1] = port;
     }
     return status;
 }
