@@ -8,6 +8,9 @@ tools = {
   'sennit-info': ['info.c'],
   'sennit-perf': [
     'perf/catalog.c',
+    'perf/check.c',
+    'perf/child.c',
+    'perf/inventory.c',
     'perf/link.c',
     'perf/loans.c',
     'perf/main.c',

@@ -61,3 +61,11 @@ def info(program):
 @pytest.fixture(scope="session")
 def root():
     return ROOT
+
+
+@pytest.fixture(scope="session")
+def spoiler(root, tmp_path_factory):
+    library = tmp_path_factory.mktemp("spoil") / "spoil.so"
+    command = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-Iinclude", "tests/tools/spoil.c"]
+    subprocess.run([*command, "-o", library], cwd=root, check=True, timeout=60)
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}

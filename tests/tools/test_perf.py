@@ -80,14 +80,6 @@ def test_a_batch_is_reported_beside_a_contiguous_transfer(perf):
     assert row["ratio_to_contiguous"] == pytest.approx(ratio, rel=1e-4)
 
 
-@pytest.fixture(scope="module")
-def spoiler(root, tmp_path_factory):
-    library = tmp_path_factory.mktemp("spoil") / "spoil.so"
-    command = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-Iinclude", "tests/tools/spoil.c"]
-    subprocess.run([*command, "-o", library], cwd=root, check=True, timeout=60)
-    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
-
-
 @pytest.mark.parametrize(
     ("test", "size"), [(test, size) for test in SIZES for size in SIZES[test][-2:]]
 )

@@ -3,15 +3,29 @@
 #include "link.h"
 
 #include <string.h>
+#include <strings.h>
 
 static sennit_op_options control_options(const struct link *link)
 {
     return (sennit_op_options){.size = sizeof(sennit_op_options), .queue = link->control};
 }
 
+static sennit_completion await_event(sennit_queue *queue)
+{
+    sennit_completion event;
+    int32_t result;
+    do
+        result = sennit_queue_wait(queue, &event, sizeof event, 1, SENNIT_FOREVER);
+    while (result == SENNIT_ERR_INTERRUPTED);
+    must(result, "wait for the other side");
+    return event;
+}
+
 static sennit_completion await_control(struct link *link)
 {
     sennit_completion done;
+    if (link->sleeps)
+        return await_event(link->control);
     while (!link_poll(link, link->control, &done, sizeof done, 1))
         continue;
     return done;
@@ -43,14 +57,33 @@ void link_fail(struct link *link, int32_t status, uint32_t detail)
     fail("an operation failed: %s", cause);
 }
 
+bool is_rdma(const char *transport)
+{
+    return strcasecmp(transport, "rc") == 0 || strcasecmp(transport, "ud") == 0 ||
+           strcasecmp(transport, "dc") == 0;
+}
+
+bool uses_interfaces(const char *transport)
+{
+    return strcmp(transport, "tcp") == 0 || strcmp(transport, "udp") == 0;
+}
+
+/* The loopback has no RDMA port, and an RDMA transport alone opens no socket. */
 void link_open(struct link *link, const char *transports, bool loopback_only)
 {
     sennit_setting settings[2];
-    sennit_context_options options = {.size = sizeof options, .settings = settings};
+    uint32_t count = 0;
     if (transports)
-        settings[options.setting_count++] = (sennit_setting){"transports", transports};
-    if (loopback_only)
-        settings[options.setting_count++] = (sennit_setting){"interfaces", "lo"};
+        settings[count++] = (sennit_setting){"transports", transports};
+    if (loopback_only && !(transports && is_rdma(transports)))
+        settings[count++] = (sennit_setting){"interfaces", "lo"};
+    link_open_with(link, settings, count);
+}
+
+void link_open_with(struct link *link, const sennit_setting *settings, uint32_t count)
+{
+    sennit_context_options options = {
+        .size = sizeof options, .settings = settings, .setting_count = count};
     must(sennit_context_create(&options, &link->context), "create a context");
 
     sennit_worker_options worker_options = {.size = sizeof worker_options};
@@ -92,17 +125,6 @@ void link_dial(struct link *link, const char *host, uint32_t port)
 {
     must(sennit_endpoint_dial(link->worker, host, port, NULL, &link->partner), "reach the server");
     await_connection(link);
-}
-
-static sennit_completion await_event(sennit_queue *queue)
-{
-    sennit_completion event;
-    int32_t result;
-    do
-        result = sennit_queue_wait(queue, &event, sizeof event, 1, SENNIT_FOREVER);
-    while (result == SENNIT_ERR_INTERRUPTED);
-    must(result, "wait for a client");
-    return event;
 }
 
 void link_await_client(struct link *link)

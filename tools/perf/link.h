@@ -31,12 +31,19 @@ struct link {
     /* The client leads and keeps time. Over `self` one process is both. */
     bool is_client;
     bool is_server;
+    /* The talk sleeps while it waits, since other processes do the work. */
+    bool sleeps;
     uint32_t idle_polls;
     char transport[16];
 };
 
+/* The kinds of transport: on RDMA ports, and on network interfaces. */
+bool is_rdma(const char *transport);
+bool uses_interfaces(const char *transport);
+
 /* `transports` is the setting's value, or NULL to leave it alone. */
 void link_open(struct link *link, const char *transports, bool loopback_only);
+void link_open_with(struct link *link, const sennit_setting *settings, uint32_t count);
 void link_destroy(struct link *link);
 
 /* The client's ways to its server. Each returns once connected. */

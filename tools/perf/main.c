@@ -4,6 +4,7 @@
 
 #include "../common/json.h"
 #include "catalog.h"
+#include "check.h"
 #include "options.h"
 #include "report.h"
 
@@ -66,7 +67,7 @@ static void send_plan(struct link *link, const struct plan *plan)
     link_send(link, &order, sizeof order);
 }
 
-/* Returns false once the client has said goodbye. */
+/* Returns false once the client has said goodbye. A plan with no test asks for the check. */
 static bool receive_plan(struct link *link, struct plan *plan)
 {
     struct order order = {0};
@@ -78,6 +79,8 @@ static bool receive_plan(struct link *link, struct plan *plan)
     order.test[sizeof order.test - 1] = '\0';
     *plan = (struct plan){find_test(order.test), order.size, order.iterations, order.verify,
                           order.cuda};
+    if (strcmp(order.test, "check") == 0)
+        return true;
     if (!plan->test || !test_takes_size(plan->test, plan->size) || plan->iterations == 0 ||
         plan->iterations > MAX_QUANTITY)
         fail("the client asks for what this server cannot do: %" PRIu64 " times '%s' of %" PRIu64
@@ -86,8 +89,23 @@ static bool receive_plan(struct link *link, struct plan *plan)
     return true;
 }
 
+static void lead_check(struct link *link, const struct options *options)
+{
+    const struct order order = {.version = ORDER_VERSION, .test = "check"};
+    link_send(link, &order, sizeof order);
+    bool passed = check_lead(link, options);
+    link_close(link);
+    link_destroy(link);
+    if (!passed)
+        exit(1);
+}
+
 static void lead(struct link *link, const struct options *options)
 {
+    if (options->check) {
+        lead_check(link, options);
+        return;
+    }
     if (!options->json)
         report_heading(options->test, link->transport, options->verify, options->cuda);
     for (uint32_t i = 0; i < options->size_count; i++) {
@@ -106,11 +124,22 @@ static void lead(struct link *link, const struct options *options)
     link_destroy(link);
 }
 
-static void follow(struct link *link)
+static void follow(struct link *link, const struct options *options)
 {
-    for (struct plan plan; receive_plan(link, &plan);)
+    for (struct plan plan; receive_plan(link, &plan);) {
+        if (!plan.test) {
+            check_follow(link, options);
+            break;
+        }
         run_plan(link, &plan);
+    }
     link_destroy(link);
+}
+
+/* The check itself must not depend on a transport that it doubts. */
+static const char *transport_of(const struct options *options)
+{
+    return options->check ? "tcp" : options->transport;
 }
 
 /* ---- On one host -------------------------------------------------------------------------- */
@@ -142,13 +171,13 @@ static _Noreturn void serve_parent(const struct options *options, pid_t parent, 
     struct link link = {.is_server = true};
     char address[SENNIT_COMPACT_ADDRESS_SIZE];
     pin_to(options->cpus[1]);
-    link_open(&link, options->transport, true);
+    link_open(&link, transport_of(options), true);
     read_own_address(&link, address);
     if (write(to_parent, address, sizeof address) != sizeof address)
         fail("cannot pass on the server's address: %s", strerror(errno));
     close(to_parent);
     link_await_client(&link);
-    follow(&link);
+    follow(&link, options);
     exit(0);
 }
 
@@ -182,7 +211,7 @@ static void run_both_sides(const struct options *options)
     close(ends[0]);
     struct link link = {.is_client = true};
     pin_to(options->cpus[0]);
-    link_open(&link, options->transport, true);
+    link_open(&link, transport_of(options), true);
     print_warnings(link.context);
     link_connect(&link, address, sizeof address);
     lead(&link, options);
@@ -195,9 +224,10 @@ static void open_one_side(struct link *link, const struct options *options)
 {
     /* A listener's connection starts on TCP, and then moves to the faster transport if it can. */
     char transports[256];
-    snprintf(transports, sizeof transports, "%s,tcp", options->transport ? options->transport : "");
+    const char *wanted = transport_of(options);
+    snprintf(transports, sizeof transports, "%s,tcp", wanted ? wanted : "");
     pin_to(options->cpus[0]);
-    link_open(link, options->transport ? transports : NULL, false);
+    link_open(link, wanted ? transports : NULL, false);
     print_warnings(link->context);
 }
 
@@ -232,7 +262,7 @@ static void run_server(const struct options *options)
     link_accept(&link, settings.queue);
     must(sennit_listener_release(listener), "stop listening");
     must(sennit_queue_release(settings.queue), "release a queue");
-    follow(&link);
+    follow(&link, options);
 }
 
 static void run_client(const struct options *options)
@@ -240,7 +270,8 @@ static void run_client(const struct options *options)
     struct link link = {.is_client = true};
     open_one_side(&link, options);
     link_dial(&link, options->host, options->port);
-    if (options->transport && strcasecmp(options->transport, link.transport) != 0) {
+    if (!options->check && options->transport &&
+        strcasecmp(options->transport, link.transport) != 0) {
         char why[1024];
         must(sennit_endpoint_describe(link.partner, why, sizeof why), "describe the endpoint");
         fail("cannot use %s: %s", options->transport, why);

@@ -36,6 +36,8 @@ static _Noreturn void print_help(void)
     printf("%s\nTests:\n", synopsis);
     for (const struct test *test = tests; test->name; test++)
         printf("  %-9s %s\n", test->name, test->summary);
+    printf("  %-9s %s\n", "check",
+           "Verified data through every transport, device and kind of memory");
     printf("\nOptions:\n%s", option_help);
     flush_output();
     exit(0);
@@ -164,15 +166,16 @@ static void parse_place(struct options *options, enum role role, const char *tex
 
 static void parse_test(struct options *options, const char *name)
 {
-    if (options->test)
+    if (options->test || options->check)
         fail_usage("unexpected argument '%s'", name);
+    options->check = strcasecmp(name, "check") == 0;
     options->test = find_test(name);
-    if (options->test)
+    if (options->test || options->check)
         return;
     char names[256] = "";
     for (const struct test *test = tests; test->name; test++)
         snprintf(names + strlen(names), sizeof names - strlen(names), " %s", test->name);
-    fail_usage("there is no test '%s'; the tests are:%s", name, names);
+    fail_usage("there is no test '%s'; the tests are:%s check", name, names);
 }
 
 static void settle_sizes(struct options *options, bool sweep)
@@ -204,6 +207,13 @@ static void settle(struct options *options, bool sweep)
         if (options->test || options->size_count || sweep || options->iterations ||
             options->verify || options->cuda)
             fail_usage("the client chooses the test, its sizes, --iters, --memory and --verify");
+        return;
+    }
+    if (options->check) {
+        if (options->size_count || sweep || options->iterations || options->cuda || options->json)
+            fail_usage("check chooses its own sizes, iterations and memory, and prints only text");
+        if (options->transport && strcasecmp(options->transport, "self") == 0)
+            fail_usage("check runs between two processes, which self cannot join");
         return;
     }
     if (!options->test)

@@ -22,8 +22,9 @@ struct options {
     /* Where a server listens, or where a client finds it. */
     const char *host;
     uint32_t port;
-    /* NULL for a server, which does what its client asks. */
+    /* NULL for a server, which does what its client asks, and for the check. */
     const struct test *test;
+    bool check;
     /* NULL for the library's choice. */
     const char *transport;
     uint64_t sizes[MAX_SIZES];
