@@ -310,3 +310,9 @@ def test_a_worker_describes_itself(world, worker):
     assert re.fullmatch(r".+:\d+", worker.info.name)
     assert worker.info.alignment >= 16
     assert named.identity != worker.info.identity
+
+
+def test_a_text_that_is_no_pci_address_is_refused():
+    for wrong in (None, b"", b"../../etc", b"0000:3b:00", b"0000:3b:00.0/..", b"0" * 99):
+        with refused(Status.INVALID):
+            call("device_distance", wrong, wrong)
