@@ -85,6 +85,7 @@ pub const SENNIT_ERR_COUNTER: sennit_status = -31;
 pub const SENNIT_ERR_AUTHENTICATION: sennit_status = -32;
 pub const SENNIT_ERR_TAMPERED: sennit_status = -33;
 pub const SENNIT_ERR_MISMATCH: sennit_status = -34;
+pub const SENNIT_ERR_CALL_FAILED: sennit_status = -35;
 pub type sennit_status = ::core::ffi::c_int;
 pub const SENNIT_VERSION_MAJOR: sennit_constant = 1;
 pub const SENNIT_VERSION_MINOR: sennit_constant = 0;
@@ -103,7 +104,7 @@ pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
 pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
 pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
-pub const SENNIT_FEATURE_STRIDED: sennit_feature = 4096;
+pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -318,14 +319,7 @@ impl Default for sennit_transport_info {
     }
 }
 pub const SENNIT_DEVICE_IN_USE: sennit_device_flag = 1;
-pub const SENNIT_DEVICE_HAS_NODE: sennit_device_flag = 2;
 pub type sennit_device_flag = ::core::ffi::c_uint;
-pub const SENNIT_DISTANCE_UNKNOWN: sennit_distance = 0;
-pub const SENNIT_DISTANCE_SWITCH: sennit_distance = 1;
-pub const SENNIT_DISTANCE_BRIDGE: sennit_distance = 2;
-pub const SENNIT_DISTANCE_NODE: sennit_distance = 3;
-pub const SENNIT_DISTANCE_SYSTEM: sennit_distance = 4;
-pub type sennit_distance = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct sennit_device_info {
@@ -334,13 +328,10 @@ pub struct sennit_device_info {
     pub name: *const ::core::ffi::c_char,
     pub transport: *const ::core::ffi::c_char,
     pub address: *const ::core::ffi::c_char,
-    pub bus_address: *const ::core::ffi::c_char,
-    pub numa_node: u32,
-    pub distance: u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_device_info"][::core::mem::size_of::<sennit_device_info>() - 48usize];
+    ["Size of sennit_device_info"][::core::mem::size_of::<sennit_device_info>() - 32usize];
     ["Alignment of sennit_device_info"][::core::mem::align_of::<sennit_device_info>() - 8usize];
     ["Offset of field: sennit_device_info::size"]
         [::core::mem::offset_of!(sennit_device_info, size) - 0usize];
@@ -352,12 +343,6 @@ const _: () = {
         [::core::mem::offset_of!(sennit_device_info, transport) - 16usize];
     ["Offset of field: sennit_device_info::address"]
         [::core::mem::offset_of!(sennit_device_info, address) - 24usize];
-    ["Offset of field: sennit_device_info::bus_address"]
-        [::core::mem::offset_of!(sennit_device_info, bus_address) - 32usize];
-    ["Offset of field: sennit_device_info::numa_node"]
-        [::core::mem::offset_of!(sennit_device_info, numa_node) - 40usize];
-    ["Offset of field: sennit_device_info::distance"]
-        [::core::mem::offset_of!(sennit_device_info, distance) - 44usize];
 };
 impl Default for sennit_device_info {
     fn default() -> Self {
@@ -383,6 +368,8 @@ pub const SENNIT_KIND_CLOSE: sennit_kind = 12;
 pub const SENNIT_KIND_MULTI_RECV: sennit_kind = 13;
 pub const SENNIT_KIND_GROUP: sennit_kind = 20;
 pub const SENNIT_KIND_COLLECTIVE: sennit_kind = 21;
+pub const SENNIT_KIND_CALL: sennit_kind = 23;
+pub const SENNIT_KIND_REPLY: sennit_kind = 24;
 pub const SENNIT_KIND_AM: sennit_kind = 32;
 pub const SENNIT_KIND_NOTIFICATION: sennit_kind = 33;
 pub const SENNIT_KIND_CONNECTION_REQUEST: sennit_kind = 34;
@@ -394,6 +381,7 @@ pub const SENNIT_COMPLETION_RENDEZVOUS: sennit_completion_flag = 2;
 pub const SENNIT_COMPLETION_MORE: sennit_completion_flag = 4;
 pub const SENNIT_COMPLETION_AWAITED: sennit_completion_flag = 8;
 pub const SENNIT_COMPLETION_MARKED: sennit_completion_flag = 16;
+pub const SENNIT_COMPLETION_CALL: sennit_completion_flag = 32;
 pub type sennit_completion_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -507,7 +495,7 @@ pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
-pub const SENNIT_OP_STRIDED: sennit_op_flag = 134217728;
+pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -521,12 +509,10 @@ pub struct sennit_op_options {
     pub min_free: u64,
     pub level: u32,
     pub notify_id: u32,
-    pub stride: i64,
-    pub count: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_op_options"][::core::mem::size_of::<sennit_op_options>() - 72usize];
+    ["Size of sennit_op_options"][::core::mem::size_of::<sennit_op_options>() - 56usize];
     ["Alignment of sennit_op_options"][::core::mem::align_of::<sennit_op_options>() - 8usize];
     ["Offset of field: sennit_op_options::size"]
         [::core::mem::offset_of!(sennit_op_options, size) - 0usize];
@@ -546,10 +532,6 @@ const _: () = {
         [::core::mem::offset_of!(sennit_op_options, level) - 48usize];
     ["Offset of field: sennit_op_options::notify_id"]
         [::core::mem::offset_of!(sennit_op_options, notify_id) - 52usize];
-    ["Offset of field: sennit_op_options::stride"]
-        [::core::mem::offset_of!(sennit_op_options, stride) - 56usize];
-    ["Offset of field: sennit_op_options::count"]
-        [::core::mem::offset_of!(sennit_op_options, count) - 64usize];
 };
 impl Default for sennit_op_options {
     fn default() -> Self {
@@ -1311,10 +1293,6 @@ unsafe extern "C" {
         index: u32,
         info: *mut sennit_device_info,
     ) -> i32;
-    pub fn sennit_device_distance(
-        bus_address: *const ::core::ffi::c_char,
-        other: *const ::core::ffi::c_char,
-    ) -> i32;
     pub fn sennit_worker_create(
         context: *mut sennit_context,
         options: *const sennit_worker_options,
@@ -1541,6 +1519,28 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
+    pub fn sennit_call(
+        to: *mut sennit_endpoint,
+        id: u32,
+        header: *const ::core::ffi::c_void,
+        header_size: u32,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_reply(
+        call: *mut sennit_message,
+        data: *const ::core::ffi::c_void,
+        size: u64,
+        options: *const sennit_op_options,
+        token: u64,
+    ) -> i32;
+    pub fn sennit_call_fail(
+        call: *mut sennit_message,
+        code: u64,
+        text: *const ::core::ffi::c_char,
+    ) -> i32;
     pub fn sennit_endpoint_loan(
         endpoint: *mut sennit_endpoint,
         size: u64,
