@@ -59,9 +59,8 @@ int32_t sennit_message_recv(sennit_message *handle, void *buffer, uint64_t size,
     if (!message)
         return sn_bad_handle();
     struct sn_worker *worker = message->worker;
-    int32_t status =
-        sn_posting_begin(&posting, worker, SENNIT_KIND_MESSAGE_RECV, options,
-                         SN_LAYOUT_FLAGS | SENNIT_OP_ALLOCATE | SENNIT_OP_KEEP, token);
+    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_MESSAGE_RECV, options,
+                                      SN_LAYOUT_FLAGS | SENNIT_OP_ALLOCATE | SENNIT_OP_KEEP, token);
     if (status >= 0 && (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
         status = sn_recv_message(message, &posting.buffer, &posting.op);
     if (posting.op.ending.flags & SENNIT_OP_KEEP)

@@ -4,7 +4,7 @@
 
 enum {
     PAYLOAD_FLAGS =
-        SENNIT_OP_VECTOR | SENNIT_OP_COPY | SENNIT_OP_MORE | SENNIT_OP_EAGER | SENNIT_OP_RENDEZVOUS
+        SN_LAYOUT_FLAGS | SENNIT_OP_COPY | SENNIT_OP_MORE | SENNIT_OP_EAGER | SENNIT_OP_RENDEZVOUS
 };
 
 int32_t sennit_call(sennit_endpoint *handle, uint32_t id, const void *header, uint32_t header_size,
