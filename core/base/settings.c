@@ -11,6 +11,7 @@ enum form {
     /* A path that may be relative. */
     FILE_NAME,
     HOST_NAME,
+    PORTS,
     SWITCH,
     SIZE,
     SIZE_OR_AUTO,
@@ -37,8 +38,11 @@ static const struct row {
      "all, or a list of transports such as shm,tcp",
      "The transports that may carry messages. Each endpoint takes the fastest that works."},
     {"interfaces", PREFIX "INTERFACES", "all", LIST, 0, 0,
-     "all, or a list of network interfaces such as lo,eth0",
+     "all, or a list of names, prefixes, globs and subnets, such as ib0,eth*,10.0.0.0/8 or ^docker",
      "The network interfaces on which a worker can be reached through its address."},
+    {"ports", PREFIX "PORTS", "any", PORTS, 0, 0,
+     "any, or one range of ports from 1 to 65535, such as 40000-40099",
+     "The ports on which a worker takes connections, where the program names none."},
     {"key_file", PREFIX "KEY_FILE", "off", FILE_NAME, 0, 0, "off, or the path of a file",
      "A cluster key of at least 32 bytes. Peers must have the same, and tcp is encrypted."},
     {"tls", PREFIX "TLS", "auto", ON_OR_AUTO, 0, 0, "auto or on",
@@ -88,16 +92,24 @@ static const struct row {
     {"rdma_gid_index", PREFIX "RDMA_GID_INDEX", "auto", COUNT_OR_AUTO, 0, 255,
      "auto, or a number up to 255",
      "The entry of the port's GID table to use. With auto, RoCE v2 and IPv4 are preferred."},
-    {"rdma_traffic_class", PREFIX "RDMA_TRAFFIC_CLASS", "0", COUNT, 0, 255, "a number up to 255",
-     "The traffic class of RDMA packets: on RoCE v2, the IP header's DSCP and ECN bits."},
+    {"rdma_traffic_class", PREFIX "RDMA_TRAFFIC_CLASS", "auto", COUNT_OR_AUTO, 0, 255,
+     "auto, or a number up to 255",
+     "The traffic class of RDMA packets, which holds DSCP and ECN. Auto is the port's default."},
     {"rdma_service_level", PREFIX "RDMA_SERVICE_LEVEL", "0", COUNT, 0, 15, "a number up to 15",
      "The service level of RDMA packets."},
     {"rdma_cm", PREFIX "RDMA_CM", "auto", ON_OR_AUTO, 0, 0, "auto or on",
-     "Whether rc connects through rdma_cm. With auto, only on iWARP. Peers must agree."},
+     "Whether rc connects through rdma_cm. With auto, where it must. Peers must agree."},
+    {"rdma_register_from", PREFIX "RDMA_REGISTER_FROM", "auto", SIZE_OR_AUTO, 1 << 12,
+     UINT64_C(1) << 40, "auto, or a size from 4 KiB to 1 TiB such as 256 KiB",
+     "The smallest buffer outside regions that is registered, and not copied. Auto measures it."},
+    {"rdma_on_demand", PREFIX "RDMA_ON_DEMAND", "on", SWITCH, 0, 0, "off or on",
+     "Whether a device that can page memory in on demand does so, in place of registering it."},
     {"rc_send_queue", PREFIX "RC_SEND_QUEUE", "128", COUNT, 4, 4096, "a number from 4 to 4096",
      "The work requests that each rc endpoint may have under way."},
-    {"rc_receive_queue", PREFIX "RC_RECEIVE_QUEUE", "256", COUNT, 0, 16384, "a number up to 16384",
-     "The buffers in a worker's shared receive queue. With 0 each rc endpoint has its own."},
+    {"rc_receive_queue", PREFIX "RC_RECEIVE_QUEUE", "auto", COUNT_OR_AUTO, 0, 16384,
+     "auto, or a number up to 16384",
+     "The buffers in a worker's shared receive queue; auto grows. With 0 each rc peer has its "
+     "own."},
     {"rc_window", PREFIX "RC_WINDOW", "64", COUNT, 2, 255, "a number from 2 to 255",
      "The frames that each peer may send on rc before this worker has read them."},
     {"pool_policy", PREFIX "POOL_POLICY", "dcs_quota", CHOICE, 0, 0, "dcs, dcs_quota, rand",
@@ -122,6 +134,8 @@ static const struct row {
      "The smallest rendezvous message, put, get or batch that is striped."},
     {"gpu_relay", PREFIX "GPU_RELAY", "on", CHOICE, 0, 0, "off, on",
      "Whether bytes may go from GPU to GPU on one host, and not through pinned memory."},
+    {"gpu_direct", PREFIX "GPU_DIRECT", "node", CHOICE, 0, 0, "off, switch, bridge, node, system",
+     "How far from an RDMA device a GPU may be, for the device to reach its memory directly."},
     {"connect_timeout", PREFIX "CONNECT_TIMEOUT", "30 s", DURATION, SN_MILLISECOND, DAY,
      "a time from 1 ms to 24 h with its unit, such as 1.5s",
      "How long connecting may take. Both workers must progress within it."},
@@ -259,6 +273,22 @@ static bool spell_host(struct sn_text *text, struct sn_span host)
            text->length < text->capacity && !strpbrk(text->data, " ,*/");
 }
 
+static bool spell_ports(struct sn_text *text, struct sn_span typed, uint64_t *range)
+{
+    uint64_t first, last;
+    *range = 0;
+    if (means_off(typed) || sn_parse_is(typed, "any") || sn_parse_is(typed, "all") ||
+        sn_parse_is(typed, "auto")) {
+        sn_text_add(text, "any");
+        return true;
+    }
+    if (!sn_parse_range(typed, &first, &last) || first == 0 || first > last || last > UINT16_MAX)
+        return false;
+    *range = first << 16 | last;
+    sn_text_add(text, "%" PRIu64 "-%" PRIu64, first, last);
+    return true;
+}
+
 static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *number,
                        struct sn_text *spelling)
 {
@@ -271,6 +301,8 @@ static bool read_value(enum sn_setting which, struct sn_span value, uint64_t *nu
                (row->form == FILE_NAME || !*number || value.data[0] == '/');
     if (row->form == HOST_NAME)
         return spell_host(spelling, value);
+    if (row->form == PORTS)
+        return spell_ports(spelling, value, number);
     if (row->form == CHOICE)
         return parse_choice(row, value, number, spelling);
     if (!parse_number(row, value, number))
@@ -425,6 +457,12 @@ bool sn_settings_name(const struct sn_settings *settings, enum sn_setting which,
     return false;
 }
 
+int32_t sn_settings_refuse(const struct sn_settings *settings, enum sn_setting which,
+                           const char *accepts)
+{
+    return refuse(which, settings->origin[which], settings->text[which], accepts);
+}
+
 int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setting which,
                                const char *known)
 {
@@ -435,7 +473,7 @@ int32_t sn_settings_check_list(const struct sn_settings *settings, enum sn_setti
         char accepts[256];
         struct sn_text text = sn_text_on(accepts, sizeof accepts);
         sn_text_add(&text, "all, or a list from %s", known);
-        return refuse(which, settings->origin[which], settings->text[which], accepts);
+        return sn_settings_refuse(settings, which, accepts);
     }
     return SENNIT_OK;
 }

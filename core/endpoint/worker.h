@@ -160,6 +160,8 @@ struct sn_worker_close {
 struct sn_worker_connect {
     /* The ports of the worker's address are open, and the address has its routes. */
     bool address_is_open;
+    /* The program has just asked for its length, so the next call must not change it. */
+    bool address_is_measured;
     /* The worker is ending, and lets no new link in. */
     bool is_ending;
     /* The latest number that an endpoint or an inbound link was given. */
@@ -247,8 +249,12 @@ struct sn_worker {
     struct sn_group_hooks *groups;
     struct sn_details details;
     uint32_t mode, flags;
+    /* See sennit_stats. */
+    uint64_t registrations;
     /* In the order of the context's transports; NULL where one is not open. */
     struct sn_port *ports[SN_TRANSPORT_COUNT];
+    /* Why a port that the context allows could not be opened, or NULL. */
+    char *why_closed[SN_TRANSPORT_COUNT];
     struct sn_address address;
 };
 

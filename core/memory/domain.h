@@ -13,7 +13,20 @@
 
 /* What a registration allows: SENNIT_RIGHT_ bits for peers, and this for the device's own work. */
 enum {
-    SN_LOCAL_WRITE = 1 << 3
+    SN_LOCAL_WRITE = 1 << 3,
+    /* It is for the device's own work in one operation, so it need not pin the memory. */
+    SN_BRIEFLY = 1 << 4
+};
+
+enum {
+    SN_FLUSH_WORD_SALT = 1
+};
+
+/* Whose device is to use memory that is registered for one operation. */
+enum sn_registrant {
+    SN_OWN_DEVICE,
+    SN_PEERS_DEVICE,
+    SN_REGISTRANT_COUNT
 };
 
 struct sn_registration {
@@ -23,6 +36,8 @@ struct sn_registration {
     /* Set if the bytes lie on a GPU. Whoever has a transfer under way keeps that open. */
     struct sn_gpu *gpu;
     uint32_t local_key, remote_key;
+    /* The device pages the bytes in, and nothing was registered for them. */
+    bool on_demand;
     _Atomic uint32_t references;
     uint32_t access;
     uint64_t base;
@@ -38,11 +53,22 @@ struct sn_memory_domain {
     /* The same for the bytes at `offset` of a dma-buf, which the caller then closes. */
     int32_t (*enroll_dmabuf)(struct sn_memory_domain *md, int fd, uint64_t offset, uint64_t size,
                              uint32_t access, uint64_t base, struct sn_registration **registration);
+    /* The same for a GPU's addresses, where a kernel module gives the device their pages. */
+    int32_t (*enroll_peer)(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
+                           uint64_t base, struct sn_registration **registration);
     /* Frees it. On return the device no longer touches the memory through it. */
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
     void (*close)(struct sn_memory_domain *md);
-    bool has_atomics;
+    /* With global atomics, the device's are atomic against the CPU's too. */
+    bool has_atomics, has_global_atomics;
+    /* The rkey of a word that any peer may read, or 0. See protocol/rma/order.c. */
+    uint64_t flush_word;
+    /* See sn_worth_registering. Each is 0 until it is known. */
+    _Atomic uint64_t thresholds[SN_REGISTRANT_COUNT];
+    /* Where the device is, and the greatest SENNIT_DISTANCE_ of a GPU that it may reach, or 0. */
+    struct sn_location location;
+    uint32_t gpu_reach;
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
     /* How many payloads of sends are registered for a receiver to read now. */
@@ -61,7 +87,11 @@ struct sn_remote {
 int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                     struct sn_registration **registration);
 
-/* The same for memory on `gpu`, through a dma-buf; or with NULL on the host. */
+/* The same for one operation. */
+int32_t sn_register_briefly(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
+                            struct sn_registration **registration);
+
+/* The same for memory on `gpu`, if that is near enough; or with NULL on the host. */
 int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                        bool writable, struct sn_registration **registration);
 
@@ -74,15 +104,41 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
                            struct sn_registration **registration);
 
 /*
+ * Lets any peer that is told the key and an address read all of it. The addresses are from 2^46 to
+ * 2^48, so it must be shorter than 2^47.
+ */
+int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
+                             uint64_t size, uint64_t salt, struct sn_registration **registration);
+
+/*
  * The same memory, base and rights on any device of the context. It is made at first use, and lasts
  * as long as `held`. Returns NULL, with the cause noted, if it cannot be made.
  */
 struct sn_registration *sn_registration_on(struct sn_registration *held,
                                            struct sn_memory_domain *md);
 
+/*
+ * How far a device is from the registered memory. That is 0 for host memory, whose pages may lie on
+ * several nodes, and which is still worth reaching from the far one.
+ */
+static inline uint32_t sn_registration_distance(const struct sn_registration *held,
+                                                const struct sn_memory_domain *md)
+{
+    return held && held->gpu ? sn_distance(&md->location, &held->gpu->location) : 0;
+}
+
 /* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);
 struct sn_remote sn_remote_of(uint64_t rkey, uint64_t salt);
+
+/*
+ * Whether registering so much host memory for one operation costs less than copying it. Unless the
+ * threshold has been set, the first call that needs it measures it.
+ */
+bool sn_worth_registering(struct sn_memory_domain *md, enum sn_registrant registrant,
+                          uint64_t size);
+/* UINT64_MAX leaves it to be measured. */
+void sn_domain_set_threshold(struct sn_memory_domain *md, uint64_t size);
 
 /* For a caller that can copy instead: logs the noted cause, as a warning the first time. */
 void sn_domain_note_fallback(struct sn_memory_domain *md);

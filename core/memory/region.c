@@ -7,16 +7,49 @@
 #include "base/retry.h"
 #include "base/secret.h"
 
+#include <sched.h>
 #include <sys/uio.h>
 
-void sn_regions_init(struct sn_regions *regions, uint64_t seed)
+/* Busy peers must not be able to hold off a revocation. Only glibc's lock can see to that. */
+#ifdef __GLIBC__
+static void init_lock(struct sn_regions *regions)
 {
-    /* Busy peers must not be able to hold off a revocation. */
     pthread_rwlockattr_t attributes;
     pthread_rwlockattr_init(&attributes);
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
     pthread_rwlock_init(&regions->lock, &attributes);
     pthread_rwlockattr_destroy(&attributes);
+}
+
+static void lock_to_read(struct sn_regions *regions)
+{
+    pthread_rwlock_rdlock(&regions->lock);
+}
+#else
+static void init_lock(struct sn_regions *regions)
+{
+    pthread_rwlock_init(&regions->lock, NULL);
+}
+
+static void lock_to_read(struct sn_regions *regions)
+{
+    while (regions->waiting_writers > 0)
+        sched_yield();
+    pthread_rwlock_rdlock(&regions->lock);
+}
+#endif
+
+static void lock_to_write(struct sn_regions *regions)
+{
+    regions->waiting_writers++;
+    pthread_rwlock_wrlock(&regions->lock);
+    regions->waiting_writers--;
+}
+
+void sn_regions_init(struct sn_regions *regions, uint64_t seed)
+{
+    regions->waiting_writers = 0;
+    init_lock(regions);
     sn_ids_init(&regions->table, sizeof(struct sn_region), seed);
     sn_multimap_init(&regions->names, seed);
     sn_multimap_init(&regions->places, seed);
@@ -41,7 +74,7 @@ static void place(struct sn_regions *regions, struct sn_region *region)
 
 static struct sn_region *enter_in_table(struct sn_regions *regions, struct sn_region *draft)
 {
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     struct sn_region *region = sn_ids_take(&regions->table);
     if (region) {
         draft->item = region->item;
@@ -83,6 +116,17 @@ static void free_memory(struct sn_region *region)
     sn_segment_unmap(&region->segment);
 }
 
+/* Past the limit on files peers cannot map it, and reach it as they do registered memory. */
+static int32_t allocate_memory(struct sn_region *region)
+{
+    uint64_t size = sn_region_segment_size(region->length);
+    int32_t status = size > sn_segment_limit()
+                         ? sn_segment_create_unnamed(&region->segment, size)
+                         : sn_segment_create(&region->segment, "sennit-region", size, &region->fd);
+    region->data = region->segment.base;
+    return status;
+}
+
 int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void *data,
                          uint64_t length, uint32_t rights, bool allocate, struct sn_region **region)
 {
@@ -90,11 +134,8 @@ int32_t sn_region_create(struct sn_regions *regions, struct sn_gpu_id gpu, void 
     int32_t status = sn_random(draft.beacon.secrets, sizeof draft.beacon.secrets);
     if (status >= 0 && gpu.driver)
         status = sn_gpu_open(gpu, &draft.gpu);
-    if (status >= 0 && allocate) {
-        status = sn_segment_create(&draft.segment, "sennit-region", sn_region_segment_size(length),
-                                   &draft.fd);
-        draft.data = draft.segment.base;
-    }
+    if (status >= 0 && allocate)
+        status = allocate_memory(&draft);
     if (status < 0)
         return status;
     draft.beacon.address = (uintptr_t)draft.data;
@@ -112,7 +153,7 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
 {
     if (region->rights == 0)
         return;
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     region->rights = 0;
     explicit_bzero(region->beacon.secrets, sizeof region->beacon.secrets);
     sn_full_fence();
@@ -121,9 +162,12 @@ void sn_region_revoke(struct sn_regions *regions, struct sn_region *region)
     if (region->placed)
         sn_multimap_remove(&regions->places, &region->place);
     pthread_rwlock_unlock(&regions->lock);
-    for (size_t i = 0; i < SN_COUNT(region->remote_registrations); i++)
+    for (size_t i = 0; i < SN_COUNT(region->remote_registrations); i++) {
         sn_registration_unreference(region->remote_registrations[i]);
+        sn_registration_unreference(region->atomic_registrations[i]);
+    }
     sn_registration_unreference(region->local);
+    sn_registration_unreference(region->readable);
     close_memory(region);
 }
 
@@ -131,7 +175,7 @@ void sn_region_destroy(struct sn_regions *regions, struct sn_region *region)
 {
     sn_region_revoke(regions, region);
     free_memory(region);
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     sn_ids_give_back(&regions->table, &region->item);
     pthread_rwlock_unlock(&regions->lock);
 }
@@ -163,7 +207,7 @@ static struct sn_region *find_by_name(const struct sn_regions *regions, uint64_t
 int32_t sn_region_publish(struct sn_regions *regions, struct sn_region *region, uint64_t name)
 {
     int32_t status = SENNIT_OK;
-    pthread_rwlock_wrlock(&regions->lock);
+    lock_to_write(regions);
     if (region->rights == 0) {
         status = SN_FAIL(SENNIT_ERR_CLOSED, "The region has been revoked.");
     } else if (region->published) {
@@ -191,7 +235,7 @@ static uint32_t rights_of(const struct sn_region *region, uint64_t secret)
 int32_t sn_regions_pin(struct sn_regions *regions, const struct sn_ticket *ticket, uint32_t needed,
                        const struct sn_region **region)
 {
-    pthread_rwlock_rdlock(&regions->lock);
+    lock_to_read(regions);
     *region = sn_ids_find(&regions->table, ticket->region);
     uint32_t rights = *region ? rights_of(*region, ticket->secret) : 0;
     if (rights == 0 && ticket->region == SN_REGION_BY_NAME &&
@@ -212,7 +256,7 @@ void sn_regions_unpin(struct sn_regions *regions)
 
 int32_t sn_region_use_device_atomics(struct sn_regions *regions, struct sn_region *region)
 {
-    if (!regions->md || !regions->md->has_atomics)
+    if (!regions->has_native_access || !regions->md->has_atomics)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "Device atomics need an RDMA device that has them; sennit-info shows the "
                        "devices in use.");
@@ -230,7 +274,7 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
     struct sn_registration **held = &region->remote_registrations[rights - 1];
     struct sn_ticket ticket = {region->item.id, region->beacon.secrets[rights - 1]};
     uint32_t native = region->device_atomics ? rights : rights & ~(uint32_t)SENNIT_RIGHT_ATOMIC;
-    if (!*held && regions->md && native != 0 && region->length > 0) {
+    if (!*held && regions->has_native_access && native != 0 && region->length > 0) {
         int32_t status = sn_register_remote(regions->md, region->gpu, region->data, region->length,
                                             native, sn_ticket_salt(ticket), held);
         if (status < 0 && (native & SENNIT_RIGHT_ATOMIC))
@@ -242,6 +286,21 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
     return SENNIT_OK;
 }
 
+uint64_t sn_region_atomic_rkey(struct sn_regions *regions, struct sn_region *region,
+                               uint32_t rights)
+{
+    struct sn_registration **held = &region->atomic_registrations[rights - 1];
+    struct sn_ticket ticket = {region->item.id, region->beacon.secrets[rights - 1]};
+    bool possible = regions->has_native_access && regions->md->has_global_atomics &&
+                    (rights & SENNIT_RIGHT_ATOMIC) && !region->device_atomics && !region->gpu &&
+                    region->length > 0 && (uintptr_t)region->data % sizeof(uint64_t) == 0;
+    if (!*held && possible &&
+        sn_register_remote(regions->md, NULL, region->data, region->length, SENNIT_RIGHT_ATOMIC,
+                           sn_ticket_salt(ticket), held) < 0)
+        sn_domain_note_fallback(regions->md);
+    return *held ? sn_rkey_of(*held) : 0;
+}
+
 /* Memory that peers may only read might be mapped read-only. */
 static bool is_writable(const struct sn_region *region)
 {
@@ -249,12 +308,16 @@ static bool is_writable(const struct sn_region *region)
 }
 
 /* Two threads may get here at once. */
-static struct sn_registration *register_locally(struct sn_regions *regions,
-                                                struct sn_region *region)
+static struct sn_registration *register_to_lend(struct sn_regions *regions,
+                                                struct sn_region *region, bool to_peers)
 {
+    const uint64_t *secret = region->beacon.secrets;
     struct sn_registration *made, *known = NULL;
-    int32_t status = sn_register_on(regions->md, region->gpu, region->data, region->length,
-                                    is_writable(region), &made);
+    int32_t status =
+        to_peers ? sn_register_readable(regions->md, region->gpu, region->data, region->length,
+                                        sn_keyed_hash(secret, sizeof *secret, "base", 4), &made)
+                 : sn_register_on(regions->md, region->gpu, region->data, region->length,
+                                  is_writable(region), &made);
     region->next_lending = status >= 0              ? 0
                            : sn_is_shortage(status) ? sn_now() + SN_SECOND
                                                     : SN_NEVER;
@@ -262,7 +325,7 @@ static struct sn_registration *register_locally(struct sn_regions *regions,
         sn_domain_note_fallback(regions->md);
         return NULL;
     }
-    if (atomic_compare_exchange_strong(&region->local, &known, made))
+    if (atomic_compare_exchange_strong(to_peers ? &region->readable : &region->local, &known, made))
         return made;
     sn_registration_unreference(made);
     return known;
@@ -296,7 +359,7 @@ static struct sn_region *pin_by_place(struct sn_regions *regions, const void *da
     struct sn_region *region = NULL;
     if (scales == 0)
         return NULL;
-    pthread_rwlock_rdlock(&regions->lock);
+    lock_to_read(regions);
     for (; scales != 0 && !region; scales &= scales - 1) {
         uint64_t scale = (uint64_t)__builtin_ctzll(scales);
         for (uint64_t back = 0; back < 2 && !region; back++)
@@ -329,18 +392,36 @@ static bool may_lend_to_write(const struct sn_region *region)
     return may_lend(region) && is_writable(region);
 }
 
-struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
-                                        bool writable)
+static bool may_lend_to_peers(const struct sn_region *region)
 {
-    struct sn_region *region =
-        pin_by_place(regions, data, size, writable ? may_lend_to_write : may_lend);
+    return region->peers_may_read && may_lend(region) && region->length >> 47 == 0;
+}
+
+/* Takes a pinned region, or NULL. */
+static struct sn_registration *lend(struct sn_regions *regions, struct sn_region *region,
+                                    bool to_peers)
+{
     if (!region)
         return NULL;
-    struct sn_registration *held = region->local;
+    struct sn_registration *held = to_peers ? region->readable : region->local;
     if (!held)
-        held = register_locally(regions, region);
+        held = register_to_lend(regions, region, to_peers);
     if (held)
         sn_registration_reference(held);
     sn_regions_unpin(regions);
     return held;
+}
+
+struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
+                                        bool writable)
+{
+    return lend(regions, pin_by_place(regions, data, size, writable ? may_lend_to_write : may_lend),
+                false);
+}
+
+struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, const void *data,
+                                                 uint64_t size, bool is_loan)
+{
+    return lend(regions, pin_by_place(regions, data, size, is_loan ? may_lend : may_lend_to_peers),
+                true);
 }

@@ -48,11 +48,22 @@ struct sn_routes {
     struct sn_route at[SN_ROUTES_MOST];
 };
 
+/* Why a peer on another host may not get through by a device, from the least reason up. */
+enum sn_doubt {
+    SN_DOUBT_NONE,
+    SN_DOUBT_FURTHER_ADDRESS,
+    /* It is a bridge for this host's containers or guests, or the like. */
+    SN_DOUBT_LOCAL,
+    SN_DOUBT_NO_CARRIER
+};
+
 struct sn_device {
     const struct sn_transport *transport;
-    bool in_use;
-    /* How far it is from the memory in use; see rank.h. */
-    uint8_t distance;
+    bool in_use, has_default_route;
+    uint8_t doubt;
+    /* How far it is from the memory in use: as a rank, and as a SENNIT_DISTANCE_. See rank.h. */
+    uint8_t distance, nearness;
+    struct sn_location location;
     uint32_t megabits;
     char name[32], address[SN_HOST_TEXT_SIZE];
 };
@@ -76,8 +87,14 @@ struct sn_bulk {
     struct iovec pieces[SN_FRAME_PIECES];
     /* Passed from `place` to `placed`. */
     void *target;
-    /* The protocol sets this if the bytes are bound for a GPU. Transports leave it alone. */
+    /*
+     * Transports leave the rest alone. The protocol sets the first if the bytes are bound for a
+     * GPU, and then the buffer or the region there. Without it, a buffer is one to unpack them
+     * into.
+     */
     struct sn_stager *stager;
+    const struct sn_buffer *buffer;
+    uint64_t offset, region;
 };
 
 enum sn_native_code {
@@ -87,12 +104,19 @@ enum sn_native_code {
     SN_NATIVE_COMPARE_SWAP
 };
 
+enum {
+    SN_NATIVE_PIECES = 8
+};
+
 /* One access that the devices carry out, with no help from the peer's worker. */
 struct sn_native {
     enum sn_native_code code;
     /* For a write or a read: 1 to max_native bytes, or to max_copied with no registration. */
     uint32_t size;
     char *local;
+    /* Unless there are none, the local bytes are the first `size` of these. */
+    unsigned piece_count;
+    struct iovec pieces[SN_NATIVE_PIECES];
     /*
      * Covers the local bytes; the link holds a reference while it uses them. With NULL the link
      * copies through memory of its own: for a write in the call, for a read just before `finished`.
@@ -263,6 +287,8 @@ struct sn_link {
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
     uint64_t peer_address_mask;
+    /* The rkey of the peer's flush word, or 0. See protocol/rma/order.c. */
+    uint64_t flush_word;
     struct sn_port *port;
     /* Its place in the host's `closed_links`. */
     struct sn_list closed_member;
@@ -297,6 +323,7 @@ struct sn_host {
     struct sn_port *busy_ports;
     uint64_t identity, seed, address_mask;
     const struct sn_settings *settings;
+    /* The context's, until the worker has looked at the interfaces again; then its own. */
     const struct sn_devices *devices;
     const struct sn_log *log;
     /* NULL unless links are to be authenticated. */
@@ -307,6 +334,7 @@ struct sn_host {
     void (*crowded)(struct sn_host *host);
     /* Adds a port on a further device to those that the worker progresses and closes. */
     void (*adopt_port)(struct sn_host *host, struct sn_port *port);
+    struct sn_devices own_devices;
 };
 
 struct sn_port {
@@ -321,6 +349,8 @@ struct sn_port {
     /* Set if its links have native access. See struct sn_native for the limits. */
     struct sn_memory_domain *md;
     uint32_t max_native, max_copied;
+    /* How many pieces an access with a registration may have. */
+    uint32_t max_pieces;
 };
 
 struct sn_listening {
@@ -354,6 +384,8 @@ struct sn_path_ops {
     /* The port that dials through the device. */
     int32_t (*port_on)(struct sn_link *first, const struct sn_device *device,
                        struct sn_port **port);
+    /* Now and then, updates the port's devices and `multipath`. NULL if they never change. */
+    void (*review)(struct sn_port *port);
     /* The least round trip that the kernel has seen, or 0. NULL if that is never known. */
     uint64_t (*round_trip)(struct sn_link *link);
 };
@@ -426,6 +458,11 @@ static inline void sn_port_set_busy(struct sn_port *port, bool busy)
 /* Marks a link closed. An event may still be using it, so the host frees it later. */
 void sn_link_mark_closed(struct sn_link *link);
 void sn_host_free_closed_links(struct sn_host *host);
+
+/* Gives the local bytes of a write or a read as pieces, and returns how many. */
+unsigned sn_native_locate(const struct sn_native *access, struct iovec pieces[SN_NATIVE_PIECES]);
+void sn_pieces_gather(char *to, const struct iovec *pieces, unsigned count);
+void sn_pieces_scatter(const struct iovec *pieces, unsigned count, const char *from);
 
 /* Delivers `size` bytes of a bulk frame's body, from offset `done`, by copying. */
 void sn_link_copy_bulk(struct sn_link *link, uint64_t header, const char *head, uint32_t done,

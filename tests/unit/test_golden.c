@@ -6,6 +6,7 @@
 #include "memory/packed_key.h"
 #include "protocol/dispatch.h"
 #include "protocol/paths/internal.h"
+#include "protocol/rma/rma.h"
 #include "support.h"
 #include "transport/inet.h"
 #include "transport/rc/rc.h"
@@ -37,11 +38,11 @@ static void add_line(struct sample *sample, const char *line)
     }
 }
 
-static struct sample load(const char *file_name, const char *name)
+static struct sample load_of(const char *release, const char *file_name, const char *name)
 {
     char path[4096], title[64], line[256];
     struct sample sample = {0};
-    (void)snprintf(path, sizeof path, "%s/1.0/%s.hex", getenv("RELEASED_WIRE"), file_name);
+    (void)snprintf(path, sizeof path, "%s/%s/%s.hex", getenv("RELEASED_WIRE"), release, file_name);
     (void)snprintf(title, sizeof title, "[%s]\n", name);
     FILE *file = fopen(path, "re");
     assert_non_null(file);
@@ -54,6 +55,11 @@ static struct sample load(const char *file_name, const char *name)
     (void)fclose(file);
     assert_true(sample.size > 0);
     return sample;
+}
+
+static struct sample load(const char *file_name, const char *name)
+{
+    return load_of("1.0", file_name, name);
 }
 
 static void assert_is_sample(const void *bytes, size_t size, struct sample sample)
@@ -256,6 +262,23 @@ static void telling_a_paths_key(void **state)
     assert_is_sample(tap->heard.bytes, tap->heard.size, answer);
 }
 
+static void flush_words(void **state)
+{
+    static const struct sn_transport native = {.has_native_access = true};
+    struct wiretap *tap = *state;
+    struct sample sample = load_of("1.1", "frames", "flush word");
+    tap->port.transport = &native;
+    tap->md.flush_word =
+        sn_rkey_of(&(struct sn_registration){.data = (char *)0x1000, .remote_key = DEVICE_KEY});
+    sn_order_open(&tap->ep);
+    assert_int_equal(tap->heard.size, 0);
+    tap->ep.peer.features = SN_FEATURE_RDMA;
+    sn_order_open(&tap->ep);
+    assert_is_sample(tap->heard.bytes, tap->heard.size, sample);
+    give(tap, sample);
+    assert_int_equal(tap->link.flush_word, tap->md.flush_word);
+}
+
 /* ---- rc and ud ---- */
 
 #if SN_HAVE_VERBS
@@ -327,6 +350,7 @@ int main(void)
         cmocka_unit_test(a_key_with_an_rkey),
         cmocka_unit_test_setup_teardown(asking_for_a_paths_key, open_wiretap, close_wiretap),
         cmocka_unit_test_setup_teardown(telling_a_paths_key, open_wiretap, close_wiretap),
+        cmocka_unit_test_setup_teardown(flush_words, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
         cmocka_unit_test(setup_messages_of_rc),

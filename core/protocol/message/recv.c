@@ -169,12 +169,19 @@ static void cancel(struct sn_request *request)
 
 /* ---- Rendezvous. A payload that has an rkey may be read; any other gets a CTS. ---- */
 
+static struct sn_remote payload_of(const struct sn_envelope *envelope)
+{
+    if (envelope->address_high == 0)
+        return sn_remote_of(envelope->rkey, envelope->operation);
+    return (struct sn_remote){(uint64_t)envelope->address_high << 32 | (uint32_t)envelope->rkey,
+                              (uint32_t)(envelope->rkey >> 32), envelope->address_high};
+}
+
 static enum sn_step read_by_device(struct sn_request *request)
 {
     struct sn_recv *recv = (struct sn_recv *)request;
     uint64_t offset = recv->fetch.received;
-    struct sn_remote remote =
-        sn_remote_of(recv->fetch.envelope.rkey, recv->fetch.envelope.operation);
+    struct sn_remote remote = payload_of(&recv->fetch.envelope);
     remote.base += offset;
     struct sn_transfer transfer = {sn_payload_name(recv->fetch.envelope.operation),
                                    recv->fetch.expected, recv->fetch.expected - offset};
@@ -256,7 +263,8 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
 {
     struct sn_request *request = &recv->request;
     await_payload(recv, envelope, message);
-    bool readable = envelope->rkey != 0 && recv->fetch.expected > 0;
+    bool readable =
+        envelope->rkey != 0 && recv->fetch.expected > 0 && !sn_buffer_is_packed(&request->buffer);
     if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
         sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
@@ -350,7 +358,8 @@ int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
 bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope)
 {
     const struct sn_buffer *buffer = &recv->request.buffer;
-    if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
+    if (!(buffer->data || buffer->scatter) || sn_buffer_stager(buffer) ||
+        buffer->size < envelope->size)
         return false;
     unpost(recv);
     await_payload(recv, envelope, NULL);

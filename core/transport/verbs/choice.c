@@ -7,9 +7,11 @@
 #if SN_HAVE_VERBS
 
 #include "base/fd.h"
+#include "transport/interfaces.h"
 #include "transport/rank.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -68,17 +70,18 @@ static unsigned merit_of(const struct sn_verbs_address *address)
 }
 
 /* An InfiniBand GID names no interface, but its IPoIB interfaces belong to the same device. */
-static bool has_interface_among(const struct candidate *at, const char *list)
+static bool has_allowed_ipoib(const struct sn_settings *settings, const struct candidate *at)
 {
-    struct sn_span rest = sn_span_of(list), item;
-    while (sn_parse_next_item(&rest, &item)) {
-        char path[IBV_SYSFS_PATH_MAX + 64];
-        (void)snprintf(path, sizeof path, "%s/device/net/%.*s", at->context->device->ibdev_path,
-                       (int)sn_min(item.size, IF_NAMESIZE), item.data);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
+    char pattern[IBV_SYSFS_PATH_MAX + 64];
+    glob_t found;
+    bool allowed = false;
+    (void)snprintf(pattern, sizeof pattern, "%s/device/net/*", at->context->device->ibdev_path);
+    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+        return !sn_interfaces_are_named(settings);
+    for (size_t i = 0; i < found.gl_pathc && !allowed; i++)
+        allowed = sn_interfaces_allow(settings, strrchr(found.gl_pathv[i], '/') + 1);
+    globfree(&found);
+    return allowed;
 }
 
 static bool is_wanted(const struct search *search, const struct candidate *at, const char *name,
@@ -89,20 +92,21 @@ static bool is_wanted(const struct search *search, const struct candidate *at, c
     if (!sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, "all"))
         return sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, name) ||
                sn_settings_allow(settings, SN_SETTING_RDMA_DEVICES, at->context->device->name);
-    if (sn_settings_allow(settings, SN_SETTING_INTERFACES, "all"))
+    if (sn_interfaces_are_all(settings))
         return true;
     if (at->port.link_layer != IBV_LINK_LAYER_ETHERNET)
-        return has_interface_among(at, settings->text[SN_SETTING_INTERFACES]);
+        return has_allowed_ipoib(settings, at);
     read_gid_attribute(at, "ndevs", index, interface, sizeof interface);
-    return sn_settings_allow(settings, SN_SETTING_INTERFACES, interface);
+    return sn_interfaces_allow(settings, interface);
 }
 
 static bool has_interface(const struct sn_verbs_domain *domain, const char *name)
 {
     const struct candidate at = {.context = domain->context, .port_number = domain->port_number};
-    char interface[IF_NAMESIZE + 1];
+    char interface[IF_NAMESIZE + 1], ipoib[IBV_SYSFS_PATH_MAX + 64];
+    (void)snprintf(ipoib, sizeof ipoib, "%s/device/net/%s", at.context->device->ibdev_path, name);
     if (domain->port.link_layer != IBV_LINK_LAYER_ETHERNET)
-        return has_interface_among(&at, name);
+        return access(ipoib, F_OK) == 0;
     read_gid_attribute(&at, "ndevs", domain->gid_index, interface, sizeof interface);
     return strcmp(interface, name) == 0;
 }
@@ -120,15 +124,14 @@ bool sn_verbs_may_advertise(const struct sn_port *port, const char *only)
     return false;
 }
 
-/* Returns false for an empty entry. */
-static bool consider_gid(const struct search *search, struct candidate *at, const char *name,
+static void consider_gid(const struct search *search, struct candidate *at, const char *name,
                          unsigned index)
 {
     static const union ibv_gid empty;
     union ibv_gid gid;
     if (sn_ibv.query_gid(at->context, at->port_number, (int)index, &gid) != 0 ||
         memcmp(gid.raw, empty.raw, sizeof gid.raw) == 0)
-        return false;
+        return;
     struct sn_verbs_address address = {.fabric = fabric_of(at, index)};
     memcpy(address.gid, gid.raw, sizeof address.gid);
     if (address.fabric == SN_FABRIC_INFINIBAND)
@@ -140,23 +143,19 @@ static bool consider_gid(const struct search *search, struct candidate *at, cons
         at->merit = merit_of(&address);
         at->wanted = wanted;
     }
-    return true;
 }
 
-/* The kernel fills the table from its start, so a long gap is its end. */
+/* A container sees only the entries of its own interfaces, which may lie anywhere in the table. */
 static void choose_gid(const struct search *search, struct candidate *at, const char *name)
 {
-    enum {
-        LONGEST_GAP = 16
-    };
     uint64_t given = search->settings->number[SN_SETTING_RDMA_GID_INDEX];
     if (given != SN_SETTING_AUTO) {
         consider_gid(search, at, name, (unsigned)given);
         return;
     }
     uint64_t end = sn_min((uint64_t)at->port.gid_tbl_len, UINT8_MAX + 1);
-    for (unsigned index = 0, gap = 0; index < end && gap < LONGEST_GAP; index++)
-        gap = consider_gid(search, at, name, index) ? 0 : gap + 1;
+    for (unsigned index = 0; index < end; index++)
+        consider_gid(search, at, name, index);
 }
 
 /* A speed is one bit, from SDR to NDR. */
@@ -219,7 +218,7 @@ static int32_t consider_port(struct search *search, struct ibv_context *context,
         return status;
     struct sn_device *port = &ports->at[ports->count - 1];
     port->megabits = megabits_of(&at.port);
-    port->distance = sn_device_distance(context->device->ibdev_path);
+    sn_device_locate(port, context->device->ibdev_path);
     if (!at.wanted)
         pass_over(search, name, "is left out by the settings rdma_devices and interfaces");
     else if (is_best(search, port))
@@ -233,7 +232,8 @@ static int32_t consider_device(struct search *search, struct ibv_device *device)
     sn_text_add(&search->names, "%s%s", search->names.length ? ", " : "", device->name);
     if (device->transport_type != IBV_TRANSPORT_IB &&
         device->transport_type != IBV_TRANSPORT_IWARP) {
-        pass_over(search, device->name, "is not InfiniBand, RoCE or iWARP");
+        pass_over(search, device->name,
+                  "is not InfiniBand, RoCE or iWARP; on Amazon's EFA, peers are reached by tcp");
         return SENNIT_OK;
     }
     struct ibv_context *context = sn_verbs_open_device(device);
@@ -280,6 +280,7 @@ int32_t sn_verbs_choose(struct sn_verbs_domain *domain, const struct sn_settings
     if (!domain->context)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "no RDMA port can be used: %s", search.why);
     memcpy(domain->name, domain->ports.at[search.best_at].name, sizeof domain->name);
+    domain->md.location = domain->ports.at[search.best_at].location;
     sn_devices_rank(&domain->ports, 0);
     return SENNIT_OK;
 }
