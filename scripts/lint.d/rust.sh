@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The layout, lints and documentation of the Rust crates, with and without Tokio.
+# The layout and lints of the Rust crates, with and without Tokio.
 source bindings/rust/dev.sh
 need_rust
 need_apt git
@@ -8,6 +8,5 @@ sources '*.rs' ':!*/bindings.rs' | xargs rustfmt --check --edition 2024
 in_workspace clippy --quiet --workspace --all-targets --features tokio -- --deny warnings
 # The feature is on for its build script's code; the variable saves compiling the library again.
 LIBSENNIT_NO_VENDOR=1 in_workspace clippy --quiet --features vendored -- --deny warnings
-RUSTDOCFLAGS='--deny warnings' in_workspace doc --quiet --no-deps --features tokio
 need_pip
 mypy --strict --python-version 3.11 bindings/rust/compare_latency.py

@@ -23,7 +23,6 @@ ninja --quiet -C "$old/build" examples/{first,hello,kv_cache} tests/cuda/libcuda
 suite=$old/bindings-test/conformance
 files=("$suite"/test_{active_messages,atomics,batches,cancel,claims,close,connect,failure}.py
     "$suite"/test_{flow_control,listener,multi_receive,put_get,regions,send_levels,streams,tags}.py)
-# These expect what the changelog's upgrade steps have changed.
 changed=$(grep -v '^#' tests/released/changed.txt | paste -sd ' ' | sed 's/ / or /g')
 
 # mixed HERE THERE ARG...
