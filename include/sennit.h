@@ -237,6 +237,8 @@ enum sennit_feature {
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
     SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
+    /* Takes SENNIT_OP_STRIDED. */
+    SENNIT_FEATURE_STRIDED = 1 << 12,
     /* Has sennit_call. */
     SENNIT_FEATURE_CALLS = 1 << 14
 };
@@ -415,7 +417,22 @@ int32_t sennit_context_transport(sennit_context *context, uint32_t index,
 
 enum sennit_device_flag {
     /* The context's workers use it. */
-    SENNIT_DEVICE_IN_USE = 1 << 0
+    SENNIT_DEVICE_IN_USE = 1 << 0,
+    /* Its `numa_node` is known. */
+    SENNIT_DEVICE_HAS_NODE = 1 << 1
+};
+
+/* What the way between two places in a machine passes through, nearest first. */
+enum sennit_distance {
+    SENNIT_DISTANCE_UNKNOWN = 0,
+    /* Only PCIe switches. */
+    SENNIT_DISTANCE_SWITCH = 1,
+    /* One PCIe host bridge. */
+    SENNIT_DISTANCE_BRIDGE = 2,
+    /* The interconnect of one NUMA node. */
+    SENNIT_DISTANCE_NODE = 3,
+    /* The interconnect between NUMA nodes. */
+    SENNIT_DISTANCE_SYSTEM = 4
 };
 
 typedef struct sennit_device_info {
@@ -424,6 +441,14 @@ typedef struct sennit_device_info {
     const char *name;
     const char *transport;
     const char *address;
+    /* Its PCI address, such as "0000:3b:00.0". Empty or NULL if that is unknown. */
+    const char *bus_address;
+    uint32_t numa_node;
+    /*
+     * A SENNIT_DISTANCE_, from the memory of the thread that made the context: that of its current
+     * GPU, or else of its NUMA node.
+     */
+    uint32_t distance;
 } sennit_device_info;
 
 /*
@@ -435,6 +460,16 @@ typedef struct sennit_device_info {
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */
 int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
+
+/*
+ * Say how far apart two PCI devices are, such as an RDMA port and a GPU. Each is named by an
+ * address such as "0000:3b:00.0". Returns a SENNIT_DISTANCE_.
+ *
+ * Threads:    Any thread.
+ * Errors:     SENNIT_ERR_INVALID: a text is no PCI address.
+ *             SENNIT_ERR_NOT_FOUND: this host shows no such device.
+ */
+int32_t sennit_device_distance(const char *bus_address, const char *other);
 
 /* What became of one route to a peer. */
 typedef struct sennit_route_result {
@@ -671,6 +706,13 @@ enum sennit_op_flag {
      * below 2^48. A target that runs release 1.0 reports 0.
      */
     SENNIT_OP_NOTIFY_SIZE = 1 << 25,
+    /*
+     * Wherever a vector applies, but not for array atomics: the buffer is the first of `count`
+     * blocks, and the size is that of each. They start `stride` bytes apart, and travel as one run
+     * of bytes, so the peer may use any layout. Blocks that are to be filled must not overlap. On a
+     * GPU all lie within one allocation.
+     */
+    SENNIT_OP_STRIDED = 1 << 27,
     /* Message receives into a buffer: the message stays the caller's, as a call must. */
     SENNIT_OP_KEEP = 1 << 29
 };
@@ -693,6 +735,9 @@ typedef struct sennit_op_options {
     uint32_t level;
     /* For SENNIT_OP_NOTIFY: 0 to 65535. */
     uint32_t notify_id;
+    /* For SENNIT_OP_STRIDED. The stride may be negative. */
+    int64_t stride;
+    uint64_t count;
 } sennit_op_options;
 
 /* ---- Workers ------------------------------------------------------------------------------ */
