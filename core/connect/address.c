@@ -46,13 +46,14 @@ static uint32_t rank_of(const struct sn_routes *routes, uint32_t index)
 }
 
 /* Where room is short, each transport gets its best route in before any gets its second. */
-static uint32_t add_routes(uint8_t *blob, uint32_t limit, const struct sn_routes *routes)
+static uint32_t add_routes(uint8_t *blob, uint32_t limit, const struct sn_routes *routes,
+                           bool compact)
 {
     uint32_t length = RECORDS_AT;
     for (uint32_t rank = 0; rank < routes->count; rank++) {
         for (uint32_t i = rank; i < routes->count; i++) {
             const struct sn_route *route = &routes->at[i];
-            if (rank_of(routes, i) == rank)
+            if (rank_of(routes, i) == rank && !(compact && route->wire_id == SN_WIRE_RC_PORT))
                 length = add_record(blob, length, limit, route->wire_id, route->bytes, route->size);
         }
     }
@@ -69,7 +70,7 @@ uint32_t sn_address_pack(const struct sn_address *address, enum sennit_address_f
     blob[1] = compact ? FORM_COMPACT : FORM_FULL;
     sn_store64(blob + IDENTITY_AT, address->identity);
     memcpy(blob + SECRET_AT, address->secret, SN_SECRET_SIZE);
-    uint32_t length = add_routes(blob, limit, &address->routes);
+    uint32_t length = add_routes(blob, limit, &address->routes, compact);
     length = compact ? limit
                      : 1 + add_record(blob, length, limit, NAME_RECORD, address->name,
                                       strlen(address->name));

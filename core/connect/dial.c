@@ -464,11 +464,27 @@ static bool yields_to_a_pool(const struct sn_worker *worker, const struct sn_tra
            has_more_endpoints_than(worker, most);
 }
 
+/* A peer that is only busy is silent on every port, so one listed port is tried at a time. */
+static bool should_try_listed_port(const struct sn_dialer *dialer, const struct sn_route *route)
+{
+    struct sn_port *port = worker_of(dialer)->ports[dialer->transport];
+    const struct sn_port_list_ops *list = port ? port->transport->port_list : NULL;
+    if (!list || route->wire_id != list->wire_id ||
+        !transport_at(dialer, dialer->transport)->allowed)
+        return false;
+    for (uint32_t i = 0; i < dialer->target.routes.count; i++) {
+        if (dialer->attempts[i].link && dialer->attempts[i].link->by_other_port)
+            return false;
+    }
+    return list->is_new_way(port, route);
+}
+
 /* Moves `route` to the next one of the current transport, from where it is. */
 static bool find_route(struct sn_dialer *dialer, uint8_t wire_id)
 {
     const struct sn_routes *routes = &dialer->target.routes;
-    while (dialer->route < routes->count && routes->at[dialer->route].wire_id != wire_id)
+    while (dialer->route < routes->count && routes->at[dialer->route].wire_id != wire_id &&
+           !should_try_listed_port(dialer, &routes->at[dialer->route]))
         dialer->route++;
     return dialer->route < routes->count;
 }
@@ -568,10 +584,17 @@ static uint64_t next_start(const struct sn_dialer *dialer)
     return dialer->started_at + (link->reached ? PATIENCE : HEAD_START);
 }
 
-static bool is_trying_faster_than(const struct sn_dialer *dialer, int place)
+/* Less is faster. A link by a listed port comes between its transport and the next. */
+static int rank_of(const struct attempt *attempt)
+{
+    return 2 * attempt->place + attempt->link->by_other_port;
+}
+
+/* With NULL, whether it is trying any. */
+static bool is_trying_faster_than(const struct sn_dialer *dialer, const struct attempt *other)
 {
     for (uint32_t i = 0; i < dialer->target.routes.count; i++) {
-        if (dialer->attempts[i].link && dialer->attempts[i].place < place)
+        if (dialer->attempts[i].link && (!other || rank_of(&dialer->attempts[i]) < rank_of(other)))
             return true;
     }
     return false;
@@ -581,7 +604,7 @@ static void choose(struct sn_dialer *dialer, uint64_t now)
 {
     struct attempt *best = dialer->listener_link.ready ? &dialer->listener_link : NULL;
     for (uint32_t i = 0; i < dialer->target.routes.count; i++) {
-        if (dialer->attempts[i].ready && (!best || dialer->attempts[i].place < best->place))
+        if (dialer->attempts[i].ready && (!best || rank_of(&dialer->attempts[i]) < rank_of(best)))
             best = &dialer->attempts[i];
     }
     if (!dialer->chosen)
@@ -598,9 +621,9 @@ static void advance(struct sn_dialer *dialer)
         choose(dialer, now);
     }
     if (dialer->chosen &&
-        (now >= dialer->settle_at || !is_trying_faster_than(dialer, dialer->chosen->place)))
+        (now >= dialer->settle_at || !is_trying_faster_than(dialer, dialer->chosen)))
         speak(dialer);
-    else if (dialer->started_at == SN_NEVER && !is_trying_faster_than(dialer, SN_TRANSPORT_COUNT))
+    else if (dialer->started_at == SN_NEVER && !is_trying_faster_than(dialer, NULL))
         give_up(dialer, dialer->failure, "no route worked");
     else
         wake_at(dialer, dialer->chosen ? dialer->settle_at : next_start(dialer));

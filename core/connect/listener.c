@@ -15,6 +15,12 @@ static int32_t advertise(struct sn_worker *worker, const struct sn_listening *li
         if (entry->allowed && worker->ports[i] && !(listening && entry->transport->listeners))
             status = entry->transport->advertise(worker->ports[i], only, routes);
     }
+    /* These come last, since they are the first to leave out where room is short. */
+    for (size_t i = 0; status >= 0 && !only && i < SN_TRANSPORT_COUNT; i++) {
+        const struct sn_context_transport *entry = &worker->context->transports[i];
+        if (entry->allowed && worker->ports[i] && entry->transport->port_list)
+            entry->transport->port_list->advertise(worker->ports[i], routes);
+    }
     return status;
 }
 

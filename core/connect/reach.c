@@ -105,12 +105,20 @@ static void try_route(struct sn_reach *reach, int place, const struct sn_route *
         conclude(attempt, status, sn_cause());
 }
 
+static bool is_listed_port(const struct sn_reach *reach, int place, const struct sn_route *route)
+{
+    struct sn_port *port = reach->worker->ports[place];
+    const struct sn_port_list_ops *list = port ? port->transport->port_list : NULL;
+    return list && route->wire_id == list->wire_id && list->is_new_way(port, route);
+}
+
 static void try_routes(struct sn_reach *reach, const struct sn_routes *routes, bool to_listener)
 {
     for (int place = 0; place < SN_TRANSPORT_COUNT; place++) {
         const struct sn_transport *transport = reach->worker->context->transports[place].transport;
         for (uint32_t i = 0; !transport->own_worker_only && i < routes->count; i++) {
-            if (routes->at[i].wire_id == transport->wire_id)
+            if (routes->at[i].wire_id == transport->wire_id ||
+                is_listed_port(reach, place, &routes->at[i]))
                 try_route(reach, place, &routes->at[i], to_listener);
         }
     }

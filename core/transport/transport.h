@@ -28,6 +28,8 @@ enum sn_wire_id {
     SN_WIRE_UD = 5,
     SN_WIRE_UDP = 6,
     SN_WIRE_DC = 7,
+    /* No transport: see struct sn_port_list_ops. */
+    SN_WIRE_RC_PORT = 8,
     SN_WIRE_ID_END
 };
 
@@ -277,6 +279,11 @@ struct sn_link {
     bool reached;
     bool closed;
     /*
+     * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
+     * native access, and its endpoint looks for no further paths.
+     */
+    bool by_other_port;
+    /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
      * any time. It also tries again when a shortage has spoilt a `share`.
      */
@@ -390,6 +397,18 @@ struct sn_path_ops {
     uint64_t (*round_trip)(struct sn_link *link);
 };
 
+/*
+ * The further operations of a transport whose route leads to one port of several. A full address
+ * lists them all, in routes of another kind, which `dial` and `describe_route` also take.
+ */
+struct sn_port_list_ops {
+    uint8_t wire_id;
+    /* Lets peers in by every port in use, and adds their routes, best first. */
+    void (*advertise)(struct sn_port *port, struct sn_routes *routes);
+    /* Whether dialling it could work, and would try what the transport's own route does not. */
+    bool (*is_new_way)(struct sn_port *port, const struct sn_route *route);
+};
+
 struct sn_transport {
     const char *name, *summary;
     uint8_t wire_id;
@@ -407,6 +426,7 @@ struct sn_transport {
     uint32_t max_eager;
     const struct sn_listener_ops *listeners;
     const struct sn_path_ops *paths;
+    const struct sn_port_list_ops *port_list;
 
     /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
     int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,

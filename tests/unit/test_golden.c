@@ -307,6 +307,20 @@ static void routes_to_devices(void **state)
     assert_leads_to(&sn_rc_transport, load_route("rc route, rdma_cm"), "192.0.2.1:4660");
 }
 
+static void a_port_with_its_place(void **state)
+{
+    const struct sn_location location = {
+        .has_node = true, .node = 1, .bus_address = "0002:3b:04.1"};
+    const struct sn_route plain = load_route("rc route, RoCE v2");
+    const struct sn_route listed = sn_rc_listed_route(&plain, &location, true);
+    char description[128];
+    struct sn_text text = sn_text_on(description, sizeof description);
+    (void)state;
+    assert_is_sample(&listed, 2U + listed.size, load_of("1.1", "addresses", "rc port"));
+    sn_rc_transport.describe_route(&listed, &text);
+    assert_string_equal(description, "192.0.2.1, RoCE v2, PCI 0002:3b:04.1, NUMA node 1");
+}
+
 /* A port reads a setup message as the struct that it lies in, so these hold the readers too. */
 static void setup_messages_of_rc(void **state)
 {
@@ -353,6 +367,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(flush_words, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
+        cmocka_unit_test(a_port_with_its_place),
         cmocka_unit_test(setup_messages_of_rc),
 #endif
         cmocka_unit_test(notices_of_rc),

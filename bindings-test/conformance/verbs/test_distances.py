@@ -1,5 +1,6 @@
 """What the distance between RDMA devices and GPUs decides, in a made-up machine."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -7,7 +8,21 @@ import os
 import guest
 import machine
 import pytest
-from harness import KIB, Key, Kind, Status, call, cuda, lib, paths, pattern, refused, share, until
+from harness import (
+    KIB,
+    Key,
+    Kind,
+    Status,
+    call,
+    cuda,
+    join,
+    lib,
+    paths,
+    pattern,
+    refused,
+    share,
+    until,
+)
 
 pytestmark = pytest.mark.only("rc")
 
@@ -112,3 +127,66 @@ def test_a_context_starts_on_the_port_that_is_nearest_to_the_current_gpu(world, 
     with machine.built("switch", "system"), cuda.entered(1):
         a, _ = world.pair(transport, **BOTH)
     assert paths.carried(a, "device") == ["rxe1:1"]
+
+
+def listed_ports(address):
+    """The node, the bus and the flags of each RDMA port in a worker's address."""
+    ports, at = [], 22
+    while address[at]:
+        if address[at] == 8:
+            ports.append((address[at + 2], address[at + 6], address[at + 8]))
+        at += 2 + address[at + 1]
+    return ports
+
+
+def test_a_full_address_lists_every_port_with_its_place(world, transport):
+    with machine.built("system", "bridge"):
+        worker = world.worker(transports=transport, **BOTH)
+    assert listed_ports(worker.address) == [(0, 0x11, 7), (1, 0x10, 6)]
+    compact = worker.blob("worker_address", worker.handle, lib.SENNIT_ADDRESS_COMPACT)
+    assert listed_ports(compact) == []
+
+
+@contextlib.contextmanager
+def on_separate_networks():
+    """Without its IPv4 address, rxe1 has only a GID that rxe0's cannot reach."""
+    guest.run("ip address add 2001:db8::2/64 dev wire1 nodad")
+    guest.run("ip address del 192.0.2.2/24 dev wire1")
+    try:
+        yield
+    finally:
+        guest.run("ip address add 192.0.2.2/24 dev wire1")
+        guest.run("ip address del 2001:db8::2/64 dev wire1")
+
+
+@pytest.mark.parametrize("dialler_has_both", [False, True])
+def test_first_ports_that_cannot_meet_give_way_to_others(world, transport, dialler_has_both):
+    with on_separate_networks():
+        listening = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+        both = world.worker(options=listening, transports=transport, **BOTH)
+        one = world.worker(options=listening, transports=transport, rdma_devices="rxe1")
+        a, b = (both, one) if dialler_has_both else (one, both)
+        for worker, endpoint in zip((a, b), join(a, b), strict=True):
+            worker.use(endpoint)
+        assert paths.carried(a, "device") == paths.carried(b, "device") == ["rxe1:1"]
+        size = 64 * KIB
+        for sender, receiver in [(a, b), (b, a)]:
+            window = share(receiver, sender, size)
+            source = sender.region(size, address=sender.alloc(pattern(size)))[1]
+            assert sender.query("key_query", window.key).flags & Key.NEEDS_PROGRESS
+            sender.done(sender.batch(Kind.PUT, window.key, source, size, [(0, 0, size)]))
+            sender.done(sender.flush())
+            sender.post(Kind.TAG_SEND, "tag_send", (sender.endpoint, 0, source, size))
+            assert receiver.receive(size) == window.read() == pattern(size)
+        a.done(a.shut())
+
+
+def test_a_busy_peer_is_still_reached_by_its_first_port(world, transport):
+    a, b = world.strangers(transport, **BOTH)
+    b.pause()
+    pairs = guest.resources()["qp"]
+    a.use(a.connect(b.address))
+    until(lambda: guest.resources()["qp"] == pairs + 2)
+    b.resume()
+    a.ping()
+    assert not a.query("key_query", share(b, a, KIB).key).flags & Key.NEEDS_PROGRESS

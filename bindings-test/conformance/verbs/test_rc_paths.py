@@ -4,7 +4,21 @@ from pathlib import Path
 
 import guest
 import pytest
-from harness import KIB, Kind, Op, Status, World, loop, paths, pattern, settle, share, until
+from harness import (
+    KIB,
+    Kind,
+    Op,
+    Status,
+    World,
+    join,
+    lib,
+    loop,
+    paths,
+    pattern,
+    settle,
+    share,
+    until,
+)
 from harness.paths import carried, shares, widen
 
 pytestmark = pytest.mark.only("rc")
@@ -146,10 +160,15 @@ def test_a_dead_second_path_fails_the_endpoint(world, transport):
 def test_the_second_device_is_opened_only_when_wanted_and_all_is_given_back(transport, way):
     at_first = guest.resources()
     with World() as world:
-        a, b = world.pair(transport, **BOTH | way)
+        settings = {"transports": transport} | BOTH | way
+        a = world.worker(reachable=False, **settings)
+        b = world.peer(options={"flags": lib.SENNIT_WORKER_REPORT_INBOUND}, **settings)
+        for worker, endpoint in zip((a, b), join(a, b), strict=True):
+            worker.use(endpoint)
+        # The address of the second has opened both of its ports.
         with_one = guest.resources()
         widen(a, b, 2, 32 * KIB)
-        assert guest.resources()["pd"] - with_one["pd"] >= 2
+        assert guest.resources()["pd"] - with_one["pd"] >= 1
         on_both(a, b, paths.by_put)
         b.process.kill()
         assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST

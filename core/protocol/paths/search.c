@@ -366,7 +366,7 @@ static struct sn_search *search_of(struct sn_endpoint *ep)
     const struct sn_path_ops *path_ops = ep->link ? ep->link->port->transport->paths : NULL;
     if (path_ops && path_ops->review)
         path_ops->review(ep->link->port);
-    if (!ep->link || !ep->link->port->multipath || ep->closing ||
+    if (!ep->link || !ep->link->port->multipath || ep->link->by_other_port || ep->closing ||
         ep->peer.identity == ep->worker->address.identity)
         return NULL;
     struct sn_search *search = calloc(1, sizeof *search);

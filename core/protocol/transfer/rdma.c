@@ -204,7 +204,7 @@ struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool i
     const struct sn_buffer *buffer = &send->buffer;
     struct sn_registration *payload = NULL;
     *address = 0;
-    if (!ep->link->port->md || !buffer->data || buffer->size < SN_WORTH_LENDING)
+    if (!sn_rdma_possible(ep) || !buffer->data || buffer->size < SN_WORTH_LENDING)
         return NULL;
     if (ep->peer.features & SN_FEATURE_RDMA)
         payload = sn_regions_lend_readable(regions_of(ep), buffer->data, buffer->size, is_loan);

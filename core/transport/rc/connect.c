@@ -20,7 +20,10 @@ struct sn_rc_setup sn_rc_setup_of(const struct sn_rc_link *rc, enum sn_rc_setup_
     const struct sn_rc_port *port = sn_rc_port(rc);
     return (struct sn_rc_setup){.version = SN_RC_VERSION,
                                 .type = (uint8_t)type,
-                                .refusal = type == SN_RC_REFUSAL ? SN_RC_GONE : 0,
+                                .refusal = type == SN_RC_REFUSAL ? SN_RC_GONE
+                                           : type == SN_RC_REQUEST && rc->link.by_other_port
+                                               ? SN_RC_BY_OTHER_PORT
+                                               : 0,
                                 .dialled = rc->dialled,
                                 .qp_number = rc->pair ? (uint32_t)rc->pair->node.key : 0,
                                 .token = rc->node.key,
@@ -121,14 +124,14 @@ static int32_t check_route(const struct sn_rc_port *port, const struct sn_route 
 }
 
 int32_t sn_rc_dial(struct sn_port *base, const struct sn_route *route, uint64_t identity,
-                   struct sn_link **link)
+                   bool by_other_port, struct sn_link **link)
 {
     struct sn_rc_port *port = sn_rc_port_of(base);
     uint64_t token;
     int32_t status = check_route(port, route);
     if (status < 0 || (status = sn_random(&token, sizeof token)) < 0)
         return status;
-    struct sn_rc_link *rc = sn_rc_link_create(port, token, true);
+    struct sn_rc_link *rc = sn_rc_link_create(port, token, true, by_other_port);
     if (!rc)
         return sn_fail_memory();
     rc->identity = identity;
@@ -229,7 +232,8 @@ static enum sn_rc_refusal answer_stranger(struct sn_rc_port *port, void *call,
         return SN_RC_STRANGER;
     if (port->half_open == MOST_HALF_OPEN)
         return SN_RC_LATER;
-    struct sn_rc_link *rc = sn_rc_link_create(port, request->token, false);
+    struct sn_rc_link *rc =
+        sn_rc_link_create(port, request->token, false, request->refusal & SN_RC_BY_OTHER_PORT);
     if (!rc)
         return SN_RC_NO_MEMORY;
     rc->peer = request->place;

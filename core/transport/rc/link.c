@@ -100,18 +100,24 @@ static void time_out(struct sn_timer *timer)
 }
 
 #define COMMON_OPS                                                                                 \
-    .send_short = sn_rc_send_short, .send = sn_rc_send, .send_in_place = sn_rc_send_in_place,      \
-    .borrow = sn_rc_borrow, .check = sn_rc_check, .unconfirmed = sn_rc_unconfirmed,                \
-    .close = close_link, .free = free_link
+    .send_short = sn_rc_send_short, .send = sn_rc_send, .borrow = sn_rc_borrow,                    \
+    .check = sn_rc_check, .unconfirmed = sn_rc_unconfirmed, .close = close_link, .free = free_link
 
-struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled)
+struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled,
+                                     bool by_other_port)
 {
-    static const struct sn_link_ops native = {COMMON_OPS, .post = sn_rc_post};
-    static const struct sn_link_ops frames_only = {COMMON_OPS};
+    static const struct sn_link_ops native = {COMMON_OPS, .send_in_place = sn_rc_send_in_place,
+                                              .post = sn_rc_post};
+    static const struct sn_link_ops frames_only = {COMMON_OPS,
+                                                   .send_in_place = sn_rc_send_in_place};
+    static const struct sn_link_ops copies_only = {COMMON_OPS};
     struct sn_rc_link *rc = malloc(sizeof *rc);
     if (!rc)
         return NULL;
-    *rc = (struct sn_rc_link){.link = {.ops = port->port.md ? &native : &frames_only,
+    *rc = (struct sn_rc_link){.link = {.ops = by_other_port   ? &copies_only
+                                              : port->port.md ? &native
+                                                              : &frames_only,
+                                       .by_other_port = by_other_port,
                                        .max_frame = SN_RC_MAX_FRAME,
                                        .max_bulk = SN_RC_MAX_BULK,
                                        .port = &port->port},

@@ -9,6 +9,7 @@ core_sources += files(
   'port.c',
   'progress.c',
   'receive.c',
+  'route.c',
   'send.c',
   'state.c',
 )

@@ -148,15 +148,21 @@ static void init(struct sn_rc_port *port, struct sn_host *host, struct sn_verbs_
     sn_list_init(&port->lingered);
 }
 
+static struct sn_route route_of(const struct sn_rc_port *port)
+{
+    struct sn_route route = {SN_WIRE_RC, 1 + port->place.size, {(uint8_t)port->connector->way}};
+    memcpy(route.bytes + 1, port->place.bytes, port->place.size);
+    return route;
+}
+
 static int32_t start_accepting(struct sn_rc_port *port, struct sn_routes *routes)
 {
-    uint8_t bytes[sizeof port->place] = {(uint8_t)port->connector->way};
     int32_t status = port->connector->listen ? port->connector->listen(port) : SENNIT_OK;
     if (status < 0)
         return status;
     port->accepting = true;
-    memcpy(bytes + 1, port->place.bytes, port->place.size);
-    sn_routes_add(routes, SN_WIRE_RC, bytes, 1 + (size_t)port->place.size);
+    const struct sn_route route = route_of(port);
+    sn_routes_add(routes, route.wire_id, route.bytes, route.size);
     return SENNIT_OK;
 }
 
@@ -202,15 +208,6 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     return sn_verbs_open_status(status);
 }
 
-static void describe_route(const struct sn_route *route, struct sn_text *text)
-{
-    struct sn_rc_address place = {.size = (uint8_t)sn_excess(route->size, 1)};
-    if (place.size > sizeof place.bytes)
-        return;
-    memcpy(place.bytes, route->bytes + 1, place.size);
-    (route->bytes[0] == SN_RC_BY_CM ? sn_rc_cm_describe : sn_rc_datagram_describe)(&place, text);
-}
-
 /* ---- Further paths: each further RDMA port gets a port here when it is first wanted ---- */
 
 static int32_t open_further(struct sn_host *host, struct sn_verbs_domain *domain,
@@ -239,10 +236,11 @@ static const struct sn_device *device_of(struct sn_link *link)
     return NULL;
 }
 
-static int32_t port_on(struct sn_link *first, const struct sn_device *device, struct sn_port **port)
+static int32_t find_port(struct sn_port *first, const struct sn_device *device,
+                         struct sn_port **port)
 {
-    struct sn_rc_port *last = sn_rc_port_of(first->port);
-    struct sn_host *host = first->port->host;
+    struct sn_rc_port *last = sn_rc_port_of(first);
+    struct sn_host *host = first->host;
     struct sn_verbs_domain *domain;
     for (uint32_t count = 1; strcmp(last->domain->name, device->name) != 0; last = last->further) {
         if (++count > SN_PATHS_MOST)
@@ -262,44 +260,93 @@ static int32_t port_on(struct sn_link *first, const struct sn_device *device, st
     return SENNIT_OK;
 }
 
-static int32_t route_by(struct sn_link *first, const struct sn_device *device,
-                        struct sn_route *route)
+static int32_t open_route(struct sn_port *first, const struct sn_device *device,
+                          struct sn_port **port, struct sn_route *route)
 {
     struct sn_routes routes = {0};
-    struct sn_port *port;
-    int32_t status = port_on(first, device, &port);
-    if (status < 0 || (status = start_accepting(sn_rc_port_of(port), &routes)) < 0)
+    int32_t status = find_port(first, device, port);
+    if (status < 0 || (status = start_accepting(sn_rc_port_of(*port), &routes)) < 0)
         return status;
     *route = routes.at[0];
     return SENNIT_OK;
 }
 
-/* Ports of one rail share a subnet, so the more of two addresses is alike, the likelier. */
+static int32_t port_on(struct sn_link *first, const struct sn_device *device, struct sn_port **port)
+{
+    return find_port(first->port, device, port);
+}
+
+static int32_t route_by(struct sn_link *first, const struct sn_device *device,
+                        struct sn_route *route)
+{
+    struct sn_port *port;
+    return open_route(first->port, device, &port, route);
+}
+
 static unsigned affinity(struct sn_link *first, const struct sn_device *device,
                          const struct sn_route *route)
 {
-    enum {
-        /* What follows the way in a route: see wire.h. */
-        CM_ADDRESS_AT = 1 + 2,
-        FABRIC_AT = 1 + 3,
-        SUBNET_PREFIX_SIZE = 8
-    };
     struct sn_route own;
-    if (route_by(first, device, &own) < 0 || own.size != route->size ||
-        own.bytes[0] != route->bytes[0])
-        return 0;
-    bool by_datagram = own.bytes[0] == SN_RC_BY_DATAGRAM;
-    if (by_datagram && own.bytes[FABRIC_AT] != route->bytes[FABRIC_AT])
-        return 0;
-    unsigned start = by_datagram ? FABRIC_AT + 1 : CM_ADDRESS_AT, alike = 0;
-    while (start + alike < own.size && alike < SUBNET_PREFIX_SIZE &&
-           own.bytes[start + alike] == route->bytes[start + alike])
-        alike++;
-    return 1 + alike;
+    return route_by(first, device, &own) < 0 ? 0 : sn_rc_affinity(&own, route);
 }
 
 static const struct sn_path_ops path_ops = {
     .device_of = device_of, .route_by = route_by, .affinity = affinity, .port_on = port_on};
+
+/* ---- Every port, for two workers whose first ports cannot reach each other ---- */
+
+static void list_ports(struct sn_port *first, struct sn_routes *routes)
+{
+    const struct sn_devices *devices = first->host->devices;
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        struct sn_route route;
+        struct sn_port *port;
+        if (at->transport != first->transport || !at->in_use ||
+            open_route(first, at, &port, &route) < 0)
+            continue;
+        route = sn_rc_listed_route(&route, &at->location, port == first);
+        sn_routes_add(routes, route.wire_id, route.bytes, route.size);
+    }
+}
+
+/* The likeliest to reach the route, and of those the best ranked. NULL if none could. */
+static struct sn_port *port_towards(struct sn_port *first, const struct sn_route *route)
+{
+    const struct sn_devices *devices = first->host->devices;
+    struct sn_port *best = NULL, *port;
+    unsigned best_affinity = 0;
+    for (const struct sn_device *at = devices->at; at != devices->at + devices->count; at++) {
+        if (at->transport != first->transport || !at->in_use || find_port(first, at, &port) < 0)
+            continue;
+        const struct sn_route own = route_of(sn_rc_port_of(port));
+        if (sn_rc_affinity(&own, route) > best_affinity) {
+            best = port;
+            best_affinity = sn_rc_affinity(&own, route);
+        }
+    }
+    return best;
+}
+
+static bool is_new_way(struct sn_port *first, const struct sn_route *listed)
+{
+    struct sn_rc_port_head head;
+    const struct sn_route route = sn_rc_plain_route(listed, &head);
+    const struct sn_port *port = port_towards(first, &route);
+    return port && (port != first || !(head.flags & SN_RC_FIRST_PORT));
+}
+
+static int32_t dial(struct sn_port *first, const struct sn_route *given, uint64_t identity,
+                    struct sn_link **link)
+{
+    struct sn_rc_port_head head;
+    const struct sn_route route = sn_rc_plain_route(given, &head);
+    bool listed = given->wire_id == SN_WIRE_RC_PORT;
+    struct sn_port *port = listed ? port_towards(first, &route) : NULL;
+    return sn_rc_dial(port ? port : first, &route, identity, listed, link);
+}
+
+static const struct sn_port_list_ops port_list_ops = {
+    .wire_id = SN_WIRE_RC_PORT, .advertise = list_ports, .is_new_way = is_new_way};
 
 #else
 
@@ -327,8 +374,9 @@ const struct sn_transport sn_rc_transport = {
     .open = open_port,
     .advertise = advertise,
     .close = close_port,
-    .dial = sn_rc_dial,
-    .describe_route = describe_route,
+    .port_list = &port_list_ops,
+    .dial = dial,
+    .describe_route = sn_rc_describe_route,
     .progress = sn_rc_progress,
     .flush = sn_rc_flush,
     .arm = sn_rc_arm,

@@ -322,8 +322,18 @@ void sn_rc_start_keepalive(struct sn_rc_port *port);
 enum sn_link_health sn_rc_check(struct sn_link *link);
 uint64_t sn_rc_unconfirmed(struct sn_link *link);
 
+/* route.c */
+struct sn_route sn_rc_listed_route(const struct sn_route *route, const struct sn_location *location,
+                                   bool is_first);
+/* Takes either kind. The head of a plain one is all zeros. */
+struct sn_route sn_rc_plain_route(const struct sn_route *route, struct sn_rc_port_head *head);
+void sn_rc_describe_route(const struct sn_route *route, struct sn_text *text);
+/* 0 if there is no way from the one to the other, and otherwise more for a likelier one. */
+unsigned sn_rc_affinity(const struct sn_route *own, const struct sn_route *route);
+
 /* link.c */
-struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled);
+struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled,
+                                     bool by_other_port);
 /* Starts to use a pair that has just been connected. `called` if this side sent the request. */
 void sn_rc_link_open(struct sn_rc_link *rc, bool called);
 /* Frees all that the link holds on the device. */
@@ -338,7 +348,7 @@ void sn_rc_drain(struct sn_rc_port *port);
 
 /* connect.c */
 int32_t sn_rc_dial(struct sn_port *port, const struct sn_route *route, uint64_t identity,
-                   struct sn_link **link);
+                   bool by_other_port, struct sn_link **link);
 void sn_rc_reconnect(struct sn_rc_link *rc);
 struct sn_rc_setup sn_rc_setup_of(const struct sn_rc_link *rc, enum sn_rc_setup_type type);
 struct sn_rc_setup sn_rc_refusal_of(const struct sn_rc_setup *theirs, enum sn_rc_refusal why);

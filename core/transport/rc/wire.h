@@ -11,7 +11,8 @@
  * The hello is a send of no bytes on the new pair: iWARP demands that the caller send first.
  *
  * A route is | way | bytes |, where the bytes are | queue pair (3) | port's address | for
- * datagrams, and | port number (2) | IP address (4 or 16) | for rdma_cm.
+ * datagrams, and | port number (2) | IP address (4 or 16) | for rdma_cm. A full address also lists
+ * every port, as | struct sn_rc_port_head | route |.
  */
 #ifndef SN_TRANSPORT_RC_WIRE_H
 #define SN_TRANSPORT_RC_WIRE_H
@@ -27,6 +28,25 @@ enum {
 enum sn_rc_way {
     SN_RC_BY_DATAGRAM = 1,
     SN_RC_BY_CM
+};
+
+enum sn_rc_port_flag {
+    /* It is the one that the worker's keys are for, and that its plain route leads to. */
+    SN_RC_FIRST_PORT = 1 << 0,
+    SN_RC_HAS_NODE = 1 << 1,
+    SN_RC_HAS_BUS_ADDRESS = 1 << 2
+};
+
+/* A port's place in its machine. `slot` is the PCI device times 8, and the function. */
+struct sn_rc_port_head {
+    uint16_t node, domain;
+    uint8_t bus, slot, flags;
+};
+
+enum {
+    SN_RC_PORT_HEAD_SIZE = 7,
+    /* In the `refusal` of a request: it is for an endpoint's first link, by a listed port. */
+    SN_RC_BY_OTHER_PORT = 1
 };
 
 enum sn_rc_notice {

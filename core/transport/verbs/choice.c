@@ -236,6 +236,10 @@ static int32_t consider_device(struct search *search, struct ibv_device *device)
                   "is not InfiniBand, RoCE or iWARP; on Amazon's EFA, peers are reached by tcp");
         return SENNIT_OK;
     }
+    /* Opening a device takes milliseconds, and every further port would open them all again. */
+    const char *wanted = search->domain->name;
+    if (wanted[0] && strncmp(wanted, device->name, strcspn(wanted, ":")) != 0)
+        return SENNIT_OK;
     struct ibv_context *context = sn_verbs_open_device(device);
     if (!context) {
         int32_t status = sn_verbs_fail("cannot be opened", errno);
@@ -274,8 +278,9 @@ int32_t sn_verbs_choose(struct sn_verbs_domain *domain, const struct sn_settings
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED,
                        "libibverbs finds no device: it needs the device's provider from rdma-core, "
                        "and access to /dev/infiniband");
-    if (status < 0 ||
-        (status = sn_settings_check_list(settings, SN_SETTING_RDMA_DEVICES, names)) < 0)
+    if (status >= 0 && !domain->name[0])
+        status = sn_settings_check_list(settings, SN_SETTING_RDMA_DEVICES, names);
+    if (status < 0)
         return status;
     if (!domain->context)
         return SN_FAIL(SENNIT_ERR_UNSUPPORTED, "no RDMA port can be used: %s", search.why);
