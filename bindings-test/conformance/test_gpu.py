@@ -408,7 +408,6 @@ def copy_calls(worker):
 
 
 @needs_stand_in
-@pytest.mark.guest_sample
 @pytest.mark.only("udp", "rc", "ud", "dc", reason="their frames are short")
 @always_staged
 def test_short_frames_reach_a_gpu_in_large_copies(a, b):

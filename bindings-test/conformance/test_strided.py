@@ -55,7 +55,6 @@ SHAPES = [(8, 24, 5), (3, -7, 9000), (16, 40, 20_000), (600, 601, 2), (1000, -15
 SHAPES += [(20 * KIB, 21 * KIB, 15)]
 
 
-@pytest.mark.guest_sample(shape=SHAPES[2], device=None)
 @pytest.mark.parametrize("device", [None, 0], ids=["host", "gpu"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_every_operation_packs_and_unpacks(a, b, shape, device):

@@ -33,6 +33,7 @@ needs_stand_ins = pytest.mark.skipif(
 BOTH = {"rdma_devices": "rxe0,rxe1", "stripe_threshold": "16 KiB"}
 
 
+@pytest.mark.full
 def test_distances_are_shown(transport):
     with machine.built("bridge", "system"):
         report = json.loads(guest.run("sennit-info --json"))
@@ -139,6 +140,7 @@ def listed_ports(address):
     return ports
 
 
+@pytest.mark.full
 def test_a_full_address_lists_every_port_with_its_place(world, transport):
     with machine.built("system", "bridge"):
         worker = world.worker(transports=transport, **BOTH)
@@ -159,7 +161,7 @@ def on_separate_networks():
         guest.run("ip address del 2001:db8::2/64 dev wire1")
 
 
-@pytest.mark.parametrize("dialler_has_both", [False, True])
+@pytest.mark.parametrize("dialler_has_both", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_first_ports_that_cannot_meet_give_way_to_others(world, transport, dialler_has_both):
     with on_separate_networks():
         listening = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
@@ -181,6 +183,7 @@ def test_first_ports_that_cannot_meet_give_way_to_others(world, transport, diall
         a.done(a.shut())
 
 
+@pytest.mark.full
 def test_a_busy_peer_is_still_reached_by_its_first_port(world, transport):
     a, b = world.strangers(transport, **BOTH)
     b.pause()
