@@ -356,6 +356,22 @@ def test_releasing_a_region_waits_for_its_copies(a, b, kind):
 
 
 @needs_stand_in
+@pytest.mark.only("udp", reason="a put comes slowly enough to be cut anywhere")
+@pytest.mark.parametrize("ending", ["abort", "revoke"])
+def test_no_byte_of_a_put_that_was_cut_short_lands_later(a, b, ending):
+    place(a, b, (None, 0))
+    window = share(b, a, 4 * MIB)
+    a.pause()
+    b.pause()
+    a.put(window.key, 0, pattern(4 * MIB))
+    until(lambda: a.progress() >= 0 and b.progress() >= 0 and copy_calls(b) > 0)
+    window.revoke() if ending == "revoke" else b.abort()
+    window.write(bytes(4 * MIB))
+    b.destroy()
+    assert window.read() == bytes(4 * MIB)
+
+
+@needs_stand_in
 @pytest.mark.remote
 @always_staged
 def test_sends_that_await_their_match_do_not_stop_reading_ahead(a, b):

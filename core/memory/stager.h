@@ -70,7 +70,7 @@ struct sn_stager {
     char sink[4 * SN_KIB];
     /* A buffer has got a status, whose cause is noted. What was read from it must not be sent. */
     void (*failed)(struct sn_stager *stager, const struct sn_scatter *scatter);
-    /* Bytes that this peer has put are lost. It may have gone since. */
+    /* Bytes that this peer has put are lost. */
     void (*put_failed)(struct sn_stager *stager, const void *peer, int32_t status);
 };
 

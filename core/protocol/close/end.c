@@ -1,6 +1,7 @@
 /* The one way in which an endpoint ends, whatever the cause. */
 #include "protocol/close/internal.h"
 
+#include "protocol/gpu/gpu.h"
 #include "protocol/message/message.h"
 
 /* The link stops first, so that no device uses a buffer that has been given back. */
@@ -64,6 +65,8 @@ void sn_endpoint_end(struct sn_endpoint *ep, int32_t status)
     sn_list_remove(&ep->ready);
     sn_endpoint_unlist(ep);
     end_requests(ep);
+    /* No byte of a put that was cut short may land after the end has been reported. */
+    sn_staging_settle_puts(ep);
     sn_messages_end(ep);
     sn_credit_end(ep);
     report(ep);

@@ -41,7 +41,7 @@ void sn_staging_divert(struct sn_endpoint *ep, struct sn_bulk *bulk);
 int32_t sn_staging_forward(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size);
 
 /* Waits until all that the peer has put is in the GPU's memory. */
-int32_t sn_staging_settle_puts(const struct sn_endpoint *ep, struct sn_stager *stager);
+int32_t sn_staging_settle_puts(const struct sn_endpoint *ep);
 
 /* ---- ipc.c ---- */
 

@@ -160,8 +160,12 @@ int32_t sn_staging_forward(struct sn_endpoint *ep, const struct sn_bulk *bulk, u
 }
 
 /* A copy that could not be started has faulted the endpoint, perhaps in an earlier call. */
-int32_t sn_staging_settle_puts(const struct sn_endpoint *ep, struct sn_stager *stager)
+int32_t sn_staging_settle_puts(const struct sn_endpoint *ep)
 {
-    int32_t status = sn_stager_settle(stager);
+    int32_t status = SENNIT_OK;
+    SN_LIST_EACH (node, &ep->worker->gpu.stagers) {
+        int32_t own = sn_stager_settle(&SN_CONTAINER(node, struct worker_stager, member)->stager);
+        status = status < 0 ? status : own;
+    }
     return status < 0 ? status : ep->status;
 }

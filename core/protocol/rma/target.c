@@ -148,8 +148,11 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
     memcpy(&head, bulk->head, sizeof head);
     if (refusal)
         memset(refusal, 0, sizeof *refusal);
-    if (bulk->stager)
-        outcome = sn_staging_settle_puts(ep, bulk->stager);
+    /* A put may be refused after its first frames were taken for a GPU. */
+    if (refusal)
+        sn_staging_settle_puts(ep);
+    else if (bulk->stager)
+        outcome = sn_staging_settle_puts(ep);
     if (head.operation != 0 || outcome != SENNIT_OK)
         sn_control_ack(ep, head.operation, outcome, 0);
     if (outcome == SENNIT_OK && !(flags & (SN_ACCESS_PART | SN_BULK_STRIPE)))
