@@ -75,6 +75,15 @@ int32_t sennit_message_put_back(sennit_message *handle)
     return sn_leave_message(handle, message, worker, sn_tag_put_back(message));
 }
 
+int32_t sennit_message_prefetch(sennit_message *handle)
+{
+    struct sn_message *message = sn_enter_message(handle);
+    if (!message)
+        return sn_bad_handle();
+    struct sn_worker *worker = message->worker;
+    return sn_leave_message(handle, message, worker, sn_line_prefetch(message));
+}
+
 /*
  * Another thread's call has taken the message, and gives it back if that call is refused. A release
  * waits to see which.

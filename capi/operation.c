@@ -13,6 +13,7 @@ static int32_t check_combination(uint32_t flags)
         {SENNIT_OP_ALLOCATE, SENNIT_OP_VECTOR | SENNIT_OP_CLAIM | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
         {SENNIT_OP_CLAIM, SENNIT_OP_VECTOR | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
         {SENNIT_OP_MULTI, SENNIT_OP_VECTOR},
+        {SENNIT_OP_WHOLE, SENNIT_OP_MULTI | SN_MEMORY_FLAGS | SN_QUIET_FLAGS},
         {SENNIT_OP_CUDA, SENNIT_OP_DETECT_MEMORY | SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM},
     };
     for (size_t i = 0; (flags & (flags - 1)) != 0 && i < SN_COUNT(clashes); i++) {

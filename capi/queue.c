@@ -18,9 +18,11 @@ int32_t sennit_queue_set_flags(sennit_queue *handle, uint32_t flags)
     struct sn_queue *queue = sn_enter(handle, SN_HANDLE_QUEUE);
     if (!queue)
         return sn_bad_handle();
-    int32_t status = sn_check_flags(flags, SENNIT_QUEUE_EDGE);
-    if (status >= 0)
+    int32_t status = sn_check_flags(flags, SENNIT_QUEUE_EDGE | SENNIT_QUEUE_FAIR);
+    if (status >= 0) {
         sn_queue_set_edge(queue, flags & SENNIT_QUEUE_EDGE);
+        queue->fair = flags & SENNIT_QUEUE_FAIR;
+    }
     return sn_leave(handle, queue->worker, status);
 }
 

@@ -16,9 +16,9 @@ int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64
 {
     struct sn_pattern pattern = {tag, mask, 0};
     struct sn_posting posting;
-    int32_t status =
-        sn_posting_begin(&posting, worker, SENNIT_KIND_TAG_RECV, options,
-                         SENNIT_OP_VECTOR | SENNIT_OP_SECOND_SPACE | SN_RECV_SPECIAL, token);
+    int32_t status = sn_posting_begin(
+        &posting, worker, SENNIT_KIND_TAG_RECV, options,
+        SENNIT_OP_VECTOR | SENNIT_OP_SECOND_SPACE | SENNIT_OP_WHOLE | SN_RECV_SPECIAL, token);
     if (status >= 0 &&
         (status = find_source(worker, from, posting.op.ending.flags, &pattern)) >= 0 &&
         (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)
@@ -90,6 +90,14 @@ int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t t
     if (SN_LIKELY(worker && !from && recv_fast(worker, tag, mask, buffer, size, options, token)))
         return SENNIT_OK;
     return tag_recv(handle, from, tag, mask, buffer, size, options, token);
+}
+
+int32_t sennit_tag_abandon(sennit_worker *handle, uint64_t operation)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    return sn_leave(handle, worker, sn_tag_abandon(worker, operation));
 }
 
 static int32_t probe(struct sn_worker *worker, sennit_endpoint *from, struct sn_pattern pattern,

@@ -11,7 +11,8 @@ static int32_t read_options(sennit_worker_options *options, const sennit_worker_
     int32_t status = sn_read_options(options, sizeof *options, given);
     if (status < 0 ||
         (status = sn_check_flags(options->flags, SENNIT_WORKER_REPORT_INBOUND |
-                                                     SENNIT_WORKER_HOLD_NOTIFICATIONS)) < 0)
+                                                     SENNIT_WORKER_HOLD_NOTIFICATIONS |
+                                                     SENNIT_WORKER_KEEP_MATCHES)) < 0)
         return status;
     if (options->mode > SENNIT_MODE_THREADED)
         return SN_FAIL(SENNIT_ERR_INVALID, "%u is not a worker mode.", options->mode);
@@ -165,6 +166,21 @@ int32_t sennit_worker_stats(sennit_worker *handle, sennit_stats *stats)
     return sn_leave(handle, worker, sn_write_info(stats, &known, sizeof known));
 }
 
+int32_t sennit_worker_drop_leftovers(sennit_worker *handle, sennit_endpoint *from)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    struct sn_endpoint *ep = NULL;
+    if (!worker)
+        return sn_bad_handle();
+    int32_t result = sn_find_sibling(worker, from, SN_HANDLE_ENDPOINT, &ep);
+    if (result >= 0 && ep && !ep->ended)
+        result =
+            SN_FAIL(SENNIT_ERR_INVALID, "The endpoint has not ended: close or abort it first.");
+    if (result >= 0)
+        result = (int32_t)sn_min(sn_leftovers_drop(worker, ep), INT32_MAX);
+    return sn_leave(handle, worker, result);
+}
+
 static int32_t read_binding(struct sn_worker *worker, uint32_t kind,
                             const sennit_binding_options *given, struct sn_binding *binding)
 {
@@ -209,8 +225,10 @@ static int32_t rebind(sennit_worker *handle, uint32_t kind, uint32_t id, bool bi
         status = SN_FAIL(SENNIT_ERR_INVALID, "The id %u is past 65535.", id);
     else if (bind)
         status = read_binding(worker, kind, options, &binding);
-    if (status >= 0)
+    if (status >= 0) {
+        sn_lines_open_gates(worker);
         status = sn_binding_set(worker, kind, (uint16_t)id, bind ? &binding : NULL);
+    }
     if (status >= 0)
         sn_worker_await_callback(worker);
     return sn_leave(handle, worker, status);

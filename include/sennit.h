@@ -34,6 +34,8 @@
  *     their envelopes travel; past its envelope limit the sender waits. Budgets are per worker,
  *     with a small minimum per endpoint. Unpolled messages and notifications count; payloads that
  *     the user keeps do not. Acks, grants and the data of matched messages wait behind neither.
+ *     When some peers have filled a budget, the others have fair shares of half as much again.
+ *     What ended endpoints have left has budgets of its own, and is never dropped unasked.
  *  8. A peer reaches only what it was given. Connecting needs the secret in the worker's address,
  *     or the listener's consent. Each remote access is checked for key, bounds and rights. Bad
  *     bytes end one connection and nothing else. Limits: shared memory joins processes of one
@@ -628,7 +630,15 @@ enum sennit_op_flag {
      * The same calls, with SENNIT_OP_NOTIFY: the notification's `size` is `min_free`, which is
      * below 2^48. A target that runs release 1.0 reports 0.
      */
-    SENNIT_OP_NOTIFY_SIZE = 1 << 25
+    SENNIT_OP_NOTIFY_SIZE = 1 << 25,
+    /*
+     * Tagged receives, for a caller that may stop waiting at any time: end with a whole message
+     * that can be put back, and see sennit_tag_abandon. A claim then has its payload fetched first.
+     * With a buffer, which must be host memory, the completion's `message` stands for the bytes
+     * there: putting it back copies them. With no buffer and no limit, a message past the setting
+     * message_limit is dropped, and both the receive and its send end as SENNIT_ERR_TOO_LARGE.
+     */
+    SENNIT_OP_WHOLE = 1 << 28
 };
 
 /* The options of every operation. */
@@ -666,7 +676,12 @@ enum sennit_worker_flag {
     /* Raise SENNIT_KIND_ENDPOINT_INBOUND. */
     SENNIT_WORKER_REPORT_INBOUND = 1 << 0,
     /* Hold notifications whose id is not bound until it is, as active messages are held. */
-    SENNIT_WORKER_HOLD_NOTIFICATIONS = 1 << 1
+    SENNIT_WORKER_HOLD_NOTIFICATIONS = 1 << 1,
+    /*
+     * As MPI needs: a tagged receive keeps the first message that it matches, however slowly that
+     * comes, and no payload is fetched for one that was cancelled. See sennit_tag_recv.
+     */
+    SENNIT_WORKER_KEEP_MATCHES = 1 << 4
 };
 
 typedef struct sennit_worker_options {
@@ -967,6 +982,15 @@ typedef struct sennit_stats {
  */
 int32_t sennit_worker_stats(sennit_worker *worker, sennit_stats *stats);
 
+/*
+ * Drop what ended endpoints have left unreceived. That is the messages, notifications and stream
+ * bytes of `from` or, with NULL, of every endpoint that has ended, also those that wait in queues.
+ * Returns how many messages and notifications there were.
+ *
+ * Errors:     SENNIT_ERR_INVALID: `from` has not ended.
+ */
+int32_t sennit_worker_drop_leftovers(sennit_worker *worker, sennit_endpoint *from);
+
 /* ---- Queues and counters ------------------------------------------------------------------ */
 
 /*
@@ -982,7 +1006,13 @@ enum sennit_queue_flag {
      * For a queue that is read only on demand. Arming and worker waits treat it like a counter:
      * they notice an entry once, when it is added, and not for as long as it lies there.
      */
-    SENNIT_QUEUE_EDGE = 1 << 0
+    SENNIT_QUEUE_EDGE = 1 << 0,
+    /*
+     * For a queue that one id of active messages is bound to. Once it is long, an endpoint with
+     * many messages waiting takes turns with the others: each progress after one of its entries
+     * has been taken adds its next. So a poll may find fewer than have come, but never none.
+     */
+    SENNIT_QUEUE_FAIR = 1 << 1
 };
 
 /*
@@ -1429,6 +1459,16 @@ int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uin
  * from one endpoint or, with NULL, from any. An endpoint that has ended fails the receives directed
  * at it, but for those that a message which had arrived can satisfy.
  *
+ * A receive from any source does not wait on one peer while another's message is whole. If its
+ * payload has stood still for 20 ms, it takes that other message, and zeros what had come into its
+ * buffer. The first goes on arriving in the library's memory, and then waits in its place; a later
+ * one of its endpoint does not overtake it. With SENNIT_OP_WHOLE and no buffer, the receive does so
+ * after 2 ms, even if the payload moves. It keeps a message that does not fit its buffer, that goes
+ * to a GPU, or that has been overtaken by one of the same endpoint.
+ *
+ * A large message that comes for a cancelled receive, and that no other takes within 100 ms, is
+ * fetched if receive_budget has room. So its send ends, and it waits here to be received.
+ *
  * Ownership:  The library has `buffer` until the completion. With SENNIT_OP_CLAIM or
  *             SENNIT_OP_ALLOCATE, the completion gives a message.
  * Errors:     The endpoint's status, if `from` has ended and no message of its own matches.
@@ -1442,6 +1482,17 @@ int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uin
 int32_t sennit_tag_recv(sennit_worker *worker, sennit_endpoint *from, uint64_t tag, uint64_t mask,
                         void *buffer, uint64_t size, const sennit_op_options *options,
                         uint64_t token);
+
+/*
+ * Cancel a tagged receive, even one that is under way. If it has SENNIT_OP_WHOLE, it ends as
+ * SENNIT_ERR_CANCELLED, and its message goes on arriving, to be received again in order. Returns as
+ * sennit_worker_cancel does. A few cannot be ended so, such as one whose buffer an RDMA device is
+ * writing: put back the message of its completion.
+ *
+ * Ownership:  The buffer comes back with the completion, as always.
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_tag_abandon(sennit_worker *worker, uint64_t operation);
 
 /*
  * Look for a tagged message. Progresses the worker, and looks for the message that such a receive
@@ -1553,6 +1604,20 @@ int32_t sennit_message_recv(sennit_message *message, void *buffer, uint64_t size
  *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
  */
 int32_t sennit_message_put_back(sennit_message *message);
+
+/*
+ * Have an active message come again once its payload is here. This is for one that arrived as
+ * SENNIT_COMPLETION_RENDEZVOUS, so that the caller can serve other peers while it comes. The later
+ * messages of its endpoint and id, also those in the queue, come after it. The payloads of one id
+ * are fetched as receive_budget allows. If the endpoint ends first, the message is dropped.
+ *
+ * Ownership:  Takes the message.
+ * Errors:     SENNIT_ERR_INVALID: it is no such message, or its id is not bound to a queue alone.
+ *             SENNIT_ERR_TOO_LARGE: it is past the setting message_limit, or past receive_budget
+ *               and more than the process can allocate.
+ *             SENNIT_ERR_BAD_HANDLE: also if its worker has been destroyed.
+ */
+int32_t sennit_message_prefetch(sennit_message *message);
 
 /*
  * Free a message. A sender that still waits for it gets SENNIT_ERR_DECLINED. This works after the

@@ -15,7 +15,8 @@
 static int32_t open_handle(struct snf_worker *worker)
 {
     const sennit_worker_options options = {.size = sizeof options,
-                                           .flags = SENNIT_WORKER_REPORT_INBOUND,
+                                           .flags = SENNIT_WORKER_REPORT_INBOUND |
+                                                    SENNIT_WORKER_KEEP_MATCHES,
                                            .mode = worker->domain->mode};
     sennit_worker_info info = {.size = sizeof info};
     int32_t status = sennit_worker_create(worker->domain->context, &options, &worker->handle);

@@ -8,6 +8,7 @@
  */
 #include "connect/internal.h"
 
+#include "base/secret.h"
 #include "protocol/close/close.h"
 
 #include <stdio.h>
@@ -18,6 +19,8 @@
 /* The same once something has; and how long a link that has greeted waits for a faster one. */
 #define PATIENCE (2 * SN_SECOND)
 #define RETRY_PAUSE (100 * SN_MILLISECOND)
+/* How long at least the kernel is left to repeat a call that gets no answer, ever more rarely. */
+#define REDIAL_AFTER (3 * SN_SECOND)
 
 /* Sets hellos apart from all else in a worker's by_ticket. */
 #define HELLO_SUBKEY UINT64_MAX
@@ -60,6 +63,8 @@ struct sn_dialer {
     char distrust[SN_ERROR_TEXT_SIZE / 2];
     /* A route that says "not now" is tried again for half of the time that there is. */
     uint64_t ticket, deadline, retry_until;
+    /* When the first route was last started, and when to start afresh if nothing has answered. */
+    uint64_t rewound_at, redial_at;
     struct sn_timer timer;
     /* What was passed over, and why. */
     struct sn_text notes;
@@ -113,8 +118,17 @@ static void forget_hello(struct sn_dialer *dialer)
     dialer->spoken = false;
 }
 
+/* From once to twice this time, so that clients which were turned away together come back apart. */
+static uint64_t jittered(const struct sn_dialer *dialer, uint64_t time)
+{
+    const uint64_t *seed = &worker_of(dialer)->host.seed, now = sn_now();
+    return time + sn_keyed_hash(seed, sizeof *seed, &now, sizeof now) % time;
+}
+
 static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
 {
+    dialer->rewound_at = sn_now();
+    dialer->redial_at = dialer->rewound_at + jittered(dialer, REDIAL_AFTER);
     close_attempts(dialer, NULL);
     forget_hello(dialer);
     dialer->transport = 0;
@@ -268,6 +282,16 @@ static bool is_final_refusal(const struct sn_link *link, int32_t status)
     return status == SENNIT_ERR_AUTHENTICATION && !link->port->transport->describe_route;
 }
 
+/*
+ * A host whose accept queue is full lets a connection seem made, and resets it later. A reset that
+ * promptly follows this side's first bytes is more likely a stranger's answer to them.
+ */
+static bool met_full_queue(const struct sn_dialer *dialer, const struct sn_link *link)
+{
+    return link->forgotten && !dialer->chosen &&
+           (link->taken == 0 || sn_now() - dialer->rewound_at >= SN_SECOND);
+}
+
 static void failed(struct sn_link *link, int32_t status, const char *why)
 {
     struct sn_dialer *dialer = link->owner;
@@ -276,6 +300,8 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
         close_attempt(dialer, attempt);
     } else if (dialer->spoken || attempt == &dialer->listener_link) {
         give_up(dialer, status, why);
+    } else if (met_full_queue(dialer, link)) {
+        rewind_routes(dialer, sn_now() + jittered(dialer, RETRY_PAUSE));
     } else if (is_final_refusal(link, status)) {
         pass_over(dialer, attempt, status, why);
         give_up(dialer, status, why);
@@ -379,7 +405,7 @@ static bool says_dial_again(const struct sn_dialer *dialer, const struct sn_hand
 
 static void dial_again(struct sn_dialer *dialer)
 {
-    rewind_routes(dialer, sn_now() + RETRY_PAUSE);
+    rewind_routes(dialer, sn_now() + jittered(dialer, RETRY_PAUSE));
     if (!dialer->to_listener)
         return;
     close_attempt(dialer, &dialer->listener_link);
@@ -583,6 +609,17 @@ static void choose(struct sn_dialer *dialer, uint64_t now)
     dialer->chosen = best;
 }
 
+/* Whether all that is left to wait for is a host that may be dropping calls to a busy listener. */
+static bool is_unanswered(const struct sn_dialer *dialer)
+{
+    for (uint32_t i = 0; i < dialer->target.routes.count; i++) {
+        const struct sn_link *link = dialer->attempts[i].link;
+        if (link && (link->reached || !link->port->transport->listeners))
+            return false;
+    }
+    return dialer->started_at == SN_NEVER;
+}
+
 static void advance(struct sn_dialer *dialer)
 {
     uint64_t now = sn_now();
@@ -596,8 +633,14 @@ static void advance(struct sn_dialer *dialer)
         speak(dialer);
     else if (dialer->started_at == SN_NEVER && !is_trying_faster_than(dialer, SN_TRANSPORT_COUNT))
         give_up(dialer, dialer->failure, "no route worked");
-    else
+    else if (dialer->chosen || !is_unanswered(dialer))
         wake_at(dialer, dialer->chosen ? dialer->settle_at : next_start(dialer));
+    else if (now < dialer->redial_at)
+        wake_at(dialer, dialer->redial_at);
+    else if (now + SN_SECOND < dialer->deadline)
+        rewind_routes(dialer, 0);
+    else
+        wake_at(dialer, SN_NEVER);
 }
 
 static void timer_expired(struct sn_timer *timer)

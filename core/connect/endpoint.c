@@ -70,6 +70,8 @@ static void init(struct sn_endpoint *ep, struct sn_worker *worker)
     sn_list_init(&ep->requests);
     sn_list_init(&ep->ready);
     sn_list_init(&ep->messages.awaited);
+    sn_list_init(&ep->messages.transits);
+    sn_list_init(&ep->messages.lines);
     ep->messages.max_eager = UINT64_MAX;
     sn_credit_init(ep);
 }

@@ -60,6 +60,8 @@ struct sn_account {
 /* protocol/flow/ */
 struct sn_endpoint_flow {
     struct sn_account accounts[SN_RESOURCE_COUNT];
+    /* The worker's `budgets` or, once it has ended, the worker's `leftovers`. */
+    struct sn_budget *budgets;
     struct sn_list starved, creditor;
     uint32_t queued_controls;
 };
@@ -74,6 +76,13 @@ struct sn_endpoint_messages {
     void *partial;
     bool partial_is_recv;
     uint8_t reads;
+    /* This side has read a payload straight from the peer's memory. */
+    bool has_pulled;
+    /* Its transits and lines, and the peer's close. Any of them keeps it off the fast paths. */
+    uint32_t detours;
+    struct sn_list transits, lines;
+    /* The latest search for a rival that has passed it over. See yield.c. */
+    uint64_t passed_over;
     /* The peer's messages that are here, and whose sends wait for an answer. */
     struct sn_list awaited;
 };

@@ -129,6 +129,34 @@ struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t ta
     return earliest ? earliest : find_in_line(matcher, tag, source);
 }
 
+static struct sn_posted *posted_at(struct sn_list *place)
+{
+    return SN_CONTAINER(place, struct sn_posted, node.run);
+}
+
+/* The receives of a run all have the same pattern, so the first speaks for them. */
+struct sn_posted *sn_matcher_find_posted_if(struct sn_matcher *matcher, uint64_t tag,
+                                            uint64_t source,
+                                            bool (*accepts)(struct sn_pattern, void *),
+                                            void *argument)
+{
+    struct sn_posted *earliest = NULL;
+    for (const struct sn_shape *group = matcher->groups; group; group = group->next) {
+        struct sn_posted *posted =
+            find_in_group(group, tag & group->mask, source & group->source_mask);
+        if (posted && (!earliest || posted->order < earliest->order) &&
+            accepts(sn_posted_pattern(posted), argument))
+            earliest = posted;
+    }
+    for (struct sn_list *place = matcher->line.next; !earliest && place != &matcher->line;
+         place = place->next) {
+        const struct sn_pattern pattern = sn_posted_pattern(posted_at(place));
+        if (sn_matches(pattern, tag, source) && accepts(pattern, argument))
+            earliest = posted_at(place);
+    }
+    return earliest;
+}
+
 /* ---- Waiting messages ---- */
 
 static void remove_entries(struct sn_waiting *waiting)
@@ -174,14 +202,26 @@ static bool add_entry(struct sn_shape *index, struct sn_waiting *waiting, bool l
     return true;
 }
 
+/*
+ * The first message that is later than `order`, of which there is one. The search goes from both
+ * ends, since another peer's flood may lie on either side.
+ */
+SN_APART static struct sn_list *find_later(struct sn_matcher *matcher, uint64_t order)
+{
+    struct sn_list *front = matcher->waiting.next, *back = matcher->waiting.prev;
+    for (; waiting_at(front)->order < order; front = front->next, back = back->prev) {
+        if (waiting_at(back)->order < order)
+            return back->next;
+    }
+    return front;
+}
+
 void sn_matcher_keep(struct sn_matcher *matcher, struct sn_waiting *waiting)
 {
     struct sn_list *place = &matcher->waiting;
     bool latest = sn_list_empty(place) || waiting_at(place->prev)->order < waiting->order;
-    if (!latest) {
-        for (place = place->next; waiting_at(place)->order < waiting->order;)
-            place = place->next;
-    }
+    if (!latest)
+        place = find_later(matcher, waiting->order);
     sn_list_append(place, &waiting->arrival);
     waiting->entries = NULL;
     for (struct sn_shape *index = matcher->indexes; index; index = index->next) {
@@ -231,6 +271,27 @@ struct sn_waiting *sn_matcher_find_waiting(struct sn_matcher *matcher,
     struct sn_map_node *found =
         index ? sn_multimap_find(&index->map, pattern->tag & pattern->mask, pattern->source) : NULL;
     return found ? SN_CONTAINER(found, struct sn_index_entry, node)->waiting : NULL;
+}
+
+struct sn_waiting *sn_matcher_next_waiting(struct sn_matcher *matcher,
+                                           const struct sn_pattern *pattern,
+                                           struct sn_waiting *waiting)
+{
+    struct sn_shape *index = find_shape(matcher->indexes, pattern);
+    uint64_t looked_at = 0;
+    for (struct sn_list *node = waiting->arrival.next; !index; node = node->next) {
+        if (node == &matcher->waiting)
+            return NULL;
+        if (sn_matches(*pattern, waiting_at(node)->tag, waiting_at(node)->source))
+            return waiting_at(node);
+        if (++looked_at == GLANCE)
+            index = build_index(matcher, pattern);
+    }
+    const struct sn_index_entry *entry = waiting->entries;
+    while (entry->index != index)
+        entry = entry->next;
+    entry = next_in_run(entry);
+    return entry->node.chained_at ? NULL : entry->waiting;
 }
 
 void sn_matcher_init(struct sn_matcher *matcher, uint64_t seed)

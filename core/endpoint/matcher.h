@@ -81,6 +81,12 @@ void sn_matcher_unpost(struct sn_matcher *matcher, struct sn_posted *posted);
 /* The earliest receive that such a message matches, or NULL. It stays posted. */
 struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t tag, uint64_t source);
 
+/* The same among those whose pattern `accepts`. It looks at each receive that it passes over. */
+struct sn_posted *sn_matcher_find_posted_if(struct sn_matcher *matcher, uint64_t tag,
+                                            uint64_t source,
+                                            bool (*accepts)(struct sn_pattern, void *),
+                                            void *argument);
+
 static inline bool sn_matcher_has_no_receive(const struct sn_matcher *matcher)
 {
     return sn_list_empty(&matcher->line) && matcher->grouped == 0;
@@ -93,7 +99,6 @@ static inline bool sn_matches(struct sn_pattern pattern, uint64_t tag, uint64_t 
            (pattern.source == (source & SN_SPACES) || pattern.source == source);
 }
 
-/* For one that is in the line. */
 static inline struct sn_pattern sn_posted_pattern(const struct sn_posted *posted)
 {
     return (struct sn_pattern){posted->node.key, posted->mask, posted->node.subkey};
@@ -136,5 +141,10 @@ void sn_matcher_remove(struct sn_matcher *matcher, struct sn_waiting *waiting);
 /* The earliest message that matches, or NULL. It goes on waiting. */
 struct sn_waiting *sn_matcher_find_waiting(struct sn_matcher *matcher,
                                            const struct sn_pattern *pattern);
+
+/* The next after one that matches, or NULL. */
+struct sn_waiting *sn_matcher_next_waiting(struct sn_matcher *matcher,
+                                           const struct sn_pattern *pattern,
+                                           struct sn_waiting *waiting);
 
 #endif

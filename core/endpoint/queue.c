@@ -65,6 +65,22 @@ void sn_queues_sweep(struct sn_worker *worker)
     }
 }
 
+void sn_queue_extract(struct sn_queue *queue,
+                      bool (*takes)(const struct sn_entry *entry, void *argument), void *argument)
+{
+    uint64_t taken = 0;
+    for (uint64_t i = queue->count; i-- > 0;) {
+        const struct sn_entry *entry = sn_queue_at(queue, i);
+        if (takes(entry, argument)) {
+            queue->hooks -= entry->on_take != NULL;
+            taken++;
+        } else if (taken > 0) {
+            *sn_queue_at(queue, i + taken) = *entry;
+        }
+    }
+    sn_queue_drop_entries(queue, taken);
+}
+
 bool sn_queue_grow(struct sn_queue *queue)
 {
     uint64_t capacity = sn_max(16, 2 * queue->capacity);

@@ -31,6 +31,8 @@ struct sn_queue {
     /* The worker's count that each new entry steps. */
     uint64_t *tally;
     struct sn_list member;
+    /* SENNIT_QUEUE_FAIR. */
+    bool fair;
 };
 
 int32_t sn_queue_create(struct sn_worker *worker, struct sn_queue **queue);
@@ -40,6 +42,10 @@ void sn_queue_free(struct sn_queue *queue);
 
 /* Discards the entries of released queues, and frees those that nothing refers to. */
 void sn_queues_sweep(struct sn_worker *worker);
+
+/* Shows `takes` each entry, newest first, and removes those that it takes. No hook is run. */
+void sn_queue_extract(struct sn_queue *queue,
+                      bool (*takes)(const struct sn_entry *entry, void *argument), void *argument);
 
 bool sn_queue_grow(struct sn_queue *queue);
 

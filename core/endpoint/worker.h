@@ -17,7 +17,8 @@ enum {
     SN_ADDRESS_MOST = 32 + SN_NAME_SIZE + SN_ROUTES_MOST * sizeof(struct sn_route),
     SN_DETAILS_KEPT = 256,
     SN_BINDING_KINDS = 2,
-    SN_BINDING_PAGES = 256
+    SN_BINDING_PAGES = 256,
+    SN_GIVEN_UP_KEPT = 64
 };
 
 /* Who a worker is, and how to reach it. connect/address.c turns it into bytes. */
@@ -81,6 +82,15 @@ struct sn_worker_endpoints {
     uint64_t past_stats[SN_STAT_COUNT];
 };
 
+/* protocol/message/: the patterns of the latest receives that were cancelled. See yield.c. */
+struct sn_given_up {
+    struct sn_timer timer;
+    /* The messages that had come when the timer was started are earlier than this. */
+    uint64_t order;
+    uint32_t count;
+    struct sn_pattern patterns[SN_GIVEN_UP_KEPT];
+};
+
 /* protocol/message/ */
 struct sn_worker_messages {
     struct sn_matcher matcher;
@@ -97,6 +107,18 @@ struct sn_worker_messages {
     struct sn_object *spares;
     uint32_t spare_count;
     struct sn_binding *bindings[SN_BINDING_KINDS][SN_BINDING_PAGES];
+    /* The setting message_limit, in bytes. */
+    uint64_t limit;
+    /* The struct sn_transit that fill the program's receives, and those that are fetched ahead. */
+    struct sn_list transits, ahead;
+    uint64_t ahead_bytes;
+    /* Looks for receives that should yield; and how many searches it has made. */
+    struct sn_timer review;
+    uint64_t searches;
+    /* Every line of active messages, and those that wait for memory. See line.c. */
+    struct sn_list lines, lines_waiting;
+    struct sn_timer lines_timer;
+    struct sn_given_up given_up;
 };
 
 /* How much a worker may hold, how much it holds, and how much its grants of credit could bring. */
@@ -108,8 +130,13 @@ struct sn_budget {
 struct sn_worker_flow {
     /* Of envelopes and of bytes. */
     struct sn_budget budgets[2];
+    /* The same for what ended endpoints have left. Past their limits it counts in `budgets`. */
+    struct sn_budget leftovers[2];
+    /* Held notifications whose id is not bound. Up to envelope_limit, they take nobody's room. */
+    uint64_t unbound_notifications;
     /* Endpoints that were denied credit; and something has been freed since they were tried. */
     struct sn_list starved;
+    uint32_t starved_count;
     bool budget_freed;
     /* Tries them again while the process is short of memory. */
     struct sn_timer shortage;

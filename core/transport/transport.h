@@ -246,6 +246,8 @@ struct sn_link {
     uint32_t max_frame, max_bulk;
     /* Something answered at the far end, though it may not have spoken yet. */
     bool reached;
+    /* It has failed because the peer's host has no record of it, or no longer answers for it. */
+    bool forgotten;
     bool closed;
     /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at

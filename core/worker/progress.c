@@ -19,6 +19,7 @@ static void tear_down(struct sn_worker *worker, struct sn_object *object)
         break;
     case SN_HANDLE_QUEUE:
         worker->sleepers.releases++;
+        sn_lines_open_gates(worker);
         sn_bindings_leave_queue(worker, (struct sn_queue *)object);
         sn_queue_release((struct sn_queue *)object);
         break;

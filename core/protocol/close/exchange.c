@@ -179,6 +179,7 @@ int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type)
 {
     sn_endpoint_schedule(ep);
     if (type == SN_FRAME_CLOSE) {
+        ep->messages.detours += !ep->close.received;
         ep->close.received = true;
         return begin(ep);
     }

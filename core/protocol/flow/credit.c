@@ -16,6 +16,7 @@ void sn_flow_init(struct sn_worker *worker)
 {
     worker->flow.budgets[SN_ENVELOPES].limit = sn_worker_setting(worker, SN_SETTING_ENVELOPE_LIMIT);
     worker->flow.budgets[SN_BYTES].limit = sn_worker_setting(worker, SN_SETTING_RECEIVE_BUDGET);
+    memcpy(worker->flow.leftovers, worker->flow.budgets, sizeof worker->flow.leftovers);
     sn_list_init(&worker->flow.starved);
     sn_list_init(&worker->flow.creditors);
 }
@@ -27,6 +28,7 @@ void sn_credit_init(struct sn_endpoint *ep)
                                                           .granted = sizes[resource].minimum,
                                                           .window = sizes[resource].first};
     }
+    ep->flow.budgets = ep->worker->flow.budgets;
     sn_list_init(&ep->flow.starved);
     sn_list_init(&ep->flow.creditor);
 }
@@ -73,14 +75,25 @@ static void retry_starved(struct sn_timer *timer)
     worker->flow.budget_freed = !sn_list_empty(&worker->flow.starved);
 }
 
-/*
- * While memory is short, a budget that holds anything counts as spent. A timer looks again, since
- * nothing says when a shortage ends.
- */
-static uint64_t unused(struct sn_worker *worker, const struct sn_budget *budget)
+/* What counts against a budget, besides the credit that is out. */
+static uint64_t counted(const struct sn_worker_flow *flow, size_t which)
 {
-    if (sn_reserve_ready() || budget->held == 0)
-        return sn_excess(budget->limit, budget->held + budget->promised);
+    const struct sn_budget *leftovers = &flow->leftovers[which];
+    uint64_t held = flow->budgets[which].held + sn_excess(leftovers->held, leftovers->limit);
+    uint64_t unbound = which == SN_ENVELOPES ? flow->unbound_notifications : 0;
+    return sn_excess(held, sn_min(unbound, leftovers->limit));
+}
+
+/*
+ * What is left of a budget with this much headroom. While memory is short, one that holds anything
+ * counts as spent. A timer looks again, since nothing says when a shortage ends.
+ */
+static uint64_t unused(struct sn_worker *worker, const struct sn_budget *budget, uint64_t headroom)
+{
+    size_t which = budget == &worker->flow.budgets[SN_ENVELOPES] ? SN_ENVELOPES : SN_BYTES;
+    if (sn_reserve_ready() || budget->held + worker->flow.leftovers[which].held == 0)
+        return sn_excess(budget->limit + headroom,
+                         counted(&worker->flow, which) + budget->promised);
     worker->flow.shortage.expire = retry_starved;
     if (!sn_timer_running(&worker->flow.shortage))
         sn_reactor_start_timer(&worker->host.reactor, &worker->flow.shortage,
@@ -95,6 +108,36 @@ static uint64_t own_share(const struct sn_endpoint *ep, enum sn_resource resourc
     return sn_excess(sizes[resource].minimum, account->granted + account->held);
 }
 
+/*
+ * What the endpoint can have of the budget, or else of the headroom above it. Its share of that is
+ * a slice of what is left, which is thinner the more peers have used theirs up. So however many
+ * come and take all that they can, some is left for the next.
+ */
+static uint64_t room_for(struct sn_endpoint *ep, enum sn_resource resource, uint64_t headroom)
+{
+    enum {
+        LEAST_SLICES = 8
+    };
+    struct sn_worker *worker = ep->worker;
+    const struct sn_account *account = &ep->flow.accounts[resource];
+    const struct sn_budget *budget = sn_budget_for(ep, resource);
+    uint64_t left = unused(worker, budget, headroom);
+    uint64_t share = sn_min(left, headroom) / (LEAST_SLICES + worker->flow.starved_count);
+    return sn_max(sn_excess(left, headroom), sn_excess(share, account->granted + account->held));
+}
+
+static void set_starved(struct sn_endpoint *ep, bool starved)
+{
+    struct sn_worker_flow *flow = &ep->worker->flow;
+    if (starved == sn_list_linked(&ep->flow.starved))
+        return;
+    flow->starved_count += starved ? 1 : UINT32_MAX;
+    if (starved)
+        sn_list_append(&flow->starved, &ep->flow.starved);
+    else
+        sn_list_remove(&ep->flow.starved);
+}
+
 /* Idle peers would otherwise keep their windows for ever. */
 static void reclaim_from_idlest(struct sn_endpoint *needy)
 {
@@ -107,8 +150,9 @@ static void reclaim_from_idlest(struct sn_endpoint *needy)
 }
 
 /*
- * What to grant towards a full window. Windows together take only a part of the budget, which
- * leaves the rest for stated needs, and each takes only a slice of what is left of that part.
+ * What to grant towards a full window. Windows together take only a part of the budget and half of
+ * the headroom, which leaves the rest for stated needs, and each takes only a slice of what is
+ * left.
  */
 static uint64_t window_share(struct sn_endpoint *ep, enum sn_resource resource, uint64_t part)
 {
@@ -116,7 +160,8 @@ static uint64_t window_share(struct sn_endpoint *ep, enum sn_resource resource, 
     const struct sn_budget *budget = sn_budget_for(ep, resource);
     update_promise(ep, resource);
     uint64_t lacking = sn_excess(account->window, account->granted);
-    uint64_t slice = sn_min(unused(ep->worker, budget), sn_excess(part, budget->promised)) / 4;
+    uint64_t room = room_for(ep, resource, budget->limit / 4);
+    uint64_t slice = sn_min(room, sn_excess(part, budget->promised)) / 4;
     return sn_min(lacking, sn_max(slice, own_share(ep, resource)));
 }
 
@@ -150,7 +195,7 @@ static bool meet_need(struct sn_endpoint *ep, enum sn_resource resource)
     const struct sn_budget *budget = sn_budget_for(ep, resource);
     uint64_t amount = window_share(ep, resource, budget->limit / 2);
     uint64_t needed = sn_excess(account->wanted, account->granted);
-    if (needed > sn_max(unused(ep->worker, budget), own_share(ep, resource)))
+    if (needed > sn_max(room_for(ep, resource, budget->limit / 2), own_share(ep, resource)))
         return false;
     account->wanted = 0;
     grant(ep, resource, sn_max(amount, needed), SN_GRANT_ENOUGH);
@@ -165,8 +210,7 @@ void sn_credit_feed_starved(struct sn_worker *worker)
         bool fed = true;
         for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++)
             fed &= ep->flow.accounts[resource].wanted == 0 || meet_need(ep, resource);
-        if (fed)
-            sn_list_remove(node);
+        set_starved(ep, !fed);
     }
 }
 
@@ -178,7 +222,7 @@ static int32_t take_ask(struct sn_endpoint *ep, enum sn_resource resource, uint6
         return sn_violation("a request for more credit than there can be");
     ep->flow.accounts[resource].wanted = amount;
     if (!meet_need(ep, resource)) {
-        sn_list_enlist(&worker->flow.starved, &ep->flow.starved);
+        set_starved(ep, true);
         grant(ep, resource, 0, SN_GRANT_DENIED);
     }
     if (budget->promised > budget->limit / 4 || ep->flow.accounts[resource].wanted != 0)
@@ -249,6 +293,31 @@ int32_t sn_credit_take_frame(struct sn_endpoint *ep, uint64_t header,
     }
 }
 
+bool sn_leftovers_overflow(const struct sn_worker *worker)
+{
+    const struct sn_budget *leftovers = worker->flow.leftovers;
+    return leftovers[SN_ENVELOPES].held > leftovers[SN_ENVELOPES].limit ||
+           leftovers[SN_BYTES].held > leftovers[SN_BYTES].limit;
+}
+
+static void move_to_leftovers(struct sn_endpoint *ep)
+{
+    struct sn_worker *worker = ep->worker;
+    struct sn_budget *leftovers = worker->flow.leftovers;
+    bool overflowed = sn_leftovers_overflow(worker);
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++)
+        sn_budget_for(ep, resource)->held -= ep->flow.accounts[resource].held;
+    ep->flow.budgets = leftovers;
+    for (enum sn_resource resource = 0; resource < SN_RESOURCE_COUNT; resource++)
+        sn_budget_for(ep, resource)->held += ep->flow.accounts[resource].held;
+    if (!overflowed && !worker->connect.is_ending && sn_leftovers_overflow(worker))
+        sn_log(worker->host.log, SENNIT_LOG_WARNING,
+               "Endpoints that have ended left %" PRIu64 " messages and %" PRIu64
+               " bytes unreceived, which now take the room of live ones: receive them, or drop "
+               "the leftovers.",
+               leftovers[SN_ENVELOPES].held, leftovers[SN_BYTES].held);
+}
+
 void sn_credit_end(struct sn_endpoint *ep)
 {
     struct sn_worker *worker = ep->worker;
@@ -256,7 +325,8 @@ void sn_credit_end(struct sn_endpoint *ep)
         ep->flow.accounts[resource].granted = 0;
         update_promise(ep, resource);
     }
-    sn_list_remove(&ep->flow.starved);
+    move_to_leftovers(ep);
+    set_starved(ep, false);
     sn_list_remove(&ep->flow.creditor);
     worker->flow.budget_freed = !sn_list_empty(&worker->flow.starved);
 }

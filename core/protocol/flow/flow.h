@@ -3,7 +3,9 @@
  *
  * A sender spends credit, and the receiver grants more as it is spent, from budgets that all of a
  * worker's endpoints share. What has arrived and is not yet received stays held against those
- * budgets. Each endpoint also has a small minimum of its own, so none is shut out.
+ * budgets. One peer may fill them, since a program may count on that much waiting unmatched. So
+ * that it cannot stall the others, there is headroom above each budget, from which an endpoint that
+ * holds little gets a fair share. Each also has a small minimum of its own, so none is shut out.
  *
  * A sender that lacks credit asks, and is granted enough or is denied. After a denial of bytes it
  * sends envelopes alone; for the other resources it waits. A denied need is remembered, and is met
@@ -112,7 +114,7 @@ static inline void sn_credit_keep_up(struct sn_endpoint *ep, enum sn_resource re
 static inline struct sn_budget *sn_budget_for(const struct sn_endpoint *ep,
                                               enum sn_resource resource)
 {
-    return &ep->worker->flow.budgets[resource == SN_ENVELOPES ? SN_ENVELOPES : SN_BYTES];
+    return &ep->flow.budgets[resource == SN_ENVELOPES ? SN_ENVELOPES : SN_BYTES];
 }
 
 static inline void sn_credit_hold(struct sn_endpoint *ep, enum sn_resource resource,
@@ -130,6 +132,9 @@ static inline void sn_credit_let_go(struct sn_endpoint *ep, enum sn_resource res
     sn_budget_for(ep, resource)->held -= amount;
     worker->flow.budget_freed = !sn_list_empty(&worker->flow.starved);
 }
+
+/* Whether ended endpoints have left more than their own budgets hold, and so take others' room. */
+bool sn_leftovers_overflow(const struct sn_worker *worker);
 
 /* Meets the needs that were denied, as far as the budgets now allow. */
 void sn_credit_feed_starved(struct sn_worker *worker);

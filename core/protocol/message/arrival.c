@@ -21,21 +21,15 @@ SN_HOT_INLINE uint64_t read_word_if(struct reader *reader, bool present)
     return present && !reader->overrun ? sn_load64(word) : 0;
 }
 
-static inline uint64_t source_of(const struct sn_envelope *envelope)
-{
-    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
-           (envelope->for_group ? SN_GROUP_SPACE : 0);
-}
-
 static int32_t route(struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
     if (envelope->kind == SENNIT_KIND_AM)
-        return sn_binding_deliver(message);
+        return sn_line_admit(message);
     if (message->data && (envelope->flags & SN_MESSAGE_DELIVERED))
         sn_message_answer(message, SENNIT_OK);
     sn_matcher_stamp(&message->worker->messages.matcher, &message->waiting, envelope->tag,
-                     source_of(envelope));
+                     sn_envelope_source(envelope));
     sn_tag_match_message(message);
     return SENNIT_OK;
 }
@@ -80,14 +74,25 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
 {
     if (envelope->kind != SENNIT_KIND_TAG_RECV)
         return false;
-    struct sn_recv *recv = find_recv(envelope->endpoint, envelope->tag, source_of(envelope));
+    struct sn_endpoint *ep = envelope->endpoint;
+    struct sn_recv *recv = find_recv(ep, envelope->tag, sn_envelope_source(envelope));
     if (!recv || (recv->request.ending.flags & SN_RECV_SPECIAL))
         return false;
-    if (envelope->flags & SN_MESSAGE_LONG)
-        return sn_recv_await_fragments(recv, envelope);
-    sn_recv_deliver(recv, envelope, payload);
+    const struct sn_match match = sn_match_of(recv, sn_posted_pattern(&recv->posted), ep,
+                                              ep->worker->messages.matcher.next_order++);
+    bool detoured = ep->messages.detours != 0;
+    if (detoured && sn_transit_holds_back(ep, match.order, match.pattern))
+        return false;
+    if (envelope->flags & SN_MESSAGE_LONG) {
+        if (!sn_recv_await_fragments(recv, envelope, match.order))
+            return false;
+    } else {
+        sn_recv_deliver(recv, envelope, match.order, payload);
+    }
+    if (detoured || !payload)
+        sn_transit_note_match(&match);
     if (payload)
-        sn_arrival_pause_if_sated(envelope->endpoint->worker, envelope->endpoint->link);
+        sn_arrival_pause_if_sated(ep->worker, ep->link);
     return true;
 }
 

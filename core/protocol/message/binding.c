@@ -8,11 +8,6 @@ static struct sn_binding **page_for(struct sn_worker *worker, uint32_t kind, uin
     return &worker->messages.bindings[kind == SENNIT_KIND_NOTIFICATION][id / SN_BINDINGS_PER_PAGE];
 }
 
-static struct sn_message *message_at(struct sn_list *node)
-{
-    return SN_CONTAINER(node, struct sn_message, waiting.arrival);
-}
-
 static bool is_for(const struct sn_message *message, uint32_t kind, uint16_t id)
 {
     return message->envelope.kind == kind && message->envelope.tag == id;
@@ -24,7 +19,7 @@ static bool is_held_while_unbound(const struct sn_worker *worker, uint32_t kind)
            (kind == SENNIT_KIND_NOTIFICATION && worker->messages.holds_notifications);
 }
 
-static void redeliver(struct sn_message *message)
+void sn_binding_redeliver(struct sn_message *message)
 {
     struct sn_endpoint *source = message->envelope.endpoint;
     sn_list_remove(&message->waiting.arrival);
@@ -35,11 +30,14 @@ static void redeliver(struct sn_message *message)
 }
 
 /* The arrivals in this list go the new way now, ahead of any later one. */
-static void reroute(struct sn_list *waiting, uint32_t kind, uint16_t id)
+static void reroute(struct sn_worker *worker, struct sn_list *waiting, uint32_t kind, uint16_t id)
 {
+    bool are_counted = waiting == &worker->messages.unbound && kind == SENNIT_KIND_NOTIFICATION;
     SN_LIST_EACH (node, waiting) {
-        if (is_for(message_at(node), kind, id))
-            redeliver(message_at(node));
+        if (!is_for(sn_message_at(node), kind, id))
+            continue;
+        worker->flow.unbound_notifications -= are_counted;
+        sn_binding_redeliver(sn_message_at(node));
     }
 }
 
@@ -49,7 +47,7 @@ static bool reserve(struct sn_worker *worker, uint32_t kind, uint16_t id,
 {
     uint64_t places = 1;
     SN_LIST_EACH (node, &worker->messages.unbound)
-        places += is_for(message_at(node), kind, id);
+        places += is_for(sn_message_at(node), kind, id);
     while (ending->queue && ending->queue->spare < places) {
         if (!sn_queue_grow(ending->queue))
             return false;
@@ -72,9 +70,9 @@ int32_t sn_binding_set(struct sn_worker *worker, uint32_t kind, uint16_t id,
     sn_ending_unreserve(&place->ending);
     *place = binding ? *binding : (struct sn_binding){0};
     if (!place->callback)
-        reroute(&worker->messages.callbacks, kind, id);
+        reroute(worker, &worker->messages.callbacks, kind, id);
     if (binding)
-        reroute(&worker->messages.unbound, kind, id);
+        reroute(worker, &worker->messages.unbound, kind, id);
     return SENNIT_OK;
 }
 
@@ -104,7 +102,7 @@ void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue)
         struct sn_message *message = SN_CONTAINER(entry->on_take, struct sn_message, on_take);
         entry->on_take = NULL;
         queue->hooks--;
-        redeliver(message);
+        sn_binding_redeliver(message);
     }
     while (!sn_list_empty(&later))
         sn_list_append(&worker->messages.unbound, sn_list_pop(&later));
@@ -151,6 +149,18 @@ static void enqueue(struct sn_message *message, const struct sn_ending *ending)
         sn_message_free(message);
 }
 
+static void hold_unbound(struct sn_message *message)
+{
+    struct sn_worker *worker = message->worker;
+    sn_list_append(&worker->messages.unbound, &message->waiting.arrival);
+    if (message->envelope.kind == SENNIT_KIND_NOTIFICATION &&
+        worker->flow.unbound_notifications++ == worker->flow.budgets[SN_ENVELOPES].limit)
+        sn_log(worker->host.log, SENNIT_LOG_WARNING,
+               "More than envelope_limit notifications wait for a binding, the latest with id "
+               "%" PRIu64 ", and their senders will now have to wait: bind or discard that id.",
+               message->envelope.tag);
+}
+
 int32_t sn_binding_deliver(struct sn_message *message)
 {
     struct sn_binding binding = binding_for(message);
@@ -171,7 +181,7 @@ int32_t sn_binding_deliver(struct sn_message *message)
         sn_message_answer(message, SENNIT_ERR_CLOSED);
     sn_message_set_held(message, true);
     if (binding.ending.kind == 0)
-        sn_list_append(&message->worker->messages.unbound, &message->waiting.arrival);
+        hold_unbound(message);
     else if (!binding.callback)
         enqueue(message, &binding.ending);
     else

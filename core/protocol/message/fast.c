@@ -7,8 +7,8 @@
 /* Whether a message of this size is in order, and leaves so much credit that no grant is due. */
 SN_HOT_INLINE bool is_routine(const struct sn_endpoint *ep, uint64_t size)
 {
-    return sn_arrival_is_in_turn(ep) && sn_credit_is_ample(ep, SN_ENVELOPES, 1) &&
-           sn_credit_is_ample(ep, SN_BYTES, size);
+    return !ep->messages.partial && ep->messages.detours == 0 &&
+           sn_credit_is_ample(ep, SN_ENVELOPES, 1) && sn_credit_is_ample(ep, SN_BYTES, size);
 }
 
 SN_HOT_INLINE void admit(struct sn_endpoint *ep, uint64_t size)
@@ -62,6 +62,8 @@ SN_HOT_INLINE bool keep_small(const struct sn_envelope *envelope, const char *pa
     sn_matcher_stamp(&worker->messages.matcher, &message->waiting, envelope->tag,
                      sn_tag_source(ep, envelope->flags & SN_MESSAGE_SECOND_SPACE));
     sn_matcher_keep(&worker->messages.matcher, &message->waiting);
+    if (SN_UNLIKELY(!sn_list_empty(&worker->messages.transits)))
+        sn_transit_review_soon(worker);
     return true;
 }
 
@@ -75,7 +77,8 @@ bool sn_tag_take_fast(struct sn_worker *worker, const struct sn_pattern *pattern
         SN_CONTAINER(matcher->waiting.next, struct sn_message, waiting.arrival);
     const struct sn_envelope *envelope = &message->envelope;
     if (!sn_matches(*pattern, message->waiting.tag, message->waiting.source) || !message->data ||
-        envelope->operation != 0 || envelope->size > buffer.size)
+        envelope->operation != 0 || envelope->size > buffer.size ||
+        envelope->endpoint->messages.detours != 0)
         return false;
     sn_matcher_remove(matcher, &message->waiting);
     sn_copy(buffer.data, message->data, envelope->size);

@@ -22,6 +22,12 @@ static inline struct sn_message *sn_message_take_spare(struct sn_worker *worker)
     return SN_CONTAINER(spare, struct sn_message, object);
 }
 
+/* For a node of any list that messages wait in. */
+static inline struct sn_message *sn_message_at(struct sn_list *node)
+{
+    return SN_CONTAINER(node, struct sn_message, waiting.arrival);
+}
+
 void sn_message_set_held(struct sn_message *message, bool held);
 
 /* Tells a sender that still waits. */
@@ -48,8 +54,31 @@ SN_HOT_INLINE void sn_envelope_describe(const struct sn_envelope *envelope,
         completion->flags |= SENNIT_COMPLETION_IMMEDIATE;
 }
 
+/* What a tagged message is matched by, besides its tag. */
+static inline uint64_t sn_envelope_source(const struct sn_envelope *envelope)
+{
+    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
+           (envelope->for_group ? SN_GROUP_SPACE : 0);
+}
+
 /* Makes room for the payload of an RTS. */
 bool sn_message_allocate_data(struct sn_message *message);
+
+/* Fails as SENNIT_ERR_TOO_LARGE if it is past the setting message_limit. */
+int32_t sn_message_check_size(const struct sn_message *message);
+
+/* Both of those. It is also too large if more than a passing shortage keeps it from memory. */
+int32_t sn_message_make_room(struct sn_message *message);
+
+/* Stands for a message that has filled this buffer, and takes that over. NULL without memory. */
+struct sn_message *sn_message_create_landed(const struct sn_envelope *envelope, uint64_t order,
+                                            struct sn_buffer *buffer);
+
+/* Gives such a message a payload of its own. Does nothing to any other. */
+int32_t sn_message_recover(struct sn_message *message);
+
+/* The hook of a message's queue entry. */
+void sn_message_taken(struct sn_take_hook *on_take, sennit_completion *completion, bool seen);
 
 /* Makes it the user's, or with `seen` false frees it. */
 void sn_message_hand_over(struct sn_message *message, sennit_completion *completion, bool seen);
@@ -75,8 +104,33 @@ enum sn_step sn_recv_pull(struct sn_recv *recv);
 
 /* ---- recv.c ---- */
 
+/* A payload on its way, which fills a receive of the program's or else is fetched ahead. */
+struct sn_transit {
+    /* Its places in the worker's `transits` or `ahead`, and in the endpoint's `transits`. */
+    struct sn_list member, by_endpoint;
+    struct sn_endpoint *endpoint;
+    struct sn_recv *recv;
+    /* Called at its end. Unless it is fetched ahead, `message` is NULL. */
+    void (*ended)(struct sn_transit *transit, struct sn_message *message, int32_t status);
+    bool is_ahead, is_tagged;
+    /* The message's place in the order of arrival. */
+    uint64_t order;
+    /* Of the program's receive: what it matches, and the most that it takes. */
+    struct sn_pattern pattern;
+    uint64_t room;
+    /* The payload's size, once it is fetched ahead. */
+    uint64_t size;
+    /* How many later messages have gone to receives that this one matches too. */
+    uint32_t overtaken;
+    /* It is fetched ahead, and a receive has had to pass over a later message because of that. */
+    bool has_held_back;
+    /* How many bytes had come when that was last looked at, and since when. */
+    uint64_t seen, began_at, moved_at;
+};
+
 /* Gives an ordinary receive a message with its payload at hand, or with NULL an RTS. */
-void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, const char *payload);
+void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, uint64_t order,
+                     const char *payload);
 
 /*
  * Gives a message, which is in no list, to a receive of any kind. Returns false if the receive
@@ -84,18 +138,106 @@ void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, c
  */
 bool sn_recv_take(struct sn_recv *recv, struct sn_message *message);
 
+/* Fetches an RTS, which has memory for its payload. The worker must have a free request. */
+void sn_recv_fetch_ahead(struct sn_message *message, struct sn_transit *transit);
+
+/* Whether the payload that is coming could go elsewhere from now on. */
+bool sn_recv_can_part(const struct sn_recv *recv);
+
+/*
+ * Has the payload go on into a message of the library's: by `recv`, which the program no longer
+ * hears of, or by no receive if it comes in fragments. Returns a new receive, which is not posted,
+ * with the program's ending and buffer; or NULL, having done nothing, if memory has run out.
+ */
+struct sn_recv *sn_recv_part(struct sn_recv *recv, uint64_t room);
+
 /*
  * Has a long eager message fill an ordinary receive as it arrives. Returns false, having done
  * nothing, unless the buffer is one run of host memory that holds all of it.
  */
-bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope);
+bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope,
+                             uint64_t order);
 int32_t sn_recv_place_fragment(struct sn_recv *recv, struct sn_bulk *bulk, uint64_t offset);
 void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
 
+/* ---- transit.c ---- */
+
+/* How long a payload may stand still before its sender counts as paused. */
+#define SN_STALL_TIME (20 * SN_MILLISECOND)
+/* How often receives are looked at while one may have to yield. */
+#define SN_REVIEW_TIME (2 * SN_MILLISECOND)
+
+/* A receive, as it was before it took a message. */
+struct sn_match {
+    struct sn_endpoint *endpoint;
+    struct sn_pattern pattern;
+    /* The id is 0 for a probe. */
+    uint64_t id, room, order;
+};
+
+static inline struct sn_match sn_match_of(const struct sn_recv *recv, struct sn_pattern pattern,
+                                          struct sn_endpoint *from, uint64_t order)
+{
+    return (struct sn_match){from, pattern, recv->request.item.id, recv->request.buffer.size,
+                             order};
+}
+
+/* Call after a match, unless the payload was here and the endpoint has no detour. */
+void sn_transit_note_match(const struct sn_match *match);
+
+/* Whether a receive must pass over a message, because it matches an earlier one that is coming. */
+bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
+
+/* Whether bytes have come lately. */
+bool sn_transit_is_moving(struct sn_transit *transit, uint64_t now);
+
+/* Whether this many more bytes can be fetched ahead within receive_budget. */
+static inline bool sn_transit_fits(const struct sn_worker *worker, uint64_t size)
+{
+    const struct sn_budget *budget = &worker->flow.budgets[SN_BYTES];
+    return size <= sn_excess(budget->limit, budget->held + worker->messages.ahead_bytes);
+}
+
+typedef void sn_transit_end(struct sn_transit *transit, struct sn_message *message, int32_t status);
+
+/*
+ * Fetches an RTS that is in no list. `ended` gets the message, perhaps in this call, and frees the
+ * transit. On failure nothing has been done.
+ */
+int32_t sn_transit_fetch_ahead(struct sn_message *message, sn_transit_end *ended);
+
+/* As sn_recv_part. The payload is then fetched ahead, and `ended` is as above. */
+struct sn_recv *sn_transit_part(struct sn_transit *transit, sn_transit_end *ended);
+
+void sn_transit_free(struct sn_transit *transit);
+
+/* Has the receives that wait for a payload looked at soon, if one could have a rival. */
+void sn_transit_review_soon(struct sn_worker *worker);
+
 /* ---- tag.c ---- */
+
+/* Gives a message, which is in no list, to a receive with this pattern. See sn_recv_take. */
+bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message);
+
+/* The end of a tagged message that was fetched ahead. */
+sn_transit_end sn_tag_take_fetched;
+
+/* Starts the timer of the receives that were given up, unless it runs. */
+void sn_tag_await_given_up(struct sn_worker *worker);
 
 /* Gives a stamped message to the earliest receive that takes it, or keeps it waiting. */
 void sn_tag_match_message(struct sn_message *message);
+
+/* ---- yield.c ---- */
+
+/* For the worker's timers `review` and `given_up.timer`. */
+void sn_yield_review(struct sn_timer *timer);
+void sn_yield_fetch_given_up(struct sn_timer *timer);
+
+/* ---- line.c ---- */
+
+/* As sn_binding_deliver for an active message that has just come, which may have to wait. */
+int32_t sn_line_admit(struct sn_message *message);
 
 /* ---- binding.c ---- */
 
@@ -107,6 +249,18 @@ void sn_bindings_free(struct sn_worker *worker);
 
 /* Sends a new message on its way, holds it, or drops it. Frees it also if memory has run out. */
 int32_t sn_binding_deliver(struct sn_message *message);
+
+/* The same for one that has waited, and is in a list or none. A failure ends its endpoint. */
+void sn_binding_redeliver(struct sn_message *message);
+
+/* The active message or notification of an entry, or NULL. */
+static inline struct sn_message *sn_binding_arrival_of(const struct sn_entry *entry)
+{
+    uint16_t kind = entry->completion.kind;
+    return entry->on_take && (kind == SENNIT_KIND_AM || kind == SENNIT_KIND_NOTIFICATION)
+               ? SN_CONTAINER(entry->on_take, struct sn_message, on_take)
+               : NULL;
+}
 
 /* The binding of an active message's id, if there ever was one near it. */
 static inline const struct sn_binding *sn_binding_of_am(const struct sn_worker *worker, uint16_t id)

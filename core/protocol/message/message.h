@@ -7,6 +7,9 @@
  * A loan travels as its envelope, and its payload is at once the receiver's.
  *
  * A message that finds no receive is stored, and so is every active message.
+ *
+ * A payload comes only as fast as its sender progresses. So that no peer holds up the others, the
+ * library can fetch one ahead, into its own memory, while receives take what other peers have sent.
  */
 #ifndef SN_PROTOCOL_MESSAGE_MESSAGE_H
 #define SN_PROTOCOL_MESSAGE_MESSAGE_H
@@ -100,6 +103,8 @@ struct sn_message {
     bool small;
     /* Someone waits to hear of its release. Fixed while it has a handle: any thread may read it. */
     bool release_is_urgent;
+    /* It is an active message that the program has asked to have again once it is whole. */
+    bool prefetched;
     /* Of a long eager message, the bytes that have come. */
     uint64_t filled;
     /* Its `arrival` is also its place in the line for a callback or for a binding. */
@@ -108,6 +113,8 @@ struct sn_message {
     struct sn_attachment *attachment;
     /* Set if `data` is a loan, or lies in a receive buffer of the transport's. */
     struct sn_lease *lease;
+    /* Set if the payload lies only in the buffer of the program's receive. See SENNIT_OP_WHOLE. */
+    struct sn_buffer *landed;
 };
 
 /* Copies the header, and the payload if there is one. NULL if memory has run out. */
@@ -232,7 +239,7 @@ enum {
 
 struct sn_recv {
     struct sn_request request;
-    /* Its group is NULL unless it is posted. */
+    /* Its group is NULL unless it is posted. Once it has a message, its order is that one's. */
     struct sn_posted posted;
     /* The multi-receive that this is one message of. */
     struct sn_recv *whole;
@@ -250,6 +257,8 @@ struct sn_recv {
             uint64_t read;
             /* The library-owned message that it fills. */
             struct sn_message *message;
+            /* NULL unless it is being watched. See transit.c. */
+            struct sn_transit *transit;
         } fetch;
         struct {
             uint64_t used, min_free, parts;
@@ -327,6 +336,24 @@ int32_t sn_tag_put_back(struct sn_message *message);
 /* For a RETRACT frame. */
 void sn_tag_take_retraction(struct sn_endpoint *ep, uint64_t operation);
 
+/* ---- yield.c ---- */
+
+/* See sennit_tag_abandon. */
+bool sn_tag_abandon(struct sn_worker *worker, uint64_t id);
+
+/* ---- line.c ---- */
+
+/* See sennit_message_prefetch. Takes over the message if it succeeds. */
+int32_t sn_line_prefetch(struct sn_message *message);
+
+/* Call before a binding changes, or a queue goes. */
+void sn_lines_open_gates(struct sn_worker *worker);
+
+/* ---- leftovers.c ---- */
+
+/* See sennit_worker_drop_leftovers. */
+uint64_t sn_leftovers_drop(struct sn_worker *worker, struct sn_endpoint *from);
+
 /* ---- binding.c ---- */
 
 /* All zeros is unbound. A bound one holds a reservation of its ending, to keep that in being. */
@@ -391,6 +418,8 @@ int32_t sn_stream_send(struct sn_endpoint *ep, struct sn_buffer *buffer, struct 
 int32_t sn_stream_recv(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
 
 int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+/* Frees the bytes that have not been received. */
+void sn_stream_drop_unread(struct sn_endpoint *ep);
 void sn_stream_free(struct sn_endpoint *ep);
 
 #endif

@@ -125,6 +125,8 @@ enum sn_step sn_recv_pull(struct sn_recv *recv)
         return SN_STEP_BLOCKED;
     uint64_t size = read_slice(recv, helped);
     recv->fetch.received += size;
+    if (!sn_is_window_place(recv->fetch.envelope.rkey))
+        request->endpoint->messages.has_pulled = size > 0;
     if (size > 0)
         return helped ? SN_STEP_LONG : sn_step_of(size);
     /* If the sender has gone or has taken its buffer back, the endpoint's end follows. */

@@ -82,7 +82,9 @@ SN_COLD static void describe_failure(const struct sn_recv *recv, const struct sn
     if (status != SENNIT_ERR_TRUNCATED) {
         const struct sn_endpoint *ep = envelope->endpoint;
         bool gpu_failed = sn_buffer_failed(&recv->request.buffer) && status != ep->status;
-        completion->detail = gpu_failed ? sn_worker_keep_cause(recv->request.worker) : ep->detail;
+        completion->detail = gpu_failed || status == SENNIT_ERR_TOO_LARGE
+                                 ? sn_worker_keep_cause(recv->request.worker)
+                                 : ep->detail;
         return;
     }
     sn_note_cause("A message of %" PRIu64 " bytes was cut to the %" PRIu64
@@ -97,11 +99,13 @@ SN_HOT_INLINE void finish(struct sn_recv *recv, const struct sn_envelope *envelo
 {
     struct sn_request *request = &recv->request;
     struct sn_recv *multi = recv->whole;
+    if (SN_UNLIKELY(request->ending.flags & SENNIT_OP_WHOLE) && !message && status == SENNIT_OK)
+        message = sn_message_create_landed(envelope, recv->posted.order, &request->buffer);
     sennit_completion *completion = sn_ending_report(request->worker, &request->ending, status,
                                                      message ? &message->on_take : NULL);
     sn_envelope_describe(envelope, completion);
     completion->data = request->buffer.data;
-    if (message && !message->data)
+    if (message && !message->data && !message->landed)
         completion->flags |= SENNIT_COMPLETION_RENDEZVOUS;
     if (SN_UNLIKELY(status < 0))
         describe_failure(recv, envelope, status, completion);
@@ -118,9 +122,16 @@ static inline int32_t status_for_size(const struct sn_recv *recv, uint64_t size)
     return size > recv->request.buffer.size ? SENNIT_ERR_TRUNCATED : SENNIT_OK;
 }
 
+static bool is_ahead(const struct sn_recv *recv)
+{
+    return recv->fetch.transit && recv->fetch.transit->is_ahead;
+}
+
 static void end_fetch(struct sn_recv *recv)
 {
     struct sn_endpoint *ep = recv->fetch.envelope.endpoint;
+    if (recv->fetch.transit && !is_ahead(recv))
+        recv->fetch.transit->ended(recv->fetch.transit, NULL, SENNIT_OK);
     if (ep->messages.partial == recv) {
         ep->messages.partial = NULL;
         ep->messages.partial_is_recv = false;
@@ -129,16 +140,43 @@ static void end_fetch(struct sn_recv *recv)
     free(recv->fetch.remote);
 }
 
+static void finish_ahead(struct sn_recv *recv, int32_t status)
+{
+    struct sn_transit *transit = recv->fetch.transit;
+    struct sn_message *message = recv->fetch.message;
+    sn_request_free(&recv->request);
+    transit->ended(transit, message, status);
+}
+
 static void finish_fetch(struct sn_recv *recv)
 {
     const struct sn_envelope envelope = recv->fetch.envelope;
     int32_t status = sn_buffer_settle(&recv->request.buffer, SENNIT_OK);
     end_fetch(recv);
     sn_pull_end(&recv->fetch.pull, envelope.endpoint, recv->fetch.expected);
-    if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.rkey != 0)
+    if (is_ahead(recv) && (envelope.flags & SN_MESSAGE_MATCHED)) {
+        /* The sender waits on until the program has it. */
+        recv->fetch.message->envelope.operation = envelope.operation;
+        sn_list_append(&envelope.endpoint->messages.awaited, &recv->fetch.message->awaited);
+    } else if ((envelope.flags & SN_MESSAGE_ACKED) || envelope.rkey != 0) {
         sn_control_ack(envelope.endpoint, envelope.operation, status, 0);
-    finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
-           recv->fetch.message);
+    }
+    if (is_ahead(recv))
+        finish_ahead(recv, status);
+    else
+        finish(recv, &envelope, status < 0 ? status : status_for_size(recv, envelope.size),
+               recv->fetch.message);
+}
+
+/* The oldest is forgotten. */
+static void note_given_up(struct sn_worker *worker, struct sn_pattern pattern)
+{
+    struct sn_given_up *given_up = &worker->messages.given_up;
+    if ((pattern.source & SN_GROUP_SPACE) || (worker->flags & SENNIT_WORKER_KEEP_MATCHES))
+        return;
+    if (given_up->count == SN_GIVEN_UP_KEPT)
+        memmove(given_up->patterns, given_up->patterns + 1, --given_up->count * sizeof pattern);
+    given_up->patterns[given_up->count++] = pattern;
 }
 
 static void abort_recv(struct sn_request *request, int32_t status)
@@ -146,6 +184,9 @@ static void abort_recv(struct sn_request *request, int32_t status)
     struct sn_recv *recv = (struct sn_recv *)request;
     if (request->ending.flags & SENNIT_OP_MULTI) {
         stop_multi(recv, status);
+    } else if (request->started && is_ahead(recv)) {
+        end_fetch(recv);
+        finish_ahead(recv, status);
     } else if (request->started) {
         const struct sn_envelope envelope = recv->fetch.envelope;
         envelope.endpoint->stats[SN_STAT_DROPPED] += envelope.endpoint->messages.partial == recv;
@@ -156,6 +197,8 @@ static void abort_recv(struct sn_request *request, int32_t status)
         }
         finish(recv, &envelope, status, NULL);
     } else {
+        if (status == SENNIT_ERR_CANCELLED && recv->posted.group)
+            note_given_up(request->worker, sn_posted_pattern(&recv->posted));
         unpost(recv);
         sn_request_finish(request, status);
     }
@@ -249,14 +292,13 @@ static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelo
     recv->fetch.pull = (struct sn_pull){0};
     recv->fetch.remote = NULL;
     recv->fetch.read = 0;
+    recv->fetch.transit = NULL;
 }
 
-static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
-                        struct sn_message *message)
+static void ask_for_payload(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
-    await_payload(recv, envelope, message);
-    bool readable = envelope->rkey != 0 && recv->fetch.expected > 0;
+    bool readable = recv->fetch.envelope.rkey != 0 && recv->fetch.expected > 0;
     if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
         sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
@@ -268,6 +310,13 @@ static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope
     sn_recv_send_cts(recv, SN_CTS_FINAL, 0, recv->fetch.expected);
     if (recv->fetch.expected == 0)
         finish_fetch(recv);
+}
+
+static void start_fetch(struct sn_recv *recv, const struct sn_envelope *envelope,
+                        struct sn_message *message)
+{
+    await_payload(recv, envelope, message);
+    ask_for_payload(recv);
 }
 
 /* Over several paths the bytes come in any order, which note_disorder checks. */
@@ -347,12 +396,14 @@ int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size)
 
 /* ---- Long eager messages. Their fragments follow unasked, and in order. ---- */
 
-bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope)
+bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *envelope,
+                             uint64_t order)
 {
     const struct sn_buffer *buffer = &recv->request.buffer;
     if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
         return false;
     unpost(recv);
+    recv->posted.order = order;
     await_payload(recv, envelope, NULL);
     recv->fetch.envelope.rkey = 0;
     envelope->endpoint->messages.partial = recv;
@@ -374,6 +425,102 @@ void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size)
         finish_fetch(recv);
 }
 
+/* ---- Fetching ahead ---- */
+
+/* At the endpoint's end it goes first, so that receives can still have what it held back. */
+static void put_first(struct sn_request *request)
+{
+    sn_list_remove(&request->member);
+    sn_list_append(request->endpoint->requests.next, &request->member);
+}
+
+void sn_recv_fetch_ahead(struct sn_message *message, struct sn_transit *transit)
+{
+    const struct sn_buffer buffer = sn_buffer_of(message->data, message->envelope.size);
+    struct sn_recv *recv = sn_recv_create(message->worker, &(struct sn_op){0}, &buffer);
+    assert(recv);
+    const struct sn_envelope envelope = sn_message_take_envelope(message);
+    await_payload(recv, &envelope, message);
+    put_first(&recv->request);
+    recv->fetch.transit = transit;
+    transit->recv = recv;
+    ask_for_payload(recv);
+}
+
+/* The program's buffer must be to hold all of the payload, and no device may be writing it. */
+bool sn_recv_can_part(const struct sn_recv *recv)
+{
+    return recv->fetch.message ||
+           (recv->fetch.expected == recv->fetch.envelope.size &&
+            !sn_buffer_stager(&recv->request.buffer) &&
+            (recv->fetch.envelope.rkey == 0 || recv->fetch.pull.way != SN_PULL_NONE));
+}
+
+/* A message that has memory for the payload, and is not the one to answer the sender. */
+static struct sn_message *create_stand_in(const struct sn_recv *recv)
+{
+    struct sn_envelope envelope = recv->fetch.envelope;
+    envelope.operation = 0;
+    struct sn_message *message = sn_message_create(recv->request.worker, &envelope, NULL, 0, NULL);
+    if (!message || message->data || sn_message_allocate_data(message))
+        return message;
+    sn_message_free(message);
+    return NULL;
+}
+
+/* One peer's bytes must not show behind another's message. Stripes may have landed anywhere. */
+static void move_arrived(struct sn_recv *recv, struct sn_message *message)
+{
+    static const char zeros[4 * SN_KIB];
+    struct sn_buffer *buffer = &recv->request.buffer;
+    uint64_t size = recv->request.endpoint->paths ? recv->fetch.expected : recv->fetch.received;
+    sn_buffer_read(buffer, 0, message->data, size);
+    for (uint64_t at = 0; at < size; at += sizeof zeros)
+        sn_buffer_write(buffer, at, zeros, sn_min(sizeof zeros, size - at));
+    *buffer = sn_buffer_of(message->data, message->envelope.size);
+    message->waiting.tag = message->envelope.tag;
+    message->waiting.source = sn_envelope_source(&message->envelope);
+    message->waiting.order = recv->posted.order;
+    recv->fetch.message = message;
+}
+
+/* From here on it is like any long eager message that found no receive. */
+static void leave_fragments(struct sn_recv *recv)
+{
+    struct sn_message *message = recv->fetch.message;
+    message->envelope.operation = recv->fetch.envelope.operation;
+    message->filled = recv->fetch.received;
+    sn_message_set_held(message, true);
+    end_fetch(recv);
+    recv->request.endpoint->messages.partial = message;
+    sn_request_free(&recv->request);
+}
+
+struct sn_recv *sn_recv_part(struct sn_recv *recv, uint64_t room)
+{
+    struct sn_request *request = &recv->request;
+    struct sn_message *stand_in = recv->fetch.message ? NULL : create_stand_in(recv);
+    const struct sn_buffer buffer = stand_in ? request->buffer : sn_buffer_of(NULL, room);
+    struct sn_recv *heir =
+        stand_in || recv->fetch.message
+            ? sn_recv_create(request->worker, &(struct sn_op){.ending = request->ending}, &buffer)
+            : NULL;
+    if (!heir) {
+        if (stand_in)
+            sn_message_free(stand_in);
+        return NULL;
+    }
+    sn_ending_unreserve(&request->ending);
+    request->ending = (struct sn_ending){0};
+    if (stand_in)
+        move_arrived(recv, stand_in);
+    if (request->endpoint->messages.partial == recv)
+        leave_fragments(recv);
+    else
+        put_first(request);
+    return heir;
+}
+
 /* ---- Taking a message ---- */
 
 SN_APART static void deliver_scattered(struct sn_recv *recv, const struct sn_envelope *envelope,
@@ -387,10 +534,12 @@ SN_APART static void deliver_scattered(struct sn_recv *recv, const struct sn_env
     finish(recv, envelope, status < 0 ? status : status_for_size(recv, envelope->size), NULL);
 }
 
-void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, const char *payload)
+void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, uint64_t order,
+                     const char *payload)
 {
     const struct sn_buffer *buffer = &recv->request.buffer;
     unpost(recv);
+    recv->posted.order = order;
     if (SN_UNLIKELY(!payload)) {
         start_fetch(recv, envelope, NULL);
         return;
@@ -409,7 +558,7 @@ void sn_recv_deliver(struct sn_recv *recv, const struct sn_envelope *envelope, c
 static void copy_and_free(struct sn_recv *recv, struct sn_message *message)
 {
     struct sn_envelope envelope = sn_message_take_envelope(message);
-    sn_recv_deliver(recv, &envelope, message->data);
+    sn_recv_deliver(recv, &envelope, message->waiting.order, message->data);
     sn_message_free(message);
 }
 
@@ -431,6 +580,27 @@ static void give_whole(struct sn_recv *recv, struct sn_message *message, bool mu
     finish(recv, &message->envelope, SENNIT_OK, message);
 }
 
+/* A message that is too large is dropped, since it would fail every later receive as well. */
+static bool allocate_and_fetch(struct sn_recv *recv, struct sn_message *message)
+{
+    struct sn_request *request = &recv->request;
+    bool limited = (request->ending.flags & SENNIT_OP_WHOLE) && request->buffer.size == 0;
+    int32_t status = limited                             ? sn_message_make_room(message)
+                     : sn_message_allocate_data(message) ? SENNIT_OK
+                                                         : SENNIT_ERR_NO_MEMORY;
+    if (status >= 0) {
+        give_whole(recv, message, true);
+        return true;
+    }
+    finish(recv, &message->envelope, status, NULL);
+    if (status != SENNIT_ERR_TOO_LARGE)
+        return false;
+    message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
+    sn_message_answer(message, status);
+    sn_message_free(message);
+    return true;
+}
+
 bool sn_recv_take(struct sn_recv *recv, struct sn_message *message)
 {
     uint32_t flags = recv->request.ending.flags;
@@ -438,18 +608,15 @@ bool sn_recv_take(struct sn_recv *recv, struct sn_message *message)
         return false;
     unpost(recv);
     sn_message_set_held(message, false);
-    if (flags & SENNIT_OP_CLAIM) {
+    if ((flags & SENNIT_OP_CLAIM) && (message->data || !(flags & SENNIT_OP_WHOLE)))
         finish(recv, &message->envelope, SENNIT_OK, message);
-    } else if (!(flags & SENNIT_OP_ALLOCATE) || is_over_limit(&recv->request.buffer, message)) {
+    else if (!(flags & (SENNIT_OP_ALLOCATE | SENNIT_OP_CLAIM)) ||
+             is_over_limit(&recv->request.buffer, message))
         copy_and_free(recv, message);
-    } else if (message->data) {
+    else if (message->data)
         give_whole(recv, message, false);
-    } else if (sn_message_allocate_data(message)) {
-        give_whole(recv, message, true);
-    } else {
-        finish(recv, &message->envelope, SENNIT_ERR_NO_MEMORY, NULL);
-        return false;
-    }
+    else
+        return allocate_and_fetch(recv, message);
     return true;
 }
 
@@ -460,6 +627,8 @@ int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, st
         return SN_FAIL(SENNIT_ERR_INVALID, "A loan is sent or released.");
     if (!ep)
         return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
+    if (sn_message_recover(message) < 0)
+        return SENNIT_ERR_NO_MEMORY;
     if (sn_message_is_void(message))
         return sn_endpoint_refuse(ep);
     struct sn_recv *recv = sn_recv_create(message->worker, op, buffer);

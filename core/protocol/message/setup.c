@@ -1,6 +1,16 @@
 /* Begins and ends what a worker and an endpoint keep for messages. */
 #include "protocol/message/internal.h"
 
+#include <unistd.h>
+
+static uint64_t message_limit(const struct sn_worker *worker)
+{
+    uint64_t limit = sn_worker_setting(worker, SN_SETTING_MESSAGE_LIMIT);
+    return limit != SN_SETTING_AUTO
+               ? limit
+               : (uint64_t)sysconf(_SC_PHYS_PAGES) / 2 * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
 void sn_messages_init(struct sn_worker *worker, const sennit_worker_options *options)
 {
     struct sn_worker_messages *messages = &worker->messages;
@@ -11,6 +21,13 @@ void sn_messages_init(struct sn_worker *worker, const sennit_worker_options *opt
     sn_list_init(&messages->all);
     sn_list_init(&messages->callbacks);
     sn_list_init(&messages->unbound);
+    sn_list_init(&messages->transits);
+    sn_list_init(&messages->ahead);
+    sn_list_init(&messages->lines);
+    sn_list_init(&messages->lines_waiting);
+    messages->limit = message_limit(worker);
+    messages->review.expire = sn_yield_review;
+    messages->given_up.timer.expire = sn_yield_fetch_given_up;
 }
 
 void sn_messages_free(struct sn_worker *worker)

@@ -12,7 +12,7 @@ enum {
     WORTH_BORROWING = 4 * SN_KIB
 };
 
-static void taken(struct sn_take_hook *on_take, sennit_completion *completion, bool seen)
+void sn_message_taken(struct sn_take_hook *on_take, sennit_completion *completion, bool seen)
 {
     sn_message_hand_over(SN_CONTAINER(on_take, struct sn_message, on_take), completion, seen);
 }
@@ -30,14 +30,15 @@ static struct sn_message *allocate(struct sn_worker *worker, uint32_t header_siz
         return NULL;
     }
     data_at += -(uintptr_t)(block + data_at) & (worker->messages.alignment - 1);
-    message->on_take.taken = taken;
+    message->on_take.taken = sn_message_taken;
     message->worker = worker;
     message->data = has_data ? block + data_at : NULL;
     message->header = header_size > 0 ? block + header_at : NULL;
     message->header_size = (uint16_t)header_size;
-    message->held = message->data_apart = false;
+    message->held = message->data_apart = message->prefetched = false;
     message->attachment = NULL;
     message->lease = NULL;
+    message->landed = NULL;
     sn_list_init(&message->waiting.arrival);
     sn_list_init(&message->awaited);
     sn_list_append(&worker->messages.all, &message->member);
@@ -117,6 +118,73 @@ bool sn_message_allocate_data(struct sn_message *message)
     return true;
 }
 
+static int32_t refuse_size(const struct sn_message *message, const char *why)
+{
+    return SN_FAIL(SENNIT_ERR_TOO_LARGE,
+                   "A message of %" PRIu64 " bytes from %s was refused: %s (the setting "
+                   "message_limit is %" PRIu64 " bytes).",
+                   message->envelope.size, sn_endpoint_name(message->envelope.endpoint), why,
+                   message->worker->messages.limit);
+}
+
+int32_t sn_message_check_size(const struct sn_message *message)
+{
+    return message->envelope.size > message->worker->messages.limit
+               ? refuse_size(message, "it is too large to allocate")
+               : SENNIT_OK;
+}
+
+int32_t sn_message_make_room(struct sn_message *message)
+{
+    int32_t status = sn_message_check_size(message);
+    if (status < 0 || sn_message_allocate_data(message))
+        return status;
+    return message->envelope.size > message->worker->flow.budgets[SN_BYTES].limit
+               ? refuse_size(message, "this process cannot get that much memory")
+               : sn_fail_memory();
+}
+
+struct sn_message *sn_message_create_landed(const struct sn_envelope *envelope, uint64_t order,
+                                            struct sn_buffer *buffer)
+{
+    struct sn_buffer *landed = malloc(sizeof *landed);
+    struct sn_message *message = landed ? allocate(envelope->endpoint->worker, 0, false, 0) : NULL;
+    if (!message) {
+        free(landed);
+        return NULL;
+    }
+    struct sn_envelope answered = *envelope;
+    answered.operation = 0;
+    answered.loaned = false;
+    *landed = *buffer;
+    buffer->scatter = NULL;
+    message->landed = landed;
+    message->data = landed->data;
+    message->waiting.tag = envelope->tag;
+    message->waiting.source = sn_envelope_source(envelope);
+    message->waiting.order = order;
+    return fill(message, &answered, NULL, false);
+}
+
+static void forget_landed(struct sn_message *message)
+{
+    if (message->landed)
+        sn_buffer_free(message->landed);
+    free(message->landed);
+    message->landed = NULL;
+}
+
+int32_t sn_message_recover(struct sn_message *message)
+{
+    if (!message->landed)
+        return SENNIT_OK;
+    if (!sn_message_allocate_data(message))
+        return sn_fail_memory();
+    sn_buffer_read(message->landed, 0, message->data, message->envelope.size);
+    forget_landed(message);
+    return SENNIT_OK;
+}
+
 SN_HOT_INLINE void set_held(struct sn_message *message, bool held)
 {
     struct sn_endpoint *ep = message->envelope.endpoint;
@@ -160,6 +228,7 @@ void sn_message_free_memory(struct sn_message *message)
         message->lease->end(message->lease, message->data, false);
     if (message->data_apart)
         free(message->data);
+    forget_landed(message);
     free(message);
 }
 

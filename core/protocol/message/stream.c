@@ -255,13 +255,15 @@ int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char
     return status;
 }
 
+void sn_stream_drop_unread(struct sn_endpoint *ep)
+{
+    if (ep->stream)
+        drop_bytes(ep, ep->flow.accounts[SN_STREAM_BYTES].held);
+}
+
 void sn_stream_free(struct sn_endpoint *ep)
 {
-    if (!ep->stream)
-        return;
-    sn_credit_let_go(ep, SN_STREAM_BYTES, ep->flow.accounts[SN_STREAM_BYTES].held);
-    SN_LIST_EACH (node, &ep->stream->chunks)
-        free(SN_CONTAINER(node, struct chunk, member));
+    sn_stream_drop_unread(ep);
     free(ep->stream);
     ep->stream = NULL;
 }

@@ -1,18 +1,75 @@
 /* Where tagged messages and their receives meet. */
 #include "protocol/message/internal.h"
 
+/* A program that only polls with a timeout has posted its receive again by then. */
+#define GIVEN_UP_AFTER (100 * SN_MILLISECOND)
+
+static bool may_take(struct sn_pattern pattern, void *waiting_message)
+{
+    const struct sn_message *message = waiting_message;
+    struct sn_endpoint *ep = message->envelope.endpoint;
+    return SN_LIKELY(ep->messages.detours == 0) ||
+           !sn_transit_holds_back(ep, message->waiting.order, pattern);
+}
+
 static struct sn_message *find_message(struct sn_matcher *matcher, const struct sn_pattern *pattern)
 {
     if (SN_LIKELY(sn_list_empty(&matcher->waiting)))
         return NULL;
     struct sn_waiting *waiting = sn_matcher_find_waiting(matcher, pattern);
-    return waiting ? SN_CONTAINER(waiting, struct sn_message, waiting) : NULL;
+    while (waiting && !may_take(*pattern, sn_message_at(&waiting->arrival)))
+        waiting = sn_matcher_next_waiting(matcher, pattern, waiting);
+    return waiting ? sn_message_at(&waiting->arrival) : NULL;
+}
+
+static struct sn_recv *find_recv(struct sn_message *message)
+{
+    struct sn_matcher *matcher = &message->worker->messages.matcher;
+    uint64_t tag = message->waiting.tag, source = message->waiting.source;
+    struct sn_posted *posted = sn_matcher_find_posted(matcher, tag, source);
+    if (posted && !may_take(sn_posted_pattern(posted), message))
+        posted = sn_matcher_find_posted_if(matcher, tag, source, may_take, message);
+    return posted ? sn_recv_of(posted) : NULL;
+}
+
+bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message)
+{
+    struct sn_endpoint *ep = message->envelope.endpoint;
+    if (SN_LIKELY(message->data && ep->messages.detours == 0))
+        return sn_recv_take(recv, message);
+    const struct sn_match match = sn_match_of(recv, pattern, ep, message->waiting.order);
+    if (!sn_recv_take(recv, message))
+        return false;
+    sn_transit_note_match(&match);
+    return true;
+}
+
+void sn_tag_await_given_up(struct sn_worker *worker)
+{
+    struct sn_given_up *given_up = &worker->messages.given_up;
+    if (sn_timer_running(&given_up->timer))
+        return;
+    given_up->order = worker->messages.matcher.next_order;
+    sn_reactor_start_timer(&worker->host.reactor, &given_up->timer, sn_now() + GIVEN_UP_AFTER);
+}
+
+static bool was_given_up(const struct sn_message *message)
+{
+    const struct sn_given_up *given_up = &message->worker->messages.given_up;
+    for (uint32_t i = 0; i < given_up->count; i++) {
+        if (sn_matches(given_up->patterns[i], message->waiting.tag, message->waiting.source))
+            return true;
+    }
+    return false;
 }
 
 static void keep(struct sn_message *message)
 {
     sn_message_set_held(message, true);
     sn_matcher_keep(&message->worker->messages.matcher, &message->waiting);
+    sn_transit_review_soon(message->worker);
+    if (!message->data && was_given_up(message))
+        sn_tag_await_given_up(message->worker);
     /* This side has closed, and the sender must not wait for a match that may never come. */
     if (message->envelope.endpoint->close.sent)
         sn_message_give_up(message, SENNIT_ERR_CLOSED);
@@ -25,7 +82,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
     struct sn_recv *recv = sn_ids_find(&worker->requests, id);
     for (; message; message = find_message(&worker->messages.matcher, pattern)) {
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
-        if (!sn_recv_take(recv, message))
+        if (!sn_tag_give(recv, *pattern, message))
             keep(message);
         worker->messages.catching_up = true;
         if (!sn_ids_find(&worker->requests, id) || !recv->posted.group)
@@ -67,6 +124,9 @@ bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, ui
     completion->kind = SENNIT_KIND_TAG_RECV;
     sn_message_describe(message, completion);
     if (flags != 0) {
+        sn_transit_note_match(&(struct sn_match){.endpoint = message->envelope.endpoint,
+                                                 .pattern = *pattern,
+                                                 .order = message->waiting.order});
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
         sn_message_hand_over(message, completion, flags & SENNIT_OP_CLAIM);
     }
@@ -75,20 +135,50 @@ bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, ui
 
 void sn_tag_match_message(struct sn_message *message)
 {
-    struct sn_matcher *matcher = &message->worker->messages.matcher;
-    struct sn_posted *posted;
-    while (
-        (posted = sn_matcher_find_posted(matcher, message->waiting.tag, message->waiting.source))) {
-        if (sn_recv_take(sn_recv_of(posted), message))
+    for (struct sn_recv *recv; (recv = find_recv(message));) {
+        if (sn_tag_give(recv, sn_posted_pattern(&recv->posted), message))
             return;
     }
     keep(message);
+}
+
+/* Receives that were posted meanwhile may now have the messages that they had to pass over. */
+static void match_held_back(struct sn_endpoint *ep)
+{
+    struct sn_matcher *matcher = &ep->worker->messages.matcher;
+    SN_LIST_EACH (node, &matcher->waiting) {
+        struct sn_message *message = sn_message_at(node);
+        if (sn_matcher_has_no_receive(matcher))
+            return;
+        if (message->envelope.endpoint != ep || (ep->ended && !message->data) ||
+            !find_recv(message))
+            continue;
+        sn_matcher_remove(matcher, &message->waiting);
+        sn_tag_match_message(message);
+    }
+}
+
+void sn_tag_take_fetched(struct sn_transit *transit, struct sn_message *message, int32_t status)
+{
+    struct sn_endpoint *ep = transit->endpoint;
+    bool has_held_back = transit->has_held_back;
+    sn_transit_free(transit);
+    if (status >= 0) {
+        sn_tag_match_message(message);
+    } else {
+        ep->stats[SN_STAT_DROPPED]++;
+        sn_message_free(message);
+    }
+    if (has_held_back)
+        match_held_back(ep);
 }
 
 int32_t sn_tag_put_back(struct sn_message *message)
 {
     if (message->envelope.kind != SENNIT_KIND_TAG_RECV)
         return SN_FAIL(SENNIT_ERR_INVALID, "Only a tagged message can be put back.");
+    if (sn_message_recover(message) < 0)
+        return SENNIT_ERR_NO_MEMORY;
     if (message->envelope.retracted && message->envelope.operation != 0) {
         sn_message_answer(message, SENNIT_ERR_CANCELLED);
         sn_message_free(message);

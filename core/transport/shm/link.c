@@ -15,6 +15,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#define LEAST_PAUSE (10 * SN_MILLISECOND)
+#define MOST_PAUSE (200 * SN_MILLISECOND)
+
 enum {
     PAGE = 4096,
     MARGIN = (PAGE - 2 * sizeof(struct sn_shm_side)) / 2,
@@ -77,16 +80,91 @@ static void detach_peer_bell(struct sn_shm_port *port, struct sn_peer_bell *bell
     free(bell);
 }
 
-static int32_t send_setup(struct sn_shm_link *shm, int segment_fd)
+static int32_t create_segment(struct sn_shm_link *shm)
 {
-    int fds[] = {sn_shm_port_of(shm->link.port)->bell_fd, segment_fd};
+    uint64_t ring_size = shm->link.port->host->settings->number[SN_SETTING_SHM_RING_SIZE];
+    int32_t status =
+        sn_segment_create(&shm->segment, "sennit-link", 2 * ring_size + PAGE, &shm->segment_fd);
+    if (status >= 0)
+        lay_out(shm, ring_size);
+    return status;
+}
+
+static int32_t fail_hung_up(void)
+{
+    return SN_FAIL(SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
+}
+
+static int32_t send_setup(struct sn_shm_link *shm)
+{
+    int32_t status = shm->mine ? SENNIT_OK : create_segment(shm);
+    if (status < 0)
+        return status;
+    int fds[] = {sn_shm_port_of(shm->link.port)->bell_fd, shm->segment_fd};
     struct sn_notice setup = {SN_NOTICE_SETUP, shm->number, shm->in.size};
-    if (sn_notice_send(shm->socket.fd, setup, fds, segment_fd < 0 ? 1 : 2))
+    if (sn_notice_send(shm->socket.fd, setup, fds, shm->dialled ? 2 : 1)) {
+        sn_fd_close(&shm->segment_fd);
         return SENNIT_OK;
-    /* The kernel counts these over all of the user's processes, until busy peers have read them. */
+    }
     if (errno == ETOOMANYREFS)
         return SN_FAIL(SENNIT_ERR_AGAIN, "too many descriptors are in flight; raise `ulimit -n`");
+    /* When two workers dial each other at once, one of them hangs up. */
+    if (errno == EPIPE || errno == ECONNRESET)
+        return fail_hung_up();
     return sn_fail_errno("Cannot pass shared memory to the peer");
+}
+
+static void finish_setup(struct sn_shm_link *shm)
+{
+    sn_shm_activate(shm);
+    shm->link.events->connected(&shm->link);
+}
+
+/*
+ * All of a user's processes together may have only `ulimit -n` descriptors that their peers have
+ * not read yet, and the ranks of a job that start together want far more. So setups wait in line.
+ * Reading a peer's setup makes room, which is the time to go on; a timer covers the rest.
+ */
+static void send_unsent(struct sn_timer *timer);
+
+static void resend_later(struct sn_shm_port *port)
+{
+    uint64_t now = sn_now(), blocked_for = now - port->blocked_since;
+    port->resend.expire = send_unsent;
+    sn_reactor_start_timer(&port->port.host->reactor, &port->resend,
+                           now + sn_min(LEAST_PAUSE + blocked_for, MOST_PAUSE));
+}
+
+static void send_unsent(struct sn_timer *timer)
+{
+    struct sn_shm_port *port = SN_CONTAINER(timer, struct sn_shm_port, resend);
+    uint64_t patience = port->port.host->settings->number[SN_SETTING_CONNECT_TIMEOUT] / 2;
+    while (!sn_list_empty(&port->unsent)) {
+        struct sn_shm_link *shm = SN_CONTAINER(port->unsent.next, struct sn_shm_link, unsent);
+        int32_t status = send_setup(shm);
+        if (status == SENNIT_ERR_AGAIN && sn_now() - port->blocked_since < patience) {
+            resend_later(port);
+            return;
+        }
+        if (status < 0) {
+            shm->link.events->failed(&shm->link, status, sn_cause());
+            assert(shm->link.closed);
+            continue;
+        }
+        sn_list_remove(&shm->unsent);
+        port->blocked_since = sn_now();
+        if (!shm->dialled)
+            finish_setup(shm);
+    }
+}
+
+/* An answer goes first, since it finishes a link and its dialler then has room for the next. */
+static void wait_in_line(struct sn_shm_link *shm)
+{
+    struct sn_shm_port *port = sn_shm_port_of(shm->link.port);
+    if (sn_list_empty(&port->unsent))
+        port->blocked_since = sn_now();
+    sn_list_append(shm->dialled ? &port->unsent : port->unsent.next, &shm->unsent);
 }
 
 static int32_t join_segment(struct sn_shm_link *shm, uint64_t ring_size, int fd)
@@ -94,10 +172,9 @@ static int32_t join_segment(struct sn_shm_link *shm, uint64_t ring_size, int fd)
     if (!sn_is_power_of_two(ring_size) || ring_size < LEAST_RING || ring_size > MOST_RING)
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "a ring of %" PRIu64 " bytes was offered", ring_size);
     int32_t status = sn_segment_map(&shm->segment, fd, 2 * ring_size + PAGE, true);
-    if (status < 0)
-        return status;
-    lay_out(shm, ring_size);
-    return send_setup(shm, -1);
+    if (status >= 0)
+        lay_out(shm, ring_size);
+    return status;
 }
 
 static int32_t take_setup(struct sn_shm_link *shm, struct sn_notice setup, const int *fds)
@@ -113,19 +190,22 @@ static int32_t take_setup(struct sn_shm_link *shm, struct sn_notice setup, const
     if (status < 0)
         return status;
     shm->peer_number = setup.number;
-    sn_shm_activate(shm);
-    shm->link.events->connected(&shm->link);
+    if (shm->dialled)
+        finish_setup(shm);
+    else
+        wait_in_line(shm);
+    send_unsent(&sn_shm_port_of(shm->link.port)->resend);
     return SENNIT_OK;
 }
 
 static int32_t take_notice(struct sn_shm_link *shm, struct sn_notice notice, const int *fds)
 {
-    if (notice.kind == SN_NOTICE_SETUP && !shm->peer_bell)
+    if (notice.kind == SN_NOTICE_SETUP && !shm->peer_bell && !sn_list_linked(&shm->unsent))
         return take_setup(shm, notice, fds);
     if (notice.kind == SN_NOTICE_AGAIN && shm->dialled && !shm->peer_bell)
         return SN_FAIL(SENNIT_ERR_AGAIN,
                        "the peer is short of descriptors or memory; raise its `ulimit -n`");
-    if (!shm->peer_bell || (notice.kind != SN_NOTICE_WAKE && notice.kind != SN_NOTICE_SHARE))
+    if (!sn_shm_is_set_up(shm) || (notice.kind != SN_NOTICE_WAKE && notice.kind != SN_NOTICE_SHARE))
         return SN_FAIL(SENNIT_ERR_PROTOCOL, "an unexpected packet came on the Unix socket");
     if (notice.kind != SN_NOTICE_SHARE)
         return SENNIT_OK;
@@ -138,9 +218,9 @@ static int32_t take_notice(struct sn_shm_link *shm, struct sn_notice notice, con
 
 static int32_t take_hang_up(struct sn_shm_link *shm)
 {
-    if (shm->peer_bell)
+    if (sn_shm_is_set_up(shm))
         sn_shm_drain(shm);
-    return SN_FAIL(SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
+    return fail_hung_up();
 }
 
 /* Returns whether a packet was read. */
@@ -192,8 +272,10 @@ static void close_link(struct sn_link *link)
 {
     struct sn_shm_link *shm = sn_shm_link_of(link);
     sn_shm_forbid_reads(shm);
-    if (!shm->dialled && !shm->peer_bell)
+    if (!shm->dialled && !sn_shm_is_set_up(shm))
         sn_notice_send(shm->socket.fd, (struct sn_notice){.kind = SN_NOTICE_AGAIN}, NULL, 0);
+    sn_list_remove(&shm->unsent);
+    sn_fd_close(&shm->segment_fd);
     sn_reactor_discard(&link->port->host->reactor, &shm->socket);
     sn_link_mark_closed(link);
 }
@@ -251,7 +333,9 @@ static int32_t create_link(struct sn_shm_port *port, int fd, struct sn_shm_link 
     }
     *shm = (struct sn_shm_link){.link = {.ops = &link_ops, .reached = true, .port = &port->port},
                                 .number = port->first_free,
-                                .socket = {.fd = fd, .ready = socket_ready}};
+                                .socket = {.fd = fd, .ready = socket_ready},
+                                .segment_fd = -1};
+    sn_list_init(&shm->unsent);
     sn_list_init(&shm->active);
     sn_list_init(&shm->grown);
     port->links[shm->number] = shm;
@@ -270,14 +354,12 @@ int32_t sn_shm_link_dialled(struct sn_shm_port *port, int fd, struct sn_link **l
     int32_t status = create_link(port, fd, &shm);
     if (status < 0)
         return status;
-    int segment_fd;
-    uint64_t ring_size = port->port.host->settings->number[SN_SETTING_SHM_RING_SIZE];
     shm->dialled = true;
-    status = sn_segment_create(&shm->segment, "sennit-link", 2 * ring_size + PAGE, &segment_fd);
-    if (status >= 0) {
-        lay_out(shm, ring_size);
-        status = send_setup(shm, segment_fd);
-        sn_fd_close(&segment_fd);
+    status = sn_list_empty(&port->unsent) ? send_setup(shm) : SENNIT_ERR_AGAIN;
+    if (status == SENNIT_ERR_AGAIN) {
+        wait_in_line(shm);
+        resend_later(port);
+        status = SENNIT_OK;
     }
     if (status < 0)
         close_link(&shm->link);

@@ -117,6 +117,7 @@ static void close_port(struct sn_port *base)
     if (directory)
         unlink(sn_shm_name(directory, base->host->identity).address.sun_path);
     sn_reactor_stop_timer(&base->host->reactor, &port->trim);
+    sn_reactor_stop_timer(&base->host->reactor, &port->resend);
     sn_acceptor_stop(&port->in_directory);
     sn_acceptor_stop(&port->acceptor);
     sn_multimap_free(&port->peer_bells);
@@ -134,6 +135,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     port->port = (struct sn_port){.transport = &sn_shm_transport, .host = host};
     sn_list_init(&port->active);
     sn_list_init(&port->grown);
+    sn_list_init(&port->unsent);
     sn_multimap_init(&port->peer_bells, host->seed);
     int32_t status = sn_segment_create(&port->bell_segment, "sennit-bell", sizeof(struct sn_bell),
                                        &port->bell_fd);

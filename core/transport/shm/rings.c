@@ -265,7 +265,7 @@ static void activate_by_bit(struct sn_shm_port *port, uint32_t bit)
 {
     for (uint32_t number = bit; number < port->link_capacity; number += SN_BELL_BITS) {
         struct sn_shm_link *shm = port->links[number];
-        if (shm && shm->peer_bell)
+        if (shm && sn_shm_is_set_up(shm))
             sn_shm_activate(shm);
     }
 }

@@ -88,6 +88,10 @@ struct sn_shm_link {
     struct sn_peer_bell *peer_bell;
     struct sn_segment segment;
     struct sn_watch socket;
+    /* In the port's `unsent` while its setup waits; and the dialler's segment until that has gone.
+     */
+    struct sn_list unsent;
+    int segment_fd;
 };
 
 struct sn_shm_port {
@@ -105,6 +109,11 @@ struct sn_shm_port {
     struct sn_segment bell_segment;
     int bell_fd;
     struct sn_multimap peer_bells;
+    /* Links whose setups wait until fewer descriptors are in flight, and since when none has gone.
+     */
+    struct sn_list unsent;
+    struct sn_timer resend;
+    uint64_t blocked_since;
     /* The socket in the abstract namespace, and the one in the setting shm_directory. */
     struct sn_acceptor acceptor, in_directory;
 };
@@ -117,6 +126,12 @@ static inline struct sn_shm_link *sn_shm_link_of(struct sn_link *link)
 static inline struct sn_shm_port *sn_shm_port_of(struct sn_port *port)
 {
     return SN_CONTAINER(port, struct sn_shm_port, port);
+}
+
+/* Both setups have been sent. */
+static inline bool sn_shm_is_set_up(const struct sn_shm_link *shm)
+{
+    return shm->peer_bell && !sn_list_linked(&shm->unsent);
 }
 
 /* rings.c: the data path. */

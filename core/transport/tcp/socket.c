@@ -44,6 +44,7 @@ void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
     }
     char buffer[128];
     const char *why = strerror_r(error, buffer, sizeof buffer);
+    tcp->link.forgotten = error == ECONNRESET || (error == ETIMEDOUT && tcp->link.reached);
     tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
     if (tcp->peer_hung_up)
         why = "the other side exited or aborted the connection";
