@@ -223,7 +223,7 @@ OPERATIONS = {
     "am_send": (lambda w, _, **o: w.am(1, b"x", **o), MESSAGE, Level.MATCHED),
     "tag_recv": (
         lambda w, _, **o: w.recv(8, **o),
-        Op.VECTOR | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE,
+        Op.VECTOR | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE | Op.WHOLE,
         0,
     ),
     "stream_send": (lambda w, _, **o: w.stream_send(b"x", **o), SENDING | Op.END, 0),

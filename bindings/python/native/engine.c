@@ -12,8 +12,6 @@
 enum {
     BATCH = 32,
     LOOKAHEAD = 64,
-    /* Beside a payload that takes longer, going back to Python costs nothing. */
-    FETCH_WAIT_NS = 1000000,
     NS_PER_MILLISECOND = 1000000,
     NS_PER_SECOND = 1000000000
 };
@@ -244,33 +242,17 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
     return status;
 }
 
-/* Turns a collected claim into the receive of its payload. If that is refused, the claim stands. */
-static bool begin_fetch(py_engine *engine, py_slot *slot)
-{
-    pthread_mutex_lock(&engine->lock);
-    const py_slot claim = *slot;
-    uint64_t token = slot_prepare(slot, SENNIT_OP_ALLOCATE, 0, 0, NULL, 0);
-    /* Should it be abandoned, it is to hold up no other source. */
-    set_filter(slot, claim.completion.source, claim.completion.tag, UINT64_MAX);
-    slot_drop_message(slot);
-    slot->state = SLOT_OPEN;
-    bool begun = sennit_message_recv(claim.completion.message, NULL, 0, slot->options, token) >= 0;
-    if (!begun)
-        *slot = claim;
-    pthread_mutex_unlock(&engine->lock);
-    return begun;
-}
-
-static bool ended_alone(const py_slot *slot, int32_t outcome, uint32_t flags)
+static bool ended_plainly(const py_slot *slot, int32_t outcome)
 {
     return outcome == (ENGINE_COLLECTED | ENGINE_FIRST) && slot->completion.status == SENNIT_OK &&
-           slot->completion.flags == flags;
+           slot->completion.flags == 0;
 }
 
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask, bool fetches, int64_t timeout_ns)
 {
-    uint64_t token = slot_prepare(slot, SENNIT_OP_CLAIM, 0, 0, NULL, 0);
+    uint32_t flags = SENNIT_OP_CLAIM | (fetches ? SENNIT_OP_WHOLE : 0);
+    uint64_t token = slot_prepare(slot, flags, 0, 0, NULL, 0);
     slot_clear(slot);
     slot->plain_data = 0;
     slot->copied = false;
@@ -278,14 +260,10 @@ int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     if (status < 0)
         return status;
     int32_t outcome = engine_wait(engine, slot, timeout_ns);
-    if (fetches && ended_alone(slot, outcome, SENNIT_COMPLETION_RENDEZVOUS) &&
-        begin_fetch(engine, slot))
-        outcome =
-            engine_wait(engine, slot, timeout_ns < FETCH_WAIT_NS ? timeout_ns : FETCH_WAIT_NS);
     /* The claim stands even so, and the next wait reports the failure. */
     if (outcome < 0)
         return 0;
-    if (ended_alone(slot, outcome, 0))
+    if (ended_plainly(slot, outcome))
         slot->plain_data = (uintptr_t)slot->completion.data;
     return outcome;
 }
@@ -488,7 +466,8 @@ int32_t engine_cancel(py_engine *engine, py_slot *slot)
 void engine_abandon(py_engine *engine, py_slot *slot)
 {
     pthread_mutex_lock(&engine->lock);
-    cancel(engine, slot);
+    if (!cancel(engine, slot) && slot_in_flight(slot))
+        sennit_tag_abandon(engine->worker, (uint64_t)slot->operation);
     if (slot->state >= SLOT_ENDED) {
         slot_put_back(slot);
     } else if (engine->worker && slot_in_flight(slot)) {

@@ -150,9 +150,9 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
                     void *buffer, uint64_t size, const sennit_op_options *options, uint64_t token);
 
 /*
- * Prepares, posts and waits for a claim in one foreign call. If it `fetches`, the slot may go on to
- * be the library-owned receive of the payload. The slot is new, or collected and holding a message
- * that is no longer needed. Returns a refusal, or as a wait does.
+ * Prepares, posts and waits for a claim in one foreign call. If it `fetches`, the claim ends only
+ * once the payload is here. The slot is new, or collected and holding a message that is no longer
+ * needed. Returns a refusal, or as a wait does.
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask, bool fetches, int64_t timeout_ns);
@@ -164,7 +164,8 @@ int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
 /* Cancels the operation. Returns 1 if it is now certain to end without any more work. */
 int32_t engine_cancel(py_engine *engine, py_slot *slot);
 
-/* Cancels a claim or a library-owned receive, and puts back its message, now or when it ends. */
+/* Cancels a claim or a receive with SENNIT_OP_WHOLE, and puts back its message, now or when it
+ * ends. */
 void engine_abandon(py_engine *engine, py_slot *slot);
 
 #endif

@@ -110,6 +110,12 @@ class BaseEndpoint(Unique):
         """This endpoint's totals."""
         return read_stats(lib.sennit_endpoint_stats, self._handle)
 
+    def drop_leftovers(self) -> int:
+        """Drops what it has left unreceived, once it has ended, and counts the messages."""
+        dropped = check(lib.sennit_worker_drop_leftovers(self._engine.worker, self._handle))
+        self._engine.touch()
+        return dropped
+
     # Messages
 
     def loan(self, size: int) -> Loan:

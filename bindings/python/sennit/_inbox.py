@@ -24,7 +24,8 @@ class Queue:
         out = ffi.new("sennit_queue **")
         check(lib.sennit_queue_create(engine.worker, out))
         self.handle = own(out[0], lib.sennit_queue_release)
-        check(lib.sennit_queue_set_flags(self.handle, lib.SENNIT_QUEUE_EDGE))
+        flags = lib.SENNIT_QUEUE_EDGE | lib.SENNIT_QUEUE_FAIR
+        check(lib.sennit_queue_set_flags(self.handle, flags))
         self.closed = False
         # What waits had taken when they ended early.
         self.taken = collections.deque() if taken is None else taken
@@ -148,11 +149,15 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
     ) -> Plan[Message[E]]:
         """Waits for the next arrival, with its payload.
 
-        If the wait ends early while a payload is arriving, the next call gives that message.
+        It does not wait for one peer's payload while another's message is whole. If the wait ends
+        early, nothing is lost. Without `into`, a message past the setting message_limit is
+        declined, and raises TooLargeError.
         """
         deadline = deadline_after(timeout)
         claim = yield from self._claim_by(deadline)
         try:
+            while claim._prefetch(into):
+                claim = yield from self._claim_by(deadline)
             return (yield from claim._recv_by(into, deadline))
         except BaseException:
             if (claim._claimed or claim._fetch) and not self._engine.closed:

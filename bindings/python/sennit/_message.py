@@ -1,6 +1,6 @@
 """What arrives: tagged messages, active messages and notifications."""
 
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from . import _memory
 from ._buffers import Buffer, Target, address_of, lend_target, settled, writable_bytes
@@ -13,6 +13,7 @@ from ._values import ALL_BITS, deadline_after
 E = TypeVar("E")
 
 _IMMEDIATE = lib.SENNIT_COMPLETION_IMMEDIATE
+_READ_BY_RECEIVER = ("shm", "rc", "dc")
 
 
 class Envelope(Generic[E]):
@@ -148,6 +149,22 @@ class BaseClaim(Envelope[E], Closeable, Unique):
         message = fetch._take()
         self._fetch = None
         return message
+
+    def _prefetch(self, into: object) -> bool:
+        """Has an active message come to its inbox again once it is whole, if it is not yet."""
+        claimed = self._claimed
+        if not claimed or not claimed[0].slot.completion.flags & lib.SENNIT_COMPLETION_RENDEZVOUS:
+            return False
+        # Where this side can read the payload itself, no peer holds it up, and a copy is saved.
+        if into is not None and cast(Any, self.endpoint).transport in _READ_BY_RECEIVER:
+            return False
+        status = lib.sennit_message_prefetch(claimed[0].slot.completion.message)
+        if status >= 0 or (status == lib.SENNIT_ERR_TOO_LARGE and into is None):
+            try:
+                check(status)
+            finally:
+                self.close()
+        return bool(status >= 0)
 
     def put_back(self) -> None:
         """Returns a tagged message to matching, in its place in the order of arrival."""

@@ -42,6 +42,8 @@ _ALIGNMENT = 64
 
 _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
+_ALLOCATE_WHOLE = lib.SENNIT_OP_ALLOCATE | lib.SENNIT_OP_WHOLE
+
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
 _view = _memory.view
 
@@ -282,10 +284,10 @@ class BaseWorker(Unique, Generic[E, C]):
     # Tagged receives
 
     def _post_claim(
-        self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None
+        self, op: Operation, tag: int | None, mask: int, source: BaseEndpoint | None, whole: bool
     ) -> None:
         engine = self._engine
-        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), False, 0)
+        outcome = _engine_claim(engine.native, op.slot, *_filter(source, tag, mask), whole, 0)
         engine.digest(op, outcome)
 
     def _recv_quickly(
@@ -321,10 +323,10 @@ class BaseWorker(Unique, Generic[E, C]):
 
     def _await_claim(self, op: Operation, deadline: float) -> Plan[None]:
         if not op.done and not (yield op, deadline):
-            if op.slot.options[0].flags & lib.SENNIT_OP_ALLOCATE:
-                raise TimedOutError("time ran out while the message was arriving")
             self._engine.cancel(op)
-            if not op.done or op.slot.completion.status == lib.SENNIT_ERR_CANCELLED:
+            if not op.done:
+                raise TimedOutError("time ran out while the message was arriving")
+            if op.slot.completion.status == lib.SENNIT_ERR_CANCELLED:
                 raise TimedOutError("time ran out before a matching message arrived")
         self._engine.completion(op)
 
@@ -339,7 +341,7 @@ class BaseWorker(Unique, Generic[E, C]):
         """Waits for the message that `recv` would take, and leaves its payload for later."""
         deadline, op = deadline_after(timeout), self._engine.new_claim()
         try:
-            self._post_claim(op, tag, mask, source)
+            self._post_claim(op, tag, mask, source, False)
             yield from self._await_claim(op, deadline)
             return self._claim_type(self._engine, op)
         except BaseException:
@@ -358,7 +360,9 @@ class BaseWorker(Unique, Generic[E, C]):
         """Takes the earliest message whose tag equals `tag` in the bits of `mask`.
 
         None stands for any tag and any source. The payload goes to new memory, or to the caller's
-        buffer `into`; a longer one raises TruncatedError.
+        buffer `into`; a longer one raises TruncatedError. Without `into`, a message past the
+        setting message_limit is dropped, and raises TooLargeError. A receive from any source does
+        not wait for one peer's payload while another's message is whole.
 
         A receive that times out, is interrupted or is cancelled leaves its message to be received
         again, in order. The exception is a message that had begun to fill `into`: that transfer
@@ -366,12 +370,38 @@ class BaseWorker(Unique, Generic[E, C]):
         """
         if into is not None:
             into = fillable(into)
-        deadline, op = deadline_after(timeout), self._engine.new_claim()
+        deadline = deadline_after(timeout)
+        if into is not None and source is None:
+            filling = Receipt()
+            lent = lend_target(filling, into)
+            if not lent[2] & lib.SENNIT_OP_CUDA:
+                return (yield from self._fill_from_any(filling, tag, mask, lent, deadline))
+        op = self._engine.new_claim()
         try:
-            self._post_claim(op, tag, mask, source)
+            self._post_claim(op, tag, mask, source, into is None)
             return (yield from self._finish_recv(op, into, deadline))
         except BaseException:
             self._engine.abandon(op)
+            raise
+
+    def _fill_from_any(
+        self, op: Receipt, tag: int | None, mask: int, lent: tuple[Any, ...], deadline: float
+    ) -> Plan[Message[E]]:
+        """It claims nothing first, since a claim could not leave a paused peer for another."""
+        engine, (pointer, size, flags, target) = self._engine, lent
+        arguments = (engine.native, *_filter(None, tag, mask), pointer, size)
+        filling = request(engine, op, lambda op: received(engine, op, target))
+        try:
+            engine.post(op, lib.engine_recv, arguments, flags | lib.SENNIT_OP_WHOLE)
+            return (yield from filling._finish(deadline))
+        except TimedOutError:
+            raise
+        except BaseException:
+            engine.cancel(op)
+            lib.engine_catch_up(engine.native)
+            engine.turn(op, 0)
+            if op.done:
+                engine.abandon(op)
             raise
 
     def _finish_recv(
@@ -408,7 +438,7 @@ class BaseWorker(Unique, Generic[E, C]):
         engine = self._engine
         if into is None:
             op: Operation = Receipt()
-            pointer, size, flags, target = _NULL, 0, lib.SENNIT_OP_ALLOCATE, None
+            pointer, size, flags, target = _NULL, 0, _ALLOCATE_WHOLE, None
         else:
             op = Operation()
             pointer, size, flags, target = lend_target(op, into)
@@ -430,6 +460,12 @@ class BaseWorker(Unique, Generic[E, C]):
         engine.touch()
         envelope: Envelope[E] = Envelope()
         return envelope._read(engine, op.slot.completion) if found else None
+
+    def drop_leftovers(self) -> int:
+        """Drops all that endpoints which have ended left unreceived, and counts the messages."""
+        dropped = check(lib.sennit_worker_drop_leftovers(self._engine.worker, _NULL))
+        self._engine.touch()
+        return dropped
 
     # One-sided access
 

@@ -97,7 +97,7 @@ def test_an_active_message_that_was_arriving_comes_next(worker, remote):
     for _ in range(2):
         with pytest.raises(sennit.TimedOutError) as caught:
             inbox.recv(timeout=0.02)
-        assert not caught.value.request.done()
+        assert caught.value.request is None
     peer.resume()
     message = inbox.recv(timeout=PATIENCE)
     assert (message.header, message.data) == (b"first", pattern(8 * LARGE))

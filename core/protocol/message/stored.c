@@ -120,11 +120,12 @@ bool sn_message_allocate_data(struct sn_message *message)
 
 static int32_t refuse_size(const struct sn_message *message, const char *why)
 {
-    return SN_FAIL(SENNIT_ERR_TOO_LARGE,
-                   "A message of %" PRIu64 " bytes from %s was refused: %s (the setting "
-                   "message_limit is %" PRIu64 " bytes).",
-                   message->envelope.size, sn_endpoint_name(message->envelope.endpoint), why,
-                   message->worker->messages.limit);
+    sn_note_cause("A message of %" PRIu64 " bytes from %s was refused: %s (the setting "
+                  "message_limit is %" PRIu64 " bytes).",
+                  message->envelope.size, sn_endpoint_name(message->envelope.endpoint), why,
+                  message->worker->messages.limit);
+    sn_log(message->worker->host.log, SENNIT_LOG_WARNING, "%s", sn_cause());
+    return SENNIT_ERR_TOO_LARGE;
 }
 
 int32_t sn_message_check_size(const struct sn_message *message)

@@ -12,7 +12,7 @@ use crate::envelope::Envelope;
 use crate::error::Result;
 use crate::ffi::{length32, sized};
 use crate::inbox::{Decode, Inbox};
-use crate::message::Arrival;
+use crate::message::{Arrival, Message};
 use crate::mode::{Mode, Runs};
 use crate::operation::{Call, Operation};
 use crate::worker::Worker;
@@ -61,6 +61,24 @@ impl<M: Mode> Worker<M> {
         self.collect(sys::SENNIT_KIND_AM, id, |completion, worker| {
             Some(Arrival::new(completion, worker))
         })
+    }
+
+    /// The same, but gives each message only once its payload is here, and each endpoint's in order.
+    /// A loop over it never waits for one peer while another's message is whole, as a loop that
+    /// [fetches](Arrival::fetch) would. A message past the setting `message_limit` is declined, and
+    /// the log says so.
+    pub fn whole_inbox(&self, id: u16) -> Result<Inbox<Message<M>, M>> {
+        let mut inbox = self.collect(sys::SENNIT_KIND_AM, id, |completion, worker| {
+            if !completion.has(sys::SENNIT_COMPLETION_RENDEZVOUS) {
+                return Some(Message::new(completion, worker));
+            }
+            // SAFETY: the worker is held, and the call takes the message if it succeeds.
+            let _ = unsafe { completion.consume(|it| sys::sennit_message_prefetch(it)) };
+            worker.wake_tasks();
+            None
+        })?;
+        inbox.prefetches = true;
+        Ok(inbox)
     }
 
     /// Calls `callback` with each active message with this id, for as long as the binding lives.

@@ -38,6 +38,14 @@ pub(crate) struct Pattern {
     pub counter: Option<Handle<sys::sennit_counter>>,
 }
 
+impl Pattern {
+    /// Only such a receive can be taken over.
+    #[inline]
+    pub fn has_no_buffer(&self) -> bool {
+        self.flags & (sys::SENNIT_OP_ALLOCATE | sys::SENNIT_OP_CLAIM) != 0
+    }
+}
+
 impl Filter {
     /// Every message.
     pub const ANY: Self = Self::masked(0, 0);

@@ -136,7 +136,8 @@ impl<B: Send + 'static> InFlight<B> {
 
     /// Leaves the operation to the worker, or clears it away if it has ended.
     pub fn abandon<M: Mode>(self, worker: &WorkerRef<M>) {
-        let (pattern, Self { slot, buffer, .. }) = (self.matched(), self);
+        let pattern = self.matched().filter(|_| !worker.abandon_receive(self.id));
+        let Self { slot, buffer, .. } = self;
         let mut waker = None;
         let (ended, reap) = worker.with(|state| {
             state.abandoned += 1;

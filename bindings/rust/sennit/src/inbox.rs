@@ -20,11 +20,14 @@ pub(crate) type Decode<T, M> = fn(Completion, &WorkerRef<M>) -> Option<T>;
 /// Where active messages, notifications, connection requests or events wait, in order of arrival.
 ///
 /// Messages that wait here count against the worker's budgets, so a slow reader slows the senders.
+/// A sender with very many waiting takes turns with the others.
 /// When the inbox is dropped, they are held for the next inbox or callback with their id.
 pub struct Inbox<T, M: Mode = Single> {
     pub(crate) binding: Option<Binding<M>>,
     pub(crate) queue: Handle<sys::sennit_queue>,
     decode: Decode<T, M>,
+    /// Its entries are read one at a time, so that none overtakes one that is to come again.
+    pub(crate) prefetches: bool,
     pub(crate) worker: WorkerRef<M>,
 }
 
@@ -39,7 +42,8 @@ impl<T, M: Mode> Inbox<T, M> {
         queue: Handle<sys::sennit_queue>,
         decode: Decode<T, M>,
     ) -> Result<Self> {
-        let inbox = Self { binding: None, queue, decode, worker: worker.clone() };
+        let inbox =
+            Self { binding: None, queue, decode, prefetches: false, worker: worker.clone() };
         worker.read_on_demand(queue).map(|()| inbox)
     }
 
@@ -54,7 +58,7 @@ impl<T, M: Mode> Inbox<T, M> {
         let mut items = Vec::new();
         let mut batch = [sys::sennit_completion::default(); 32];
         while items.len() < limit {
-            let room = batch.len().min(limit - items.len());
+            let room = if self.prefetches { 1 } else { batch.len().min(limit - items.len()) };
             // SAFETY: the worker is held, and `batch` has that much room.
             let count = self.worker.done(unsafe {
                 sys::sennit_queue_poll(self.queue.0, batch.as_mut_ptr(), STRIDE, room as u32)
@@ -63,7 +67,7 @@ impl<T, M: Mode> Inbox<T, M> {
                 // SAFETY: the library wrote this many, and each is read once.
                 (self.decode)(unsafe { Completion::new(entry) }, &self.worker)
             }));
-            if count < room {
+            if count == 0 {
                 break;
             }
         }

@@ -222,7 +222,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 
     /// The same, for a limited time. See [`Pending::wait_timeout`].
     pub fn wait_timeout(self, timeout: Duration) -> Result<T, Error<B>> {
-        self.wait_until(Deadline::after(timeout))
+        self.returnable().wait_until(Deadline::after(timeout))
     }
 
     #[inline(always)]
@@ -242,9 +242,19 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     /// Begins the operation. Operations begin in the order posted. If this one is refused, the
     /// result has ended already, with that error.
     pub fn post(self) -> Pending<T, B, M> {
-        let pending: Pending<T, B, M> = self.begin(Pending::running, Pending::refused);
+        let pending: Pending<T, B, M> = self.returnable().begin(Pending::running, Pending::refused);
         pending.worker.wake_tasks();
         pending
+    }
+
+    /// A receive into a buffer that may be given up must end with a message to put back.
+    #[inline(always)]
+    fn returnable(self) -> Self {
+        let is_plain = self.flags & (sys::SENNIT_OP_CLAIM | sys::SENNIT_OP_MULTI) == 0;
+        match self.call {
+            Call::TagRecv(_) if is_plain => self.flag(sys::SENNIT_OP_WHOLE),
+            _ => self,
+        }
     }
 
     /// Posts the call and goes on with one of two functions, which is cheaper than a `Result`.
@@ -274,7 +284,9 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
         };
 
         let (slot, adopted) = worker.with(|state| {
-            let matched = pattern.as_ref().and_then(|pattern| state.operations.adopt(pattern));
+            let matched = pattern
+                .filter(Pattern::has_no_buffer)
+                .and_then(|pattern| state.operations.adopt(&pattern));
             (matched.unwrap_or_else(|| state.operations.open()), matched.is_some())
         });
         if !adopted {
@@ -322,7 +334,7 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     fn pattern(&self) -> Option<Pattern> {
         let Call::TagRecv(filter) = self.call else { return None };
         let counter = self.counter.map(|(counter, _)| counter);
-        (self.flags & (sys::SENNIT_OP_ALLOCATE | sys::SENNIT_OP_CLAIM) != 0).then_some(Pattern {
+        (self.flags & (sys::SENNIT_OP_WHOLE | sys::SENNIT_OP_CLAIM) != 0).then_some(Pattern {
             filter,
             flags: self.flags,
             limit: self.bound,

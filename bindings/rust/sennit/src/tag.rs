@@ -30,27 +30,35 @@ impl<M: Mode> Endpoint<M> {
             sys::sennit_tag_send(self.handle.0, tag, data, size, options, 0)
         })
     }
+
+    /// Drops what it has left unreceived, once it has ended. Returns how many messages and
+    /// notifications that was.
+    pub fn drop_leftovers(&self) -> Result<usize> {
+        self.worker.drop_leftovers(self.handle.0)
+    }
 }
 
 impl<M: Mode> Worker<M> {
     /// Receives the earliest message that passes the filter, whatever its size.
     ///
     /// It loses no message when it is dropped, as in `select!`, or times out. A message that it had
-    /// matched goes back to its place. One that it was still fetching goes to the next receive
-    /// with the same filter, or else back to its place once it is whole.
+    /// matched goes back to its place, even if it is still arriving. It does not wait for one
+    /// peer's payload while another's message is whole. A message past the setting `message_limit`
+    /// is dropped, and fails it as [`TooLarge`](crate::ErrorKind::TooLarge).
     #[inline]
     pub fn recv(&self, filter: impl Into<Filter>) -> Operation<'_, Message<M>, (), M> {
         let call = Call::TagRecv(filter.into());
         Operation::bare(&self.inner, call, |(), completion, worker| {
             Message::new(completion, worker)
         })
-        .flag(sys::SENNIT_OP_ALLOCATE)
+        .flag(sys::SENNIT_OP_ALLOCATE | sys::SENNIT_OP_WHOLE)
     }
 
     /// Receives into `buffer`, and ends with that and the envelope. A longer message fills the
     /// buffer and fails as [`Truncated`](crate::ErrorKind::Truncated).
     ///
-    /// If it is dropped after it has matched a message, that is lost with the buffer.
+    /// Like [`recv`](Self::recv), it loses no message when it is dropped or times out, unless that
+    /// did not fit.
     #[inline]
     pub fn recv_into<B: BufferMut>(
         &self,
@@ -80,6 +88,12 @@ impl<M: Mode> Worker<M> {
     pub fn probe(&self, filter: impl Into<Filter>) -> Result<Option<Envelope>> {
         let found = self.look(filter.into(), 0)?;
         Ok(found.map(|completion| completion.envelope(self.inner.serial)))
+    }
+
+    /// Drops all that endpoints which have ended left unreceived. Returns how many messages and
+    /// notifications that was.
+    pub fn drop_leftovers(&self) -> Result<usize> {
+        self.inner.drop_leftovers(std::ptr::null_mut())
     }
 
     fn look(&self, filter: Filter, flags: u32) -> Result<Option<Completion>> {

@@ -116,8 +116,9 @@ impl<M: Sharing> WorkerState<M> {
 
     /// Lets an event loop sleep while entries lie in one of this worker's queues.
     pub(crate) fn read_on_demand(&self, queue: Handle<sys::sennit_queue>) -> Result<()> {
+        const FLAGS: u32 = sys::SENNIT_QUEUE_EDGE | sys::SENNIT_QUEUE_FAIR;
         // SAFETY: the worker is held.
-        check(unsafe { sys::sennit_queue_set_flags(queue.0, sys::SENNIT_QUEUE_EDGE) }).map(drop)
+        check(unsafe { sys::sennit_queue_set_flags(queue.0, FLAGS) }).map(drop)
     }
 
     pub(crate) fn info(&self) -> Result<sys::sennit_worker_info> {
@@ -170,6 +171,19 @@ impl<M: Sharing> WorkerState<M> {
             operation != 0 && unsafe { sys::sennit_worker_cancel(self.handle.0, operation) } == 1;
         self.wake_tasks();
         ended
+    }
+
+    /// The same for a tagged receive, whose message then goes back to matching.
+    pub(crate) fn abandon_receive(&self, operation: u64) -> bool {
+        // SAFETY: the worker is held.
+        let status = unsafe { sys::sennit_tag_abandon(self.handle.0, operation) };
+        self.done(status).is_ok_and(|ended| ended == 1)
+    }
+
+    pub(crate) fn drop_leftovers(&self, from: *mut sys::sennit_endpoint) -> Result<usize> {
+        // SAFETY: the worker is held, and the library checks the endpoint's handle.
+        let status = unsafe { sys::sennit_worker_drop_leftovers(self.handle.0, from) };
+        self.done(status).map(|count| count as usize)
     }
 
     pub(crate) fn explain(&self, status: i32, detail: u32) -> Error {

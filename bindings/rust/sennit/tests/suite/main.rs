@@ -7,6 +7,7 @@ mod asynchronous;
 mod closing;
 mod connections;
 mod dropping;
+mod fairness;
 mod forgetting;
 mod groups;
 mod holding;
