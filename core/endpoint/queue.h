@@ -47,6 +47,9 @@ void sn_queues_sweep(struct sn_worker *worker);
 void sn_queue_extract(struct sn_queue *queue,
                       bool (*takes)(const struct sn_entry *entry, void *argument), void *argument);
 
+/* Takes back the entry with this hook, which does not run. */
+void sn_queues_withdraw(struct sn_worker *worker, const struct sn_take_hook *on_take);
+
 bool sn_queue_grow(struct sn_queue *queue);
 
 static inline bool sn_queue_reserve(struct sn_queue *queue)

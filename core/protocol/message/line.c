@@ -142,6 +142,12 @@ static void put_first(struct line *line, struct sn_message *message)
     sn_list_append(line->messages.next, &message->waiting.arrival);
 }
 
+static void put_last(struct line *line, struct sn_message *message)
+{
+    sn_message_set_held(message, true);
+    sn_list_append(&line->messages, &message->waiting.arrival);
+}
+
 /* A fetch fails only with its endpoint, and the line may have ended by then. */
 static void fetched(struct sn_transit *transit, struct sn_message *message, int32_t status)
 {
@@ -270,11 +276,11 @@ int32_t sn_line_admit(struct sn_message *message)
         return sn_binding_deliver(message);
     if (message->data && (message->envelope.flags & SN_MESSAGE_DELIVERED))
         sn_message_answer(message, SENNIT_OK);
-    sn_message_set_held(message, true);
-    sn_list_append(&line->messages, &message->waiting.arrival);
+    put_last(line, message);
     return SENNIT_OK;
 }
 
+/* Calls keep no order, and take their turns in serve.c. */
 static bool take_back(const struct sn_entry *entry, void *to_line)
 {
     struct line *line = to_line;
@@ -282,7 +288,10 @@ static bool take_back(const struct sn_entry *entry, void *to_line)
     if ((uint64_t)completion->source != line->request.endpoint->object.handle ||
         completion->kind != SENNIT_KIND_AM || completion->tag != line->id || !entry->on_take)
         return false;
-    put_first(line, sn_binding_arrival_of(entry));
+    struct sn_message *message = sn_binding_arrival_of(entry);
+    if (message->envelope.role != SN_ROLE_NONE)
+        return false;
+    put_first(line, message);
     return true;
 }
 
@@ -306,13 +315,21 @@ int32_t sn_line_prefetch(struct sn_message *message)
     struct line *line = find_line(message);
     if (!line && !(line = create_line(message)))
         return sn_fail_memory();
-    open_gate(line);
-    if (ep->flow.accounts[SN_ENVELOPES].held > 0)
+    bool is_call = message->envelope.role == SN_ROLE_CALL;
+    if (is_call) {
+        sn_service_keep_place(message);
+    } else if (ep->flow.accounts[SN_ENVELOPES].held > 0) {
+        open_gate(line);
         sn_queue_extract(queue, take_back, line);
+    }
     schedule(line);
     message->prefetched = true;
-    if (!line->fetching && may_fetch(message))
+    if (!line->fetching && !line->gate && (!is_call || sn_list_empty(&line->messages)) &&
+        may_fetch(message))
         return fetch(line, message);
-    put_first(line, message);
+    if (is_call)
+        put_last(line, message);
+    else
+        put_first(line, message);
     return SENNIT_OK;
 }

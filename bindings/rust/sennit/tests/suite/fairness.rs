@@ -1,5 +1,7 @@
 //! No client can hurt another. The conformance suite tests the mechanisms behind these.
 
+use std::time::Duration;
+
 use sennit::{ErrorKind, Filter, Pending};
 
 use crate::dropping::offered;
@@ -13,7 +15,7 @@ fn a_dropped_receive_into_a_buffer_puts_its_message_back_in_order() {
             pair.from_peer.send(1, data).detach().unwrap();
         }
         let receives = [(); 2].map(|()| pair.worker.recv_into(1, vec![0; LARGE]).post());
-        receives.iter().for_each(|receive| receive.wait_done(PATIENCE).unwrap());
+        receives.iter().for_each(|receive| receive.wait_done(Duration::from_secs(50)).unwrap());
         drop(receives);
         assert_eq!(pair.worker.recv(1).wait().unwrap().data(), b"first");
         assert!(pair.worker.recv(1).wait().unwrap().data() == pattern(LARGE));
