@@ -226,12 +226,6 @@ def test_a_host_without_a_network_works_with_the_defaults(world, loopback):
     )
 
 
-def join_network(pid):
-    for kind in ["user", "net"]:
-        with Path(f"/proc/{pid}/ns/{kind}").open("rb") as namespace:
-            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-
-
 @pytest.mark.remote
 def test_a_restarted_server_is_reached_again_and_its_past_is_refused(world, transport):
     client = system.isolated_process(world)
@@ -240,7 +234,7 @@ def test_a_restarted_server_is_reached_again_and_its_past_is_refused(world, tran
 
     def serve(port):
         process = world.process()
-        process.run(join_network, client.pid)
+        process.run(system.join_network, client.pid)
         b = process.worker(**settings)
         _, port = b.listen(port=port)
         a.use(a.dial("127.0.0.1", port))
@@ -326,7 +320,7 @@ def test_dials_wait_while_too_many_descriptors_are_in_flight(world):
     """The kernel lets a user, unless that is root, have only `ulimit -n` of them unread."""
     server = system.isolated_process(world)
     client = world.process()
-    client.run(join_network, server.pid)
+    client.run(system.join_network, server.pid)
     peers = [server.worker(transports="shm") for _ in range(40)]
     a = client.worker(transports="shm")
     addresses = [peer.address for peer in peers]

@@ -138,6 +138,12 @@ def isolated_process(world, neighbour=None):
     return process
 
 
+def join_network(pid):
+    for kind in ["user", "net"]:
+        with Path(f"/proc/{pid}/ns/{kind}").open("rb") as namespace:
+            _checked(_libc.setns(namespace.fileno(), 0))
+
+
 def two_hosts(world):
     """Two isolated processes, 192.0.2.1 and 192.0.2.2, joined by the interface `wire`."""
     first = isolated_process(world)

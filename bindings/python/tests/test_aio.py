@@ -199,12 +199,12 @@ def test_another_task_gets_the_arrival_that_a_cancelled_one_had_begun(run, remot
         first = asyncio.create_task(inbox.recv())
         peer = remote("offer_active_then_stall", worker.address)
         await worker.recv(tag=1)
-        assert (await inbox.recv()).data == b"later"
         second = asyncio.create_task(inbox.recv())
         await asyncio.sleep(0.02)
         await cancel(first)
         peer.resume()
         assert (await second).header == b"first"
+        assert (await inbox.recv()).data == b"later"
 
     run(test)
 

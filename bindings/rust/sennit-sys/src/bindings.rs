@@ -495,6 +495,7 @@ pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_WHOLE: sennit_op_flag = 268435456;
 pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
@@ -548,6 +549,7 @@ pub const SENNIT_MODE_THREADED: sennit_worker_mode = 2;
 pub type sennit_worker_mode = ::core::ffi::c_uint;
 pub const SENNIT_WORKER_REPORT_INBOUND: sennit_worker_flag = 1;
 pub const SENNIT_WORKER_HOLD_NOTIFICATIONS: sennit_worker_flag = 2;
+pub const SENNIT_WORKER_KEEP_MATCHES: sennit_worker_flag = 16;
 pub type sennit_worker_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -765,6 +767,7 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, initiator_resets) - 168usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
+pub const SENNIT_QUEUE_FAIR: sennit_queue_flag = 2;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
 pub const SENNIT_CONNECT_INTRODUCE: sennit_endpoint_option_flag = 256;
 pub type sennit_endpoint_option_flag = ::core::ffi::c_uint;
@@ -1343,6 +1346,10 @@ unsafe extern "C" {
         count: u32,
     ) -> i32;
     pub fn sennit_worker_stats(worker: *mut sennit_worker, stats: *mut sennit_stats) -> i32;
+    pub fn sennit_worker_drop_leftovers(
+        worker: *mut sennit_worker,
+        from: *mut sennit_endpoint,
+    ) -> i32;
     pub fn sennit_queue_create(worker: *mut sennit_worker, queue: *mut *mut sennit_queue) -> i32;
     pub fn sennit_queue_set_flags(queue: *mut sennit_queue, flags: u32) -> i32;
     pub fn sennit_queue_release(queue: *mut sennit_queue) -> i32;
@@ -1484,6 +1491,7 @@ unsafe extern "C" {
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
+    pub fn sennit_tag_abandon(worker: *mut sennit_worker, operation: u64) -> i32;
     pub fn sennit_tag_probe(
         worker: *mut sennit_worker,
         from: *mut sennit_endpoint,
@@ -1518,6 +1526,7 @@ unsafe extern "C" {
         token: u64,
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
+    pub fn sennit_message_prefetch(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
     pub fn sennit_call(
         to: *mut sennit_endpoint,
