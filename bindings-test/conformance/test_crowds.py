@@ -68,12 +68,10 @@ def wait_for_files(board, name, count):
 @pytest.mark.parametrize(
     ("ranks", "descriptors"), [(16, 80), pytest.param(256, 1024, marks=pytest.mark.full)]
 )
-def test_ranks_that_start_together_all_use_shm_and_log_nothing(
-    world, tmp_path, monkeypatch, ranks, descriptors
-):
-    monkeypatch.setattr("harness.loop.PATIENCE", 230)
+def test_ranks_that_start_together_all_use_shm_and_log_nothing(world, tmp_path, ranks, descriptors):
     host = system.isolated_process(world)
-    assert host.run(run_ranks, tmp_path, ranks, descriptors) == {"({'shm'}, [])"}
+    host.start(run_ranks, tmp_path, ranks, descriptors)
+    assert host.result(patience=230) == {"({'shm'}, [])"}
 
 
 @pytest.mark.shm
@@ -114,8 +112,7 @@ def accept_all(worker):
 @pytest.mark.full
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("processes", [1, 10])
-def test_ten_thousand_dials_all_get_through_a_short_accept_queue(world, monkeypatch, processes):
-    monkeypatch.setattr("harness.loop.PATIENCE", 100)
+def test_ten_thousand_dials_all_get_through_a_short_accept_queue(world, processes):
     host = system.isolated_process(world)
     host.run(shorten_accept_queues, 128)
     server = host.worker(transports="tcp")

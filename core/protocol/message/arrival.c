@@ -98,7 +98,7 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
     if (detoured || !payload)
         sn_transit_note_match(&match);
     if (payload)
-        sn_arrival_pause_if_sated(ep->worker, ep->link);
+        sn_arrival_pause_if_sated(ep->worker);
     return true;
 }
 
