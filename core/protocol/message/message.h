@@ -398,12 +398,12 @@ static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)
     ep->stats[SN_STAT_BYTES_RECEIVED] += size;
 }
 
-/* Whether a message of this size needs no detour, and leaves so much credit that no grant is due. */
+/* Whether a message of this size needs no detour, and leaves so much credit that no grant is due.
+ */
 SN_HOT_INLINE bool sn_arrival_is_routine(const struct sn_endpoint *ep, uint64_t size)
 {
     return !ep->messages.partial && ep->messages.detours == 0 &&
-           sn_credit_is_ample(ep, SN_ENVELOPES, 1) &&
-           sn_credit_is_ample(ep, SN_BYTES, size);
+           sn_credit_is_ample(ep, SN_ENVELOPES, 1) && sn_credit_is_ample(ep, SN_BYTES, size);
 }
 
 SN_HOT_INLINE void sn_arrival_admit(struct sn_endpoint *ep, uint64_t size)
