@@ -93,6 +93,8 @@ struct sn_envelope {
     bool loaned;
     /* An enum sn_role. */
     uint8_t role;
+    /* Not 0 for SN_RKEY_ADDRESSED: the address's bits above those in the low half of `rkey`. */
+    uint16_t address_high;
 };
 
 /* The state of a connection request or of a call, for as long as its message needs an answer. */
