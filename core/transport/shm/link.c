@@ -87,6 +87,8 @@ static void detach_peer_bell(struct sn_shm_port *port, struct sn_peer_bell *bell
 static int32_t create_segment(struct sn_shm_link *shm)
 {
     uint64_t ring_size = shm->link.port->host->settings->number[SN_SETTING_SHM_RING_SIZE];
+    while (ring_size > LEAST_RING && 2 * ring_size + PAGE > sn_segment_limit())
+        ring_size /= 2;
     int32_t status =
         sn_segment_create(&shm->segment, "sennit-link", 2 * ring_size + PAGE, &shm->segment_fd);
     if (status >= 0)
