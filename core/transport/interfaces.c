@@ -216,7 +216,7 @@ static void assess(struct sn_device *device, const struct sn_netif *netif, bool 
     (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(netif->name, ":"), netif->name);
     (void)snprintf(directory, sizeof directory, "/sys/class/net/%s", name);
     device->megabits = sn_interface_megabits(directory);
-    device->distance = sn_device_distance(directory);
+    sn_device_locate(device, directory);
     device->has_default_route = sn_netif_has_default_route(name);
     if (!netif->has_carrier)
         device->doubt = SN_DOUBT_NO_CARRIER;

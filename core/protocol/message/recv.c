@@ -305,7 +305,7 @@ static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelo
 static void ask_for_payload(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
-    bool readable = recv->fetch.envelope.rkey != 0 && recv->fetch.expected > 0;
+    bool readable = recv->fetch.envelope.rkey != 0 && recv->fetch.expected > 0 && !sn_buffer_is_packed(&request->buffer);
     if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
         sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
@@ -407,7 +407,8 @@ bool sn_recv_await_fragments(struct sn_recv *recv, const struct sn_envelope *env
                              uint64_t order)
 {
     const struct sn_buffer *buffer = &recv->request.buffer;
-    if (!buffer->data || buffer->scatter || buffer->size < envelope->size)
+    if (!(buffer->data || buffer->scatter) || sn_buffer_stager(buffer) ||
+        buffer->size < envelope->size)
         return false;
     unpost(recv);
     recv->posted.order = order;
