@@ -16,9 +16,9 @@ int32_t sn_post_tag_recv(struct sn_worker *worker, sennit_endpoint *from, uint64
 {
     struct sn_pattern pattern = {tag, mask, 0};
     struct sn_posting posting;
-    int32_t status =
-        sn_posting_begin(&posting, worker, SENNIT_KIND_TAG_RECV, options,
-                         SN_LAYOUT_FLAGS | SENNIT_OP_SECOND_SPACE | SENNIT_OP_WHOLE | SN_RECV_SPECIAL, token);
+    int32_t status = sn_posting_begin(
+        &posting, worker, SENNIT_KIND_TAG_RECV, options,
+        SN_LAYOUT_FLAGS | SENNIT_OP_SECOND_SPACE | SENNIT_OP_WHOLE | SN_RECV_SPECIAL, token);
     if (status >= 0 &&
         (status = find_source(worker, from, posting.op.ending.flags, &pattern)) >= 0 &&
         (status = sn_posting_set_buffer(&posting, buffer, size)) >= 0)

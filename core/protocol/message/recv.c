@@ -305,7 +305,8 @@ static void await_payload(struct sn_recv *recv, const struct sn_envelope *envelo
 static void ask_for_payload(struct sn_recv *recv)
 {
     struct sn_request *request = &recv->request;
-    bool readable = recv->fetch.envelope.rkey != 0 && recv->fetch.expected > 0 && !sn_buffer_is_packed(&request->buffer);
+    bool readable = recv->fetch.envelope.rkey != 0 && recv->fetch.expected > 0 &&
+                    !sn_buffer_is_packed(&request->buffer);
     if (readable && sn_rdma_possible(request->endpoint) &&
         sn_rdma_reaches(&recv->fetch.rdma, request, true)) {
         sn_request_submit(request, sn_lane_for(SN_LANE_UNAIDED, recv->fetch.expected));
