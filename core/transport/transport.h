@@ -277,6 +277,8 @@ struct sn_link {
     uint32_t max_frame, max_bulk;
     /* Something answered at the far end, though it may not have spoken yet. */
     bool reached;
+    /* It has failed because the peer's host has no record of it, or no longer answers for it. */
+    bool forgotten;
     bool closed;
     /*
      * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
