@@ -68,6 +68,9 @@ static const struct row {
     {"envelope_limit", PREFIX "ENVELOPE_LIMIT", "262144", COUNT, 0, 1 << 23,
      "a number up to 8388608",
      "The messages and notifications that a worker holds before their senders wait."},
+    {"message_limit", PREFIX "MESSAGE_LIMIT", "auto", SIZE_OR_AUTO, 1, UINT64_C(1) << 44,
+     "auto, or a size up to 16 TiB such as 1 GiB",
+     "The largest message that a binding's receive allocates. Auto is half of the host's memory."},
     {"max_eager", PREFIX "MAX_EAGER", "auto", SIZE_OR_AUTO, 0, 1 << 30,
      "auto, or a size up to 1 GiB such as 32 KiB",
      "A larger message waits at the sender until received. Auto is 32 KiB, 256 KiB on tcp, and "
