@@ -10,12 +10,15 @@ not_in_nav: |
 
 theme:
   name: material
-  # The site loads nothing from other hosts.
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
 
 markdown_extensions:
-  - pymdownx.superfences
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
   - toc:
       permalink: true
       # The same anchors as the plain files have on a code host.
