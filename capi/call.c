@@ -125,6 +125,6 @@ int32_t sn_check_completions(const void *out, uint32_t stride)
         return sn_require(out, "out");
     return SN_FAIL(SENNIT_ERR_INVALID,
                    "A stride of %u is not a multiple of 8 that is at least 16: pass "
-                   "sizeof(sennit_completion), or the offset of one of its fields.",
+                   "the size of the struct, or the offset of one of its fields.",
                    stride);
 }

@@ -14,6 +14,7 @@ capi_sources = files(
   'message.c',
   'name.c',
   'operation.c',
+  'pending.c',
   'post.c',
   'queue.c',
   'region.c',

@@ -127,6 +127,8 @@ core_sources = files(
   'connect/endpoint.c',
   'connect/inbound.c',
   'connect/listener.c',
+  'worker/diagnose.c',
+  'worker/pending.c',
   'worker/progress.c',
   'worker/report.c',
   'worker/shutdown.c',

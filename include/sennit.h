@@ -237,7 +237,7 @@ enum sennit_feature {
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
     SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
-    /* Has sennit_call. */
+    /* Has sennit_call, sennit_worker_pending and sennit_worker_diagnose. */
     SENNIT_FEATURE_CALLS = 1 << 14
 };
 
@@ -953,7 +953,7 @@ typedef struct sennit_stats {
     uint64_t held_messages;
     uint64_t held_bytes;
 
-    /* The rest is for the pooled transports, and is counted only for a whole worker. */
+    /* The next eight are for the pooled transports, and are counted only for a whole worker. */
 
     /*
      * How often sending had to wait: for an initiator, for its slots, for others after a quota, for
@@ -969,6 +969,28 @@ typedef struct sennit_stats {
     /* Initiators that were taken from a silent peer, and that were reset after a failure. */
     uint64_t initiator_evictions;
     uint64_t initiator_resets;
+
+    /*
+     * The bytes that peers' puts, gets and atomics have had this worker serve. What a mapping, a
+     * read of this process's memory or an RDMA device carries passes it by, and is not counted.
+     */
+    uint64_t served_put_bytes;
+    uint64_t served_get_bytes;
+    uint64_t served_atomic_bytes;
+    /* How often a peer was told to wait, because this side's budget was spent. */
+    uint64_t credit_denied;
+
+    /* The rest is counted only for a whole worker. */
+
+    /*
+     * The memory of its operations, queues, stream bytes and messages, also of those that the user
+     * owns. The transports' rings and buffers are not included.
+     */
+    uint64_t memory_bytes;
+    /* Operations that failed and endpoints that were reported down but not closed. */
+    uint64_t errors;
+    /* The same for each status, at its negation. */
+    uint64_t errors_by_status[64];
 } sennit_stats;
 
 /*
@@ -977,6 +999,93 @@ typedef struct sennit_stats {
  * Errors:     Only the common ones.
  */
 int32_t sennit_worker_stats(sennit_worker *worker, sennit_stats *stats);
+
+/* What an operation or an arrival waits for. */
+enum sennit_waits {
+    /* Its endpoint to connect. */
+    SENNIT_WAITS_CONNECTION = 1,
+    /* Room in the ring, socket or device. */
+    SENNIT_WAITS_ROOM = 2,
+    /* Credit from the peer's budget. */
+    SENNIT_WAITS_CREDIT = 3,
+    /* A receive: a message that matches, or stream bytes. */
+    SENNIT_WAITS_MESSAGE = 4,
+    /* A send or an arrival: the receiving program to receive it. */
+    SENNIT_WAITS_RECEIVE = 5,
+    /* The rest of a payload that is on its way. */
+    SENNIT_WAITS_PAYLOAD = 6,
+    /* Word from the peer's worker or device. */
+    SENNIT_WAITS_PEER = 7,
+    /* A call: the peer's program to answer. */
+    SENNIT_WAITS_REPLY = 8,
+    /* A flush or a close: earlier operations to end. */
+    SENNIT_WAITS_OPERATIONS = 9,
+    /* The other members of its group. */
+    SENNIT_WAITS_MEMBERS = 10,
+    /* An arrival: its id to be bound. */
+    SENNIT_WAITS_BINDING = 11,
+    /* An arrival: to be polled, or given to its callback. */
+    SENNIT_WAITS_POLL = 12,
+    /* A call or a connection request that has arrived: this program to answer. */
+    SENNIT_WAITS_ANSWER = 13,
+    /* A call that has arrived: its caller to take earlier replies. */
+    SENNIT_WAITS_CALLER = 14
+};
+
+enum sennit_pending_flag {
+    /* It has come from a peer, and is no operation of this side's. */
+    SENNIT_PENDING_ARRIVAL = 1 << 0,
+    /* The arrival is a call. */
+    SENNIT_PENDING_CALL = 1 << 1,
+    SENNIT_PENDING_SECOND_SPACE = 1 << 2
+};
+
+/* An operation that has not ended, or an arrival that has not been received or answered. */
+typedef struct sennit_pending {
+    /* A SENNIT_KIND_. An arrival has that of the completion which would give it. */
+    uint16_t kind;
+    uint16_t flags;
+    /* A SENNIT_WAITS_. */
+    uint32_t waits_for;
+    /* Of an operation: its token, and its id for sennit_worker_cancel. */
+    uint64_t token;
+    uint64_t operation;
+    /* NULL for a receive from any source. It is not retained, so it may be stale. */
+    sennit_endpoint *endpoint;
+    /* The tag or the id; and the mask of a receive that has not matched. */
+    uint64_t tag;
+    uint64_t mask;
+    /* Of its payload or, until a receive has matched, its buffer. */
+    uint64_t size;
+    /*
+     * Since it was posted or arrived, to within some milliseconds. A receive from any source with
+     * no option counts from when the worker last progressed before it.
+     */
+    uint64_t age_ns;
+    /* As in sennit_endpoint_info. */
+    char peer_name[64];
+} sennit_pending;
+
+/*
+ * List a worker's unfinished operations and unreceived messages. Writes up to `capacity` of them,
+ * `stride` bytes apart and in no fixed order, and returns how many there are. The stride is as for
+ * completions. It does not progress the worker, and its time grows with the length of the list.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_pending(sennit_worker *worker, sennit_pending *out, uint32_t stride,
+                              uint32_t capacity);
+
+/*
+ * Give the likely reason why an operation has not ended. It is a clause to add to the message of a
+ * timeout, such as "2 messages wait from this peer with other tags, such as 7". Ask before
+ * cancelling. With 0, or an operation that has ended, it gives reasons why nothing might arrive,
+ * and may be empty. Its time is bounded, however much waits.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_diagnose(sennit_worker *worker, uint64_t operation, char *text,
+                               uint32_t capacity);
 
 /* ---- Queues and counters ------------------------------------------------------------------ */
 
@@ -1258,6 +1367,12 @@ typedef struct sennit_endpoint_info {
     char transport[16];
     /* Empty until an address or the peer has told it. */
     char peer_name[64];
+    /*
+     * The numeric address and port of the other end: the listener that was dialled, the client that
+     * was accepted, or else the far end of a TCP connection. Otherwise they are empty and 0.
+     */
+    char peer_host[68];
+    uint32_t peer_port;
 } sennit_endpoint_info;
 
 /*

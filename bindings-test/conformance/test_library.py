@@ -132,17 +132,19 @@ def info_calls(worker):
 
 
 def fill_info(name, arguments, size):
-    memory = ffi.new("char[]", size.to_bytes(4, "little") + b"#" * 508)
+    memory = ffi.new("char[]", size.to_bytes(4, "little") + b"#" * 1020)
     call(name, *arguments, int(ffi.cast("uintptr_t", memory)))
-    return ffi.buffer(memory)[4:512]
+    return ffi.buffer(memory)[4:1024]
 
 
 def test_info_is_filled_up_to_the_size_that_the_caller_gives(local):
     for name, *arguments in info_calls(local):
         known = ffi.sizeof(ffi.typeof(getattr(lib, f"sennit_{name}")).args[-1].item)
         fields = fill_info(name, arguments, known)[: known - 4]
-        assert fill_info(name, arguments, 8) == fields[:4].ljust(508, b"#"), name
-        assert fill_info(name, arguments, known + 24) == (fields + bytes(24)).ljust(508, b"#"), name
+        assert fill_info(name, arguments, 8) == fields[:4].ljust(1020, b"#"), name
+        assert fill_info(name, arguments, known + 24) == (fields + bytes(24)).ljust(1020, b"#"), (
+            name
+        )
 
 
 def test_info_without_a_size_or_a_place_is_refused(local):

@@ -1,7 +1,20 @@
 """Statistics and the log."""
 
 import pytest
-from harness import Atomic, Kind, Level, Status, join, lib, refused, settle, share, until
+from harness import (
+    Atomic,
+    Kind,
+    Level,
+    Op,
+    Refused,
+    Status,
+    join,
+    lib,
+    refused,
+    settle,
+    share,
+    until,
+)
 
 LISTENING = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
 
@@ -44,6 +57,63 @@ def test_a_workers_totals_include_endpoints_that_have_gone(world, transport, a, 
     until(lambda: a.stats().endpoints == 1)
     settle(a, b)
     assert (a.stats().messages_sent, a.stats().bytes_sent) == (3, 31)
+
+
+@pytest.mark.only("shm", "tcp", "udp")
+def test_a_target_counts_the_bytes_that_it_serves(a, b):
+    region, _ = b.region(1000)
+    b.call("region_publish", region, 1)
+    key = a.create("key_from_name", a.endpoint, 1)
+    a.all_done([a.put(key, 0, bytes(1000)), a.get(key, 0, 24), a.atomic(key, 0, Atomic.ADD, 1)])
+    assert a.status(a.put(key, 1, bytes(1000))) == Status.OUT_OF_BOUNDS
+    for got in [b.stats(), b.query("endpoint_stats", b.endpoint)]:
+        assert (got.served_put_bytes, got.served_get_bytes, got.served_atomic_bytes) == (
+            1000,
+            24,
+            8,
+        )
+
+
+@pytest.mark.only("shm", "tcp")
+def test_errors_are_counted_by_status(a, b):
+    b.send(b"too long")
+    assert b.info.name in a.explain(a.wait(a.recv(1)))
+    a.recv(1, source=a.endpoint)
+    b.abort()
+    a.event(Kind.ENDPOINT_DOWN)
+    stats = a.stats()
+    counted = {-at: count for at, count in enumerate(stats.errors_by_status) if count}
+    assert (counted, stats.errors) == ({Status.TRUNCATED: 1, Status.PEER_LOST: 2}, 3)
+
+
+@pytest.mark.parametrize("size", [20_000, 300_000])
+@pytest.mark.only("shm", "tcp")
+def test_memory_counts_a_message_until_it_is_released(a, b, size):
+    before = b.stats().memory_bytes
+    a.send(bytes(size))
+    message = b.done(b.recv(flags=Op.ALLOCATE)).message
+    with_it = b.stats().memory_bytes
+    assert with_it >= before + size
+    b.call("message_release", message)
+    until(lambda: size <= with_it - b.stats().memory_bytes < 2 * size)
+
+
+@pytest.mark.only("shm", "tcp")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_each_side_of_a_listener_knows_the_others_host_and_port(world, transport, host):
+    server, client = (world.worker(transports=f"{transport},tcp") for _ in range(2))
+    try:
+        _, port = server.listen(host)
+    except Refused:
+        pytest.skip(f"this host lacks {host}")
+    client.use(client.dial(host, port))
+    request = server.event(Kind.CONNECTION_REQUEST)
+    server.use(server.accept(request))
+    client.ping()
+    client.abort()
+    assert (client.link().peer_host, client.link().peer_port) == (host, port)
+    assert server.link().peer_host == host
+    assert request.header.endswith(b":%d\0" % server.link().peer_port)
 
 
 def lose_a_peer(world, transport, name="doomed", **settings):

@@ -29,6 +29,21 @@ static inline uint64_t sn_now_coarse(void)
     return sn_clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+/* A stamp is a time in 32 bits, for ages. It steps every 4 ms, and wraps after 208 days. */
+enum {
+    SN_STAMP_SHIFT = 22
+};
+
+static inline uint32_t sn_stamp_now(void)
+{
+    return (uint32_t)(sn_now_coarse() >> SN_STAMP_SHIFT);
+}
+
+static inline uint64_t sn_stamp_age(uint32_t stamp, uint64_t now)
+{
+    return (now - ((uint64_t)stamp << SN_STAMP_SHIFT)) % (UINT64_C(1) << (32 + SN_STAMP_SHIFT));
+}
+
 static inline uint64_t sn_deadline(int64_t timeout)
 {
     return timeout < 0 ? SN_NEVER : sn_now() + (uint64_t)timeout;

@@ -49,6 +49,8 @@ static const struct {
     {"SENNIT_ERR_CALL_FAILED", "The peer answered the call with an error."},
 };
 static_assert(SN_COUNT(statuses) == 1 - SENNIT_ERR_CALL_FAILED, "every status has a row");
+static_assert(SN_COUNT(statuses) <= SN_COUNT(((sennit_stats *)0)->errors_by_status),
+              "every status is counted");
 
 /* Either a static sentence or, when that is NULL, the text. */
 struct cause {

@@ -31,6 +31,7 @@ int32_t sn_reactor_open(struct sn_reactor *reactor)
 {
     *reactor = (struct sn_reactor){.countdown = 1,
                                    .stride = 1,
+                                   .stamp = sn_stamp_now(),
                                    .alarm = {.fd = -1, .ready = alarm_ready},
                                    .alarm_at = SN_NEVER};
     reactor->epoll_fd = SN_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
@@ -94,6 +95,7 @@ static void choose_stride(struct sn_reactor *reactor, bool lively, uint64_t now)
     reactor->countdown = reactor->stride = lively ? 1 : (uint32_t)sn_max(stride, 1);
     reactor->polled_at = now;
     reactor->polled_at_coarse = sn_now_coarse();
+    reactor->stamp = (uint32_t)(reactor->polled_at_coarse >> SN_STAMP_SHIFT);
 }
 
 static bool guess_pays(struct sn_reactor *reactor)

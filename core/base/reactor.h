@@ -36,6 +36,8 @@ struct sn_reactor {
     uint64_t polled_at, polled_at_coarse;
     /* How many watched descriptors carry messages, and so are worth asking about more often. */
     uint32_t data_sockets;
+    /* Of the latest poll, for the fast paths, which read no clock. */
+    uint32_t stamp;
     int epoll_fd;
     struct sn_timers timers;
     struct sn_watch alarm;

@@ -50,6 +50,7 @@ struct sn_job *sn_job_create(struct sn_group *group, struct sn_op *op)
         return NULL;
     /* The others count on it, so it cannot be cancelled. */
     job->request.started = true;
+    job->request.born = sn_stamp_now();
     job->task.terms.uneven = false;
     sn_list_append(&group->jobs, &job->member);
     sn_group_activate(group);

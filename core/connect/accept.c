@@ -234,6 +234,7 @@ int32_t sn_accept_request(struct sn_message *request, const struct sn_endpoint_o
         return sn_fail_memory();
     struct sn_inbound *inbound = detach_inbound(request);
     (*ep)->connect.confined = inbound->confined;
+    sn_endpoint_keep_address(*ep, inbound->origin);
     (*ep)->peer.verified_name = inbound->verified_name;
     inbound->verified_name = NULL;
     if (inbound->link) {

@@ -304,6 +304,7 @@ static void take_listeners_greeting(struct sn_dialer *dialer, struct attempt *at
         pass_over(dialer, attempt, SENNIT_ERR_NO_MEMORY, "this side is out of memory");
         return;
     }
+    sn_endpoint_keep_address_of(dialer->endpoint, attempt->link);
     dialer->listener_link = *attempt;
     dialer->listener_route = dialer->target.routes.at[attempt - dialer->attempts];
     dialer->listener_carries = greeting->head.flags & SN_HANDSHAKE_CARRIES;

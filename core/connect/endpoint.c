@@ -120,6 +120,21 @@ void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_hands
     ep->connect.private_size = theirs->head.data_size;
 }
 
+void sn_endpoint_keep_address(struct sn_endpoint *ep, const char *address)
+{
+    free(ep->peer.address);
+    ep->peer.address = address[0] ? strdup(address) : NULL;
+}
+
+void sn_endpoint_keep_address_of(struct sn_endpoint *ep, struct sn_link *link)
+{
+    char address[SN_HOST_TEXT_SIZE + 8] = "";
+    struct sn_text text = sn_text_on(address, sizeof address);
+    if (link->ops->name_peer)
+        link->ops->name_peer(link, &text);
+    sn_endpoint_keep_address(ep, address);
+}
+
 /* Without memory for them, the texts are only missing. */
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes)
@@ -132,6 +147,8 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
     ep->connect.notes = notes[0] ? strdup(notes) : NULL;
     free(ep->peer.name);
     ep->peer.name = strdup(theirs->name);
+    if (!ep->peer.address)
+        sn_endpoint_keep_address_of(ep, link);
     ep->link = link;
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);
@@ -153,6 +170,7 @@ void sn_endpoint_free(struct sn_endpoint *ep)
     sn_list_remove(&ep->member);
     sn_object_finish(&ep->object, ep->worker->gate);
     free(ep->peer.verified_name);
+    free(ep->peer.address);
     free(ep->connect.host);
     free(ep->connect.notes);
     free(ep->connect.private_data);

@@ -23,6 +23,10 @@ int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_opti
 /* Without memory for it, the data is only missing. */
 void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs);
 
+/* Each notes the peer's "host:port", unless there is none or no memory for it. */
+void sn_endpoint_keep_address(struct sn_endpoint *ep, const char *address);
+void sn_endpoint_keep_address_of(struct sn_endpoint *ep, struct sn_link *link);
+
 /* Gives it its link. `theirs` is the peer's hello, request or welcome. */
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes);

@@ -113,6 +113,8 @@ struct sn_endpoint_peer {
     char *name;
     /* From the certificate that it showed, or NULL. */
     char *verified_name;
+    /* Its "host:port", or NULL. */
+    char *address;
 };
 
 /* connect/ */

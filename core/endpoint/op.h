@@ -60,6 +60,8 @@ SN_HOT_INLINE sennit_completion *sn_ending_report(struct sn_worker *worker,
                                                   const struct sn_ending *ending, int32_t status,
                                                   struct sn_take_hook *on_take)
 {
+    if (SN_UNLIKELY(status < 0) && ending->kind != 0)
+        worker->errors[-status]++;
     if (SN_UNLIKELY(ending->counter)) {
         sn_counter_add(ending->counter, status == SENNIT_OK, status != SENNIT_OK);
         if (status == SENNIT_OK && (ending->flags & SENNIT_OP_ERRORS_ONLY)) {

@@ -56,6 +56,8 @@ struct sn_request {
     bool outgoing;
     /* The lane that it was last put in. */
     uint8_t lane_id;
+    /* The stamp of when it was posted. */
+    uint32_t born;
     /* The rest is set only once it has an endpoint. */
     struct sn_endpoint *endpoint;
     struct sn_list lane, member;
@@ -92,6 +94,7 @@ SN_HOT_INLINE void *sn_request_create(struct sn_worker *worker, const struct sn_
     request->buffer.size = buffer->size;
     request->buffer.scatter = buffer->scatter;
     request->started = request->outgoing = false;
+    request->born = worker->host.reactor.stamp;
     request->endpoint = NULL;
     op->id = request->item.id;
     if (SN_UNLIKELY(indexed))
@@ -115,6 +118,7 @@ static inline void sn_request_attach(struct sn_request *request, struct sn_endpo
 {
     assert(!request->endpoint && !ep->ended);
     request->endpoint = ep;
+    request->born = sn_stamp_now();
     request->outgoing = outgoing;
     ep->outgoing += outgoing;
     sn_list_init(&request->lane);

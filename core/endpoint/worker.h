@@ -42,6 +42,11 @@ enum sn_stat {
     SN_STAT_STALLS_CREDIT,
     SN_STAT_STALLS_CONNECTING,
     SN_STAT_DROPPED,
+    /* These come later there. */
+    SN_STAT_SERVED_PUT_BYTES,
+    SN_STAT_SERVED_GET_BYTES,
+    SN_STAT_SERVED_ATOMIC_BYTES,
+    SN_STAT_CREDIT_DENIED,
     SN_STAT_COUNT
 };
 
@@ -96,6 +101,8 @@ struct sn_worker_messages {
     /* Freed small messages, chained through their objects. See sn_message_take_spare. */
     struct sn_object *spares;
     uint32_t spare_count;
+    /* What all of them take from the allocator. */
+    uint64_t memory;
     struct sn_binding *bindings[SN_BINDING_KINDS][SN_BINDING_PAGES];
 };
 
@@ -246,6 +253,8 @@ struct sn_worker {
     /* NULL until the worker's first group. */
     struct sn_group_hooks *groups;
     struct sn_details details;
+    /* The failures that it has reported, at the negation of their status. */
+    uint64_t errors[64];
     uint32_t mode, flags;
     /* In the order of the context's transports; NULL where one is not open. */
     struct sn_port *ports[SN_TRANSPORT_COUNT];

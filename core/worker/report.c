@@ -2,6 +2,8 @@
 
 #include "protocol/paths/paths.h"
 
+#include <stdlib.h>
+
 static enum sennit_endpoint_state state_of(const struct sn_endpoint *ep)
 {
     if (ep->closing)
@@ -12,6 +14,18 @@ static enum sennit_endpoint_state state_of(const struct sn_endpoint *ep)
 static bool is_encrypted(const struct sn_endpoint *ep)
 {
     return ep->worker->host.credentials && ep->connect.transport && ep->connect.transport->encrypts;
+}
+
+/* The address is "host:port" or "[host]:port". */
+static void split_address(const char *address, sennit_endpoint_info *info)
+{
+    const char *colon = address ? strrchr(address, ':') : NULL;
+    if (!colon)
+        return;
+    int brackets = address[0] == '[';
+    struct sn_text host = sn_text_on(info->peer_host, sizeof info->peer_host);
+    sn_text_add(&host, "%.*s", (int)(colon - address) - 2 * brackets, address + brackets);
+    info->peer_port = (uint32_t)strtoul(colon + 1, NULL, 10);
 }
 
 void sn_endpoint_query(const struct sn_endpoint *ep, sennit_endpoint_info *info)
@@ -26,6 +40,7 @@ void sn_endpoint_query(const struct sn_endpoint *ep, sennit_endpoint_info *info)
     sn_text_add(&text, "%s", ep->connect.transport ? ep->connect.transport->name : "");
     text = sn_text_on(info->peer_name, sizeof info->peer_name);
     sn_text_add(&text, "%s", ep->peer.name ? ep->peer.name : "");
+    split_address(ep->peer.address, info);
 }
 
 void sn_endpoint_describe(const struct sn_endpoint *ep, struct sn_text *text)
@@ -48,8 +63,12 @@ static void add_counts(sennit_stats *stats, const uint64_t counts[SN_STAT_COUNT]
                       offsetof(sennit_stats, messages_sent) + SN_STAT_DROPPED * sizeof(uint64_t),
                   "enum sn_stat follows sennit_stats");
     char *field = (char *)stats + offsetof(sennit_stats, messages_sent);
-    for (enum sn_stat stat = 0; stat < SN_STAT_COUNT; stat++, field += sizeof(uint64_t))
+    for (enum sn_stat stat = 0; stat <= SN_STAT_DROPPED; stat++, field += sizeof(uint64_t))
         sn_store64(field, sn_load64(field) + counts[stat]);
+    stats->served_put_bytes += counts[SN_STAT_SERVED_PUT_BYTES];
+    stats->served_get_bytes += counts[SN_STAT_SERVED_GET_BYTES];
+    stats->served_atomic_bytes += counts[SN_STAT_SERVED_ATOMIC_BYTES];
+    stats->credit_denied += counts[SN_STAT_CREDIT_DENIED];
 }
 
 void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
@@ -64,6 +83,18 @@ void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
 void sn_worker_stats(struct sn_worker *worker, sennit_stats *stats)
 {
     add_counts(stats, worker->endpoints.past_stats);
-    SN_LIST_EACH (node, &worker->endpoints.all)
-        sn_endpoint_stats(SN_CONTAINER(node, struct sn_endpoint, member), stats);
+    stats->memory_bytes =
+        worker->messages.memory + (uint64_t)worker->requests.count * SN_REQUEST_SIZE;
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        const struct sn_endpoint *ep = SN_CONTAINER(node, struct sn_endpoint, member);
+        sn_endpoint_stats(ep, stats);
+        stats->memory_bytes += ep->flow.accounts[SN_STREAM_BYTES].held;
+    }
+    SN_LIST_EACH (node, &worker->queues.open)
+        stats->memory_bytes +=
+            SN_CONTAINER(node, struct sn_queue, member)->capacity * sizeof(struct sn_entry);
+    for (size_t i = 0; i < SN_COUNT(stats->errors_by_status); i++) {
+        stats->errors_by_status[i] = worker->errors[i];
+        stats->errors += worker->errors[i];
+    }
 }

@@ -36,6 +36,7 @@ def _enum(base, name, tag, prefix):
 
 Status = _enum(enum.IntEnum, "Status", "status", "ERR")
 Kind = _enum(enum.IntEnum, "Kind", "kind", "KIND")
+Waits = _enum(enum.IntEnum, "Waits", "waits", "WAITS")
 Level = _enum(enum.IntEnum, "Level", "level", "LEVEL")
 Mode = _enum(enum.IntEnum, "Mode", "worker_mode", "MODE")
 State = _enum(enum.IntEnum, "State", "endpoint_state", "STATE")
@@ -119,7 +120,11 @@ def _plain(value):
         return value
     if ffi.typeof(value).item.cname == "char":
         return ffi.string(value).decode()
-    return address_of(value)
+    return list(value) if ffi.typeof(value).kind == "array" else address_of(value)
+
+
+def fields_of(record):
+    return SimpleNamespace(**{field: _plain(getattr(record, field)) for field in dir(record)})
 
 
 def query(name, *arguments):
@@ -127,7 +132,7 @@ def query(name, *arguments):
     ctype = _last_parameter(name)
     info = ffi.new(ctype, {"size": ffi.sizeof(ctype.item)})
     call(name, *arguments, info)
-    return SimpleNamespace(**{field: _plain(getattr(info, field)) for field in dir(info)})
+    return fields_of(info)
 
 
 def text(name, *arguments):

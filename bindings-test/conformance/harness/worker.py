@@ -161,6 +161,15 @@ class Worker:
     def stats(self):
         return abi.query("worker_stats", self.handle)
 
+    def unfinished(self):
+        out = ffi.new("sennit_pending[]", abi.call("worker_pending", self.handle, None, 0, 0))
+        count = abi.call("worker_pending", self.handle, out, ffi.sizeof("sennit_pending"), len(out))
+        return [abi.fields_of(item) for item in out[0 : min(count, len(out))]]
+
+    def diagnose(self, token=None):
+        """For an operation that was posted with cancellable=True, or for the worker."""
+        return abi.text("worker_diagnose", self.handle, self.operation_id(token) if token else 0)
+
     def explain(self, completion):
         return abi.text("worker_explain", self.handle, completion.status, completion.detail)
 

@@ -44,6 +44,7 @@ static void report(struct sn_endpoint *ep)
         sn_list_append(&ep->worker->endpoints.ended, &ep->ended_member);
         return;
     }
+    ep->worker->errors[-ep->status] += ep->status != SENNIT_ERR_CLOSED;
     ep->event.taken = event_taken;
     sennit_completion *event =
         sn_queue_push(queue, 0, ep->status, SENNIT_KIND_ENDPOINT_DOWN, &ep->event);

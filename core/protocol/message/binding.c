@@ -119,7 +119,7 @@ void sn_bindings_free(struct sn_worker *worker)
 }
 
 /* Its kind is 0 if the message must wait for one. */
-static struct sn_binding binding_for(struct sn_message *message)
+static struct sn_binding binding_for(const struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
     const struct sn_binding *page =
@@ -130,6 +130,11 @@ static struct sn_binding binding_for(struct sn_message *message)
         binding.ending = (struct sn_ending){.queue = message->worker->queues.own,
                                             .kind = SENNIT_KIND_NOTIFICATION};
     return binding;
+}
+
+bool sn_message_is_unbound(const struct sn_message *message)
+{
+    return binding_for(message).ending.kind == 0;
 }
 
 static void drop(struct sn_message *message, int32_t status)

@@ -174,7 +174,7 @@ int32_t sn_call_post(struct sn_endpoint *ep, struct sn_label label, struct sn_bu
     struct sn_recv *call = sn_recv_create(ep->worker, op, &(struct sn_buffer){0});
     if (!call)
         return sn_fail_memory();
-    call->call = (struct sn_call_state){.id = label.id};
+    call->call = (struct sn_call_state){.size = buffer->size, .id = label.id};
     call->request.ops = &ops;
     call->request.started = true;
     /* It comes before its send in the endpoint's list, and so is the first to hear of an end. */

@@ -55,6 +55,7 @@ SN_HOT_INLINE bool keep_small(const struct sn_envelope *envelope, const char *pa
         return false;
     struct sn_message *message = sn_message_take_spare(worker);
     message->envelope = *envelope;
+    message->born = worker->host.reactor.stamp;
     ep->pins++;
     admit(ep, envelope->size);
     sn_copy(message->data, payload, envelope->size);
@@ -190,6 +191,7 @@ SN_APART static void queue_am(struct sn_message *message, const struct sn_ending
     const sennit_completion completion = describe(envelope->endpoint, ending->token, SENNIT_KIND_AM,
                                                   envelope->tag, NULL, envelope->size);
     sn_message_set_held(message, true);
+    message->born = message->worker->host.reactor.stamp;
     ending->queue->spare--;
     sn_queue_push_record(ending->queue, &completion, &message->on_take);
 }

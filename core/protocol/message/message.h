@@ -115,6 +115,8 @@ struct sn_message {
     bool small;
     /* Someone waits to hear of its release. Fixed while it has a handle: any thread may read it. */
     bool release_is_urgent;
+    /* The stamp of when it arrived. */
+    uint32_t born;
     /* Of a long eager message, the bytes that have come. */
     uint64_t filled;
     /* Its `arrival` is also its place in the line for a callback or for a binding. */
@@ -169,6 +171,12 @@ struct sn_label {
 /* Takes over the buffer if it succeeds. */
 int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
                      struct sn_op *op);
+
+/* NULL unless the request is a send that sn_send_post made. */
+const struct sn_label *sn_send_label(const struct sn_request *request);
+
+/* For such a send: a SENNIT_WAITS_. */
+uint32_t sn_send_waits_for(const struct sn_request *request);
 
 int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts);
 
@@ -259,6 +267,8 @@ struct sn_call_state {
     int32_t status;
     uint32_t detail;
     uint64_t code;
+    /* The size of the request, and where it went. */
+    uint64_t size;
     uint16_t id;
 };
 
@@ -378,6 +388,9 @@ void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue);
 /* Makes and delivers a notification. */
 int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate);
 
+/* Whether an active message or a notification must wait for its id to be bound. */
+bool sn_message_is_unbound(const struct sn_message *message);
+
 /* Takes the next arrival that is due for a callback, as the user is to see it. */
 bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,
                               sennit_completion *arrival);
@@ -399,6 +412,9 @@ void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call);
 
 /* Whether the peer's calls wait for it to take its replies. */
 bool sn_service_is_held_up(const struct sn_endpoint *ep);
+
+/* Whether this is such a call. */
+bool sn_service_holds_back(const struct sn_message *message);
 
 /* ---- arrival.c ---- */
 
@@ -442,6 +458,10 @@ int32_t sn_stream_send(struct sn_endpoint *ep, struct sn_buffer *buffer, struct 
 int32_t sn_stream_recv(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
 
 int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+
+/* For an endpoint that holds stream bytes: the stamp of when the first of them arrived. */
+uint32_t sn_stream_oldest(const struct sn_endpoint *ep);
+
 void sn_stream_free(struct sn_endpoint *ep);
 
 #endif

@@ -86,8 +86,8 @@ SN_COLD static void describe_failure(const struct sn_recv *recv, const struct sn
         return;
     }
     sn_note_cause("A message of %" PRIu64 " bytes was cut to the %" PRIu64
-                  " that its receive had room for.",
-                  envelope->size, recv->request.buffer.size);
+                  " that its receive had room for. It came from %s.",
+                  envelope->size, recv->request.buffer.size, sn_endpoint_name(envelope->endpoint));
     completion->detail = sn_worker_keep_cause(recv->request.worker);
     completion->excess = envelope->size - recv->request.buffer.size;
 }

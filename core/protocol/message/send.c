@@ -364,6 +364,31 @@ int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_
     return SENNIT_OK;
 }
 
+const struct sn_label *sn_send_label(const struct sn_request *request)
+{
+    return request->ops == &ops ? &((const struct send *)request)->message.label : NULL;
+}
+
+uint32_t sn_send_waits_for(const struct sn_request *request)
+{
+    const struct send *send = (const struct send *)request;
+    const struct sn_endpoint *ep = request->endpoint;
+    bool lacks_credit = ep->flow.accounts[SN_ENVELOPES].asked_for != 0 ||
+                        ep->flow.accounts[SN_BYTES].asked_for != 0;
+    switch (send->phase) {
+    case QUEUED:
+        return !ep->clear     ? SENNIT_WAITS_ROOM
+               : lacks_credit ? SENNIT_WAITS_CREDIT
+                              : SENNIT_WAITS_PEER;
+    case AWAITING_CTS:
+        return SENNIT_WAITS_RECEIVE;
+    case AWAITING_ACK:
+        return send->message.flags & SN_MESSAGE_MATCHED ? SENNIT_WAITS_RECEIVE : SENNIT_WAITS_PEER;
+    default:
+        return SENNIT_WAITS_ROOM;
+    }
+}
+
 void sn_send_drop_reply(struct sn_endpoint *ep, uint64_t call)
 {
     SN_LIST_EACH (node, &ep->requests) {

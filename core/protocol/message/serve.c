@@ -61,6 +61,13 @@ bool sn_service_is_held_up(const struct sn_endpoint *ep)
     return ep->service && ep->service->reply_bytes > sn_credit_max_eager(ep->worker);
 }
 
+bool sn_service_holds_back(const struct sn_message *message)
+{
+    return message->envelope.role == SN_ROLE_CALL && message->attachment &&
+           sn_list_linked(&duty_of(message->attachment)->parked) &&
+           sn_service_is_held_up(message->envelope.endpoint);
+}
+
 /* ---- Taking turns ---- */
 
 static void offer_soon(struct sn_service *service)

@@ -3,6 +3,7 @@
 
 #include "base/reserve.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 enum {
@@ -30,6 +31,7 @@ static struct sn_message *allocate(struct sn_worker *worker, uint32_t header_siz
         return NULL;
     }
     data_at += -(uintptr_t)(block + data_at) & (worker->messages.alignment - 1);
+    worker->messages.memory += malloc_usable_size(block);
     message->on_take.taken = taken;
     message->worker = worker;
     message->data = has_data ? block + data_at : NULL;
@@ -50,6 +52,7 @@ static struct sn_message *fill(struct sn_message *message, const struct sn_envel
     message->small = small;
     message->envelope = *envelope;
     message->filled = 0;
+    message->born = sn_stamp_now();
     if (message->header)
         memcpy(message->header, header, message->header_size);
     if (envelope->endpoint)
@@ -114,6 +117,7 @@ bool sn_message_allocate_data(struct sn_message *message)
         return false;
     message->data = data;
     message->data_apart = true;
+    message->worker->messages.memory += malloc_usable_size(data);
     return true;
 }
 
@@ -169,6 +173,8 @@ static void discard(struct sn_message *message)
         message->lease->end(message->lease, message->data, true);
     message->lease = NULL;
     sn_list_remove(&message->member);
+    message->worker->messages.memory -=
+        malloc_usable_size(message) + (message->data_apart ? malloc_usable_size(message->data) : 0);
     sn_object_finish(&message->object, message->worker->gate);
     sn_message_free_memory(message);
 }

@@ -12,7 +12,7 @@ enum {
 /* Bytes that arrived with no receive posted. */
 struct chunk {
     struct sn_list member;
-    uint32_t start, end, capacity;
+    uint32_t start, end, capacity, born;
     char bytes[];
 };
 
@@ -223,7 +223,7 @@ static int32_t keep(struct sn_endpoint *ep, const char *bytes, uint32_t size)
         uint32_t capacity = (uint32_t)sn_max(size, LEAST_CHUNK);
         if (!(last = sn_malloc(sizeof *last + capacity)))
             return sn_fail_memory();
-        *last = (struct chunk){.capacity = capacity};
+        *last = (struct chunk){.capacity = capacity, .born = sn_stamp_now()};
         sn_list_append(chunks, &last->member);
     }
     memcpy(last->bytes + last->end, bytes, size);
@@ -253,6 +253,11 @@ int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char
     int32_t status = used < size ? keep(ep, bytes + used, (uint32_t)(size - used)) : SENNIT_OK;
     sn_credit_keep_up(ep, SN_STREAM_BYTES);
     return status;
+}
+
+uint32_t sn_stream_oldest(const struct sn_endpoint *ep)
+{
+    return SN_CONTAINER(ep->stream->chunks.next, struct chunk, member)->born;
 }
 
 void sn_stream_free(struct sn_endpoint *ep)

@@ -50,6 +50,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
         memset(&recv->multi, 0, sizeof recv->multi);
         recv->multi.min_free = sn_max(op->min_free, 1);
     }
+    recv->request.born = sn_stamp_now();
     sn_matcher_post(&worker->messages.matcher, &recv->posted, pattern);
     if (from && !source_ended)
         sn_request_attach(&recv->request, from, false);

@@ -138,8 +138,10 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
     struct sn_refused_put *refusal = bulk->target;
     int32_t outcome = refusal ? refusal->status : SENNIT_OK;
     uint32_t flags = sn_header_flags(bulk->header);
-    if (outcome == SENNIT_OK)
+    if (outcome == SENNIT_OK) {
         sn_regions_unpin(regions_of(ep));
+        ep->stats[SN_STAT_SERVED_PUT_BYTES] += size;
+    }
     if (bulk->done + size < sn_bulk_body_size(bulk->header) || !(flags & SN_PUT_LAST))
         return SENNIT_OK;
 
@@ -212,6 +214,7 @@ static uint64_t send_reply_data(struct reply *reply)
                                  request->buffer.size - reply->sent, way);
     reply->stripes += striping && size > 0;
     reply->sent += size;
+    request->endpoint->stats[SN_STAT_SERVED_GET_BYTES] += size;
     return size;
 }
 
@@ -307,6 +310,7 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         sn_regions_unpin(regions_of(ep));
     }
     sn_control_ack(ep, frame.operation, outcome, value);
+    ep->stats[SN_STAT_SERVED_ATOMIC_BYTES] += outcome == SENNIT_OK ? width : 0;
     if (outcome == SENNIT_OK)
         sn_serve_count(ep->worker, &frame.ticket, SN_SERVED_WRITE);
     return SENNIT_OK;

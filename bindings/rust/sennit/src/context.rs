@@ -28,15 +28,18 @@ struct Inner {
     handle: Handle<sys::sennit_context>,
     /// Workers and regions keep the context, so this outlives everything that can log.
     _log: Option<Arc<SyncSender<LogLine>>>,
+    /// It is dropped after the channel's sender, whose end it waits for.
+    #[cfg(feature = "log")]
+    _forwarder: Option<crate::logging::Forwarder>,
 }
 
 /// The options of a [`Context`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ContextBuilder {
-    flags: u32,
-    settings: Vec<(String, String)>,
-    log: Option<Arc<SyncSender<LogLine>>>,
+    pub(crate) flags: u32,
+    pub(crate) settings: Vec<(String, String)>,
+    pub(crate) log: Option<Arc<SyncSender<LogLine>>>,
     credentials: Credentials,
 }
 
@@ -215,7 +218,19 @@ impl ContextBuilder {
     }
 
     /// Makes the context.
-    pub fn build(self) -> Result<Context> {
+    pub fn build(mut self) -> Result<Context> {
+        #[cfg(feature = "log")]
+        let _forwarder = crate::logging::Forwarder::start(&mut self);
+        let handle = self.create().inspect_err(|_| self.log = None)?;
+        Ok(Context(Arc::new(Inner {
+            handle,
+            _log: self.log,
+            #[cfg(feature = "log")]
+            _forwarder,
+        })))
+    }
+
+    fn create(&self) -> Result<Handle<sys::sennit_context>> {
         let mut strings = Vec::new();
         for (name, value) in &self.settings {
             let name = checked::c_string("a setting's name", name)?;
@@ -243,8 +258,7 @@ impl ContextBuilder {
             ca_pem: ca.as_deref().map_or(ptr::null(), CStr::as_ptr),
         );
         // SAFETY: the log's argument outlives the context, and all else outlives the call.
-        let handle = checked::handle(|out| unsafe { sys::sennit_context_create(&options, out) })?;
-        Ok(Context(Arc::new(Inner { handle, _log: self.log })))
+        checked::handle(|out| unsafe { sys::sennit_context_create(&options, out) })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The way to one peer: connecting, closing and asking about it.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use sennit_sys as sys;
@@ -64,6 +65,9 @@ pub struct EndpointInfo {
     pub peer_identity: u64,
     /// The name of the peer's worker. Empty until it has connected.
     pub peer_name: String,
+    /// The listener that was dialled, the client that was accepted, or else the far end of a TCP
+    /// connection.
+    pub peer_address: Option<SocketAddr>,
     /// Whether its bytes travel in TLS. Within a host, on `shm`, they need not.
     pub encrypted: bool,
     /// The name in the peer's certificate. Empty if this side has verified none.
@@ -248,6 +252,7 @@ impl<M: Mode> Endpoint<M> {
             transport: ffi::array_string(&info.transport),
             peer_identity: info.peer_identity,
             peer_name: ffi::array_string(&info.peer_name),
+            peer_address: socket_address(&info),
             encrypted: info.flags & sys::SENNIT_ENDPOINT_ENCRYPTED != 0,
             verified_name: verified_name.map_err(Error::last)?,
         })
@@ -290,6 +295,12 @@ impl<M: Mode> Endpoint<M> {
             status => self.worker.done(status).map(drop),
         }
     }
+}
+
+/// A link-local address loses the name of its interface, which a `SocketAddr` cannot hold.
+fn socket_address(info: &sys::sennit_endpoint_info) -> Option<SocketAddr> {
+    let host = ffi::array_string(&info.peer_host).split('%').next()?.parse().ok()?;
+    Some(SocketAddr::new(host, info.peer_port.try_into().ok()?))
 }
 
 impl<M: Mode> Clone for Endpoint<M> {

@@ -88,7 +88,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    fn of(status: i32) -> Self {
+    pub(crate) fn of(status: i32) -> Self {
         match status {
             sys::SENNIT_ERR_AGAIN => Self::Again,
             sys::SENNIT_ERR_INVALID => Self::Invalid,
@@ -203,6 +203,11 @@ impl Error {
         // SAFETY: `text` passes a buffer with its capacity.
         let text = ffi::text(|text, capacity| unsafe { sys::sennit_last_error(text, capacity) });
         Self::new(status, text.unwrap_or_default())
+    }
+
+    /// Adds a likely cause to the text.
+    pub(crate) fn because(self, cause: &str) -> Self {
+        Self { text: format!("{}: {cause}", self.text.trim_end_matches('.')).into(), ..self }
     }
 
     pub(crate) fn about(mut self, envelope: Envelope) -> Self {

@@ -28,6 +28,7 @@
 //! | Reach a peer's memory | [`Region`], [`Key`] |
 //! | Reduce, gather and broadcast among many | [`Group`] |
 //! | Learn of failures | Each operation's [`Error`], and [`Worker::events`] |
+//! | See what it is doing | [`Worker::pending`], [`Worker::stats`], and the feature `log` |
 //!
 //! # Operations own their buffers
 //!
@@ -100,6 +101,8 @@ mod inbox;
 mod key;
 mod listener;
 mod loan;
+#[cfg(feature = "log")]
+mod logging;
 mod memory;
 mod message;
 mod mode;
@@ -118,6 +121,7 @@ mod shutdown;
 mod stats;
 mod stream;
 mod tag;
+mod unfinished;
 mod worker;
 mod worker_state;
 
@@ -153,4 +157,5 @@ pub use region::{Region, Rights};
 pub use sharing::{Shared, Single};
 pub use stats::Stats;
 pub use stream::Stream;
+pub use unfinished::{Unfinished, UnfinishedKind, WaitsFor};
 pub use worker::{Portable, WakeHandle, Worker, WorkerBuilder, WorkerInfo};

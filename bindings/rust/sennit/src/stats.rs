@@ -1,8 +1,10 @@
 //! The running totals of a worker or an endpoint.
 
+use std::fmt;
+
 use sennit_sys as sys;
 
-use crate::error::{Result, check};
+use crate::error::{ErrorKind, Result, check};
 use crate::ffi::sized;
 
 /// The running totals of a worker or an endpoint.
@@ -54,9 +56,55 @@ pub struct Stats {
     pub initiator_evictions: u64,
     /// Initiators that were reset after a failure.
     pub initiator_resets: u64,
+    /// The bytes of peers' puts that this worker has served. What a mapping or an RDMA device
+    /// carries passes it by.
+    pub served_put_bytes: u64,
+    /// The same for gets, which on `shm` usually pass it by.
+    pub served_get_bytes: u64,
+    /// The same for atomics.
+    pub served_atomic_bytes: u64,
+    /// How often a peer was told to wait, because this side's budget was spent.
+    pub credit_denied: u64,
+    /// For a whole worker only: the memory of its operations, queues, stream bytes and messages,
+    /// also of those that the program holds.
+    pub memory_bytes: u64,
+    /// For a whole worker only: operations that failed, and endpoints that went down but were not
+    /// closed. See [`errors_by_kind`](Self::errors_by_kind).
+    pub errors: u64,
+    errors_by_status: ByStatus,
+}
+
+/// A count at the negation of each status.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct ByStatus([u64; 64]);
+
+impl ByStatus {
+    fn by_kind(self) -> impl Iterator<Item = (ErrorKind, u64)> {
+        (0..)
+            .zip(self.0)
+            .filter(|&(_, count)| count > 0)
+            .map(|(at, count)| (ErrorKind::of(-at), count))
+    }
+}
+
+impl Default for ByStatus {
+    fn default() -> Self {
+        Self([0; 64])
+    }
+}
+
+impl fmt::Debug for ByStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.by_kind()).finish()
+    }
 }
 
 impl Stats {
+    /// Each kind of error that has occurred, with its count.
+    pub fn errors_by_kind(&self) -> impl Iterator<Item = (ErrorKind, u64)> + use<> {
+        self.errors_by_status.by_kind()
+    }
+
     pub(crate) fn query(call: impl FnOnce(&mut sys::sennit_stats) -> i32) -> Result<Self> {
         let mut stats = sized!(sennit_stats);
         check(call(&mut stats))?;
@@ -83,6 +131,13 @@ impl Stats {
             retransmissions: stats.retransmissions,
             initiator_evictions: stats.initiator_evictions,
             initiator_resets: stats.initiator_resets,
+            served_put_bytes: stats.served_put_bytes,
+            served_get_bytes: stats.served_get_bytes,
+            served_atomic_bytes: stats.served_atomic_bytes,
+            credit_denied: stats.credit_denied,
+            memory_bytes: stats.memory_bytes,
+            errors: stats.errors,
+            errors_by_status: ByStatus(stats.errors_by_status),
         })
     }
 }
