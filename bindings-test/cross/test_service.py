@@ -66,7 +66,9 @@ def dying(worker, endpoint):
 def rust_service():
     build = ["cargo", "build", "--locked", "--quiet", "--message-format=json-render-diagnostics"]
     build += ["--features", "tokio,log", "--example", "service"]
-    messages = map(json.loads, subprocess.check_output(build, cwd=ROOT / "bindings/rust").splitlines())
+    messages = map(
+        json.loads, subprocess.check_output(build, cwd=ROOT / "bindings/rust").splitlines()
+    )
     return [next(each["executable"] for each in messages if each.get("executable"))]
 
 
@@ -83,7 +85,9 @@ def rust_service():
 def test_a_service_outlasts_its_worst_clients(language, transports, monkeypatch):
     monkeypatch.setenv("SENNIT_INTERFACES", "lo")
     monkeypatch.setenv("SENNIT_TRANSPORTS", transports)
-    command = rust_service() if language == "rust" else [sys.executable, ROOT / "examples/service.py"]
+    command = (
+        rust_service() if language == "rust" else [sys.executable, ROOT / "examples/service.py"]
+    )
     with contextlib.ExitStack() as stack:
 
         def start(command, **pipes):

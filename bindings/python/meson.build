@@ -9,9 +9,9 @@ else
 endif
 
 native_source = custom_target(
-  input: ['native/generate.py', header, 'native/layout.h', 'native/engine.h'],
+  input: ['native/generate.py', header, 'native/layout.h', 'native/log.h', 'native/engine.h'],
   output: '_native.c',
-  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@'],
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@', '@INPUT4@'],
 )
 
 python.extension_module(
@@ -19,6 +19,7 @@ python.extension_module(
   native_source,
   'native/engine.c',
   'native/layout.c',
+  'native/log.c',
   # For the code that cffi writes.
   c_args: cc.get_supported_arguments('-Wno-missing-prototypes', '-Wno-unused-parameter'),
   # Another copy of Sennit in the process must not meet this one's symbols.
@@ -52,14 +53,17 @@ python.install_sources(
   'sennit/_endpoint.py',
   'sennit/_engine.py',
   'sennit/_errors.py',
+  'sennit/_events.py',
   'sennit/_group.py',
   'sennit/_inbox.py',
   'sennit/_layout.py',
   'sennit/_listener.py',
   'sennit/_loan.py',
+  'sennit/_log.py',
   'sennit/_memory.pyi',
   'sennit/_message.py',
   'sennit/_native.pyi',
+  'sennit/_pending.py',
   'sennit/_reactor.py',
   'sennit/_remote.py',
   'sennit/_request.py',

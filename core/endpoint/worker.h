@@ -256,8 +256,12 @@ struct sn_worker {
     /* The failures that it has reported, at the negation of their status. */
     uint64_t errors[64];
     uint32_t mode, flags;
+    /* See sennit_stats. */
+    uint64_t registrations;
     /* In the order of the context's transports; NULL where one is not open. */
     struct sn_port *ports[SN_TRANSPORT_COUNT];
+    /* Why a port that the context allows could not be opened, or NULL. */
+    char *why_closed[SN_TRANSPORT_COUNT];
     struct sn_address address;
 };
 

@@ -83,6 +83,7 @@ void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
 void sn_worker_stats(struct sn_worker *worker, sennit_stats *stats)
 {
     add_counts(stats, worker->endpoints.past_stats);
+    stats->registrations = worker->registrations;
     stats->memory_bytes =
         worker->messages.memory + (uint64_t)worker->requests.count * SN_REQUEST_SIZE;
     SN_LIST_EACH (node, &worker->endpoints.all) {

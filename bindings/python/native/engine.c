@@ -392,7 +392,7 @@ static int32_t lead(py_engine *engine, int64_t timeout_ns)
 
 static bool has_news(const py_engine *engine)
 {
-    return engine->ended.first || engine->events.first;
+    return engine->ended.first || engine->events.first || log_has_lines();
 }
 
 int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns)

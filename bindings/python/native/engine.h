@@ -10,6 +10,7 @@
 #define SENNIT_PYTHON_ENGINE_H
 
 #include "layout.h"
+#include "log.h"
 
 #include <pthread.h>
 #include <sennit.h>
@@ -79,7 +80,7 @@ typedef struct py_engine {
 enum engine_outcome {
     /* The slot has ended and is now collected. */
     ENGINE_COLLECTED = 1 << 0,
-    /* There are ended slots or events for Python to take. */
+    /* There are ended slots, events or lines of the log for Python to take. */
     ENGINE_NEWS = 1 << 1,
     /* This very call collected it, so no other thread will. */
     ENGINE_FIRST = 1 << 2

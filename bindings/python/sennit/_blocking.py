@@ -10,7 +10,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import TAGGED, BaseEndpoint
-from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
+from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan, add_cause
+from ._errors import ClosedError
+from ._events import BaseEvents, Event
 from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -45,15 +47,19 @@ def _block(engine: Engine[Any], awaited: Operation | Condition, deadline: float)
 
 
 def _run(engine: Engine[Any], plan: Plan[T]) -> T:
+    cause = ""
     try:
         wait = next(plan)
         while True:
-            wait = plan.send(_block(engine, *wait))
+            over = _block(engine, *wait)
+            cause = "" if over else engine.diagnose(wait[0])
+            wait = plan.send(over)
     except StopIteration as stop:
         result: T = stop.value
         return result
-    except BaseException:
+    except BaseException as error:
         plan.close()
+        add_cause(error, cause)
         raise
 
 
@@ -182,6 +188,21 @@ class Listener(BaseListener[Endpoint]):
     claim = _blocking(BaseListener[Endpoint]._claim)
 
 
+class Events(BaseEvents[Endpoint]):
+    """A worker's endpoints as they connect and end. A loop over it ends at the close."""
+
+    recv = _blocking(BaseEvents[Endpoint]._recv)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event[Endpoint]:
+        try:
+            return self.recv()
+        except ClosedError:
+            raise StopIteration from None
+
+
 class Group(BaseGroup):
     """Workers, each with a rank, that all call the same collectives in the same order."""
 
@@ -275,6 +296,10 @@ class Worker(BaseWorker[Endpoint, Claim]):
     def notifications(self, id: int) -> Inbox:
         """Takes the notifications with this id (0 to 65535), and those that came before."""
         return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
+
+    def events(self) -> Events:
+        """Follows the endpoints as they connect and end, beginning with those that are open."""
+        return Events(self._engine)
 
     def counter(self, *, notify: int | None = None) -> Counter:
         """A new counter. With `notify`, it counts the notifications with that id."""

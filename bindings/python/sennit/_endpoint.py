@@ -80,6 +80,19 @@ class BaseEndpoint(Unique):
         return decode(self._refresh().peer_name)
 
     @property
+    def peer_host(self) -> str:
+        """The numeric address of the listener that was dialled, or the client that was accepted.
+
+        For an endpoint made by address it is the far end of its TCP connection, or else "".
+        """
+        return decode(self._refresh().peer_host)
+
+    @property
+    def peer_port(self) -> int:
+        """The port that goes with `peer_host`, or 0."""
+        return int(self._refresh().peer_port)
+
+    @property
     def encrypted(self) -> bool:
         """Whether its bytes travel in TLS. Within a host, on "shm", they need not."""
         return bool(self._refresh().flags & lib.SENNIT_ENDPOINT_ENCRYPTED)

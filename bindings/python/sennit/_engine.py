@@ -12,8 +12,8 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from . import _abandoned, _memory
-from ._errors import CallError, Error, check, make_error, read_text
+from . import _abandoned, _log, _memory
+from ._errors import CallError, Error, TimedOutError, check, make_error, read_text
 from ._native import ffi, lib
 from ._values import query
 
@@ -83,6 +83,12 @@ Condition: TypeAlias = Callable[[int], bool]
 """Progresses the worker for up to this many nanoseconds, and says whether the wait is over."""
 
 Plan: TypeAlias = Generator[tuple[Operation | Condition, float], bool, T]
+
+
+def add_cause(error: BaseException, cause: str) -> None:
+    """For a plan that has failed after its time ran out."""
+    if cause and isinstance(error, TimedOutError):
+        error.args = (f"{error}: {cause}",)
 
 
 def own(handle: Any, release: Callable[[Any], object], keep: object = None) -> Any:
@@ -166,6 +172,8 @@ class Engine(Generic[E]):
         self.bindings = weakref.WeakValueDictionary()
         # What waits had taken from an inbox when they ended early. It outlives a dropped inbox.
         self.taken: dict[tuple[int, int], collections.deque[Any]] = {}
+        # Those who follow the endpoints' events.
+        self.watchers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # Holds the worker's close. `setdefault` lets only one thread begin it.
         self.closing: dict[None, Operation] = {}
         _abandoned.watch(self)
@@ -238,6 +246,7 @@ class Engine(Generic[E]):
             reference = own(handle, lib.sennit_endpoint_release)
             self.retire_if_ended(self.endpoint_of(handle))
             del reference
+        _log.forward()
 
     def cancel(self, op: Operation) -> None:
         """Asks the library to stop an operation, and takes its end if that comes at once."""
@@ -267,6 +276,11 @@ class Engine(Generic[E]):
                 return
             lib.sennit_worker_wait(self.worker, _SEE_OFF_TURN_NS)
             self.turn(op, 0)
+
+    def diagnose(self, awaited: Operation | Condition) -> str:
+        """The likely reason why a wait is not over. It must be asked before any cancellation."""
+        operation = max(awaited.slot.operation, 0) if isinstance(awaited, Operation) else 0
+        return read_text(lib.sennit_worker_diagnose, self.worker, operation)
 
     def error(self, status: int, detail: int) -> Error:
         return make_error(status, read_text(lib.sennit_worker_explain, self.worker, status, detail))
@@ -298,6 +312,7 @@ class Engine(Generic[E]):
             reference = own(handle, lib.sennit_endpoint_release) if retained else handle
             endpoint = self.endpoints.setdefault(handle, self.endpoint_type(self, reference))
             self._known[handle] = endpoint
+            self._tell_watchers(endpoint, False)
             self.retire_if_ended(endpoint)
         return endpoint
 
@@ -313,6 +328,12 @@ class Engine(Generic[E]):
         if self.endpoints.pop(endpoint._handle, None) and not self.closed:
             self._ended.append(endpoint)
         endpoint._mark_ended()
+        self._tell_watchers(endpoint, True)
+
+    def _tell_watchers(self, endpoint: Any, has_ended: bool) -> None:
+        for reference in self.watchers.valuerefs():
+            if watcher := reference():
+                watcher._note(endpoint, has_ended)
 
     # Lifetime
 
@@ -327,11 +348,14 @@ class Engine(Generic[E]):
             self.settle(op)
         for endpoint in self.endpoints.copy().values():
             self.retire(endpoint)
+        # Their waits end even if there was no endpoint.
+        self._tell_watchers(None, True)
         self._ended.clear()
         self.taken.clear()
         for reference in self.regions.valuerefs():
             if region := reference():
                 region.close()
+        _log.forward()
 
     def disown(self) -> None:
         """For the child of a fork."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, TypeVar
 
-from ._engine import Condition, Engine, Operation, Plan
+from ._engine import Condition, Engine, Operation, Plan, add_cause
 from ._errors import Error, UnsupportedError, closed_error
 from ._native import lib
 
@@ -138,18 +138,22 @@ class Reactor(Engine[E]):
 
     async def resume(self, plan: Plan[T], spin: bool = True) -> T:
         """Runs a plan from this moment, with no earlier chance for a cancellation."""
+        cause = ""
         try:
             loop = self.attach()
             awaited, deadline = next(plan)
             while True:
                 over = self._try(awaited, self.spin_ns() if spin else 0)
-                awaited, deadline = plan.send(over or await self._wait(loop, awaited, deadline))
+                over = over or await self._wait(loop, awaited, deadline)
+                cause = "" if over else self.diagnose(awaited)
+                awaited, deadline = plan.send(over)
                 spin = True
         except StopIteration as stop:
             result: T = stop.value
             return result
-        except BaseException:
+        except BaseException as error:
             plan.close()
+            add_cause(error, cause)
             # What it gave back may be what another task waits for.
             self.touch()
             raise

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, Literal, TypeAlias
 
-from ._errors import InvalidArgumentError, check
+from ._errors import InvalidArgumentError, check, read_text
 from ._native import ffi, lib
 
 Level: TypeAlias = Literal["reusable", "delivered", "matched"]
@@ -124,11 +124,31 @@ class Stats:
     retransmissions: int
     initiator_evictions: int
     initiator_resets: int
+    registrations: int
+    served_put_bytes: int
+    served_get_bytes: int
+    served_atomic_bytes: int
+    credit_denied: int
+    memory_bytes: int
+    errors: int
+
+    @property
+    def errors_by_status(self) -> dict[str, int]:
+        """The `errors` of each status that has occurred, by names such as "peer_lost"."""
+        counts = enumerate(vars(self).get("_errors_by_status", ()))
+        return {_status_name(-at): count for at, count in counts if count}
+
+
+def _status_name(status: int) -> str:
+    return read_text(lib.sennit_status_name, status).removeprefix("SENNIT_ERR_").lower()
 
 
 def read_stats(call: Callable[..., int], handle: Any) -> Stats:
     stats = query(call, handle, "sennit_stats")
-    return Stats(**{field.name: getattr(stats, field.name) for field in dataclasses.fields(Stats)})
+    made = Stats(**{field.name: getattr(stats, field.name) for field in dataclasses.fields(Stats)})
+    # It is no field, so that a program can treat all of those as numbers.
+    vars(made)["_errors_by_status"] = list(stats.errors_by_status)
+    return made
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

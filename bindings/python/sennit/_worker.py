@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from . import _memory
+from . import _log, _memory
 from ._buffers import Buffer, bytes_of, fillable, lend_target, pin, read_blob
 from ._counter import BaseCounter, handle_for
 from ._endpoint import BaseEndpoint, close_after, is_interruption
@@ -19,6 +19,7 @@ from ._errors import ClosedError, RejectedError, TimedOutError, check, decode, r
 from ._group import BaseGroup, form
 from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
 from ._native import ffi, lib
+from ._pending import Pending, list_pending
 from ._remote import Region
 from ._request import BaseRequest, PutBack, nothing, request
 from ._values import (
@@ -64,13 +65,15 @@ def _create_context(
     if key is not None:
         data = bytes_of(key)
         secrets |= {"key": ffi.new("char[]", data), "key_size": len(data)}
+    level = _log.default_level(settings)
     texts = [
         (c_string("a setting's name", name), c_string(name, str(value)))
-        for name, value in settings.items()
+        for name, value in {**settings, **level}.items()
         if value is not None
     ]
     table = ffi.new("sennit_setting[]", texts)
     options = sized("sennit_context_options", settings=table, setting_count=len(texts), **secrets)
+    _log.attach(options, asked_for=not level)
     out = ffi.new("sennit_context **")
     check(lib.sennit_context_create(options, out))
     context = own(out[0], lib.sennit_context_release)
@@ -183,6 +186,10 @@ class BaseWorker(Unique, Generic[E, C]):
         """Totals over all of the worker's endpoints, past and present."""
         return read_stats(lib.sennit_worker_stats, self._engine.worker)
 
+    def pending(self) -> list[Pending[E]]:
+        """The unfinished operations and unreceived messages, oldest first. It does no progress."""
+        return list_pending(self._engine)
+
     def progress(self) -> None:
         """Does the work that is ready, without waiting. Every wait does this too."""
         check(lib.sennit_worker_progress(self._engine.worker))
@@ -229,7 +236,7 @@ class BaseWorker(Unique, Generic[E, C]):
             op = Operation()
             self._engine.post(op, lib.sennit_endpoint_check, (reference,))
             if not (yield op, deadline):
-                raise TimedOutError("time ran out while connecting: is the peer progressing?")
+                raise TimedOutError("time ran out before the peer answered")
             endpoint = self._engine.endpoint_of(reference)
             # A peer that accepts, sends and leaves at once was still reached.
             if op.slot.completion.status < 0 and not endpoint.transport:

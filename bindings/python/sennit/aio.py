@@ -20,7 +20,8 @@ from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import BaseEndpoint
 from ._engine import Plan
-from ._errors import BadAddressError, TimedOutError, UnreachableError
+from ._errors import BadAddressError, ClosedError, TimedOutError, UnreachableError
+from ._events import BaseEvents, Event
 from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -33,7 +34,18 @@ from ._request import BaseRequest, published
 from ._values import ALL_BITS, Level, deadline_after
 from ._worker import BaseWorker
 
-__all__ = ["Claim", "Counter", "Endpoint", "Group", "Inbox", "Key", "Listener", "Request", "Worker"]
+__all__ = [
+    "Claim",
+    "Counter",
+    "Endpoint",
+    "Events",
+    "Group",
+    "Inbox",
+    "Key",
+    "Listener",
+    "Request",
+    "Worker",
+]
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -156,6 +168,21 @@ class Listener(BaseListener[Endpoint]):
     claim = _awaiting(BaseListener[Endpoint]._claim)
 
 
+class Events(BaseEvents[Endpoint]):
+    """A worker's endpoints as they connect and end. A loop over it ends at the close."""
+
+    recv = _awaiting(BaseEvents[Endpoint]._recv)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event[Endpoint]:
+        try:
+            return await self.recv()
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+
 class Group(BaseGroup):
     """Workers, each with a rank, that all call the same collectives in the same order."""
 
@@ -267,6 +294,10 @@ class Worker(BaseWorker[Endpoint, Claim]):
     def notifications(self, id: int) -> Inbox:
         """Takes the notifications with this id (0 to 65535), and those that came before."""
         return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
+
+    def events(self) -> Events:
+        """Follows the endpoints as they connect and end, beginning with those that are open."""
+        return Events(self._engine)
 
     def counter(self, *, notify: int | None = None) -> Counter:
         """A new counter. With `notify`, it counts the notifications with that id."""

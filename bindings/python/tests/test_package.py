@@ -31,7 +31,8 @@ def test_the_readme_example_runs(tmp_path):
 
 
 def test_the_manuals_examples_run(tmp_path):
-    blocks = [block for block in python_blocks(ROOT / "docs/python.md") if "# prints" in block]
+    pages = [ROOT / "docs/python.md", ROOT / "docs/services.md"]
+    blocks = [block for page in pages for block in python_blocks(page) if "# prints" in block]
     assert blocks
     for block in blocks:
         expected = re.findall(r"# prints (.*)", block)

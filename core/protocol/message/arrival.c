@@ -159,6 +159,14 @@ static bool read_role(struct sn_envelope *envelope, uint64_t header)
     return !(envelope->flags & refused);
 }
 
+static void read_address(struct reader *reader, struct sn_envelope *envelope)
+{
+    uint64_t address = read_word_if(reader, true);
+    envelope->rkey = envelope->rkey >> 32 << 32 | (uint32_t)address;
+    envelope->address_high = (uint16_t)(address >> 32);
+    reader->overrun |= address >> 48 != 0 || envelope->address_high == 0;
+}
+
 static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
     bool tagged = sn_header_type(header) != SN_FRAME_AM;
@@ -173,6 +181,9 @@ static int32_t parse_and_admit(struct sn_endpoint *ep, uint64_t header, const ch
     envelope.operation = read_word_if(&reader, flags & SN_MESSAGE_HAS_OPERATION);
     envelope.size = read_word_if(&reader, flags & SN_MESSAGE_HAS_SIZE);
     envelope.rkey = read_word_if(&reader, flags & SN_MESSAGE_RKEY);
+    if (SN_UNLIKELY((uint32_t)envelope.rkey == SN_RKEY_ADDRESSED) &&
+        ep->link->port->transport->has_native_access)
+        read_address(&reader, &envelope);
     const char *am_header = read_back(&reader, header_size);
     bool of_call = sn_header_type(header) >= SN_FRAME_CALL && !envelope.for_group;
     if (reader.overrun || (of_call && !read_role(&envelope, header)) ||

@@ -46,7 +46,8 @@ impl<'a, S: Source<'a>> Next<'a, S> {
 
     /// The same, but fails as [`TimedOut`](crate::ErrorKind::TimedOut) when time runs out.
     pub fn wait_timeout(self, timeout: Duration) -> Result<S::Item> {
-        self.source.block(self.threshold, Deadline::after(timeout))
+        let item = self.source.block(self.threshold, Deadline::after(timeout));
+        item.map_err(|error| self.source.worker().diagnose(error, 0))
     }
 
     /// Progresses the worker without blocking, and takes it only if it has come.

@@ -87,9 +87,10 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
     /// Waits for a limited time, and leaves the operation as it is. After success,
     /// [`wait`](Self::wait) returns at once.
     pub fn wait_done(&self, timeout: Duration) -> Result<()> {
-        let Some(slot) = self.slot() else { return Ok(()) };
+        let Stage::Running(InFlight { slot, id, .. }) = self.stage else { return Ok(()) };
         self.worker
             .block(Deadline::after(timeout), |operations| operations.is_done(slot).then_some(()))
+            .map_err(|error| self.worker.diagnose(error, id))
     }
 
     /// Progresses the worker without blocking, and says whether [`wait`](Self::wait) would return

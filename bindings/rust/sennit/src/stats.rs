@@ -56,6 +56,8 @@ pub struct Stats {
     pub initiator_evictions: u64,
     /// Initiators that were reset after a failure.
     pub initiator_resets: u64,
+    /// How often memory was registered with an RDMA device for a single operation.
+    pub registrations: u64,
     /// The bytes of peers' puts that this worker has served. What a mapping or an RDMA device
     /// carries passes it by.
     pub served_put_bytes: u64,
@@ -131,6 +133,7 @@ impl Stats {
             retransmissions: stats.retransmissions,
             initiator_evictions: stats.initiator_evictions,
             initiator_resets: stats.initiator_resets,
+            registrations: stats.registrations,
             served_put_bytes: stats.served_put_bytes,
             served_get_bytes: stats.served_get_bytes,
             served_atomic_bytes: stats.served_atomic_bytes,

@@ -20,3 +20,4 @@ mod support;
 mod tagged;
 mod threads;
 mod tls;
+mod watching;

@@ -12,17 +12,29 @@ fn the_list_and_the_timeouts_tell_what_waits() {
             to_peer.send(tag, "abc").level(Level::Delivered).wait().unwrap();
         }
         let waiting = peer.pending().unwrap();
-        assert_eq!(waiting.iter().map(|it| (it.tag, it.size)).collect::<Vec<_>>(), [(7, 3), (8, 3)]);
-        assert_eq!((waiting[0].kind, waiting[0].endpoint), (UnfinishedKind::Message, Some(from_peer.id())));
+        assert_eq!(
+            waiting.iter().map(|it| (it.tag, it.size)).collect::<Vec<_>>(),
+            [(7, 3), (8, 3)]
+        );
+        assert_eq!(
+            (waiting[0].kind, waiting[0].endpoint),
+            (UnfinishedKind::Message, Some(from_peer.id()))
+        );
         let error = peer.recv(1).wait_timeout(Duration::ZERO).unwrap_err();
         assert!(error.to_string().contains("2 messages wait with other tags"), "{error}");
-        assert_eq!(peer.stats().unwrap().errors_by_kind().collect::<Vec<_>>(), [(ErrorKind::Cancelled, 1)]);
+        assert_eq!(
+            peer.stats().unwrap().errors_by_kind().collect::<Vec<_>>(),
+            [(ErrorKind::Cancelled, 1)]
+        );
 
         let call = to_peer.call(3, "").post();
         let error = call.wait_done(MOMENT).unwrap_err();
         assert!(error.to_string().contains("serves no id 3"), "{error}");
         let own = worker.pending().unwrap();
-        assert_eq!((own.len(), own[0].kind, own[0].waits_for), (1, UnfinishedKind::Call, WaitsFor::Reply));
+        assert_eq!(
+            (own.len(), own[0].kind, own[0].waits_for),
+            (1, UnfinishedKind::Call, WaitsFor::Reply)
+        );
         until(|| peer.pending().unwrap().len() == 3);
         let error = peer.inbox(4).unwrap().recv().wait_timeout(Duration::ZERO).unwrap_err();
         assert!(error.to_string().contains("a call with id 3"), "{error}");
