@@ -8,11 +8,10 @@ import collections
 import dataclasses
 from collections.abc import Iterator
 
+import sennit
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-
-import sennit
 
 # These say how things are now. The others only rise.
 GAUGES = {"endpoints", "held_messages", "held_bytes", "memory_bytes"}

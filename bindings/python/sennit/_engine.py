@@ -279,7 +279,9 @@ class Engine(Generic[E]):
 
     def diagnose(self, awaited: Operation | Condition) -> str:
         """The likely reason why a wait is not over. It must be asked before any cancellation."""
-        operation = max(awaited.slot.operation, 0) if isinstance(awaited, Operation) else 0
+        operation = 0
+        if isinstance(awaited, Operation) and awaited.was_posted():
+            operation = awaited.slot.operation % 2**64
         return read_text(lib.sennit_worker_diagnose, self.worker, operation)
 
     def error(self, status: int, detail: int) -> Error:

@@ -31,6 +31,9 @@ class BaseEvents(Closeable, Unique, Generic[E]):
         engine.watchers[id(self)] = self
         for endpoint in engine.endpoints.copy().values():
             self._note(endpoint, False)
+            # Another thread may have ended it meanwhile.
+            if endpoint._handle not in engine.endpoints:
+                self._note(endpoint, True)
 
     def _note(self, endpoint: Any, has_ended: bool) -> None:
         if has_ended:
