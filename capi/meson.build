@@ -17,6 +17,7 @@ capi_sources = files(
   'pending.c',
   'post.c',
   'queue.c',
+  'reach.c',
   'region.c',
   'send.c',
   'service.c',

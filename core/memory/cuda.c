@@ -13,6 +13,7 @@
 #include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define FILE_NAME "libcuda.so.1"
 
@@ -144,10 +145,10 @@ static int32_t find(const void *address, struct sn_gpu_allocation *found)
     return 1;
 }
 
-static bool locate_current(char address[SN_PCI_ADDRESS_SIZE])
+static bool locate(struct sn_gpu *gpu, char address[SN_PCI_ADDRESS_SIZE])
 {
-    int device;
-    return load() == SENNIT_OK && cu.cuCtxGetDevice(&device) == SN_CU_SUCCESS &&
+    int device = gpu ? cuda_of(gpu)->device : 0;
+    return (gpu || (load() == SENNIT_OK && cu.cuCtxGetDevice(&device) == SN_CU_SUCCESS)) &&
            cu.cuDeviceGetPCIBusId(address, SN_PCI_ADDRESS_SIZE, device) == SN_CU_SUCCESS;
 }
 
@@ -215,6 +216,40 @@ static int32_t copy(struct sn_gpu *gpu, enum sn_gpu_stream stream, const struct 
 {
     return IN_CONTEXT(gpu, start_copies(cuda_of(gpu)->streams[stream], blocks, count),
                       "start a copy");
+}
+
+/* A pitch is at least the width, and CU_DEVICE_ATTRIBUTE_MAX_PITCH is an int. */
+static bool has_pitch(const struct sn_strided *layout)
+{
+    return layout->stride >= (int64_t)layout->block && layout->stride < INT32_MAX;
+}
+
+static struct sn_cu_side side_of(const struct sn_strided *layout)
+{
+    return (struct sn_cu_side){.memory_type = SN_CU_MEMORYTYPE_UNIFIED,
+                               .device = (uintptr_t)layout->first,
+                               .pitch = (size_t)layout->stride};
+}
+
+static unsigned start_strided(sn_cu_stream stream, const struct sn_strided *to,
+                              const struct sn_strided *from)
+{
+    const struct sn_cu_copy_2d whole = {side_of(from), side_of(to), to->block, to->count};
+    if (to->count > 1 && has_pitch(to) && has_pitch(from) &&
+        cu.cuMemcpy2DAsync_v2(&whole, stream) == SN_CU_SUCCESS)
+        return SN_CU_SUCCESS;
+    unsigned result = SN_CU_SUCCESS;
+    for (uint64_t i = 0; i < to->count && result == SN_CU_SUCCESS; i++) {
+        struct sn_block block = {sn_strided_block(to, i), sn_strided_block(from, i), to->block};
+        result = start_copies(stream, &block, 1);
+    }
+    return result;
+}
+
+static int32_t copy_strided(struct sn_gpu *gpu, enum sn_gpu_stream stream,
+                            const struct sn_strided *to, const struct sn_strided *from)
+{
+    return IN_CONTEXT(gpu, start_strided(cuda_of(gpu)->streams[stream], to, from), "start a copy");
 }
 
 static int32_t drain(struct sn_gpu *gpu, enum sn_gpu_stream stream)
@@ -364,14 +399,29 @@ static int32_t export_pages(struct sn_gpu *gpu, uintptr_t start, uint64_t size, 
     return IN_CONTEXT(gpu, export_range(start, size, fd), "make a dma-buf");
 }
 
+/*
+ * nvidia-peermem, or the nv_peer_mem that it replaced. Managed memory moves between host and GPU,
+ * so a device that had registered its pages could see stale ones.
+ */
+static bool has_peer_memory(const void *address)
+{
+    unsigned name = SN_CU_POINTER_ATTRIBUTE_IS_MANAGED, managed = 0;
+    void *value = &managed;
+    return (access("/sys/module/nvidia_peermem/version", F_OK) == 0 ||
+            access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK) == 0) &&
+           cu.cuPointerGetAttributes(1, &name, &value, (uintptr_t)address) == SN_CU_SUCCESS &&
+           !managed;
+}
+
 const struct sn_gpu_driver sn_cuda_driver = {.name = "CUDA",
                                              .find = find,
-                                             .locate_current = locate_current,
+                                             .locate = locate,
                                              .open = open_gpu,
                                              .close = close_gpu,
                                              .pin = pin,
                                              .unpin = unpin,
                                              .copy = copy,
+                                             .copy_strided = copy_strided,
                                              .drain = drain,
                                              .mark = mark,
                                              .await = await,
@@ -379,4 +429,5 @@ const struct sn_gpu_driver sn_cuda_driver = {.name = "CUDA",
                                              .share = share,
                                              .map = map,
                                              .unmap = unmap,
-                                             .export_pages = export_pages};
+                                             .export_pages = export_pages,
+                                             .has_peer_memory = has_peer_memory};
