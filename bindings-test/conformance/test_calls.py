@@ -1,16 +1,20 @@
 """Calls: each gets one answer, and one that is given up frees both sides."""
 
+import random
+
 import pytest
 from harness import (
     BULK,
     Flag,
     Kind,
     Op,
+    Refused,
     Status,
     each_protocol,
     join,
     pattern,
     refused,
+    seeds,
     under_pressure,
     until,
     with_settings,
@@ -192,3 +196,58 @@ def test_the_end_of_the_endpoint_ends_calls_on_both_sides(a, b, graceful):
     assert b.stats().held_messages == 0
     with refused(Status.CLOSED if graceful else Status.ABORTED):
         b.reply(message)
+
+
+def answer_somehow(server, dice, message, payload):
+    """Returns the reply's operation, if there is one."""
+    try:
+        if dice.random() < 0.7:
+            return server.reply(message, payload * dice.choice([1, 40]))
+        if dice.random() < 0.5:
+            server.call("call_fail", message, 1, b"no")
+    except Refused as refusal:
+        assert refusal.status == Status.CANCELLED
+    finally:
+        server.call("message_release", message)
+    return None
+
+
+@under_pressure
+@pytest.mark.only("shm", "tcp")
+@pytest.mark.parametrize("seed", seeds(1, 20))
+def test_random_calls_and_cancels_leave_nothing_behind(a, b, seed):
+    dice, queue = random.Random(seed), b.new_queue()
+    b.bind(Kind.AM, 1, queue=queue)
+    requests, cancelled, taken, replies = {}, set(), [], []
+
+    def serve(share):
+        taken.extend(b.poll(queue))
+        dice.shuffle(taken)
+        for _ in range(round(share * len(taken))):
+            call = taken.pop()
+            if call.flags & Flag.RENDEZVOUS:
+                call = b.done(b.fetch(call.message, flags=Op.ALLOCATE))
+            replies.append(answer_somehow(b, dice, call.message, call.payload))
+
+    for number in range(60):
+        payload = pattern(dice.choice([8, 3000, 20_000, 70_000]), number)
+        requests[a.request(1, payload, cancellable=True)] = payload
+        if dice.random() < 0.5:
+            victim = dice.choice(list(requests)[-6:])
+            a.cancel(victim)
+            cancelled.add(victim)
+        if dice.random() < 0.3:
+            serve(0.5)
+    until(lambda: serve(1) or not (a.pending(*requests) or b.unfinished()))
+
+    for token, payload in requests.items():
+        end = a.wait(token)
+        if end.status == Status.OK:
+            assert end.payload in (payload, payload * 40)
+        elif end.status not in (Status.CALL_FAILED, Status.DECLINED):
+            assert end.status == Status.CANCELLED and token in cancelled
+    statuses = b.statuses([reply for reply in replies if reply])
+    assert set(statuses) <= {Status.OK, Status.CANCELLED, Status.DECLINED}
+    a.ping()
+    assert a.unfinished() == []
+    assert a.stats().held_messages == b.stats().held_messages == 0

@@ -17,8 +17,7 @@ class Error(Exception):
     """The Endpoint concerned, if an operation failed after it had begun. It is not pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kind, arguments, *_ = super().__reduce__()
-        return kind, arguments, {k: v for k, v in vars(self).items() if k != "endpoint"}
+        return *super().__reduce__()[:2], {k: v for k, v in vars(self).items() if k != "endpoint"}
 
 
 class InvalidArgumentError(Error, ValueError):
