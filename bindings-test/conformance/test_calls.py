@@ -87,6 +87,16 @@ def test_a_call_that_is_dropped_is_declined(a, b, size):
     assert "call to id 1 without an answer" in a.explain(a.wait(calls[0]))
 
 
+@pytest.mark.only("shm", "tcp")
+@with_settings(message_limit="1 MiB")
+def test_a_reply_past_the_limit_is_refused(a, b):
+    b.bind(Kind.AM, 1)
+    call = a.request(1)
+    reply = b.reply(take(b).message, bytes(2 << 20))
+    assert "message_limit" in a.explain(a.wait(call))
+    assert (a.status(call), b.status(reply)) == (Status.TOO_LARGE, Status.DECLINED)
+
+
 @pytest.mark.only("self")
 def test_only_a_call_takes_an_answer(a):
     a.bind(Kind.AM, 1)

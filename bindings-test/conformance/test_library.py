@@ -231,7 +231,7 @@ OPERATIONS = {
     ),
     "tag_recv": (
         lambda w, _, **o: w.recv(8, **o),
-        LAYOUT | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE,
+        LAYOUT | Op.ALLOCATE | Op.CLAIM | Op.MULTI | Op.SECOND_SPACE | Op.WHOLE,
         0,
     ),
     "stream_send": (lambda w, _, **o: w.stream_send(b"x", **o), SENDING | Op.END, 0),

@@ -97,7 +97,7 @@ def test_a_short_list_gets_prefixes_and_the_whole_count(worker):
 @pytest.mark.only("shm", "tcp")
 def test_a_receive_names_the_messages_that_it_passes_over(world, transport, a, b):
     mine, anyone = a.recv(8, 1, source=a.endpoint, cancellable=True), a.recv(8, 9, cancellable=True)
-    assert a.diagnose(mine) == f"{b.info.name} is connected, and nothing of its waits here"
+    assert a.diagnose(mine) == f"{b.info.name} is connected, and no message from it waits here"
     other = world.worker(options={"name": "other", "flags": 1}, transports=transport)
     other.use(join(a, other)[1])
     b.all_done([b.send(tag=tag, level=Level.DELIVERED) for tag in (7, 8)])
@@ -141,3 +141,27 @@ def test_a_flush_names_the_operation_that_holds_it_up(a, b):
     assert "an earlier operation has not ended, since the connection is full" in a.diagnose(flush)
     b.resume()
     a.all_done([put, flush])
+
+
+@pytest.mark.only("tcp")
+def test_a_payload_that_no_receive_holds_is_listed_and_blamed(a, b):
+    b.send(bytes(BULK), tag=1)
+    until(a.unfinished)
+    b.pause()
+    first = a.recv(tag=1, flags=Op.ALLOCATE | Op.WHOLE, cancellable=True)
+    assert a.call("tag_abandon", a.handle, a.operation_id(first)) == 1
+    assert summary(a, True) == [(Kind.TAG_RECV, Waits.PAYLOAD, 1, BULK)]
+    second = a.recv(8, tag=1, cancellable=True)
+    assert a.diagnose(second).startswith(f"{BULK} bytes are on their way from {b.info.name}")
+
+
+def test_leftovers_that_take_the_room_of_others_are_blamed(world):
+    server = world.worker(options={"flags": 1}, transports="shm", envelope_limit=64)
+    for _ in range(3):
+        assert "leftovers" not in server.diagnose()
+        client = world.worker(transports="shm")
+        client.use(join(client, server)[0])
+        client.all_done([client.send(level=Level.DELIVERED) for _ in range(30)])
+        client.abort()
+        server.event(Kind.ENDPOINT_DOWN)
+    assert "ended left 90 messages unreceived" in server.diagnose()

@@ -50,7 +50,9 @@ static void say_unmatched(struct sn_worker *worker, const struct sn_pattern *pat
     struct tally near = {0}, elsewhere = {0};
     for (int looked = 0; node != list && looked < MOST_LOOKED_AT; node = node->next, looked++) {
         const struct sn_waiting *waiting = &waiting_at(node)->waiting;
-        if (waiting->source & SN_GROUP_SPACE)
+        /* One that matches is held back behind a payload, which say_arriving tells of. */
+        if ((waiting->source & SN_GROUP_SPACE) ||
+            (pattern && sn_matches(*pattern, waiting->tag, waiting->source)))
             continue;
         if (!pattern || sn_matches((struct sn_pattern){0, 0, pattern->source}, 0, waiting->source))
             count_in(&near, waiting_at(node));
@@ -91,6 +93,32 @@ static void say_unbound(struct sn_worker *worker, struct sn_text *text)
                 first->tag, sn_endpoint_name(first->endpoint));
 }
 
+static void say_payload(uint64_t size, const char *peer, struct sn_text *text)
+{
+    sn_text_add(text, "%" PRIu64 " bytes are on their way from %s, which must progress", size,
+                peer);
+}
+
+/* Tells of a payload that is fetched ahead of a receive or of its queue. */
+static void say_arriving(struct sn_worker *worker, const struct sn_pattern *pattern,
+                         struct sn_text *text)
+{
+    if (sn_list_empty(&worker->messages.ahead))
+        return;
+    for (uint32_t index = 0; index < sn_min(worker->requests.count, MOST_LOOKED_AT); index++) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, index);
+        const struct sn_message *message = request ? sn_fetched_ahead_by(request) : NULL;
+        if (!message)
+            continue;
+        const struct sn_envelope *envelope = &message->envelope;
+        if (!pattern || (envelope->kind == SENNIT_KIND_TAG_RECV &&
+                         sn_matches(*pattern, envelope->tag, sn_envelope_source(envelope)))) {
+            say_payload(envelope->size, sn_endpoint_name(envelope->endpoint), next_clause(text));
+            return;
+        }
+    }
+}
+
 static bool is_denied(const struct sn_endpoint *ep)
 {
     return ep->flow.accounts[SN_ENVELOPES].wanted != 0;
@@ -100,7 +128,7 @@ static void say_denied(const struct sn_endpoint *ep, struct sn_text *text)
 {
     sn_text_add(next_clause(text),
                 "%s can send no more, since this worker holds %" PRIu64
-                " unreceived messages of its and has reached envelope_limit",
+                " unreceived messages from it and has reached envelope_limit",
                 sn_endpoint_name(ep), ep->flow.accounts[SN_ENVELOPES].held);
 }
 
@@ -135,6 +163,8 @@ static void say_no_message(const struct sn_request *request, struct sn_text *tex
     const struct sn_pattern pattern =
         tagged ? sn_posted_pattern(&((const struct sn_recv *)request)->posted)
                : (struct sn_pattern){0};
+    if (tagged)
+        say_arriving(worker, &pattern, text);
     say_unmatched(worker, tagged ? &pattern : NULL, text);
     say_unbound(worker, text);
     if (!ep)
@@ -142,7 +172,8 @@ static void say_no_message(const struct sn_request *request, struct sn_text *tex
     else if (is_denied(ep))
         say_denied(ep, text);
     if (text->length == 0 && ep)
-        sn_text_add(text, "%s is connected, and nothing of its waits here", sn_endpoint_name(ep));
+        sn_text_add(text, "%s is connected, and no message from it waits here",
+                    sn_endpoint_name(ep));
     else if (text->length == 0)
         sn_text_add(text, "no tagged message waits here");
 }
@@ -211,8 +242,7 @@ static void say_peer(const struct sn_request *request, const sennit_pending *ite
                     item->size);
         break;
     case SENNIT_WAITS_PAYLOAD:
-        sn_text_add(text, "%" PRIu64 " bytes are on their way from %s, which must progress",
-                    item->size, peer);
+        say_payload(item->size, peer, text);
         break;
     case SENNIT_WAITS_REPLY:
         sn_text_add(text,
@@ -229,6 +259,7 @@ void sn_worker_diagnose(struct sn_worker *worker, uint64_t operation, struct sn_
     const struct sn_request *request = sn_ids_find(&worker->requests, operation), *ahead;
     sennit_pending item;
     if (!request || !sn_pending_of_request(request, &item)) {
+        say_arriving(worker, NULL, text);
         say_unbound(worker, text);
         say_unmatched(worker, NULL, text);
         say_peers(worker, text);
@@ -243,4 +274,9 @@ void sn_worker_diagnose(struct sn_worker *worker, uint64_t operation, struct sn_
     } else {
         say_peer(request, &item, text);
     }
+    if (sn_leftovers_overflow(worker))
+        sn_text_add(next_clause(text),
+                    "endpoints that have ended left %" PRIu64
+                    " messages unreceived, which take the room of live ones: drop the leftovers",
+                    worker->flow.leftovers[SN_ENVELOPES].held);
 }

@@ -98,7 +98,8 @@ static uint32_t what_arrival_waits_for(const struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
     if (!message->held && message->attachment)
-        return SENNIT_WAITS_ANSWER;
+        return message->prefetched && !sn_object_valid(&message->object) ? SENNIT_WAITS_PAYLOAD
+                                                                         : SENNIT_WAITS_ANSWER;
     if (!envelope->endpoint || envelope->for_group || !(message->held || envelope->operation != 0))
         return 0;
     if (envelope->endpoint->messages.partial == message)
@@ -110,12 +111,13 @@ static uint32_t what_arrival_waits_for(const struct sn_message *message)
     return sn_service_holds_back(message) ? SENNIT_WAITS_CALLER : SENNIT_WAITS_POLL;
 }
 
-static bool describe_arrival(const struct sn_message *message, sennit_pending *item)
+static bool describe_arrival(const struct sn_message *message, uint32_t waits_for,
+                             sennit_pending *item)
 {
     const struct sn_envelope *envelope = &message->envelope;
     *item = (sennit_pending){
         .kind = envelope->kind,
-        .waits_for = what_arrival_waits_for(message),
+        .waits_for = waits_for,
         .flags = SENNIT_PENDING_ARRIVAL |
                  (envelope->role == SN_ROLE_CALL ? SENNIT_PENDING_CALL : 0) |
                  (envelope->flags & SN_MESSAGE_SECOND_SPACE ? SENNIT_PENDING_SECOND_SPACE : 0),
@@ -123,6 +125,12 @@ static bool describe_arrival(const struct sn_message *message, sennit_pending *i
         .size = envelope->size};
     /* An answer that has not reached its call yet is listed as that call. */
     return item->waits_for != 0 && envelope->kind != SENNIT_KIND_CALL;
+}
+
+const struct sn_message *sn_fetched_ahead_by(const struct sn_request *request)
+{
+    const struct sn_recv *recv = (const struct sn_recv *)request;
+    return request->ops == &sn_recv_ops && request->ending.kind == 0 ? recv->fetch.message : NULL;
 }
 
 /* ---- The list ---- */
@@ -156,12 +164,16 @@ uint64_t sn_worker_list_pending(struct sn_worker *worker, void *out, uint32_t st
     sennit_pending item;
     for (uint32_t index = 0; index < worker->requests.count; index++) {
         const struct sn_request *request = sn_ids_in_use(&worker->requests, index);
-        if (request && sn_pending_of_request(request, &item))
+        const struct sn_message *ahead = request ? sn_fetched_ahead_by(request) : NULL;
+        /* A call is listed below, by its duty to answer. */
+        if (ahead && !ahead->attachment && describe_arrival(ahead, SENNIT_WAITS_PAYLOAD, &item))
+            add(&listing, &item, request->endpoint, ahead->born);
+        else if (request && sn_pending_of_request(request, &item))
             add(&listing, &item, request->endpoint, request->born);
     }
     SN_LIST_EACH (node, &worker->messages.all) {
         const struct sn_message *message = SN_CONTAINER(node, struct sn_message, member);
-        if (describe_arrival(message, &item))
+        if (describe_arrival(message, what_arrival_waits_for(message), &item))
             add(&listing, &item, message->envelope.endpoint, message->born);
     }
     SN_LIST_EACH (node, &worker->endpoints.all) {

@@ -10,6 +10,9 @@
 /* Returns false if it is the library's own work. Leaves out the peer and the age. */
 bool sn_pending_of_request(const struct sn_request *request, sennit_pending *item);
 
+/* The message whose payload the request fetches, though no receive has it; or NULL. */
+const struct sn_message *sn_fetched_ahead_by(const struct sn_request *request);
+
 /* See sennit_worker_pending. The stride has been checked. */
 uint64_t sn_worker_list_pending(struct sn_worker *worker, void *out, uint32_t stride,
                                 uint32_t capacity);

@@ -260,13 +260,15 @@ uint32_t sn_stream_oldest(const struct sn_endpoint *ep)
     return SN_CONTAINER(ep->stream->chunks.next, struct chunk, member)->born;
 }
 
+void sn_stream_drop_unread(struct sn_endpoint *ep)
+{
+    if (ep->stream)
+        drop_bytes(ep, ep->flow.accounts[SN_STREAM_BYTES].held);
+}
+
 void sn_stream_free(struct sn_endpoint *ep)
 {
-    if (!ep->stream)
-        return;
-    sn_credit_let_go(ep, SN_STREAM_BYTES, ep->flow.accounts[SN_STREAM_BYTES].held);
-    SN_LIST_EACH (node, &ep->stream->chunks)
-        free(SN_CONTAINER(node, struct chunk, member));
+    sn_stream_drop_unread(ep);
     free(ep->stream);
     ep->stream = NULL;
 }
