@@ -80,3 +80,19 @@ import('pkgconfig').generate(
   variables: {'header': '${includedir}/sennit.h'},
   uninstalled_variables: {'header': '${srcdir}/include/sennit.h'},
 )
+
+# Meson's own module for these files needs CMake to be installed.
+foreach name : ['sennit-config.cmake', 'sennit-config-version.cmake']
+  configure_file(
+    input: name + '.in',
+    output: name,
+    configuration: {
+      'LIBDIR': get_option('prefix') / get_option('libdir'),
+      'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
+      'VERSION': meson.project_version(),
+      'MAJOR': meson.project_version().split('.')[0],
+    },
+    install_dir: get_option('libdir') / 'cmake' / 'sennit',
+    install_tag: 'devel',
+  )
+endforeach

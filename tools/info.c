@@ -246,9 +246,7 @@ int main(int argc, char **argv)
     enum action action = parse_arguments(argc, argv);
     sennit_library_info library = {.size = sizeof library};
     must(sennit_library_query(&library), "query the library");
-    char version[40];
-    snprintf(version, sizeof version, "%" PRIu32 ".%" PRIu32 ".%" PRIu32, library.version_major,
-             library.version_minor, library.version_patch);
+    const char *version = library_version();
 
     if (action == SHOW_HELP)
         fputs(usage, stdout);

@@ -165,6 +165,15 @@ def test_misspelt_variables_are_reported_with_the_nearest_name(world, monkeypatc
         assert any(typo in line and real in line for line in lines)
 
 
+@pytest.mark.parametrize("name", ["home", "debug", "x", "net_devices", "my_own_variable"])
+def test_a_name_that_is_near_no_setting_gets_no_suggestion(world, monkeypatch, name):
+    with refused(Status.BAD_SETTING, saying=f'"{name}"; sennit-info lists them'):
+        world.context({name: "1"})
+    monkeypatch.setenv(f"SENNIT_{name.upper()}", "1")
+    warning = text("context_warnings", world.context({}, flags=0))
+    assert warning == f"SENNIT_{name.upper()} is not a setting; sennit-info lists them.\n"
+
+
 def test_a_variable_name_cannot_forge_a_line_of_warnings(world, monkeypatch):
     monkeypatch.setenv("SENNIT_A\nB\x1b[0m", "1")
     warnings = text("context_warnings", world.context({}, flags=0))

@@ -333,6 +333,22 @@ static enum sn_setting nearest(struct sn_span name)
     return best;
 }
 
+/* A suggestion is worth making for a few slips, or for a real name with letters left out. */
+static bool is_near(struct sn_span name, const char *real)
+{
+    size_t length = strlen(real), distance = sn_parse_distance(name, real);
+    return distance <= (length + 2) / 3 || (name.size >= 4 && distance + name.size == length);
+}
+
+static int32_t refuse_name(const char *name, const char *near)
+{
+    if (near)
+        return SN_FAIL(SENNIT_ERR_BAD_SETTING, "There is no setting \"%s\"; the nearest is %s.",
+                       sn_quote(name).text, near);
+    return SN_FAIL(SENNIT_ERR_BAD_SETTING, "There is no setting \"%s\"; sennit-info lists them.",
+                   sn_quote(name).text);
+}
+
 static int32_t load_given(struct sn_settings *settings, const sennit_setting *given)
 {
     if (!given->name || !given->value)
@@ -341,8 +357,7 @@ static int32_t load_given(struct sn_settings *settings, const sennit_setting *gi
     strip_prefix(&name);
     enum sn_setting which = nearest(name);
     if (!sn_parse_is(name, rows[which].name))
-        return SN_FAIL(SENNIT_ERR_BAD_SETTING, "There is no setting \"%s\"; the nearest is %s.",
-                       sn_quote(given->name).text, rows[which].name);
+        return refuse_name(given->name, is_near(name, rows[which].name) ? rows[which].name : NULL);
     return assign(settings, which, given->value, SENNIT_ORIGIN_OPTIONS);
 }
 
@@ -357,7 +372,10 @@ static int32_t load_variable(struct sn_settings *settings, const char *entry,
     enum sn_setting which = nearest(name);
     if (!sn_parse_is(name, rows[which].name)) {
         sn_text_add_escaped(warnings, entry, (size_t)(equals - entry));
-        sn_text_add(warnings, " is not a setting; the nearest is %s.\n", rows[which].variable);
+        if (is_near(name, rows[which].name))
+            sn_text_add(warnings, " is not a setting; the nearest is %s.\n", rows[which].variable);
+        else
+            sn_text_add(warnings, " is not a setting; sennit-info lists them.\n");
         return SENNIT_OK;
     }
     if (settings->origin[which] == SENNIT_ORIGIN_OPTIONS)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
 # sennit-info, sennit-perf, the examples, and what "meson install" gives.
-need_apt binutils
+need_apt binutils cmake
 build release
 run_pytest tests/tools "$@"

@@ -45,6 +45,8 @@ def test_exactly_the_fixed_names_are_installed(prefix, root):
         "bin/sennit-info",
         "bin/sennit-perf",
         "include/sennit.h",
+        "lib/cmake/sennit/sennit-config.cmake",
+        "lib/cmake/sennit/sennit-config-version.cmake",
         "lib/libsennit.a",
         "lib/libsennit.so",
         "lib/libsennit.so.1",
@@ -88,3 +90,28 @@ def test_an_example_links_by_pkg_config(prefix, root, program, tmp_path, shared)
     output("cc", root / "examples/hello.c", *flags, "-o", hello)
     assert ("libsennit.so.1" in dynamic_entries(hello, "NEEDED")) == shared
     assert 'received "hello"' in program(hello).run(LD_LIBRARY_PATH=f"{prefix}/lib")[0]
+
+
+def test_cmake_finds_a_prefix_that_was_moved(prefix, root, program, tmp_path):
+    moved = shutil.copytree(prefix, tmp_path / "another place", symlinks=True)
+    source, build = shutil.copytree(root / "tests/package/cmake", tmp_path / "s"), tmp_path / "b"
+    shutil.copy(root / "examples/hello.c", source)
+    output("cmake", "-G", "Ninja", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={moved}")
+    assert str(prefix) not in (build / "build.ninja").read_text()
+    output("cmake", "--build", build)
+    for name, shared in (("hello", True), ("hello-static", False)):
+        assert ("libsennit.so.1" in dynamic_entries(build / name, "NEEDED")) == shared
+        assert 'received "hello"' in program(build / name).run()[0]
+
+
+def test_cmake_takes_only_a_version_that_serves(prefix, tmp_path):
+    serves = {"": 1, "1": 1, "1...<2": 1, "1.99": 0, "2": 0, "0.9": 0}
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.19)\nproject(versions C)\n"
+        + "".join(
+            f"find_package(sennit {wanted} QUIET)\nmessage(STATUS found=${{sennit_FOUND}})\n"
+            for wanted in serves
+        )
+    )
+    log = output("cmake", "-GNinja", "-S", tmp_path, "-B", tmp_path, CMAKE_PREFIX_PATH=str(prefix))
+    assert [int(found) for found in re.findall("found=(.*)", log)] == list(serves.values())

@@ -179,6 +179,11 @@ def test_help_names_every_test(perf):
     assert all(f"\n  {test} " in output for test in SIZES)
 
 
+def test_version_is_that_of_the_project(perf, root):
+    output, _ = perf.run("--version")
+    assert f"  version: '{output.strip()}'," in (root / "meson.build").read_text()
+
+
 def test_cpus_pins_both_processes(perf):
     allowed = sorted(os.sched_getaffinity(0))
     client = perf.start("tag-lat", *ENDLESS, "--cpus", f"{allowed[0]},{allowed[-1]}")

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,16 @@ void print_plain(FILE *stream, const char *text)
         else
             fputc(*at, stream);
     }
+}
+
+const char *library_version(void)
+{
+    static char version[40];
+    sennit_library_info library = {.size = sizeof library};
+    must(sennit_library_query(&library), "query the library");
+    snprintf(version, sizeof version, "%" PRIu32 ".%" PRIu32 ".%" PRIu32, library.version_major,
+             library.version_minor, library.version_patch);
+    return version;
 }
 
 void flush_output(void)

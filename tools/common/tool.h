@@ -35,6 +35,9 @@ void *allocate(size_t count, size_t size);
 /* Prints `text` with its control characters escaped, so that it cannot drive a terminal. */
 void print_plain(FILE *stream, const char *text);
 
+/* The version of the library that is loaded, such as "1.0.0". */
+const char *library_version(void);
+
 /* Fails if anything printed so far could not be written. */
 void flush_output(void);
 

@@ -29,6 +29,7 @@ static const char option_help[] =
     "  --memory KIND     Where both sides' buffers and regions lie: host (the default) or cuda\n"
     "  --verify          Check every byte, at a cost in speed\n"
     "  --json            Print one JSON object for each size, one to a line\n"
+    "  --version         Print the library's version\n"
     "  --help            Print this text\n";
 
 static _Noreturn void print_help(void)
@@ -37,6 +38,13 @@ static _Noreturn void print_help(void)
     for (const struct test *test = tests; test->name; test++)
         printf("  %-9s %s\n", test->name, test->summary);
     printf("\nOptions:\n%s", option_help);
+    flush_output();
+    exit(0);
+}
+
+static _Noreturn void print_version(void)
+{
+    puts(library_version());
     flush_output();
     exit(0);
 }
@@ -226,6 +234,7 @@ void parse_options(struct options *options, int argc, char **argv)
         MEMORY,
         VERIFY,
         JSON,
+        VERSION,
         LISTEN,
         CONNECT
     };
@@ -240,6 +249,7 @@ void parse_options(struct options *options, int argc, char **argv)
         {"json", no_argument, NULL, JSON},
         {"listen", required_argument, NULL, LISTEN},
         {"connect", required_argument, NULL, CONNECT},
+        {"version", no_argument, NULL, VERSION},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -280,6 +290,8 @@ void parse_options(struct options *options, int argc, char **argv)
         case CONNECT:
             parse_place(options, option == LISTEN ? SERVER : CLIENT, optarg);
             break;
+        case VERSION:
+            print_version();
         case 'h':
             print_help();
         default:

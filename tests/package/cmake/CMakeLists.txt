@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
 project(hello C)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(SENNIT REQUIRED IMPORTED_TARGET sennit>=1.0)
+find_package(sennit 1.0 REQUIRED)
 
 add_executable(hello hello.c)
-target_link_libraries(hello PRIVATE PkgConfig::SENNIT)
+target_link_libraries(hello PRIVATE sennit::sennit)
+
+add_executable(hello-static hello.c)
+target_link_libraries(hello-static PRIVATE sennit::static)
