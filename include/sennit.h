@@ -343,7 +343,7 @@ int32_t sennit_context_create(const sennit_context_options *options, sennit_cont
 int32_t sennit_context_release(sennit_context *context);
 
 /*
- * List the SENNIT_ variables that are no setting. Each has one line, with the nearest real name.
+ * List the SENNIT_ variables that are no setting. Each has one line, with a real name that is near.
  *
  * Threads:    Any thread.
  * Errors:     Only the common ones.

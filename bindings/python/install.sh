@@ -33,3 +33,18 @@ use_torch() {
     VENV=$prefix
     install_python_package bindings/python/requirements-torch.txt
 }
+
+# test_without_the_gil: the tests about threads, on conda-forge's free-threaded CPython.
+test_without_the_gil() {
+    local prefix=$ROOT/build/free-threaded report status=0
+    if [[ ! -e $prefix/bin/pytest ]]; then
+        echo "dev: installing a free-threaded CPython" >&2
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels \
+            --channel conda-forge python-freethreading=3.14 cffi numpy pip pytest pytest-timeout
+    fi
+    "$prefix/bin/pip" install --quiet --force-reinstall --no-deps .
+    report=$(mktemp)
+    "$prefix/bin/pytest" -q --junitxml "$report" \
+        bindings/python/tests/test_{threads,waiting,lists,package}.py || status=$?
+    tally_report junit "$report" "$status"
+}

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The Python package as pip installs it, with asyncio and Dask. With --full, or with a path in
-# bindings/python/tests/torch_tests as the first argument, also its tests with torch.
+# bindings/python/tests/torch_tests as the first argument, also its tests with torch. --full
+# also tries a free-threaded CPython.
 source bindings/python/install.sh
 need_apt openssl
 torch_tests=bindings/python/tests/torch_tests
@@ -10,6 +11,12 @@ if [[ ${1-} != "$torch_tests"* ]]; then
     build release tests/cuda/libcuda.so.1
     run_pytest bindings/python/tests "$@"
     [[ -n $FULL && $# == 0 ]] || exit 0
+    if command -v micromamba >/dev/null; then
+        test_without_the_gil
+    else
+        echo "dev: skipping a free-threaded CPython, which is installed with micromamba" >&2
+        tally 0 0 1
+    fi
 fi
 
 if can_have_torch; then

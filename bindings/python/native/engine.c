@@ -83,7 +83,9 @@ static bool slot_in_flight(const py_slot *slot)
 static void slot_end(py_engine *engine, py_slot *slot)
 {
     slot->state = SLOT_ENDED;
-    list_append(&engine->ended, slot);
+    slot->listed = slot->waiters == 0;
+    if (slot->listed)
+        list_append(&engine->ended, slot);
 }
 
 static int32_t slot_collect(py_engine *engine, py_slot *slot)
@@ -94,7 +96,8 @@ static int32_t slot_collect(py_engine *engine, py_slot *slot)
         if (slot->state < SLOT_ENDED)
             slot->completion.status = SENNIT_ERR_BAD_HANDLE;
     } else if (slot->state == SLOT_ENDED) {
-        list_remove(&engine->ended, slot);
+        if (slot->listed)
+            list_remove(&engine->ended, slot);
     } else {
         return 0;
     }
@@ -347,32 +350,102 @@ static void deliver(py_engine *engine, const sennit_completion *completion)
         note_event(engine, completion->source);
 }
 
-static void wake_followers(py_engine *engine)
+/* ---- Taking turns ------------------------------------------------------------------------- */
+
+/* A thread that sleeps while another polls. With no slot, it waits for the end of that turn. */
+struct py_follower {
+    const py_slot *slot;
+    uint32_t woken;
+    bool is_heir;
+    struct py_follower *next;
+};
+
+static int64_t now_ns(void)
 {
-    engine->turn++;
-    if (engine->followers)
-        syscall(SYS_futex, &engine->turn, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
-/* A futex, because a signal does not end the wait on a condition variable. */
-static void follow(py_engine *engine, int64_t timeout_ns)
+static bool has_ended(const py_slot *slot)
+{
+    return slot && slot->state >= SLOT_ENDED;
+}
+
+static bool has_news(const py_engine *engine)
+{
+    return engine->ended.first || engine->events.first;
+}
+
+/* Takes off the list those whose wait is over and, if nobody polls, one to do that. */
+static int choose_followers(py_engine *engine, uint32_t *words[BATCH])
+{
+    int count = 0;
+    for (struct py_follower **at = &engine->followers, *each; count < BATCH && (each = *at);) {
+        bool is_over = !engine->worker || !each->slot || has_ended(each->slot);
+        /* The newest is likely to wait longest, so the role changes hands least often. */
+        each->is_heir = !is_over && !engine->polling && !engine->has_heir;
+        if (!is_over && !each->is_heir) {
+            at = &each->next;
+            continue;
+        }
+        engine->has_heir |= each->is_heir;
+        __atomic_store_n(&each->woken, 1, __ATOMIC_RELAXED);
+        words[count++] = &each->woken;
+        *at = each->next;
+    }
+    return count;
+}
+
+/*
+ * Waking all followers for each completion would cost more than the operations do. They are woken
+ * after the unlock, which is the first thing that they need. One that has left by then is not
+ * harmed, since any sleeper on a futex must allow for a stray wake.
+ */
+static void unlock_and_wake(py_engine *engine)
+{
+    for (;;) {
+        uint32_t *words[BATCH];
+        int count = choose_followers(engine, words);
+        pthread_mutex_unlock(&engine->lock);
+        for (int i = 0; i < count; i++)
+            syscall(SYS_futex, words[i], FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+        if (count < BATCH)
+            return;
+        pthread_mutex_lock(&engine->lock);
+    }
+}
+
+/*
+ * Returns whether it was woken. It uses a futex, because a signal does not end the wait on a
+ * condition variable.
+ */
+static bool follow(py_engine *engine, const py_slot *slot, int64_t timeout_ns)
 {
     struct timespec timeout = {timeout_ns / NS_PER_SECOND, timeout_ns % NS_PER_SECOND};
-    uint32_t turn = engine->turn;
-    engine->followers++;
+    struct py_follower self = {.slot = slot, .next = engine->followers};
+    engine->followers = &self;
     pthread_mutex_unlock(&engine->lock);
-    syscall(SYS_futex, &engine->turn, FUTEX_WAIT_PRIVATE, turn, &timeout, NULL, 0);
+    syscall(SYS_futex, &self.woken, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
     pthread_mutex_lock(&engine->lock);
-    engine->followers--;
+    if (self.is_heir)
+        engine->has_heir = false;
+    struct py_follower **at = &engine->followers;
+    while (!self.woken && *at != &self)
+        at = &(*at)->next;
+    if (!self.woken)
+        *at = self.next;
+    return self.woken;
 }
 
+/* Takes one turn at the queue. Returns the size of its last batch, or the status of that call. */
 static int32_t lead(py_engine *engine, int64_t timeout_ns)
 {
     sennit_completion batch[BATCH];
     int32_t count;
     engine->polling = true;
     do {
-        pthread_mutex_unlock(&engine->lock);
+        unlock_and_wake(engine);
         count = timeout_ns > 0
                     ? sennit_queue_wait(engine->queue, batch, sizeof *batch, BATCH, timeout_ns)
                     : sennit_queue_poll(engine->queue, batch, sizeof *batch, BATCH);
@@ -382,50 +455,81 @@ static int32_t lead(py_engine *engine, int64_t timeout_ns)
         timeout_ns = 0;
     } while (count == BATCH);
     engine->polling = false;
+    engine->turn++;
     post_deferred(engine);
-    wake_followers(engine);
+    return count;
+}
 
+/* The worker's failure, if that is what ended a turn. */
+static int32_t failure_of(const py_engine *engine, int32_t count)
+{
     bool ordinary = count >= 0 || count == SENNIT_ERR_TIMED_OUT || count == SENNIT_ERR_WOKEN ||
                     count == SENNIT_ERR_INTERRUPTED;
     return ordinary || !engine->worker ? SENNIT_OK : count;
 }
 
-static bool has_news(const py_engine *engine)
+/* It stays here while it serves other threads, since going back to Python would need the GIL. */
+static int32_t take_turns(py_engine *engine, const py_slot *slot, int64_t timeout_ns)
 {
-    return engine->ended.first || engine->events.first;
+    int64_t deadline = 0;
+    while (engine->worker && !has_ended(slot)) {
+        int32_t count = 0;
+        if (engine->polling || engine->followers)
+            deadline = deadline ? deadline : now_ns() + timeout_ns;
+        if (!engine->polling)
+            count = lead(engine, timeout_ns);
+        else if (timeout_ns <= 0 || !follow(engine, slot, timeout_ns))
+            break;
+        if (count < 0)
+            return failure_of(engine, count);
+        if (!slot || !deadline || has_news(engine) || (timeout_ns = deadline - now_ns()) <= 0)
+            break;
+    }
+    return SENNIT_OK;
 }
 
 int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns)
 {
-    int32_t status = SENNIT_OK;
+    int32_t outcome = 0;
     pthread_mutex_lock(&engine->lock);
-    if (engine->worker && !(slot && slot->state >= SLOT_ENDED)) {
-        if (!engine->polling)
-            status = lead(engine, timeout_ns);
-        else if (timeout_ns > 0)
-            follow(engine, timeout_ns);
+    if (slot)
+        slot->waiters++;
+    int32_t status = take_turns(engine, slot, timeout_ns);
+    if (slot) {
+        slot->waiters--;
+        outcome = slot_collect(engine, slot);
     }
-    int32_t outcome = slot ? slot_collect(engine, slot) : 0;
     if (has_news(engine))
         outcome |= ENGINE_NEWS;
-    pthread_mutex_unlock(&engine->lock);
+    unlock_and_wake(engine);
     return outcome ? outcome : status;
 }
 
 int32_t engine_catch_up(py_engine *engine)
 {
+    int32_t status = SENNIT_OK;
     pthread_mutex_lock(&engine->lock);
     /* The turn under way may have polled too early, but the one after it cannot have. */
     uint32_t first = engine->turn;
     while (engine->worker && engine->polling && engine->turn - first < 2) {
         sennit_worker_wake(engine->worker);
-        follow(engine, NS_PER_MILLISECOND);
+        follow(engine, NULL, NS_PER_MILLISECOND);
     }
-    int32_t status = engine->worker && !engine->polling ? lead(engine, 0) : SENNIT_OK;
+    if (engine->worker && !engine->polling)
+        status = failure_of(engine, lead(engine, 0));
     if (!engine->worker)
         status = SENNIT_ERR_BAD_HANDLE;
-    pthread_mutex_unlock(&engine->lock);
+    unlock_and_wake(engine);
     return status;
+}
+
+void engine_end(py_engine *engine, py_slot *slot)
+{
+    pthread_mutex_lock(&engine->lock);
+    slot->state = SLOT_COLLECTED;
+    if (engine->worker && slot->waiters > 0)
+        sennit_worker_wake(engine->worker);
+    unlock_and_wake(engine);
 }
 
 int32_t engine_collect(py_engine *engine, py_slot *slot)
@@ -535,9 +639,8 @@ static int32_t destroy(py_engine *engine, bool aborts)
             sennit_worker_abort(engine->worker);
         status = sennit_worker_destroy(engine->worker);
         forget_all(engine);
-        wake_followers(engine);
     }
-    pthread_mutex_unlock(&engine->lock);
+    unlock_and_wake(engine);
     return status;
 }
 

@@ -22,7 +22,7 @@ enum slot_state {
     SLOT_DEFERRED = 1,
     /* A receive that is under way, and whose message nobody wants. */
     SLOT_ABANDONED = 2,
-    /* Ended, and listed for engine_next_ended. */
+    /* Ended, and listed for engine_next_ended unless a thread waits for it. */
     SLOT_ENDED = 3,
     /* Ended, and the engine keeps no pointer to it. */
     SLOT_COLLECTED = 4
@@ -51,6 +51,9 @@ typedef struct py_slot {
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
     uint32_t copied;
     uint32_t state;
+    /* The threads that are in engine_wait for it, and whether it is among the engine's `ended`. */
+    uint32_t waiters;
+    bool listed;
     struct py_slot *previous;
     struct py_slot *next;
 } py_slot;
@@ -65,10 +68,12 @@ typedef struct py_engine {
     /* NULL once the engine is closed. */
     sennit_worker *worker;
     sennit_queue *queue;
-    /* One thread polls the queue; the others sleep on `turn`, which it steps afterwards. */
+    /* One thread polls the queue, and counts its turns. The others sleep, newest first. */
     uint32_t polling;
-    uint32_t followers;
     uint32_t turn;
+    struct py_follower *followers;
+    /* A follower has been woken to poll, and has not run yet. */
+    bool has_heir;
     py_slot_list ended;
     /* Abandoned and deferred receives, oldest first. */
     py_slot_list held;
@@ -125,7 +130,7 @@ void engine_abort(py_engine *engine);
 void engine_disown(py_engine *engine);
 
 /*
- * Takes one turn at progress unless `slot`, which may be NULL, has ended. It may return early.
+ * Progresses until `slot` has ended or there is news; with NULL, for one turn. It may return early.
  * Returns ENGINE_ bits, or a status if the worker has failed.
  */
 int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
@@ -135,6 +140,9 @@ int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
  * polls. Returns a status.
  */
 int32_t engine_catch_up(py_engine *engine);
+
+/* Ends and collects a slot that was never posted, and so the waits for it. */
+void engine_end(py_engine *engine, py_slot *slot);
 
 /* Forgets the slot if it has ended. Returns 1 to the first call that does so. */
 int32_t engine_collect(py_engine *engine, py_slot *slot);

@@ -68,8 +68,8 @@ void layout_gather(const py_layout *layout)
 
 void layout_scatter(const py_layout *layout, uint64_t size)
 {
-    if (!layout->extents)
-        copy_range(layout, 0, least(size, layout->size), true);
+    for (const py_layout *each = layout; each && !each->extents; each = each->next)
+        copy_range(each, 0, least(size - least(size, each->start), each->size), true);
     for (uint64_t i = 0; layout->extents && i < layout->extent_count; i++) {
         const sennit_extent *block = &layout->extents[i];
         uint64_t length = least(block->length, size);

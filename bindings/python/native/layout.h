@@ -28,12 +28,15 @@ typedef struct py_layout {
     /* For a batch, the blocks that it fills; else NULL. */
     sennit_extent *extents;
     uint64_t extent_count;
+    /* In a list of buffers: the bytes that come before this one, and the next that has a row. */
+    uint64_t start;
+    const struct py_layout *next;
 } py_layout;
 
 /* Copies the array to its row. */
 void layout_gather(const py_layout *layout);
 
-/* Copies to the array the first `size` bytes of its row, or of a batch's blocks. */
+/* Copies to the array the first `size` bytes of its row, of its list, or of a batch's blocks. */
 void layout_scatter(const py_layout *layout, uint64_t size);
 
 #endif

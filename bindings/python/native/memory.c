@@ -7,9 +7,12 @@
  */
 
 #include <Python.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <structmember.h>
 #include <sys/mman.h>
+
+#define SEALED (PY_SSIZE_T_MIN / 2)
 
 typedef struct {
     PyObject base;
@@ -20,15 +23,18 @@ typedef struct {
     PyObject *owner;
     Py_buffer pin;
     bool mapped;
-    Py_ssize_t exports;
+    /* The views of it, or SEALED. It is atomic because there may be no GIL. */
+    _Atomic Py_ssize_t exports;
 } Memory;
 
 static int memory_export(PyObject *object, Py_buffer *view, int flags)
 {
     Memory *self = (Memory *)object;
     void *address = self->address ? self->address : self;
-    int result = PyBuffer_FillInfo(view, object, address, self->size, self->readonly, flags);
-    self->exports += result == 0;
+    Py_ssize_t size = self->exports++ < 0 ? 0 : self->size;
+    int result = PyBuffer_FillInfo(view, object, address, size, self->readonly, flags);
+    if (result < 0)
+        self->exports--;
     return result;
 }
 
@@ -39,10 +45,9 @@ static void memory_end_export(PyObject *object, Py_buffer *Py_UNUSED(view))
 
 static PyObject *memory_seal(PyObject *object, PyObject *Py_UNUSED(nothing))
 {
-    Memory *self = (Memory *)object;
-    if (self->exports == 0)
-        self->size = 0;
-    return PyBool_FromLong(self->exports == 0);
+    Py_ssize_t exports = 0;
+    atomic_compare_exchange_strong(&((Memory *)object)->exports, &exports, SEALED);
+    return PyBool_FromLong(exports <= 0);
 }
 
 static PyMethodDef memory_methods[] = {
@@ -148,7 +153,7 @@ static PyObject *base_name;
 
 static bool is_numpy_array(PyObject *object)
 {
-    static PyTypeObject *array_type;
+    static PyTypeObject *_Atomic array_type;
     for (PyTypeObject *type = Py_TYPE(object); type && !array_type; type = type->tp_base) {
         if (type->tp_name[0] == 'n' && strcmp(type->tp_name, "numpy.ndarray") == 0)
             array_type = (PyTypeObject *)Py_NewRef(type);
@@ -333,5 +338,9 @@ PyMODINIT_FUNC PyInit__memory(void)
     PyObject *module = base_name ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddType(module, &memory_type) < 0)
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
+        Py_CLEAR(module);
+#endif
     return module;
 }

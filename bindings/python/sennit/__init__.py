@@ -48,6 +48,8 @@ from ._loan import Loan
 from ._message import Envelope, Message
 from ._native import lib as _lib
 from ._remote import Region
+from ._settings import Settings
+from ._shaped import pack_array
 from ._values import Limits, Stats
 
 __all__ = [
@@ -88,6 +90,7 @@ __all__ = [
     "RejectedError",
     "Request",
     "ResourceError",
+    "Settings",
     "Stats",
     "TamperedError",
     "TimedOutError",
@@ -96,6 +99,7 @@ __all__ = [
     "UnreachableError",
     "UnsupportedError",
     "Worker",
+    "pack_array",
 ]
 
 __version__: str = (

@@ -82,6 +82,9 @@ def is_array(candidate: object) -> bool:
 def adopt(array: Any, writable: bool) -> DeviceBuffer | Scattered | memoryview:
     """The bytes of an array, once the work that its producer knows of has finished."""
     found: DeviceBuffer | Scattered | memoryview
+    if _torch.is_tensor(array) and array.requires_grad:
+        # DLPack refuses a parameter. This is the same memory, which autograd does not watch.
+        array = array.detach()
     if isinstance(array, DeviceBuffer):
         found = array
     elif _torch.is_tensor(array) and array.is_neg():

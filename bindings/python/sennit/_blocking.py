@@ -11,6 +11,7 @@ from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import TAGGED, BaseEndpoint
 from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
+from ._errors import Error
 from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -172,12 +173,34 @@ class Inbox(BaseInbox[Endpoint, Claim]):
     recv = _blocking(BaseInbox[Endpoint, Claim]._recv)
     claim = _blocking(BaseInbox[Endpoint, Claim]._claim)
 
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message[Endpoint]:
+        while True:
+            try:
+                return self.recv()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopIteration from None
+
 
 class Listener(BaseListener[Endpoint]):
     """A host and port that clients dial."""
 
     accept = _blocking(BaseListener[Endpoint]._accept)
     claim = _blocking(BaseListener[Endpoint]._claim)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Endpoint:
+        while True:
+            try:
+                return self.accept()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopIteration from None
 
 
 class Group(BaseGroup):
@@ -222,7 +245,7 @@ class Worker(BaseWorker[Endpoint, Claim]):
         *,
         mask: int = ALL_BITS,
         source: Endpoint | None = None,
-        into: Buffer | None = None,
+        into: Data | None = None,
         timeout: float | None = None,
     ) -> Message[Endpoint]:
         engine = self._engine
@@ -255,6 +278,8 @@ class Worker(BaseWorker[Endpoint, Claim]):
     recv.__doc__ = BaseWorker._recv.__doc__
     irecv = _starting(BaseWorker[Endpoint, Claim]._irecv)
     claim = _blocking(BaseWorker[Endpoint, Claim]._claim)
+    wait_any = _blocking(BaseWorker[Endpoint, Claim]._wait_any)
+    wait_all = _blocking(BaseWorker[Endpoint, Claim]._wait_all)
     connect = _blocking(BaseWorker[Endpoint, Claim]._connect)
     dial = _blocking(BaseWorker[Endpoint, Claim]._dial)
     flush = _blocking(BaseWorker[Endpoint, Claim]._flush)

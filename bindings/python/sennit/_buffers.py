@@ -1,10 +1,11 @@
 """The caller's buffers, and views of the library's memory."""
 
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
-from . import _memory
+from . import _memory, _torch
 from ._arrays import DeviceBuffer, adopt, is_array
 from ._engine import Operation
 from ._errors import BadBufferError, InvalidArgumentError, UnsupportedError, check
@@ -33,7 +34,7 @@ else:
 Data: TypeAlias = Buffer | Sequence[Buffer]
 Extents: TypeAlias = Buffer | Sequence[tuple[int, int, int]]
 Pinned: TypeAlias = _memory.Memory | DeviceBuffer
-Target: TypeAlias = Buffer | Staged
+Target: TypeAlias = Buffer | Staged | Sequence[Buffer | Staged]
 
 _cast = ffi.cast
 _POINTER = ffi.typeof("void *")
@@ -81,7 +82,7 @@ def _sink(buffer: Buffer) -> Pinned | Scattered:
     return found
 
 
-def _target(buffer: Target) -> Pinned | Staged:
+def _target(buffer: Any) -> Pinned | Staged:
     """Holds a buffer to fill, with a row if its bytes lie out of order."""
     if isinstance(buffer, Staged):
         return buffer
@@ -115,6 +116,8 @@ def lend_target(op: Operation, buffer: Target) -> tuple[Any, int, int, Target]:
         memory: Pinned | Staged = _memory.pin(buffer, True, BadBufferError)
         flags = 0
     except (TypeError, BufferError):
+        if isinstance(buffer, list | tuple):
+            return _lend_targets(op, buffer)
         memory = _target(buffer)
         # An array may name other memory by the time that the operation ends.
         buffer = cast("Target", memory)
@@ -125,11 +128,32 @@ def lend_target(op: Operation, buffer: Target) -> tuple[Any, int, int, Target]:
     return _cast(_POINTER, memory.address), memory.size, flags, buffer
 
 
+def _lend_targets(
+    op: Operation, buffers: Sequence[Buffer | Staged]
+) -> tuple[Any, int, int, Target]:
+    held, start, latest = [_target(buffer) for buffer in buffers], 0, ffi.NULL
+    for memory in held:
+        if isinstance(memory, Staged):
+            memory.native.start, memory.native.next = start, latest
+            op.slot.staged = latest = memory.native
+        start += memory.size
+    op.pins += held
+    parts = [(_cast(_POINTER, each.address), each.size, _flags_of(each)) for each in held]
+    return *_vector(parts), cast("Target", held)
+
+
+def _flags_of(memory: Pinned | Staged) -> int:
+    return int(lib.SENNIT_OP_CUDA) if isinstance(memory, DeviceBuffer) else 0
+
+
 def lend_data(pins: list[object], data: Data) -> tuple[Any, int, int]:
     """The same for one buffer or a list of them."""
     if not isinstance(data, (list, tuple)):
         return lend(pins, data)  # type: ignore[arg-type]
-    parts = [lend(pins, part) for part in data]
+    return _vector([lend(pins, part) for part in data])
+
+
+def _vector(parts: list[tuple[Any, int, int]]) -> tuple[Any, int, int]:
     kinds = {flags for _, size, flags in parts if size > 0}
     if len(kinds) > 1:
         raise BadBufferError("the buffers of a list must all be on the host, or all on one GPU")
@@ -141,17 +165,25 @@ def bytes_of(buffer: Buffer) -> bytes:
     return bytes(on_host(view_of(_source(buffer))))
 
 
-def fillable(buffer: Buffer) -> Buffer:
+def fillable(buffer: Data) -> Data:
     """Checks a buffer to receive into, without holding it unless it is on a GPU."""
+    if isinstance(buffer, list | tuple):
+        return [_fillable(part) for part in buffer]
+    return _fillable(buffer)
+
+
+def _fillable(buffer: Any) -> Buffer:
     memory = _sink(buffer)
     return cast("Buffer", memory) if isinstance(memory, DeviceBuffer) else buffer
 
 
-def settled(buffer: Buffer) -> Target:
+def settled(buffer: Data) -> Target:
     """Checks a buffer to receive into, and holds it unless it is a plain one."""
     try:
         _memory.pin(buffer, True, BadBufferError)
     except (TypeError, BufferError):
+        if isinstance(buffer, list | tuple):
+            return cast("Target", [_target(part) for part in buffer])
         return cast("Target", _target(buffer))
     return buffer
 
@@ -177,7 +209,18 @@ def writable_bytes(buffer: Target) -> memoryview:
         return view_of(_target(buffer))
 
 
-def destination(size: int | None, into: Buffer | None) -> Buffer:
+def filled(target: Target, size: int = sys.maxsize) -> memoryview:
+    """Its first `size` bytes. Only who passed a list gets one, so the type does not show that."""
+    if not isinstance(target, list):
+        return writable_bytes(target)[:size]
+    views = []
+    for part in target:
+        views.append(writable_bytes(part)[:size])
+        size -= len(views[-1])
+    return cast(memoryview, views)
+
+
+def destination(size: int | None, into: Data | None) -> Data:
     """Where a call that takes either a size or a buffer puts its bytes."""
     if size is not None and into is None:
         if size < 0:
@@ -193,20 +236,32 @@ def trimmed(part: memoryview, whole: int) -> memoryview:
     return part if 2 * len(part) >= whole else memoryview(bytearray(part))
 
 
+def _bad_extents(elements: str, shape: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "extents must be 64-bit integers in rows of (local offset, remote offset, length), "
+        f"but have {elements} and shape {shape}"
+    )
+
+
+def _tensor_extents(tensor: Any) -> bytes:
+    if str(tensor.dtype) not in ("torch.int64", "torch.uint64") or tensor.shape[1:] != (3,):
+        raise _bad_extents(f"type {tensor.dtype}", tuple(tensor.shape))
+    return bytes_of(tensor.cpu())
+
+
 def extent_table(extents: Extents) -> tuple[Any, int]:
     """A private sennit_extent array, which no other thread can change, and its length."""
     if isinstance(extents, list | tuple):
         if any(len(row) != 3 for row in extents):
             raise InvalidArgumentError("an extent is (local offset, remote offset, length)")
         table = array("Q", [number for row in extents for number in row]).tobytes()
+    elif _torch.is_tensor(extents):
+        table = _tensor_extents(extents)
     else:
         view = memoryview(extents)  # type: ignore[arg-type]
         is_integer = view.itemsize == 8 and view.format.lstrip("@=<") in ("l", "L", "q", "Q")
         if not is_integer or (view.shape or ())[1:] != (3,):
-            raise InvalidArgumentError(
-                "extents must be 64-bit integers in rows of (local offset, remote offset, length), "
-                f"but have format {view.format!r} and shape {view.shape}"
-            )
+            raise _bad_extents(f"format {view.format!r}", view.shape)
         table = view.tobytes()
     rows = ffi.from_buffer("sennit_extent[]", table)
     return rows, len(rows)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._engine import Closeable, Engine, Operation, Plan, Unique, own
+from ._engine import Closeable, Engine, Joint, Operation, Plan, Unique, own
 from ._errors import TimedOutError, check, check_wait
 from ._inbox import Binding
 from ._native import ffi, lib
@@ -20,6 +20,7 @@ class BaseCounter(Closeable, Unique):
         self._handle = own(out[0], lib.sennit_counter_release)
         self._binding = None
         self._counts_staged = False
+        self._counts_joints = False
         if notify is not None:
             kind, flags = lib.SENNIT_KIND_NOTIFICATION, lib.SENNIT_OP_COUNTER_ONLY
             self._binding = Binding(engine, kind, notify, flags=flags, counter=self._handle)
@@ -56,6 +57,10 @@ class BaseCounter(Closeable, Unique):
         """
 
         def reached(timeout_ns: int) -> bool:
+            if self._counts_joints:
+                # It is a turn that ends those, and steps the counter.
+                self._engine.turn(None, min(timeout_ns, 1_000_000))
+                timeout_ns = 0
             result = lib.sennit_counter_wait(self._handle, threshold, timeout_ns)
             if self._counts_staged and (result >= 0 or result == lib.SENNIT_ERR_COUNTER):
                 self._catch_up()
@@ -92,4 +97,6 @@ def handle_for(counter: BaseCounter | None, op: Operation) -> Any:
     handle = handle_of(counter)
     if counter is not None and op.slot.staged:
         counter._counts_staged = True
+    if counter is not None and isinstance(op, Joint):
+        counter._counts_joints = True
     return handle

@@ -61,7 +61,7 @@ class BaseEndpoint(Unique):
 
     def _mark_ended(self) -> None:
         self._refresh()
-        self._ended.finish()
+        self._engine.end(self._ended)
 
     @property
     def state(self) -> State:

@@ -49,9 +49,22 @@ class Operation:
         self.pins = []
         self.done = True
         while self.callbacks:
-            callbacks, self.callbacks = self.callbacks, []
-            for callback in callbacks:
-                callback()
+            try:
+                callback = self.callbacks.pop(0)
+            except IndexError:
+                # Another thread is finishing it too.
+                break
+            callback()
+
+
+class Joint(Operation):
+    """An operation that is never posted itself, and ends when its parts have."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[Operation] = []
 
 
 class Close(Operation):
@@ -207,6 +220,11 @@ class Engine(Generic[E]):
         op.finish()
         self.pending.pop(op.slot, None)
 
+    def end(self, op: Operation) -> None:
+        """Ends an operation that was never posted, and the waits for it in any thread."""
+        op.finish()
+        lib.engine_end(self.native, op.slot)
+
     def turn(self, op: Operation | None, timeout_ns: int) -> None:
         """Progresses the worker once, or for up to this long until something ends."""
         outcome = _engine_wait(self.native, op.slot if op else _NULL, timeout_ns)
@@ -233,6 +251,13 @@ class Engine(Generic[E]):
 
     def cancel(self, op: Operation) -> None:
         """Asks the library to stop an operation, and takes its end if that comes at once."""
+        if isinstance(op, Joint):
+            # A part that runs on may notify, and so needs those before it.
+            for part in reversed(op.parts):
+                self.cancel(part)
+                if part.slot.completion.status != lib.SENNIT_ERR_CANCELLED and part.was_posted():
+                    break
+            return
         if not op.was_posted():
             self.settle(op)
         if not op.done:

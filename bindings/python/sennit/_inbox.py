@@ -1,12 +1,21 @@
 """Where active messages and notifications wait for the user."""
 
 import collections
+import logging
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from ._buffers import Buffer
+from ._buffers import Data
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
-from ._errors import Error, InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._errors import (
+    Error,
+    InvalidArgumentError,
+    TimedOutError,
+    TooLargeError,
+    check,
+    check_wait,
+    closed_error,
+)
 from ._message import BaseClaim, Message
 from ._native import ffi, lib
 from ._values import deadline_after, sized
@@ -26,6 +35,7 @@ class Queue:
         self.handle = own(out[0], lib.sennit_queue_release)
         check(lib.sennit_queue_set_flags(self.handle, lib.SENNIT_QUEUE_EDGE))
         self.closed = False
+        self._engine = engine
         # What waits had taken when they ended early.
         self.taken = collections.deque() if taken is None else taken
 
@@ -48,9 +58,8 @@ class Queue:
                     raise TimedOutError(f"time ran out before {what} arrived")
                 if not record.kind:
                     try:
-                        # Not popleft, because Ctrl-C strikes after calls.
-                        item = self.taken[0]
-                        del self.taken[0]
+                        # Not a call, after which Ctrl-C could strike.
+                        (item,) = map(collections.deque.popleft, (self.taken,))
                     except IndexError:
                         continue
                     return item
@@ -64,6 +73,15 @@ class Queue:
         """Keeps an item whose handling was interrupted, but not one that itself failed."""
         if not isinstance(error, Error):
             self.taken.appendleft(item)
+
+    def ends_loop(self, error: Error) -> bool:
+        """Whether a loop over the arrivals is over. One client's failure must not stop the rest."""
+        if self.closed or self._engine.closed:
+            return True
+        if not isinstance(error, ConnectionError | TooLargeError):
+            raise error
+        logging.getLogger("sennit").info("A loop passed over an arrival that failed: %s", error)
+        return False
 
     def close(self) -> None:
         self.closed = True
@@ -143,9 +161,7 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             self._queue.give_back(item, error)
             raise
 
-    def _recv(
-        self, *, into: Buffer | None = None, timeout: float | None = None
-    ) -> Plan[Message[E]]:
+    def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Waits for the next arrival, with its payload.
 
         If the wait ends early while a payload is arriving, the next call gives that message.
@@ -154,8 +170,10 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         claim = yield from self._claim_by(deadline)
         try:
             return (yield from claim._recv_by(into, deadline))
-        except BaseException:
-            if (claim._claimed or claim._fetch) and not self._engine.closed:
+        except BaseException as error:
+            # A payload that has gone with its sender would fail every later call too.
+            is_lost = isinstance(error, ConnectionError) or self._engine.closed
+            if (claim._claimed or claim._fetch) and not is_lost:
                 self._queue.taken.appendleft(claim)
             raise
 

@@ -11,6 +11,7 @@ from ._native import ffi, lib
 
 _LOAN, _new, _gc = ffi.typeof("py_loan *"), ffi.new, ffi.gc
 _take, _release, _view = lib.loan_take, lib.loan_release, _memory.view
+_GIVEN_UP = "the loan has been sent or closed"
 
 
 class Loan(Closeable, Unique):
@@ -40,7 +41,7 @@ class Loan(Closeable, Unique):
         try:
             return self._held[0]
         except IndexError:
-            raise ClosedError("the loan has been sent or closed") from None
+            raise ClosedError(_GIVEN_UP) from None
 
     @property
     def data(self) -> memoryview:
@@ -72,9 +73,12 @@ class Loan(Closeable, Unique):
         """
         if endpoint != self._endpoint:
             raise InvalidArgumentError("a loan is sent to the endpoint that it was borrowed from")
-        native, held = self._native, self._peek()
-        # Not pop, because Ctrl-C strikes after calls.
-        del self._held[0]
+        native = self._native
+        try:
+            # Not a call, after which Ctrl-C could strike.
+            (held,) = map(list.pop, (self._held,))
+        except IndexError:
+            raise ClosedError(_GIVEN_UP) from None
         view, memory = held
         try:
             view.release()

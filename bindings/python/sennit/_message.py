@@ -2,8 +2,8 @@
 
 from typing import Any, Generic, Self, TypeVar
 
-from . import _memory
-from ._buffers import Buffer, Target, address_of, lend_target, settled, writable_bytes
+from . import _memory, _shaped
+from ._buffers import Data, Target, address_of, filled, lend_target, settled
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
 from ._errors import check, closed_error
 from ._native import ffi, lib
@@ -50,12 +50,21 @@ class Message(Envelope[E]):
     """Its payload: writable bytes that stay valid for as long as any view of them lives.
 
     After a receive into GPU memory it is a DeviceBuffer, and after one into an array that is not
-    contiguous in C's order it is a copy.
+    contiguous in C's order it is a copy. After one into a list of buffers, it is a list with the
+    filled part of each.
     """
+
+    def array(self) -> Any:
+        """The NumPy array that the sender gave to `pack_array`, in the memory of `data`."""
+        return _shaped.to_array(self.data)
+
+    def tensor(self) -> Any:
+        """The same as a torch tensor."""
+        return _shaped.to_tensor(self.data)
 
     def _with_data(self, op: Operation, into: Target | None) -> Self:
         if into is not None:
-            self.data = writable_bytes(into)[: self.size]
+            self.data = filled(into, self.size)
         elif (completion := op.slot.completion).data:
             assert isinstance(op, Receipt)
             self.data = _memory.view(address_of(completion.data), completion.size, op.owner)
@@ -99,9 +108,8 @@ class BaseClaim(Envelope[E], Closeable, Unique):
 
     def _take(self) -> Operation:
         try:
-            # Not pop, because Ctrl-C strikes after calls.
-            claim = self._claimed[0]
-            del self._claimed[0]
+            # Not a call, after which Ctrl-C could strike.
+            (claim,) = map(list.pop, (self._claimed,))
         except IndexError:
             raise closed_error() from None
         return claim
@@ -112,9 +120,7 @@ class BaseClaim(Envelope[E], Closeable, Unique):
         message.immediate, message.header = self.immediate, self.header
         return message._with_data(op, into)
 
-    def _recv(
-        self, *, into: Buffer | None = None, timeout: float | None = None
-    ) -> Plan[Message[E]]:
+    def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Receives the payload, into the caller's buffer or into new memory.
 
         If the wait ends early the transfer runs on, and the next call waits for that transfer,
@@ -122,7 +128,7 @@ class BaseClaim(Envelope[E], Closeable, Unique):
         """
         return (yield from self._recv_by(into, deadline_after(timeout)))
 
-    def _recv_by(self, into: Buffer | None, deadline: float) -> Plan[Message[E]]:
+    def _recv_by(self, into: Data | None, deadline: float) -> Plan[Message[E]]:
         if self._fetch is None:
             target = None if into is None else settled(into)
             op = Receipt()

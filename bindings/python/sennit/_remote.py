@@ -1,8 +1,8 @@
 """One-sided access: regions of this process, and keys to those of peers."""
 
-from typing import Any
+from typing import Any, cast
 
-from . import _memory
+from . import _joined, _memory
 from ._arrays import DeviceBuffer
 from ._buffers import (
     Buffer,
@@ -11,6 +11,7 @@ from ._buffers import (
     bytes_of,
     destination,
     extent_table,
+    filled,
     lasting_view,
     lend,
     lend_data,
@@ -19,11 +20,17 @@ from ._buffers import (
     pointer_to,
     read_blob,
     view_of,
-    writable_bytes,
 )
 from ._counter import BaseCounter, handle_for, handle_of
-from ._engine import Closeable, Engine, Operation, Plan, Unique, own
-from ._errors import InvalidArgumentError, TimedOutError, check, check_wait, closed_error
+from ._engine import Closeable, Engine, Joint, Operation, Plan, Unique, own
+from ._errors import (
+    InvalidArgumentError,
+    TimedOutError,
+    UnsupportedError,
+    check,
+    check_wait,
+    closed_error,
+)
 from ._layout import Staged
 from ._native import ffi, lib
 from ._request import BaseRequest, nothing, request
@@ -86,7 +93,7 @@ class Region(Closeable, Unique):
 
     @property
     def data(self) -> memoryview:
-        """A view of the memory. Views stay valid after the region is closed."""
+        """A view of the memory, or a list with one of each buffer. Views outlive the region."""
         data = self._data
         if data is None:
             raise closed_error()
@@ -105,6 +112,31 @@ class Region(Closeable, Unique):
             self._data = None
 
 
+class JoinedRegion(Region):
+    """The regions of a list of buffers, as one."""
+
+    def __init__(self, parts: list[Region]) -> None:
+        if not parts:
+            raise InvalidArgumentError("the list of buffers is empty")
+        self._parts = parts
+        self.size, self.rights = sum(part.size for part in parts), parts[0].rights
+
+    def __repr__(self) -> str:
+        state = "closed" if self._parts[0]._data is None else "open"
+        return f"<sennit.Region size={self.size} rights={self.rights!r} {state}>"
+
+    @property
+    def data(self) -> memoryview:
+        return cast(memoryview, [part.data for part in self._parts])
+
+    def pack_key(self, rights: str | None = None) -> bytes:
+        return _joined.pack([part.pack_key(rights) for part in self._parts])
+
+    def close(self) -> None:
+        for part in reversed(self._parts):
+            part.close()
+
+
 class BaseKey(Closeable, Unique):
     size: int
     """The length of the peer's region in bytes."""
@@ -115,11 +147,13 @@ class BaseKey(Closeable, Unique):
         self._engine = engine
         self._closed = False
         blob = bytes_of(packed)
-        out = ffi.new("sennit_key **")
-        check(lib.sennit_key_unpack(endpoint, blob, len(blob), out))
-        self._handle = own(out[0], lib.sennit_key_release)
-        info = self._query()
-        self.size, self.rights = info.length, rights_letters(info.rights)
+        listed = _joined.unpack(blob)
+        self._handles = [_unpack(endpoint, each) for each in listed or [blob]]
+        self._handle = self._handles[0]
+        infos = [query(lib.sennit_key_query, each, "sennit_key_info") for each in self._handles]
+        sizes = [info.length for info in infos]
+        self.size, self.rights = sum(sizes), rights_letters(infos[0].rights)
+        self._parts = _joined.Parts(engine, endpoint, self._handles, sizes) if listed else None
 
     def __repr__(self) -> str:
         state = "closed" if self._closed or self._engine.closed else "open"
@@ -137,7 +171,7 @@ class BaseKey(Closeable, Unique):
         self,
         op: Operation,
         call: Any,
-        *arguments: object,
+        *arguments: Any,
         flags: int = 0,
         notify: int | None,
         immediate: int,
@@ -145,6 +179,17 @@ class BaseKey(Closeable, Unique):
     ) -> None:
         if notify is None and immediate:
             raise InvalidArgumentError("an immediate value travels in a notification: give notify")
+        if parts := self._parts:
+            assert isinstance(op, Joint)
+            handle_for(counter, op)
+            if call in (lib.sennit_put, lib.sennit_get):
+                cuts = parts.cut_range(*arguments, flags)  # type: ignore[call-arg]
+                flags |= lib.SENNIT_OP_VECTOR
+            else:
+                cuts = parts.cut_batch(*arguments[:3])
+            notification = {} if notify is None else {"notify": notify, "immediate": immediate}
+            parts.post(op, call, cuts, flags, notification, counter)
+            return
         self._engine.post(
             op,
             call,
@@ -166,7 +211,7 @@ class BaseKey(Closeable, Unique):
         counter: BaseCounter | None = None,
     ) -> BaseRequest[None]:
         """Starts a `put`. The buffer must stay unchanged until the request has ended."""
-        op = Operation()
+        op = Joint() if self._parts else Operation()
         if extents is None:
             call = lib.sennit_put
             pointer, size, flags = lend_data(op.pins, data)
@@ -206,7 +251,7 @@ class BaseKey(Closeable, Unique):
         self,
         size: int | None = None,
         *,
-        into: Buffer | None = None,
+        into: Data | None = None,
         offset: int = 0,
         extents: Extents | None = None,
         notify: int | None = None,
@@ -214,9 +259,11 @@ class BaseKey(Closeable, Unique):
         counter: BaseCounter | None = None,
     ) -> BaseRequest[memoryview]:
         """Starts a `get`."""
-        op = Operation()
+        if extents is not None and isinstance(into, list | tuple):
+            raise TypeError("extents lie within one buffer, not a list")
+        op = Joint() if self._parts else Operation()
         pointer, length, flags, target = lend_target(op, destination(size, into))
-        view = writable_bytes(target)
+        view = filled(target)
         arguments: tuple[object, ...]
         if extents is None:
             call, arguments = lib.sennit_get, (offset, pointer, length)
@@ -234,7 +281,7 @@ class BaseKey(Closeable, Unique):
         self,
         size: int | None = None,
         *,
-        into: Buffer | None = None,
+        into: Data | None = None,
         offset: int = 0,
         extents: Extents | None = None,
         notify: int | None = None,
@@ -243,8 +290,8 @@ class BaseKey(Closeable, Unique):
     ) -> Plan[memoryview]:
         """Reads from the peer's region, into `size` new bytes or the caller's buffer.
 
-        Returns a view of that memory, or a copy if it is not contiguous in C's order. The other
-        arguments are those of `put`.
+        Returns a view of that memory, or a copy if it is not contiguous in C's order. For a list of
+        buffers it returns a list. The other arguments are those of `put`.
         """
         deadline = deadline_after(timeout)
         started = self._iget(
@@ -266,7 +313,8 @@ class BaseKey(Closeable, Unique):
         code = choose("operation", ATOMICS, operation) | choose("width", _WIDTHS, width)
         words = _word("operand", operand, width), _word("compare", compare, width)
         op = Operation()
-        arguments = (self._handle, offset, code, *words, ffi.NULL)
+        place = self._parts.place(offset) if self._parts else (self._handle, offset)
+        arguments = (*place, code, *words, ffi.NULL)
         self._engine.post(op, lib.sennit_atomic, arguments, counter=handle_of(counter))
         return request(self._engine, op, lambda op: int(op.slot.completion.immediate))
 
@@ -295,6 +343,8 @@ class BaseKey(Closeable, Unique):
         closed. But it is the owner's memory: once the owner has freed that, it may read zeros.
         Raises UnsupportedError for any other region.
         """
+        if self._parts:
+            raise UnsupportedError("only an allocated region can be mapped, not a list of buffers")
         out = ffi.new("void **")
 
         def mapped(timeout_ns: int) -> bool:
@@ -312,7 +362,14 @@ class BaseKey(Closeable, Unique):
     def close(self) -> None:
         """Frees the key. Operations that use it run on."""
         self._closed = True
-        lib.sennit_key_release(self._handle)
+        for handle in self._handles:
+            lib.sennit_key_release(handle)
+
+
+def _unpack(endpoint: Any, blob: bytes) -> Any:
+    out = ffi.new("sennit_key **")
+    check(lib.sennit_key_unpack(endpoint, blob, len(blob), out))
+    return own(out[0], lib.sennit_key_release)
 
 
 def _batch(offset: int, extents: Extents) -> tuple[Any, int]:

@@ -22,6 +22,8 @@ class StreamReader:
         self._lock = threading.RLock()
 
     def read(self, into: Target, is_new: bool, exact: bool, deadline: float) -> Plan[memoryview]:
+        if isinstance(into, list):
+            raise TypeError("a stream is read into one buffer, not a list")
         target, filled = on_host(writable_bytes(into)), 0
         try:
             while filled < len(target):

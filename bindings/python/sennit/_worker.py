@@ -5,22 +5,32 @@ import functools
 import itertools
 import math
 import operator
-import os
+import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from time import monotonic
+from typing import Any, Generic, TypeVar, Unpack
 
-from . import _memory
-from ._buffers import Buffer, bytes_of, fillable, lend_target, pin, read_blob
+from . import _memory, _waiting
+from ._buffers import Buffer, Data, bytes_of, fillable, lend_target, pin, read_blob
 from ._counter import BaseCounter, handle_for
 from ._endpoint import BaseEndpoint, close_after, is_interruption
 from ._engine import Engine, Operation, Plan, Receipt, Unique, own
-from ._errors import ClosedError, RejectedError, TimedOutError, check, decode, read_text
+from ._errors import (
+    ClosedError,
+    RejectedError,
+    TimedOutError,
+    UnreachableError,
+    check,
+    decode,
+    read_text,
+)
 from ._group import BaseGroup, form
 from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
 from ._native import ffi, lib
-from ._remote import Region
+from ._remote import JoinedRegion, Region
 from ._request import BaseRequest, PutBack, nothing, request
+from ._settings import Settings, text_of
 from ._values import (
     ALL_BITS,
     Limits,
@@ -36,6 +46,8 @@ from ._values import (
 
 E = TypeVar("E", bound=BaseEndpoint)
 C = TypeVar("C", bound=BaseClaim[Any])
+R = TypeVar("R", bound=BaseRequest[Any])
+T = TypeVar("T")
 
 # A cache line, which also suits every NumPy type.
 _ALIGNMENT = 64
@@ -48,13 +60,12 @@ _view = _memory.view
 # Up to here, copying a payload costs less than making an owner for it.
 _MOST_COPIED = 4096
 
-
-# None leaves a setting as it is. Its text would mean "off", and so drop the environment's key.
-Setting = str | int | os.PathLike[str] | None
+# The pauses of a dial that waits for its server double from the first to the last.
+_FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.5
 
 
 def _create_context(
-    settings: Mapping[str, Setting], key: Buffer | None, **pem: str | bytes | None
+    settings: Mapping[str, object], key: Buffer | None, **pem: str | bytes | None
 ) -> Any:
     secrets = {
         name: c_string(name, text if isinstance(text, str) else text.decode(errors="replace"))
@@ -64,8 +75,9 @@ def _create_context(
     if key is not None:
         data = bytes_of(key)
         secrets |= {"key": ffi.new("char[]", data), "key_size": len(data)}
+    # None leaves a setting as it is. Its text would mean "off", and so drop the environment's key.
     texts = [
-        (c_string("a setting's name", name), c_string(name, str(value)))
+        (c_string("a setting's name", name), c_string(name, text_of(name, value)))
         for name, value in settings.items()
         if value is not None
     ]
@@ -77,6 +89,11 @@ def _create_context(
     for line in read_text(lib.sennit_context_warnings, context).splitlines():
         warnings.warn(line, RuntimeWarning, stacklevel=3)
     return context
+
+
+def _is_name(host: str) -> bool:
+    """Whether its look-up may take time. Only an IPv6 address has a colon."""
+    return not re.fullmatch(r"localhost|(\d{1,3}\.){3}\d{1,3}|.*:.*", host.strip())
 
 
 def source_handle(source: BaseEndpoint | None) -> Any:
@@ -110,15 +127,15 @@ class BaseWorker(Unique, Generic[E, C]):
         certificate_pem: str | bytes | None = None,
         private_key_pem: str | bytes | None = None,
         ca_pem: str | bytes | None = None,
-        **settings: Setting,
+        **settings: Unpack[Settings],
     ) -> None:
         """`threaded` adds a native thread that progresses the worker while no call does.
 
         `key` is a cluster key, and the next three are PEM text. They take the place of the files of
         the settings key_file, tls_certificate, tls_private_key and tls_ca.
 
-        Other keywords are the library's settings, such as transports="shm,tcp", and take precedence
-        over SENNIT_ variables.
+        Other keywords are the library's settings, such as transports=["shm", "tcp"] or
+        connect_timeout=2.5, and take precedence over SENNIT_ variables.
         """
         text = ffi.NULL if name is None else c_string("name", name)
         mode = lib.SENNIT_MODE_THREADED if threaded else lib.SENNIT_MODE_SHARED
@@ -189,6 +206,22 @@ class BaseWorker(Unique, Generic[E, C]):
         self._engine.turn(None, 0)
         self._engine.touch()
 
+    def _wait_any(self, requests: Iterable[R], *, timeout: float | None = None) -> Plan[R]:
+        """Waits until any of these requests of this worker has ended, and returns the first such.
+
+        Its `wait` then gives its result or its failure. The others run on.
+        """
+        return (yield from _waiting.wait_any(self._engine, requests, deadline_after(timeout)))
+
+    def _wait_all(
+        self, requests: Iterable[BaseRequest[T]], *, timeout: float | None = None
+    ) -> Plan[list[T]]:
+        """Waits for all of these requests of this worker, and returns their results in order.
+
+        It raises as soon as one has failed. The others then run on, as they do after a timeout.
+        """
+        return (yield from _waiting.wait_all(self._engine, requests, deadline_after(timeout)))
+
     # Connecting
 
     def _connect(self, address: Buffer, *, timeout: float | None = None) -> Plan[E]:
@@ -198,33 +231,62 @@ class BaseWorker(Unique, Generic[E, C]):
         timeout is the setting connect_timeout.
         """
         blob = bytes_of(address)
-        return (yield from self._open(lib.sennit_endpoint_connect, (blob, len(blob)), b"", timeout))
+        call = lib.sennit_endpoint_connect
+        return (yield from self._open(call, (blob, len(blob)), b"", timeout))
 
     def _dial(
-        self, host: str, port: int, *, private_data: Buffer = b"", timeout: float | None = None
+        self,
+        host: str,
+        port: int,
+        *,
+        private_data: Buffer = b"",
+        wait: bool = False,
+        timeout: float | None = None,
     ) -> Plan[E]:
         """Connects to a listener, always with a new endpoint, and waits to be accepted.
 
-        The default timeout is the setting connect_timeout.
+        The default timeout is the setting connect_timeout. With `wait` it tries again while nothing
+        listens there, until the timeout or else for ever.
         """
-        target = (c_string("host", host), port)
-        return (yield from self._open(lib.sennit_endpoint_dial, target, private_data, timeout))
+        call, target = lib.sennit_endpoint_dial, (c_string("host", host), port)
+        deadline, pause = deadline_after(timeout), _FIRST_PAUSE
+        while True:
+            left = None if timeout is None else deadline - monotonic()
+            try:
+                return (yield from self._open(call, target, private_data, left, _is_name(host)))
+            except (UnreachableError, TimedOutError) as error:
+                if not wait:
+                    raise
+                yield Operation(), min(monotonic() + pause, deadline)
+                if monotonic() >= deadline:
+                    raise TimedOutError(f"time ran out before the server was up: {error}") from None
+            pause = min(2 * pause, _LAST_PAUSE)
 
     def _open(
-        self, call: Any, target: tuple[object, ...], private_data: Buffer, timeout: float | None
+        self,
+        call: Any,
+        target: tuple[object, ...],
+        private_data: Buffer,
+        timeout: float | None,
+        looks_up: bool = False,
     ) -> Plan[E]:
         deadline = deadline_after(timeout)
         greeting = ffi.from_buffer(bytes_of(private_data))
         options = sized(
             "sennit_endpoint_options",
-            private_data=greeting,
             private_size=len(greeting),
             # The deadline here comes first, so that running out of time is always a TimeoutError.
             timeout_ns=library_timeout(None if timeout is None else max(timeout, 0) + 1),
         )
         out = ffi.new("sennit_endpoint **")
-        check(call(self._engine.worker, *target, options, out))
-        reference = own(out[0], lib.sennit_endpoint_release)
+
+        def begin() -> Any:
+            # Set here so that it lives as long as this call, which may outlast the plan.
+            options.private_data = greeting
+            check(call(self._engine.worker, *target, options, out))
+            return own(out[0], lib.sennit_endpoint_release)
+
+        reference = (yield from self._look_up(begin, deadline)) if looks_up else begin()
         try:
             op = Operation()
             self._engine.post(op, lib.sennit_endpoint_check, (reference,))
@@ -244,6 +306,11 @@ class BaseWorker(Unique, Generic[E, C]):
         finally:
             ffi.release(reference)
         return endpoint
+
+    def _look_up(self, dial: Callable[[], Any], deadline: float) -> Plan[Any]:
+        """Makes a call that blocks while it looks up a name, and returns its endpoint."""
+        yield from ()
+        return dial()
 
     # Groups
 
@@ -352,13 +419,13 @@ class BaseWorker(Unique, Generic[E, C]):
         *,
         mask: int = ALL_BITS,
         source: E | None = None,
-        into: Buffer | None = None,
+        into: Data | None = None,
         timeout: float | None = None,
     ) -> Plan[Message[E]]:
         """Takes the earliest message whose tag equals `tag` in the bits of `mask`.
 
         None stands for any tag and any source. The payload goes to new memory, or to the caller's
-        buffer `into`; a longer one raises TruncatedError.
+        buffer or list of buffers `into`; a longer one raises TruncatedError.
 
         A receive that times out, is interrupted or is cancelled leaves its message to be received
         again, in order. The exception is a message that had begun to fill `into`: that transfer
@@ -375,7 +442,7 @@ class BaseWorker(Unique, Generic[E, C]):
             raise
 
     def _finish_recv(
-        self, claim: Operation, into: Buffer | None, deadline: float
+        self, claim: Operation, into: Data | None, deadline: float
     ) -> Plan[Message[E]]:
         engine = self._engine
         yield from self._await_claim(claim, deadline)
@@ -401,7 +468,7 @@ class BaseWorker(Unique, Generic[E, C]):
         *,
         mask: int = ALL_BITS,
         source: E | None = None,
-        into: Buffer | None = None,
+        into: Data | None = None,
         counter: BaseCounter | None = None,
     ) -> BaseRequest[Message[E]]:
         """Starts a `recv`. Without `into`, dropping the request gives its message back."""
@@ -437,11 +504,17 @@ class BaseWorker(Unique, Generic[E, C]):
         """A region of new, zeroed memory, which peers on this host reach with no help from here."""
         return Region(self._engine, operator.index(size), rights)
 
-    def register(self, buffer: Buffer, *, rights: str = "rwa") -> Region:
+    def register(self, buffer: Data, *, rights: str = "rwa") -> Region:
         """Opens the caller's buffer, which must be contiguous in C's order, to peers.
 
-        It cannot be resized until the region is closed.
+        It cannot be resized until the region is closed. A list of buffers makes one region, with
+        one key, in which they follow each other with no gap.
         """
+        if isinstance(buffer, list | tuple):
+            return JoinedRegion([self._register(part, rights) for part in buffer])
+        return self._register(buffer, rights)
+
+    def _register(self, buffer: Any, rights: str) -> Region:
         return Region(self._engine, pin(buffer, writable=set(rights) != {"r"}), rights)
 
     def _flush(self, *, timeout: float | None = None) -> Plan[None]:

@@ -10,17 +10,15 @@ Exceptions, messages, regions and statistics are those of `sennit`.
 
 import asyncio
 import functools
-import ipaddress
-import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import BaseEndpoint
-from ._engine import Plan
-from ._errors import BadAddressError, TimedOutError, UnreachableError
+from ._engine import Operation, Plan
+from ._errors import Error, TimedOutError
 from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -67,6 +65,9 @@ class Request(BaseRequest[T]):
         return await self._engine.run(self._wait(timeout))
 
     wait.__doc__ = BaseRequest._wait.__doc__
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self.wait().__await__()
 
 
 class Counter(BaseCounter):
@@ -143,8 +144,21 @@ class Claim(BaseClaim[Endpoint]):
 class Inbox(BaseInbox[Endpoint, Claim]):
     """The active messages, or the notifications, with one id."""
 
+    _engine: Reactor[Endpoint]
+
     recv = _awaiting(BaseInbox[Endpoint, Claim]._recv)
     claim = _awaiting(BaseInbox[Endpoint, Claim]._claim)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message[Endpoint]:
+        while True:
+            try:
+                return await self.recv()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopAsyncIteration from None
 
 
 class Listener(BaseListener[Endpoint]):
@@ -152,6 +166,17 @@ class Listener(BaseListener[Endpoint]):
 
     accept = _awaiting(BaseListener[Endpoint]._accept)
     claim = _awaiting(BaseListener[Endpoint]._claim)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Endpoint:
+        while True:
+            try:
+                return await self.accept()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopAsyncIteration from None
 
 
 class Group(BaseGroup):
@@ -198,7 +223,7 @@ class Worker(BaseWorker[Endpoint, Claim]):
         *,
         mask: int = ALL_BITS,
         source: Endpoint | None = None,
-        into: Buffer | None = None,
+        into: Data | None = None,
         timeout: float | None = None,
     ) -> Message[Endpoint]:
         engine = self._engine
@@ -225,33 +250,29 @@ class Worker(BaseWorker[Endpoint, Claim]):
     recv.__doc__ = BaseWorker._recv.__doc__
     irecv = _starting(BaseWorker[Endpoint, Claim]._irecv)
     claim = _awaiting(BaseWorker[Endpoint, Claim]._claim)
+    wait_any = _awaiting(BaseWorker[Endpoint, Claim]._wait_any)
+    wait_all = _awaiting(BaseWorker[Endpoint, Claim]._wait_all)
     connect = _awaiting(BaseWorker[Endpoint, Claim]._connect)
+    dial = _awaiting(BaseWorker[Endpoint, Claim]._dial)
     flush = _awaiting(BaseWorker[Endpoint, Claim]._flush)
     group = _awaiting(BaseWorker[Endpoint, Claim]._group)
     join = _awaiting(BaseWorker[Endpoint, Claim]._join)
 
-    async def dial(
-        self, host: str, port: int, *, private_data: Buffer = b"", timeout: float | None = None
-    ) -> Endpoint:
-        deadline = deadline_after(timeout)
-
-        async def dial_one(address: str) -> Endpoint:
-            left = None if timeout is None else deadline - deadline_after(0)
-            plan = self._dial(address, port, private_data=private_data, timeout=left)
-            return await self._engine.run(plan)
-
-        *others, last = await _resolve(host, timeout)
-        for address in others:
-            try:
-                return await dial_one(address)
-            except UnreachableError:
-                continue
-        return await dial_one(last)
+    def _look_up(self, dial: Callable[[], Any], deadline: float) -> Plan[Any]:
+        """The library is given the name, since it races its addresses and checks it against TLS."""
+        op, dialling = Operation(), asyncio.get_running_loop().run_in_executor(None, dial)
+        dialling.add_done_callback(lambda _: self._engine.end(op))
+        try:
+            if not (yield op, deadline):
+                raise TimedOutError("time ran out while the host's name was looked up")
+        except BaseException:
+            dialling.add_done_callback(_abort_dial)
+            raise
+        return dialling.result()
 
     async def close(self, *, timeout: float | None = None) -> None:
         await self._engine.resume(self._close(timeout=timeout))
 
-    dial.__doc__ = BaseWorker._dial.__doc__
     close.__doc__ = BaseWorker._close.__doc__
 
     def listen(self, host: str, port: int = 0) -> Listener:
@@ -280,21 +301,6 @@ class Worker(BaseWorker[Endpoint, Claim]):
         await self._engine.resume(self._exit(exception))
 
 
-async def _resolve(host: str, timeout: float | None) -> list[str]:
-    """Hosts that the library can dial without holding up the loop for a look-up."""
-    try:
-        if host != "localhost":
-            ipaddress.ip_address(host)
-    except ValueError:
-        pass
-    else:
-        return [host]
-    try:
-        async with asyncio.timeout(timeout):
-            loop = asyncio.get_running_loop()
-            found = await loop.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except TimeoutError:
-        raise TimedOutError(f"time ran out while looking up {host!r}") from None
-    except (OSError, ValueError) as error:
-        raise BadAddressError(f"the host {host!r} does not resolve: {error}") from None
-    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+def _abort_dial(dialling: asyncio.Future[Any]) -> None:
+    if not dialling.cancelled() and not dialling.exception():
+        lib.sennit_endpoint_abort(dialling.result())

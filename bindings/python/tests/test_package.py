@@ -1,13 +1,16 @@
+import datetime
 import importlib.metadata
 import inspect
 import pickle
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 import sennit
+from support import run_script
 
 ROOT = Path(__file__).parents[3]
 
@@ -72,7 +75,7 @@ def test_everything_public_is_documented(name):
     for member, value in public_members(kind).items():
         if inspect.isfunction(value) or isinstance(value, property):
             assert value.__doc__, member
-    if issubclass(kind, BaseException):
+    if inspect.isclass(kind) and issubclass(kind, BaseException):
         assert issubclass(kind, sennit.Error)
         copied = pickle.loads(pickle.dumps(kind("the cause")))
         assert (type(copied), str(copied)) == (kind, "the cause")
@@ -87,3 +90,28 @@ def test_reprs_say_what_matters(pair, transport):
     assert repr(pair.to_b) == f"<sennit.Endpoint to 'b' transport='{transport}' open>"
     assert repr(region) == "<sennit.Region size=8 rights='r' open>"
     assert pair.a.address.hex() not in repr(pair.a)
+
+
+def test_settings_take_pythons_own_types(tmp_path):
+    given = {
+        "transports": ["shm", "tcp"],
+        "connect_timeout": 2.5,
+        "close_timeout": 3,
+        "spin_time": datetime.timedelta(microseconds=20),
+        "keepalive_interval": False,
+        "max_eager": 4096,
+        "shm_directory": tmp_path.parent,
+    }
+    texts = ["shm,tcp", "2500ms", "3s", "20us", "off", "4k", str(tmp_path.parent)]
+    as_text = dict(zip(given, texts, strict=True))
+    with sennit.Worker(**given) as typed, sennit.Worker(**as_text) as plain:
+        assert typed.settings == plain.settings
+        assert sennit.Settings.__annotations__.keys() == typed.settings.keys()
+    for name, value in [("transports", []), ("interfaces", ()), ("peer_timeout", -1)]:
+        with pytest.raises(sennit.BadSettingError, match=name):
+            sennit.Worker(**{name: value})
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="Python has a GIL")
+def test_the_gil_stays_off():
+    assert run_script("import sys, sennit.aio; print(sys._is_gil_enabled())") == "False\n"

@@ -106,3 +106,34 @@ def test_a_tensor_that_is_larger_than_its_storage_is_refused(pair):
     tensor.untyped_storage().resize_(4)
     with pytest.raises(sennit.BadBufferError, match="larger than its storage"):
         pair.to_b.send(tensor)
+
+
+def test_a_parameter_is_a_buffer(pair):
+    source, target = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    pair.to_b.send(list(source.parameters()))
+    pair.b.recv(into=list(target.parameters()), timeout=PATIENCE)
+    assert torch.equal(target.weight, source.weight) and torch.equal(target.bias, source.bias)
+    with pair.b.register(list(target.parameters())) as region:
+        pair.to_b.unpack_key(region.pack_key()).put(torch.ones(8), timeout=PATIENCE)
+    assert target.bias.tolist() == [1, 1]
+    assert target.weight.requires_grad and target.weight.is_leaf
+
+
+def test_extents_may_be_a_tensor(pair):
+    region = pair.b.allocate(4)
+    key = pair.to_b.unpack_key(region.pack_key())
+    key.put(b"abcd", extents=torch.tensor([[0, 2], [2, 0], [2, 2]]).T, timeout=PATIENCE)
+    assert region.data == b"cdab"
+    for extents in (torch.zeros(1, 3), torch.zeros(3, dtype=torch.int64)):
+        with pytest.raises(sennit.InvalidArgumentError, match="64-bit integers in rows"):
+            key.put(b"abcd", extents=extents)
+
+
+def test_tensors_arrive_with_their_type_and_shape(pair):
+    weight = torch.nn.Linear(3, 2).weight
+    for tensor in (weight, weight.T.bfloat16(), torch.tensor(True), torch.zeros(0, 2).int()):
+        pair.to_b.send(sennit.pack_array(tensor))
+        got = pair.b.recv(timeout=PATIENCE).tensor()
+        assert (got.dtype, got.shape) == (tensor.dtype, tensor.shape) and torch.equal(got, tensor)
+    pair.to_b.send(sennit.pack_array(weight))
+    assert pair.b.recv(timeout=PATIENCE).array().tolist() == weight.tolist()

@@ -275,7 +275,7 @@ impl Context {
         self.0.handle.0
     }
 
-    /// One line for each `SENNIT_` variable that is no setting, with the nearest real name.
+    /// One line for each `SENNIT_` variable that is no setting, with the real name if one is near.
     pub fn warnings(&self) -> Result<Vec<String>> {
         // SAFETY: `text` passes a buffer with its capacity.
         let text = ffi::text(|text, capacity| unsafe {

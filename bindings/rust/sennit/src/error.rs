@@ -235,6 +235,10 @@ impl<B> From<Error<B>> for io::Error {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
+            // The library has one status for every dial that fails, and quotes the system's cause.
+            ErrorKind::Unreachable if error.text.contains("Connection refused") => {
+                io::ErrorKind::ConnectionRefused
+            }
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,

@@ -95,6 +95,8 @@ mod group;
 mod group_call;
 mod in_flight;
 mod inbox;
+#[cfg(feature = "tokio")]
+mod incoming;
 mod key;
 mod listener;
 mod loan;

@@ -34,7 +34,7 @@ pub struct Listener<M: Mode = Single> {
     handle: Handle<sys::sennit_listener>,
     host: String,
     port: u16,
-    requests: Inbox<Request<M>, M>,
+    pub(crate) requests: Inbox<Request<M>, M>,
 }
 
 /// A client that asks to connect. Dropping it rejects the client.

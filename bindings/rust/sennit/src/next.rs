@@ -56,6 +56,9 @@ impl<'a, S: Source<'a>> Next<'a, S> {
 }
 
 #[cfg(feature = "tokio")]
+pub(crate) use future::poll_source;
+
+#[cfg(feature = "tokio")]
 mod future {
     use std::pin::Pin;
     use std::task::{Context, Poll};
@@ -69,14 +72,23 @@ mod future {
 
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let Self { source, threshold, watcher } = self.get_mut();
-            let worker = source.worker();
-            driver::poll::<S::Mode, _>(worker, watcher, cx, |watcher, waker| {
-                if !S::Mode::SINGLE {
-                    watcher.watch(&worker.reactor, waker);
-                }
-                source.attempt(*threshold)
-            })
+            poll_source(*source, *threshold, watcher, cx)
         }
+    }
+
+    pub(crate) fn poll_source<'a, S: Source<'a>>(
+        source: &'a S,
+        threshold: u64,
+        watcher: &mut Watcher,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Item>> {
+        let worker = source.worker();
+        driver::poll::<S::Mode, _>(worker, watcher, cx, |watcher, waker| {
+            if !S::Mode::SINGLE {
+                watcher.watch(&worker.reactor, waker);
+            }
+            source.attempt(threshold)
+        })
     }
 }
 

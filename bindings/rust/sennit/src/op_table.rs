@@ -88,6 +88,11 @@ impl OpTable {
         }
     }
 
+    /// More than the ends that can be waiting now, with room for events and multi-receives' parts.
+    pub fn most_ready(&self) -> usize {
+        self.slots.len() + 4096
+    }
+
     #[inline]
     pub fn is_done(&self, slot: usize) -> bool {
         matches!(self.slots[slot], Slot::Done(_))

@@ -12,6 +12,7 @@ use crate::message::{Arrival, Message, with_envelope};
 use crate::mode::Mode;
 use crate::operation::{Call, Operation};
 use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 impl<M: Mode> Endpoint<M> {
     /// Sends a tagged message, and ends with the buffer. Messages match in the order sent.
@@ -30,6 +31,31 @@ impl<M: Mode> Endpoint<M> {
             sys::sennit_tag_send(self.handle.0, tag, data, size, options, 0)
         })
     }
+
+    /// [`Worker::recv`] from this endpoint alone. It fails when the endpoint ends.
+    #[inline]
+    pub fn recv(&self, filter: impl Into<Filter>) -> Operation<'_, Message<M>, (), M> {
+        recv(&self.worker, filter.into().source(self.id()))
+    }
+
+    /// [`Worker::recv_into`] from this endpoint alone. It fails when the endpoint ends.
+    #[inline]
+    pub fn recv_into<B: BufferMut>(
+        &self,
+        filter: impl Into<Filter>,
+        buffer: B,
+    ) -> Operation<'_, (B, Envelope), B, M> {
+        let call = Call::TagRecv(filter.into().source(self.id()));
+        Operation::writing(&self.worker, call, buffer, with_envelope::<B, M>)
+    }
+}
+
+#[inline]
+fn recv<M: Mode>(worker: &WorkerRef<M>, filter: Filter) -> Operation<'_, Message<M>, (), M> {
+    Operation::bare(worker, Call::TagRecv(filter), |(), completion, worker| {
+        Message::new(completion, worker)
+    })
+    .flag(sys::SENNIT_OP_ALLOCATE)
 }
 
 impl<M: Mode> Worker<M> {
@@ -40,11 +66,7 @@ impl<M: Mode> Worker<M> {
     /// with the same filter, or else back to its place once it is whole.
     #[inline]
     pub fn recv(&self, filter: impl Into<Filter>) -> Operation<'_, Message<M>, (), M> {
-        let call = Call::TagRecv(filter.into());
-        Operation::bare(&self.inner, call, |(), completion, worker| {
-            Message::new(completion, worker)
-        })
-        .flag(sys::SENNIT_OP_ALLOCATE)
+        recv(&self.inner, filter.into())
     }
 
     /// Receives into `buffer`, and ends with that and the envelope. A longer message fills the

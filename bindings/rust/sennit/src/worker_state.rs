@@ -194,6 +194,7 @@ impl<M: Sharing> WorkerState<M> {
 
     /// Progresses the worker, and stores every completion that is ready.
     pub(crate) fn poll(&self) -> Result<()> {
+        let mut left = None;
         loop {
             if self.with(|state| mem::replace(&mut state.reading, true)) {
                 // SAFETY: the worker is held.
@@ -206,6 +207,12 @@ impl<M: Sharing> WorkerState<M> {
             };
             // SAFETY: the call has just filled it.
             if unsafe { self.store(&batch, status) }? < BATCH {
+                return Ok(());
+            }
+            // Other threads can refill the queue for ever, which must not starve this one's tasks.
+            let left = left.get_or_insert_with(|| self.with(|state| state.operations.most_ready()));
+            *left = left.saturating_sub(BATCH);
+            if *left == 0 {
                 return Ok(());
             }
         }

@@ -14,6 +14,7 @@ mod layers;
 mod loans;
 mod one_sided;
 mod processes;
+mod services;
 mod streams;
 mod support;
 mod tagged;
