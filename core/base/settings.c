@@ -337,7 +337,7 @@ static enum sn_setting nearest(struct sn_span name)
 static bool is_near(struct sn_span name, const char *real)
 {
     size_t length = strlen(real), distance = sn_parse_distance(name, real);
-    return distance <= (length + 2) / 3 || (name.size >= 4 && distance + name.size == length);
+    return distance <= (length + 3) / 4 || (name.size >= 4 && distance + name.size == length);
 }
 
 static int32_t refuse_name(const char *name, const char *near)

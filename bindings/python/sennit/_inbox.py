@@ -56,13 +56,14 @@ class Queue:
             while not record.kind:
                 if not (yield arrived, deadline):
                     raise TimedOutError(f"time ran out before {what} arrived")
-                if not record.kind:
-                    try:
-                        # Not a call, after which Ctrl-C could strike.
-                        (item,) = map(collections.deque.popleft, (self.taken,))
-                    except IndexError:
-                        continue
-                    return item
+                if record.kind:
+                    break
+                try:
+                    # Not a call, after which Ctrl-C could strike.
+                    (item,) = map(collections.deque.popleft, (self.taken,))
+                except IndexError:
+                    continue
+                return item
         except BaseException:
             if record.kind:
                 self.taken.append(op)

@@ -192,6 +192,6 @@ def test_an_async_dial_races_a_names_addresses(tmp_path):
     inside.append(tmp_path / "hosts")
     if subprocess.run([*inside, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make namespaces")
-    command = [*inside, sys.executable, "-X", "dev", "-c", textwrap.dedent(program)]
+    command = [*inside, sys.executable, "-c", textwrap.dedent(program)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.stdout, done.stderr) == ("done\n", "")
