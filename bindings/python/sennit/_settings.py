@@ -40,6 +40,8 @@ class Settings(TypedDict, total=False):
     rdma_traffic_class: Number
     rdma_service_level: Number
     rdma_cm: Switch
+    rdma_register_from: Number
+    rdma_on_demand: Switch
     rc_send_queue: Number
     rc_receive_queue: Number
     rc_window: Number

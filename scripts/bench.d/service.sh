@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# An echo service with many clients, in Python and Rust, beside plain sockets and pyzmq.
+source bindings/python/install.sh
+source bindings/rust/dev.sh
+need_rust
+install_library
+install_python_package
+program=$(in_workspace bench --quiet --features tokio --bench service -- where)
+python bindings/python/bench/service.py --rust "$program" "$@"
