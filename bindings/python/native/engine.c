@@ -119,6 +119,11 @@ int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address,
     return endpoint_inject(to, tag, (const void *)address, size);
 }
 
+int32_t reply_inject_at(sennit_message *call, uintptr_t address, uint64_t size)
+{
+    return sennit_call_reply(call, (const void *)address, size, &inject, 0);
+}
+
 int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size)
 {
     void *data = NULL;
@@ -293,6 +298,33 @@ int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, 
     return outcome;
 }
 
+int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint32_t id,
+                    const void *header, uint32_t header_size, const void *data, uint64_t size,
+                    uint32_t flags, int64_t timeout_ns)
+{
+    uint64_t token = slot_prepare(slot, flags, 0, 0, NULL, 0);
+    slot_clear(slot);
+    slot->plain_data = 0;
+    slot->copied = false;
+    slot->state = SLOT_OPEN;
+    int32_t status = sennit_call(to, id, header, header_size, data, size, slot->options, token);
+    if (status < 0) {
+        slot->operation = SLOT_UNPOSTED;
+        return status;
+    }
+    /* The call stands even if the worker has failed, and the next wait reports that. */
+    int32_t outcome = timeout_ns > 0 ? engine_wait(engine, slot, timeout_ns) : 0;
+    return outcome < 0 ? 0 : outcome;
+}
+
+void inbox_take(sennit_queue *queue, py_slot *slot, int64_t timeout_ns)
+{
+    sennit_completion *arrival = &slot->completion;
+    if (sennit_queue_wait(queue, arrival, sizeof *arrival, 1, timeout_ns) == 1 &&
+        arrival->status == SENNIT_OK && (arrival->flags & ~SENNIT_COMPLETION_CALL) == 0)
+        slot->plain_data = (uintptr_t)arrival->data;
+}
+
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask)
 {
@@ -330,6 +362,9 @@ static void end_operation(py_engine *engine, const sennit_completion *completion
 {
     py_slot *slot = slot_of(completion->token);
     slot->completion = *completion;
+    if (completion->kind == SENNIT_KIND_CALL && completion->status == SENNIT_OK &&
+        completion->flags == 0)
+        slot->plain_data = (uintptr_t)completion->data;
     if (slot->staged && has_bytes(completion->status))
         layout_scatter(slot->staged, completion->size);
     if (slot->state == SLOT_ABANDONED) {

@@ -46,7 +46,7 @@ typedef struct py_slot {
     uint64_t size;
     /* If the buffer is a row, the array that gets its bytes before the slot ends. */
     const py_layout *staged;
-    /* Set by engine_claim for the commonest case: a message with no immediate value. */
+    /* The payload in the commonest case: a whole message with no immediate value. */
     uintptr_t plain_data;
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
     uint32_t copied;
@@ -100,6 +100,12 @@ void slot_clear(py_slot *slot);
 /* Sends a small tagged message with no completion. */
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
+
+/* The same for a reply. */
+int32_t reply_inject_at(sennit_message *call, uintptr_t address, uint64_t size);
+
+/* Moves the next arrival, if one comes in time, from an inbox's queue to a new slot. */
+void inbox_take(sennit_queue *queue, py_slot *slot, int64_t timeout_ns);
 
 typedef struct py_loan {
     sennit_message *message;
@@ -164,6 +170,11 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask, bool fetches, int64_t timeout_ns);
+
+/* The same for a call. */
+int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint32_t id,
+                    const void *header, uint32_t header_size, const void *data, uint64_t size,
+                    uint32_t flags, int64_t timeout_ns);
 
 /* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

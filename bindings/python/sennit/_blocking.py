@@ -20,7 +20,7 @@ from ._message import BaseClaim, Message
 from ._native import lib
 from ._remote import BaseKey
 from ._request import BaseRequest, published
-from ._values import ALL_BITS, Level
+from ._values import ALL_BITS, Level, deadline_after
 from ._worker import BaseWorker
 
 P = ParamSpec("P")
@@ -43,6 +43,13 @@ def _block(engine: Engine[Any], awaited: Operation | Condition, deadline: float)
             engine.turn(None, 0)
         if over or timeout_ns == 0:
             return over
+
+
+def _first_wait(timeout: float | None) -> tuple[float, int]:
+    """The deadline, and how many nanoseconds a hot path may wait."""
+    if timeout is None:
+        return inf, LONGEST_SLEEP_NS
+    return deadline_after(timeout), int(min(max(timeout * 1e9, 0), LONGEST_SLEEP_NS))
 
 
 def _run(engine: Engine[Any], plan: Plan[T]) -> T:
@@ -139,7 +146,23 @@ class Endpoint(BaseEndpoint):
     isend = _starting(BaseEndpoint._isend)
     send_active = _blocking(BaseEndpoint._send_active)
     isend_active = _starting(BaseEndpoint._isend_active)
-    call = _blocking(BaseEndpoint._call)
+
+    def call(
+        self, data: Data, id: int, *, header: Buffer = b"", timeout: float | None = None
+    ) -> Message["Endpoint"]:
+        engine = self._engine
+        deadline, wait_ns = _first_wait(timeout)
+        op = engine.take_spare()
+        try:
+            self._call_quickly(op, data, id, header, wait_ns)
+        except BaseException:
+            engine.cancel(op)
+            raise
+        if op.done:
+            return self._take_reply(op, id)
+        return _run(engine, self._finish_call(op, deadline))
+
+    call.__doc__ = BaseEndpoint._call.__doc__
     icall = _starting(BaseEndpoint._icall)
     write = _blocking(BaseEndpoint._write)
     iwrite = _starting(BaseEndpoint._iwrite)
@@ -172,7 +195,16 @@ class Claim(BaseClaim[Endpoint]):
 class Inbox(BaseInbox[Endpoint, Claim]):
     """The active messages, or the notifications, with one id."""
 
-    recv = _blocking(BaseInbox[Endpoint, Claim]._recv)
+    def recv(self, *, into: Data | None = None, timeout: float | None = None) -> Message[Endpoint]:
+        deadline, wait_ns = _first_wait(timeout)
+        if into is None:
+            self._engine.turn(None, 0)
+            if message := self._recv_quickly(wait_ns):
+                return message
+        left = None if timeout is None else deadline - monotonic()
+        return _run(self._engine, self._recv(into=into, timeout=left))
+
+    recv.__doc__ = BaseInbox._recv.__doc__
     claim = _blocking(BaseInbox[Endpoint, Claim]._claim)
 
     def __iter__(self) -> Self:

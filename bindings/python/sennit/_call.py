@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from . import _memory
 from ._buffers import Data, bytes_of, lend_data
 from ._engine import Engine, Operation
-from ._errors import CancelledError, InvalidArgumentError, check
+from ._errors import BadBufferError, CancelledError, InvalidArgumentError, check
 from ._native import ffi, lib
 from ._request import BaseRequest, nothing, request
-from ._values import sized, unsigned
+from ._values import unsigned
 
-_INJECT = sized("sennit_op_options", flags=lib.SENNIT_OP_INJECT)
+_inject_at, _pin = lib.reply_inject_at, _memory.pin
 _call_reply, _AGAIN = lib.sennit_call_reply, lib.SENNIT_ERR_AGAIN
 
 # These say that nobody waits for the answer any more, which is no fault of the server's.
@@ -55,15 +56,18 @@ class Answerable:
         gone. With asyncio the result may be awaited, and need not be.
         """
         engine, call = self._require_call()
-        payload = data if type(data) is bytes else _frozen(data)
-        size, status = len(payload), _AGAIN
-        if size <= engine.max_inject:
-            status = _call_reply(call, payload, size, _INJECT, 0)
+        try:
+            memory = _pin(data, False, BadBufferError)
+        except (TypeError, BufferError):
+            data = _frozen(data)
+            memory = _pin(data, False, BadBufferError)
+        size = memory.size
+        status = _inject_at(call, memory.address, size) if size <= engine.max_inject else _AGAIN
         if status != _AGAIN:
             if status < 0:
                 _check_answer(status)
             return engine.answered
-        op = Operation()
+        op, payload = Operation(), data if type(data) is bytes else bytes(memory)
         op.pins.append(payload)
         try:
             engine.post(op, _call_reply, (call, payload, size))

@@ -10,7 +10,7 @@ from ._counter import BaseCounter, handle_of
 from ._engine import Close, Engine, Operation, Plan, Receipt, Unique
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
 from ._loan import Loan
-from ._message import Message, received
+from ._message import MOST_COPIED, Message, received
 from ._native import ffi, lib
 from ._request import BaseRequest, WarnOfLoss, nothing, request
 from ._stream import StreamReader
@@ -28,7 +28,7 @@ from ._values import (
 )
 
 _inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
-_inject_loan = lib.loan_inject
+_inject_loan, _engine_call, _copy = lib.loan_inject, lib.engine_call, _memory.copy
 # The calls that send a buffer and a loan.
 TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
 _ACTIVE = lib.sennit_am_send, lib.sennit_loan_am_send
@@ -237,6 +237,39 @@ class BaseEndpoint(Unique):
         arguments = (self._handle, id, copied, len(copied), pointer, size)
         engine.post(op, lib.sennit_call, arguments, flags)
         return request(engine, op, lambda op: received(engine, op, None))
+
+    def _call_quickly(self, op: Receipt, data: Data, id: int, header: Buffer, wait_ns: int) -> None:
+        """The hot path: posts a call with a spare operation, and waits for up to this long."""
+        engine = self._engine
+        copied = header if type(header) is bytes else bytes_of(header)
+        # Closing the worker in another thread must not unpin the buffers during the call.
+        pins = op.pins
+        if type(data) is bytes:
+            pins.append(data)
+            pointer, size, flags = data, len(data), 0
+        else:
+            pointer, size, flags = lend_data(pins, data)
+        if outcome := _engine_call(
+            engine.native, op.slot, self._handle, id, copied, len(copied), pointer, size, flags, wait_ns
+        ):
+            engine.digest(op, outcome)
+
+    def _take_reply(self, op: Receipt, id: int) -> Message[Self]:
+        """The result of such a call. A small reply is copied, and `op` is then spare again."""
+        engine, slot = self._engine, op.slot
+        address, size = slot.plain_data, slot.completion.size
+        if not address or size > MOST_COPIED:
+            return received(engine, op, None)
+        message: Message[Self] = Message()
+        message.endpoint, message.tag, message.size = self, id, size
+        message.data = _copy(address, size)
+        engine.keep_spare(op)
+        return message
+
+    def _finish_call(self, op: Receipt, deadline: float) -> Plan[Message[Self]]:
+        engine = self._engine
+        started = request(engine, op, lambda op: received(engine, op, None))
+        return (yield from started._finish(deadline))
 
     def _call(
         self, data: Data, id: int, *, header: Buffer = b"", timeout: float | None = None

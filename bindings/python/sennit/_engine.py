@@ -223,6 +223,18 @@ class Engine(Generic[E]):
         self.pending[op.slot] = op
         return op
 
+    def take_spare(self) -> Receipt:
+        try:
+            return self.spare_claims.pop()
+        except IndexError:
+            return self.new_claim()
+
+    def keep_spare(self, op: Receipt) -> None:
+        """Lets an operation that has ended, and whose message has been copied, take another."""
+        op.slot.copied, op.done = True, False
+        self.pending[op.slot] = op
+        self.spare_claims.append(op)
+
     def settle(self, op: Operation) -> None:
         """Ends an operation that the library and the native engine no longer point to."""
         op.finish()

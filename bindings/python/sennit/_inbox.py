@@ -16,13 +16,14 @@ from ._errors import (
     check_wait,
     closed_error,
 )
-from ._message import BaseClaim, Message
+from ._message import BaseClaim, Message, plain_arrival
 from ._native import ffi, lib
 from ._values import deadline_after, sized
 
 E = TypeVar("E")
 C = TypeVar("C", bound=BaseClaim[Any])
 
+_inbox_take = lib.inbox_take
 _RECORD_SIZE = ffi.sizeof("sennit_completion")
 
 
@@ -161,6 +162,25 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         except BaseException as error:
             self._queue.give_back(item, error)
             raise
+
+    def _recv_quickly(self, wait_ns: int) -> Message[E] | None:
+        """The hot path: returns a whole message that comes in time, and leaves others to `_recv`."""
+        queue = self._queue
+        if queue.taken:
+            return None
+        op = Receipt()
+        slot = op.slot
+        try:
+            _inbox_take(queue.handle, slot, wait_ns)
+            if address := slot.plain_data:
+                return plain_arrival(self._engine, op, address)
+        except BaseException:
+            if slot.completion.kind:
+                queue.taken.append(op)
+            raise
+        if slot.completion.kind:
+            queue.taken.append(op)
+        return None
 
     def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Waits for the next arrival, with its payload.

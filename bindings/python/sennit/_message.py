@@ -14,6 +14,10 @@ from ._values import ALL_BITS, deadline_after
 E = TypeVar("E")
 
 _IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
+_view = _memory.view
+
+# Up to here, copying a payload costs less than making an owner for it.
+MOST_COPIED = 4096
 
 
 class Envelope(Generic[E]):
@@ -78,6 +82,22 @@ def received(engine: Engine[E], op: Operation, into: Target | None) -> Message[E
     """The message of a receive that has ended."""
     message: Message[E] = Message()
     return message._read(engine, engine.completion(op))._with_data(op, into)
+
+
+def plain_arrival(engine: Engine[E], op: Receipt, address: int) -> Message[E]:
+    """The hot path: what `inbox_take` has found to be a whole message."""
+    completion = op.slot.completion
+    message: Message[E] = Message()
+    source = completion.source
+    message.endpoint = engine.endpoints.get(source) or engine.endpoint_of(source)
+    message.tag = completion.tag
+    message.size = size = completion.size
+    message.data = _view(address, size, op.owner)
+    if completion.header_size:
+        message.header = bytes(ffi.buffer(completion.header, completion.header_size))
+    if completion.flags:
+        message._call = engine, op
+    return message
 
 
 def post_fetch(

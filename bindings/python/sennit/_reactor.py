@@ -1,6 +1,7 @@
 """Progressing a worker from an asyncio event loop, by way of its wait descriptor."""
 
 import asyncio
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Generator
@@ -139,11 +140,11 @@ class Reactor(Engine[E]):
     async def resume(self, plan: Plan[T], spin: bool = True) -> T:
         """Runs a plan from this moment, with no earlier chance for a cancellation."""
         try:
-            loop = self.attach()
+            self.attach()
             awaited, deadline = next(plan)
             while True:
                 over = self._try(awaited, self.spin_ns() if spin else 0)
-                awaited, deadline = plan.send(over or await self._wait(loop, awaited, deadline))
+                awaited, deadline = plan.send(over or await self._wait(awaited, deadline))
                 spin = True
         except StopIteration as stop:
             result: T = stop.value
@@ -162,39 +163,52 @@ class Reactor(Engine[E]):
             self.turn(awaited, spin_ns)
         return awaited.done
 
-    async def _wait(
-        self, loop: asyncio.AbstractEventLoop, awaited: Operation | Condition, deadline: float
-    ) -> bool:
-        while (left := deadline - monotonic()) > 0:
-            if self.closed:
-                raise closed_error()
-            future = _Sleep(loop=loop)
-            future.cancelled_sleeps = self._cancelled_sleeps
-            timer = None if left == math.inf else loop.call_later(left, _resolve, future, False)
-            wake = functools.partial(self._in_loop, _resolve, future, True)
-            if isinstance(awaited, Operation):
-                awaited.callbacks.append(wake)
-                # Another thread may have ended it meanwhile.
-                if awaited.done:
-                    wake()
-            else:
-                self._watchers[future] = awaited
-            self._turns = 0
-            self._waiting_operations += isinstance(awaited, Operation)
-            self._spin_until = monotonic() + _LOOP_SPIN_SECONDS
-            try:
-                if await future or self._try(awaited, 0):
-                    return True
-            finally:
-                self._waiting_operations -= isinstance(awaited, Operation)
-                self._spin_until = 0
-                self._cancelled_sleeps.discard(future)
-                if timer:
-                    timer.cancel()
-                self._watchers.pop(future, None)
-                if isinstance(awaited, Operation) and wake in (callbacks := awaited.callbacks):
-                    callbacks.remove(wake)
+    async def _wait(self, awaited: Operation | Condition, deadline: float) -> bool:
+        while deadline > monotonic():
+            if await self.sleep_on(awaited, deadline) or self._try(awaited, 0):
+                return True
         return False
+
+    async def sleep_on(self, awaited: Operation | Condition, deadline: float) -> bool:
+        """Returns True once the wait is over, or False at about the deadline."""
+        loop, now = self._loop, monotonic()
+        if self.closed or not loop:
+            raise closed_error()
+        future = _Sleep(loop=loop)
+        future.cancelled_sleeps = self._cancelled_sleeps
+        timer = deadline < math.inf and loop.call_later(deadline - now, _resolve, future, False)
+        op = awaited if isinstance(awaited, Operation) else None
+        if op:
+            wake = functools.partial(self._wake, future)
+            op.callbacks.append(wake)
+            self._waiting_operations += 1
+            # Another thread may have ended it meanwhile.
+            if op.done:
+                wake()
+        else:
+            self._watchers[future] = awaited  # type: ignore[assignment]
+        self._turns = 0
+        self._spin_until = now + _LOOP_SPIN_SECONDS
+        try:
+            return await future
+        finally:
+            self._spin_until = 0
+            self._cancelled_sleeps.discard(future)
+            if timer:
+                timer.cancel()
+            if op:
+                self._waiting_operations -= 1
+                if wake in op.callbacks:
+                    with contextlib.suppress(ValueError):
+                        op.callbacks.remove(wake)
+            else:
+                self._watchers.pop(future, None)
+
+    def _wake(self, future: _Sleep) -> None:
+        if asyncio._get_running_loop() is not self._loop:
+            self._in_loop(_resolve, future, True)
+        elif not future.done():
+            future.set_result(True)
 
     def close(self) -> None:
         loop = self._loop

@@ -25,7 +25,7 @@ from ._errors import (
     read_text,
 )
 from ._group import BaseGroup, form
-from ._message import BaseClaim, Envelope, Message, is_whole, post_fetch, received
+from ._message import MOST_COPIED, BaseClaim, Envelope, Message, is_whole, post_fetch, received
 from ._native import ffi, lib
 from ._remote import JoinedRegion, Region
 from ._request import BaseRequest, PutBack, nothing, request
@@ -55,9 +55,6 @@ _ENDED_BY_ABORT = (lib.SENNIT_ERR_ABORTED, lib.SENNIT_ERR_BAD_HANDLE)
 
 _engine_claim, _copy, _NULL = lib.engine_claim, _memory.copy, ffi.NULL
 _view = _memory.view
-
-# Up to here, copying a payload costs less than making an owner for it.
-_MOST_COPIED = 4096
 
 # The pauses of a dial that waits for its server double from the first to the last.
 _FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.5
@@ -383,7 +380,7 @@ class BaseWorker(Unique, Generic[E, C]):
         message.endpoint = engine.endpoints.get(handle) or engine.endpoint_of(handle)
         message.tag = completion.tag
         message.size = size = completion.size
-        if size <= _MOST_COPIED:
+        if size <= MOST_COPIED:
             message.data = _copy(address, size)
         else:
             message.data = _view(address, size, op.owner)

@@ -113,7 +113,26 @@ class Endpoint(BaseEndpoint):
     isend = _starting(BaseEndpoint._isend)
     send_active = _awaiting(BaseEndpoint._send_active)
     isend_active = _starting(BaseEndpoint._isend_active)
-    call = _awaiting(BaseEndpoint._call)
+
+    async def call(
+        self, data: Data, id: int, *, header: Buffer = b"", timeout: float | None = None
+    ) -> Message["Endpoint"]:
+        engine = self._engine
+        if engine.must_breathe():
+            await engine.breathe()
+        deadline, op = deadline_after(timeout), engine.take_spare()
+        try:
+            self._call_quickly(op, data, id, header, engine.spin_ns())
+            if not op.done:
+                await engine.sleep_on(op, deadline)
+        except BaseException:
+            engine.cancel(op)
+            raise
+        if op.done:
+            return self._take_reply(op, id)
+        return await engine.resume(self._finish_call(op, deadline))
+
+    call.__doc__ = BaseEndpoint._call.__doc__
     icall = _starting(BaseEndpoint._icall)
     write = _awaiting(BaseEndpoint._write)
     iwrite = _starting(BaseEndpoint._iwrite)
@@ -148,7 +167,17 @@ class Inbox(BaseInbox[Endpoint, Claim]):
 
     _engine: Reactor[Endpoint]
 
-    recv = _awaiting(BaseInbox[Endpoint, Claim]._recv)
+    async def recv(
+        self, *, into: Data | None = None, timeout: float | None = None
+    ) -> Message[Endpoint]:
+        engine = self._engine
+        if engine.must_breathe():
+            await engine.breathe()
+        if into is None and (message := self._recv_quickly(engine.spin_ns())):
+            return message
+        return await engine.resume(self._recv(into=into, timeout=timeout))
+
+    recv.__doc__ = BaseInbox._recv.__doc__
     claim = _awaiting(BaseInbox[Endpoint, Claim]._claim)
 
     def __aiter__(self) -> Self:

@@ -4,9 +4,9 @@
 //! whichever of its futures is polled does that work, and all of them are woken when there is more.
 
 use std::future::poll_fn;
-use std::io;
+use std::{io, mem};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
@@ -14,10 +14,14 @@ use sennit_sys as sys;
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::runtime;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check};
 use crate::reactor::{Descriptor, Watcher};
 use crate::sharing::{Shared, Sharing, Single, lock};
 use crate::worker_state::{WorkerRef, WorkerState};
+
+/// The driver holds its thread for this long at a time, and sleeps after so many turns in vain.
+const TURN_NS: i64 = 10_000;
+const IDLE_TURNS: u32 = 5;
 
 /// How a mode's worker is progressed while its tasks sleep.
 pub trait Driven: Sharing {
@@ -96,20 +100,72 @@ impl Driven for Shared {
 
 /// Progresses a shared worker for as long as anything else keeps it alive.
 async fn drive(worker: Weak<WorkerState<Shared>>, descriptor: Arc<Descriptor>) {
-    let mut watcher = Watcher::default();
+    while sleep(&worker, &descriptor).await.is_some() && spin(&worker).await.is_some() {}
+    // The runtime is ending, or the worker is unusable, as its futures will find.
+    if let Some(worker) = worker.upgrade() {
+        worker.reactor.wake_all();
+    }
+}
+
+/// Polls the worker between the runtime's other work until it has been idle for a while, since a
+/// wake-up costs more than a message. Gives `None` if the worker is gone or has failed.
+async fn spin(worker: &Weak<WorkerState<Shared>>) -> Option<()> {
+    let _spinning = Spinning::new(worker.upgrade()?.reactor.spinners.clone());
+    let mut idle_turns = 0;
+    while idle_turns < IDLE_TURNS {
+        let had_news = worker.upgrade()?.take_turn(TURN_NS).ok()?;
+        idle_turns = if had_news { 0 } else { idle_turns + 1 };
+        tokio::task::yield_now().await;
+    }
+    Some(())
+}
+
+/// Ends when the worker may have work.
+async fn sleep(worker: &Weak<WorkerState<Shared>>, descriptor: &Descriptor) -> Option<()> {
+    let (mut watcher, mut has_slept) = (Watcher::default(), false);
     poll_fn(|cx| {
-        let Some(worker) = worker.upgrade() else { return Poll::Ready(()) };
+        let Some(worker) = worker.upgrade() else { return Poll::Ready(None) };
+        if mem::replace(&mut has_slept, true) {
+            return Poll::Ready(Some(()));
+        }
         watcher.watch(&worker.reactor, cx.waker());
-        match worker.poll().and_then(|()| prepare_to_sleep(&worker, &descriptor, cx.waker())) {
+        match prepare_to_sleep(&worker, descriptor, cx.waker()) {
             Ok(()) => Poll::Pending,
-            Err(_) => {
-                // The runtime is ending, or the worker is unusable, as its futures will find.
-                worker.reactor.wake_all();
-                Poll::Ready(())
-            }
+            Err(_) => Poll::Ready(None),
         }
     })
-    .await;
+    .await
+}
+
+/// Counts a driver among those that will soon poll.
+struct Spinning(Arc<AtomicUsize>);
+
+impl Spinning {
+    fn new(spinners: Arc<AtomicUsize>) -> Self {
+        spinners.fetch_add(1, Relaxed);
+        Self(spinners)
+    }
+}
+
+impl Drop for Spinning {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl WorkerState<Shared> {
+    /// Waits briefly for news, and hands it to the tasks. Returns whether there was any.
+    fn take_turn(&self, timeout_ns: i64) -> Result<bool> {
+        // SAFETY: the worker is held.
+        match unsafe { sys::sennit_worker_wait(self.handle.0, timeout_ns) } {
+            sys::SENNIT_ERR_TIMED_OUT | sys::SENNIT_ERR_INTERRUPTED => return Ok(false),
+            sys::SENNIT_ERR_WOKEN => {}
+            status => drop(check(status)?),
+        }
+        self.poll()?;
+        self.reactor.wake_all();
+        Ok(true)
+    }
 }
 
 /// Leaves `waker` to be woken when the worker has work, or wakes every watcher if it has some now.

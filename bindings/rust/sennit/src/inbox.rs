@@ -87,7 +87,9 @@ impl<T, M: Mode> Inbox<T, M> {
     /// Reads entries with `call`, one at a time, until there is an item or no entry.
     fn read(&self, call: impl Fn(&mut sys::sennit_completion) -> i32) -> Result<Option<T>> {
         // A program that only reads an inbox must still have its detached buffers freed.
-        self.worker.poll()?;
+        if !self.worker.reactor.is_driven() {
+            self.worker.poll()?;
+        }
         loop {
             let mut entry = sys::sennit_completion::default();
             // SAFETY: the library has just written it.

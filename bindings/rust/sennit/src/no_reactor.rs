@@ -12,4 +12,9 @@ impl Reactor {
 
     #[inline]
     pub fn wake_all(&self) {}
+
+    #[inline]
+    pub fn is_driven(&self) -> bool {
+        false
+    }
 }

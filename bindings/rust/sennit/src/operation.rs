@@ -245,7 +245,9 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     /// Begins the operation. Operations begin in the order posted. If this one is refused, the
     /// result has ended already, with that error.
     pub fn post(self) -> Pending<T, B, M> {
-        let pending: Pending<T, B, M> = self.begin(Pending::running, Pending::refused);
+        let awaits_peer = matches!(self.call, Call::Request { .. });
+        let mut pending: Pending<T, B, M> = self.begin(Pending::running, Pending::refused);
+        pending.awaits_peer = awaits_peer;
         pending.worker.wake_tasks();
         pending
     }

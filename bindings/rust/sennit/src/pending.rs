@@ -38,6 +38,9 @@ pub struct Pending<T, B: Send + 'static = (), M: Mode = Single> {
     finish: Finish<T, B, M>,
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
     watcher: Watcher,
+    /// It cannot end before the peer has answered, so there is no hurry to look.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+    pub(crate) awaits_peer: bool,
     pub(crate) worker: WorkerRef<M>,
 }
 
@@ -48,12 +51,17 @@ impl<T, B: Send + 'static, M: Mode> Pending<T, B, M> {
         finish: Finish<T, B, M>,
         flight: InFlight<B>,
     ) -> Self {
-        Self { stage: Stage::Running(flight), finish, watcher: Watcher::default(), worker }
+        Self::new(worker, finish, Stage::Running(flight))
     }
 
     #[cold]
     pub(crate) fn refused(worker: WorkerRef<M>, finish: Finish<T, B, M>, error: Error<B>) -> Self {
-        Self { stage: Stage::Refused(error), finish, watcher: Watcher::default(), worker }
+        Self::new(worker, finish, Stage::Refused(error))
+    }
+
+    #[inline]
+    fn new(worker: WorkerRef<M>, finish: Finish<T, B, M>, stage: Stage<B>) -> Self {
+        Self { stage, finish, watcher: Watcher::default(), awaits_peer: false, worker }
     }
 
     pub(crate) fn accepted(mut self) -> Result<Self, Error<B>> {
@@ -156,7 +164,10 @@ mod future {
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let this = self.get_mut();
             let done = match this.slot() {
-                Some(slot) => ready!(poll_slot::<M>(&this.worker, slot, &mut this.watcher, cx)),
+                Some(slot) => {
+                    let polls = !(this.awaits_peer && this.worker.reactor.is_driven());
+                    ready!(poll_slot::<M>(&this.worker, slot, polls, &mut this.watcher, cx))
+                }
                 None => Ok(()),
             };
             let flight = this.take_flight()?;
@@ -170,6 +181,7 @@ mod future {
     fn poll_slot<M: Mode>(
         worker: &WorkerRef<M>,
         slot: usize,
+        polls: bool,
         watcher: &mut Watcher,
         cx: &mut Context<'_>,
     ) -> Poll<Result<()>> {
@@ -177,7 +189,9 @@ mod future {
             if worker.with(|state| state.operations.is_done(slot)) {
                 return Ok(Some(()));
             }
-            worker.poll()?;
+            if polls {
+                worker.poll()?;
+            }
             let mut waker = Some(waker.clone());
             Ok(worker.with(|state| {
                 state.operations.swap_waker(slot, &mut waker);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 
@@ -23,6 +23,8 @@ pub(crate) struct Reactor {
     pub polling: AtomicBool,
     /// Shared: the descriptor of the driver task in each runtime, which is gone when the task is.
     pub drivers: Mutex<Vec<(runtime::Id, Weak<Descriptor>)>>,
+    /// Shared: how many of those tasks are awake.
+    pub spinners: Arc<AtomicUsize>,
 }
 
 /// The tasks to wake when anything has changed.
@@ -44,6 +46,13 @@ impl Reactor {
         if self.watchers.any.load(Relaxed) && !self.polling.load(Relaxed) {
             self.wake_all();
         }
+    }
+
+    /// Whether a task is about to read the worker's queue, so that a future need not. Each poll
+    /// would write to a socket what could have shared a write with the next.
+    #[inline]
+    pub fn is_driven(&self) -> bool {
+        self.spinners.load(Relaxed) > 0
     }
 
     pub fn wake_all(&self) {
