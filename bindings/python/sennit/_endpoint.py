@@ -250,7 +250,16 @@ class BaseEndpoint(Unique):
         else:
             pointer, size, flags = lend_data(pins, data)
         if outcome := _engine_call(
-            engine.native, op.slot, self._handle, id, copied, len(copied), pointer, size, flags, wait_ns
+            engine.native,
+            op.slot,
+            self._handle,
+            id,
+            copied,
+            len(copied),
+            pointer,
+            size,
+            flags,
+            wait_ns,
         ):
             engine.digest(op, outcome)
 

@@ -4,11 +4,11 @@
 //! whichever of its futures is polled does that work, and all of them are woken when there is more.
 
 use std::future::poll_fn;
-use std::{io, mem};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
+use std::{io, mem};
 
 use sennit_sys as sys;
 use tokio::io::{Interest, unix::AsyncFd};
