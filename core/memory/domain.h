@@ -53,6 +53,9 @@ struct sn_memory_domain {
     /* The same for the bytes at `offset` of a dma-buf, which the caller then closes. */
     int32_t (*enroll_dmabuf)(struct sn_memory_domain *md, int fd, uint64_t offset, uint64_t size,
                              uint32_t access, uint64_t base, struct sn_registration **registration);
+    /* The same for a GPU's addresses, where a kernel module gives the device their pages. */
+    int32_t (*enroll_peer)(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
+                           uint64_t base, struct sn_registration **registration);
     /* Frees it. On return the device no longer touches the memory through it. */
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
@@ -63,6 +66,9 @@ struct sn_memory_domain {
     uint64_t flush_word;
     /* See sn_worth_registering. Each is 0 until it is known. */
     _Atomic uint64_t thresholds[SN_REGISTRANT_COUNT];
+    /* Where the device is, and the greatest SENNIT_DISTANCE_ of a GPU that it may reach, or 0. */
+    struct sn_location location;
+    uint32_t gpu_reach;
     const struct sn_log *log;
     _Atomic bool has_warned, lacks_dmabuf;
     /* How many payloads of sends are registered for a receiver to read now. */
@@ -85,7 +91,7 @@ int32_t sn_register(struct sn_memory_domain *md, void *data, uint64_t size, bool
 int32_t sn_register_briefly(struct sn_memory_domain *md, void *data, uint64_t size, bool writable,
                             struct sn_registration **registration);
 
-/* The same for memory on `gpu`, through a dma-buf; or with NULL on the host. */
+/* The same for memory on `gpu`, if that is near enough; or with NULL on the host. */
 int32_t sn_register_on(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                        bool writable, struct sn_registration **registration);
 
@@ -110,6 +116,16 @@ int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, vo
  */
 struct sn_registration *sn_registration_on(struct sn_registration *held,
                                            struct sn_memory_domain *md);
+
+/*
+ * How far a device is from the registered memory. That is 0 for host memory, whose pages may lie on
+ * several nodes, and which is still worth reaching from the far one.
+ */
+static inline uint32_t sn_registration_distance(const struct sn_registration *held,
+                                                const struct sn_memory_domain *md)
+{
+    return held && held->gpu ? sn_distance(&md->location, &held->gpu->location) : 0;
+}
 
 /* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);

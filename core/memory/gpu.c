@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "memory/atomic.h"
+#include "memory/pending.h"
 
 static const struct sn_gpu_driver *const drivers[] = {&sn_cuda_driver};
 
@@ -46,14 +47,18 @@ int32_t sn_gpu_find(const struct sn_gpu_driver *named, const void *data, uint64_
     return SENNIT_OK;
 }
 
-bool sn_gpu_locate_current(char address[SN_PCI_ADDRESS_SIZE])
+static bool locate(const struct sn_gpu_driver *driver, struct sn_gpu *gpu,
+                   struct sn_location *location)
+{
+    char address[SN_PCI_ADDRESS_SIZE];
+    return driver->locate(gpu, address) && sn_locate_by_address(location, address);
+}
+
+bool sn_gpu_locate_current(struct sn_location *location)
 {
     for (size_t i = 0; i < SN_COUNT(drivers); i++) {
-        if (!drivers[i]->locate_current(address))
-            continue;
-        for (char *at = address; *at; at++)
-            *at = (char)(*at >= 'A' && *at <= 'F' ? *at - 'A' + 'a' : *at);
-        return true;
+        if (locate(drivers[i], NULL, location))
+            return true;
     }
     return false;
 }
@@ -66,7 +71,12 @@ int32_t sn_gpu_open(struct sn_gpu_id id, struct sn_gpu **result)
     while (gpu && !sn_gpu_same(gpu->id, id))
         gpu = gpu->next;
     if (!gpu && (status = id.driver->open(id.ordinal, &gpu)) >= 0) {
-        *gpu = (struct sn_gpu){.id = id, .next = in_use, .atomics = PTHREAD_MUTEX_INITIALIZER};
+        *gpu = (struct sn_gpu){.id = id,
+                               .next = in_use,
+                               .atomics = PTHREAD_MUTEX_INITIALIZER,
+                               .pending_lock = PTHREAD_MUTEX_INITIALIZER};
+        sn_list_init(&gpu->pending);
+        locate(id.driver, gpu, &gpu->location);
         in_use = gpu;
     }
     if (status >= 0) {
@@ -81,6 +91,7 @@ void sn_gpu_close(struct sn_gpu *gpu)
 {
     if (!gpu)
         return;
+    sn_pending_start_all(gpu);
     for (enum sn_gpu_stream stream = 0; stream < SN_GPU_STREAMS; stream++)
         gpu->id.driver->drain(gpu, stream);
     pthread_mutex_lock(&lock);
