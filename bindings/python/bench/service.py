@@ -238,6 +238,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options, met = parse_options(), []
+    # Until a process has freed a large block, glibc maps and unmaps one for each read of asyncio's,
+    # which slows the sockets severalfold. MALLOC_MMAP_THRESHOLD_=131072 keeps it in that state.
+    bytearray(16 << 20)
     transports = options.transport or ["shm", "tcp"]
     if styles := [style for style in STYLES if style in options.rows]:
         rates = "Sennit, requests/s", "Sockets", "pyzmq", "Over sockets"
