@@ -34,7 +34,8 @@ class Queue:
         out = ffi.new("sennit_queue **")
         check(lib.sennit_queue_create(engine.worker, out))
         self.handle = own(out[0], lib.sennit_queue_release)
-        check(lib.sennit_queue_set_flags(self.handle, lib.SENNIT_QUEUE_EDGE))
+        flags = lib.SENNIT_QUEUE_EDGE | lib.SENNIT_QUEUE_FAIR
+        check(lib.sennit_queue_set_flags(self.handle, flags))
         self.closed = False
         self._engine = engine
         # What waits had taken when they ended early.
@@ -164,7 +165,7 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             raise
 
     def _recv_quickly(self, wait_ns: int) -> Message[E] | None:
-        """The hot path: returns a whole message that comes in time, and leaves others to `_recv`."""
+        """The hot path: returns a whole message that comes in time. Others are left to `_recv`."""
         queue = self._queue
         if queue.taken:
             return None
@@ -185,11 +186,15 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
     def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Waits for the next arrival, with its payload.
 
-        If the wait ends early while a payload is arriving, the next call gives that message.
+        It does not wait for one peer's payload while another's message is whole. If the wait ends
+        early, nothing is lost. Without `into`, a message past the setting message_limit is
+        declined, and raises TooLargeError.
         """
         deadline = deadline_after(timeout)
         claim = yield from self._claim_by(deadline)
         try:
+            while claim._prefetch(into):
+                claim = yield from self._claim_by(deadline)
             return (yield from claim._recv_by(into, deadline))
         except BaseException as error:
             # A payload that has gone with its sender would fail every later call too.

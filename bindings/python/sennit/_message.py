@@ -1,6 +1,6 @@
 """What arrives: tagged messages, active messages and notifications."""
 
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from . import _memory, _shaped
 from ._buffers import Data, Target, address_of, filled, lend_target, settled
@@ -13,7 +13,9 @@ from ._values import ALL_BITS, deadline_after
 
 E = TypeVar("E")
 
+
 _IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
+_READ_BY_RECEIVER = ("shm", "rc", "dc")
 _view = _memory.view
 
 # Up to here, copying a payload costs less than making an owner for it.
@@ -182,6 +184,22 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
         message = fetch._take()
         self._fetch = None
         return message
+
+    def _prefetch(self, into: object) -> bool:
+        """Has an active message come to its inbox again once it is whole, if it is not yet."""
+        claimed = self._claimed
+        if not claimed or not claimed[0].slot.completion.flags & lib.SENNIT_COMPLETION_RENDEZVOUS:
+            return False
+        # Where this side can read the payload itself, no peer holds it up, and a copy is saved.
+        if into is not None and cast(Any, self.endpoint).transport in _READ_BY_RECEIVER:
+            return False
+        status = lib.sennit_message_prefetch(claimed[0].slot.completion.message)
+        if status >= 0 or (status == lib.SENNIT_ERR_TOO_LARGE and into is None):
+            try:
+                check(status)
+            finally:
+                self.close()
+        return bool(status >= 0)
 
     def put_back(self) -> None:
         """Returns a tagged message to matching, in its place in the order of arrival."""

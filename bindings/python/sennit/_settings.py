@@ -19,6 +19,7 @@ class Settings(TypedDict, total=False):
 
     transports: Names
     interfaces: Names
+    ports: Number
     key_file: Path
     tls: Switch
     tls_certificate: Path
@@ -29,6 +30,7 @@ class Settings(TypedDict, total=False):
     trusted_fabrics: Names
     receive_budget: Number
     envelope_limit: Number
+    message_limit: Number
     max_eager: Number
     shm_ring_size: Number
     shm_directory: Path
@@ -55,6 +57,7 @@ class Settings(TypedDict, total=False):
     paths_per_device: Number
     stripe_threshold: Number
     gpu_relay: Switch
+    gpu_direct: Switch
     connect_timeout: Seconds
     close_timeout: Seconds
     peer_timeout: Seconds

@@ -46,20 +46,12 @@ fn worker(transport: &str) -> sennit::Result<Worker<Shared>> {
 }
 
 async fn serve_calls(worker: Worker<Shared>) -> io::Result<()> {
-    let (listener, inbox) = (worker.listen("127.0.0.1", 0)?, worker.inbox(ECHO)?);
+    let (listener, inbox) = (worker.listen("127.0.0.1", 0)?, worker.whole_inbox(ECHO)?);
     println!("{}", listener.port());
     let _client = listener.request().await?.accept()?;
     loop {
         let call = inbox.recv().await?;
-        if let Some(data) = call.data() {
-            call.reply(data.to_vec())?;
-        } else {
-            let fetching = call.fetch().post();
-            tokio::spawn(async move {
-                let call = fetching.await?;
-                call.reply(call.data().to_vec())
-            });
-        }
+        call.reply(call.data().to_vec())?;
     }
 }
 

@@ -8,6 +8,7 @@ mod calls;
 mod closing;
 mod connections;
 mod dropping;
+mod fairness;
 mod forgetting;
 mod groups;
 mod holding;
