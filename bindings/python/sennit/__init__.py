@@ -62,6 +62,8 @@ from ._message import Envelope, Message
 from ._native import lib as _lib
 from ._pending import Pending
 from ._remote import Region
+from ._settings import Settings
+from ._shaped import pack_array
 from ._values import Limits, Stats
 
 __all__ = [
@@ -106,6 +108,7 @@ __all__ = [
     "RejectedError",
     "Request",
     "ResourceError",
+    "Settings",
     "Stats",
     "TamperedError",
     "TimedOutError",
@@ -114,6 +117,7 @@ __all__ = [
     "UnreachableError",
     "UnsupportedError",
     "Worker",
+    "pack_array",
 ]
 
 __version__: str = (

@@ -53,9 +53,22 @@ class Operation:
         self.pins = []
         self.done = True
         while self.callbacks:
-            callbacks, self.callbacks = self.callbacks, []
-            for callback in callbacks:
-                callback()
+            try:
+                callback = self.callbacks.pop(0)
+            except IndexError:
+                # Another thread is finishing it too.
+                break
+            callback()
+
+
+class Joint(Operation):
+    """An operation that is never posted itself, and ends when its parts have."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[Operation] = []
 
 
 class Close(Operation):
@@ -218,10 +231,27 @@ class Engine(Generic[E]):
         self.pending[op.slot] = op
         return op
 
+    def take_spare(self) -> Receipt:
+        try:
+            return self.spare_claims.pop()
+        except IndexError:
+            return self.new_claim()
+
+    def keep_spare(self, op: Receipt) -> None:
+        """Lets an operation that has ended, and whose message has been copied, take another."""
+        op.slot.copied, op.done = True, False
+        self.pending[op.slot] = op
+        self.spare_claims.append(op)
+
     def settle(self, op: Operation) -> None:
         """Ends an operation that the library and the native engine no longer point to."""
         op.finish()
         self.pending.pop(op.slot, None)
+
+    def end(self, op: Operation) -> None:
+        """Ends an operation that was never posted, and the waits for it in any thread."""
+        op.finish()
+        lib.engine_end(self.native, op.slot)
 
     def turn(self, op: Operation | None, timeout_ns: int) -> None:
         """Progresses the worker once, or for up to this long until something ends."""
@@ -250,6 +280,13 @@ class Engine(Generic[E]):
 
     def cancel(self, op: Operation) -> None:
         """Asks the library to stop an operation, and takes its end if that comes at once."""
+        if isinstance(op, Joint):
+            # A part that runs on may notify, and so needs those before it.
+            for part in reversed(op.parts):
+                self.cancel(part)
+                if part.slot.completion.status != lib.SENNIT_ERR_CANCELLED and part.was_posted():
+                    break
+            return
         if not op.was_posted():
             self.settle(op)
         if not op.done:

@@ -47,7 +47,7 @@ class BaseEvents(Closeable, Unique, Generic[E]):
 
     def _wake(self) -> None:
         for op in self._waits.copy():
-            op.finish()
+            self._engine.end(op)
 
     def _recv(self, *, timeout: float | None = None) -> Plan[Event[E]]:
         """Waits for the next event. After the worker's close, the last ones can still be read."""

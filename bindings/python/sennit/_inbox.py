@@ -1,19 +1,29 @@
 """Where active messages and notifications wait for the user."""
 
 import collections
+import logging
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from ._buffers import Buffer
+from ._buffers import Data
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
-from ._errors import Error, InvalidArgumentError, TimedOutError, check, check_wait, closed_error
-from ._message import BaseClaim, Message
+from ._errors import (
+    Error,
+    InvalidArgumentError,
+    TimedOutError,
+    TooLargeError,
+    check,
+    check_wait,
+    closed_error,
+)
+from ._message import BaseClaim, Message, plain_arrival
 from ._native import ffi, lib
 from ._values import deadline_after, sized
 
 E = TypeVar("E")
 C = TypeVar("C", bound=BaseClaim[Any])
 
+_inbox_take = lib.inbox_take
 _RECORD_SIZE = ffi.sizeof("sennit_completion")
 
 
@@ -27,6 +37,7 @@ class Queue:
         flags = lib.SENNIT_QUEUE_EDGE | lib.SENNIT_QUEUE_FAIR
         check(lib.sennit_queue_set_flags(self.handle, flags))
         self.closed = False
+        self._engine = engine
         # What waits had taken when they ended early.
         self.taken = collections.deque() if taken is None else taken
 
@@ -47,14 +58,14 @@ class Queue:
             while not record.kind:
                 if not (yield arrived, deadline):
                     raise TimedOutError(f"time ran out before {what} arrived")
-                if not record.kind:
-                    try:
-                        # Not popleft, because Ctrl-C strikes after calls.
-                        item = self.taken[0]
-                        del self.taken[0]
-                    except IndexError:
-                        continue
-                    return item
+                if record.kind:
+                    break
+                try:
+                    # Not a call, after which Ctrl-C could strike.
+                    (item,) = map(collections.deque.popleft, (self.taken,))
+                except IndexError:
+                    continue
+                return item
         except BaseException:
             if record.kind:
                 self.taken.append(op)
@@ -65,6 +76,15 @@ class Queue:
         """Keeps an item whose handling was interrupted, but not one that itself failed."""
         if not isinstance(error, Error):
             self.taken.appendleft(item)
+
+    def ends_loop(self, error: Error) -> bool:
+        """Whether a loop over the arrivals is over. One client's failure must not stop the rest."""
+        if self.closed or self._engine.closed:
+            return True
+        if not isinstance(error, ConnectionError | TooLargeError):
+            raise error
+        logging.getLogger("sennit").info("A loop passed over an arrival that failed: %s", error)
+        return False
 
     def close(self) -> None:
         self.closed = True
@@ -144,9 +164,26 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             self._queue.give_back(item, error)
             raise
 
-    def _recv(
-        self, *, into: Buffer | None = None, timeout: float | None = None
-    ) -> Plan[Message[E]]:
+    def _recv_quickly(self, wait_ns: int) -> Message[E] | None:
+        """The hot path: returns a whole message that comes in time. Others are left to `_recv`."""
+        queue = self._queue
+        if queue.taken:
+            return None
+        op = Receipt()
+        slot = op.slot
+        try:
+            _inbox_take(queue.handle, slot, wait_ns)
+            if address := slot.plain_data:
+                return plain_arrival(self._engine, op, address)
+        except BaseException:
+            if slot.completion.kind:
+                queue.taken.append(op)
+            raise
+        if slot.completion.kind:
+            queue.taken.append(op)
+        return None
+
+    def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Waits for the next arrival, with its payload.
 
         It does not wait for one peer's payload while another's message is whole. If the wait ends
@@ -159,8 +196,10 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             while claim._prefetch(into):
                 claim = yield from self._claim_by(deadline)
             return (yield from claim._recv_by(into, deadline))
-        except BaseException:
-            if (claim._claimed or claim._fetch) and not self._engine.closed:
+        except BaseException as error:
+            # A payload that has gone with its sender would fail every later call too.
+            is_lost = isinstance(error, ConnectionError) or self._engine.closed
+            if (claim._claimed or claim._fetch) and not is_lost:
                 self._queue.taken.appendleft(claim)
             raise
 

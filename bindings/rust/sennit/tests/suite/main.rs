@@ -16,6 +16,7 @@ mod layers;
 mod loans;
 mod one_sided;
 mod processes;
+mod services;
 mod streams;
 mod support;
 mod tagged;
