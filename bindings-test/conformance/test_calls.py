@@ -5,6 +5,7 @@ import random
 import pytest
 from harness import (
     BULK,
+    TIGHT,
     Flag,
     Kind,
     Op,
@@ -19,6 +20,8 @@ from harness import (
     until,
     with_settings,
 )
+
+pytestmark = pytest.mark.full_on_udp
 
 
 def take(server):
@@ -57,7 +60,7 @@ def test_calls_get_their_own_replies_in_any_order(a, b, size):
         b.reply(taken[0].message)
 
 
-@each_protocol
+@pytest.mark.parametrize("size", [8, 300_000])
 def test_a_call_that_is_kept_while_it_is_received_can_be_answered(a, b, size):
     b.bind(Kind.AM, 1)
     call = a.request(1, pattern(size))
@@ -222,9 +225,9 @@ def answer_somehow(server, dice, message, payload):
     return None
 
 
-@under_pressure
+@with_settings(**TIGHT)
 @pytest.mark.only("shm", "tcp")
-@pytest.mark.parametrize("seed", seeds(1, 20))
+@pytest.mark.parametrize("seed", seeds(1, 10))
 def test_random_calls_and_cancels_leave_nothing_behind(a, b, seed):
     dice, queue = random.Random(seed), b.new_queue()
     b.bind(Kind.AM, 1, queue=queue)

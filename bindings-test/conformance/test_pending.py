@@ -21,6 +21,8 @@ from harness import (
     with_settings,
 )
 
+pytestmark = [pytest.mark.full_on_udp, pytest.mark.full_under_asan]
+
 ARRIVAL, CALL = lib.SENNIT_PENDING_ARRIVAL, lib.SENNIT_PENDING_CALL
 
 

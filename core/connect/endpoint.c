@@ -151,6 +151,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
     ep->peer.name = strdup(theirs->name);
     if (!ep->peer.address)
         sn_endpoint_keep_address_of(ep, link);
+    link->has_wide_acks = theirs->head.features & SN_FEATURE_WIDE_ACKS;
     ep->link = link;
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);
