@@ -234,7 +234,9 @@ enum sennit_feature {
     /* Has groups and collectives. */
     SENNIT_FEATURE_COLLECTIVES = 1 << 9,
     /* Has sennit_atomic_array. */
-    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10
+    SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
+    /* An endpoint with several paths outlives the loss of any but the last. */
+    SENNIT_FEATURE_FAILOVER = 1 << 15
 };
 
 typedef struct sennit_library_info {
@@ -958,6 +960,9 @@ typedef struct sennit_stats {
     /* Initiators that were taken from a silent peer, and that were reset after a failure. */
     uint64_t initiator_evictions;
     uint64_t initiator_resets;
+
+    /* How often one of an endpoint's several paths went down. Also counted for each endpoint. */
+    uint64_t paths_lost;
 } sennit_stats;
 
 /*
@@ -1258,7 +1263,9 @@ int32_t sennit_endpoint_query(sennit_endpoint *endpoint, sennit_endpoint_info *i
 
 enum sennit_path_flag {
     /* This side sends messages by it, and all else that is not striped. */
-    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0
+    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0,
+    /* It does not answer, or has failed. It is used again when it comes back. */
+    SENNIT_PATH_DOWN = 1 << 1
 };
 
 /* One of the connections over which an endpoint stripes its large transfers. */
@@ -1278,7 +1285,8 @@ typedef struct sennit_path_info {
 
 /*
  * Describe one path of an endpoint. `index` counts from 0. An open endpoint has one; others are
- * made in the background once a large transfer wants them. If any fails, so does the endpoint.
+ * made in the background once a large transfer wants them. If one fails, what was in flight on it
+ * goes again on another, and the endpoint ends only with the last.
  *
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */

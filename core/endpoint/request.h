@@ -41,6 +41,11 @@ struct sn_request_ops {
     int32_t (*acked)(struct sn_request *request, int32_t status, uint64_t value);
     /* A native access that it posted, with its id as the cookie, has finished. */
     void (*finished)(struct sn_request *request, int32_t status, uint64_t value);
+    /*
+     * For a buffer that lies in a region: whether that is still there. If so, it stays until
+     * sn_regions_unpin; if not, the request fails. NULL for any other buffer.
+     */
+    bool (*pin)(struct sn_request *request);
     /* It is leaving its endpoint, in whatever way it has ended. May be NULL. */
     void (*detached)(struct sn_request *request);
 };

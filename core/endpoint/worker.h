@@ -42,6 +42,8 @@ enum sn_stat {
     SN_STAT_STALLS_CREDIT,
     SN_STAT_STALLS_CONNECTING,
     SN_STAT_DROPPED,
+    /* This one stands apart from the others there. */
+    SN_STAT_PATHS_LOST,
     SN_STAT_COUNT
 };
 

@@ -70,9 +70,11 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     case SN_FRAME_INVITE_PATHS:
         return sn_paths_take_search_frame(ep, header, &control);
     case SN_FRAME_RECEIPT:
-        return sn_stripe_take_receipt(link, control.words[0]);
+        return sn_stripe_take_receipt(ep, control.words[0]);
+    case SN_FRAME_PATH_LOST:
+        return sn_paths_take_loss(ep, sn_header_id(header), &control);
     case SN_FRAME_ASK_KEY:
-        return sn_stripe_tell_key(link, &control, sn_send_registration(ep, control.words[0]));
+        return sn_stripe_tell_key(ep, &control, sn_send_registration(ep, control.words[0]));
     case SN_FRAME_KEY:
         return sn_stripe_take_key(ep, &control);
     case SN_FRAME_NO_MAP:

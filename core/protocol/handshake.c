@@ -21,7 +21,8 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
         .head = {.magic = MAGIC,
                  .oldest_version = OLDEST_VERSION,
                  .newest_version = SN_WIRE_VERSION,
-                 .features = SN_FEATURE_TLS | SN_FEATURE_GROUPS | SN_FEATURE_ARRAYS,
+                 .features = SN_FEATURE_TLS | SN_FEATURE_GROUPS | SN_FEATURE_ARRAYS |
+                             SN_FEATURE_FAILOVER,
                  .identity = own->identity,
                  .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */

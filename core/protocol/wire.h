@@ -85,10 +85,20 @@ enum sn_frame_type {
     SN_FRAME_KEY = 37,
     /* A window's number. The header's id is an enum sn_window_news. See transfer/window.c. */
     SN_FRAME_WINDOW = 38,
+    /* Not a control frame, but as many zeros as a frame can hold. See paths/health.c. */
+    SN_FRAME_PROBE = 46,
+    /* None: a probe has come on this link, and the sender's own went before this. */
+    SN_FRAME_PROOF = 47,
     /* None. The header's id is a step of GPU IPC. */
     SN_FRAME_IPC_STEP = 48,
     /* Region, secret: a striped put has landed, and may be counted. */
     SN_FRAME_LANDED = 52,
+    /* A channel, and the number of its frame that is next on this link. See paths/channel.c. */
+    SN_FRAME_RESUME = 55,
+    /* A channel, and how many of its frames have arrived. */
+    SN_FRAME_CONFIRM = 56,
+    /* A path and its generation. The header's id is an enum sn_loss_step. */
+    SN_FRAME_PATH_LOST = 57,
 
     /* These two need SN_FEATURE_GROUPS. The first is SN_FRAME_TAG, in the tag space of groups. */
     SN_FRAME_GROUP = 60,
@@ -120,6 +130,13 @@ enum sn_cts_kind {
     SN_CTS_FINAL,
     /* The receiver may still read the payload itself. It will ack, or send another CTS. */
     SN_CTS_WHILE_READING
+};
+
+enum sn_loss_step {
+    /* The sender has closed that link. */
+    SN_LOSS_NEWS,
+    /* It has too, in answer. */
+    SN_LOSS_ANSWER
 };
 
 enum sn_window_news {
@@ -174,6 +191,8 @@ enum {
 #define SN_RKEY_LIST (UINT64_C(1) << 62)
 
 #define SN_KEY_GRANTED (UINT64_C(1) << 32)
+/* In its place, with SN_FEATURE_FAILOVER: the key is granted, and gives no right to read. */
+#define SN_KEY_UNREADABLE (UINT64_C(1) << 33)
 
 enum sn_put_flag {
     SN_PUT_LAST = 1 << 0,
@@ -271,6 +290,9 @@ enum {
     /* ARRAY, RESULTS and LANDED frames, and SN_ACCESS_PART. */
     SN_FEATURE_ARRAYS = 1 << 24
 };
+
+/* PROBE, PROOF, RESUME, CONFIRM and PATH_LOST frames, in place of RECEIPT. */
+#define SN_FEATURE_FAILOVER (UINT64_C(1) << 44)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

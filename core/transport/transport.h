@@ -104,6 +104,8 @@ struct sn_native {
     /* The arguments of an atomic, which works on an aligned 64-bit word. */
     uint64_t operand, compare;
     uint64_t cookie;
+    /* How to ask the peer for this memory's key on another device. Transports leave it alone. */
+    const struct sn_ticket *name;
 };
 
 /* Memory that a message holds but does not own, such as a transport's receive buffer. */
@@ -247,6 +249,8 @@ struct sn_link {
     /* Something answered at the far end, though it may not have spoken yet. */
     bool reached;
     bool closed;
+    /* On a transport with paths: the far end has closed or reset the connection. */
+    bool hung_up;
     /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
      * any time. It also tries again when a shortage has spoilt a `share`.
@@ -336,6 +340,16 @@ struct sn_listener_ops {
     void (*close)(struct sn_listening *listening);
 };
 
+/* What the kernel or device knows of a link just now. */
+struct sn_pulse {
+    /* Something that was sent has not been acked by the peer's host; and that ack may be late. */
+    bool busy, overdue;
+    /* Changes whenever that host acks anything more. */
+    uint64_t answers;
+    /* The native accesses that have not finished. */
+    uint32_t accesses;
+};
+
 /* The further operations of a transport that can add paths beside the link `first`. */
 struct sn_path_ops {
     /* The device that a link leaves by, or NULL. */
@@ -351,6 +365,9 @@ struct sn_path_ops {
                        struct sn_port **port);
     /* The least round trip that the kernel has seen, or 0. NULL if that is never known. */
     uint64_t (*round_trip)(struct sn_link *link);
+    struct sn_pulse (*pulse)(struct sn_link *link);
+    /* Closes a link so that no access of the peer's can land any more. NULL if `close` does. */
+    void (*sever)(struct sn_link *link);
 };
 
 struct sn_transport {

@@ -48,8 +48,9 @@ static void add_counts(sennit_stats *stats, const uint64_t counts[SN_STAT_COUNT]
                       offsetof(sennit_stats, messages_sent) + SN_STAT_DROPPED * sizeof(uint64_t),
                   "enum sn_stat follows sennit_stats");
     char *field = (char *)stats + offsetof(sennit_stats, messages_sent);
-    for (enum sn_stat stat = 0; stat < SN_STAT_COUNT; stat++, field += sizeof(uint64_t))
+    for (enum sn_stat stat = 0; stat <= SN_STAT_DROPPED; stat++, field += sizeof(uint64_t))
         sn_store64(field, sn_load64(field) + counts[stat]);
+    stats->paths_lost += counts[SN_STAT_PATHS_LOST];
 }
 
 void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)

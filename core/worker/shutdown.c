@@ -2,6 +2,7 @@
 
 #include "connect/connect.h"
 #include "protocol/close/close.h"
+#include "protocol/paths/paths.h"
 #include "transport/tls/openssl.h"
 #include "worker/progress.h"
 
@@ -72,13 +73,15 @@ int32_t sn_worker_linger(struct sn_worker *worker)
 /*
  * On RDMA and UDP, bytes that the peer has not acknowledged are lost with the process, and so on
  * any transport are those that SENNIT_OP_MORE has left in the worker. Only the worker can see to
- * these.
+ * these, or send again what a path that was cut still holds.
  */
 static bool would_lose_bytes(struct sn_worker *worker)
 {
     SN_LIST_EACH (node, &worker->endpoints.all) {
         const struct sn_endpoint *ep = endpoint_at(node);
         const struct sn_link *link = ep->link;
+        if (link && sn_paths_need_worker(ep))
+            return true;
         if (link && (!link->port->transport->waits_at_exit || link->handed_over < ep->promised) &&
             sn_endpoint_unconfirmed(ep) > 0)
             return true;

@@ -158,7 +158,7 @@ static void a_key_with_an_rkey(void **state)
     assert_int_equal(remote.base, 0x78b1c28b5a01234);
 }
 
-/* An endpoint with two paths, whose link keeps the latest frame and never has room to post. */
+/* An endpoint with two paths, whose link keeps the latest frame. */
 struct wiretap {
     struct sn_link link;
     struct sample heard;
@@ -181,16 +181,9 @@ static bool overhear(struct sn_link *link, uint64_t header, const struct iovec *
     return true;
 }
 
-static bool refuse_access(struct sn_link *link, const struct sn_native *access)
-{
-    (void)link;
-    (void)access;
-    return false;
-}
-
 static int open_wiretap(void **state)
 {
-    static const struct sn_link_ops ops = {.send = overhear, .post = refuse_access};
+    static const struct sn_link_ops ops = {.send = overhear};
     struct wiretap *tap = *state = test_calloc(1, sizeof *tap);
     struct sn_paths *paths = test_calloc(1, sizeof *paths + 2 * sizeof *paths->at);
     tap->port.md = &tap->md;
@@ -205,6 +198,9 @@ static int open_wiretap(void **state)
     tap->ep.link = paths->at[0].link = paths->at[1].link = &tap->link;
     paths->endpoint = &tap->ep;
     paths->count = 2;
+    paths->arriving = &paths->at[1];
+    /* No timer is started for paths that have closed. */
+    paths->link.closed = true;
     return 0;
 }
 
@@ -226,13 +222,12 @@ static void give(struct wiretap *tap, struct sample frame)
 static void asking_for_a_paths_key(void **state)
 {
     struct wiretap *tap = *state;
-    struct sn_request request = {.endpoint = &tap->ep};
-    struct sn_transfer transfer = {{REGION, REGION_SECRET}, SN_MIB, SN_MIB};
-    sn_stripe_post(&request, &(struct sn_native){.size = SN_MIB}, transfer);
+    assert_null(sn_path_key(tap->ep.paths, &tap->ep.paths->at[1],
+                            (struct sn_ticket){REGION, REGION_SECRET}));
     assert_is_sample(tap->heard.bytes, tap->heard.size, load("frames", "ask key"));
     give(tap, load("frames", "device key"));
-    assert_true(tap->ep.paths->at[1].keys[0].granted);
-    assert_int_equal(tap->ep.paths->at[1].keys[0].key, DEVICE_KEY);
+    assert_true(tap->ep.paths->at[1].state.keys[0].granted);
+    assert_int_equal(tap->ep.paths->at[1].state.keys[0].key, DEVICE_KEY);
 }
 
 static void telling_a_paths_key(void **state)

@@ -50,7 +50,7 @@ void sn_endpoint_discard_arrivals(struct sn_endpoint *ep)
                                                  .shared = shared,
                                                  .failed = sn_endpoint_lose_link};
     if (ep->paths)
-        sn_paths_pass_events_to(ep->paths, &events);
+        sn_paths_discard_arrivals(ep->paths, &events);
     else
         ep->link->events = &events;
 }

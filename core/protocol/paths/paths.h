@@ -1,12 +1,12 @@
 /*
- * An endpoint with several links, which are called its paths. One of them, the endpoint's `link`,
- * carries all that must stay in order, just as if it were alone. Frames of every kind are taken
- * from every path.
+ * An endpoint with several links, which are called its paths. The protocols still see one link,
+ * which carries all that must stay in order, and which lasts as long as any path does: channel.c
+ * has how what was in flight goes again, and health.c when.
  *
  * A stripe is a piece of a large transfer that says where it belongs, and so may take any path and
- * arrive in any order. Each is confirmed by a receipt on its path, which also measures the path. An
- * operation ends only when all of its stripes have arrived. So whatever follows its end on the
- * ordered link (an ack, a notification, the accesses behind a fence, a close) follows its bytes.
+ * arrive in any order. Each is confirmed, which also measures its path. An operation ends only when
+ * all of its stripes have arrived. So whatever follows its end on the ordered link (an ack, a
+ * notification, the accesses behind a fence, a close) follows its bytes.
  */
 #ifndef SN_PROTOCOL_PATHS_PATHS_H
 #define SN_PROTOCOL_PATHS_PATHS_H
@@ -34,16 +34,22 @@ int32_t sn_paths_take_search_frame(struct sn_endpoint *ep, uint64_t header,
 bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link,
                     const struct sn_handshake *join);
 
-/* Adds a sentence on its paths, if it has or has looked for several. */
-void sn_paths_describe(const struct sn_endpoint *ep, struct sn_text *text);
+/* ---- events.c, links.c and health.c ---- */
 
-/* ---- links.c: the events of the links ---- */
+/* For a worker that is being destroyed: these events hear all that arrives from now on. */
+void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_events *events);
 
-/* Says who hears the events of all its links. */
-void sn_paths_pass_events_to(struct sn_paths *paths, const struct sn_link_events *events);
+/* Whether what it has sent may need the worker's help to arrive, since a path could be cut. */
+bool sn_paths_need_worker(const struct sn_endpoint *ep);
 
 /* See sennit_endpoint_path. Returns false past the last. */
 bool sn_paths_query(const struct sn_endpoint *ep, uint32_t index, sennit_path_info *info);
+
+/* Adds a sentence on its paths, if it has or has looked for several. */
+void sn_paths_describe(const struct sn_endpoint *ep, struct sn_text *text);
+
+/* For PATH_LOST, whose id is `step`. */
+int32_t sn_paths_take_loss(struct sn_endpoint *ep, uint32_t step, const struct sn_control *loss);
 
 /* ---- stripe.c: stripes in frames ---- */
 
@@ -62,16 +68,27 @@ static inline bool sn_striping(struct sn_endpoint *ep, uint64_t size)
  */
 struct sn_path *sn_stripe_plan(struct sn_endpoint *ep, uint64_t whole, uint64_t *size, bool behind);
 
+/* A stretch of a request's buffer. The request lasts until it has arrived. */
+struct sn_stripe {
+    const struct sn_request *request;
+    uint64_t offset;
+    /* As planned. */
+    struct sn_path *path;
+    bool behind;
+    /* The request's `finished` is to be called when it has arrived. */
+    bool is_awaited;
+};
+
 /*
- * Sends a bulk frame, whose body is not empty, on the path that was planned. Returns false if that
- * has no room after all. Unless `request` is NULL, its `finished` is called at the receipt.
+ * Sends it as a bulk frame, whose first piece is its head and whose body is not empty. Returns
+ * false if its path has no room after all.
  */
-bool sn_stripe_send(struct sn_endpoint *ep, struct sn_path *path, const struct sn_request *request,
-                    uint64_t header, const struct iovec *pieces, unsigned count);
+bool sn_stripe_send(const struct sn_stripe *stripe, uint64_t header, const struct iovec *pieces,
+                    unsigned count);
 
-int32_t sn_stripe_take_receipt(struct sn_link *link, uint64_t count);
+int32_t sn_stripe_take_receipt(struct sn_endpoint *ep, uint64_t count);
 
-/* ---- stripe_rdma.c: stripes that the devices move ---- */
+/* ---- access.c and keys.c: stripes that the devices move ---- */
 
 /* A region's memory is named by its ticket, and the payload of a send by this. */
 static inline struct sn_ticket sn_payload_name(uint64_t operation)
@@ -104,7 +121,7 @@ enum sn_stripe_outcome sn_stripe_post(struct sn_request *request, struct sn_nati
                                       struct sn_transfer transfer);
 
 /* For ASK_KEY. `payload` is the registration of the send that it names, if it names one. */
-int32_t sn_stripe_tell_key(struct sn_link *link, const struct sn_control *question,
+int32_t sn_stripe_tell_key(struct sn_endpoint *ep, const struct sn_control *question,
                            struct sn_registration *payload);
 int32_t sn_stripe_take_key(struct sn_endpoint *ep, const struct sn_control *answer);
 

@@ -28,6 +28,12 @@ void sn_rate_depart(struct sn_rate *meter, uint64_t size, uint64_t now)
     meter->passed_over = 0;
 }
 
+void sn_rate_forget(struct sn_rate *meter)
+{
+    meter->samples = 0;
+    meter->sampled_bytes = meter->sampled_time = 0;
+}
+
 /*
  * A pause of either worker looks like a slow path. So a stripe that travelled alone, and was still
  * much faster than the record, replaces the record.
@@ -44,8 +50,7 @@ void sn_rate_arrive(struct sn_rate *meter, uint64_t size, uint64_t now)
     meter->stripes--;
     meter->bytes -= size;
     if (belies_record(meter, size, time)) {
-        meter->samples = 0;
-        meter->sampled_bytes = meter->sampled_time = 0;
+        sn_rate_forget(meter);
     } else if (meter->samples == 2 * SN_STRIPES_MOST) {
         meter->samples /= 2;
         meter->sampled_bytes /= 2;

@@ -31,6 +31,9 @@ struct sn_rate {
 void sn_rate_depart(struct sn_rate *meter, uint64_t size, uint64_t now);
 void sn_rate_arrive(struct sn_rate *meter, uint64_t size, uint64_t now);
 
+/* For a path that has been down, whose record says nothing now. */
+void sn_rate_forget(struct sn_rate *meter);
+
 /* In bytes per second, or 0 before any stripe has arrived. */
 uint64_t sn_rate_per_second(const struct sn_rate *meter);
 

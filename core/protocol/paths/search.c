@@ -7,6 +7,9 @@
  *
  *     on the endpoint:   (ASK_PATHS ->)    ROUTE ...  INVITE_PATHS  <-
  *     on each new link:  GREETING  <-    JOIN  ->    WELCOME  <-
+ *
+ * With failover a join names its path, and the same invitation serves to dial that again whenever
+ * it has been lost.
  */
 #include "protocol/paths/internal.h"
 
@@ -21,6 +24,11 @@ enum {
     INVITATION_SUBKEY = 1
 };
 
+/* A join's incarnation is the path's generation, above its place. */
+enum {
+    PLACE_BITS = 8
+};
+
 /* An INVITE_PATHS frame. Devices are known by their numbers at the side that makes the invitation.
  */
 struct invitation {
@@ -33,13 +41,16 @@ struct invitation {
 static_assert(sizeof(struct invitation) == sizeof(struct sn_control), "it is a control frame");
 static_assert(sizeof(struct sn_route) == sizeof(struct sn_control), "and so is a route");
 
-/* A pair of devices: the first link's, or one that has been dialled. */
-struct attempt {
+/* How the path at the same place is dialled. */
+struct sn_attempt {
     struct sn_search *search;
     uint32_t near, far;
+    struct sn_port *port;
+    const struct sn_route *route;
     /* NULL unless it is shaking hands. */
     struct sn_link *link;
     bool spoken;
+    uint64_t deadline;
 };
 
 struct sn_search {
@@ -51,11 +62,8 @@ struct sn_search {
     /* The rest is for the side that dials. */
     struct sn_routes routes;
     uint32_t route_devices[SN_ROUTES_MOST];
-    struct attempt attempts[SN_PATHS_MOST];
+    struct sn_attempt attempts[SN_PATHS_MOST];
     uint32_t attempt_count;
-    struct sn_timer timer;
-    /* The first reason that a path was not made. */
-    char note[SN_NOTES_SIZE / 2];
 };
 
 static struct sn_worker *worker_of(const struct sn_search *search)
@@ -63,9 +71,15 @@ static struct sn_worker *worker_of(const struct sn_search *search)
     return search->endpoint->worker;
 }
 
+/* Only for the time until the invitation, when there is no other. */
 static struct sn_link *link_of(const struct sn_search *search)
 {
     return search->endpoint->link;
+}
+
+static struct sn_path *path_of(const struct sn_attempt *attempt)
+{
+    return &attempt->search->endpoint->paths->at[attempt - attempt->search->attempts];
 }
 
 /* ---- Devices ---- */
@@ -139,12 +153,17 @@ static void invite(struct sn_search *search)
     sn_control_send(search->endpoint, SN_FRAME_INVITE_PATHS, 0, control);
 }
 
-static void add_path(struct sn_endpoint *ep, struct sn_link *link)
+/* The path that a join is for, or NULL. A join that a later one has overtaken is for none. */
+static struct sn_path *find_place(struct sn_paths *paths, uint64_t incarnation)
 {
-    struct sn_paths *paths = ep->paths;
-    sn_paths_add(paths, link);
-    sn_log(link->port->host->log, SENNIT_LOG_INFO, "Added a path to %s by %s.",
-           ep->peer.name ? ep->peer.name : "the peer", paths->at[paths->count - 1].info.device);
+    uint64_t place = paths->resumable ? incarnation % (1 << PLACE_BITS) : paths->count;
+    if (place >= paths->capacity || paths->status != SENNIT_OK || paths->link.closed)
+        return NULL;
+    struct sn_path *path = &paths->at[place];
+    if ((paths->resumable && incarnation >> PLACE_BITS <= path->generation) ||
+        (paths->endpoint->closing && !path->listed))
+        return NULL;
+    return path;
 }
 
 bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link, const struct sn_handshake *join)
@@ -155,35 +174,27 @@ bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link, const struct
     if (!search || !sn_secrets_equal(join->head.secret, search->invitation.secret, SN_SECRET_SIZE))
         return false;
     struct sn_endpoint *ep = search->endpoint;
-    const struct sn_paths *paths = ep->paths;
+    struct sn_paths *paths = ep->paths;
+    struct sn_path *path = find_place(paths, join->head.incarnation);
     struct sn_handshake welcome;
-    if (join->head.identity != ep->peer.identity ||
-        link->port->transport != ep->connect.transport || paths->count == paths->capacity ||
-        ep->closing)
+    if (!path || join->head.identity != ep->peer.identity ||
+        link->port->transport != ep->connect.transport)
         return false;
     sn_handshake_start(&welcome, SN_WELCOME, &worker->address, 0);
     welcome.head.proof = search->invitation.countersign;
-    if (!sn_handshake_send(link, &welcome))
+    if (path->link)
+        sn_path_lose(paths, path, SN_LOST_THERE, SENNIT_ERR_PEER_LOST,
+                     "the other side has given the link up");
+    if (paths->status != SENNIT_OK || !sn_handshake_send(link, &welcome))
         return false;
-    add_path(ep, link);
+    path->generation = join->head.incarnation >> PLACE_BITS;
+    sn_paths_add(paths, path, link);
     return true;
 }
 
 /* ---- The side that dials ---- */
 
-static void note(struct sn_search *search, const struct attempt *attempt, const char *why)
-{
-    const struct sn_context *context = worker_of(search)->context;
-    const char *device = context->devices.at[attempt->near].name;
-    struct sn_text text = {search->note, sizeof search->note, 0};
-    int length = (int)strlen(why);
-    length -= length > 0 && why[length - 1] == '.';
-    sn_log(&context->log, SENNIT_LOG_INFO, "No further path by %s: %.*s.", device, length, why);
-    if (!search->note[0])
-        sn_text_add(&text, "%s: %.*s", device, length, why);
-}
-
-static void abandon(struct attempt *attempt)
+static void abandon(struct sn_attempt *attempt)
 {
     if (attempt->link)
         attempt->link->ops->close(attempt->link);
@@ -192,27 +203,34 @@ static void abandon(struct attempt *attempt)
 
 static void failed(struct sn_link *link, int32_t status, const char *why)
 {
-    struct attempt *attempt = link->owner;
+    struct sn_attempt *attempt = link->owner;
     (void)status;
-    note(attempt->search, attempt, why);
+    sn_path_retry(attempt->search->endpoint->paths, path_of(attempt), why);
     abandon(attempt);
 }
 
-static void ask_to_join(struct attempt *attempt)
+static void ask_to_join(struct sn_attempt *attempt)
 {
     const struct sn_search *search = attempt->search;
+    struct sn_paths *paths = search->endpoint->paths;
+    struct sn_path *path = path_of(attempt);
     struct sn_handshake join;
     sn_handshake_start(&join, SN_JOIN, &worker_of(search)->address, 0);
     join.head.ticket = search->invitation.ticket;
     memcpy(join.head.secret, search->invitation.secret, SN_SECRET_SIZE);
     attempt->spoken = true;
+    /* A peer without failover may now count it as a path, and its end would fail the endpoint. */
+    if (paths->resumable)
+        join.head.incarnation = path->generation << PLACE_BITS | (uint64_t)(path - paths->at);
+    else
+        sn_reactor_stop_timer(sn_paths_reactor(paths), &path->redial);
     if (!sn_handshake_send(attempt->link, &join))
         failed(attempt->link, SENNIT_ERR_PEER_LOST, "it hung up");
 }
 
 static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
-    struct attempt *attempt = link->owner;
+    struct sn_attempt *attempt = link->owner;
     struct sn_endpoint *ep = attempt->search->endpoint;
     struct sn_handshake frame;
     int32_t status = sn_handshake_parse(&frame, header, bytes);
@@ -220,32 +238,22 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
         failed(link, status, sn_cause());
     } else if (frame.head.identity != ep->peer.identity) {
         failed(link, SENNIT_ERR_UNREACHABLE, "another worker answers there");
+    } else if (number_of_link(link) != attempt->near) {
+        failed(link, SENNIT_ERR_UNREACHABLE, "its route leaves by another interface");
     } else if (frame.type == SN_GREETING && !attempt->spoken) {
         ask_to_join(attempt);
     } else if (frame.type == SN_WELCOME && attempt->spoken &&
                frame.head.proof == attempt->search->invitation.countersign) {
         attempt->link = NULL;
-        add_path(ep, link);
+        sn_reactor_stop_timer(&ep->worker->host.reactor, &path_of(attempt)->redial);
+        sn_paths_add(ep->paths, path_of(attempt), link);
     } else {
         failed(link, SENNIT_ERR_REJECTED, "it refused");
     }
 }
 
-/*
- * A link that has asked to join is not given up: the peer may already count it as a path, and its
- * end would fail the endpoint.
- */
-static void time_out(struct sn_timer *timer)
-{
-    struct sn_search *search = SN_CONTAINER(timer, struct sn_search, timer);
-    for (uint32_t i = 0; i < search->attempt_count; i++) {
-        if (search->attempts[i].link && !search->attempts[i].spoken)
-            failed(search->attempts[i].link, SENNIT_ERR_TIMED_OUT,
-                   "no answer within the setting connect_timeout");
-    }
-}
-
-static void dial(struct sn_search *search, const struct sn_device *device, uint32_t route)
+/* A new connection finds a link that has come back sooner than an old one's ever rarer tries. */
+static void dial(struct sn_attempt *attempt)
 {
     static const struct sn_link_events events = {.connected = sn_handshake_ignore,
                                                  .received = received,
@@ -254,25 +262,78 @@ static void dial(struct sn_search *search, const struct sn_device *device, uint3
                                                  .room = sn_handshake_ignore,
                                                  .shared = sn_handshake_ignore_shared,
                                                  .failed = failed};
-    const struct sn_transport *transport = search->endpoint->connect.transport;
-    struct attempt *attempt = &search->attempts[search->attempt_count++];
-    struct sn_port *port;
+    struct sn_endpoint *ep = attempt->search->endpoint;
+    struct sn_path *path = path_of(attempt);
     struct sn_link *link;
-    *attempt = (struct attempt){.search = search,
-                                .near = number_of(&worker_of(search)->context->devices, device),
-                                .far = search->route_devices[route]};
-    if (transport->paths->port_on(link_of(search), device, &port) < 0 ||
-        transport->dial(port, &search->routes.at[route], search->endpoint->peer.identity, &link) <
-            0) {
-        note(search, attempt, sn_cause());
+    uint64_t now = sn_now();
+    path->generation++;
+    attempt->spoken = false;
+    attempt->deadline = now + sn_worker_setting(ep->worker, SN_SETTING_CONNECT_TIMEOUT);
+    if (ep->connect.transport->dial(attempt->port, attempt->route, ep->peer.identity, &link) < 0) {
+        sn_path_retry(ep->paths, path, sn_cause());
         return;
     }
     link->events = &events;
     link->owner = attempt;
     attempt->link = link;
-    int32_t status = sn_authenticate_dialled(link, search->endpoint->connect.host);
+    sn_reactor_start_timer(&ep->worker->host.reactor, &path->redial,
+                           path->listed ? now + sn_paths_timeout(ep->paths) / 4
+                                        : attempt->deadline);
+    sn_reactor_hurry(&ep->worker->host.reactor);
+    int32_t status = sn_authenticate_dialled(link, ep->connect.host);
     if (status < 0)
         failed(link, status, sn_cause());
+}
+
+/* A peer that has been reached may only be busy. */
+static void redial_is_due(struct sn_timer *timer)
+{
+    struct sn_path *path = SN_CONTAINER(timer, struct sn_path, redial);
+    struct sn_attempt *attempt = path->attempt;
+    struct sn_paths *paths = attempt->search->endpoint->paths;
+    if (attempt->link && attempt->link->reached && sn_now() < attempt->deadline)
+        sn_reactor_start_timer(sn_paths_reactor(paths), timer, attempt->deadline);
+    else if (attempt->link)
+        failed(attempt->link, SENNIT_ERR_TIMED_OUT, "no answer within the setting connect_timeout");
+    else if (paths->status == SENNIT_OK && !paths->discarding &&
+             (path->listed || !paths->endpoint->closing))
+        dial(attempt);
+}
+
+/* Notes how the next path is dialled. Returns false if this side has no port for that. */
+static bool plan(struct sn_search *search, const struct sn_device *device, uint32_t route)
+{
+    struct sn_paths *paths = search->endpoint->paths;
+    struct sn_attempt *attempt = &search->attempts[search->attempt_count++];
+    *attempt = (struct sn_attempt){.search = search,
+                                .near = number_of(&worker_of(search)->context->devices, device),
+                                .far = search->route_devices[route],
+                                .route = &search->routes.at[route]};
+    struct sn_path *path = path_of(attempt);
+    paths->count = search->attempt_count;
+    memcpy(path->info.device, device->name, sizeof path->info.device);
+    if (sn_paths_ops(paths)->port_on(link_of(search), device, &attempt->port) < 0)
+        return false;
+    path->attempt = attempt;
+    path->redial.expire = redial_is_due;
+    return true;
+}
+
+/* The first path was dialled by another route, so this finds one by which it can come back. */
+static void plan_first(struct sn_search *search)
+{
+    struct sn_link *link = link_of(search);
+    const struct sn_path_ops *ops = link->port->transport->paths;
+    const struct sn_device *device = ops->device_of(link);
+    for (uint32_t route = 0; device && route < search->routes.count; route++) {
+        if (search->route_devices[route] == search->invitation.first_device &&
+            ops->affinity(link, device, &search->routes.at[route]) > 0) {
+            plan(search, device, route);
+            return;
+        }
+    }
+    search->attempts[search->attempt_count++] =
+        (struct sn_attempt){.near = number_of_link(link), .far = search->invitation.first_device};
 }
 
 static uint32_t count_uses(const struct sn_search *search, uint32_t device, bool is_far)
@@ -305,9 +366,14 @@ static bool dial_next(struct sn_search *search, uint32_t share)
             }
         }
     }
-    if (best)
-        dial(search, best, best_route);
-    return best != NULL;
+    if (!best)
+        return false;
+    struct sn_attempt *attempt = &search->attempts[search->attempt_count];
+    if (plan(search, best, best_route))
+        dial(attempt);
+    else
+        sn_path_retry(search->endpoint->paths, path_of(attempt), sn_cause());
+    return true;
 }
 
 /* Every pair of devices gets one path before any gets a second. */
@@ -318,14 +384,9 @@ static void dial_all(struct sn_search *search)
     uint64_t most = sn_min(invitation->max_paths, search->endpoint->paths->capacity);
     uint64_t most_shared = sn_min(invitation->paths_per_device,
                                   sn_worker_setting(worker, SN_SETTING_PATHS_PER_DEVICE));
-    search->attempts[search->attempt_count++] =
-        (struct attempt){.near = number_of_link(link_of(search)), .far = invitation->first_device};
+    plan_first(search);
     for (uint32_t share = 1; share <= most_shared && search->attempt_count < most;)
         share += !dial_next(search, share);
-    search->timer.expire = time_out;
-    sn_reactor_start_timer(&worker->host.reactor, &search->timer,
-                           sn_now() + sn_worker_setting(worker, SN_SETTING_CONNECT_TIMEOUT));
-    sn_reactor_hurry(&worker->host.reactor);
 }
 
 static int32_t take_route(struct sn_search *search, uint32_t device,
@@ -351,7 +412,6 @@ static void end_search(struct sn_request *request, int32_t status)
         sn_multimap_remove(&ep->worker->connect.by_ticket, &search->by_ticket);
     for (uint32_t i = 0; i < search->attempt_count; i++)
         abandon(&search->attempts[i]);
-    sn_reactor_stop_timer(&ep->worker->host.reactor, &search->timer);
     free(search);
     ep->paths->search = NULL;
     sn_request_free(request);
@@ -417,19 +477,4 @@ int32_t sn_paths_take_search_frame(struct sn_endpoint *ep, uint64_t header,
     memcpy(&search->invitation, control, sizeof search->invitation);
     dial_all(search);
     return SENNIT_OK;
-}
-
-void sn_paths_describe(const struct sn_endpoint *ep, struct sn_text *text)
-{
-    const struct sn_paths *paths = ep->paths;
-    sennit_path_info path;
-    if (!paths)
-        return;
-    for (uint32_t i = 0; sn_paths_query(ep, i, &path); i++)
-        sn_text_add(text, "%s%s%s%s%s", i == 0 ? " Paths: " : ", ", path.device,
-                    path.peer[0] ? " to " : "", path.peer,
-                    path.flags & SENNIT_PATH_CARRIES_MESSAGES ? " (messages)" : "");
-    sn_text_add(text, ".");
-    if (paths->search && paths->search->note[0])
-        sn_text_add(text, " No path by %s.", paths->search->note);
 }

@@ -1,4 +1,4 @@
-/* Sends stripes as bulk frames, and gives and takes their receipts. */
+/* Cuts transfers into stripes, and sends those as bulk frames. */
 #include "protocol/paths/internal.h"
 
 enum {
@@ -10,43 +10,19 @@ enum {
 
 bool sn_stripes_possible(const struct sn_endpoint *ep)
 {
-    return ep->paths && ep->paths->count > 1;
-}
-
-/* ---- Sending ---- */
-
-static bool send_unordered(struct sn_paths *paths, struct sn_path *path, uint64_t header,
-                           const struct iovec *pieces, unsigned count)
-{
-    struct sn_link *link = path->link;
-    uint64_t before = link->taken;
-    if (paths->endpoint->status != SENNIT_OK)
-        return false;
-    if (!link->ops->send(link, header, pieces, count, 0)) {
-        sn_path_note_full(paths, path);
-        return false;
-    }
-    path->unordered += link->taken - before;
-    return true;
-}
-
-bool sn_path_send_control(struct sn_paths *paths, struct sn_path *path, enum sn_frame_type type,
-                          struct sn_control control)
-{
-    struct iovec piece = {&control, sizeof control};
-    return send_unordered(paths, path, sn_header(type, 0, 0, sizeof control), &piece, 1);
+    return ep->paths && ep->paths->listed > 1;
 }
 
 uint64_t sn_stripe_size(const struct sn_paths *paths, uint64_t whole, uint64_t most)
 {
-    assert(paths->count > 0);
+    assert(paths->listed > 0);
     uint64_t threshold = sn_worker_setting(paths->endpoint->worker, SN_SETTING_STRIPE_THRESHOLD);
     uint64_t least = sn_min(USUAL_LEAST, threshold / STRIPES_PER_PATH);
-    uint64_t share = whole / paths->count / STRIPES_PER_PATH;
+    uint64_t share = whole / paths->listed / STRIPES_PER_PATH;
     return sn_min(sn_align_up(sn_max(share, least), SN_KIB), most);
 }
 
-/* After a path has failed, no transfer could be completed. */
+/* An endpoint that is about to end could complete no transfer. */
 struct sn_path *sn_stripe_choose(struct sn_paths *paths, uint32_t usable, uint32_t held,
                                  uint64_t size, uint64_t left)
 {
@@ -54,7 +30,7 @@ struct sn_path *sn_stripe_choose(struct sn_paths *paths, uint32_t usable, uint32
     if (paths->status != SENNIT_OK)
         return NULL;
     for (uint32_t i = 0; i < paths->count; i++)
-        choice.open |= (uint32_t)!paths->at[i].full << i;
+        choice.open |= (uint32_t)!paths->at[i].state.full << i;
     choice.open &= ~held;
     int place = sn_rates_choose(paths->rates, &choice);
     return place < 0 ? NULL : &paths->at[place];
@@ -65,65 +41,60 @@ struct sn_path *sn_stripe_plan(struct sn_endpoint *ep, uint64_t whole, uint64_t 
     struct sn_paths *paths = ep->paths;
     uint64_t left = *size, most = sn_min(LONGEST_FRAME, ep->link->max_bulk);
     uint32_t usable = 0;
-    for (uint32_t i = 0; i < paths->count; i++)
-        usable |= (uint32_t)(!behind || paths->at[i].link == ep->link) << i;
+    for (uint32_t i = 0; i < paths->count; i++) {
+        const struct sn_path *path = &paths->at[i];
+        if (behind ? path == sn_paths_carrier(paths) : sn_path_takes_stripes(paths, path))
+            usable |= 1u << i;
+    }
     *size = sn_min(left, sn_stripe_size(paths, whole, most));
     return sn_stripe_choose(paths, usable, 0, *size, left);
 }
 
-bool sn_stripe_send(struct sn_endpoint *ep, struct sn_path *path, const struct sn_request *request,
-                    uint64_t header, const struct iovec *pieces, unsigned count)
+/* Without failover the ordered frames have no channel, and the same link is enough. */
+static struct sn_record *send_in_channel(struct sn_paths *paths, const struct sn_stripe *stripe,
+                                        uint64_t header, const struct iovec *pieces, unsigned count)
 {
+    struct sn_channel *own = sn_path_channel(paths, stripe->path);
+    if (stripe->behind && paths->resumable)
+        return sn_channel_send(paths, &paths->channels[SN_ORDERED], header, pieces, count, count, 0);
+    own->carrier = stripe->path;
+    return sn_channel_send(paths, own, header, pieces, count, 1, 0);
+}
+
+bool sn_stripe_send(const struct sn_stripe *stripe, uint64_t header, const struct iovec *pieces,
+                    unsigned count)
+{
+    struct sn_endpoint *ep = stripe->request->endpoint;
     struct sn_paths *paths = ep->paths;
+    struct sn_path *path = stripe->path;
     uint64_t size = sn_bulk_body_size(header), now = sn_now();
-    if (!send_unordered(paths, path, header | sn_header(0, SN_BULK_STRIPE, 0, 0), pieces, count)) {
+    header |= sn_header(0, SN_BULK_STRIPE, 0, 0);
+    struct sn_record *record =
+        ep->status == SENNIT_OK ? send_in_channel(paths, stripe, header, pieces, count) : NULL;
+    if (!record) {
+        ep->stats[SN_STAT_STALLS_ROOM]++;
         /* Another path may have room. */
-        sn_endpoint_schedule(ep);
+        if (path->state.full)
+            sn_endpoint_schedule(ep);
         return false;
     }
-    path->frames[path->sent++ % SN_STRIPES_MOST] =
-        (struct sn_stripe){request ? request->item.id : 0, size};
+    record->path = (uint8_t)(path - paths->at);
+    record->is_awaited = stripe->is_awaited;
+    record->operation = stripe->request->item.id;
+    record->offset = stripe->offset;
     path->info.bytes_sent += size;
     sn_rate_depart(sn_path_rate(paths, path), size, now);
+    sn_paths_review(paths);
     return true;
 }
 
-/* The request may be gone, since the ack of a send can overtake its last receipt. */
-int32_t sn_stripe_take_receipt(struct sn_link *link, uint64_t count)
+/* A peer without failover counts the stripes of each link. */
+int32_t sn_stripe_take_receipt(struct sn_endpoint *ep, uint64_t count)
 {
-    struct sn_endpoint *ep = link->owner;
     struct sn_paths *paths = ep->paths;
-    struct sn_path *path = paths ? sn_path_on(paths, link) : NULL;
-    uint64_t now = sn_now();
-    if (!path || count > path->sent - path->confirmed)
+    struct sn_channel *channel =
+        paths && !paths->resumable ? sn_path_channel(paths, paths->arriving) : NULL;
+    if (!channel || count > channel->journal.added - channel->journal.confirmed)
         return sn_violation("a receipt for stripes that were not sent");
-    while (count-- > 0) {
-        struct sn_stripe stripe = path->frames[path->confirmed++ % SN_STRIPES_MOST];
-        struct sn_request *request = sn_request_find(ep, stripe.operation, NULL);
-        sn_rate_arrive(sn_path_rate(paths, path), stripe.size, now);
-        if (request)
-            request->ops->finished(request, SENNIT_OK, 0);
-    }
-    sn_endpoint_schedule(ep);
-    sn_paths_review(paths);
-    return SENNIT_OK;
-}
-
-/* ---- Receiving ---- */
-
-void sn_stripe_give_receipt(struct sn_paths *paths, struct sn_path *path)
-{
-    if (path->owed > 0 &&
-        sn_path_send_control(paths, path, SN_FRAME_RECEIPT, (struct sn_control){{path->owed}}))
-        path->owed = 0;
-}
-
-void sn_stripe_placed(struct sn_paths *paths, struct sn_path *path, const struct sn_bulk *bulk,
-                      uint32_t size)
-{
-    path->info.bytes_received += size;
-    if (bulk->done + size < sn_bulk_body_size(bulk->header))
-        return;
-    path->owed++;
-    sn_stripe_give_receipt(paths, path);
+    return sn_channel_take_confirmation(paths, channel, channel->journal.confirmed + count);
 }

@@ -117,7 +117,8 @@ int32_t sn_access_inject_rdma(struct sn_key *key, uint64_t offset, const struct 
                               .local = buffer->data,
                               .address = remote.base,
                               .key = remote.key,
-                              .origin = remote.origin};
+                              .origin = remote.origin,
+                              .name = &access->ticket};
     if (buffer->size == 0) {
         sn_access_finish(access, SENNIT_OK, 0);
     } else if (!sn_rdma_post(request_of(access), &write)) {

@@ -215,18 +215,29 @@ static uint64_t send_reply_data(struct reply *reply)
     return size;
 }
 
-static enum sn_step resume_reply(struct sn_request *request)
+static bool pin_reply(struct sn_request *request)
 {
     struct reply *reply = (struct reply *)request;
     struct sn_regions *regions = regions_of(request->endpoint);
     const struct sn_region *region;
-    if (reply->outcome == SENNIT_OK && reply->sent < request->buffer.size &&
+    if (reply->outcome != SENNIT_OK ||
         (reply->outcome = sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ,
-                                         &region)) == SENNIT_OK) {
-        reply->outcome = region->item.id == reply->region ? SENNIT_OK : SENNIT_ERR_BAD_KEY;
-        uint64_t sent = reply->outcome == SENNIT_OK ? send_reply_data(reply) : 0;
-        sn_regions_unpin(regions);
-        if (reply->outcome == SENNIT_OK && reply->sent < request->buffer.size)
+                                         &region)) != SENNIT_OK)
+        return false;
+    if (region->item.id == reply->region)
+        return true;
+    reply->outcome = SENNIT_ERR_BAD_KEY;
+    sn_regions_unpin(regions);
+    return false;
+}
+
+static enum sn_step resume_reply(struct sn_request *request)
+{
+    struct reply *reply = (struct reply *)request;
+    if (reply->sent < request->buffer.size && pin_reply(request)) {
+        uint64_t sent = send_reply_data(reply);
+        sn_regions_unpin(regions_of(request->endpoint));
+        if (reply->sent < request->buffer.size)
             return sent > 0 ? sn_step_of(sent) : SN_STEP_BLOCKED;
     }
     sn_list_remove(&request->lane);
@@ -252,8 +263,10 @@ static int32_t find_extents(struct reply *reply, struct sn_extents extents)
 
 int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
-    static const struct sn_request_ops ops = {
-        .resume = resume_reply, .abort = discard_reply, .finished = stripe_arrived};
+    static const struct sn_request_ops ops = {.resume = resume_reply,
+                                              .abort = discard_reply,
+                                              .finished = stripe_arrived,
+                                              .pin = pin_reply};
     struct sn_access_frame frame;
     struct sn_extents extents;
     uint64_t total;

@@ -51,8 +51,9 @@ bool sn_bulk_send(struct sn_bulk_out *out, enum sn_frame_type type, uint32_t fla
     if (out->by_ipc)
         return sn_ipc_send(ep, header, head.iov_base, &out->request->buffer, out->offset);
     if (out->path)
-        return sn_stripe_send(ep, out->path, out->way.counts_receipts ? out->request : NULL, header,
-                              out->pieces, out->count);
+        return sn_stripe_send(&(struct sn_stripe){out->request, out->offset, out->path,
+                                                  out->way.behind, out->way.counts_receipts},
+                              header, out->pieces, out->count);
     if (out->way.in_place && out->count > 1)
         return sn_rdma_send(ep, header, out->pieces, out->count, &out->pieces[1]);
     return sn_endpoint_send(ep, header, out->pieces, out->count, out->way.send_flags);

@@ -111,6 +111,7 @@ uint64_t sn_rdma_move(struct sn_rdma_transfer *rdma, struct sn_request *request,
                       struct sn_rdma_part part, struct sn_transfer transfer)
 {
     struct sn_native access = describe(rdma, request, part);
+    access.name = &transfer.name;
     /* For a message each path costs a round trip and two registrations, which nothing reuses. */
     uint64_t worth = sn_is_payload_name(transfer.name) ? transfer.size / 8 : transfer.size;
     enum sn_stripe_outcome outcome = sn_striping(request->endpoint, worth) && !rdma->one_path

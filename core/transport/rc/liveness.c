@@ -58,11 +58,22 @@ enum sn_link_health sn_rc_check(struct sn_link *link)
 uint64_t sn_rc_unconfirmed(struct sn_link *link)
 {
     struct sn_rc_link *rc = sn_rc_link_of(link);
-    if (rc->peer_hung_up || rc->confirmed == link->taken)
+    if (rc->link.hung_up || rc->confirmed == link->taken)
         return 0;
     if (rc->signalled < rc->posted)
         sn_rc_probe(rc);
     return link->taken - rc->confirmed;
+}
+
+/* A device tells nothing of its retries, but it answers within far less than a caller waits. */
+struct sn_pulse sn_rc_pulse(struct sn_link *link)
+{
+    struct sn_rc_link *rc = sn_rc_link_of(link);
+    bool busy = rc->state != SN_RC_OPEN || rc->retired < rc->posted;
+    if (busy && rc->signalled <= rc->retired)
+        sn_rc_probe(rc);
+    return (struct sn_pulse){
+        .busy = busy, .overdue = busy, .answers = rc->retired, .accesses = rc->accesses};
 }
 
 #endif

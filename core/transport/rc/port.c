@@ -286,8 +286,19 @@ static unsigned affinity(struct sn_link *first, const struct sn_device *device,
     return 1 + alike;
 }
 
-static const struct sn_path_ops path_ops = {
-    .device_of = device_of, .route_by = route_by, .affinity = affinity, .port_on = port_on};
+/* A link that lingered would still let the peer's writes in. */
+static void sever(struct sn_link *link)
+{
+    sn_link_mark_closed(link);
+    sn_rc_end(sn_rc_link_of(link), true);
+}
+
+static const struct sn_path_ops path_ops = {.device_of = device_of,
+                                            .route_by = route_by,
+                                            .affinity = affinity,
+                                            .port_on = port_on,
+                                            .pulse = sn_rc_pulse,
+                                            .sever = sever};
 
 #else
 

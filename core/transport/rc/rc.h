@@ -103,7 +103,7 @@ struct sn_rc_link {
     uint32_t frames_sent, frames_received;
     /* Of the link's `taken`, what the peer's device has acknowledged. */
     uint64_t confirmed;
-    bool wants_room, peer_hung_up;
+    bool wants_room;
 
     /* Oldest first. The counts are of this pair's requests, and `wr_id` is made from `posted`. */
     struct sn_list works;
@@ -315,6 +315,7 @@ void sn_rc_discard_works(struct sn_rc_link *rc);
 void sn_rc_start_keepalive(struct sn_rc_port *port);
 enum sn_link_health sn_rc_check(struct sn_link *link);
 uint64_t sn_rc_unconfirmed(struct sn_link *link);
+struct sn_pulse sn_rc_pulse(struct sn_link *link);
 
 /* link.c */
 struct sn_rc_link *sn_rc_link_create(struct sn_rc_port *port, uint64_t token, bool dialled);

@@ -57,7 +57,7 @@ void sn_rc_fail_all(struct sn_rc_port *port, const char *why)
 
 void sn_rc_lose(struct sn_rc_link *rc)
 {
-    rc->peer_hung_up = true;
+    rc->link.hung_up = true;
     sn_rc_fail_later(rc, SENNIT_ERR_PEER_LOST, "the other side exited or aborted the connection");
 }
 

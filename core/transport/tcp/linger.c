@@ -30,7 +30,7 @@ static uint64_t queued_in(int fd, unsigned long queue)
 uint64_t sn_tcp_unconfirmed(struct sn_link *link)
 {
     struct sn_tcp_link *tcp = sn_tcp_link_of(link);
-    if (tcp->peer_hung_up)
+    if (tcp->link.hung_up)
         return 0;
     if (!tcp->leaving)
         sn_tcp_limit_backoff(tcp->socket.fd, SN_NEVER);

@@ -182,8 +182,22 @@ static uint64_t round_trip(struct sn_link *link)
     return info.tcpi_min_rtt * SN_MICROSECOND;
 }
 
+/* An ack is late once the kernel has had to try again. */
+static struct sn_pulse pulse(struct sn_link *link)
+{
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+    getsockopt(sn_tcp_link_of(link)->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+    bool overdue = info.tcpi_retransmits > 0 || info.tcpi_probes > 0;
+    return (struct sn_pulse){.busy = overdue || info.tcpi_unacked > 0 ||
+                                     info.tcpi_notsent_bytes > 0 || link->handed_over != link->taken,
+                             .overdue = overdue,
+                             .answers = info.tcpi_bytes_acked};
+}
+
 const struct sn_path_ops sn_tcp_path_ops = {.device_of = device_of,
                                             .route_by = route_by,
                                             .affinity = affinity,
                                             .port_on = port_on,
-                                            .round_trip = round_trip};
+                                            .round_trip = round_trip,
+                                            .pulse = pulse};

@@ -44,8 +44,8 @@ void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
     }
     char buffer[128];
     const char *why = strerror_r(error, buffer, sizeof buffer);
-    tcp->peer_hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
-    if (tcp->peer_hung_up)
+    tcp->link.hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
+    if (tcp->link.hung_up)
         why = "the other side exited or aborted the connection";
     else if (error == ETIMEDOUT && tcp->link.reached)
         why = "its host did not answer within the setting peer_timeout";

@@ -71,8 +71,8 @@ struct sn_tcp_link {
     /* The size of the latest frame read, if it was small; and whether many came with it. */
     uint8_t small_frame;
     bool flooded;
-    /* Whether the peer has closed or reset the connection, and whether this side is closing it. */
-    bool peer_hung_up, leaving;
+    /* This side is closing the connection. */
+    bool leaving;
     struct sn_tcp_silence silence;
     /* See backlog.c. Nothing is written while there is one. */
     struct sn_tcp_backlog *backlog;
