@@ -36,6 +36,7 @@ static const struct {
     {SENNIT_FEATURE_TLS, "tls"},
     {SENNIT_FEATURE_COLLECTIVES, "collectives"},
     {SENNIT_FEATURE_ATOMIC_ARRAYS, "atomic-arrays"},
+    {SENNIT_FEATURE_FAILOVER, "failover"},
 };
 
 /* Whether a call that describes one item of a list found it. */

@@ -15,7 +15,7 @@ endforeach
 sim_dep = declare_dependency(
   link_whole: static_library(
     'sim',
-    files('invariants.c', 'network.c', 'sim.c'),
+    files('invariants.c', 'network.c', 'sim.c', 'wires.c'),
     include_directories: [public_include, core_include],
   ),
   include_directories: [core_include, include_directories('.')],
@@ -40,9 +40,11 @@ test(
 # Each program, and its arguments under a sanitizer, where it is many times slower.
 workloads = {
   'corners': [],
+  'cuts': ['300'],
   'delivery': ['60'],
   'fairness': [],
   'farewells': ['100'],
+  'flapping': ['30'],
   'protocols': [],
   'scale': ['2000'],
 }

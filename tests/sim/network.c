@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/secret.h"
+#include "endpoint/worker.h"
 #include "transport/pooled/pooled.h"
 #include "transport/registry.h"
 
@@ -266,6 +267,7 @@ static int32_t open_port(struct sn_host *host, struct sn_port **result)
     carrier.reliable = sim_network.reliable;
     sim_ok(sn_pooled_open(&sim_transport, &carrier, host, result));
     node->port = sn_pooled_port_of(*result);
+    node->inside = SN_CONTAINER(host, struct sn_worker, host);
     sim->node = node;
     sim->path.route = (struct sn_route){SN_WIRE_UDP, 1, {(uint8_t)node->index}};
     sim->path.packet_size = sim_network.packet_size;
@@ -297,6 +299,11 @@ const struct sn_transport sim_transport = {.name = "sim",
                                            .add_stats = sn_pooled_add_stats};
 
 /* ---- The network as a whole ---- */
+
+void sim_network_at(struct sn_timer *timer, uint64_t time)
+{
+    sn_timers_start(&events, timer, time);
+}
 
 uint64_t sim_network_next_event(void)
 {

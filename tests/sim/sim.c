@@ -17,10 +17,11 @@
 #define STEP_TIME 200
 
 struct sim_node *sim_starting;
+const struct sn_transport *sim_transport_in_use = &sim_transport;
 
 static struct sim_node nodes[SIM_NODES_MOST];
 static uint32_t node_count;
-static uint64_t now, random_state;
+static uint64_t now, first_state, random_state;
 static bool verbose, takes_seeds;
 static char replay[200];
 static void (*while_stopping)(void);
@@ -34,6 +35,11 @@ static uint64_t next_random(void)
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return bits ^ bits >> 31;
+}
+
+uint64_t sim_seed(void)
+{
+    return first_state;
 }
 
 uint64_t sim_below(uint64_t limit)
@@ -127,7 +133,7 @@ void __wrap_sn_transports_rank(const struct sn_transport *ranked[SN_TRANSPORT_CO
     static const struct sn_transport absent = {
         .name = "absent", .wire_id = UINT8_MAX - 1, .probe = probe_nothing};
     for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++)
-        ranked[i] = i == 0 ? &sim_transport : &absent;
+        ranked[i] = i == 0 ? sim_transport_in_use : &absent;
 }
 
 /* ---- Failing ---- */
@@ -202,12 +208,11 @@ void sim_restart(struct sim_node *node)
         .size = sizeof options, .flags = SENNIT_WORKER_REPORT_INBOUND, .name = name};
     sennit_worker_info info = {.size = sizeof info};
     SIM_CHECK(!node->worker);
-    create_context(node);
     sim_starting = node;
+    create_context(node);
     sim_ok(sennit_worker_create(node->context, &options, &node->worker));
     sim_ok(sennit_worker_query(node->worker, &info));
     node->queue = info.queue;
-    node->inside = SN_CONTAINER(node->port->port.host, struct sn_worker, host);
     node->paused = node->dying = false;
 }
 
@@ -285,7 +290,8 @@ static void progress(struct sim_node *node)
     node->woken = false;
     sn_reactor_hurry(&node->inside->host.reactor);
     sim_ok(sennit_worker_progress(node->worker));
-    sim_check_port(node->port);
+    if (node->port)
+        sim_check_port(node->port);
 }
 
 bool sim_step(uint64_t deadline)
@@ -333,7 +339,7 @@ void sim_begin(uint64_t seed)
     if (takes_seeds)
         sn_text_add(&text, "Seed %" PRIu64 " failed. To replay it: %s %" PRIu64 " 1\n", seed,
                     program_invocation_name, seed);
-    random_state = seed;
+    random_state = first_state = seed;
     random_state = next_random();
     now = DAWN;
     sim_network_reset();

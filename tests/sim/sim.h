@@ -8,7 +8,7 @@
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
-#include "base/clock.h"
+#include "base/timer.h"
 
 /* A workload may change any of this at any time, but for the first two once a node has started. */
 struct sim_network {
@@ -73,6 +73,7 @@ _Noreturn void sim_fail(const char *format, ...) SN_PRINTF(1);
 /* Passes a call's result through, unless it is an error. */
 int32_t sim_ok(int32_t result);
 
+uint64_t sim_seed(void);
 uint64_t sim_below(uint64_t limit);
 bool sim_chance(uint32_t in_a_thousand);
 
@@ -109,11 +110,15 @@ uint64_t sim_trace(void);
 /* ---- Between the simulator's files ---- */
 
 extern const struct sn_transport sim_transport;
+/* The one transport that new nodes have. It starts as that. */
+extern const struct sn_transport *sim_transport_in_use;
 
 /* NULL past the last. While a worker is being made, its node is `sim_starting`. */
 struct sim_node *sim_node_at(uint64_t index);
 extern struct sim_node *sim_starting;
 
+/* Starts a timer of the network's own, which needs no node to progress. SN_NEVER stops it. */
+void sim_network_at(struct sn_timer *timer, uint64_t time);
 uint64_t sim_network_next_event(void);
 void sim_network_run(void);
 void sim_network_reset(void);

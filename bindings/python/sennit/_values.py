@@ -124,6 +124,7 @@ class Stats:
     retransmissions: int
     initiator_evictions: int
     initiator_resets: int
+    paths_lost: int
 
 
 def read_stats(call: Callable[..., int], handle: Any) -> Stats:

@@ -58,6 +58,13 @@ static void leave_path(struct sn_paths *paths, struct kept *kept)
     kept->path = NULL;
 }
 
+static void free_kept(struct kept *kept)
+{
+    if (kept->owns_bytes)
+        free(kept->access.local);
+    sn_request_free(&kept->request);
+}
+
 static void discard(struct sn_request *request, int32_t status)
 {
     struct kept *kept = (struct kept *)request;
@@ -67,9 +74,7 @@ static void discard(struct sn_request *request, int32_t status)
     paths->lost_accesses -= kept->is_lost;
     sn_list_remove(&kept->member);
     sn_registration_unreference(kept->access.registration);
-    if (kept->owns_bytes)
-        free(kept->access.local);
-    sn_request_free(request);
+    free_kept(kept);
 }
 
 static enum sn_step conclude(struct kept *kept, int32_t status, uint64_t value)
@@ -211,26 +216,36 @@ static bool own_injected_bytes(struct sn_endpoint *ep, struct kept *kept)
     return kept->owns_bytes = copy != NULL;
 }
 
-/* Without memory there is no room, and the next tick says that there may be. */
-static struct kept *keep(struct sn_paths *paths, const struct sn_native *access, bool is_stripe)
+/*
+ * As `start`. A stripe that fails is forgotten, and any other access ends with that status. Without
+ * memory it waits for the next tick.
+ */
+static int32_t keep_and_start(struct sn_paths *paths, struct sn_path *path,
+                              const struct sn_native *access, bool is_stripe)
 {
     static const struct sn_request_ops ops = {
         .resume = resume, .abort = discard, .finished = finished};
-    struct kept *kept = sn_request_create_member(paths->endpoint, &ops);
+    struct sn_endpoint *ep = paths->endpoint;
+    struct kept *kept = sn_request_create_zeroed(ep->worker, &ops, NULL, NULL);
     sn_paths_keep_ticking(paths);
     if (!kept)
-        return NULL;
+        return SENNIT_ERR_AGAIN;
     kept->access = *access;
     kept->name = access->name ? *access->name : (struct sn_ticket){0};
     kept->is_stripe = is_stripe;
     sn_list_init(&kept->member);
+    int32_t status = own_injected_bytes(ep, kept) ? start(paths, path, kept) : SENNIT_ERR_AGAIN;
+    if (status == SENNIT_ERR_AGAIN || (status < 0 && is_stripe)) {
+        free_kept(kept);
+        return status;
+    }
+    sn_request_attach(&kept->request, ep, false);
     paths->unstriped_accesses += !is_stripe;
     if (access->registration)
         sn_registration_reference(access->registration);
-    if (own_injected_bytes(paths->endpoint, kept))
-        return kept;
-    discard(&kept->request, SENNIT_OK);
-    return NULL;
+    if (status < 0)
+        set_aside(paths, kept, status);
+    return status;
 }
 
 /* No access overtakes one that has to be posted again, or that another path still has. */
@@ -238,15 +253,8 @@ bool sn_ordered_post(struct sn_link *link, const struct sn_native *access)
 {
     struct sn_paths *paths = SN_CONTAINER(link, struct sn_paths, link);
     struct sn_path *path = sn_paths_carrier(paths);
-    if (paths->lost_accesses > 0 || (paths->unstriped_accesses > 0 && paths->home != path))
-        return false;
-    struct kept *kept = keep(paths, access, false);
-    int32_t status = kept ? start(paths, path, kept) : SENNIT_ERR_AGAIN;
-    if (kept && status == SENNIT_ERR_AGAIN)
-        discard(&kept->request, status);
-    else if (kept && status < 0)
-        set_aside(paths, kept, status);
-    return status != SENNIT_ERR_AGAIN;
+    return paths->lost_accesses == 0 && (paths->unstriped_accesses == 0 || paths->home == path) &&
+           keep_and_start(paths, path, access, false) != SENNIT_ERR_AGAIN;
 }
 
 /* ---- A lost link ---- */
@@ -325,14 +333,12 @@ enum sn_stripe_outcome sn_stripe_post(struct sn_request *request, struct sn_nati
                                                                    : SN_STRIPE_WAIT;
     access->size = (uint32_t)sn_min(access->size, path->link->port->max_native);
     access->cookie = request->item.id;
-    struct kept *kept = keep(paths, access, true);
-    if (!kept)
-        return SN_STRIPE_WAIT;
-    int32_t status = start(paths, path, kept);
+    int32_t status = keep_and_start(paths, path, access, true);
     if (status < 0) {
-        discard(&kept->request, status);
         request->endpoint->stats[SN_STAT_STALLS_ROOM]++;
-        sn_endpoint_schedule(request->endpoint);
+        /* Another path may have room, or the transfer goes on without stripes. */
+        if (path->state.full || status != SENNIT_ERR_AGAIN)
+            sn_endpoint_schedule(request->endpoint);
         return status == SENNIT_ERR_AGAIN ? SN_STRIPE_WAIT : SN_STRIPE_NEVER;
     }
     bool writes = access->code == SN_NATIVE_WRITE;

@@ -15,6 +15,8 @@ use crate::mode::Mode;
 pub struct PathInfo {
     /// This side sends its messages by it, and all else that is not striped.
     pub carries_messages: bool,
+    /// It does not answer, or has failed. It is used again when it comes back.
+    pub is_down: bool,
     /// The bytes of the stripes that it has sent.
     pub bytes_sent: u64,
     /// The bytes of the stripes that it has received.
@@ -53,6 +55,7 @@ impl<M: Mode> Endpoint<M> {
         };
         Ok(Some(PathInfo {
             carries_messages: info.flags & sys::SENNIT_PATH_CARRIES_MESSAGES != 0,
+            is_down: info.flags & sys::SENNIT_PATH_DOWN != 0,
             bytes_sent: info.bytes_sent,
             bytes_received: info.bytes_received,
             bytes_per_second: info.bytes_per_second,

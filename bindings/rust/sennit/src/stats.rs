@@ -54,6 +54,8 @@ pub struct Stats {
     pub initiator_evictions: u64,
     /// Initiators that were reset after a failure.
     pub initiator_resets: u64,
+    /// How often one of an endpoint's several paths went down.
+    pub paths_lost: u64,
 }
 
 impl Stats {
@@ -83,6 +85,7 @@ impl Stats {
             retransmissions: stats.retransmissions,
             initiator_evictions: stats.initiator_evictions,
             initiator_resets: stats.initiator_resets,
+            paths_lost: stats.paths_lost,
         })
     }
 }
