@@ -55,6 +55,8 @@ struct end {
     uint64_t unacked, unread, answers, silent_since, patience;
     uint32_t accesses;
     bool is_closed, failed, hung_up, wants_room;
+    /* It has frames that count as handed over only at the next progress. */
+    bool gathers;
 };
 
 struct connection {
@@ -319,10 +321,10 @@ static bool send_frame(struct sn_link *link, uint64_t header, const struct iovec
     enqueue(end, parcel);
     end->unacked += SN_HEADER_SIZE + parcel->size;
     link->taken += SN_HEADER_SIZE + parcel->size;
-    if (flags & SN_SEND_MORE)
+    end->gathers |= flags & SN_SEND_MORE;
+    if (end->gathers)
         wake(end);
-    else if (link->handed_over + SN_HEADER_SIZE + parcel->size == link->taken ||
-             (flags & SN_SEND_NOW))
+    if (!end->gathers || (flags & SN_SEND_NOW))
         link->handed_over = link->taken;
     return true;
 }
@@ -440,7 +442,8 @@ static void serve(struct end *end)
         deliver(end, parcel);
         free(parcel);
     }
-    if (end->link && end->link->handed_over != end->link->taken) {
+    if (end->link && end->gathers) {
+        end->gathers = false;
         end->link->handed_over = end->link->taken;
         end->link->events->sent(end->link);
     }

@@ -60,6 +60,8 @@ static void look(struct sn_timer *timer)
     closer->in_transit = in_transit;
     closer->unconfirmed = unconfirmed;
     closer->headway = ep->headway;
+    if (ep->close.ack_received)
+        sn_endpoint_schedule(ep);
     if (has_reached_goal(ep))
         sn_endpoint_end_closed(ep);
     else if (closer->deadline != 0
@@ -98,6 +100,13 @@ static bool send_step(struct sn_endpoint *ep, enum sn_frame_type type)
            sn_control_try(ep, type, 0, (struct sn_control){0});
 }
 
+/* If its path is cut, only this side can send it again. */
+static bool is_last_word_out(const struct sn_endpoint *ep)
+{
+    return ep->link->handed_over == ep->link->taken &&
+           !(sn_paths_need_worker(ep) && sn_endpoint_in_transit(ep) > 0);
+}
+
 static enum sn_step resume(struct sn_request *request)
 {
     struct sn_endpoint *ep = request->endpoint;
@@ -115,10 +124,10 @@ static enum sn_step resume(struct sn_request *request)
             return SN_STEP_BLOCKED;
         ep->close.ack_sent = true;
         /* Until now it was for the side that began the close to decide how long it may take. */
-        if (!ep->close.here)
+        if (!ep->close.here || sn_paths_need_worker(ep))
             look_after(ep->close.closer, SN_MILLISECOND);
     }
-    if (!ep->close.ack_received || ep->link->handed_over != ep->link->taken)
+    if (!ep->close.ack_received || !is_last_word_out(ep))
         return SN_STEP_BLOCKED;
     sn_endpoint_end_closed(ep);
     return SN_STEP_DONE;
