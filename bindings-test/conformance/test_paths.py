@@ -1,13 +1,16 @@
 """Striping over TCP, between two hosts with two veth pairs. verbs/test_rc_paths.py has rc's."""
 
 import contextlib
+import ctypes
 import socket
 import struct
+from pathlib import Path
 
 import pytest
 from harness import (
     KIB,
     MIB,
+    Atomic,
     Kind,
     Level,
     Op,
@@ -63,7 +66,8 @@ def dialled(hosts, host, **settings):
 
 def widened(hosts, **settings):
     """Neither path has been measured yet, so the next transfer is sure to try both."""
-    a, b = connected(hosts, stripe_threshold="16 KiB", **settings)
+    # A wire that is held must not count as cut.
+    a, b = connected(hosts, stripe_threshold="16 KiB", **{"peer_timeout": "1h"} | settings)
     widen(a, b, 2, 16 * KIB)
     return a, b
 
@@ -310,26 +314,48 @@ def test_messages_move_to_the_path_with_the_least_latency(world):
 # ---- Failure
 
 
-def test_a_path_that_is_cut_fails_the_endpoint(world):
-    a, b = striped(world, peer_timeout="1s", keepalive_interval="200ms")
-    window = share(b, a, SIZE)
-    b.process.run(system.ip, "address flush dev wire2")
-    put = a.put(window.key, 0, pattern(SIZE))
-    down = a.event(Kind.ENDPOINT_DOWN)
-    assert down.status == a.status(put) == Status.PEER_LOST
-    assert "on the path by wire2" in a.explain(down)
-    assert b.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
-    assert connections(a) == connections(b) == 0
+def cut(worker, wire):
+    worker.process.run(system.ip, f"address flush dev {wire}")
 
 
-def test_a_close_reports_the_bytes_that_a_cut_path_has_stranded(world):
-    a, b = striped(world, peer_timeout="1s", keepalive_interval="200ms")
-    (ordered,) = [p for p in a.run(paths.paths_of) if p.flags & lib.SENNIT_PATH_CARRIES_MESSAGES]
-    b.process.run(system.ip, f"address flush dev {ordered.device}")
-    a.done(a.send(bytes(1000)))
-    closed = a.wait(a.shut_all())
-    assert closed.status == Status.PEER_LOST
-    assert closed.size >= 1000
+def mend(worker, wire):
+    worker.process.run(system.ip, f"address add {WIRES[wire]}.2/24 dev {wire}")
+
+
+def wires_down(worker):
+    return [path.device for path in worker.run(paths_of) if path.flags & lib.SENNIT_PATH_DOWN]
+
+
+def warnings(worker):
+    return [line for level, line in worker.lines if level <= lib.SENNIT_LOG_WARNING]
+
+
+HASTY = {"peer_timeout": "1s", "keepalive_interval": "200ms"}
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_an_endpoint_outlives_each_path_and_takes_it_up_again(world, wire):
+    a, b = striped(world, log=True, **HASTY)
+    window = share(b, a, SIZE + 8)
+    cut(b, wire)
+    a.all_done([a.send(bytes([number])) for number in range(10)])
+    a.all_done([a.atomic(window.key, SIZE, Atomic.ADD, 1) for _ in range(10)])
+    assert [b.receive(1) for _ in range(10)] == [bytes([number]) for number in range(10)]
+    for transfer in TRANSFERS[:4]:
+        transfer(a, b, SIZE)
+    assert window.read(SIZE) == (10).to_bytes(8, "little")
+    assert wires_down(a) == [wire]
+    assert a.stats().paths_lost == 1
+    (line,) = warnings(a)
+    assert f"by {wire} is down" in line
+    assert "(down)" in a.text("endpoint_describe", a.endpoint)
+
+    mend(b, wire)
+    until(lambda: wires_down(a) == wires_down(b) == [])
+    cut(b, next(other for other in WIRES if other != wire))
+    paths.by_message(a, b, SIZE)
+    a.done(a.shut())
+    assert b.event(Kind.ENDPOINT_DOWN).status == Status.CLOSED
 
 
 def hang_up_on(network):
@@ -337,6 +363,87 @@ def hang_up_on(network):
         with copy:
             if network in copy.getsockname()[0]:
                 copy.shutdown(socket.SHUT_WR)
+
+
+def test_a_first_connection_that_has_ended_is_dialled_again(world):
+    a, b = striped(world, **HASTY)
+    a.process.run(hang_up_on, WIRES["wire"])
+    until(lambda: a.stats().paths_lost == b.stats().paths_lost == 1)
+    until(lambda: wires_down(a) == wires_down(b) == [])
+    assert min(shares(a, b, paths.by_put, SIZE)) > 0
+    assert connections(a) == connections(b) == 2
+
+
+def test_a_path_that_loses_large_packets_carries_no_data(world):
+    hosts = paths.two_wires(world)
+    # A bucket drops each packet that is larger than it is.
+    shape(hosts[0], "wire2", "tbf rate 1gbit burst 1000 limit 1m")
+    a, b = connected(hosts, **HASTY)
+    paths.by_message(a, b, SIZE)
+    note = "No path by wire2: it does not carry full-sized packets."
+    until(lambda: note in a.text("endpoint_describe", a.endpoint))
+    for transfer in TRANSFERS[:4]:
+        transfer(a, b, SIZE)
+    assert carried(a, "device") == carried(b, "device") == ["wire"]
+    assert a.stats().paths_lost == 0
+
+
+def test_a_get_fails_if_its_region_has_gone_before_a_stripe_is_sent_again(world):
+    a, b = striped(world, peer_timeout="8s")
+    window = share(b, a, SIZE)
+    with holding(b, idle_wire(b)):
+        before = carried(b, "bytes_sent")
+        get = a.get(window.key, 0, SIZE)
+        until(lambda: has_stripes_on_both(b, before))
+        window.revoke()
+        assert a.status(get) == Status.BAD_KEY
+    a.ping()
+
+
+def exit_with_worker_open():
+    ctypes.CDLL(None).exit(0)
+
+
+@pytest.mark.parametrize("leaving", ["destroy", "exit"])
+def test_a_send_on_a_cut_path_reaches_a_busy_peer_after_its_sender_has_left(world, leaving):
+    a, b = striped(world, peer_timeout="2s")
+    b.pause()
+    cut(b, next(wire for wire in WIRES if wire != idle_wire(a)))
+    a.done(a.send(b"last words"))
+    if leaving == "destroy":
+        a.destroy()
+    else:
+        a.process.start(exit_with_worker_open)
+        until(lambda: Path(f"/proc/{a.process.pid}/stat").read_text().split()[2] == "Z")
+        a.process.kill()
+    b.resume()
+    assert b.receive(10) == b"last words"
+
+
+@pytest.mark.parametrize("cuts", [[], ["wire"]], ids=["whole", "cut"])
+def test_a_killed_peer_is_not_waited_for(world, cuts):
+    """The harness has far less patience than peer_timeout."""
+    a, b = striped(world, log=True, peer_timeout="40s" if cuts else "1h")
+    for wire in cuts:
+        cut(b, wire)
+    b.process.kill()
+    down = a.event(Kind.ENDPOINT_DOWN)
+    assert down.status == Status.PEER_LOST
+    assert "exited or aborted" in a.explain(down)
+    assert a.stats().paths_lost == 0
+    assert len(warnings(a)) == 1
+
+
+def test_an_endpoint_ends_with_its_last_path_and_reports_what_was_stranded(world):
+    a, b = striped(world, **HASTY)
+    for wire in WIRES:
+        cut(b, wire)
+    a.done(a.send(bytes(1000)))
+    closed = a.wait(a.shut_all())
+    assert closed.status == Status.PEER_LOST
+    assert closed.size >= 1000
+    assert b.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
+    assert connections(a) == connections(b) == 0
 
 
 def test_messages_that_had_arrived_outlive_news_of_a_death_on_another_path(world):
@@ -389,9 +496,10 @@ def read_frame_type(connection):
     return kind
 
 
-def try_to_join(connection, identity, ticket, secret):
+def try_to_join(connection, identity, ticket, secret, place=1):
     read_frame_type(connection)
-    head = struct.pack("<4sHH8xQ16xQ8x12s12x", b"Snnt", 1, 1, identity, ticket, secret)
+    first_try = 1 << 8 | place
+    head = struct.pack("<4sHH8xQQ8xQ8x12s12x", b"Snnt", 1, 1, identity, first_try, ticket, secret)
     connection.sendall(lead(JOIN, len(head), len(head)) + head)
     return read_frame_type(connection)
 
@@ -408,16 +516,18 @@ def test_only_the_peer_with_the_offer_may_join_an_endpoint(world):
     ticket, secret = until(lambda: a.process.run(peek_at, OFFER_PATHS, "<Q8x12s"))
     identity, address = a.info.identity, b.process.run(system.listening_addresses)[0]
     with contextlib.ExitStack() as connections:
-        for claim, answer, count in [
-            ((identity, ticket ^ 2, secret), REFUSAL, 1),
-            ((identity, ticket, secret[:-1] + bytes([secret[-1] ^ 1])), REFUSAL, 1),
-            ((identity ^ 1, ticket, secret), REFUSAL, 1),
-            ((identity, ticket, secret), WELCOME, 2),
-            ((identity, ticket, secret), REFUSAL, 2),
+        for claim, answer in [
+            ((identity, ticket ^ 2, secret), REFUSAL),
+            ((identity, ticket, secret[:-1] + bytes([secret[-1] ^ 1])), REFUSAL),
+            ((identity ^ 1, ticket, secret), REFUSAL),
+            ((identity, ticket, secret, 2), REFUSAL),
+            ((identity, ticket, secret), WELCOME),
+            ((identity, ticket, secret), REFUSAL),
         ]:
             connection = connections.enter_context(socket.create_connection(address))
             assert try_to_join(connection, *claim) == answer
-            assert len(b.run(paths_of)) == count
+            # None of them has proved that it carries large packets.
+            assert len(b.run(paths_of)) == 1
             assert b.link().state == State.OPEN
 
 

@@ -31,7 +31,7 @@ def enumerators(tag):
 @pytest.mark.parametrize(
     ("tag", "file", "field"),
     [
-        ("sn_frame_type", "frames|groups|calls", "type"),
+        ("sn_frame_type", "frames|groups|calls|failover", "type"),
         ("sn_handshake_type", "handshake", "type"),
         ("sn_wire_id", "addresses", r"(\w+_)?kind"),
         ("sn_notice_kind", "shm", "kind"),

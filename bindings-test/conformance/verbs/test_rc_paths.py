@@ -4,7 +4,21 @@ from pathlib import Path
 
 import guest
 import pytest
-from harness import KIB, Kind, Op, Status, World, loop, paths, pattern, settle, share, until
+from harness import (
+    KIB,
+    Atomic,
+    Kind,
+    Op,
+    Status,
+    World,
+    lib,
+    loop,
+    paths,
+    pattern,
+    settle,
+    share,
+    until,
+)
 from harness.paths import carried, shares, widen
 
 pytestmark = pytest.mark.only("rc")
@@ -130,15 +144,31 @@ def test_a_device_access_does_not_wait_behind_stripes_that_the_peer_has_not_read
 
 
 @pytest.mark.full
-def test_a_dead_second_path_fails_the_endpoint(world, transport):
-    a, _ = striped(world, transport)
+@pytest.mark.parametrize("device", [0, 1])
+def test_an_endpoint_outlives_each_device_and_takes_it_up_again(world, transport, device):
+    a, b = striped(world, transport)
+    window = share(b, a, SIZE + 8)
+    blind = share(b, a, SIZE, rights=lib.SENNIT_RIGHT_WRITE)
+    on_both(a, b, paths.by_put)
     # Its packets never reach the wire, so the device is cut off by taking its address.
-    guest.run("ip address del 192.0.2.2/24 dev wire1")
+    address = f"192.0.2.{device + 1}/24 dev wire{device}"
+    guest.run(f"ip address del {address}")
     try:
-        assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
+        sends = [a.send(bytes([number])) for number in range(10)]
+        adds = [a.atomic(window.key, SIZE, Atomic.ADD, 1) for _ in range(10)]
+        puts = [a.put(each.key, 0, pattern(SIZE, 9)) for each in (window, blind)]
+        a.all_done(sends + adds + puts)
+        assert [b.receive(1) for _ in range(10)] == [bytes([number]) for number in range(10)]
+        assert window.read() == pattern(SIZE, 9) + (10).to_bytes(8, "little")
+        assert blind.read() == pattern(SIZE, 9)
+        for transfer in (paths.by_message, paths.by_get, by_scattered_message):
+            transfer(a, b, SIZE)
+        until(lambda: carried(a, "flags")[device] & lib.SENNIT_PATH_DOWN)
+        assert a.stats().paths_lost >= 1
     finally:
-        guest.run("ip address add 192.0.2.2/24 dev wire1")
-    striped(world, transport)
+        guest.run(f"ip address add {address}")
+    until(lambda: carried(a, "flags") == [lib.SENNIT_PATH_CARRIES_MESSAGES, 0])
+    on_both(a, b, paths.by_get)
 
 
 @pytest.mark.full

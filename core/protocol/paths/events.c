@@ -175,7 +175,8 @@ bool sn_paths_create(struct sn_endpoint *ep)
     paths->capacity = (uint32_t)capacity;
     paths->resumable = ep->peer.features & SN_FEATURE_FAILOVER;
     paths->tick.expire = sn_paths_tick;
-    paths->link = (struct sn_link){.events = ep->link->events, .owner = ep};
+    paths->link = (struct sn_link){
+        .ops = &paths->link_ops, .events = ep->link->events, .owner = ep, .port = ep->link->port};
     paths->at[0] = (struct sn_path){.link = ep->link, .state.proved = true, .listed = true};
     paths->channels[SN_ORDERED].carrier = paths->at;
     for (uint32_t i = 0; i < capacity; i++)

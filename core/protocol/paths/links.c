@@ -54,12 +54,10 @@ void sn_paths_bond(struct sn_paths *paths)
                                            .check = sn_ordered_check,
                                            .unconfirmed = sn_ordered_unconfirmed,
                                            .close = close_link};
-    link->ops = &paths->link_ops;
     link->taken = paths->channels[SN_ORDERED].mark = first->taken;
     link->handed_over = first->handed_over;
     link->max_frame = first->max_frame;
     link->max_bulk = first->max_bulk;
-    link->port = first->port;
     paths->endpoint->link = link;
 }
 
