@@ -47,7 +47,7 @@
  *     port is open until the program asks for an address or a listener. A process that exits with
  *     a worker open first waits for what it has sent, as sennit_worker_destroy would, and says on
  *     standard error if it gives up. On RDMA and udp it cannot do that for a single-owner worker
- *     that another thread is using.
+ *     that another thread, which still runs, was the last to progress.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *
@@ -429,13 +429,46 @@ typedef struct sennit_device_info {
 } sennit_device_info;
 
 /*
- * Describe one network interface or RDMA port of a context. `index` counts from 0.
+ * Describe one network interface or RDMA port of a context. `index` counts from 0. They are as they
+ * were when it was made; workers also find interfaces that come up later.
  *
  * Ownership:  The strings are the context's, and valid until it is released.
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */
 int32_t sennit_context_device(sennit_context *context, uint32_t index, sennit_device_info *info);
+
+/* What became of one route to a peer. */
+typedef struct sennit_route_result {
+    /* SENNIT_OK if the peer answered on it. */
+    int32_t status;
+    uint32_t reserved;
+    /* How long it took to answer, or to fail. */
+    uint64_t time_ns;
+    char transport[16];
+    /* Where it leads, such as "host:port". It may be empty. */
+    char peer[72];
+    char outcome[256];
+} sennit_route_result;
+
+/*
+ * Try every route to a worker or a listener, and say what became of each. Give either an `address`
+ * or a `host` and `port`, and NULL for the other. The routes are tried at once, each as far as the
+ * peer's greeting, so the peer must progress but its program hears nothing. Returns how many there
+ * are, at most 64, and fills in up to `capacity` of them. Those with no outcome after `timeout_ns`
+ * have SENNIT_ERR_TIMED_OUT.
+ *
+ * Threads:    Any thread. Blocks, with no lock held.
+ * Errors:     SENNIT_ERR_BAD_ADDRESS: the address is damaged, or `host` does not resolve.
+ *             SENNIT_ERR_INVALID: there are both or neither, or `port` is not from 1 to 65535.
+ *             SENNIT_ERR_UNSUPPORTED: the context has certificates and is given an address, or TCP
+ *               does not work on this host and it is given a host.
+ *             SENNIT_ERR_INTERRUPTED: a signal handler ran.
+ *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed.
+ */
+int32_t sennit_context_reach(sennit_context *context, const void *address, uint32_t length,
+                             const char *host, uint32_t port, int64_t timeout_ns,
+                             sennit_route_result *routes, uint32_t stride, uint32_t capacity);
 
 /* ---- Operations and completions ----------------------------------------------------------- */
 
@@ -789,7 +822,8 @@ enum sennit_address_form {
 
 /*
  * Give the address by which peers connect to a worker. Whoever holds it can connect: treat it as a
- * secret. The first call opens the worker's ports.
+ * secret. The first call opens the worker's ports. A later one gives the routes of the interfaces
+ * that are up by then, and earlier addresses stay good.
  *
  * Errors:     SENNIT_ERR_INVALID: `form` is not a SENNIT_ADDRESS_ form.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_ADDRESS_IN_USE, SENNIT_ERR_SYSTEM: a port could
@@ -955,7 +989,7 @@ typedef struct sennit_stats {
     uint64_t held_messages;
     uint64_t held_bytes;
 
-    /* The rest is for the pooled transports, and is counted only for a whole worker. */
+    /* The rest is for RDMA and the pooled transports, and is counted only for a whole worker. */
 
     /*
      * How often sending had to wait: for an initiator, for its slots, for others after a quota, for
@@ -971,6 +1005,8 @@ typedef struct sennit_stats {
     /* Initiators that were taken from a silent peer, and that were reset after a failure. */
     uint64_t initiator_evictions;
     uint64_t initiator_resets;
+    /* How often memory was registered with an RDMA device for a single operation. */
+    uint64_t registrations;
 
     /* How often one of an endpoint's several paths went down. Also counted for each endpoint. */
     uint64_t paths_lost;
@@ -1354,8 +1390,8 @@ typedef struct sennit_listener_options {
 /*
  * Listen on a host and port. Binds exactly `host`: "0.0.0.0" is every IPv4 address, "::" every IPv6
  * address, NULL or "" both, and a name the first of its addresses that this host has. Port 0 picks
- * a free one. Each client raises SENNIT_KIND_CONNECTION_REQUEST. The endpoints of a listener that
- * is bound to one address use no other network address.
+ * a free one, within the setting ports. Each client raises SENNIT_KIND_CONNECTION_REQUEST. The
+ * endpoints of a listener that is bound to one address use no other network address.
  *
  * Ownership:  Gives a listener, for sennit_listener_release. It ends with its worker at the latest.
  * Threads:    Follows the worker's mode. Blocks, with no lock held, while a name is looked up.
@@ -1733,9 +1769,10 @@ enum sennit_right {
 enum sennit_region_flag {
     /*
      * The context's RDMA device applies the region's atomics, with no progress at the target. They
-     * are not atomic against the CPU's, so the region takes only 64-bit add and compare-and-swap,
-     * and only through that device: any other is SENNIT_ERR_UNSUPPORTED, as is this flag without
-     * such a device. The memory must start at a multiple of 8.
+     * are not atomic against the CPU's, so the region takes only those of sennit_atomic, and only
+     * through that device: any other is SENNIT_ERR_UNSUPPORTED, as is this flag without such a
+     * device. The memory must start at a multiple of 8. Only 64-bit add and compare-and-swap take
+     * one round trip, and a 32-bit word's aligned 8 bytes must all be in the region.
      */
     SENNIT_REGION_DEVICE_ATOMICS = 1 << 0,
     /*
@@ -1752,7 +1789,12 @@ enum sennit_region_flag {
     /* A key that is made from its name takes addresses in this process in place of offsets. */
     SENNIT_REGION_BY_ADDRESS = 1 << 8,
     /* It may have the atomic right wherever it starts. The target checks each atomic's address. */
-    SENNIT_REGION_ANY_ALIGNMENT = 1 << 9
+    SENNIT_REGION_ANY_ALIGNMENT = 1 << 9,
+    /*
+     * On RDMA, the receiver of a large message from it reads that in place, with no copy and no
+     * registration. Any such receiver could then read all of the region, until it is released.
+     */
+    SENNIT_REGION_PEERS_MAY_READ = 1 << 10
 };
 
 typedef struct sennit_region_options {
@@ -1787,6 +1829,7 @@ int32_t sennit_region_register(sennit_context *context, void *data, uint64_t siz
  * Ownership:  Gives a region, for sennit_region_release, which frees the memory.
  * Threads:    Any thread.
  * Errors:     SENNIT_ERR_TOO_LARGE: `size` is 2^62 or more.
+ *             SENNIT_ERR_NO_MEMORY: the kernel would refuse as much to malloc.
  *             SENNIT_ERR_UNSUPPORTED: a flag asks for GPU memory, or for device atomics with no
  *               such device.
  *             SENNIT_ERR_NO_RESOURCE, SENNIT_ERR_SYSTEM: a system call failed.
@@ -1918,7 +1961,7 @@ int32_t sennit_key_release(sennit_key *key);
 enum sennit_key_flag {
     /*
      * An access may end only when the target's worker progresses; on shm a get usually needs no
-     * help. Even without this flag an atomic needs it, unless the region is mapped or has
+     * help. Even without this flag an atomic may need it, unless the region is mapped or has
      * SENNIT_REGION_DEVICE_ATOMICS; and so does an access from GPU memory that the RDMA device
      * cannot reach.
      */
@@ -1970,7 +2013,8 @@ int32_t sennit_key_pointer(sennit_key *key, void **pointer);
  * Errors:     The endpoint's status, once it is closing or has ended.
  *             SENNIT_ERR_DENIED: the key lacks the write right.
  *             SENNIT_ERR_OUT_OF_BOUNDS: the bytes are not all within the key's length.
- * Completion: SENNIT_KIND_PUT, once the bytes are in the target's memory.
+ * Completion: SENNIT_KIND_PUT, once the bytes are in the target's memory or, on RDMA, its device.
+ *               A flush says when the target can see them.
  *             SENNIT_ERR_BAD_KEY: the key is revoked or for another peer, or no region has its
  *               name.
  *             SENNIT_ERR_DENIED, SENNIT_ERR_OUT_OF_BOUNDS: the target refused a key made from a

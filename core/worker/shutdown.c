@@ -8,7 +8,6 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 static struct sn_endpoint *endpoint_at(struct sn_list *node)
 {
@@ -80,7 +79,7 @@ static bool would_lose_bytes(struct sn_worker *worker)
     SN_LIST_EACH (node, &worker->endpoints.all) {
         const struct sn_endpoint *ep = endpoint_at(node);
         const struct sn_link *link = ep->link;
-        if (link && sn_paths_need_worker(ep))
+        if (link && sn_paths_can_fail_over(ep))
             return true;
         if (link && (!link->port->transport->waits_at_exit || link->handed_over < ep->promised) &&
             sn_endpoint_unconfirmed(ep) > 0)
@@ -98,10 +97,10 @@ static void linger(struct sn_worker *worker)
         (void)fprintf(stderr, "sennit: The process ends with a worker open. %s\n", sn_cause());
 }
 
-static bool is_only_thread(void)
+static bool is_another_living_thread(clockid_t thread)
 {
-    struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+    struct timespec time;
+    return thread != sn_thread_id() && clock_gettime(thread, &time) == 0;
 }
 
 /* The wait has a limit, since the thread that is exiting may itself hold the lock. */
@@ -126,7 +125,7 @@ __attribute__((destructor)) static void linger_at_exit(void)
         struct sn_gate *gate = sn_handle_gate(handle);
         if (handle & SN_HANDLE_SHARED)
             linger_shared(gate);
-        else if (pthread_equal(gate->latest_thread, pthread_self()) || is_only_thread())
+        else if (!is_another_living_thread(gate->latest_thread))
             linger(gate->owner);
     }
 }

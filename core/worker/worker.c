@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include "base/retry.h"
 #include "base/secret.h"
 #include "connect/connect.h"
 #include "protocol/gpu/gpu.h"
@@ -25,6 +26,18 @@ static void set_name(struct sn_worker *worker, const char *name)
     sn_text_add(&text, "%s:%d", host, getpid());
 }
 
+/* The worker does without a transport that fails, unless a shortage or a setting is the cause. */
+static int32_t open_port(struct sn_worker *worker, size_t place)
+{
+    const struct sn_transport *transport = worker->context->transports[place].transport;
+    int32_t status = transport->open(&worker->host, &worker->ports[place]);
+    if (status >= 0 || sn_is_shortage(status) || status == SENNIT_ERR_BAD_SETTING)
+        return status;
+    sn_log(worker->host.log, SENNIT_LOG_WARNING, "This worker cannot use %s. %s", transport->name,
+           sn_cause());
+    return (worker->why_closed[place] = strdup(sn_cause())) ? SENNIT_OK : sn_fail_memory();
+}
+
 /* A transport that the settings leave out is still opened if listeners need it. */
 static int32_t open_ports(struct sn_worker *worker)
 {
@@ -32,7 +45,7 @@ static int32_t open_ports(struct sn_worker *worker)
     for (size_t i = 0; status >= 0 && i < SN_TRANSPORT_COUNT; i++) {
         const struct sn_context_transport *entry = &worker->context->transports[i];
         if (entry->allowed || (entry->works && entry->transport->listeners))
-            status = entry->transport->open(&worker->host, &worker->ports[i]);
+            status = open_port(worker, i);
     }
     for (size_t i = SN_TRANSPORT_COUNT, count = 0; i-- > 0;) {
         if (worker->ports[i])
@@ -51,6 +64,19 @@ static void adopt_port(struct sn_host *host, struct sn_port *port)
     worker->polled[count] = port;
 }
 
+/* musl's usual stack of 128 KiB is too small for a program's callbacks. */
+static int create_thread(struct sn_worker *worker)
+{
+    pthread_attr_t attributes;
+    size_t stack_size;
+    pthread_attr_init(&attributes);
+    if (pthread_attr_getstacksize(&attributes, &stack_size) == 0 && stack_size < SN_MIB)
+        pthread_attr_setstacksize(&attributes, SN_MIB);
+    int error = pthread_create(&worker->threads.own, &attributes, sn_worker_run, worker);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
 /* The thread blocks every signal, so that the program's handlers run only in its own threads. */
 static int32_t start_thread(struct sn_worker *worker)
 {
@@ -63,7 +89,7 @@ static int32_t start_thread(struct sn_worker *worker)
      */
     worker->threads.absent_calls = 1;
     worker->threads.has_own = true;
-    int error = pthread_create(&worker->threads.own, NULL, sn_worker_run, worker);
+    int error = create_thread(worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0)
         return SENNIT_OK;
@@ -218,6 +244,9 @@ static void close_ports(struct sn_worker *worker)
         sn_port_set_busy(*port, false);
         (*port)->transport->close(*port);
     }
+    free(worker->host.own_devices.at);
+    for (size_t i = 0; i < SN_TRANSPORT_COUNT; i++)
+        free(worker->why_closed[i]);
     sn_sleepers_close(worker);
     sn_reactor_close(&worker->host.reactor);
 }

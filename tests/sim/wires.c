@@ -313,10 +313,7 @@ static bool send_frame(struct sn_link *link, uint64_t header, const struct iovec
     if (end->failed || end->unacked >= SEND_BUFFER)
         return refuse(end);
     struct parcel *parcel = new_parcel(FRAME, sn_header_length(header));
-    char *at = parcel->bytes;
-    for (unsigned i = 0; i < count; at += pieces[i++].iov_len)
-        sn_copy(at, pieces[i].iov_base, pieces[i].iov_len);
-    SIM_CHECK(at == parcel->bytes + parcel->size);
+    sn_pieces_gather(parcel->bytes, pieces, count);
     parcel->header = header;
     enqueue(end, parcel);
     end->unacked += SN_HEADER_SIZE + parcel->size;
@@ -339,6 +336,7 @@ static bool send_short(struct sn_link *link, uint64_t header, const void *payloa
 static bool post(struct sn_link *link, const struct sn_native *access)
 {
     struct end *end = end_of(link);
+    struct iovec pieces[SN_NATIVE_PIECES];
     SIM_CHECK(!link->closed && (!access->registration || access->registration->md == link->port->md));
     if (end->failed || end->accesses == MOST_ACCESSES)
         return refuse(end);
@@ -346,7 +344,7 @@ static bool post(struct sn_link *link, const struct sn_native *access)
         new_parcel(ACCESS, access->code <= SN_NATIVE_READ ? access->size : sizeof(uint64_t));
     parcel->access = *access;
     if (access->code == SN_NATIVE_WRITE)
-        memcpy(parcel->bytes, access->local, access->size);
+        sn_pieces_gather(parcel->bytes, pieces, sn_native_locate(access, pieces));
     end->accesses++;
     enqueue(end, parcel);
     return true;
@@ -419,6 +417,7 @@ static void deliver_frame(struct sn_link *link, const struct parcel *parcel)
 static void deliver(struct end *end, const struct parcel *parcel)
 {
     const struct sn_native *access = &parcel->access;
+    struct iovec pieces[SN_NATIVE_PIECES];
     if (parcel->kind == OPEN) {
         attach_link(end);
         end->link->port->host->accepted(end->link->port->host, end->link, NULL);
@@ -427,7 +426,7 @@ static void deliver(struct end *end, const struct parcel *parcel)
     } else if (parcel->kind == ACCESS) {
         end->accesses--;
         if (access->code == SN_NATIVE_READ && parcel->status == SENNIT_OK)
-            memcpy(access->local, parcel->bytes, access->size);
+            sn_pieces_scatter(pieces, sn_native_locate(access, pieces), parcel->bytes);
         end->link->events->finished(end->link, access->cookie, parcel->status, parcel->value);
     } else {
         end->unread -= parcel->to - parcel->from;
@@ -537,7 +536,8 @@ static void open_device(struct device *device, struct sn_host *host)
                                     .multipath = true,
                                     .md = sim_wires.has_devices ? &device->md : NULL,
                                     .max_native = 2 * SN_FRAME_LEAST_LIMIT,
-                                    .max_copied = SN_FRAME_LEAST_LIMIT};
+                                    .max_copied = SN_FRAME_LEAST_LIMIT,
+ .max_pieces = 2};
 }
 
 static int32_t open_port(struct sn_host *host, struct sn_port **port)

@@ -196,33 +196,36 @@ static void work(void)
 
 /* ---- The links ---- */
 
-static void shell(const char *format, int number, int other_number)
+/* The command finds the two numbers in $n and $m. */
+static void shell(const char *command, int n, int m)
 {
-    char command[400];
-    snprintf(command, sizeof command, format, number, other_number);
-    EXPECT(system(command) == 0, "This failed: %s", command); /* NOLINT(cert-env33-c) */
+    char line[400];
+    snprintf(line, sizeof line, "PATH=$PATH:/usr/sbin:/sbin n=%d m=%d; %s", n, m, command);
+    EXPECT(system(line) == 0, "This failed: %s", line); /* NOLINT(cert-env33-c) */
 }
 
 static void lay_wires(pid_t child)
 {
-    for (int wire = 0; child != 0 && wire < 2; wire++) {
-        shell("n=%d; ip link add wire$n type veth peer name wire$n netns %d", wire, child);
+    for (int wire = 0; wire < 2; wire++) {
+        if (child != 0)
+            shell("ip link add wire$n type veth peer name wire$n netns $m", wire, child);
+        shell("ip address add 10.9.$n.$m/24 dev wire$n && ip link set wire$n up", wire,
+              child != 0 ? 1 : 2);
     }
-    for (int wire = 0; wire < 2; wire++)
-        shell("n=%d; ip address add 10.9.$n.%d/24 dev wire$n && ip link set wire$n up", wire,
-              child ? 1 : 2);
 }
 
-/* A link goes down, which both ends see; or it loses all that goes one way, and nobody is told. */
+/*
+ * A link goes down, which both ends see; or it loses all that goes one way, and nobody is told. A
+ * Soft-RoCE device's packets to itself reach no wire, so it is cut off by taking its address.
+ */
 static void switch_link(int cut, bool is_up)
 {
     static const char *const commands[][2] = {
-        {"ip link set wire%d down", "ip link set wire%d up"},
-        {"n=%d; ip neighbour replace 10.9.$n.2 lladdr 2:0:0:0:0:1 dev wire$n",
-         "n=%d; ip neighbour del 10.9.$n.2 dev wire$n"},
-        {"n=%d; ip address del 192.0.2.$((n + 1))/24 dev wire$n",
-         "n=%d; ip address add 192.0.2.$((n + 1))/24 dev wire$n"}};
-    shell(commands[on_rc ? 2 : cut / 2 % 2][is_up], cut % 2, 0);
+        {"ip link set wire$n down", "ip link set wire$n up"},
+        {"ip neighbour replace 10.9.$n.2 lladdr 2:0:0:0:0:1 dev wire$n",
+         "ip neighbour del 10.9.$n.2 dev wire$n"},
+        {"ip address del 192.0.2.$m/24 dev wire$n", "ip address add 192.0.2.$m/24 dev wire$n"}};
+    shell(commands[on_rc ? 2 : cut / 2 % 2][is_up], cut % 2, cut % 2 + 1);
 }
 
 static uint64_t checked(void)

@@ -96,15 +96,16 @@ static void finish(struct sn_request *request, int32_t status)
 
 static bool send_step(struct sn_endpoint *ep, enum sn_frame_type type)
 {
+    uint64_t tally = type == SN_FRAME_CLOSE ? sn_close_tally(ep) : 0;
     return sn_list_empty(&ep->lanes[SN_LANE_CONTROL]) &&
-           sn_control_try(ep, type, 0, (struct sn_control){0});
+           sn_control_try(ep, type, 0, (struct sn_control){{tally}});
 }
 
 /* If its path is cut, only this side can send it again. */
 static bool is_last_word_out(const struct sn_endpoint *ep)
 {
     return ep->link->handed_over == ep->link->taken &&
-           !(sn_paths_need_worker(ep) && sn_endpoint_in_transit(ep) > 0);
+           !(sn_paths_can_fail_over(ep) && sn_endpoint_in_transit(ep) > 0);
 }
 
 static enum sn_step resume(struct sn_request *request)
@@ -124,7 +125,7 @@ static enum sn_step resume(struct sn_request *request)
             return SN_STEP_BLOCKED;
         ep->close.ack_sent = true;
         /* Until now it was for the side that began the close to decide how long it may take. */
-        if (!ep->close.here || sn_paths_need_worker(ep))
+        if (!ep->close.here || sn_paths_can_fail_over(ep))
             look_after(ep->close.closer, SN_MILLISECOND);
     }
     if (!ep->close.ack_received || !is_last_word_out(ep))
@@ -184,11 +185,13 @@ int32_t sn_close_post(struct sn_endpoint *ep, int64_t timeout, struct sn_op *op)
     return SENNIT_OK;
 }
 
-int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type)
+int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
+                            const struct sn_control *control)
 {
     sn_endpoint_schedule(ep);
     if (type == SN_FRAME_CLOSE) {
         ep->close.received = true;
+        ep->close.peer_tally = control->words[0];
         return begin(ep);
     }
     if (!ep->close.sent || !ep->close.received)

@@ -16,9 +16,14 @@
 
 enum {
     /* While an answer is awaited, so little is posted that some is left for its path. */
-    MOST_WHILE_ASKING = SN_MIB,
-    /* In place of a status. */
-    UNDECIDED = 1
+    MOST_WHILE_ASKING = SN_MIB
+};
+
+/* These stand in place of a status. */
+enum {
+    UNDECIDED = 1,
+    /* It is a read that only makes earlier writes visible, and an extra path sees to that itself. */
+    NEEDLESS
 };
 
 /* Only a link with a single copy has another use for this lane, and it has no further paths. */
@@ -27,14 +32,14 @@ enum {
 struct kept {
     struct sn_request request;
     /* As for the first device. Its cookie is the id of the request that it serves. */
-    struct sn_native access;
+    struct sn_native *access;
     struct sn_ticket name;
     /* The path that it was posted on, or NULL; and its place among the accesses of that. */
     struct sn_path *path;
     struct sn_list member;
     /* The key on that path. */
     uint32_t key;
-    bool is_stripe, owns_bytes, is_lost;
+    bool is_stripe, is_lost;
     /* It is a write that is to be read back; and the device has acked it. */
     bool reads_back, written;
     char last_byte;
@@ -53,15 +58,14 @@ static bool is_atomic(const struct sn_native *access)
 static void leave_path(struct sn_paths *paths, struct kept *kept)
 {
     if (kept->is_stripe)
-        sn_rate_arrive(sn_path_rate(paths, kept->path), kept->access.size, sn_now());
+        sn_rate_arrive(sn_path_rate(paths, kept->path), kept->access->size, sn_now());
     sn_list_remove(&kept->member);
     kept->path = NULL;
 }
 
 static void free_kept(struct kept *kept)
 {
-    if (kept->owns_bytes)
-        free(kept->access.local);
+    free(kept->access);
     sn_request_free(&kept->request);
 }
 
@@ -73,14 +77,14 @@ static void discard(struct sn_request *request, int32_t status)
     paths->unstriped_accesses -= !kept->is_stripe;
     paths->lost_accesses -= kept->is_lost;
     sn_list_remove(&kept->member);
-    sn_registration_unreference(kept->access.registration);
+    sn_registration_unreference(kept->access->registration);
     free_kept(kept);
 }
 
 static enum sn_step conclude(struct kept *kept, int32_t status, uint64_t value)
 {
     struct sn_paths *paths = kept->request.endpoint->paths;
-    uint64_t cookie = kept->access.cookie;
+    uint64_t cookie = kept->access->cookie;
     if (kept->is_stripe || paths->home != sn_paths_carrier(paths))
         sn_endpoint_schedule(paths->endpoint);
     if (kept->path)
@@ -118,8 +122,14 @@ static int32_t translate(struct sn_paths *paths, struct sn_path *path, struct ke
 {
     if (is_atomic(access))
         return paths->at[0].link ? SENNIT_ERR_AGAIN : SENNIT_ERR_UNREACHABLE;
-    const struct sn_path_key *known = sn_path_key(paths, path, kept->name);
-    struct sn_memory_domain *md = path->link->port->md;
+    if (!access->name)
+        return NEEDLESS;
+    const struct sn_path_key *known = sn_path_key(paths, path, *access->name);
+    const struct sn_port *port = path->link->port;
+    struct sn_memory_domain *md = port->md;
+    if (access->size > port->max_native ||
+        (access->registration && access->piece_count > port->max_pieces))
+        return SENNIT_ERR_UNSUPPORTED;
     if (!known || !known->granted)
         return known ? SENNIT_ERR_BAD_KEY : SENNIT_ERR_AGAIN;
     if (access->registration &&
@@ -136,13 +146,13 @@ static int32_t translate(struct sn_paths *paths, struct sn_path *path, struct ke
 /* Returns SENNIT_ERR_AGAIN to wait, or else why the access cannot be made on this path. */
 static int32_t start(struct sn_paths *paths, struct sn_path *path, struct kept *kept)
 {
-    struct sn_native access = kept->access;
+    struct sn_native access = *kept->access;
     access.cookie = kept->request.item.id;
     kept->reads_back = false;
     int32_t status = !path->link         ? SENNIT_ERR_AGAIN
                      : path == paths->at ? SENNIT_OK
                                          : translate(paths, path, kept, &access);
-    if (status < 0)
+    if (status != SENNIT_OK)
         return status;
     if (!post_on(paths, path, &access))
         return SENNIT_ERR_AGAIN;
@@ -158,9 +168,9 @@ static enum sn_step read_back(struct sn_paths *paths, struct kept *kept)
     struct sn_native read = {.code = SN_NATIVE_READ,
                              .size = 1,
                              .local = &kept->last_byte,
-                             .address = kept->access.address + kept->access.size - 1,
+                             .address = kept->access->address + kept->access->size - 1,
                              .key = kept->key,
-                             .origin = kept->access.origin,
+                             .origin = kept->access->origin,
                              .cookie = kept->request.item.id};
     if (!post_on(paths, kept->path, &read))
         return SN_STEP_BLOCKED;
@@ -177,8 +187,8 @@ static enum sn_step start_again(struct sn_paths *paths, struct kept *kept)
     int32_t status = start(paths, sn_paths_carrier(paths), kept);
     if (status == SENNIT_ERR_AGAIN)
         return SN_STEP_BLOCKED;
-    if (status < 0)
-        return conclude(kept, status, 0);
+    if (status != SENNIT_OK)
+        return conclude(kept, status == NEEDLESS ? SENNIT_OK : status, 0);
     kept->is_lost = false;
     paths->lost_accesses--;
     sn_list_remove(&kept->request.lane);
@@ -204,16 +214,17 @@ static void set_aside(struct sn_paths *paths, struct kept *kept, int32_t verdict
 }
 
 /* An inject's bytes are the caller's again on return, and its request has no buffer. */
-static bool own_injected_bytes(struct sn_endpoint *ep, struct kept *kept)
+static struct sn_native *copy_access(const struct sn_endpoint *ep, const struct sn_native *access)
 {
-    struct sn_native *access = &kept->access;
     const struct sn_request *served = sn_request_find(ep, access->cookie, NULL);
-    if (access->code != SN_NATIVE_WRITE || served->buffer.size > 0)
-        return true;
-    char *copy = sn_malloc(access->size);
+    uint32_t injected =
+        access->code == SN_NATIVE_WRITE && served->buffer.size == 0 ? access->size : 0;
+    struct sn_native *copy = sn_malloc(sizeof *copy + injected);
     if (copy)
-        access->local = memcpy(copy, access->local, access->size);
-    return kept->owns_bytes = copy != NULL;
+        *copy = *access;
+    if (copy && injected > 0)
+        copy->local = memcpy(copy + 1, access->local, injected);
+    return copy;
 }
 
 /*
@@ -230,11 +241,14 @@ static int32_t keep_and_start(struct sn_paths *paths, struct sn_path *path,
     sn_paths_keep_ticking(paths);
     if (!kept)
         return SENNIT_ERR_AGAIN;
-    kept->access = *access;
-    kept->name = access->name ? *access->name : (struct sn_ticket){0};
+    kept->access = copy_access(ep, access);
+    if (kept->access && access->name) {
+        kept->name = *access->name;
+        kept->access->name = &kept->name;
+    }
     kept->is_stripe = is_stripe;
     sn_list_init(&kept->member);
-    int32_t status = own_injected_bytes(ep, kept) ? start(paths, path, kept) : SENNIT_ERR_AGAIN;
+    int32_t status = kept->access ? start(paths, path, kept) : SENNIT_ERR_AGAIN;
     if (status == SENNIT_ERR_AGAIN || (status < 0 && is_stripe)) {
         free_kept(kept);
         return status;
@@ -243,8 +257,8 @@ static int32_t keep_and_start(struct sn_paths *paths, struct sn_path *path,
     paths->unstriped_accesses += !is_stripe;
     if (access->registration)
         sn_registration_reference(access->registration);
-    if (status < 0)
-        set_aside(paths, kept, status);
+    if (status != SENNIT_OK)
+        set_aside(paths, kept, status == NEEDLESS ? SENNIT_OK : status);
     return status;
 }
 
@@ -273,7 +287,7 @@ void sn_accesses_lose(struct sn_paths *paths, struct sn_path *path)
         paths->unstriped_accesses += kept->is_stripe;
         kept->is_stripe = false;
         set_aside(paths, kept,
-                  is_atomic(&kept->access) ? SENNIT_ERR_ABORTED
+                  is_atomic(kept->access) ? SENNIT_ERR_ABORTED
                   : kept->written          ? SENNIT_OK
                                            : UNDECIDED);
     }
@@ -284,7 +298,7 @@ uint32_t sn_accesses_count(const struct sn_path *path, bool *has_atomic)
     uint32_t count = 0;
     *has_atomic = false;
     SN_LIST_EACH (node, &path->accesses) {
-        *has_atomic |= is_atomic(&kept_at(node)->access);
+        *has_atomic |= is_atomic(kept_at(node)->access);
         count++;
     }
     return count;

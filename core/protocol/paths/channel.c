@@ -169,9 +169,7 @@ struct sn_record *sn_channel_send(struct sn_paths *paths, struct sn_channel *cha
     struct sn_record *record = begin_frame(paths, channel, size);
     if (!record || !send_on(paths, channel->carrier, header, pieces, count, flags))
         return NULL;
-    char *end = record->bytes;
-    for (unsigned i = 0; i < kept; end += pieces[i++].iov_len)
-        sn_copy(end, pieces[i].iov_base, pieces[i].iov_len);
+    sn_pieces_gather(record->bytes, pieces, kept);
     end_frame(paths, channel, record, header);
     return record;
 }

@@ -197,7 +197,16 @@ static void extend_grace(struct sn_paths *paths)
         give_up(paths);
 }
 
-/* The peer has hung up on one path, and no other reaches it: so it has gone. */
+/*
+ * It has hung up on one path, and no other reaches it. That proves nothing of a device, which also
+ * seems silent while its worker has no receive for it.
+ */
+static bool has_peer_gone(const struct sn_paths *paths)
+{
+    return paths->doubted && !paths->link.port->transport->has_native_access &&
+           !any_other(paths, NULL, sn_path_works) && paths->arrivals == paths->arrivals_seen;
+}
+
 static void believe_hang_up(struct sn_paths *paths)
 {
     note_end(paths, paths->doubted, SENNIT_ERR_PEER_LOST, paths->doubted->why);
@@ -356,8 +365,7 @@ void sn_paths_tick(struct sn_timer *timer)
         return;
     }
     bool quiet = !paths->resumable || examine_all(paths);
-    if (paths->doubted && !any_other(paths, NULL, sn_path_works) &&
-        paths->arrivals == paths->arrivals_seen) {
+    if (has_peer_gone(paths)) {
         believe_hang_up(paths);
         return;
     }

@@ -22,7 +22,6 @@ void sn_paths_close(struct sn_paths *paths)
     if (paths->endpoint->status == SENNIT_ERR_CLOSED)
         sn_ordered_send_on_all(paths);
     paths->link.closed = true;
-    paths->endpoint->worker->host.paused_link = NULL;
     sn_reactor_stop_timer(sn_paths_reactor(paths), &paths->tick);
     sn_reactor_stop_timer(sn_paths_reactor(paths), &paths->review);
     for (struct sn_path *path = paths->at; path != paths->at + paths->count; path++) {
@@ -43,6 +42,7 @@ static void close_link(struct sn_link *link)
 /* It sends nothing in place, since a buffer could not be given back while a silent path has it. */
 void sn_paths_bond(struct sn_paths *paths)
 {
+    static struct sn_link_security of_every_path;
     const struct sn_link *first = paths->at[0].link;
     struct sn_link *link = &paths->link;
     if (sn_paths_bonded(paths))
@@ -58,10 +58,12 @@ void sn_paths_bond(struct sn_paths *paths)
     link->handed_over = first->handed_over;
     link->max_frame = first->max_frame;
     link->max_bulk = first->max_bulk;
+    link->flush_word = first->flush_word;
+    link->security = first->security ? &of_every_path : NULL;
     paths->endpoint->link = link;
 }
 
-bool sn_paths_need_worker(const struct sn_endpoint *ep)
+bool sn_paths_can_fail_over(const struct sn_endpoint *ep)
 {
     return ep->paths && ep->paths->anchored;
 }

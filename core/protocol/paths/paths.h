@@ -23,7 +23,7 @@ bool sn_stripes_suit(struct sn_endpoint *ep, uint64_t size);
 /* Whether a transfer of this size is one to stripe. The first such starts the search for paths. */
 static inline bool sn_stripes_wanted(struct sn_endpoint *ep, uint64_t size)
 {
-    return SN_UNLIKELY(ep->link->port->multipath) && sn_stripes_suit(ep, size);
+    return SN_UNLIKELY(ep->link->port->transport->paths) && sn_stripes_suit(ep, size);
 }
 
 /* For the frames ASK_PATHS, ROUTE and INVITE_PATHS. */
@@ -39,8 +39,8 @@ bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link,
 /* For a worker that is being destroyed: these events hear all that arrives from now on. */
 void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_events *events);
 
-/* Whether what it has sent may need the worker's help to arrive, since a path could be cut. */
-bool sn_paths_need_worker(const struct sn_endpoint *ep);
+/* Whether it would outlive a path. What it has sent may then need its worker's help to arrive. */
+bool sn_paths_can_fail_over(const struct sn_endpoint *ep);
 
 /* See sennit_endpoint_path. Returns false past the last. */
 bool sn_paths_query(const struct sn_endpoint *ep, uint32_t index, sennit_path_info *info);

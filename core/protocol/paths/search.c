@@ -228,6 +228,16 @@ static void ask_to_join(struct sn_attempt *attempt)
         failed(attempt->link, SENNIT_ERR_PEER_LOST, "it hung up");
 }
 
+/* While an interface is down, a default route may lead to the peer by another. */
+static bool leaves_by(struct sn_link *link, const struct sn_path *path)
+{
+    const struct sn_path_ops *ops = link->port->transport->paths;
+    if (ops->review)
+        ops->review(link->port);
+    const struct sn_device *device = ops->device_of(link);
+    return device && strcmp(device->name, path->info.device) == 0;
+}
+
 static void received(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_attempt *attempt = link->owner;
@@ -238,7 +248,7 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
         failed(link, status, sn_cause());
     } else if (frame.head.identity != ep->peer.identity) {
         failed(link, SENNIT_ERR_UNREACHABLE, "another worker answers there");
-    } else if (number_of_link(link) != attempt->near) {
+    } else if (!attempt->spoken && !leaves_by(link, path_of(attempt))) {
         failed(link, SENNIT_ERR_UNREACHABLE, "its route leaves by another interface");
     } else if (frame.type == SN_GREETING && !attempt->spoken) {
         ask_to_join(attempt);
@@ -306,7 +316,7 @@ static bool plan(struct sn_search *search, const struct sn_device *device, uint3
     struct sn_paths *paths = search->endpoint->paths;
     struct sn_attempt *attempt = &search->attempts[search->attempt_count++];
     *attempt = (struct sn_attempt){.search = search,
-                                .near = number_of(&worker_of(search)->context->devices, device),
+                                .near = number_of(worker_of(search)->host.devices, device),
                                 .far = search->route_devices[route],
                                 .route = &search->routes.at[route]};
     struct sn_path *path = path_of(attempt);
@@ -423,6 +433,9 @@ static struct sn_search *search_of(struct sn_endpoint *ep)
     static const struct sn_request_ops ops = {.abort = end_search};
     if (ep->paths)
         return ep->paths->search;
+    const struct sn_path_ops *path_ops = ep->link ? ep->link->port->transport->paths : NULL;
+    if (path_ops && path_ops->review)
+        path_ops->review(ep->link->port);
     if (!ep->link || !ep->link->port->multipath || ep->closing ||
         ep->peer.identity == ep->worker->address.identity)
         return NULL;
@@ -453,7 +466,7 @@ bool sn_stripes_suit(struct sn_endpoint *ep, uint64_t size)
         return false;
     if (!ep->paths)
         start_search(ep);
-    return true;
+    return ep->paths != NULL;
 }
 
 int32_t sn_paths_take_search_frame(struct sn_endpoint *ep, uint64_t header,

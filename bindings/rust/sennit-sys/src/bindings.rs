@@ -353,6 +353,42 @@ impl Default for sennit_device_info {
         }
     }
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct sennit_route_result {
+    pub status: i32,
+    pub reserved: u32,
+    pub time_ns: u64,
+    pub transport: [::core::ffi::c_char; 16usize],
+    pub peer: [::core::ffi::c_char; 72usize],
+    pub outcome: [::core::ffi::c_char; 256usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_route_result"][::core::mem::size_of::<sennit_route_result>() - 360usize];
+    ["Alignment of sennit_route_result"][::core::mem::align_of::<sennit_route_result>() - 8usize];
+    ["Offset of field: sennit_route_result::status"]
+        [::core::mem::offset_of!(sennit_route_result, status) - 0usize];
+    ["Offset of field: sennit_route_result::reserved"]
+        [::core::mem::offset_of!(sennit_route_result, reserved) - 4usize];
+    ["Offset of field: sennit_route_result::time_ns"]
+        [::core::mem::offset_of!(sennit_route_result, time_ns) - 8usize];
+    ["Offset of field: sennit_route_result::transport"]
+        [::core::mem::offset_of!(sennit_route_result, transport) - 16usize];
+    ["Offset of field: sennit_route_result::peer"]
+        [::core::mem::offset_of!(sennit_route_result, peer) - 32usize];
+    ["Offset of field: sennit_route_result::outcome"]
+        [::core::mem::offset_of!(sennit_route_result, outcome) - 104usize];
+};
+impl Default for sennit_route_result {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const SENNIT_KIND_TAG_SEND: sennit_kind = 1;
 pub const SENNIT_KIND_TAG_RECV: sennit_kind = 2;
 pub const SENNIT_KIND_AM_SEND: sennit_kind = 3;
@@ -713,10 +749,11 @@ pub struct sennit_stats {
     pub retransmissions: u64,
     pub initiator_evictions: u64,
     pub initiator_resets: u64,
+    pub registrations: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 176usize];
+    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 184usize];
     ["Alignment of sennit_stats"][::core::mem::align_of::<sennit_stats>() - 8usize];
     ["Offset of field: sennit_stats::size"][::core::mem::offset_of!(sennit_stats, size) - 0usize];
     ["Offset of field: sennit_stats::endpoints"]
@@ -763,6 +800,8 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, initiator_evictions) - 160usize];
     ["Offset of field: sennit_stats::initiator_resets"]
         [::core::mem::offset_of!(sennit_stats, initiator_resets) - 168usize];
+    ["Offset of field: sennit_stats::registrations"]
+        [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
@@ -1029,6 +1068,7 @@ pub const SENNIT_REGION_DETECT_MEMORY: sennit_region_flag = 4;
 pub const SENNIT_REGION_INHERITABLE: sennit_region_flag = 8;
 pub const SENNIT_REGION_BY_ADDRESS: sennit_region_flag = 256;
 pub const SENNIT_REGION_ANY_ALIGNMENT: sennit_region_flag = 512;
+pub const SENNIT_REGION_PEERS_MAY_READ: sennit_region_flag = 1024;
 pub type sennit_region_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -1292,6 +1332,17 @@ unsafe extern "C" {
         context: *mut sennit_context,
         index: u32,
         info: *mut sennit_device_info,
+    ) -> i32;
+    pub fn sennit_context_reach(
+        context: *mut sennit_context,
+        address: *const ::core::ffi::c_void,
+        length: u32,
+        host: *const ::core::ffi::c_char,
+        port: u32,
+        timeout_ns: i64,
+        routes: *mut sennit_route_result,
+        stride: u32,
+        capacity: u32,
     ) -> i32;
     pub fn sennit_worker_create(
         context: *mut sennit_context,
