@@ -103,8 +103,7 @@ static void take(struct side *side, const sennit_completion *done)
         return;
     }
     if (done->status != SENNIT_OK)
-        sim_fail("an operation of kind %u ended with %s", done->kind,
-                 sn_status_name(done->status));
+        sim_fail("an operation of kind %u ended with %s", done->kind, sn_status_name(done->status));
     if (done->kind == SENNIT_KIND_TAG_RECV)
         SIM_CHECK(done->tag == index && done->size == message_sizes[index] &&
                   memcmp(side->messages[index], pattern + index, done->size) == 0);
@@ -221,8 +220,8 @@ static void post_script(struct side *from, struct side *to)
         if (i < ATOMICS)
             posted(from, sennit_atomic(from->key, 0, SENNIT_ATOMIC_ADD, 1, 0, NULL, NULL, i));
         if (from->device_key && i % 2)
-            posted(from,
-                   sennit_atomic(from->device_key, 0, SENNIT_ATOMIC_ADD, 1, 0, NULL, NULL, ATOMICS));
+            posted(from, sennit_atomic(from->device_key, 0, SENNIT_ATOMIC_ADD, 1, 0, NULL, NULL,
+                                       ATOMICS));
     }
     posted(from, sennit_endpoint_flush(from->endpoint, NULL, 0));
 }

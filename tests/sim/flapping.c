@@ -1,7 +1,7 @@
 /*
  * The actors of protocols.c, on wires that are damaged, reset and mended at random. One wire at a
- * time is spared, for long enough that the others' paths could come back. In a calm seed nothing may
- * fail. A violent one spares no wire, and has aborts and revoked regions too.
+ * time is spared, for long enough that the others' paths could come back. In a calm seed nothing
+ * may fail. A violent one spares no wire, and has aborts and revoked regions too.
  */
 #include "actor.h"
 #include "wires.h"
@@ -53,9 +53,12 @@ static void spare_another(void)
 
 static void damage_a_wire(bool violent)
 {
-    static const enum sim_damage damages[] = {
-        SIM_SOUND, SIM_SOUND, SIM_CUT, SIM_LOSES_FROM_EVEN_NODES, SIM_LOSES_FROM_ODD_NODES,
-        SIM_LOSES_LARGE_PACKETS};
+    static const enum sim_damage damages[] = {SIM_SOUND,
+                                              SIM_SOUND,
+                                              SIM_CUT,
+                                              SIM_LOSES_FROM_EVEN_NODES,
+                                              SIM_LOSES_FROM_ODD_NODES,
+                                              SIM_LOSES_LARGE_PACKETS};
     uint32_t wire = (uint32_t)sim_below(sim_wires.count);
     if (wire == spared && !(violent && sim_chance(200)))
         return;

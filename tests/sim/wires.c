@@ -337,7 +337,8 @@ static bool post(struct sn_link *link, const struct sn_native *access)
 {
     struct end *end = end_of(link);
     struct iovec pieces[SN_NATIVE_PIECES];
-    SIM_CHECK(!link->closed && (!access->registration || access->registration->md == link->port->md));
+    SIM_CHECK(!link->closed &&
+              (!access->registration || access->registration->md == link->port->md));
     if (end->failed || end->accesses == MOST_ACCESSES)
         return refuse(end);
     struct parcel *parcel =
@@ -537,7 +538,7 @@ static void open_device(struct device *device, struct sn_host *host)
                                     .md = sim_wires.has_devices ? &device->md : NULL,
                                     .max_native = 2 * SN_FRAME_LEAST_LIMIT,
                                     .max_copied = SN_FRAME_LEAST_LIMIT,
- .max_pieces = 2};
+                                    .max_pieces = 2};
 }
 
 static int32_t open_port(struct sn_host *host, struct sn_port **port)

@@ -45,7 +45,7 @@ struct notice {
 static struct {
     struct notice of[2];
     _Atomic bool wired, stop;
-} *board;
+} * board;
 
 static struct notice *own, *other;
 static bool on_rc;
@@ -60,7 +60,8 @@ static struct {
     uint64_t word;
     char slots[SLOTS][LARGEST];
 } exposed;
-static uint64_t unfinished, received[LANES];
+static uint64_t unfinished, received[LANES], next_receive[LANES];
+static bool is_taken[LANES][SLOTS];
 static int32_t end_status;
 
 /* ---- The traffic. An operation's token is its number in its lane. ---- */
@@ -92,10 +93,19 @@ static uint64_t slot_offset(uint64_t number)
 static void post_receive(enum lane lane, uint64_t number)
 {
     static const sennit_op_options whole = {.size = sizeof whole, .flags = SENNIT_OP_WAIT_ALL};
-    HOLDS((lane == MESSAGES
-               ? sennit_tag_recv(worker, NULL, 0, 0, messages[number % SLOTS], LARGEST, NULL, number)
-               : sennit_stream_recv(endpoint, chunks[number % SLOTS], size_of(number), &whole,
-                                    number)) == SENNIT_OK);
+    HOLDS((lane == MESSAGES ? sennit_tag_recv(worker, NULL, 0, 0, messages[number % SLOTS], LARGEST,
+                                              NULL, number)
+                            : sennit_stream_recv(endpoint, chunks[number % SLOTS], size_of(number),
+                                                 &whole, number)) == SENNIT_OK);
+}
+
+/* Receives end in any order, but are posted in that of their numbers. */
+static void post_receives(enum lane lane)
+{
+    for (uint64_t *next = &next_receive[lane]; !is_taken[lane][*next % SLOTS]; ++*next) {
+        is_taken[lane][*next % SLOTS] = true;
+        post_receive(lane, *next);
+    }
 }
 
 static void post(enum lane lane, uint64_t number)
@@ -118,7 +128,8 @@ static void take_arrival(enum lane lane, const char *bytes, const sennit_complet
 {
     check_bytes(bytes, done);
     received[lane]++;
-    post_receive(lane, done->token + SLOTS);
+    is_taken[lane][done->token % SLOTS] = false;
+    post_receives(lane);
 }
 
 static void take(const sennit_completion *done)
@@ -183,7 +194,7 @@ static void work(void)
     sennit_completion done[16];
     for (int64_t end = now() + 10 * MILLISECOND; now() < end;) {
         int32_t count = sennit_queue_wait(queue, done, sizeof *done, 16, 10 * MILLISECOND);
-        HOLDS(count >= 0);
+        HOLDS(count >= 0 || count == SENNIT_ERR_TIMED_OUT);
         for (int32_t i = 0; i < count; i++)
             take(&done[i]);
     }
@@ -288,9 +299,9 @@ static void connect_workers(void)
 
 static void start_traffic(void)
 {
+    post_receives(MESSAGES);
+    post_receives(STREAM);
     for (uint64_t slot = 0; slot < SLOTS; slot++) {
-        post_receive(MESSAGES, slot);
-        post_receive(STREAM, slot);
         for (enum lane lane = MESSAGES; lane < ATOMICS; lane++)
             post(lane, slot);
     }

@@ -22,7 +22,8 @@ enum {
 /* These stand in place of a status. */
 enum {
     UNDECIDED = 1,
-    /* It is a read that only makes earlier writes visible, and an extra path sees to that itself. */
+    /* It is a read that only makes earlier writes visible, and an extra path sees to that itself.
+     */
     NEEDLESS
 };
 
@@ -288,8 +289,8 @@ void sn_accesses_lose(struct sn_paths *paths, struct sn_path *path)
         kept->is_stripe = false;
         set_aside(paths, kept,
                   is_atomic(kept->access) ? SENNIT_ERR_ABORTED
-                  : kept->written          ? SENNIT_OK
-                                           : UNDECIDED);
+                  : kept->written         ? SENNIT_OK
+                                          : UNDECIDED);
     }
 }
 

@@ -129,7 +129,7 @@ static void update_handed_over(struct sn_paths *paths)
 
 /* Without memory there is no room, and the next tick says that there may be. */
 static struct sn_record *begin_frame(struct sn_paths *paths, struct sn_channel *channel,
-                                    uint64_t size)
+                                     uint64_t size)
 {
     struct sn_journal *journal = &channel->journal;
     sn_paths_keep_ticking(paths);
@@ -160,8 +160,8 @@ bool sn_path_takes_stripes(struct sn_paths *paths, const struct sn_path *path)
 
 /* The copy is made last, while the frame is on its way. */
 struct sn_record *sn_channel_send(struct sn_paths *paths, struct sn_channel *channel,
-                                 uint64_t header, const struct iovec *pieces, unsigned count,
-                                 unsigned kept, uint32_t flags)
+                                  uint64_t header, const struct iovec *pieces, unsigned count,
+                                  unsigned kept, uint32_t flags)
 {
     uint64_t size = 0;
     for (unsigned i = 0; i < kept; i++)

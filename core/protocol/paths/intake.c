@@ -45,7 +45,7 @@ void sn_intake_confirm_all(struct sn_paths *paths, bool again)
 
 /* A peer sends again only what it has no confirmation of. The first tells it that it may. */
 int32_t sn_intake_take_resume(struct sn_paths *paths, struct sn_path *path,
-                               struct sn_channel *channel, uint64_t number)
+                              struct sn_channel *channel, uint64_t number)
 {
     if (number > channel->arrived)
         return sn_violation("a gap in its frames");
@@ -81,7 +81,7 @@ static void end_frame(struct sn_paths *paths, struct sn_path *path, uint64_t hea
 }
 
 void sn_intake_receive(struct sn_paths *paths, struct sn_path *path, uint64_t header,
-                        const char *bytes)
+                       const char *bytes)
 {
     bool is_new = !is_copy(&path->state.in);
     end_frame(paths, path, header);
@@ -128,7 +128,7 @@ static void deliver_part(struct sn_paths *paths, struct sn_path *path, const str
 }
 
 void sn_intake_placed(struct sn_paths *paths, struct sn_path *path, const struct sn_bulk *bulk,
-                       uint32_t size)
+                      uint32_t size)
 {
     if (copied_bytes(&path->state.in, bulk) == 0 && !is_copy(&path->state.in))
         deliver_part(paths, path, bulk, size);

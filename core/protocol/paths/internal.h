@@ -219,8 +219,8 @@ bool sn_path_takes_stripes(struct sn_paths *paths, const struct sn_path *path);
 
 /* Sends a frame, and keeps its first `kept` pieces. Returns NULL if there was no room. */
 struct sn_record *sn_channel_send(struct sn_paths *paths, struct sn_channel *channel,
-                                 uint64_t header, const struct iovec *pieces, unsigned count,
-                                 unsigned kept, uint32_t flags);
+                                  uint64_t header, const struct iovec *pieces, unsigned count,
+                                  unsigned kept, uint32_t flags);
 
 /* All that has not been confirmed will go again, on that path. */
 void sn_channel_move(struct sn_channel *channel, struct sn_path *to);
@@ -248,12 +248,12 @@ void sn_ordered_send_on_all(struct sn_paths *paths);
 
 /* The events of a real link, for frames that are not its own. They pass on what is new. */
 void sn_intake_receive(struct sn_paths *paths, struct sn_path *path, uint64_t header,
-                        const char *bytes);
+                       const char *bytes);
 bool sn_intake_place(struct sn_paths *paths, struct sn_path *path, struct sn_bulk *bulk);
 void sn_intake_placed(struct sn_paths *paths, struct sn_path *path, const struct sn_bulk *bulk,
-                       uint32_t size);
+                      uint32_t size);
 int32_t sn_intake_take_resume(struct sn_paths *paths, struct sn_path *path,
-                               struct sn_channel *channel, uint64_t number);
+                              struct sn_channel *channel, uint64_t number);
 
 /* Confirms what has not been; or, `again`, all, since confirmations may have been lost. */
 void sn_intake_confirm_all(struct sn_paths *paths, bool again);

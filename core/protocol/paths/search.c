@@ -316,9 +316,9 @@ static bool plan(struct sn_search *search, const struct sn_device *device, uint3
     struct sn_paths *paths = search->endpoint->paths;
     struct sn_attempt *attempt = &search->attempts[search->attempt_count++];
     *attempt = (struct sn_attempt){.search = search,
-                                .near = number_of(worker_of(search)->host.devices, device),
-                                .far = search->route_devices[route],
-                                .route = &search->routes.at[route]};
+                                   .near = number_of(worker_of(search)->host.devices, device),
+                                   .far = search->route_devices[route],
+                                   .route = &search->routes.at[route]};
     struct sn_path *path = path_of(attempt);
     paths->count = search->attempt_count;
     memcpy(path->info.device, device->name, sizeof path->info.device);

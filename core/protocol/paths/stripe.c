@@ -52,11 +52,13 @@ struct sn_path *sn_stripe_plan(struct sn_endpoint *ep, uint64_t whole, uint64_t 
 
 /* Without failover the ordered frames have no channel, and the same link is enough. */
 static struct sn_record *send_in_channel(struct sn_paths *paths, const struct sn_stripe *stripe,
-                                        uint64_t header, const struct iovec *pieces, unsigned count)
+                                         uint64_t header, const struct iovec *pieces,
+                                         unsigned count)
 {
     struct sn_channel *own = sn_path_channel(paths, stripe->path);
     if (stripe->behind && paths->resumable)
-        return sn_channel_send(paths, &paths->channels[SN_ORDERED], header, pieces, count, count, 0);
+        return sn_channel_send(paths, &paths->channels[SN_ORDERED], header, pieces, count, count,
+                               0);
     own->carrier = stripe->path;
     return sn_channel_send(paths, own, header, pieces, count, 1, 0);
 }

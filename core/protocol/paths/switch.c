@@ -68,9 +68,8 @@ static void review(struct sn_timer *timer)
 {
     struct sn_paths *paths = SN_CONTAINER(timer, struct sn_paths, review);
     struct sn_channel *ordered = &paths->channels[SN_ORDERED];
-    struct sn_path *better = paths->status == SENNIT_OK && !paths->endpoint->closing
-                                 ? find_lower_latency(paths)
-                                 : NULL;
+    struct sn_path *better =
+        paths->status == SENNIT_OK && !paths->endpoint->closing ? find_lower_latency(paths) : NULL;
     if (!better || ordered->journal.bytes > MOST_SENT_TWICE)
         return;
     sn_channel_move(ordered, better);

@@ -221,8 +221,8 @@ static bool pin_reply(struct sn_request *request)
     struct sn_regions *regions = regions_of(request->endpoint);
     const struct sn_region *region;
     if (reply->outcome != SENNIT_OK ||
-        (reply->outcome = sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ,
-                                         &region)) != SENNIT_OK)
+        (reply->outcome =
+             sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ, &region)) != SENNIT_OK)
         return false;
     if (region->item.id == reply->region)
         return true;

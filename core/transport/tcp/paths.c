@@ -186,7 +186,8 @@ static struct sn_pulse pulse(struct sn_link *link)
     getsockopt(sn_tcp_link_of(link)->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
     bool overdue = info.tcpi_retransmits > 0 || info.tcpi_probes > 0;
     return (struct sn_pulse){.busy = overdue || info.tcpi_unacked > 0 ||
-                                     info.tcpi_notsent_bytes > 0 || link->handed_over != link->taken,
+                                     info.tcpi_notsent_bytes > 0 ||
+                                     link->handed_over != link->taken,
                              .overdue = overdue,
                              .answers = info.tcpi_bytes_acked};
 }
