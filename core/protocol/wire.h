@@ -210,8 +210,12 @@ enum {
 #define SN_RKEY_ADDRESSED (UINT64_C(1) << 22)
 
 #define SN_KEY_GRANTED (UINT64_C(1) << 32)
-/* In its place, with SN_FEATURE_FAILOVER: the key is granted, and gives no right to read. */
-#define SN_KEY_UNREADABLE (UINT64_C(1) << 33)
+/*
+ * With SN_FEATURE_FAILOVER. The first is on a question and on its answer: the key need not suit
+ * stripes. The second says that it gives no right to read.
+ */
+#define SN_KEY_SPARE (UINT64_C(1) << 33)
+#define SN_KEY_UNREADABLE (UINT64_C(1) << 34)
 
 enum sn_put_flag {
     SN_PUT_LAST = 1 << 0,

@@ -61,8 +61,9 @@ struct sn_device {
     const struct sn_transport *transport;
     bool in_use, has_default_route;
     uint8_t doubt;
-    /* How far it is from the memory in use; see rank.h. */
-    uint8_t distance;
+    /* How far it is from the memory in use: as a rank, and as a SENNIT_DISTANCE_. See rank.h. */
+    uint8_t distance, nearness;
+    struct sn_location location;
     uint32_t megabits;
     char name[32], address[SN_HOST_TEXT_SIZE];
 };
@@ -86,8 +87,14 @@ struct sn_bulk {
     struct iovec pieces[SN_FRAME_PIECES];
     /* Passed from `place` to `placed`. */
     void *target;
-    /* The protocol sets this if the bytes are bound for a GPU. Transports leave it alone. */
+    /*
+     * Transports leave the rest alone. The protocol sets the first if the bytes are bound for a
+     * GPU, and then the buffer or the region there. Without it, a buffer is one to unpack them
+     * into.
+     */
     struct sn_stager *stager;
+    const struct sn_buffer *buffer;
+    uint64_t offset, region;
 };
 
 enum sn_native_code {

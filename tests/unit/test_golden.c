@@ -229,7 +229,7 @@ static void asking_for_a_paths_key(void **state)
 {
     struct wiretap *tap = *state;
     assert_null(sn_path_key(tap->ep.paths, &tap->ep.paths->at[1],
-                            (struct sn_ticket){REGION, REGION_SECRET}));
+                            (struct sn_ticket){REGION, REGION_SECRET}, false));
     assert_is_sample(tap->heard.bytes, tap->heard.size, load("frames", "ask key"));
     give(tap, load("frames", "device key"));
     assert_true(tap->ep.paths->at[1].state.keys[0].granted);

@@ -125,7 +125,7 @@ static int32_t translate(struct sn_paths *paths, struct sn_path *path, struct ke
         return paths->at[0].link ? SENNIT_ERR_AGAIN : SENNIT_ERR_UNREACHABLE;
     if (!access->name)
         return NEEDLESS;
-    const struct sn_path_key *known = sn_path_key(paths, path, *access->name);
+    const struct sn_path_key *known = sn_path_key(paths, path, *access->name, !kept->is_stripe);
     const struct sn_port *port = path->link->port;
     struct sn_memory_domain *md = port->md;
     if (access->size > port->max_native ||
@@ -307,7 +307,23 @@ uint32_t sn_accesses_count(const struct sn_path *path, bool *has_atomic)
 
 /* ---- Stripes ---- */
 
-static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfer, uint64_t size)
+/* Those of the `usable` paths whose devices are the nearest to the local memory. */
+static uint32_t keep_nearest(const struct sn_paths *paths, uint32_t usable,
+                             const struct sn_registration *local)
+{
+    uint32_t nearest = 0, least = UINT32_MAX;
+    for (uint32_t place = 0; place < paths->count; place++) {
+        if (!(usable >> place & 1))
+            continue;
+        uint32_t distance = sn_registration_distance(local, paths->at[place].link->port->md);
+        nearest = (distance < least ? 0 : nearest) | (uint32_t)(distance <= least) << place;
+        least = (uint32_t)sn_min(least, distance);
+    }
+    return nearest;
+}
+
+static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfer,
+                              const struct sn_native *access)
 {
     uint64_t most_while_asking = sn_min(transfer.size / 8, MOST_WHILE_ASKING);
     uint32_t usable = sn_path_works(paths->at), held = 0;
@@ -315,13 +331,15 @@ static struct sn_path *choose(struct sn_paths *paths, struct sn_transfer transfe
     for (uint32_t place = 1; place < paths->count; place++) {
         if (!sn_path_works(&paths->at[place]))
             continue;
-        const struct sn_path_key *known = sn_path_key(paths, &paths->at[place], transfer.name);
+        const struct sn_path_key *known =
+            sn_path_key(paths, &paths->at[place], transfer.name, false);
         asking |= !known;
-        usable |= (uint32_t)(known && known->readable) << place;
+        usable |= (uint32_t)(known && known->granted) << place;
     }
     for (uint32_t place = 0; asking && place < paths->count; place++)
         held |= (uint32_t)(paths->rates[place].bytes > most_while_asking) << place;
-    return sn_stripe_choose(paths, usable, held, size, transfer.left);
+    return sn_stripe_choose(paths, keep_nearest(paths, usable, access->registration), held,
+                            access->size, transfer.left);
 }
 
 static bool awaits_device(const struct sn_paths *paths)
@@ -341,7 +359,7 @@ enum sn_stripe_outcome sn_stripe_post(struct sn_request *request, struct sn_nati
     struct sn_paths *paths = request->endpoint->paths;
     uint64_t now = sn_now();
     access->size = (uint32_t)sn_stripe_size(paths, transfer.size, access->size);
-    struct sn_path *path = choose(paths, transfer, access->size);
+    struct sn_path *path = choose(paths, transfer, access);
     /* If only frames load the paths, waiting would depend on receipts from the peer's worker. */
     if (!path)
         return paths->status == SENNIT_OK && !awaits_device(paths) ? SN_STRIPE_NOT_NOW

@@ -13,11 +13,11 @@ enum {
     SN_CHANNELS = 1 + SN_PATHS_MOST
 };
 
-/* The key by which a path's far device knows some registered memory. See access.c. */
+/* The key by which a path's far device knows some registered memory. See keys.c. */
 struct sn_path_key {
     struct sn_ticket name;
     uint32_t key;
-    bool answered, granted, readable;
+    bool is_spare, answered, granted, readable;
 };
 
 /* A numbered sequence of frames in each direction, which any path can carry. See channel.c. */
@@ -278,7 +278,7 @@ struct sn_path *sn_stripe_choose(struct sn_paths *paths, uint32_t usable, uint32
 
 /* What the peer has answered for this memory on this path; or NULL, and then it has been asked. */
 const struct sn_path_key *sn_path_key(struct sn_paths *paths, struct sn_path *path,
-                                      struct sn_ticket name);
+                                      struct sn_ticket name, bool may_be_spare);
 
 /* ---- access.c ---- */
 
