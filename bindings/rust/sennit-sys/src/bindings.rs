@@ -106,6 +106,7 @@ pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
 pub const SENNIT_FEATURE_STRIDED: sennit_feature = 4096;
 pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
+pub const SENNIT_FEATURE_FAILOVER: sennit_feature = 32768;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -774,10 +775,11 @@ pub struct sennit_stats {
     pub initiator_evictions: u64,
     pub initiator_resets: u64,
     pub registrations: u64,
+    pub paths_lost: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 184usize];
+    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 192usize];
     ["Alignment of sennit_stats"][::core::mem::align_of::<sennit_stats>() - 8usize];
     ["Offset of field: sennit_stats::size"][::core::mem::offset_of!(sennit_stats, size) - 0usize];
     ["Offset of field: sennit_stats::endpoints"]
@@ -826,6 +828,8 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, initiator_resets) - 168usize];
     ["Offset of field: sennit_stats::registrations"]
         [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
+    ["Offset of field: sennit_stats::paths_lost"]
+        [::core::mem::offset_of!(sennit_stats, paths_lost) - 184usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
@@ -929,6 +933,7 @@ impl Default for sennit_endpoint_info {
     }
 }
 pub const SENNIT_PATH_CARRIES_MESSAGES: sennit_path_flag = 1;
+pub const SENNIT_PATH_DOWN: sennit_path_flag = 2;
 pub type sennit_path_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
