@@ -34,6 +34,8 @@ struct duty {
     struct sn_message *message;
     /* NULL once the program has taken it. */
     struct line *line;
+    /* Where it counts as offered again, while it is prefetched and until it is taken once more. */
+    struct line *place;
     struct sn_list member, parked;
 };
 
@@ -84,6 +86,11 @@ static void review(struct sn_service *service, struct line *line)
 static void leave_line(struct sn_attachment *attachment)
 {
     struct duty *duty = duty_of(attachment);
+    if (duty->place) {
+        duty->place->offered--;
+        review(service_of(duty), duty->place);
+        duty->place = NULL;
+    }
     if (!duty->line)
         return;
     duty->line->offered -= !sn_list_linked(&duty->parked);
@@ -197,6 +204,15 @@ static struct line *line_for(struct sn_service *service, uint64_t id)
     sn_list_init(&line->due);
     sn_multimap_insert(&service->map, &line->node, id, KEY_OF_LINE);
     return line;
+}
+
+void sn_service_keep_place(struct sn_message *message)
+{
+    struct duty *duty = message->attachment ? duty_of(message->attachment) : NULL;
+    if (!duty || duty->place || !(duty->place = line_for(service_of(duty), message->envelope.tag)))
+        return;
+    duty->place->offered++;
+    review(service_of(duty), duty->place);
 }
 
 int32_t sn_service_take_call(struct sn_message *message)
