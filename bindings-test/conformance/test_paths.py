@@ -333,7 +333,7 @@ def warnings(worker):
 HASTY = {"peer_timeout": "1s", "keepalive_interval": "200ms"}
 
 
-@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("wire", ["wire", pytest.param("wire2", marks=pytest.mark.full)])
 def test_an_endpoint_outlives_each_path_and_takes_it_up_again(world, wire):
     a, b = striped(world, log=True, **HASTY)
     window = share(b, a, SIZE + 8)
@@ -388,6 +388,7 @@ def test_a_path_that_loses_large_packets_carries_no_data(world):
     assert a.stats().paths_lost == 0
 
 
+@pytest.mark.full
 def test_a_get_fails_if_its_region_has_gone_before_a_stripe_is_sent_again(world):
     a, b = striped(world, peer_timeout="8s")
     window = share(b, a, SIZE)
@@ -398,6 +399,13 @@ def test_a_get_fails_if_its_region_has_gone_before_a_stripe_is_sent_again(world)
         window.revoke()
         assert a.status(get) == Status.BAD_KEY
     a.ping()
+
+
+def has_exited(process):
+    try:
+        return Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def exit_with_worker_open():
@@ -414,13 +422,13 @@ def test_a_send_on_a_cut_path_reaches_a_busy_peer_after_its_sender_has_left(worl
         a.destroy()
     else:
         a.process.start(exit_with_worker_open)
-        until(lambda: Path(f"/proc/{a.process.pid}/stat").read_text().split()[2] == "Z")
+        until(lambda: has_exited(a.process))
         a.process.kill()
     b.resume()
     assert b.receive(10) == b"last words"
 
 
-@pytest.mark.parametrize("cuts", [[], ["wire"]], ids=["whole", "cut"])
+@pytest.mark.parametrize("cuts", [[], pytest.param(["wire"], marks=pytest.mark.full)], ids=str)
 def test_a_killed_peer_is_not_waited_for(world, cuts):
     """The harness has far less patience than peer_timeout."""
     a, b = striped(world, log=True, peer_timeout="40s" if cuts else "1h")
