@@ -320,6 +320,8 @@ enum {
 #define SN_FEATURE_CALLS (UINT64_C(1) << 41)
 /* PROBE, PROOF, RESUME, CONFIRM and PATH_LOST frames, in place of RECEIPT. */
 #define SN_FEATURE_FAILOVER (UINT64_C(1) << 44)
+/* On udp, acks that list more than 256 packets. */
+#define SN_FEATURE_WIDE_ACKS (UINT64_C(1) << 46)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

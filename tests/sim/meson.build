@@ -42,6 +42,7 @@ workloads = {
   'corners': [],
   'cuts': ['300'],
   'delivery': ['60'],
+  'distance': [],
   'fairness': [],
   'farewells': ['100'],
   'flapping': ['30'],

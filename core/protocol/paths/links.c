@@ -15,6 +15,12 @@ static struct sn_lease *borrow(struct sn_link *link, const char *bytes, uint64_t
     return path && path->link ? path->link->ops->borrow(path->link, bytes, size) : NULL;
 }
 
+static uint64_t least_round_trip(struct sn_link *link)
+{
+    struct sn_link *carrier = sn_paths_carrier(paths_of(link))->link;
+    return carrier && carrier->ops->least_round_trip ? carrier->ops->least_round_trip(carrier) : 0;
+}
+
 void sn_paths_close(struct sn_paths *paths)
 {
     if (paths->link.closed)
@@ -53,6 +59,7 @@ void sn_paths_bond(struct sn_paths *paths)
                                            .borrow = first->ops->borrow ? borrow : NULL,
                                            .check = sn_ordered_check,
                                            .unconfirmed = sn_ordered_unconfirmed,
+                                           .least_round_trip = least_round_trip,
                                            .close = close_link};
     link->taken = paths->channels[SN_ORDERED].mark = first->taken;
     link->handed_over = first->handed_over;
