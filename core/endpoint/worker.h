@@ -44,6 +44,7 @@ enum sn_stat {
     SN_STAT_STALLS_CONNECTING,
     SN_STAT_DROPPED,
     /* These come later there. */
+    SN_STAT_PATHS_LOST,
     SN_STAT_SERVED_PUT_BYTES,
     SN_STAT_SERVED_GET_BYTES,
     SN_STAT_SERVED_ATOMIC_BYTES,

@@ -65,6 +65,7 @@ static void add_counts(sennit_stats *stats, const uint64_t counts[SN_STAT_COUNT]
     char *field = (char *)stats + offsetof(sennit_stats, messages_sent);
     for (enum sn_stat stat = 0; stat <= SN_STAT_DROPPED; stat++, field += sizeof(uint64_t))
         sn_store64(field, sn_load64(field) + counts[stat]);
+    stats->paths_lost += counts[SN_STAT_PATHS_LOST];
     stats->served_put_bytes += counts[SN_STAT_SERVED_PUT_BYTES];
     stats->served_get_bytes += counts[SN_STAT_SERVED_GET_BYTES];
     stats->served_atomic_bytes += counts[SN_STAT_SERVED_ATOMIC_BYTES];

@@ -125,6 +125,7 @@ class Stats:
     initiator_evictions: int
     initiator_resets: int
     registrations: int
+    paths_lost: int
     served_put_bytes: int
     served_get_bytes: int
     served_atomic_bytes: int

@@ -58,6 +58,8 @@ pub struct Stats {
     pub initiator_resets: u64,
     /// How often memory was registered with an RDMA device for a single operation.
     pub registrations: u64,
+    /// How often one of an endpoint's several paths went down.
+    pub paths_lost: u64,
     /// The bytes of peers' puts that this worker has served. What a mapping or an RDMA device
     /// carries passes it by.
     pub served_put_bytes: u64,
@@ -134,6 +136,7 @@ impl Stats {
             initiator_evictions: stats.initiator_evictions,
             initiator_resets: stats.initiator_resets,
             registrations: stats.registrations,
+            paths_lost: stats.paths_lost,
             served_put_bytes: stats.served_put_bytes,
             served_get_bytes: stats.served_get_bytes,
             served_atomic_bytes: stats.served_atomic_bytes,
