@@ -27,8 +27,9 @@ int32_t sennit_atomic_array(sennit_key *handle, uint64_t offset, uint32_t type, 
     if (!key)
         return sn_bad_handle();
     struct sn_worker *worker = key->endpoint->worker;
-    int32_t status = sn_posting_begin(&posting, worker, SENNIT_KIND_ATOMIC, options,
-                                      SN_ACCESS_FLAGS | SENNIT_OP_VECTOR, token);
+    int32_t status = sn_posting_begin(
+        &posting, worker, SENNIT_KIND_ATOMIC, options,
+        SN_ACCESS_FLAGS | SENNIT_OP_VECTOR | (results_size == 0 ? SENNIT_OP_ASSURED : 0), token);
     if (status >= 0 && (status = find_width(type, code)) >= 0 &&
         (status = sn_posting_set_buffer(&posting, data, size)) >= 0) {
         operands = posting.buffer;

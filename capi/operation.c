@@ -8,7 +8,7 @@ static int32_t check_combination(uint32_t flags)
         uint32_t one, others;
     } clashes[] = {
         {SENNIT_OP_RENDEZVOUS, SENNIT_OP_EAGER | SENNIT_OP_INJECT},
-        {SENNIT_OP_INJECT, SENNIT_OP_COPY},
+        {SENNIT_OP_INJECT, SENNIT_OP_COPY | SENNIT_OP_ASSURED},
         {SENNIT_OP_COUNTER_ONLY, SENNIT_OP_ERRORS_ONLY},
         {SENNIT_OP_ALLOCATE, SENNIT_OP_VECTOR | SENNIT_OP_CLAIM | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
         {SENNIT_OP_CLAIM, SENNIT_OP_VECTOR | SENNIT_OP_MULTI | SN_QUIET_FLAGS},
@@ -69,6 +69,8 @@ int32_t sn_posting_read_options(struct sn_posting *posting, struct sn_worker *wo
     else if (queue)
         ending->queue = queue;
     ending->flags = options.flags;
+    if (options.flags & SENNIT_OP_ASSURED)
+        ending->flags |= allowed & SENNIT_OP_COPY;
     posting->op.level = options.level;
     posting->op.notify_id = options.notify_id;
     posting->op.immediate = options.immediate;

@@ -76,6 +76,18 @@ int32_t sennit_worker_abort(sennit_worker *handle)
     return sn_leave(handle, worker, SENNIT_OK);
 }
 
+int32_t sennit_worker_set_lock(sennit_worker *handle, void *mutex)
+{
+    struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
+    if (!worker)
+        return sn_bad_handle();
+    if (worker->gate->shared)
+        return sn_leave(handle, worker,
+                        SN_FAIL(SENNIT_ERR_INVALID, "A shared worker has a lock of its own."));
+    worker->gate->owners_lock = mutex;
+    return sn_leave(handle, worker, SENNIT_OK);
+}
+
 int32_t sennit_worker_query(sennit_worker *handle, sennit_worker_info *info)
 {
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);

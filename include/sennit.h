@@ -47,7 +47,7 @@
  *     port is open until the program asks for an address or a listener. A process that exits with
  *     a worker open first waits for what it has sent, as sennit_worker_destroy would, and says on
  *     standard error if it gives up. On RDMA and udp it cannot do that for a single-owner worker
- *     that another thread is using.
+ *     that another thread is using; see sennit_worker_set_lock.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *
@@ -620,6 +620,12 @@ enum sennit_op_flag {
     /* The same calls: ask the GPU drivers that the process has loaded where the buffer lies. */
     SENNIT_OP_DETECT_MEMORY = 1 << 20,
     /*
+     * Sends and puts: as SENNIT_OP_COPY, for a layer that tells its user at once that the data is
+     * sent. Whatever waits for the sends that have succeeded waits for this operation too, even the
+     * end of the process. An array atomic with no results can also have it.
+     */
+    SENNIT_OP_ASSURED = 1 << 21,
+    /*
      * Puts, gets and array atomics: this is a part of a larger access, and not its last, so the
      * target does not count it. See sennit_worker_serve.
      */
@@ -723,7 +729,8 @@ int32_t sennit_worker_abort(sennit_worker *worker);
  * Destroy a worker and its objects. Drops every operation without a completion, and aborts each
  * endpoint once the sends that have succeeded on it are safe in the peer's ring or host. It waits
  * for that as a close with no timeout does. To finish the operations too, call sennit_worker_close
- * first; not to wait at all, sennit_worker_abort.
+ * first; not to wait at all, sennit_worker_abort. While it waits for one with SENNIT_OP_ASSURED,
+ * the others that have started run on.
  *
  * Ownership:  Takes the handle. On return all buffers are the caller's again, and the handles of
  *             the worker's objects are stale, except for messages that the caller owns, which must
@@ -735,6 +742,16 @@ int32_t sennit_worker_abort(sennit_worker *worker);
  *               background, gave up on bytes that were sent. The worker is destroyed all the same.
  */
 int32_t sennit_worker_destroy(sennit_worker *worker);
+
+/*
+ * Name the lock under which threads share a single-owner worker. `mutex` is a pthread_mutex_t that
+ * is held during every call on the worker, or NULL for none. The end of the process takes it, and
+ * so can wait for what the worker has sent, whichever thread has used that.
+ *
+ * Ownership:  The mutex must last until it is replaced, or the worker has been destroyed.
+ * Errors:     SENNIT_ERR_INVALID: the worker is not in SENNIT_MODE_SINGLE.
+ */
+int32_t sennit_worker_set_lock(sennit_worker *worker, void *mutex);
 
 typedef struct sennit_worker_info {
     uint32_t size;

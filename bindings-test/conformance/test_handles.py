@@ -64,7 +64,7 @@ def try_handle(name, handle, library=lib):
     for parameter, ctype in zip(PARAMETERS[name][1:], types[1:], strict=True):
         if ctype.kind != "pointer":
             arguments.append(numbers.get(parameter, 0))
-        elif parameter in ("options", "from"):
+        elif parameter in ("options", "from", "mutex"):
             arguments.append(ffi.NULL)
         else:
             arguments.append(ffi.cast(ctype, host if parameter == "host" else scratch))

@@ -213,7 +213,7 @@ def test_a_call_that_makes_a_handle_needs_a_place_for_it(worker):
 
 
 COUNTED = Op.COUNTER_ONLY | Op.ERRORS_ONLY
-SENDING = Op.VECTOR | Op.INJECT | Op.COPY | Op.MORE
+SENDING = Op.VECTOR | Op.INJECT | Op.COPY | Op.ASSURED | Op.MORE
 MESSAGE = SENDING | Op.IMMEDIATE | Op.EAGER | Op.RENDEZVOUS
 ACCESS = Op.NOTIFY | Op.NOTIFY_SIZE | Op.PART
 

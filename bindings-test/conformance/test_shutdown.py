@@ -110,6 +110,37 @@ def test_what_is_in_the_senders_kernel_survives_a_receiver_that_speaks(world, en
         b.process.result()
 
 
+def send_assured(worker):
+    for seed in range(COUNT):
+        worker.send(pattern(SIZE, seed), flags=Op.ASSURED | Op.RENDEZVOUS)
+
+
+@pytest.mark.remote
+@pytest.mark.parametrize("end", [by_destroying, by_exiting])
+def test_assured_sends_that_wait_for_their_receives_outlast_the_worker(a, b, end):
+    b.run(send_assured)
+    b.start(end)
+    time.sleep(0.05)
+    receive_all(a)
+    if end is by_exiting:
+        b.process.kill()
+    else:
+        b.process.result()
+
+
+@pytest.mark.remote
+def test_giving_up_on_assured_sends_fails_and_counts_only_them(world, transport):
+    a = world.worker(transports=transport)
+    b = world.peer(transports=transport, close_timeout="50ms")
+    b.use(b.connect(a.address))
+    b.ping()
+    b.send(b"not assured", flags=Op.RENDEZVOUS)
+    b.run(send_assured)
+    a.pause()
+    with pytest.raises((Refused, AssertionError), match=f"{COUNT} unfinished operations of"):
+        b.run(by_destroying)
+
+
 @pytest.mark.parametrize("end", [by_closing, by_destroying, by_releasing])
 def test_giving_up_on_sent_bytes_fails_and_says_how_many(world, end):
     a, b = narrow_pair(world, close_timeout="50ms")

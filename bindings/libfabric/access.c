@@ -68,8 +68,11 @@ static int32_t post_piece(struct snf_endpoint *endpoint, struct snf_peer *peer,
         options.immediate = transfer->data;
         options.min_free = transfer->size;
     }
-    if (transfer->kind == SENNIT_KIND_ATOMIC)
+    if (transfer->kind == SENNIT_KIND_ATOMIC) {
+        if (transfer->role == SNF_WRITE_COUNTER)
+            options.flags |= snf_outgoing_flags(transfer->flags & FI_INJECT);
         return post_atomic(key->named, transfer, *piece, &options, token);
+    }
     options.flags |= snf_outgoing_flags(transfer->flags);
     return sennit_put(key->named, piece->remote.addr, buffer->data, buffer->size, &options, token);
 }

@@ -272,15 +272,14 @@ static void take_event(struct snf_worker *worker, const sennit_completion *event
 const struct snf_worker_ops snf_connection_ops = {.take_event = take_event,
                                                   .check_time = check_time};
 
-/* What has been reported as sent must arrive. With an inject queued, that takes a full close. */
+/* It waits only for what has been reported as sent, and for injects. */
 static void end_link(struct snf_endpoint *endpoint)
 {
     struct snf_worker *worker = endpoint->worker;
     sennit_endpoint *link = endpoint->connection.link;
-    const sennit_op_options options = {
-        .size = sizeof options,
-        .flags = SENNIT_OP_COUNTER_ONLY | (worker->has_queued_inject ? 0 : SENNIT_OP_CANCEL_UNSENT),
-        .counter = worker->spare_counter};
+    const sennit_op_options options = {.size = sizeof options,
+                                       .flags = SENNIT_OP_COUNTER_ONLY | SENNIT_OP_CANCEL_UNSENT,
+                                       .counter = worker->spare_counter};
     if (!link)
         return;
     if (!endpoint->connection.peer.link || sennit_endpoint_close(link, 0, &options, 0) < 0)

@@ -35,7 +35,7 @@ static inline uint64_t flags_of(const sennit_completion *completion)
 {
     bool marked = completion->flags & SENNIT_COMPLETION_MARKED;
     uint64_t data = completion->flags & SENNIT_COMPLETION_IMMEDIATE ? FI_REMOTE_CQ_DATA : 0;
-    switch (completion->kind) {
+    switch (__builtin_expect(completion->kind, SENNIT_KIND_TAG_RECV)) {
     case SENNIT_KIND_TAG_SEND:
         return FI_SEND | (marked ? FI_MSG : FI_TAGGED);
     case SENNIT_KIND_MULTI_RECV:
@@ -54,8 +54,8 @@ static inline uint64_t flags_of(const sennit_completion *completion)
     }
 }
 
-static inline void translate(const sennit_completion *completion, struct fi_cq_tagged_entry *entry,
-                             size_t entry_size)
+__attribute__((always_inline)) static inline void
+translate(const sennit_completion *completion, struct fi_cq_tagged_entry *entry, size_t entry_size)
 {
     entry->op_context = (void *)completion->token;
     if (entry_size < sizeof(struct fi_cq_msg_entry))
@@ -106,13 +106,19 @@ static inline void skip_discarded(struct snf_binding *binding)
         binding->first++;
 }
 
-/* The binding's next completion, or NULL. A poll takes no more than the reader has room for. */
+/* Fills the batch with no more than the reader has room for. Returns how many, or an error. */
+static inline int32_t poll_binding(struct snf_binding *binding, size_t room)
+{
+    snf_tend(binding->worker);
+    return sennit_queue_poll(binding->queue, binding->batch, sizeof *binding->batch,
+                             room < SNF_BATCH ? (uint32_t)room : SNF_BATCH);
+}
+
+/* The binding's next completion, or NULL. */
 static inline const sennit_completion *next_completion(struct snf_binding *binding, size_t room)
 {
     if (binding->first == binding->end) {
-        snf_tend(binding->worker);
-        int32_t count = sennit_queue_poll(binding->queue, binding->batch, sizeof *binding->batch,
-                                          room < SNF_BATCH ? (uint32_t)room : SNF_BATCH);
+        int32_t count = poll_binding(binding, room);
         binding->first = 0;
         binding->end = count > 0 ? (uint32_t)count : 0;
     }
@@ -173,8 +179,10 @@ static ssize_t read_nothing(const struct cq *cq)
     return result;
 }
 
-static inline ssize_t read_some(struct cq *cq, struct reading reading)
+__attribute__((noinline)) static ssize_t read_some(struct cq *cq, void *entries, size_t capacity,
+                                                   fi_addr_t *sources)
 {
+    struct reading reading = {.entries = entries, .sources = sources, .capacity = capacity};
     /* Failures come first, since a busy endpoint could otherwise hide that of another for ever. */
     for (struct snf_binding *binding = cq->waitable.bindings; binding; binding = binding->next) {
         skip_discarded(binding);
@@ -197,17 +205,44 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_a
     if (!entries && count > 0)
         return -FI_EINVAL;
     enter(cq);
-    ssize_t result =
-        count == 0 ? read_nothing(cq)
-                   : read_some(cq, (struct reading){
-                                       .entries = entries, .sources = sources, .capacity = count});
+    ssize_t result = count == 0 ? read_nothing(cq) : read_some(cq, entries, count, sources);
     leave(cq);
     return result;
 }
 
-static ssize_t cq_read(struct fid_cq *cq, void *entries, size_t count)
+/* Gives the successes that a fresh batch begins with, and leaves the rest to later reads. */
+static inline ssize_t read_batch(struct cq *cq, struct snf_binding *binding, char *entries,
+                                 uint32_t polled)
 {
-    return cq_readfrom(cq, entries, count, NULL);
+    uint32_t count = 0;
+    for (const sennit_completion *each = binding->batch;
+         count < polled && each->status >= 0 && each->source_value != SNF_CLOSED_LINK;
+         each++, count++, entries += cq->entry_size)
+        translate(each, (void *)entries, cq->entry_size);
+    binding->first = count;
+    binding->end = polled;
+    return count > 0 ? (ssize_t)count : read_some(cq, entries, polled, NULL);
+}
+
+/* The usual queue serves one endpoint, and has nothing left over from its last read. */
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+    struct cq *cq = (struct cq *)fid;
+    if (__builtin_expect(!entries || count == 0, 0))
+        return cq_readfrom(fid, entries, count, NULL);
+    enter(cq);
+    struct snf_binding *binding = cq->waitable.bindings;
+    ssize_t result;
+    if (__builtin_expect(!binding || binding->next || binding->first != binding->end ||
+                             binding->worker->reports_strangers,
+                         0))
+        result = read_some(cq, entries, count, NULL);
+    else if ((result = poll_binding(binding, count)) > 0)
+        result = read_batch(cq, binding, entries, (uint32_t)result);
+    else
+        result = -FI_EAGAIN;
+    leave(cq);
+    return result;
 }
 
 /* ---- Failures ---- */

@@ -253,7 +253,7 @@ static struct snf_endpoint *create(struct fid_domain *fid, enum fi_ep_type type,
     };
     /* These need the agent. In a domain that took no lock, no other call is under way now. */
     if (!domain->threaded && (type == FI_EP_MSG || (caps & FI_TRIGGER)))
-        domain->threaded = true;
+        snf_start_locking(domain);
     domain->users++;
     return endpoint;
 }

@@ -95,8 +95,6 @@ struct snf_worker {
     uint32_t urgent_chores;
     /* Another thread may sleep on the worker, so each call must arm it again. */
     bool must_rearm;
-    /* An inject has been posted as an operation, so its data may still be waiting here. */
-    bool has_queued_inject;
     /* See FI_SOURCE_ERR. */
     bool reports_strangers;
     bool is_reading_events;

@@ -72,9 +72,12 @@ int snf_held_create(struct snf_endpoint *endpoint, const struct snf_transfer *tr
                           transfer->kind != SENNIT_KIND_TAG_RECV;
     if (!is_sound(&transfer->buffer) || !is_sound(&transfer->results))
         return -FI_EINVAL;
+    /* An inject counts as sent, and only what Sennit has is seen to when the process ends. */
+    if (injected && !(transfer->flags & (FI_TRIGGER | SNF_HELD)))
+        return -FI_EAGAIN;
     /* Only Sennit can copy from a GPU. */
     if (injected && ((transfer->buffer.flags | endpoint->memory_flags) & SENNIT_OP_DETECT_MEMORY))
-        return transfer->flags & FI_TRIGGER ? -FI_EBADFLAGS : -FI_EAGAIN;
+        return -FI_EBADFLAGS;
     const uint64_t bytes = injected ? snf_buffer_bytes(&transfer->buffer) : 0;
     if (bytes > SNF_INJECT_SIZE && transfer->kind != SENNIT_KIND_ATOMIC)
         return -FI_EMSGSIZE;
@@ -110,7 +113,7 @@ void snf_held_fail(struct snf_held *held, int32_t status, uint32_t detail)
 
 void snf_held_post(struct snf_held *held)
 {
-    held->transfer.flags &= ~FI_TRIGGER;
+    held->transfer.flags = (held->transfer.flags & ~FI_TRIGGER) | SNF_HELD;
     ssize_t result = held->transfer.post(held->endpoint, &held->transfer);
     /* The peer has just connected again. */
     if (result == -FI_EAGAIN)

@@ -11,6 +11,8 @@
 
 /* Not a flag of libfabric's: the call is one of the injects, whose success is never reported. */
 #define SNF_SILENT (UINT64_C(1) << 63)
+/* Nor is this: the call has returned, and the transfer has been held since. */
+#define SNF_HELD (UINT64_C(1) << 62)
 
 struct snf_buffer {
     void *data;

@@ -35,6 +35,7 @@ provider = shared_module(
     'worker.c',
   ),
   dependencies: [sennit_dep, libfabric, threads],
+  c_args: '-fno-plt',
   gnu_symbol_visibility: 'hidden',
   # A worker's thread may still call the log when libfabric unloads its providers at exit.
   link_args: '-Wl,-z,nodelete',

@@ -276,17 +276,6 @@ int snf_endpoint_enable(struct snf_endpoint *endpoint)
 
 /* ---- Closing ---- */
 
-/* An inject counts as sent, even while it waits for its peer to be looked up. */
-static void await_lookups(struct snf_worker *worker)
-{
-    const uint64_t deadline = snf_now() + (uint64_t)SNF_CLOSE_TIMEOUT_S * SNF_SECOND;
-    while (worker->held && worker->has_queued_inject && snf_now() < deadline)
-        snf_worker_pause(worker);
-    if (worker->held && worker->has_queued_inject)
-        FI_WARN(&snf_provider, FI_LOG_EP_CTRL,
-                "The close gave up on transfers to a host and port that did not answer.\n");
-}
-
 static bool uses_av(const struct snf_worker *worker)
 {
     const struct snf_endpoint *each = worker->endpoints;
@@ -299,7 +288,6 @@ static void disable(struct snf_endpoint *endpoint)
 {
     struct snf_worker *worker = endpoint->worker;
     snf_read_events(worker);
-    await_lookups(worker);
     snf_peers_withdraw(endpoint, NULL);
     SNF_UNLINK(&worker->endpoints, endpoint, next_of_worker);
     if (worker->av && !uses_av(worker))

@@ -65,15 +65,13 @@ SNF_INLINE int snf_options(struct snf_endpoint *endpoint, enum snf_role role, ui
         options->flags |= SENNIT_OP_ERRORS_ONLY;
         options->counter = options->counter ? options->counter : endpoint->worker->spare_counter;
     }
-    if (flags & FI_INJECT)
-        endpoint->worker->has_queued_inject = true;
     return flags & SNF_REFUSED_FLAGS ? -FI_EBADFLAGS : 0;
 }
 
-/* The flags that sends and writes share. */
+/* The flags that sends and writes share. An inject counts as sent once its call has returned. */
 SNF_INLINE uint32_t snf_outgoing_flags(uint64_t flags)
 {
-    return (flags & FI_INJECT ? SENNIT_OP_COPY : 0) | (flags & FI_MORE ? SENNIT_OP_MORE : 0);
+    return (flags & FI_INJECT ? SENNIT_OP_ASSURED : 0) | (flags & FI_MORE ? SENNIT_OP_MORE : 0);
 }
 
 /* Gives the peer of a transfer that may go now. Otherwise as snf_peers_find. */

@@ -34,6 +34,20 @@ static void detach_watchers(struct snf_worker *worker, const struct snf_waitable
         snf_waitable_detach(each, worker);
 }
 
+/* With the lock, the end of the process can finish the worker's injects from any thread. */
+static void name_lock(const struct snf_worker *worker, pthread_mutex_t *lock)
+{
+    if (worker->domain->mode == SENNIT_MODE_SINGLE && worker->domain->threaded)
+        sennit_worker_set_lock(worker->handle, lock);
+}
+
+void snf_start_locking(struct snf_domain *domain)
+{
+    domain->threaded = true;
+    for (const struct snf_worker *each = domain->workers; each; each = each->next_of_domain)
+        name_lock(each, &domain->lock);
+}
+
 static int join_domain(struct snf_worker *worker)
 {
     struct snf_domain *domain = worker->domain;
@@ -46,6 +60,7 @@ static int join_domain(struct snf_worker *worker)
     }
     worker->next_of_domain = domain->workers;
     domain->workers = worker;
+    name_lock(worker, &domain->lock);
     return 0;
 }
 
@@ -142,45 +157,15 @@ static void log_statistics(const struct snf_worker *worker)
             stats.rendezvous_sent, stats.one_sided_operations, stats.one_sided_bytes);
 }
 
-/* Logs what a close gave up on. That is no failure if the peer has died. */
-static int report_loss(int32_t status, const char *text)
-{
-    FI_WARN(&snf_provider, FI_LOG_EP_CTRL, "%s\n", text);
-    return status == SENNIT_ERR_PEER_LOST ? 0 : -snf_errno(status);
-}
-
-/* Lets the operations under way finish, for as long as they make headway. */
-static int finish_operations(const struct snf_worker *worker)
-{
-    char text[SNF_ERROR_TEXT_SIZE];
-    sennit_completion end = {0};
-    int32_t status = sennit_worker_close(worker->handle, 0, NULL, 0);
-    while (status >= 0 && end.kind != SENNIT_KIND_CLOSE) {
-        status = sennit_queue_wait(worker->events, &end, sizeof end, 1, SENNIT_FOREVER);
-        if (status == SENNIT_ERR_INTERRUPTED)
-            status = SENNIT_OK;
-    }
-    if (status < 0 || end.status == SENNIT_OK)
-        return snf_result(status);
-    sennit_worker_explain(worker->handle, end.status, end.detail, text, sizeof text);
-    return report_loss(end.status, text);
-}
-
 /*
- * Destroying a worker waits for the sends that have completed, and discards the other operations,
- * as libfabric asks. An inject that is still queued must not be one of those, since the application
- * was told that it was sent.
+ * Destroying a worker waits for injects and for the sends that have completed, and discards the
+ * other operations, as libfabric asks. What a dead peer has missed is logged, but is no failure.
  */
 static int close_handle(const struct snf_worker *worker)
 {
-    char text[SNF_ERROR_TEXT_SIZE];
-    int result = worker->has_queued_inject ? finish_operations(worker) : 0;
-    int32_t status = sennit_worker_destroy(worker->handle);
-    if (status == SENNIT_OK)
-        return result;
-    sennit_last_error(text, sizeof text);
-    int error = report_loss(status, text);
-    return result < 0 ? result : error;
+    const int32_t status = sennit_worker_destroy(worker->handle);
+    const int result = snf_result(status);
+    return status == SENNIT_ERR_PEER_LOST ? 0 : result;
 }
 
 int snf_worker_destroy(struct snf_worker *worker)
@@ -190,6 +175,7 @@ int snf_worker_destroy(struct snf_worker *worker)
     detach_watchers(worker, NULL);
     SNF_UNLINK(&domain->workers, worker, next_of_domain);
     domain->chores -= worker->urgent_chores;
+    name_lock(worker, NULL);
     pthread_mutex_unlock(&domain->lock);
     log_statistics(worker);
     int result = close_handle(worker);

@@ -9,6 +9,9 @@ int snf_worker_create(struct snf_domain *domain, const struct snf_worker_ops *op
                       struct snf_worker **worker);
 int snf_worker_destroy(struct snf_worker *worker);
 
+/* For a domain whose calls have taken no lock so far, and of which no other is under way. */
+void snf_start_locking(struct snf_domain *domain);
+
 /* Listens at exactly this place, and gives it the port that it got. */
 int snf_worker_listen(struct snf_worker *worker, union snf_place *place, uint32_t flags,
                       sennit_listener **listener);

@@ -31,6 +31,7 @@ struct sn_gate *sn_gate_create(void *owner, bool shared)
     gate->owner = owner;
     gate->shared = shared;
     gate->latest_thread = pthread_self();
+    gate->owners_lock = NULL;
     gate->references = 1;
     gate->wakes = 0;
     gate->kick_fd = -1;

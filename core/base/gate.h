@@ -49,6 +49,8 @@ struct sn_gate {
     /* An eventfd that rouses whoever progresses the owner, or -1. */
     int kick_fd;
     struct sn_gate *next_free;
+    /* See sennit_worker_set_lock. */
+    _Atomic(pthread_mutex_t *) owners_lock;
 };
 
 struct sn_gate *sn_gate_create(void *owner, bool shared);

@@ -159,13 +159,21 @@ bool sn_worker_progress(struct sn_worker *worker)
     return sn_worker_progress_by(worker, SN_FULL_FRAME_BUDGET);
 }
 
-void sn_worker_progress_links(struct sn_worker *worker)
+bool sn_worker_progress_links(struct sn_worker *worker)
 {
     struct sn_host *host = &worker->host;
     host->round++;
     sn_reactor_poll(&host->reactor);
-    sn_worker_poll_ports(worker, SN_FULL_FRAME_BUDGET);
+    bool worked = sn_worker_poll_ports(worker, SN_FULL_FRAME_BUDGET);
     if (sn_reactor_timers_due(&host->reactor))
         sn_reactor_run_timers(&host->reactor);
     sn_worker_flush_ports(worker);
+    return worked;
+}
+
+bool sn_worker_progress_operations(struct sn_worker *worker)
+{
+    bool worked = sn_worker_progress_links(worker) || sn_worker_has_sending(worker);
+    send_what_waits(worker);
+    return worked;
 }

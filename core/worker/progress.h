@@ -66,7 +66,10 @@ bool sn_worker_progress(struct sn_worker *worker);
 void sn_worker_collect(struct sn_worker *worker);
 
 /* Runs only the transports and the timers, so that no operation takes a step. */
-void sn_worker_progress_links(struct sn_worker *worker);
+bool sn_worker_progress_links(struct sn_worker *worker);
+
+/* The same, and lets the operations take their steps. It runs no callback. */
+bool sn_worker_progress_operations(struct sn_worker *worker);
 
 /* Waits until a callback that runs in another thread has returned. */
 void sn_worker_await_callback(struct sn_worker *worker);

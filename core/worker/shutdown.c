@@ -2,6 +2,8 @@
 
 #include "connect/connect.h"
 #include "protocol/close/close.h"
+#include "protocol/message/message.h"
+#include "protocol/rma/rma.h"
 #include "transport/tls/openssl.h"
 #include "worker/progress.h"
 
@@ -41,14 +43,64 @@ void sn_worker_abort(struct sn_worker *worker)
     sn_loss_forget(worker);
 }
 
-/* The links drop what arrives, so nothing here can touch the program's memory. */
+/* ---- Waiting for what has been sent ---- */
+
+static bool has_assured(struct sn_worker *worker)
+{
+    SN_LIST_EACH (node, &worker->endpoints.all) {
+        if (sn_endpoint_has_assured(endpoint_at(node)))
+            return true;
+    }
+    return false;
+}
+
+/* The program may have given up its buffers and regions, so nothing new may start on them. */
+static void cancel_all_but_assured(struct sn_worker *worker)
+{
+    for (uint32_t index = 0; index < worker->requests.count; index++) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, index);
+        if (request && !(request->ending.flags & SENNIT_OP_ASSURED))
+            sn_request_cancel(worker, request->item.id);
+    }
+    sn_serve_set(worker, SN_ALL_RIGHTS, NULL, NULL);
+}
+
+/* A peer that is ending too must not wait for them to be received, or for their credit. */
+static void drop_waiting_messages(struct sn_worker *worker)
+{
+    for (uint64_t space = 0; space <= SN_SPACE_BIT; space++) {
+        while (sn_tag_probe(worker, &(struct sn_pattern){.source = space}, SENNIT_OP_DISCARD,
+                            &(sennit_completion){0})) {
+        }
+    }
+}
+
+/* These need the peer's credit and acks, so unlike the rest of the wait, this part hears it. */
+static void finish_assured(struct sn_worker *worker)
+{
+    struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
+    if (!has_assured(worker))
+        return;
+    cancel_all_but_assured(worker);
+    SN_LIST_EACH (node, &worker->endpoints.all)
+        sn_close_as_part(endpoint_at(node), 0, SN_CLOSE_CONFIRMED);
+    while (has_assured(worker)) {
+        drop_waiting_messages(worker);
+        if (!sn_worker_progress_operations(worker))
+            poll(&events, 1, 1);
+    }
+}
+
+/* After the assured operations the links drop what arrives, and touch no memory of the program's.
+ */
 int32_t sn_worker_linger(struct sn_worker *worker)
 {
     struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
-    worker->connect.is_ending = true;
-    sn_inbound_drop_all(worker, NULL);
     /* Its completion would never be seen, so it must not be the one to tell of a loss. */
     abort_close(worker);
+    finish_assured(worker);
+    worker->connect.is_ending = true;
+    sn_inbound_drop_all(worker, NULL);
     SN_LIST_EACH (node, &worker->endpoints.all) {
         struct sn_endpoint *ep = endpoint_at(node);
         if (sn_endpoint_unconfirmed(ep) == 0) {
@@ -71,8 +123,8 @@ int32_t sn_worker_linger(struct sn_worker *worker)
 
 /*
  * On RDMA and UDP, bytes that the peer has not acknowledged are lost with the process, and so on
- * any transport are those that SENNIT_OP_MORE has left in the worker. Only the worker can see to
- * these.
+ * any transport are those that SENNIT_OP_MORE or SENNIT_OP_ASSURED has left in the worker. Only the
+ * worker can see to these.
  */
 static bool would_lose_bytes(struct sn_worker *worker)
 {
@@ -83,7 +135,7 @@ static bool would_lose_bytes(struct sn_worker *worker)
             sn_endpoint_unconfirmed(ep) > 0)
             return true;
     }
-    return false;
+    return has_assured(worker);
 }
 
 static void linger(struct sn_worker *worker)
@@ -102,11 +154,25 @@ static bool is_only_thread(void)
 }
 
 /* The wait has a limit, since the thread that is exiting may itself hold the lock. */
-static void linger_shared(struct sn_gate *gate)
+static bool lock_soon(pthread_mutex_t *lock)
 {
     struct timespec deadline = sn_timespec(sn_clock_read(CLOCK_REALTIME) + SN_SECOND / 4);
+    return pthread_mutex_timedlock(lock, &deadline) == 0;
+}
+
+static void linger_guarded(struct sn_gate *gate, pthread_mutex_t *lock)
+{
+    if (!lock_soon(lock))
+        return;
+    if (gate->owners_lock == lock && gate->owner)
+        linger(gate->owner);
+    pthread_mutex_unlock(lock);
+}
+
+static void linger_shared(struct sn_gate *gate)
+{
     gate->contenders++;
-    bool locked = pthread_mutex_timedlock(&gate->lock, &deadline) == 0;
+    bool locked = lock_soon(&gate->lock);
     gate->contenders--;
     if (!locked)
         return;
@@ -115,14 +181,17 @@ static void linger_shared(struct sn_gate *gate)
     pthread_mutex_unlock(&gate->lock);
 }
 
-/* A single-owner worker has no lock, so one that another thread is using must be left alone. */
+/* A single-owner worker with no lock must be left alone if another thread is using it. */
 __attribute__((destructor)) static void linger_at_exit(void)
 {
     uint32_t index = 0;
     for (uint64_t handle; (handle = sn_handle_next(SN_HANDLE_WORKER, &index)) != 0;) {
         struct sn_gate *gate = sn_handle_gate(handle);
+        pthread_mutex_t *owners_lock = gate->owners_lock;
         if (handle & SN_HANDLE_SHARED)
             linger_shared(gate);
+        else if (owners_lock)
+            linger_guarded(gate, owners_lock);
         else if (pthread_equal(gate->latest_thread, pthread_self()) || is_only_thread())
             linger(gate->owner);
     }

@@ -204,6 +204,11 @@ static int reap_child(void)
     return status;
 }
 
+void reap_second(void)
+{
+    assert_int_equal(reap_child(), 0);
+}
+
 void kill_second(struct side *side)
 {
     meet(side);
@@ -246,7 +251,7 @@ static void run_pair(struct side *side, const struct test_case *test)
     if (side->second)
         exit(0);
     if (child != 0)
-        assert_int_equal(reap_child(), 0);
+        reap_second();
 }
 
 void run_case(void **state)

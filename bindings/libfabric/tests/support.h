@@ -100,6 +100,8 @@ uint64_t trade_idly(struct side *side, uint64_t value);
 void meet_idly(struct side *side);
 /* Ends the second side's process at once. The first side must call it too. */
 void kill_second(struct side *side);
+/* For the first side, once the second has called exit with its objects open. */
+void reap_second(void);
 
 /* From API 1.20 on, libfabric's error entry goes on with the source. */
 struct failure {

@@ -80,6 +80,15 @@ static void a_port_is_taken_once_and_a_send_to_a_closed_one_fails(struct side *s
     expect_failure(side->tx, side, FI_EHOSTUNREACH);
 }
 
+/* An inject counts as sent, so it is refused until there is somewhere to send it. */
+static void no_inject_waits_for_a_look_up(struct side *side)
+{
+    struct side silent = open_at(side, NULL, 0);
+    const fi_addr_t peer = insert_port(side, port_of(&silent));
+    assert_int_equal(fi_inject_write(side->ep, "", 1, peer, 0, 0), -FI_EAGAIN);
+    close_other(&silent);
+}
+
 static void the_text_of_an_address_can_be_inserted(struct side *side)
 {
     char address[ADDRESS_SIZE], found[ADDRESS_SIZE], text[TEXT_SIZE];
@@ -127,6 +136,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         PAIR(sends_wait_in_order_while_a_port_is_looked_up),
         LONE(a_port_is_taken_once_and_a_send_to_a_closed_one_fails),
+        LONE(no_inject_waits_for_a_look_up),
         LONE(the_text_of_an_address_can_be_inserted),
         LONE(a_range_of_hosts_and_ports_is_inserted),
         PAIR(a_server_answers_a_client_that_it_did_not_know),

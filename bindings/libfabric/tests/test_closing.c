@@ -1,6 +1,7 @@
-/* What becomes of an endpoint's sends when it is closed. The first side sends and closes. */
+/* What becomes of an endpoint's sends when it is closed, or its process exits. */
 #include "support.h"
 
+#include <pthread.h>
 #include <time.h>
 
 enum {
@@ -25,12 +26,18 @@ static void connect_sides(struct side *side)
     meet(side);
 }
 
-static void inject_many(struct side *side)
+static void inject_all(const struct side *side)
 {
     char *bytes = new_pattern(SIZE, 0);
-    for (int i = 0; i < MANY && !side->second; i++)
+    for (int i = 0; i < MANY; i++)
         INSIST(fi_inject(side->ep, bytes, SIZE, side->peer));
     free(bytes);
+}
+
+static void inject_many(struct side *side)
+{
+    if (!side->second)
+        inject_all(side);
     meet(side);
 }
 
@@ -121,7 +128,8 @@ static void a_close_does_not_wait_for_a_peer_that_has_died(struct side *side)
 
 static void a_close_does_not_wait_for_a_peer_that_closes_too(struct side *side)
 {
-    inject_many(side);
+    inject_all(side);
+    meet(side);
     close_promptly(side, 0);
 }
 
@@ -131,9 +139,73 @@ static void a_close_discards_a_send_that_has_not_completed(struct side *side)
     connect_sides(side);
     if (!side->second) {
         OK(send_with(side, 0, 0, bytes, LARGE, NULL));
+        OK(send_with(side, FI_INJECT, 0, bytes, 1, NULL));
         close_promptly(side, 0);
     }
     free(bytes);
+}
+
+/* ---- The second side exits with everything open. ---- */
+
+static void queued_injects_outlive_their_process(struct side *side)
+{
+    if (side->second)
+        inject_all(side);
+    meet(side);
+    if (side->second)
+        exit(0);
+    sleep_ms(50);
+    receive_all(side, MANY);
+    reap_second();
+}
+
+static pthread_barrier_t injected;
+
+static void *inject_and_go_on_polling(void *argument)
+{
+    struct side *side = argument;
+    inject_all(side);
+    meet(side);
+    pthread_barrier_wait(&injected);
+    for (;; relax())
+        fi_cq_read(side->tx, NULL, 0);
+    return NULL;
+}
+
+static void queued_injects_outlive_an_exit_by_another_thread(struct side *side)
+{
+    pthread_t thread;
+    if (side->second) {
+        OK(pthread_barrier_init(&injected, NULL, 2));
+        OK(pthread_create(&thread, NULL, inject_and_go_on_polling, side));
+        pthread_barrier_wait(&injected);
+        exit(0);
+    }
+    meet(side);
+    sleep_ms(50);
+    receive_all(side, MANY);
+    reap_second();
+}
+
+/* The two sides have not connected yet. */
+static void injected_accesses_outlive_their_process(struct side *side)
+{
+    uint64_t window[2] = {0, 1};
+    const uint64_t five = 5;
+    struct fid_mr *region;
+    OK(fi_mr_reg(side->domain, window, sizeof window, FI_REMOTE_WRITE, 0, 7, 0, &region, NULL));
+    meet_idly(side);
+    if (side->second) {
+        OK(fi_inject_write(side->ep, &five, sizeof five, side->peer, 0, 7));
+        OK(fi_inject_atomic(side->ep, &five, 1, side->peer, sizeof five, 7, FI_UINT64, FI_SUM));
+        OK(send_with(side, FI_INJECT, 1, "", 0, NULL));
+        exit(0);
+    }
+    OK(receive_with(side, 0, 1, NULL, 0, NULL));
+    expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+    reap_second();
+    OK(fi_close(&region->fid));
+    assert_true(window[0] == 5 && window[1] == 6);
 }
 
 int main(int count, char **arguments)
@@ -148,6 +220,10 @@ int main(int count, char **arguments)
         PAIR(a_close_does_not_wait_for_a_peer_that_has_died, SMALL_BUDGET),
         PAIR(a_close_does_not_wait_for_a_peer_that_closes_too, SMALL_BUDGET),
         PAIR(a_close_discards_a_send_that_has_not_completed),
+        PAIR(queued_injects_outlive_their_process, SMALL_BUDGET),
+        PAIR(queued_injects_outlive_an_exit_by_another_thread, SMALL_BUDGET,
+             .threading = FI_THREAD_SAFE),
+        PAIR(injected_accesses_outlive_their_process),
     };
     read_arguments(count, arguments);
     return cmocka_run_group_tests(tests, NULL, NULL);

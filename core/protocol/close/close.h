@@ -12,7 +12,7 @@
 
 /* What a close waits for. Each goal includes those before it. */
 enum sn_close_goal {
-    /* All that has been sent is safe at the peer's host. */
+    /* All that has been sent is safe at the peer's host, and assured operations have ended. */
     SN_CLOSE_CONFIRMED,
     /* This side's operations have ended. */
     SN_CLOSE_FINISHED,
@@ -49,6 +49,9 @@ void sn_endpoint_discard_arrivals(struct sn_endpoint *ep);
 
 /* The bytes of successful sends that are not yet safe at the peer's host. Ask only at the end. */
 uint64_t sn_endpoint_unconfirmed(const struct sn_endpoint *ep);
+
+/* Whether an operation with SENNIT_OP_ASSURED has yet to end. */
+bool sn_endpoint_has_assured(const struct sn_endpoint *ep);
 
 /* Fails for the losses that nobody has been told of, if there are any, and forgets them. */
 int32_t sn_loss_tell(struct sn_worker *worker);

@@ -26,8 +26,9 @@ static bool has_reached_goal(const struct sn_endpoint *ep)
     if (ep->close.closer->unconfirmed > 0 || ep->close.closer->goal == SN_CLOSE_ACKNOWLEDGED)
         return false;
     bool has_told = ep->close.sent && sn_list_empty(&ep->lanes[SN_LANE_CONTROL]);
-    return ep->close.closer->goal == SN_CLOSE_CONFIRMED ||
-           (ep->outgoing == 0 && (has_told || !ep->clear));
+    if (ep->close.closer->goal == SN_CLOSE_CONFIRMED)
+        return !sn_endpoint_has_assured(ep);
+    return ep->outgoing == 0 && (has_told || !ep->clear);
 }
 
 static void time_out(struct sn_endpoint *ep)

@@ -19,6 +19,20 @@ uint64_t sn_endpoint_unconfirmed(const struct sn_endpoint *ep)
     return link ? sn_excess(sn_endpoint_in_transit(ep), link->taken - ep->promised) : 0;
 }
 
+static bool is_assured(const struct sn_request *request)
+{
+    return request->ending.flags & SENNIT_OP_ASSURED;
+}
+
+bool sn_endpoint_has_assured(const struct sn_endpoint *ep)
+{
+    SN_LIST_EACH (node, &ep->requests) {
+        if (is_assured(SN_CONTAINER(node, struct sn_request, member)))
+            return true;
+    }
+    return false;
+}
+
 static bool carries_data(const struct sn_request *request)
 {
     uint16_t kind = request->ending.kind;
@@ -27,11 +41,12 @@ static bool carries_data(const struct sn_request *request)
             (kind != 0 && kind != SENNIT_KIND_CHECK && kind != SENNIT_KIND_FLUSH));
 }
 
-static void count_operations(struct sn_loss *loss, const struct sn_endpoint *ep)
+static void count_operations(struct sn_loss *loss, const struct sn_endpoint *ep,
+                             enum sn_close_goal goal)
 {
     SN_LIST_EACH (node, &ep->requests) {
         const struct sn_request *request = SN_CONTAINER(node, struct sn_request, member);
-        if (carries_data(request)) {
+        if (goal == SN_CLOSE_CONFIRMED ? is_assured(request) : carries_data(request)) {
             loss->operations++;
             loss->bytes += request->buffer.size;
         }
@@ -58,8 +73,7 @@ struct sn_loss sn_loss_measure(const struct sn_endpoint *ep, enum sn_close_goal 
     struct sn_loss loss = {.unconfirmed = sn_endpoint_unconfirmed(ep)};
     char amount[SN_ERROR_TEXT_SIZE / 2];
     struct sn_text text = sn_text_on(amount, sizeof amount);
-    if (goal != SN_CLOSE_CONFIRMED)
-        count_operations(&loss, ep);
+    count_operations(&loss, ep, goal);
     describe(&loss, &text);
     if (is_any(&loss))
         sn_note_cause("%s The close gave up on %s.", sn_cause(), amount);
