@@ -35,8 +35,10 @@ def mca(**parameters: str) -> list[str]:
 
 ON_LOOPBACK = mca(oob_tcp_if_include="lo")
 ON_SENNIT = mca(pml="cm", mtl="ofi", mtl_ofi_provider_include="sennit")
-# With no other transport, one-sided calls have only the provider to go through.
+# Debian's configuration turns Open MPI's libfabric components off. These turn them on again.
 ALL_ON_SENNIT = [*ON_SENNIT, *mca(btl="self,ofi")]
+# This gives Open MPI its own defaults instead, under which FI_PROVIDER is enough.
+UNCONFIGURED = mca(mca_base_param_files=os.devnull)
 
 
 @contextlib.contextmanager

@@ -1,13 +1,19 @@
-/* One-sided MPI: each kind of window, of synchronisation and of accumulate, with checked results.
+/*
+ * One-sided MPI: each kind of window, of synchronisation and of accumulate, with checked results.
+ *
+ * Usage: mpi_windows [hints] [no-dynamic-window]
  */
 #include "mpi_check.h"
 
 #include <stdint.h>
+#include <string.h>
 
 enum {
     ROUNDS = 8,
     ELEMENTS = 700
 };
+
+static bool gives_hints;
 
 /* MPICH leaves accumulates to the network only if it is told that none goes by shared memory. */
 static MPI_Win expose(void *memory, size_t count, size_t width)
@@ -15,8 +21,10 @@ static MPI_Win expose(void *memory, size_t count, size_t width)
     MPI_Win window;
     MPI_Info info;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "disable_shm_accumulate", "true");
-    MPI_Info_set(info, "which_accumulate_ops", "sum,min,max,replace,no_op");
+    if (gives_hints) {
+        MPI_Info_set(info, "disable_shm_accumulate", "true");
+        MPI_Info_set(info, "which_accumulate_ops", "sum,min,max,replace,no_op");
+    }
     MPI_Win_create(memory, (MPI_Aint)(count * width), (int)width, info, MPI_COMM_WORLD, &window);
     MPI_Info_free(&info);
     return window;
@@ -203,7 +211,6 @@ static void dynamic_window(void)
     free(local);
 }
 
-/* Any argument leaves the last case out. */
 int main(int count, char **arguments)
 {
     static const struct mpi_case cases[] = {
@@ -216,6 +223,10 @@ int main(int count, char **arguments)
         {"strides and requests", strides_and_requests},
         {"dynamic window", dynamic_window},
     };
-    (void)arguments;
-    return run_cases(cases, sizeof cases / sizeof *cases - (count > 1));
+    bool skips_last = false;
+    for (int i = 1; i < count; i++) {
+        gives_hints |= strcmp(arguments[i], "hints") == 0;
+        skips_last |= strcmp(arguments[i], "no-dynamic-window") == 0;
+    }
+    return run_cases(cases, sizeof cases / sizeof *cases - skips_last);
 }

@@ -12,6 +12,7 @@ from launch import (
     LIBFABRIC_2,
     MPIRUN,
     ON_LOOPBACK,
+    UNCONFIGURED,
     mca,
     pingpong,
     run,
@@ -22,6 +23,7 @@ LOGGED = {"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "sennit"}
 # Ranks spin, and there may be more of them than cores.
 YIELDING = ["--oversubscribe", "--bind-to", "none", *mca(mpi_yield_when_idle="1")]
 LARGE_MESSAGE = 16 << 20
+TWO_HOSTS = "192.0.2.1,192.0.2.2"
 CASES = [
     "wildcards",
     "sources and communicators",
@@ -123,10 +125,10 @@ def check_messages(output, ranks):
         assert each["messages_sent"] > each["rendezvous_sent"] > 0
 
 
-def check_windows(output, ranks, cases):
-    """The large put and get, and the 24 accumulates, were one-sided for the provider too."""
+def check_windows(output, ranks, cases, least_accesses):
+    """The large put and get, and by default the 24 accumulates, were one-sided for Sennit too."""
     assert re.findall(r"passed: (.*)", output) == cases
-    counts = [each for each in statistics(output) if each["one_sided_operations"] > 24]
+    counts = [each for each in statistics(output) if each["one_sided_operations"] >= least_accesses]
     assert len(counts) == ranks
     assert min(each["one_sided_bytes"] for each in counts) > 2 * LARGE_MESSAGE
 
@@ -143,9 +145,9 @@ def program(source, tmp_path_factory):
     return path
 
 
-def check_run(program, output, ranks, transport, window_cases=WINDOW_CASES):
+def check_run(program, output, ranks, transport, window_cases=WINDOW_CASES, least_accesses=26):
     if program.stem == "mpi_windows":
-        check_windows(output, ranks, window_cases)
+        check_windows(output, ranks, window_cases, least_accesses)
     else:
         check_messages(output, ranks)
     assert transports(output) - {"self"} == {transport}
@@ -166,28 +168,49 @@ def test_open_mpi(program, ranks):
     check_run(program, run(command, LOGGED), ranks, "shm")
 
 
-def test_open_mpi_across_two_network_namespaces(program):
-    two_hosts = HERE / "two_hosts.sh"
+@pytest.fixture
+def two_hosts():
+    script = HERE / "two_hosts.sh"
     try:
-        run([two_hosts, "true"])
+        run([script, "true"])
     except RuntimeError as error:
         pytest.skip(f"cannot join two network namespaces here: {error}")
-    exports = [word for name in ["FI_PROVIDER_PATH", *LOGGED] for word in ("-x", name)]
+    return script
+
+
+def test_open_mpi_takes_the_provider_by_itself_between_hosts(program, two_hosts):
+    names = ["FI_PROVIDER", "FI_PROVIDER_PATH", *LOGGED]
+    exports = [word for name in names for word in ("-x", name)]
     launcher = mca(plm_rsh_agent=str(two_hosts), oob_tcp_if_include="wire")
-    hosts = ["--host", "192.0.2.1,192.0.2.2", "--leave-session-attached"]
-    command = [two_hosts, *MPIRUN, *launcher, *hosts, *exports, *YIELDING, *ALL_ON_SENNIT, program]
-    # Open MPI 4.1 hangs in the first put to a dynamic window on another host.
+    hosts = ["--host", TWO_HOSTS, "--leave-session-attached"]
+    command = [two_hosts, *MPIRUN, *launcher, *hosts, *exports, *YIELDING, *UNCONFIGURED, program]
+    # For a dynamic window on another host, Open MPI 4.1.4 waits for a lock that it holds itself.
     output = run([*command, "no-dynamic-window"], LOGGED | {"SENNIT_INTERFACES": "wire"})
     check_run(program, output, 2, "tcp", WINDOW_CASES[:-1])
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("transport", ["shm", "tcp"])
-def test_mpich(conda, source, transport, tmp_path):
+@pytest.fixture
+def mpich_program(conda, source, tmp_path):
     path = tmp_path / source.stem
     compiler = {"MPICH_CC": shutil.which("cc")}
     run([CONDA / "bin/mpicc", f"-Wl,-rpath,{CONDA}/lib", source, "-o", path], compiler)
+    return path
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_mpich(mpich_program, transport):
     command = [CONDA / "bin/mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
     variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
     variables["SENNIT_TRANSPORTS"] = f"self,{transport}"
-    check_run(path, run([*command, "-np", "2", path], LOGGED | variables), 2, transport)
+    output = run([*command, "-np", "2", mpich_program, "hints"], LOGGED | variables)
+    check_run(mpich_program, output, 2, transport)
+
+
+@pytest.mark.full
+def test_mpich_with_no_hints_between_hosts(mpich_program, two_hosts):
+    launcher = ["-launcher", "rsh", "-launcher-exec", two_hosts, "-iface", "wire"]
+    command = [two_hosts, CONDA / "bin/mpiexec", *launcher, "-hosts", TWO_HOSTS, "-np", "2"]
+    variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", "SENNIT_INTERFACES": "wire"}
+    output = run([*command, mpich_program], LOGGED | variables)
+    check_run(mpich_program, output, 2, "tcp", least_accesses=2)
