@@ -5,29 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    CACHE_BITS = 8
-};
-
 struct fetch {
     struct snf_chore chore;
     uint64_t name;
     struct snf_card card;
 };
-
-static struct snf_key *place_for(const struct snf_worker *worker, const sennit_endpoint *link,
-                                 uint64_t name)
-{
-    const uint64_t spread = UINT64_C(0x9e3779b97f4a7c15);
-    return &worker->keys[((uintptr_t)link * spread + name) * spread >> (64 - CACHE_BITS)];
-}
-
-static struct snf_key *find_cached(const struct snf_worker *worker, const sennit_endpoint *link,
-                                   uint64_t name)
-{
-    struct snf_key *key = place_for(worker, link, name);
-    return key->link == link && key->name == name ? key : NULL;
-}
 
 static void drop_card(struct snf_key *key)
 {
@@ -40,14 +22,14 @@ int32_t snf_key_find(struct snf_worker *worker, sennit_endpoint *link, uint64_t 
                      struct snf_key **result)
 {
     sennit_key *named;
-    if (!worker->keys && !(worker->keys = calloc(1 << CACHE_BITS, sizeof *worker->keys)))
+    if (!worker->keys && !(worker->keys = calloc(1 << SNF_KEY_CACHE_BITS, sizeof *worker->keys)))
         return SENNIT_ERR_NO_MEMORY;
-    if ((*result = find_cached(worker, link, name)))
+    if ((*result = snf_key_cached(worker, link, name)))
         return SENNIT_OK;
     int32_t status = sennit_key_from_name(link, name, &named);
     if (status < 0)
         return status;
-    struct snf_key *key = *result = place_for(worker, link, name);
+    struct snf_key *key = *result = snf_key_place(worker, link, name);
     drop_card(key);
     if (key->named)
         sennit_key_release(key->named);
@@ -57,7 +39,7 @@ int32_t snf_key_find(struct snf_worker *worker, sennit_endpoint *link, uint64_t 
 
 void snf_key_drop_card(struct snf_worker *worker, sennit_endpoint *link, uint64_t name)
 {
-    struct snf_key *key = find_cached(worker, link, name);
+    struct snf_key *key = snf_key_cached(worker, link, name);
     if (key && key->packed)
         drop_card(key);
 }
@@ -76,7 +58,7 @@ static void take_card(struct snf_worker *worker, struct snf_chore *chore,
 {
     const struct fetch *fetch = (struct fetch *)chore;
     const struct snf_card *card = &fetch->card;
-    struct snf_key *key = find_cached(worker, end->source, fetch->name);
+    struct snf_key *key = snf_key_cached(worker, end->source, fetch->name);
     if (key && !key->packed) {
         key->base = card->base;
         key->is_final = card->is_final;

@@ -34,6 +34,25 @@ struct snf_key {
     bool is_final, has_asked;
 };
 
+enum {
+    SNF_KEY_CACHE_BITS = 8
+};
+
+static inline struct snf_key *snf_key_place(const struct snf_worker *worker,
+                                            const sennit_endpoint *link, uint64_t name)
+{
+    const uint64_t spread = UINT64_C(0x9e3779b97f4a7c15);
+    return &worker->keys[((uintptr_t)link * spread + name) * spread >> (64 - SNF_KEY_CACHE_BITS)];
+}
+
+/* NULL unless the cache has it. */
+static inline struct snf_key *snf_key_cached(const struct snf_worker *worker,
+                                             const sennit_endpoint *link, uint64_t name)
+{
+    struct snf_key *key = worker->keys ? snf_key_place(worker, link, name) : NULL;
+    return key && key->link == link && key->name == name ? key : NULL;
+}
+
 /* The result is valid until the next call. The caller of each of these has entered the domain. */
 int32_t snf_key_find(struct snf_worker *worker, sennit_endpoint *link, uint64_t name,
                      struct snf_key **key);

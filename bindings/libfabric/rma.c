@@ -1,6 +1,7 @@
 #include "rma.h"
 
 #include "access.h"
+#include "keys.h"
 #include "transfer.h"
 
 /* What a call says besides its buffer and its remote pieces. */
@@ -12,8 +13,10 @@ struct call {
     uint64_t flags;
 };
 
-static ssize_t post(struct fid_ep *ep, struct snf_buffer buffer, const struct fi_rma_iov *remote,
-                    size_t remote_count, struct call call)
+__attribute__((noinline)) static ssize_t post_generally(struct snf_endpoint *endpoint,
+                                                        struct snf_buffer buffer,
+                                                        const struct fi_rma_iov *remote,
+                                                        size_t remote_count, struct call call)
 {
     const struct snf_transfer transfer = {.post = snf_access_post,
                                           .kind = call.kind,
@@ -28,18 +31,50 @@ static ssize_t post(struct fid_ep *ep, struct snf_buffer buffer, const struct fi
                                           .remote = remote,
                                           .remote_count = remote_count,
                                           .inputs = 1};
-    struct snf_endpoint *endpoint = snf_enter(ep);
-    return snf_leave(endpoint, snf_access_post(endpoint, &transfer));
+    return snf_access_post(endpoint, &transfer);
 }
 
-static ssize_t post_one(struct fid_ep *ep, struct snf_buffer buffer, uint64_t offset, uint64_t key,
-                        struct call call)
+/* For the usual write: of one piece, with no order, and to a known region. Otherwise false. */
+SNF_INLINE bool write_at_once(struct snf_endpoint *endpoint, struct snf_buffer buffer,
+                              const struct fi_rma_iov *remote, struct call call)
+{
+    const uint64_t orders = SNF_ORDERS_AMONG_ACCESSES | FI_ORDER_RAS | FI_ORDER_WAS;
+    struct snf_worker *worker = endpoint->worker;
+    sennit_op_options options;
+    if (buffer.flags != 0 || buffer.size > remote->len ||
+        (call.flags & (FI_TRIGGER | FI_FENCE | FI_REMOTE_CQ_DATA)) || (endpoint->order & orders) ||
+        snf_options(endpoint, SNF_WRITE_COUNTER, call.flags, &options) < 0 ||
+        call.peer >= worker->peer_capacity)
+        return false;
+    struct snf_peer *peer = &worker->peers[call.peer];
+    const struct snf_key *key = snf_key_cached(worker, peer->link, remote->key);
+    options.flags |= snf_outgoing_flags(call.flags);
+    if (!peer->link || !key ||
+        sennit_put(key->named, remote->addr, buffer.data, buffer.size, &options,
+                   (uintptr_t)call.context) < 0)
+        return false;
+    peer->loose |= buffer.size > SNF_INJECT_SIZE;
+    return peer->accessed = true;
+}
+
+SNF_INLINE ssize_t post(struct fid_ep *ep, struct snf_buffer buffer,
+                        const struct fi_rma_iov *remote, size_t remote_count, struct call call)
+{
+    struct snf_endpoint *endpoint = snf_enter(ep);
+    if (call.kind == SENNIT_KIND_PUT && remote_count == 1 && remote &&
+        write_at_once(endpoint, buffer, remote, call))
+        return snf_leave(endpoint, 0);
+    return snf_leave(endpoint, post_generally(endpoint, buffer, remote, remote_count, call));
+}
+
+SNF_INLINE ssize_t post_one(struct fid_ep *ep, struct snf_buffer buffer, uint64_t offset,
+                            uint64_t key, struct call call)
 {
     return post(ep, buffer, &(struct fi_rma_iov){offset, SIZE_MAX, key}, 1, call);
 }
 
-static ssize_t post_msg(struct fid_ep *ep, enum sennit_kind kind, const struct fi_msg_rma *msg,
-                        uint64_t flags)
+SNF_INLINE ssize_t post_msg(struct fid_ep *ep, enum sennit_kind kind, const struct fi_msg_rma *msg,
+                            uint64_t flags)
 {
     return post(ep, snf_vector(msg->msg_iov, msg->iov_count, msg->desc), msg->rma_iov,
                 msg->rma_iov_count, (struct call){kind, msg->addr, msg->data, msg->context, flags});

@@ -10,8 +10,13 @@ void *sn_request_create_zeroed(struct sn_worker *worker, const struct sn_request
     struct sn_op own = {0};
     struct sn_buffer none = {0};
     char *request = sn_request_create(worker, ops, op ? op : &own, buffer ? buffer : &none);
-    if (request)
-        memset(request + sizeof(struct sn_request), 0, SN_REQUEST_SIZE - sizeof(struct sn_request));
+    if (!request)
+        return NULL;
+        /* In pieces, since GCC would make one memset a string instruction, which is slow to start.
+         */
+#pragma GCC unroll 32
+    for (size_t at = sizeof(struct sn_request); at < SN_REQUEST_SIZE; at += 16)
+        memset(request + at, 0, sn_min(16, SN_REQUEST_SIZE - at));
     return request;
 }
 

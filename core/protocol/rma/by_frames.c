@@ -179,6 +179,33 @@ enum sn_step sn_access_step_frames(struct access *access)
                     sn_striping(request->endpoint, request->buffer.size) && bytes_left(access) > 0);
 }
 
+bool sn_access_put_at_once(struct access *access)
+{
+    struct sn_request *request = request_of(access);
+    struct sn_endpoint *ep = request->endpoint;
+    const struct sn_buffer *buffer = &request->buffer;
+    if (!SN_FAST_PATHS || !sn_endpoint_lane_free(ep, SN_LANE_ONE_SIDED) || ep->paths ||
+        ep->rma->open_put != 0 || ep->rma->unanswered >= SN_MOST_UNANSWERED || buffer->scatter ||
+        buffer->size == 0 || buffer->size > sn_min(SN_FRAME_LEAST_LIMIT, ep->link->max_bulk) ||
+        (request->ending.flags & SENNIT_OP_NOTIFY))
+        return false;
+    struct sn_access_frame frame;
+    frame.head = (struct sn_access_head){access->ticket, request->item.id, 0, 0};
+    frame.extents[0] = access->remote.current;
+    const struct iovec pieces[] = {head_of(&frame, 1), {buffer->data, buffer->size}};
+    uint64_t header =
+        sn_header(SN_FRAME_PUT, SN_PUT_LAST | sn_part_flag(ep, request->ending.flags, true),
+                  (uint32_t)pieces[0].iov_len, pieces[0].iov_len + buffer->size);
+    if (!sn_endpoint_send(ep, header, pieces, SN_COUNT(pieces),
+                          sn_send_flags(request->ending.flags)))
+        return false;
+    ep->rma->put_waits = false;
+    access->transfer.issued = buffer->size;
+    access->issued_all = true;
+    note_frame_to_ack(access);
+    return true;
+}
+
 int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
                                const struct sn_op *op)
 {

@@ -159,6 +159,9 @@ enum sn_step sn_access_step_frames(struct access *access);
 /* Makes room for one more frame that waits for an answer. */
 void sn_access_count_ack(struct sn_endpoint *ep);
 int32_t sn_access_acked(struct sn_request *request, int32_t status, uint64_t value);
+
+/* For a new put that has no faster way. Sends it whole, or returns false, having done nothing. */
+bool sn_access_put_at_once(struct access *access);
 int32_t sn_access_inject_frame(struct sn_key *key, uint64_t offset, const struct sn_buffer *buffer,
                                const struct sn_op *op);
 
