@@ -493,6 +493,7 @@ pub const SENNIT_OP_SECOND_SPACE: sennit_op_flag = 131072;
 pub const SENNIT_OP_MARK: sennit_op_flag = 262144;
 pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
+pub const SENNIT_OP_ASSURED: sennit_op_flag = 2097152;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
 pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
@@ -1306,6 +1307,10 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_worker_abort(worker: *mut sennit_worker) -> i32;
     pub fn sennit_worker_destroy(worker: *mut sennit_worker) -> i32;
+    pub fn sennit_worker_set_lock(
+        worker: *mut sennit_worker,
+        mutex: *mut ::core::ffi::c_void,
+    ) -> i32;
     pub fn sennit_worker_query(worker: *mut sennit_worker, info: *mut sennit_worker_info) -> i32;
     pub fn sennit_worker_address(
         worker: *mut sennit_worker,
