@@ -1,6 +1,8 @@
 /* The calls on completion queues. */
 #include "call.h"
 
+#include "endpoint/request.h"
+
 int32_t sennit_queue_create(sennit_worker *handle, sennit_queue **result)
 {
     struct sn_worker *worker = sn_enter(handle, SN_HANDLE_WORKER);
@@ -37,6 +39,14 @@ int32_t sennit_queue_release(sennit_queue *handle)
     return sn_result(is_own
                          ? SN_FAIL(SENNIT_ERR_INVALID, "A worker's own queue cannot be released.")
                          : SENNIT_OK);
+}
+
+int32_t sennit_queue_cancel(sennit_queue *handle)
+{
+    struct sn_queue *queue = sn_enter(handle, SN_HANDLE_QUEUE);
+    if (!queue)
+        return sn_bad_handle();
+    return sn_leave(handle, queue->worker, (int32_t)sn_requests_cancel(queue->worker, queue));
 }
 
 static int32_t add(struct sn_queue *queue, const sennit_completion *given, uint32_t stride)

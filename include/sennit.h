@@ -1032,6 +1032,15 @@ int32_t sennit_queue_set_flags(sennit_queue *queue, uint32_t flags);
 int32_t sennit_queue_release(sennit_queue *queue);
 
 /*
+ * Cancel the operations that are to end in a queue. Each is cancelled as by sennit_worker_cancel,
+ * and those with SENNIT_OP_ASSURED are left out. Returns how many are still under way, and so still
+ * have their buffers. Its time grows with the number of the worker's operations.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_queue_cancel(sennit_queue *queue);
+
+/*
  * Add an entry of the caller's own to a queue. It goes behind those that wait, and ends waits as
  * any entry does. A record shorter than the library's is zero-extended.
  *

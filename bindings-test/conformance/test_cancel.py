@@ -32,6 +32,21 @@ def test_an_unmatched_receive_ends_as_cancelled_and_takes_nothing(a, b, flags):
     assert [each.payload for each in b.all_done([first, last])] == [b"one", b"two"]
 
 
+def test_a_queue_cancels_its_own_operations_and_counts_those_under_way(a, b):
+    queue = b.new_queue()
+    chosen, other = b.recv(8, tag=1, queue=queue), b.recv(8, tag=1)
+    settle(a, b)
+    offered = b.send(b"waits", tag=2, flags=Op.RENDEZVOUS, queue=queue)
+    assured = b.send(b"stays", tag=2, flags=Op.RENDEZVOUS | Op.ASSURED, queue=queue)
+    settle(a, b)
+    assert b.call("queue_cancel", queue) == 1
+    assert [b.status(chosen), b.status(offered)] == [Status.CANCELLED] * 2
+    assert b.call("queue_cancel", queue) == 0
+    assert a.receive(8, tag=2) == b"stays"
+    a.send(b"other", tag=1)
+    assert b.all_done([assured, other])[1].payload == b"other"
+
+
 def test_cancel_may_be_repeated_or_late_and_never_hits_another_operation(a, b):
     cancelled, finished = (b.recv(8, tag, cancellable=True) for tag in (1, 2))
     assert [b.cancel(cancelled) for _ in range(3)] == [1, 0, 0]

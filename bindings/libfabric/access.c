@@ -85,8 +85,9 @@ struct watched {
     /* Where the whole ends, and how. */
     sennit_op_options options;
     sennit_completion end;
-    /* For a read that may have to be repeated. Otherwise the endpoint is NULL. */
     struct snf_endpoint *endpoint;
+    /* For a read that may have to be repeated. */
+    bool is_repeatable;
     struct snf_transfer transfer;
     struct fi_rma_iov remote;
 };
@@ -120,17 +121,19 @@ static void piece_ended(struct snf_worker *worker, struct snf_chore *chore,
         return;
     whole->source = end->source;
     whole->source_value = end->source_value;
-    if (whole->status != SENNIT_ERR_BAD_KEY || !watched->endpoint || !repeat(watched))
+    if (whole->status != SENNIT_ERR_BAD_KEY || !watched->is_repeatable || !repeat(watched))
         report(watched);
+    watched->endpoint->watched--;
     snf_chore_free(worker, chore);
     snf_chore_end(worker);
 }
 
-static struct watched *watch(struct snf_worker *worker, const struct snf_transfer *transfer,
+static struct watched *watch(struct snf_endpoint *endpoint, const struct snf_transfer *transfer,
                              const sennit_op_options *options)
 {
-    struct watched *watched = snf_chore_create(worker, sizeof *watched, piece_ended);
+    struct watched *watched = snf_chore_create(endpoint->worker, sizeof *watched, piece_ended);
     if (watched) {
+        watched->endpoint = endpoint;
         watched->options = *options;
         watched->end = snf_transfer_end(transfer);
         watched->end.size = transfer->size;
@@ -146,6 +149,7 @@ static int32_t finish_posting(struct snf_worker *worker, struct watched *watched
         return status;
     }
     watched->end.status = status;
+    watched->endpoint->watched++;
     snf_chore_begin(worker);
     return SENNIT_OK;
 }
@@ -155,10 +159,10 @@ static int32_t post_repeatable(struct snf_endpoint *endpoint, struct snf_peer *p
                                const sennit_op_options *options)
 {
     const sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
-    struct watched *watched = watch(endpoint->worker, transfer, options);
+    struct watched *watched = watch(endpoint, transfer, options);
     if (!watched)
         return SENNIT_ERR_NO_MEMORY;
-    watched->endpoint = endpoint;
+    watched->is_repeatable = true;
     watched->transfer = *transfer;
     watched->remote = whole.remote;
     watched->transfer.remote = &watched->remote;
@@ -212,7 +216,7 @@ static int32_t post_split(struct snf_endpoint *endpoint, struct snf_peer *peer,
                           const struct snf_transfer *transfer, const sennit_op_options *options)
 {
     const sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
-    struct watched *watched = watch(endpoint->worker, transfer, options);
+    struct watched *watched = watch(endpoint, transfer, options);
     if (!watched)
         return SENNIT_ERR_NO_MEMORY;
     sennit_iovec *room =

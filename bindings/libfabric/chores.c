@@ -112,6 +112,13 @@ void snf_route_receives(struct snf_worker *worker)
     }
 }
 
+static void pass_on_transfers(const struct snf_endpoint *endpoint)
+{
+    sennit_completion entry;
+    while (sennit_queue_poll(endpoint->own_transfers, &entry, sizeof entry, 1) == 1)
+        sennit_queue_add(endpoint->bindings[SNF_TX_QUEUE]->queue, &entry, sizeof entry);
+}
+
 static void tend_worker(struct snf_worker *worker, bool read_events)
 {
     if (read_events)
@@ -120,6 +127,11 @@ static void tend_worker(struct snf_worker *worker, bool read_events)
         worker->ops->check_time(worker);
     if (worker->shared)
         snf_route_receives(worker);
+    for (const struct snf_endpoint *each = worker->av ? worker->endpoints : NULL; each;
+         each = each->next_of_worker) {
+        if (each->own_transfers)
+            pass_on_transfers(each);
+    }
 }
 
 void snf_tend_now(struct snf_worker *worker)

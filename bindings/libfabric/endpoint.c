@@ -182,7 +182,9 @@ static int endpoint_close(struct fid *fid)
     }
     if (endpoint->users > 0)
         return -FI_EBUSY;
-    snf_endpoint_unbind(enter(fid));
+    if (snf_endpoint_stop_transfers(enter(fid)) < 0)
+        return leave(endpoint, -FI_EBUSY);
+    snf_endpoint_unbind(endpoint);
     leave(endpoint, 0);
     if (endpoint->shared_rx)
         endpoint->shared_rx->users--;

@@ -176,6 +176,13 @@ struct snf_endpoint {
     enum fi_ep_type type;
     uint64_t caps, order;
     size_t min_multi_recv;
+    /*
+     * For an unconnected endpoint on a shared worker: where its transfers end before they go to its
+     * queue, so that its close can tell them from those of the others. Otherwise NULL.
+     */
+    sennit_queue *own_transfers;
+    /* Its accesses that are under way and whose end the provider reports. */
+    size_t watched;
     struct snf_connection connection;
 
     bool enabled;

@@ -209,6 +209,9 @@ static int check_bindings(const struct snf_endpoint *endpoint)
 
 static void detach(struct snf_endpoint *endpoint)
 {
+    if (endpoint->own_transfers)
+        sennit_queue_release(endpoint->own_transfers);
+    endpoint->own_transfers = NULL;
     for (enum snf_role role = 0; role < SNF_ROLE_COUNT; role++) {
         if (endpoint->bindings[role])
             snf_waitable_detach(endpoint->waitables[role], endpoint->worker);
@@ -230,13 +233,19 @@ static int attach(struct snf_endpoint *endpoint)
         if (role != SNF_RECV_COUNTER || !endpoint->worker->shared)
             endpoint->counters[role] = endpoint->bindings[role]->counter;
     }
-    return 0;
+    if (endpoint->type != FI_EP_RDM || !endpoint->shared_rx || !endpoint->bindings[SNF_TX_QUEUE])
+        return 0;
+    int32_t status = sennit_queue_create(endpoint->worker->handle, &endpoint->own_transfers);
+    return snf_result(
+        status < 0 ? status : sennit_queue_set_flags(endpoint->own_transfers, SENNIT_QUEUE_EDGE));
 }
 
 static sennit_queue *queue_for(const struct snf_endpoint *endpoint, enum snf_role role)
 {
     if (role == SNF_RX_QUEUE && endpoint->worker->shared)
         return endpoint->worker->shared;
+    if (role == SNF_TX_QUEUE && endpoint->own_transfers)
+        return endpoint->own_transfers;
     return endpoint->bindings[role] ? endpoint->bindings[role]->queue : NULL;
 }
 
@@ -275,6 +284,26 @@ int snf_endpoint_enable(struct snf_endpoint *endpoint)
 }
 
 /* ---- Closing ---- */
+
+int snf_endpoint_stop_transfers(struct snf_endpoint *endpoint)
+{
+    const uint64_t deadline = snf_now() + (uint64_t)SNF_CLOSE_TIMEOUT_S * SNF_SECOND;
+    sennit_queue *own = endpoint->own_transfers;
+    if (!own)
+        return 0;
+    /* Nothing more may be posted or reported, even while the lock is let go. */
+    snf_triggers_withdraw(endpoint, NULL);
+    snf_peers_withdraw(endpoint, NULL);
+    endpoint->own_transfers = NULL;
+    bool busy;
+    while ((busy = sennit_queue_cancel(own) > 0 || endpoint->watched > 0) && snf_now() < deadline)
+        snf_worker_pause(endpoint->worker);
+    endpoint->own_transfers = own;
+    if (busy)
+        FI_WARN(&snf_provider, FI_LOG_EP_CTRL,
+                "The endpoint stays open: a peer that does not progress has one of its buffers.\n");
+    return busy ? -FI_EBUSY : 0;
+}
 
 static bool uses_av(const struct snf_worker *worker)
 {

@@ -16,7 +16,13 @@ int snf_endpoint_set_place(struct snf_endpoint *endpoint, union snf_place place)
 /* Tells the worker what peers may do, and where that is counted. */
 int snf_endpoint_serve(const struct snf_endpoint *endpoint);
 
-/* Undoes all of that. It may let go of the lock meanwhile. */
+/*
+ * Before a close. Cancels the transfers that would outlive the endpoint on a shared worker, and
+ * waits for those under way. It may let go of the lock. If it gives up, it returns -FI_EBUSY.
+ */
+int snf_endpoint_stop_transfers(struct snf_endpoint *endpoint);
+
+/* Undoes all of the others. It may let go of the lock meanwhile. */
 void snf_endpoint_unbind(struct snf_endpoint *endpoint);
 
 #endif

@@ -127,6 +127,18 @@ bool sn_request_cancel(struct sn_worker *worker, uint64_t id)
     return !request || request->ending.kind == 0;
 }
 
+uint32_t sn_requests_cancel(struct sn_worker *worker, const struct sn_queue *queue)
+{
+    uint32_t left = 0;
+    for (uint32_t index = 0; index < worker->requests.count; index++) {
+        const struct sn_request *request = sn_ids_in_use(&worker->requests, index);
+        if (request && request->ending.kind != 0 && (!queue || request->ending.queue == queue) &&
+            !(request->ending.flags & SENNIT_OP_ASSURED))
+            left += !sn_request_cancel(worker, request->item.id);
+    }
+    return left;
+}
+
 /* ---- Finding by token. The first search makes the index, so that only searchers pay. ---- */
 
 static void chain(struct sn_tokens *tokens, const struct sn_request *request)

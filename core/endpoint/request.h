@@ -166,4 +166,7 @@ void sn_request_settle(struct sn_request *request);
 /* See sennit_worker_cancel. */
 bool sn_request_cancel(struct sn_worker *worker, uint64_t id);
 
+/* See sennit_queue_cancel. With NULL, for every queue and none. */
+uint32_t sn_requests_cancel(struct sn_worker *worker, const struct sn_queue *queue);
+
 #endif

@@ -54,17 +54,6 @@ static bool has_assured(struct sn_worker *worker)
     return false;
 }
 
-/* The program may have given up its buffers and regions, so nothing new may start on them. */
-static void cancel_all_but_assured(struct sn_worker *worker)
-{
-    for (uint32_t index = 0; index < worker->requests.count; index++) {
-        const struct sn_request *request = sn_ids_in_use(&worker->requests, index);
-        if (request && !(request->ending.flags & SENNIT_OP_ASSURED))
-            sn_request_cancel(worker, request->item.id);
-    }
-    sn_serve_set(worker, SN_ALL_RIGHTS, NULL, NULL);
-}
-
 /* A peer that is ending too must not wait for them to be received, or for their credit. */
 static void drop_waiting_messages(struct sn_worker *worker)
 {
@@ -81,7 +70,9 @@ static void finish_assured(struct sn_worker *worker)
     struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
     if (!has_assured(worker))
         return;
-    cancel_all_but_assured(worker);
+    /* The program may have given up its buffers and regions, so nothing new may start on them. */
+    sn_requests_cancel(worker, NULL);
+    sn_serve_set(worker, SN_ALL_RIGHTS, NULL, NULL);
     SN_LIST_EACH (node, &worker->endpoints.all)
         sn_close_as_part(endpoint_at(node), 0, SN_CLOSE_CONFIRMED);
     while (has_assured(worker)) {

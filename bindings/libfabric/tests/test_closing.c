@@ -145,6 +145,44 @@ static void a_close_discards_a_send_that_has_not_completed(struct side *side)
     free(bytes);
 }
 
+static struct fid_ep *open_sharer(struct side *side, struct fid_ep *shared)
+{
+    side->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+    struct fid_ep *ep = open_endpoint(side, 0);
+    OK(fi_ep_bind(ep, &shared->fid, 0));
+    OK(fi_enable(ep));
+    return ep;
+}
+
+/* The worker of a shared receive context lives on, and must not go on with the buffer. */
+static void a_close_discards_only_its_own_sends_on_a_shared_context(struct side *side)
+{
+    char *bytes = new_pattern(LARGE, 0), *got = calloc(1, LARGE);
+    struct fid_ep *shared = NULL, *closed, *kept = NULL;
+    if (!side->second) {
+        OK(fi_srx_context(side->domain, side->info->rx_attr, &shared, NULL));
+        closed = open_sharer(side, shared);
+        kept = open_sharer(side, shared);
+        INSIST(fi_tinject(closed, "", 0, side->peer, 1));
+        OK(fi_tsend(closed, got, LARGE, NULL, side->peer, 2, &closed));
+        OK(fi_tsend(kept, bytes, LARGE, NULL, side->peer, 2, &kept));
+        OK(fi_close(&closed->fid));
+    }
+    meet(side);
+    if (side->second) {
+        OK(receive_with(side, 0, 2, got, LARGE, NULL));
+        expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+        assert_pattern(got, LARGE, 0);
+    } else {
+        expect(side->tx, &kept, FI_SEND | FI_TAGGED);
+        expect_nothing(side->tx);
+        OK(fi_close(&kept->fid));
+        OK(fi_close(&shared->fid));
+    }
+    free(bytes);
+    free(got);
+}
+
 /* ---- The second side exits with everything open. ---- */
 
 static void queued_injects_outlive_their_process(struct side *side)
@@ -220,6 +258,7 @@ int main(int count, char **arguments)
         PAIR(a_close_does_not_wait_for_a_peer_that_has_died, SMALL_BUDGET),
         PAIR(a_close_does_not_wait_for_a_peer_that_closes_too, SMALL_BUDGET),
         PAIR(a_close_discards_a_send_that_has_not_completed),
+        PAIR(a_close_discards_only_its_own_sends_on_a_shared_context),
         PAIR(queued_injects_outlive_their_process, SMALL_BUDGET),
         PAIR(queued_injects_outlive_an_exit_by_another_thread, SMALL_BUDGET,
              .threading = FI_THREAD_SAFE),
