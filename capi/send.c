@@ -73,13 +73,18 @@ SN_HOT_INLINE bool send_fast(struct sn_endpoint *to, uint8_t type, uint16_t id, 
     return true;
 }
 
-SN_HOT_INLINE bool inject_fast(struct sn_endpoint *to, uint64_t tag, const void *data,
-                               uint64_t size, const sennit_op_options *options)
+SN_HOT_INLINE bool is_simple_inject(const void *data, const sennit_op_options *options)
 {
     return options && data &&
            sn_options_are_simple(options, SENNIT_OP_INJECT | SENNIT_OP_IMMEDIATE | SN_LAYER_FLAGS,
                                  false) &&
-           (options->flags & SENNIT_OP_INJECT) && !options->operation &&
+           (options->flags & SENNIT_OP_INJECT) && !options->operation;
+}
+
+SN_HOT_INLINE bool inject_fast(struct sn_endpoint *to, uint64_t tag, const void *data,
+                               uint64_t size, const sennit_op_options *options)
+{
+    return is_simple_inject(data, options) &&
            sn_tag_inject_fast(to, tag, data, size, options->flags, options->immediate);
 }
 
@@ -136,12 +141,24 @@ SN_HOT_INLINE int32_t finish_tiny(const struct sn_endpoint *to)
     return sn_ring_is_polled(to->link->out_ring) ? SENNIT_OK : tell_reader(to->link);
 }
 
+/* The usual send of a layer. */
+SN_APART static int32_t tag_inject(sennit_endpoint *handle, uint64_t tag, const void *data,
+                                   uint64_t size, const sennit_op_options *options,
+                                   struct sn_endpoint *to)
+{
+    if (SN_LIKELY(sn_tag_inject_tiny(to, tag, data, size, options->flags, options->immediate)))
+        return finish_tiny(to);
+    return tag_send(handle, tag, data, size, options, 0);
+}
+
 int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
                         const sennit_op_options *options, uint64_t token)
 {
     struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
     if (SN_LIKELY(to && send_tiny(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
         return finish_tiny(to);
+    if (to && is_simple_inject(data, options))
+        return tag_inject(handle, tag, data, size, options, to);
     return tag_send(handle, tag, data, size, options, token);
 }
 

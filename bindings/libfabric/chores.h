@@ -37,6 +37,7 @@ void snf_tend_now(struct snf_worker *worker);
 /* Called at each poll of a worker. Events are read now and then, so that they do not pile up. */
 static inline void snf_tend(struct snf_worker *worker)
 {
+    worker->emptied = NULL;
     if (__builtin_expect(++worker->polls % 1024 == 0 || worker->chores > 0 || worker->shared ||
                              worker->domain->triggering,
                          0))

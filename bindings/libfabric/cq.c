@@ -224,6 +224,27 @@ static inline ssize_t read_batch(struct cq *cq, struct snf_binding *binding, cha
     return count > 0 ? (ssize_t)count : read_some(cq, entries, polled, NULL);
 }
 
+/*
+ * Callers such as Open MPI read until they get nothing, and only then act on what they got. Looking
+ * again just after a lone completion would keep them waiting for a line in the peer's cache. So
+ * that one read finds nothing, as if the next message had come a moment later.
+ */
+static inline ssize_t read_afresh(struct cq *cq, struct snf_binding *binding, void *entries,
+                                  size_t count)
+{
+    struct snf_worker *worker = binding->worker;
+    if (worker->emptied == binding) {
+        worker->emptied = NULL;
+        return -FI_EAGAIN;
+    }
+    const int32_t polled = poll_binding(binding, count);
+    if (polled <= 0)
+        return -FI_EAGAIN;
+    if (polled == 1 && count > 1 && worker->domain->mode == SENNIT_MODE_SINGLE)
+        worker->emptied = binding;
+    return read_batch(cq, binding, entries, (uint32_t)polled);
+}
+
 /* The usual queue serves one endpoint, and has nothing left over from its last read. */
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 {
@@ -237,10 +258,8 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
                              binding->worker->reports_strangers,
                          0))
         result = read_some(cq, entries, count, NULL);
-    else if ((result = poll_binding(binding, count)) > 0)
-        result = read_batch(cq, binding, entries, (uint32_t)result);
     else
-        result = -FI_EAGAIN;
+        result = read_afresh(cq, binding, entries, count);
     leave(cq);
     return result;
 }

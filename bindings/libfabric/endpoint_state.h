@@ -93,6 +93,8 @@ struct snf_worker {
     uint32_t chores, polls;
     /* How many of those are also the agent's to see to. */
     uint32_t urgent_chores;
+    /* The binding that the latest poll emptied, until the worker is next polled or posted to. */
+    const struct snf_binding *emptied;
     /* Another thread may sleep on the worker, so each call must arm it again. */
     bool must_rearm;
     /* See FI_SOURCE_ERR. */

@@ -61,6 +61,7 @@ SNF_INLINE int snf_options(struct snf_endpoint *endpoint, enum snf_role role, ui
                                    .counter = endpoint->counters[role]};
     if (!direction->queue)
         return -FI_EOPBADSTATE;
+    endpoint->worker->emptied = NULL;
     if ((flags & SNF_SILENT) || (direction->selective && !(flags & FI_COMPLETION))) {
         options->flags |= SENNIT_OP_ERRORS_ONLY;
         options->counter = options->counter ? options->counter : endpoint->worker->spare_counter;

@@ -126,21 +126,29 @@ SN_HOT_INLINE void sn_ring_publish(char *frame, uint64_t marked_header, const ch
  * in any other. The stores to the frame follow one another, because the reader is polling that
  * line and would take it back in any gap between them.
  */
-SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t header,
-                                      const void *payload, uint64_t size, uint64_t tail)
+SN_HOT_INLINE bool sn_ring_write_tiny_with(struct sn_ring_writer *writer, uint64_t header,
+                                           const void *payload, uint64_t size, const uint64_t *tail,
+                                           size_t words)
 {
     struct sn_ring *ring = &writer->ring;
     char *frame = ring->at, *next = frame + SN_CACHE_LINE;
     uint64_t stale;
-    if (SN_UNLIKELY(size > SN_RING_TINY || next >= ring->limit ||
+    if (SN_UNLIKELY(size > SN_RING_TINY - (words - 1) * sizeof *tail || next >= ring->limit ||
                     sn_ring_peek_at(ring, next, &stale)))
         return false;
     ring->at = next;
     header |= ring->mark;
-    sn_store64(frame + SN_HEADER_SIZE + size, tail);
+    for (size_t i = 0; i < words; i++)
+        sn_store64(frame + SN_HEADER_SIZE + size + i * sizeof *tail, tail[i]);
     sn_copy_tiny(frame + SN_HEADER_SIZE, payload, size);
     sn_ring_publish(frame, header, next);
     return true;
+}
+
+SN_HOT_INLINE bool sn_ring_write_tiny(struct sn_ring_writer *writer, uint64_t header,
+                                      const void *payload, uint64_t size, uint64_t tail)
+{
+    return sn_ring_write_tiny_with(writer, header, payload, size, &tail, 1);
 }
 
 /* After a write: whether the reader is sure to find the frame with no fence and no word of it. */

@@ -179,9 +179,22 @@ static void a_queue_with_no_wait_object_is_only_read(struct side *side)
     OK(fi_close(&cq->fid));
 }
 
+/* The one read that is answered without a look must not hide what the program itself has done. */
+static void a_read_finds_what_was_posted_since_the_last(struct side *side)
+{
+    struct fi_cq_tagged_entry entries[2];
+    OK(send_with(side, FI_DELIVERY_COMPLETE, 1, "", 0, NULL));
+    expect(side->tx, NULL, FI_SEND | FI_TAGGED);
+    for (int i = 0; i < 3; i++) {
+        OK(send_with(side, 0, 1, "", 0, NULL));
+        assert_int_equal(fi_cq_read(side->tx, entries, COUNT(entries)), 1);
+    }
+}
+
 int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
+        LONE(a_read_finds_what_was_posted_since_the_last),
         LONE(the_context_format, .format = FI_CQ_FORMAT_CONTEXT, .counters = true),
         LONE(the_message_format, .format = FI_CQ_FORMAT_MSG, .counters = true),
         LONE(the_data_format, .format = FI_CQ_FORMAT_DATA, .counters = true),

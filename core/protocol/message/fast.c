@@ -90,9 +90,11 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
         return;
     }
     uint64_t tag = sn_load64(bytes + length - sizeof tag);
-    struct sn_posted *posted = sn_matcher_find_posted(
-        &worker->messages.matcher, tag,
-        sn_tag_source(ep, sn_header_flags(header) & SN_MESSAGE_SECOND_SPACE));
+    uint64_t source = sn_tag_source(ep, sn_header_flags(header) & SN_MESSAGE_SECOND_SPACE);
+    struct sn_matcher *matcher = &worker->messages.matcher;
+    struct sn_posted *first = sn_matcher_find_first(matcher, tag, source);
+    struct sn_posted *posted =
+        SN_LIKELY(first) ? first : sn_matcher_find_posted(matcher, tag, source);
     uint64_t immediate = has_immediate ? sn_load64(bytes + size) : 0;
     if (!posted && keep_small(&(struct sn_envelope){.endpoint = ep,
                                                     .tag = tag,
@@ -107,15 +109,21 @@ SN_APART void sn_fast_search_tag(struct sn_link *link, uint64_t header, const ch
         return;
     }
     struct sn_request *request = &sn_recv_of(posted)->request;
-    sennit_completion completion =
-        describe(ep, request->ending.token, SENNIT_KIND_TAG_RECV, tag, request->buffer.data, size);
-    completion.flags = (has_immediate ? SENNIT_COMPLETION_IMMEDIATE : 0) |
-                       (request->ending.flags & SENNIT_OP_MARK ? SENNIT_COMPLETION_MARKED : 0);
-    completion.immediate = immediate;
-    sn_matcher_unpost(&worker->messages.matcher, posted);
+    if (SN_LIKELY(first))
+        sn_matcher_drop_first(matcher);
+    else
+        sn_matcher_unpost(matcher, posted);
     sn_copy(request->buffer.data, bytes, size);
     sn_arrival_admit(ep, size);
     sn_arrival_pause_if_sated(worker);
+    sennit_completion completion =
+        describe(ep, request->ending.token, SENNIT_KIND_TAG_RECV, tag, request->buffer.data, size);
+    uint64_t flags = (has_immediate ? SENNIT_COMPLETION_IMMEDIATE : 0) |
+                     (request->ending.flags & SENNIT_OP_MARK ? SENNIT_COMPLETION_MARKED : 0);
+    /* Status, kind and flags in one store, so that the copy's one load of them need not stall. */
+    sn_store64((char *)&completion + offsetof(sennit_completion, status),
+               (SENNIT_KIND_TAG_RECV | flags << 16) << 32);
+    completion.immediate = immediate;
     report_tag(worker, request->ending.queue, &completion);
     sn_request_free(request);
 }
@@ -157,10 +165,7 @@ bool sn_tag_inject_fast(struct sn_endpoint *ep, uint64_t tag, const void *data, 
     uint64_t trailer[] = {immediate, tag};
     const struct iovec pieces[] = {{(void *)data, size},
                                    {trailer + !has_immediate, (1 + has_immediate) * sizeof tag}};
-    uint64_t header = sn_header(SN_FRAME_TAG,
-                                (has_immediate ? SN_MESSAGE_IMMEDIATE : 0) |
-                                    (flags & SENNIT_OP_SECOND_SPACE ? SN_MESSAGE_SECOND_SPACE : 0),
-                                0, size + pieces[1].iov_len);
+    uint64_t header = sn_header(SN_FRAME_TAG, sn_tag_flags_for(flags), 0, size + pieces[1].iov_len);
     if (SN_UNLIKELY(!SN_FAST_PATHS || size > SN_MAX_INJECT || !sn_send_may_go_now(ep, 0, size) ||
                     !sn_endpoint_send(ep, header, pieces, SN_COUNT(pieces), SN_SEND_NOW)))
         return false;

@@ -254,6 +254,30 @@ SN_HOT_INLINE bool sn_send_tiny(struct sn_endpoint *ep, uint8_t type, uint16_t i
     return true;
 }
 
+/* The frame flags of a tagged message with these SENNIT_OP_ bits. */
+SN_HOT_INLINE uint32_t sn_tag_flags_for(uint32_t flags)
+{
+    return (flags & SENNIT_OP_IMMEDIATE ? SN_MESSAGE_IMMEDIATE : 0) |
+           (flags & SENNIT_OP_SECOND_SPACE ? SN_MESSAGE_SECOND_SPACE : 0);
+}
+
+/* As sn_send_tiny, for a tagged inject. */
+SN_HOT_INLINE bool sn_tag_inject_tiny(struct sn_endpoint *ep, uint64_t tag, const void *data,
+                                      uint64_t size, uint32_t flags, uint64_t immediate)
+{
+    const uint64_t trailer[] = {immediate, tag};
+    const uint64_t header = sn_header(SN_FRAME_TAG, sn_tag_flags_for(flags), 0, 0) + size;
+    if (SN_UNLIKELY(!sn_send_may_go_now(ep, 0, size) || !ep->link->out_ring))
+        return false;
+    struct sn_ring_writer *ring = ep->link->out_ring;
+    if (flags & SENNIT_OP_IMMEDIATE
+            ? !sn_ring_write_tiny_with(ring, header + sizeof trailer, data, size, trailer, 2)
+            : !sn_ring_write_tiny(ring, header + sizeof tag, data, size, tag))
+        return false;
+    sn_send_account(ep, 1, size, size);
+    return true;
+}
+
 /* ---- loan.c ---- */
 
 /* Makes a message that stands for a loan, and gives it a handle. */
@@ -376,6 +400,21 @@ SN_HOT_INLINE bool sn_tag_post_fast(struct sn_worker *worker, uint64_t tag, uint
     sn_matcher_post(&worker->messages.matcher, &recv->posted, &(struct sn_pattern){tag, mask, 0});
     if (operation)
         *operation = op.id;
+    return true;
+}
+
+/* The same for a layer's receive, which has a queue of its own and may name its source. */
+SN_HOT_INLINE bool sn_tag_post_routed(struct sn_worker *worker, const struct sn_pattern *pattern,
+                                      struct sn_buffer buffer, struct sn_op *op)
+{
+    struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
+    if (SN_UNLIKELY(!sn_list_empty(&worker->messages.matcher.waiting) || !worker->requests.free ||
+                    op->ending.queue->spare == 0 || worker->tokens || (from && from->ended)))
+        return false;
+    struct sn_recv *recv = sn_recv_create(worker, op, &buffer);
+    sn_matcher_post(&worker->messages.matcher, &recv->posted, pattern);
+    if (from)
+        sn_request_attach(&recv->request, from, false);
     return true;
 }
 
