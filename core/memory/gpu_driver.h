@@ -5,7 +5,10 @@
 #ifndef SN_MEMORY_GPU_DRIVER_H
 #define SN_MEMORY_GPU_DRIVER_H
 
+#include "base/list.h"
 #include "memory/blocks.h"
+#include "memory/location.h"
+#include "memory/strided.h"
 
 #include <pthread.h>
 
@@ -14,10 +17,6 @@ enum sn_gpu_stream {
     SN_GPU_INBOUND,
     SN_GPU_OUTBOUND,
     SN_GPU_STREAMS
-};
-
-enum {
-    SN_PCI_ADDRESS_SIZE = 32
 };
 
 struct sn_gpu_id {
@@ -37,7 +36,11 @@ struct sn_gpu {
     struct sn_gpu_id id;
     struct sn_gpu *next;
     uint64_t references;
+    struct sn_location location;
     pthread_mutex_t atomics;
+    /* Each struct sn_pending_copy that has bytes, and the lock that guards them. */
+    struct sn_list pending;
+    pthread_mutex_t pending_lock;
 };
 
 /* A place in a stream. */
@@ -50,8 +53,9 @@ struct sn_gpu_driver {
      * SENNIT_ERR_UNSUPPORTED if the program has not started the driver.
      */
     int32_t (*find)(const void *address, struct sn_gpu_allocation *found);
-    /* The PCI address of the calling thread's current GPU. False if it has none. */
-    bool (*locate_current)(char address[SN_PCI_ADDRESS_SIZE]);
+    /* The PCI address of a GPU or, with NULL, of the calling thread's current one, if it has any.
+     */
+    bool (*locate)(struct sn_gpu *gpu, char address[SN_PCI_ADDRESS_SIZE]);
     int32_t (*open)(int ordinal, struct sn_gpu **gpu);
     void (*close)(struct sn_gpu *gpu);
 
@@ -62,6 +66,9 @@ struct sn_gpu_driver {
     /* Starts copies between memory of any kinds. After a failure none of them is under way. */
     int32_t (*copy)(struct sn_gpu *gpu, enum sn_gpu_stream stream, const struct sn_block *blocks,
                     size_t count);
+    /* The same for blocks of one size and count, between the GPU and the host. */
+    int32_t (*copy_strided)(struct sn_gpu *gpu, enum sn_gpu_stream stream,
+                            const struct sn_strided *to, const struct sn_strided *from);
     /* Waits for all that has been started in the stream. */
     int32_t (*drain)(struct sn_gpu *gpu, enum sn_gpu_stream stream);
     /* Moves a marker, which is made if it is NULL, to the stream's end; and waits for it. */
@@ -79,6 +86,8 @@ struct sn_gpu_driver {
 
     /* A dma-buf of whole pages. */
     int32_t (*export_pages)(struct sn_gpu *gpu, uintptr_t start, uint64_t size, int *fd);
+    /* Whether a kernel module would let an RDMA device register this memory by its address. */
+    bool (*has_peer_memory)(const void *address);
 };
 
 extern const struct sn_gpu_driver sn_cuda_driver;
