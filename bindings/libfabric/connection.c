@@ -89,11 +89,11 @@ static void report_status(struct snf_endpoint *endpoint, int32_t status, uint32_
     report_failure(endpoint, status, text, status == SENNIT_ERR_REJECTED ? 0 : strlen(text) + 1);
 }
 
-static int check_ready(const struct snf_endpoint *endpoint, const void *data, size_t size)
+static int check_ready(const struct snf_endpoint *endpoint, const void *data, size_t *size)
 {
     if (endpoint->connection.state != SNF_UNCONNECTED)
         return -FI_EOPBADSTATE;
-    int result = eq_of(endpoint) ? snf_check_cm_data(data, size) : -FI_ENOEQ;
+    int result = eq_of(endpoint) ? snf_fit_cm_data(data, size) : -FI_ENOEQ;
     return result < 0 ? result : snf_agent_alert(endpoint->domain);
 }
 
@@ -119,7 +119,7 @@ int snf_connection_connect(struct snf_endpoint *endpoint, const void *address, c
     struct snf_question question = {.magic = SNF_CM_MAGIC,
                                     .port = snf_place_port(&endpoint->place)};
     union snf_name name;
-    int result = connection->request ? -FI_EOPBADSTATE : check_ready(endpoint, data, size);
+    int result = connection->request ? -FI_EOPBADSTATE : check_ready(endpoint, data, &size);
     if (result < 0)
         return result;
     /* A sockaddr is read only as far as its family says. */
@@ -203,7 +203,7 @@ int snf_connection_accept(struct snf_endpoint *endpoint, const void *data, size_
 {
     struct snf_connection *connection = &endpoint->connection;
     union snf_place place = endpoint->place;
-    int result = connection->request ? check_ready(endpoint, data, size) : -FI_EOPBADSTATE;
+    int result = connection->request ? check_ready(endpoint, data, &size) : -FI_EOPBADSTATE;
     if (result < 0)
         return result;
     if (getrandom(connection->cookie, sizeof connection->cookie, 0) != sizeof connection->cookie)

@@ -77,7 +77,7 @@ static void take_event(struct snf_worker *worker, const sennit_completion *event
 
 static int reject(struct fid_pep *pep, fid_t handle, const void *data, size_t size)
 {
-    int result = snf_check_cm_data(data, size);
+    int result = snf_fit_cm_data(data, &size);
     (void)pep;
     return result < 0 ? result : snf_request_answer(handle, 0, &(struct snf_answer){0}, data, size);
 }

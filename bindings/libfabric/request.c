@@ -62,13 +62,14 @@ bool snf_request_find(const struct fid *handle, struct snf_request *copy)
     return request;
 }
 
-int snf_check_cm_data(const void *data, size_t size)
+int snf_fit_cm_data(const void *data, size_t *size)
 {
-    if (size <= SNF_CM_DATA_SIZE && (data || size == 0))
-        return 0;
-    FI_WARN(&snf_provider, FI_LOG_EP_CTRL,
-            "Private data must be given, and have at most %d bytes.\n", SNF_CM_DATA_SIZE);
-    return -FI_EINVAL;
+    if (*size > SNF_CM_DATA_SIZE) {
+        FI_WARN(&snf_provider, FI_LOG_EP_CTRL, "Private data of %zu bytes is cut to %d.\n", *size,
+                SNF_CM_DATA_SIZE);
+        *size = SNF_CM_DATA_SIZE;
+    }
+    return data || *size == 0 ? 0 : -FI_EINVAL;
 }
 
 int snf_request_answer(const struct fid *handle, uint64_t number, struct snf_answer *answer,

@@ -55,7 +55,7 @@ int snf_request_answer(const struct fid *handle, uint64_t number, struct snf_ans
 /* Ends a passive endpoint's record, and rejects the requests that it still has. */
 void snf_requests_drop(const struct fid *passive);
 
-/* -FI_EINVAL, and a line in the log, if the application's private data does not fit. */
-int snf_check_cm_data(const void *data, size_t size);
+/* Cuts the application's private data to what fits, as libfabric asks, with a line in the log. */
+int snf_fit_cm_data(const void *data, size_t *size);
 
 #endif

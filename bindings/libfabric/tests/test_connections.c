@@ -137,6 +137,27 @@ static void a_rejection_brings_its_reason(struct side *side)
     end_scene(&scene);
 }
 
+static void private_data_that_is_too_long_is_cut(struct side *side)
+{
+    enum {
+        MOST = 512
+    };
+    struct scene scene = start_listening(side);
+    struct fid_ep *client = open_end(&scene, scene.info, false);
+    struct fi_eq_cm_entry *event = malloc(sizeof *event + 2 * MOST);
+    char *data = new_pattern(2 * MOST, 0);
+    OK(fi_connect(client, &scene.place, data, 2 * MOST));
+    assert_int_equal(
+        fi_eq_sread(scene.eq, &(uint32_t){0}, event, sizeof *event + 2 * MOST, PATIENCE_MS, 0),
+        sizeof *event + MOST);
+    assert_pattern(event->data, MOST, 0);
+    fi_freeinfo(event->info);
+    free(event);
+    free(data);
+    OK(fi_close(&client->fid));
+    end_scene(&scene);
+}
+
 static void connections_share_a_receive_context(struct side *side)
 {
     struct scene scene = start_listening(side);
@@ -160,6 +181,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         LONE(a_connection_carries_messages_until_it_is_shut_down),
         LONE(a_rejection_brings_its_reason),
+        LONE(private_data_that_is_too_long_is_cut),
         LONE(connections_share_a_receive_context),
     };
     read_arguments(count, arguments);
