@@ -182,6 +182,7 @@ int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
 {
     sn_endpoint_schedule(ep);
     if (type == SN_FRAME_CLOSE) {
+        ep->messages.detours += !ep->close.received;
         ep->close.received = true;
         ep->close.peer_tally = control->words[0];
         return begin(ep);
