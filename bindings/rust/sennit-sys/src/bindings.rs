@@ -1437,6 +1437,7 @@ unsafe extern "C" {
     pub fn sennit_queue_create(worker: *mut sennit_worker, queue: *mut *mut sennit_queue) -> i32;
     pub fn sennit_queue_set_flags(queue: *mut sennit_queue, flags: u32) -> i32;
     pub fn sennit_queue_release(queue: *mut sennit_queue) -> i32;
+    pub fn sennit_queue_cancel(queue: *mut sennit_queue) -> i32;
     pub fn sennit_queue_add(
         queue: *mut sennit_queue,
         entry: *const sennit_completion,
