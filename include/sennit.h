@@ -242,7 +242,9 @@ enum sennit_feature {
     /* Takes SENNIT_OP_STRIDED. */
     SENNIT_FEATURE_STRIDED = 1 << 12,
     /* Has sennit_call. */
-    SENNIT_FEATURE_CALLS = 1 << 14
+    SENNIT_FEATURE_CALLS = 1 << 14,
+    /* An endpoint with several paths outlives the loss of any but the last. */
+    SENNIT_FEATURE_FAILOVER = 1 << 15
 };
 
 typedef struct sennit_library_info {
@@ -1082,6 +1084,9 @@ typedef struct sennit_stats {
     uint64_t initiator_resets;
     /* How often memory was registered with an RDMA device for a single operation. */
     uint64_t registrations;
+
+    /* How often one of an endpoint's several paths went down. Also counted for each endpoint. */
+    uint64_t paths_lost;
 } sennit_stats;
 
 /*
@@ -1406,7 +1411,9 @@ int32_t sennit_endpoint_query(sennit_endpoint *endpoint, sennit_endpoint_info *i
 
 enum sennit_path_flag {
     /* This side sends messages by it, and all else that is not striped. */
-    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0
+    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0,
+    /* It does not answer, or has failed. It is used again when it comes back. */
+    SENNIT_PATH_DOWN = 1 << 1
 };
 
 /* One of the connections over which an endpoint stripes its large transfers. */
@@ -1426,7 +1433,8 @@ typedef struct sennit_path_info {
 
 /*
  * Describe one path of an endpoint. `index` counts from 0. An open endpoint has one; others are
- * made in the background once a large transfer wants them. If any fails, so does the endpoint.
+ * made in the background once a large transfer wants them. If one fails, what was in flight on it
+ * goes again on another, and the endpoint ends only with the last.
  *
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */

@@ -130,6 +130,11 @@ struct sn_native {
     /* The arguments of an atomic, which works on an aligned 64-bit word. */
     uint64_t operand, compare;
     uint64_t cookie;
+    /*
+     * How to ask the peer for this memory's key on another device. Transports leave it alone. NULL
+     * for an atomic, and for a read that only makes earlier writes visible.
+     */
+    const struct sn_ticket *name;
 };
 
 /* Memory that a message holds but does not own, such as a transport's receive buffer. */
@@ -256,6 +261,8 @@ struct sn_link_ops {
      * asked. NULL if what has been taken outlasts its sender.
      */
     uint64_t (*unconfirmed)(struct sn_link *link);
+    /* The least round trip that has been seen, or 0 while that is unknown. May be NULL. */
+    uint64_t (*least_round_trip)(struct sn_link *link);
     /* The peer as "host:port". NULL if the transport has no listeners. */
     void (*name_peer)(struct sn_link *link, struct sn_text *text);
     /* Ends the connection. No event follows, and no memory of a send or an access is used again. */
@@ -280,6 +287,8 @@ struct sn_link {
     /* It has failed because the peer's host has no record of it, or no longer answers for it. */
     bool forgotten;
     bool closed;
+    /* On a transport with paths: the far end has closed or reset the connection. */
+    bool hung_up;
     /*
      * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
      * native access, and its endpoint looks for no further paths.
@@ -292,6 +301,8 @@ struct sn_link {
     bool shares_with_care;
     /* The peer maps windows, as protocol/transfer/window.c describes. */
     bool has_windows;
+    /* On datagrams: the peer keeps and lists more early packets than one of 1.0. */
+    bool has_wide_acks;
     /* Both sides may read the other's memory; and `read` has not been denied to this side. */
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
@@ -304,6 +315,16 @@ struct sn_link {
     /* NULL unless the context has credentials. */
     struct sn_link_security *security;
 };
+
+/* From this round trip on a peer counts as far, and waiting for it costs more than a copy does. */
+#define SN_FAR_ROUND_TRIP (500 * SN_MICROSECOND)
+
+/* The round trip to a peer that is far, or else 0. It may take a system call. */
+static inline uint64_t sn_link_distance(struct sn_link *link)
+{
+    uint64_t time = link->ops->least_round_trip ? link->ops->least_round_trip(link) : 0;
+    return time >= SN_FAR_ROUND_TRIP ? time : 0;
+}
 
 /* A progress has less than this only for a poll that already has a result for the program. */
 enum {
@@ -380,6 +401,16 @@ struct sn_listener_ops {
     void (*close)(struct sn_listening *listening);
 };
 
+/* What the kernel or device knows of a link just now. */
+struct sn_pulse {
+    /* Something that was sent has not been acked by the peer's host; and that ack may be late. */
+    bool busy, overdue;
+    /* Changes whenever that host acks anything more. */
+    uint64_t answers;
+    /* The native accesses that have not finished. */
+    uint32_t accesses;
+};
+
 /* The further operations of a transport that can add paths beside the link `first`. */
 struct sn_path_ops {
     /* The device that a link leaves by, or NULL. */
@@ -397,6 +428,9 @@ struct sn_path_ops {
     void (*review)(struct sn_port *port);
     /* The least round trip that the kernel has seen, or 0. NULL if that is never known. */
     uint64_t (*round_trip)(struct sn_link *link);
+    struct sn_pulse (*pulse)(struct sn_link *link);
+    /* Closes a link so that no access of the peer's can land any more. NULL if `close` does. */
+    void (*sever)(struct sn_link *link);
 };
 
 /*
