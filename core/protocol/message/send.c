@@ -304,7 +304,9 @@ static void stripe_arrived(struct sn_request *request, int32_t status, uint64_t 
 static enum sn_step resume(struct sn_request *request)
 {
     struct send *send = (struct send *)request;
-    return send->phase == QUEUED ? start(send, request->endpoint) : send_payload(send);
+    enum sn_step step = send->phase == QUEUED ? start(send, request->endpoint) : SN_STEP_MORE;
+    /* A first fragment follows at once, or a flush would give its envelope a write of its own. */
+    return step == SN_STEP_MORE ? send_payload(send) : step;
 }
 
 static void retract(struct sn_request *request)
