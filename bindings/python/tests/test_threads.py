@@ -166,3 +166,27 @@ def test_a_signal_handler_may_use_the_worker_that_it_interrupts(worker):
         assert worker.recv(2, timeout=PATIENCE).data == b"from the handler"
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def test_threads_that_mix_calls_and_receives_each_get_their_own(pair):
+    """Both kinds reuse the same spare operations, and all threads but one sleep."""
+    inbox = pair.b.inbox(1)
+
+    def serve():
+        for message in inbox:
+            message.endpoint.send(message.header, message.header[0])
+            message.reply(message.data)
+
+    def ask(thread):
+        for size in [0, 1, 64, 4096, 4097, 40_000] * 3:
+            data, mark = pattern(size, thread), bytes([thread])
+            request = data if size % 2 else [bytearray(data)]
+            assert pair.to_b.call(request, 1, header=mark, timeout=PATIENCE).data == data
+            assert pair.a.recv(thread, timeout=PATIENCE).data == mark
+            with pytest.raises(OverflowError):
+                pair.to_b.call(b"", -1)
+
+    with ThreadPoolExecutor(42) as pool, inbox:
+        servers = [pool.submit(serve) for _ in range(2)]
+        list(pool.map(ask, range(40)))
+    assert [server.result() for server in servers] == [None, None]

@@ -246,7 +246,8 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
     /// result has ended already, with that error.
     pub fn post(self) -> Pending<T, B, M> {
         let awaits_peer = matches!(self.call, Call::Request { .. });
-        let mut pending: Pending<T, B, M> = self.returnable().begin(Pending::running, Pending::refused);
+        let mut pending: Pending<T, B, M> =
+            self.returnable().begin(Pending::running, Pending::refused);
         pending.awaits_peer = awaits_peer;
         pending.worker.wake_tasks();
         pending

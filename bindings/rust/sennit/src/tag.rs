@@ -37,7 +37,6 @@ impl<M: Mode> Endpoint<M> {
     pub fn drop_leftovers(&self) -> Result<usize> {
         self.worker.drop_leftovers(self.handle.0)
     }
-    }
 
     /// [`Worker::recv`] from this endpoint alone. It fails when the endpoint ends.
     #[inline]
