@@ -98,11 +98,20 @@ static void try_route(struct sn_reach *reach, int place, const struct sn_route *
                    entry->transport->name);
     if (entry->transport->describe_route)
         entry->transport->describe_route(route, &peer);
-    int32_t status = entry->allowed || to_listener
+    const char *why_closed = reach->worker->why_closed[place];
+    int32_t status = reach->worker->ports[place] && (entry->allowed || to_listener)
                          ? dial(attempt, reach->worker->ports[place], route)
-                         : SN_FAIL(SENNIT_ERR_UNSUPPORTED, "%s", entry->why_unavailable);
+                         : SN_FAIL(SENNIT_ERR_UNSUPPORTED, "%s",
+                                   why_closed ? why_closed : entry->why_unavailable);
     if (status < 0)
         conclude(attempt, status, sn_cause());
+}
+
+static bool is_listed_port(const struct sn_reach *reach, int place, const struct sn_route *route)
+{
+    struct sn_port *port = reach->worker->ports[place];
+    const struct sn_port_list_ops *list = port ? port->transport->port_list : NULL;
+    return list && route->wire_id == list->wire_id && list->is_new_way(port, route);
 }
 
 static void try_routes(struct sn_reach *reach, const struct sn_routes *routes, bool to_listener)
@@ -110,7 +119,8 @@ static void try_routes(struct sn_reach *reach, const struct sn_routes *routes, b
     for (int place = 0; place < SN_TRANSPORT_COUNT; place++) {
         const struct sn_transport *transport = reach->worker->context->transports[place].transport;
         for (uint32_t i = 0; !transport->own_worker_only && i < routes->count; i++) {
-            if (routes->at[i].wire_id == transport->wire_id)
+            if (routes->at[i].wire_id == transport->wire_id ||
+                is_listed_port(reach, place, &routes->at[i]))
                 try_route(reach, place, &routes->at[i], to_listener);
         }
     }
