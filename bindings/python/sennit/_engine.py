@@ -33,18 +33,21 @@ _SEE_OFF_SECONDS, _SEE_OFF_TURN_NS = 1, 1_000_000
 _SLOT, _NULL, _new, _gc = ffi.typeof("py_slot *"), ffi.NULL, ffi.new, ffi.gc
 _slot_prepare, _slot_clear, _engine_wait = lib.slot_prepare, lib.slot_clear, lib.engine_wait
 _COLLECTED, _NEWS, _hold = lib.ENGINE_COLLECTED, lib.ENGINE_NEWS, _memory.hold
+_FIRST = lib.ENGINE_FIRST
 
 
 class Operation:
     """A slot for one completion, and the buffers that the library has until then."""
 
-    __slots__ = ("callbacks", "done", "pins", "slot")
+    __slots__ = ("callbacks", "done", "let_go", "pins", "slot")
 
     def __init__(self) -> None:
         self.slot: Any = _new(_SLOT)
         self.pins: list[object] = []
         self.callbacks: list[Callable[[], object]] = []
         self.done = False
+        # The thread that collected it has done with it, so it may be used again.
+        self.let_go = False
 
     def was_posted(self) -> bool:
         return bool(self.slot.options[0].size) and self.slot.operation != lib.SLOT_UNPOSTED
@@ -231,9 +234,10 @@ class Engine(Generic[E]):
 
     def keep_spare(self, op: Receipt) -> None:
         """Lets an operation that has ended, and whose message has been copied, take another."""
-        op.slot.copied, op.done = True, False
-        self.pending[op.slot] = op
-        self.spare_claims.append(op)
+        if op.let_go:
+            op.slot.copied, op.done, op.let_go = True, False, False
+            self.pending[op.slot] = op
+            self.spare_claims.append(op)
 
     def settle(self, op: Operation) -> None:
         """Ends an operation that the library and the native engine no longer point to."""
@@ -256,6 +260,8 @@ class Engine(Generic[E]):
             check(outcome)
         if op and outcome & _COLLECTED:
             self.settle(op)
+            if outcome & _FIRST:
+                op.let_go = True
         if outcome & _NEWS:
             self._take_news()
 
@@ -264,6 +270,7 @@ class Engine(Generic[E]):
             op = self.pending.get(slot)
             if op and lib.engine_collect(self.native, op.slot):
                 self.settle(op)
+                op.let_go = True
         while handle := lib.engine_next_event(self.native):
             reference = own(handle, lib.sennit_endpoint_release)
             self.retire_if_ended(self.endpoint_of(handle))
