@@ -96,12 +96,22 @@ enum sn_frame_type {
     SN_FRAME_WINDOW = 38,
     /* The rkey of the sender's flush word, or 0. It is the first frame with SN_FEATURE_RDMA. */
     SN_FRAME_FLUSH_WORD = 40,
+    /* Not a control frame, but as many zeros as a frame can hold. See paths/health.c. */
+    SN_FRAME_PROBE = 46,
+    /* None: a probe has come on this link, and the sender's own went before this. */
+    SN_FRAME_PROOF = 47,
     /* None. The header's id is a step of GPU IPC. */
     SN_FRAME_IPC_STEP = 48,
     /* Region, secret: a striped put has landed, and may be counted. */
     SN_FRAME_LANDED = 52,
     /* The caller's operation, which will fetch no reply. It needs SN_FEATURE_CALLS. */
     SN_FRAME_CANCEL_CALL = 53,
+    /* A channel, and the number of its frame that is next on this link. See paths/channel.c. */
+    SN_FRAME_RESUME = 55,
+    /* A channel, and how many of its frames have arrived. */
+    SN_FRAME_CONFIRM = 56,
+    /* A path and its generation. The header's id is an enum sn_loss_step. */
+    SN_FRAME_PATH_LOST = 57,
 
     /* These two need SN_FEATURE_GROUPS. The first is SN_FRAME_TAG, in the tag space of groups. */
     SN_FRAME_GROUP = 60,
@@ -133,6 +143,13 @@ enum sn_cts_kind {
     SN_CTS_FINAL,
     /* The receiver may still read the payload itself. It will ack, or send another CTS. */
     SN_CTS_WHILE_READING
+};
+
+enum sn_loss_step {
+    /* The sender has closed that link. */
+    SN_LOSS_NEWS,
+    /* It has too, in answer. */
+    SN_LOSS_ANSWER
 };
 
 enum sn_window_news {
@@ -193,6 +210,12 @@ enum {
 #define SN_RKEY_ADDRESSED (UINT64_C(1) << 22)
 
 #define SN_KEY_GRANTED (UINT64_C(1) << 32)
+/*
+ * With SN_FEATURE_FAILOVER. The first is on a question and on its answer: the key need not suit
+ * stripes. The second says that it gives no right to read.
+ */
+#define SN_KEY_SPARE (UINT64_C(1) << 33)
+#define SN_KEY_UNREADABLE (UINT64_C(1) << 34)
 
 enum sn_put_flag {
     SN_PUT_LAST = 1 << 0,
@@ -295,6 +318,8 @@ enum {
 #define SN_FEATURE_RDMA (UINT64_C(1) << 32)
 /* CALL, REPLY, FAILURE and CANCEL_CALL frames. */
 #define SN_FEATURE_CALLS (UINT64_C(1) << 41)
+/* PROBE, PROOF, RESUME, CONFIRM and PATH_LOST frames, in place of RECEIPT. */
+#define SN_FEATURE_FAILOVER (UINT64_C(1) << 44)
 /* On udp, acks that list more than 256 packets. */
 #define SN_FEATURE_WIDE_ACKS (UINT64_C(1) << 46)
 
