@@ -48,6 +48,7 @@ nav:
   - docs/api.md
   - docs/architecture.md
   - docs/bindings.md
+  - docs/services.md
   - docs/collectives.md
   - docs/compatibility.md
   - docs/concepts.md

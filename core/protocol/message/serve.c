@@ -110,6 +110,7 @@ static int32_t offer(struct duty *duty)
 {
     sn_list_remove(&duty->parked);
     duty->line->offered++;
+    assert(duty->line->offered > 0); /* So the line outlasts the review. */
     review(service_of(duty), duty->line);
     return sn_binding_deliver(duty->message);
 }

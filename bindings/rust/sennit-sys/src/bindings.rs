@@ -752,7 +752,7 @@ impl Default for sennit_op {
     }
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[derive(Debug, Copy, Clone)]
 pub struct sennit_stats {
     pub size: u32,
     pub endpoints: u32,
@@ -779,10 +779,17 @@ pub struct sennit_stats {
     pub initiator_resets: u64,
     pub registrations: u64,
     pub paths_lost: u64,
+    pub served_put_bytes: u64,
+    pub served_get_bytes: u64,
+    pub served_atomic_bytes: u64,
+    pub credit_denied: u64,
+    pub memory_bytes: u64,
+    pub errors: u64,
+    pub errors_by_status: [u64; 64usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 192usize];
+    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 752usize];
     ["Alignment of sennit_stats"][::core::mem::align_of::<sennit_stats>() - 8usize];
     ["Offset of field: sennit_stats::size"][::core::mem::offset_of!(sennit_stats, size) - 0usize];
     ["Offset of field: sennit_stats::endpoints"]
@@ -833,7 +840,100 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
     ["Offset of field: sennit_stats::paths_lost"]
         [::core::mem::offset_of!(sennit_stats, paths_lost) - 184usize];
+    ["Offset of field: sennit_stats::served_put_bytes"]
+        [::core::mem::offset_of!(sennit_stats, served_put_bytes) - 192usize];
+    ["Offset of field: sennit_stats::served_get_bytes"]
+        [::core::mem::offset_of!(sennit_stats, served_get_bytes) - 200usize];
+    ["Offset of field: sennit_stats::served_atomic_bytes"]
+        [::core::mem::offset_of!(sennit_stats, served_atomic_bytes) - 208usize];
+    ["Offset of field: sennit_stats::credit_denied"]
+        [::core::mem::offset_of!(sennit_stats, credit_denied) - 216usize];
+    ["Offset of field: sennit_stats::memory_bytes"]
+        [::core::mem::offset_of!(sennit_stats, memory_bytes) - 224usize];
+    ["Offset of field: sennit_stats::errors"]
+        [::core::mem::offset_of!(sennit_stats, errors) - 232usize];
+    ["Offset of field: sennit_stats::errors_by_status"]
+        [::core::mem::offset_of!(sennit_stats, errors_by_status) - 240usize];
 };
+impl Default for sennit_stats {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const SENNIT_WAITS_CONNECTION: sennit_waits = 1;
+pub const SENNIT_WAITS_ROOM: sennit_waits = 2;
+pub const SENNIT_WAITS_CREDIT: sennit_waits = 3;
+pub const SENNIT_WAITS_MESSAGE: sennit_waits = 4;
+pub const SENNIT_WAITS_RECEIVE: sennit_waits = 5;
+pub const SENNIT_WAITS_PAYLOAD: sennit_waits = 6;
+pub const SENNIT_WAITS_PEER: sennit_waits = 7;
+pub const SENNIT_WAITS_REPLY: sennit_waits = 8;
+pub const SENNIT_WAITS_OPERATIONS: sennit_waits = 9;
+pub const SENNIT_WAITS_MEMBERS: sennit_waits = 10;
+pub const SENNIT_WAITS_BINDING: sennit_waits = 11;
+pub const SENNIT_WAITS_POLL: sennit_waits = 12;
+pub const SENNIT_WAITS_ANSWER: sennit_waits = 13;
+pub const SENNIT_WAITS_CALLER: sennit_waits = 14;
+pub type sennit_waits = ::core::ffi::c_uint;
+pub const SENNIT_PENDING_ARRIVAL: sennit_pending_flag = 1;
+pub const SENNIT_PENDING_CALL: sennit_pending_flag = 2;
+pub const SENNIT_PENDING_SECOND_SPACE: sennit_pending_flag = 4;
+pub type sennit_pending_flag = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct sennit_pending {
+    pub kind: u16,
+    pub flags: u16,
+    pub waits_for: u32,
+    pub token: u64,
+    pub operation: u64,
+    pub endpoint: *mut sennit_endpoint,
+    pub tag: u64,
+    pub mask: u64,
+    pub size: u64,
+    pub age_ns: u64,
+    pub peer_name: [::core::ffi::c_char; 64usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of sennit_pending"][::core::mem::size_of::<sennit_pending>() - 128usize];
+    ["Alignment of sennit_pending"][::core::mem::align_of::<sennit_pending>() - 8usize];
+    ["Offset of field: sennit_pending::kind"]
+        [::core::mem::offset_of!(sennit_pending, kind) - 0usize];
+    ["Offset of field: sennit_pending::flags"]
+        [::core::mem::offset_of!(sennit_pending, flags) - 2usize];
+    ["Offset of field: sennit_pending::waits_for"]
+        [::core::mem::offset_of!(sennit_pending, waits_for) - 4usize];
+    ["Offset of field: sennit_pending::token"]
+        [::core::mem::offset_of!(sennit_pending, token) - 8usize];
+    ["Offset of field: sennit_pending::operation"]
+        [::core::mem::offset_of!(sennit_pending, operation) - 16usize];
+    ["Offset of field: sennit_pending::endpoint"]
+        [::core::mem::offset_of!(sennit_pending, endpoint) - 24usize];
+    ["Offset of field: sennit_pending::tag"]
+        [::core::mem::offset_of!(sennit_pending, tag) - 32usize];
+    ["Offset of field: sennit_pending::mask"]
+        [::core::mem::offset_of!(sennit_pending, mask) - 40usize];
+    ["Offset of field: sennit_pending::size"]
+        [::core::mem::offset_of!(sennit_pending, size) - 48usize];
+    ["Offset of field: sennit_pending::age_ns"]
+        [::core::mem::offset_of!(sennit_pending, age_ns) - 56usize];
+    ["Offset of field: sennit_pending::peer_name"]
+        [::core::mem::offset_of!(sennit_pending, peer_name) - 64usize];
+};
+impl Default for sennit_pending {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub const SENNIT_QUEUE_FAIR: sennit_queue_flag = 2;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
@@ -901,10 +1001,12 @@ pub struct sennit_endpoint_info {
     pub peer_identity: u64,
     pub transport: [::core::ffi::c_char; 16usize],
     pub peer_name: [::core::ffi::c_char; 64usize],
+    pub peer_host: [::core::ffi::c_char; 68usize],
+    pub peer_port: u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_endpoint_info"][::core::mem::size_of::<sennit_endpoint_info>() - 120usize];
+    ["Size of sennit_endpoint_info"][::core::mem::size_of::<sennit_endpoint_info>() - 192usize];
     ["Alignment of sennit_endpoint_info"][::core::mem::align_of::<sennit_endpoint_info>() - 8usize];
     ["Offset of field: sennit_endpoint_info::size"]
         [::core::mem::offset_of!(sennit_endpoint_info, size) - 0usize];
@@ -926,6 +1028,10 @@ const _: () = {
         [::core::mem::offset_of!(sennit_endpoint_info, transport) - 40usize];
     ["Offset of field: sennit_endpoint_info::peer_name"]
         [::core::mem::offset_of!(sennit_endpoint_info, peer_name) - 56usize];
+    ["Offset of field: sennit_endpoint_info::peer_host"]
+        [::core::mem::offset_of!(sennit_endpoint_info, peer_host) - 120usize];
+    ["Offset of field: sennit_endpoint_info::peer_port"]
+        [::core::mem::offset_of!(sennit_endpoint_info, peer_port) - 188usize];
 };
 impl Default for sennit_endpoint_info {
     fn default() -> Self {
@@ -1438,6 +1544,18 @@ unsafe extern "C" {
     pub fn sennit_worker_drop_leftovers(
         worker: *mut sennit_worker,
         from: *mut sennit_endpoint,
+    ) -> i32;
+    pub fn sennit_worker_pending(
+        worker: *mut sennit_worker,
+        out: *mut sennit_pending,
+        stride: u32,
+        capacity: u32,
+    ) -> i32;
+    pub fn sennit_worker_diagnose(
+        worker: *mut sennit_worker,
+        operation: u64,
+        text: *mut ::core::ffi::c_char,
+        capacity: u32,
     ) -> i32;
     pub fn sennit_queue_create(worker: *mut sennit_worker, queue: *mut *mut sennit_queue) -> i32;
     pub fn sennit_queue_set_flags(queue: *mut sennit_queue, flags: u32) -> i32;
