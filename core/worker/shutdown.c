@@ -82,8 +82,7 @@ static void finish_assured(struct sn_worker *worker)
     }
 }
 
-/* After the assured operations the links drop what arrives, and touch no memory of the program's.
- */
+/* After the assured operations the links drop what arrives, and touch no program memory. */
 int32_t sn_worker_linger(struct sn_worker *worker)
 {
     struct pollfd events = {.fd = worker->host.reactor.epoll_fd, .events = POLLIN};
