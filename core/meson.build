@@ -136,6 +136,7 @@ core_sources = files(
   'connect/endpoint.c',
   'connect/inbound.c',
   'connect/listener.c',
+  'connect/pace.c',
   'connect/reach.c',
   'worker/progress.c',
   'worker/report.c',

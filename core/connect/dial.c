@@ -21,6 +21,8 @@
 #define RETRY_PAUSE (100 * SN_MILLISECOND)
 /* How long at least the kernel is left to repeat a call that gets no answer, ever more rarely. */
 #define REDIAL_AFTER (3 * SN_SECOND)
+/* A dial waits for its turn for no more than twice this. */
+#define LONGEST_TURN (10 * SN_SECOND)
 
 /* Sets hellos apart from all else in a worker's by_ticket. */
 #define HELLO_SUBKEY UINT64_MAX
@@ -57,6 +59,8 @@ struct sn_dialer {
     struct attempt listener_link;
     struct sn_route listener_route;
     bool listener_carries;
+    /* Held until the listener has greeted. */
+    struct sn_turn turn;
     /* What to report if no route works. */
     int32_t failure;
     /* Why the first peer that answered was not trusted, or empty. It outweighs all other causes. */
@@ -127,7 +131,7 @@ static uint64_t jittered(const struct sn_dialer *dialer, uint64_t time)
 
 static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
 {
-    dialer->rewound_at = sn_now();
+    dialer->rewound_at = sn_max(start_at, sn_now());
     dialer->redial_at = dialer->rewound_at + jittered(dialer, REDIAL_AFTER);
     close_attempts(dialer, NULL);
     forget_hello(dialer);
@@ -140,6 +144,13 @@ static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
     wake_at(dialer, start_at);
 }
 
+static void pass_turn_on(struct sn_dialer *dialer)
+{
+    struct sn_turn *next = sn_pace_end(worker_of(dialer), &dialer->turn);
+    if (next)
+        rewind_routes(SN_CONTAINER(next, struct sn_dialer, turn), 0);
+}
+
 void sn_dial_stop(struct sn_endpoint *ep)
 {
     struct sn_dialer *dialer = ep->connect.dialer;
@@ -148,6 +159,7 @@ void sn_dial_stop(struct sn_endpoint *ep)
     close_attempts(dialer, NULL);
     close_attempt(dialer, &dialer->listener_link);
     forget_hello(dialer);
+    pass_turn_on(dialer);
     sn_reactor_stop_timer(&worker_of(dialer)->host.reactor, &dialer->timer);
     ep->connect.dialer = NULL;
     sn_request_free(dialer->request);
@@ -335,6 +347,7 @@ static void take_listeners_greeting(struct sn_dialer *dialer, struct attempt *at
     dialer->listener_carries = greeting->head.flags & SN_HANDSHAKE_CARRIES;
     dialer->ticket = greeting->head.ticket;
     attempt->link = NULL;
+    pass_turn_on(dialer);
     rewind_routes(dialer, 0);
     dialer->target = faster;
 }
@@ -653,6 +666,8 @@ static void timer_expired(struct sn_timer *timer)
 {
     struct sn_dialer *dialer = SN_CONTAINER(timer, struct sn_dialer, timer);
     if (sn_now() < dialer->deadline) {
+        if (sn_pace_is_waiting(&dialer->turn))
+            pass_turn_on(dialer);
         advance(dialer);
         return;
     }
@@ -743,6 +758,11 @@ int32_t sn_dial_listener(struct sn_worker *worker, const char *host, const struc
     (*ep)->connect.host = kept;
     dialer->to_listener = true;
     dialer->target.routes = *routes;
-    start(dialer);
+    /* With a distant listener the turns could take too long, so each goes by half time anyway. */
+    uint64_t now = sn_now(), quarter = sn_min(sn_excess(dialer->deadline, now) / 4, LONGEST_TURN);
+    if (sn_pace_begin(worker, &dialer->turn, &routes->at[0]))
+        start(dialer);
+    else
+        rewind_routes(dialer, now + jittered(dialer, quarter + 1));
     return SENNIT_OK;
 }

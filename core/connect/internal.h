@@ -71,6 +71,21 @@ void sn_inbound_refuse_with(struct sn_inbound *inbound, enum sn_refusal refusal,
  */
 void sn_inbound_withdraw(struct sn_worker *worker, uint64_t number);
 
+/* ---- pace.c ---- */
+
+/* A dial's place among those of its worker to the same listener. All zeros is none. */
+struct sn_turn {
+    struct sn_map_node node;
+    bool listed;
+};
+
+/* Returns whether it may start now. */
+bool sn_pace_begin(struct sn_worker *worker, struct sn_turn *turn, const struct sn_route *route);
+bool sn_pace_is_waiting(const struct sn_turn *turn);
+
+/* Gives up its place, if it has one. Returns the dial whose turn it then is, or NULL. */
+struct sn_turn *sn_pace_end(struct sn_worker *worker, struct sn_turn *turn);
+
 /* ---- dial.c ---- */
 
 /* Whether a hello to this peer waits for its answer, even that of an endpoint which is closing. */
