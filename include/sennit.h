@@ -49,7 +49,7 @@
  *     port is open until the program asks for an address or a listener. A process that exits with
  *     a worker open first waits for what it has sent, as sennit_worker_destroy would, and says on
  *     standard error if it gives up. On RDMA and udp it cannot do that for a single-owner worker
- *     that another thread, which still runs, was the last to progress.
+ *     that another thread, which still runs, was the last to progress; see sennit_worker_set_lock.
  * 10. No callback is ever needed. Everything can be polled in batches. One descriptor wakes an
  *     event loop: no wake-up is lost, and an idle worker uses no CPU.
  *
@@ -242,7 +242,9 @@ enum sennit_feature {
     /* Takes SENNIT_OP_STRIDED. */
     SENNIT_FEATURE_STRIDED = 1 << 12,
     /* Has sennit_call. */
-    SENNIT_FEATURE_CALLS = 1 << 14
+    SENNIT_FEATURE_CALLS = 1 << 14,
+    /* An endpoint with several paths outlives the loss of any but the last. */
+    SENNIT_FEATURE_FAILOVER = 1 << 15
 };
 
 typedef struct sennit_library_info {
@@ -699,6 +701,12 @@ enum sennit_op_flag {
     /* The same calls: ask the GPU drivers that the process has loaded where the buffer lies. */
     SENNIT_OP_DETECT_MEMORY = 1 << 20,
     /*
+     * Sends and puts: as SENNIT_OP_COPY, for a layer that tells its user at once that the data is
+     * sent. Whatever waits for the sends that have succeeded waits for this operation too, even the
+     * end of the process. An array atomic with no results can also have it.
+     */
+    SENNIT_OP_ASSURED = 1 << 21,
+    /*
      * Puts, gets and array atomics: this is a part of a larger access, and not its last, so the
      * target does not count it. See sennit_worker_serve.
      */
@@ -827,7 +835,8 @@ int32_t sennit_worker_abort(sennit_worker *worker);
  * Destroy a worker and its objects. Drops every operation without a completion, and aborts each
  * endpoint once the sends that have succeeded on it are safe in the peer's ring or host. It waits
  * for that as a close with no timeout does. To finish the operations too, call sennit_worker_close
- * first; not to wait at all, sennit_worker_abort.
+ * first; not to wait at all, sennit_worker_abort. While it waits for one with SENNIT_OP_ASSURED,
+ * the others that have started run on.
  *
  * Ownership:  Takes the handle. On return all buffers are the caller's again, and the handles of
  *             the worker's objects are stale, except for messages that the caller owns, which must
@@ -839,6 +848,16 @@ int32_t sennit_worker_abort(sennit_worker *worker);
  *               background, gave up on bytes that were sent. The worker is destroyed all the same.
  */
 int32_t sennit_worker_destroy(sennit_worker *worker);
+
+/*
+ * Name the lock under which threads share a single-owner worker. `mutex` is a pthread_mutex_t that
+ * is held during every call on the worker, or NULL for none. The end of the process takes it, and
+ * so can wait for what the worker has sent, whichever thread has used that.
+ *
+ * Ownership:  The mutex must last until it is replaced, or the worker has been destroyed.
+ * Errors:     SENNIT_ERR_INVALID: the worker is not in SENNIT_MODE_SINGLE.
+ */
+int32_t sennit_worker_set_lock(sennit_worker *worker, void *mutex);
 
 typedef struct sennit_worker_info {
     uint32_t size;
@@ -1065,6 +1084,9 @@ typedef struct sennit_stats {
     uint64_t initiator_resets;
     /* How often memory was registered with an RDMA device for a single operation. */
     uint64_t registrations;
+
+    /* How often one of an endpoint's several paths went down. Also counted for each endpoint. */
+    uint64_t paths_lost;
 } sennit_stats;
 
 /*
@@ -1124,6 +1146,15 @@ int32_t sennit_queue_set_flags(sennit_queue *queue, uint32_t flags);
  * Errors:     SENNIT_ERR_INVALID: it is the worker's own queue.
  */
 int32_t sennit_queue_release(sennit_queue *queue);
+
+/*
+ * Cancel the operations that are to end in a queue. Each is cancelled as by sennit_worker_cancel,
+ * and those with SENNIT_OP_ASSURED are left out. Returns how many are still under way, and so still
+ * have their buffers. Its time grows with the number of the worker's operations.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_queue_cancel(sennit_queue *queue);
 
 /*
  * Add an entry of the caller's own to a queue. It goes behind those that wait, and ends waits as
@@ -1380,7 +1411,9 @@ int32_t sennit_endpoint_query(sennit_endpoint *endpoint, sennit_endpoint_info *i
 
 enum sennit_path_flag {
     /* This side sends messages by it, and all else that is not striped. */
-    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0
+    SENNIT_PATH_CARRIES_MESSAGES = 1 << 0,
+    /* It does not answer, or has failed. It is used again when it comes back. */
+    SENNIT_PATH_DOWN = 1 << 1
 };
 
 /* One of the connections over which an endpoint stripes its large transfers. */
@@ -1400,7 +1433,8 @@ typedef struct sennit_path_info {
 
 /*
  * Describe one path of an endpoint. `index` counts from 0. An open endpoint has one; others are
- * made in the background once a large transfer wants them. If any fails, so does the endpoint.
+ * made in the background once a large transfer wants them. If one fails, what was in flight on it
+ * goes again on another, and the endpoint ends only with the last.
  *
  * Errors:     SENNIT_ERR_NOT_FOUND: `index` is past the last.
  */

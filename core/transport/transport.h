@@ -28,6 +28,8 @@ enum sn_wire_id {
     SN_WIRE_UD = 5,
     SN_WIRE_UDP = 6,
     SN_WIRE_DC = 7,
+    /* No transport: see struct sn_port_list_ops. */
+    SN_WIRE_RC_PORT = 8,
     SN_WIRE_ID_END
 };
 
@@ -128,6 +130,11 @@ struct sn_native {
     /* The arguments of an atomic, which works on an aligned 64-bit word. */
     uint64_t operand, compare;
     uint64_t cookie;
+    /*
+     * How to ask the peer for this memory's key on another device. Transports leave it alone. NULL
+     * for an atomic, and for a read that only makes earlier writes visible.
+     */
+    const struct sn_ticket *name;
 };
 
 /* Memory that a message holds but does not own, such as a transport's receive buffer. */
@@ -254,6 +261,8 @@ struct sn_link_ops {
      * asked. NULL if what has been taken outlasts its sender.
      */
     uint64_t (*unconfirmed)(struct sn_link *link);
+    /* The least round trip that has been seen, or 0 while that is unknown. May be NULL. */
+    uint64_t (*least_round_trip)(struct sn_link *link);
     /* The peer as "host:port". NULL if the transport has no listeners. */
     void (*name_peer)(struct sn_link *link, struct sn_text *text);
     /* Ends the connection. No event follows, and no memory of a send or an access is used again. */
@@ -278,6 +287,13 @@ struct sn_link {
     /* It has failed because the peer's host has no record of it, or no longer answers for it. */
     bool forgotten;
     bool closed;
+    /* On a transport with paths: the far end has closed or reset the connection. */
+    bool hung_up;
+    /*
+     * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
+     * native access, and its endpoint looks for no further paths.
+     */
+    bool by_other_port;
     /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
      * any time. It also tries again when a shortage has spoilt a `share`.
@@ -285,6 +301,8 @@ struct sn_link {
     bool shares_with_care;
     /* The peer maps windows, as protocol/transfer/window.c describes. */
     bool has_windows;
+    /* On datagrams: the peer keeps and lists more early packets than one of 1.0. */
+    bool has_wide_acks;
     /* Both sides may read the other's memory; and `read` has not been denied to this side. */
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
@@ -297,6 +315,16 @@ struct sn_link {
     /* NULL unless the context has credentials. */
     struct sn_link_security *security;
 };
+
+/* From this round trip on a peer counts as far, and waiting for it costs more than a copy does. */
+#define SN_FAR_ROUND_TRIP (500 * SN_MICROSECOND)
+
+/* The round trip to a peer that is far, or else 0. It may take a system call. */
+static inline uint64_t sn_link_distance(struct sn_link *link)
+{
+    uint64_t time = link->ops->least_round_trip ? link->ops->least_round_trip(link) : 0;
+    return time >= SN_FAR_ROUND_TRIP ? time : 0;
+}
 
 /* A progress has less than this only for a poll that already has a result for the program. */
 enum {
@@ -373,6 +401,16 @@ struct sn_listener_ops {
     void (*close)(struct sn_listening *listening);
 };
 
+/* What the kernel or device knows of a link just now. */
+struct sn_pulse {
+    /* Something that was sent has not been acked by the peer's host; and that ack may be late. */
+    bool busy, overdue;
+    /* Changes whenever that host acks anything more. */
+    uint64_t answers;
+    /* The native accesses that have not finished. */
+    uint32_t accesses;
+};
+
 /* The further operations of a transport that can add paths beside the link `first`. */
 struct sn_path_ops {
     /* The device that a link leaves by, or NULL. */
@@ -390,6 +428,21 @@ struct sn_path_ops {
     void (*review)(struct sn_port *port);
     /* The least round trip that the kernel has seen, or 0. NULL if that is never known. */
     uint64_t (*round_trip)(struct sn_link *link);
+    struct sn_pulse (*pulse)(struct sn_link *link);
+    /* Closes a link so that no access of the peer's can land any more. NULL if `close` does. */
+    void (*sever)(struct sn_link *link);
+};
+
+/*
+ * The further operations of a transport whose route leads to one port of several. A full address
+ * lists them all, in routes of another kind, which `dial` and `describe_route` also take.
+ */
+struct sn_port_list_ops {
+    uint8_t wire_id;
+    /* Lets peers in by every port in use, and adds their routes, best first. */
+    void (*advertise)(struct sn_port *port, struct sn_routes *routes);
+    /* Whether dialling it could work, and would try what the transport's own route does not. */
+    bool (*is_new_way)(struct sn_port *port, const struct sn_route *route);
 };
 
 struct sn_transport {
@@ -409,6 +462,7 @@ struct sn_transport {
     uint32_t max_eager;
     const struct sn_listener_ops *listeners;
     const struct sn_path_ops *paths;
+    const struct sn_port_list_ops *port_list;
 
     /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
     int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,

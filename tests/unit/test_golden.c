@@ -164,7 +164,7 @@ static void a_key_with_an_rkey(void **state)
     assert_int_equal(remote.base, 0x78b1c28b5a01234);
 }
 
-/* An endpoint with two paths, whose link keeps the latest frame and never has room to post. */
+/* An endpoint with two paths, whose link keeps the latest frame. */
 struct wiretap {
     struct sn_link link;
     struct sample heard;
@@ -187,16 +187,9 @@ static bool overhear(struct sn_link *link, uint64_t header, const struct iovec *
     return true;
 }
 
-static bool refuse_access(struct sn_link *link, const struct sn_native *access)
-{
-    (void)link;
-    (void)access;
-    return false;
-}
-
 static int open_wiretap(void **state)
 {
-    static const struct sn_link_ops ops = {.send = overhear, .post = refuse_access};
+    static const struct sn_link_ops ops = {.send = overhear};
     struct wiretap *tap = *state = test_calloc(1, sizeof *tap);
     struct sn_paths *paths = test_calloc(1, sizeof *paths + 2 * sizeof *paths->at);
     tap->port.md = &tap->md;
@@ -211,6 +204,9 @@ static int open_wiretap(void **state)
     tap->ep.link = paths->at[0].link = paths->at[1].link = &tap->link;
     paths->endpoint = &tap->ep;
     paths->count = 2;
+    paths->arriving = &paths->at[1];
+    /* No timer is started for paths that have closed. */
+    paths->link.closed = true;
     return 0;
 }
 
@@ -232,13 +228,12 @@ static void give(struct wiretap *tap, struct sample frame)
 static void asking_for_a_paths_key(void **state)
 {
     struct wiretap *tap = *state;
-    struct sn_request request = {.endpoint = &tap->ep};
-    struct sn_transfer transfer = {{REGION, REGION_SECRET}, SN_MIB, SN_MIB};
-    sn_stripe_post(&request, &(struct sn_native){.size = SN_MIB}, transfer);
+    assert_null(sn_path_key(tap->ep.paths, &tap->ep.paths->at[1],
+                            (struct sn_ticket){REGION, REGION_SECRET}, false));
     assert_is_sample(tap->heard.bytes, tap->heard.size, load("frames", "ask key"));
     give(tap, load("frames", "device key"));
-    assert_true(tap->ep.paths->at[1].keys[0].granted);
-    assert_int_equal(tap->ep.paths->at[1].keys[0].key, DEVICE_KEY);
+    assert_true(tap->ep.paths->at[1].state.keys[0].granted);
+    assert_int_equal(tap->ep.paths->at[1].state.keys[0].key, DEVICE_KEY);
 }
 
 static void telling_a_paths_key(void **state)
@@ -307,6 +302,20 @@ static void routes_to_devices(void **state)
     assert_leads_to(&sn_rc_transport, load_route("rc route, rdma_cm"), "192.0.2.1:4660");
 }
 
+static void a_port_with_its_place(void **state)
+{
+    const struct sn_location location = {
+        .has_node = true, .node = 1, .bus_address = "0002:3b:04.1"};
+    const struct sn_route plain = load_route("rc route, RoCE v2");
+    const struct sn_route listed = sn_rc_listed_route(&plain, &location, true);
+    char description[128];
+    struct sn_text text = sn_text_on(description, sizeof description);
+    (void)state;
+    assert_is_sample(&listed, 2U + listed.size, load_of("1.1", "addresses", "rc port"));
+    sn_rc_transport.describe_route(&listed, &text);
+    assert_string_equal(description, "192.0.2.1, RoCE v2, PCI 0002:3b:04.1, NUMA node 1");
+}
+
 /* A port reads a setup message as the struct that it lies in, so these hold the readers too. */
 static void setup_messages_of_rc(void **state)
 {
@@ -353,6 +362,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(flush_words, open_wiretap, close_wiretap),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
+        cmocka_unit_test(a_port_with_its_place),
         cmocka_unit_test(setup_messages_of_rc),
 #endif
         cmocka_unit_test(notices_of_rc),

@@ -4,7 +4,22 @@ from pathlib import Path
 
 import guest
 import pytest
-from harness import KIB, Kind, Op, Status, World, loop, paths, pattern, settle, share, until
+from harness import (
+    KIB,
+    Atomic,
+    Kind,
+    Op,
+    Status,
+    World,
+    join,
+    lib,
+    loop,
+    paths,
+    pattern,
+    settle,
+    share,
+    until,
+)
 from harness.paths import carried, shares, widen
 
 pytestmark = pytest.mark.only("rc")
@@ -130,15 +145,31 @@ def test_a_device_access_does_not_wait_behind_stripes_that_the_peer_has_not_read
 
 
 @pytest.mark.full
-def test_a_dead_second_path_fails_the_endpoint(world, transport):
-    a, _ = striped(world, transport)
+@pytest.mark.parametrize("device", [0, 1])
+def test_an_endpoint_outlives_each_device_and_takes_it_up_again(world, transport, device):
+    a, b = striped(world, transport)
+    window = share(b, a, SIZE + 8)
+    blind = share(b, a, SIZE, rights=lib.SENNIT_RIGHT_WRITE)
+    on_both(a, b, paths.by_put)
     # Its packets never reach the wire, so the device is cut off by taking its address.
-    guest.run("ip address del 192.0.2.2/24 dev wire1")
+    address = f"192.0.2.{device + 1}/24 dev wire{device}"
+    guest.run(f"ip address del {address}")
     try:
-        assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
+        sends = [a.send(bytes([number])) for number in range(10)]
+        adds = [a.atomic(window.key, SIZE, Atomic.ADD, 1) for _ in range(10)]
+        puts = [a.put(each.key, 0, pattern(SIZE, 9)) for each in (window, blind)]
+        a.all_done(sends + adds + puts)
+        assert [b.receive(1) for _ in range(10)] == [bytes([number]) for number in range(10)]
+        assert window.read() == pattern(SIZE, 9) + (10).to_bytes(8, "little")
+        assert blind.read() == pattern(SIZE, 9)
+        for transfer in (paths.by_message, paths.by_get, by_scattered_message):
+            transfer(a, b, SIZE)
+        until(lambda: carried(a, "flags")[device] & lib.SENNIT_PATH_DOWN)
+        assert a.stats().paths_lost >= 1
     finally:
-        guest.run("ip address add 192.0.2.2/24 dev wire1")
-    striped(world, transport)
+        guest.run(f"ip address add {address}")
+    until(lambda: carried(a, "flags") == [lib.SENNIT_PATH_CARRIES_MESSAGES, 0])
+    on_both(a, b, paths.by_get)
 
 
 @pytest.mark.full
@@ -146,10 +177,15 @@ def test_a_dead_second_path_fails_the_endpoint(world, transport):
 def test_the_second_device_is_opened_only_when_wanted_and_all_is_given_back(transport, way):
     at_first = guest.resources()
     with World() as world:
-        a, b = world.pair(transport, **BOTH | way)
+        settings = {"transports": transport} | BOTH | way
+        a = world.worker(reachable=False, **settings)
+        b = world.peer(options={"flags": lib.SENNIT_WORKER_REPORT_INBOUND}, **settings)
+        for worker, endpoint in zip((a, b), join(a, b), strict=True):
+            worker.use(endpoint)
+        # The address of the second has opened both of its ports.
         with_one = guest.resources()
         widen(a, b, 2, 32 * KIB)
-        assert guest.resources()["pd"] - with_one["pd"] >= 2
+        assert guest.resources()["pd"] - with_one["pd"] >= 1
         on_both(a, b, paths.by_put)
         b.process.kill()
         assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST

@@ -125,6 +125,7 @@ class Stats:
     initiator_evictions: int
     initiator_resets: int
     registrations: int
+    paths_lost: int
 
 
 def read_stats(call: Callable[..., int], handle: Any) -> Stats:

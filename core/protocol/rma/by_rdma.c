@@ -46,12 +46,14 @@ static bool needs_read_back(const struct sn_key *key)
     return (key->packed.flags & SN_KEY_ON_GPU) && (key->packed.rights & SENNIT_RIGHT_READ);
 }
 
+/* An atomic that a device has lost cannot go again, so with failover it takes a frame if it may. */
 void sn_access_prepare_rdma(struct access *access, const struct sn_key *key)
 {
     const struct sn_memory_domain *md = key->endpoint->worker->context->regions.md;
     if (!is_kind(access, SENNIT_KIND_ATOMIC) || (key->packed.flags & SN_KEY_DEVICE_ATOMICS))
         access->rkey = key->packed.rkey;
-    else if (md && md->has_atomics && is_one_step(access->atomic.code))
+    else if (md && md->has_atomics && is_one_step(access->atomic.code) &&
+             !sn_paths_can_fail_over(key->endpoint))
         access->rkey = key->packed.atomic_rkey;
     access->reads_back = is_kind(access, SENNIT_KIND_PUT) && needs_read_back(key) &&
                          request_of(access)->buffer.size > 0;
@@ -217,7 +219,8 @@ int32_t sn_access_inject_rdma(struct sn_key *key, uint64_t offset, const struct 
                               .local = buffer->data,
                               .address = remote.base,
                               .key = remote.key,
-                              .origin = remote.origin};
+                              .origin = remote.origin,
+                              .name = &access->ticket};
     if (buffer->size == 0) {
         sn_access_finish(access, SENNIT_OK, 0);
     } else if (!sn_rdma_post(request_of(access), &write)) {

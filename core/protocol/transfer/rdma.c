@@ -131,6 +131,7 @@ uint64_t sn_rdma_move(struct sn_rdma_transfer *rdma, struct sn_request *request,
 {
     struct sn_native access;
     describe(&access, rdma, request, part);
+    access.name = &transfer.name;
     /* For a message each path costs a round trip and two registrations, which nothing reuses. */
     uint64_t worth = sn_is_payload_name(transfer.name) ? transfer.size / 8 : transfer.size;
     enum sn_stripe_outcome outcome = sn_striping(request->endpoint, worth) && !rdma->one_path
@@ -204,7 +205,7 @@ struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool i
     const struct sn_buffer *buffer = &send->buffer;
     struct sn_registration *payload = NULL;
     *address = 0;
-    if (!ep->link->port->md || !buffer->data || buffer->size < SN_WORTH_LENDING)
+    if (!sn_rdma_possible(ep) || !buffer->data || buffer->size < SN_WORTH_LENDING)
         return NULL;
     if (ep->peer.features & SN_FEATURE_RDMA)
         payload = sn_regions_lend_readable(regions_of(ep), buffer->data, buffer->size, is_loan);

@@ -71,8 +71,8 @@ struct sn_tcp_link {
     /* The size of the latest frame read, if it was small; and whether many came with it. */
     uint8_t small_frame;
     bool flooded;
-    /* Whether the peer has closed or reset the connection, and whether this side is closing it. */
-    bool peer_hung_up, leaving;
+    /* This side is closing the connection. */
+    bool leaving;
     struct sn_tcp_silence silence;
     /* See backlog.c. Nothing is written while there is one. */
     struct sn_tcp_backlog *backlog;
@@ -206,5 +206,6 @@ extern const struct sn_path_ops sn_tcp_path_ops;
 /* Whether the settings and the interfaces leave a chance of a second path. */
 bool sn_tcp_is_multipath(const struct sn_port *port);
 void sn_tcp_refresh_devices(struct sn_port *port);
+uint64_t sn_tcp_least_round_trip(struct sn_link *link);
 
 #endif

@@ -106,6 +106,7 @@ pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
 pub const SENNIT_FEATURE_STRIDED: sennit_feature = 4096;
 pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
+pub const SENNIT_FEATURE_FAILOVER: sennit_feature = 32768;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -546,6 +547,7 @@ pub const SENNIT_OP_SECOND_SPACE: sennit_op_flag = 131072;
 pub const SENNIT_OP_MARK: sennit_op_flag = 262144;
 pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
+pub const SENNIT_OP_ASSURED: sennit_op_flag = 2097152;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
 pub const SENNIT_OP_STRIDED: sennit_op_flag = 134217728;
@@ -776,10 +778,11 @@ pub struct sennit_stats {
     pub initiator_evictions: u64,
     pub initiator_resets: u64,
     pub registrations: u64,
+    pub paths_lost: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 184usize];
+    ["Size of sennit_stats"][::core::mem::size_of::<sennit_stats>() - 192usize];
     ["Alignment of sennit_stats"][::core::mem::align_of::<sennit_stats>() - 8usize];
     ["Offset of field: sennit_stats::size"][::core::mem::offset_of!(sennit_stats, size) - 0usize];
     ["Offset of field: sennit_stats::endpoints"]
@@ -828,6 +831,8 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, initiator_resets) - 168usize];
     ["Offset of field: sennit_stats::registrations"]
         [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
+    ["Offset of field: sennit_stats::paths_lost"]
+        [::core::mem::offset_of!(sennit_stats, paths_lost) - 184usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
 pub const SENNIT_QUEUE_FAIR: sennit_queue_flag = 2;
@@ -932,6 +937,7 @@ impl Default for sennit_endpoint_info {
     }
 }
 pub const SENNIT_PATH_CARRIES_MESSAGES: sennit_path_flag = 1;
+pub const SENNIT_PATH_DOWN: sennit_path_flag = 2;
 pub type sennit_path_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -1388,6 +1394,10 @@ unsafe extern "C" {
     ) -> i32;
     pub fn sennit_worker_abort(worker: *mut sennit_worker) -> i32;
     pub fn sennit_worker_destroy(worker: *mut sennit_worker) -> i32;
+    pub fn sennit_worker_set_lock(
+        worker: *mut sennit_worker,
+        mutex: *mut ::core::ffi::c_void,
+    ) -> i32;
     pub fn sennit_worker_query(worker: *mut sennit_worker, info: *mut sennit_worker_info) -> i32;
     pub fn sennit_worker_address(
         worker: *mut sennit_worker,
@@ -1432,6 +1442,7 @@ unsafe extern "C" {
     pub fn sennit_queue_create(worker: *mut sennit_worker, queue: *mut *mut sennit_queue) -> i32;
     pub fn sennit_queue_set_flags(queue: *mut sennit_queue, flags: u32) -> i32;
     pub fn sennit_queue_release(queue: *mut sennit_queue) -> i32;
+    pub fn sennit_queue_cancel(queue: *mut sennit_queue) -> i32;
     pub fn sennit_queue_add(
         queue: *mut sennit_queue,
         entry: *const sennit_completion,

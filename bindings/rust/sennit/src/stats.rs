@@ -56,6 +56,8 @@ pub struct Stats {
     pub initiator_resets: u64,
     /// How often memory was registered with an RDMA device for a single operation.
     pub registrations: u64,
+    /// How often one of an endpoint's several paths went down.
+    pub paths_lost: u64,
 }
 
 impl Stats {
@@ -86,6 +88,7 @@ impl Stats {
             initiator_evictions: stats.initiator_evictions,
             initiator_resets: stats.initiator_resets,
             registrations: stats.registrations,
+            paths_lost: stats.paths_lost,
         })
     }
 }
