@@ -297,7 +297,9 @@ def test_an_abandoned_receive_loses_and_reorders_nothing(world, transport, room,
     assert server.done(again).payload == (pattern(LARGE) if ending == "resume" else b"second")
 
 
-@pytest.mark.parametrize("size", [0, 8, 100_000, LARGE])
+@pytest.mark.parametrize(
+    "size", [8, LARGE, *(pytest.param(size, marks=pytest.mark.full) for size in (0, 100_000))]
+)
 @pytest.mark.parametrize("split", [False, True], ids=["buffer", "vector"])
 def test_a_message_that_has_filled_a_buffer_can_be_put_back(a, b, size, split):
     memory = b.alloc(bytes(LARGE))
