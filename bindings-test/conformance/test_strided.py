@@ -51,12 +51,15 @@ def has_device(worker):
 
 # Short blocks are packed and long ones listed. Each kind comes in one frame, in several that follow
 # unasked, and by rendezvous.
-SHAPES = [(8, 24, 5), (3, -7, 9000), (16, 40, 20_000), (600, 601, 2), (1000, -1500, 30)]
-SHAPES += [(20 * KIB, 21 * KIB, 15)]
+SHAPES = [(8, 24, 5), (3, -7, 9000), (16, 40, 20_000)]
+SHAPES += [(20 * KIB, 21 * KIB, 15), (2500, -3000, 12)]
+SLOW_SHAPES = [
+    pytest.param(shape, marks=pytest.mark.full) for shape in [(600, 601, 2), (2100, 2101, 2)]
+]
 
 
 @pytest.mark.parametrize("device", [None, 0], ids=["host", "gpu"])
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", SHAPES + SLOW_SHAPES, ids=str)
 def test_every_operation_packs_and_unpacks(a, b, shape, device):
     a.use_device(device)
     b.use_device(device)
@@ -83,7 +86,7 @@ def test_the_two_sides_may_have_any_layouts_and_sizes(a, b):
     choices = random.Random(1)
 
     def shape(size):
-        block = choices.choice([1, 2, 4, 5, 8, 16, 511, 512, 3000])
+        block = choices.choice([1, 2, 4, 5, 8, 16, 2047, 2048, 3000])
         return block, choices.choice([1, -1]) * (block + choices.randrange(3)), size // block
 
     for seed, size in enumerate([0, 10, 3000, 9000, 30_000, 70_000] * 2):

@@ -105,7 +105,7 @@ int32_t sn_buffer_from_vector_apart(struct sn_buffer *buffer, const sennit_iovec
 /* Each piece of a list costs a transport about as much as copying this many bytes. */
 static uint64_t least_worth_listing(const struct sn_stager *stager)
 {
-    return stager ? 16 * SN_KIB : 512;
+    return stager ? 16 * SN_KIB : 2 * SN_KIB;
 }
 
 int32_t sn_buffer_from_strided(struct sn_buffer *buffer, const struct sn_strided *layout,
