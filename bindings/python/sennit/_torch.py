@@ -31,8 +31,8 @@ def is_tensor(array: object) -> bool:
 def on_its_gpu(array: Any) -> contextlib.AbstractContextManager[object]:
     """Torch exports a tensor only while its GPU is the current one."""
     if is_tensor(array) and array.is_cuda:
-        context: contextlib.AbstractContextManager[object]
-        context = sys.modules["torch"].cuda.device(array.device)
+        cuda = sys.modules["torch"].cuda
+        context: contextlib.AbstractContextManager[object] = cuda.device(array.device)
         return context
     return contextlib.nullcontext()
 
