@@ -8,7 +8,7 @@
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
-#include "base/clock.h"
+#include "base/timer.h"
 
 /* A workload may change any of this at any time, but for the first two once a node has started. */
 struct sim_network {
@@ -22,6 +22,11 @@ struct sim_network {
     uint64_t delay, jitter;
     /* What each node can send. */
     uint64_t bytes_per_second;
+    /* As IP: peers may be far away. It must be set before a node starts. */
+    bool routed;
+    /* Unless 0, datagrams to each node pass a link of this rate, which queues for at most so long.
+     */
+    uint64_t narrow_bytes_per_second, narrow_queue;
     /* The packets that each can have memory for, or 0 for any number. */
     uint32_t most_packets;
 };
@@ -73,6 +78,7 @@ _Noreturn void sim_fail(const char *format, ...) SN_PRINTF(1);
 /* Passes a call's result through, unless it is an error. */
 int32_t sim_ok(int32_t result);
 
+uint64_t sim_seed(void);
 uint64_t sim_below(uint64_t limit);
 bool sim_chance(uint32_t in_a_thousand);
 
@@ -109,11 +115,15 @@ uint64_t sim_trace(void);
 /* ---- Between the simulator's files ---- */
 
 extern const struct sn_transport sim_transport;
+/* The one transport that new nodes have. It starts as that. */
+extern const struct sn_transport *sim_transport_in_use;
 
 /* NULL past the last. While a worker is being made, its node is `sim_starting`. */
 struct sim_node *sim_node_at(uint64_t index);
 extern struct sim_node *sim_starting;
 
+/* Starts a timer of the network's own, which needs no node to progress. SN_NEVER stops it. */
+void sim_network_at(struct sn_timer *timer, uint64_t time);
 uint64_t sim_network_next_event(void);
 void sim_network_run(void);
 void sim_network_reset(void);
