@@ -93,10 +93,10 @@ struct snf_worker {
     uint32_t chores, polls;
     /* How many of those are also the agent's to see to. */
     uint32_t urgent_chores;
+    /* The binding that the latest poll emptied, until the worker is next polled or posted to. */
+    const struct snf_binding *emptied;
     /* Another thread may sleep on the worker, so each call must arm it again. */
     bool must_rearm;
-    /* An inject has been posted as an operation, so its data may still be waiting here. */
-    bool has_queued_inject;
     /* See FI_SOURCE_ERR. */
     bool reports_strangers;
     bool is_reading_events;
@@ -178,6 +178,13 @@ struct snf_endpoint {
     enum fi_ep_type type;
     uint64_t caps, order;
     size_t min_multi_recv;
+    /*
+     * For an unconnected endpoint on a shared worker: where its transfers end before they go to its
+     * queue, so that its close can tell them from those of the others. Otherwise NULL.
+     */
+    sennit_queue *own_transfers;
+    /* Its accesses that are under way and whose end the provider reports. */
+    size_t watched;
     struct snf_connection connection;
 
     bool enabled;
