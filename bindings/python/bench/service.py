@@ -246,12 +246,12 @@ def main() -> None:
         rates = "Sennit, requests/s", "Sockets", "pyzmq", "Over sockets"
         print_head("Clients", "Transport", "Bytes", *rates, "Target")
         rows = itertools.product(styles, transports, options.size or [64, 65536])
-        met += [compare_rates(*row, options) for row in rows]
+        met += [compare_rates(style, way, size, options) for style, way, size in rows]
     if "tail" in options.rows:
         tails = "99th percentile alone", "Beside three bad clients", "Ratio"
         print_head("Clients", "Transport", *tails, "At most")
         pairs = itertools.product(["tasks", "processes"], transports)
-        met += [compare_tails(*pair, options) for pair in pairs]
+        met += [compare_tails(style, way, options) for style, way in pairs]
     if not all(met):
         sys.exit(f"{met.count(False)} of {len(met)} rows missed their target")
 

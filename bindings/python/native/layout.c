@@ -68,7 +68,7 @@ void layout_gather(const py_layout *layout)
 
 void layout_scatter(const py_layout *layout, uint64_t size)
 {
-    for (const py_layout *each = layout; each && !each->extents; each = each->next)
+    for (const py_layout *each = layout->extents ? NULL : layout; each; each = each->next)
         copy_range(each, 0, least(size - least(size, each->start), each->size), true);
     for (uint64_t i = 0; layout->extents && i < layout->extent_count; i++) {
         const sennit_extent *block = &layout->extents[i];
