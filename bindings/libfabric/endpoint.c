@@ -182,7 +182,9 @@ static int endpoint_close(struct fid *fid)
     }
     if (endpoint->users > 0)
         return -FI_EBUSY;
-    snf_endpoint_unbind(enter(fid));
+    if (snf_endpoint_stop_transfers(enter(fid)) < 0)
+        return leave(endpoint, -FI_EBUSY);
+    snf_endpoint_unbind(endpoint);
     leave(endpoint, 0);
     if (endpoint->shared_rx)
         endpoint->shared_rx->users--;
@@ -253,7 +255,7 @@ static struct snf_endpoint *create(struct fid_domain *fid, enum fi_ep_type type,
     };
     /* These need the agent. In a domain that took no lock, no other call is under way now. */
     if (!domain->threaded && (type == FI_EP_MSG || (caps & FI_TRIGGER)))
-        domain->threaded = true;
+        snf_start_locking(domain);
     domain->users++;
     return endpoint;
 }
