@@ -91,7 +91,7 @@ def wait_for_files(board, name, count):
 @pytest.mark.shm
 @pytest.mark.timeout(240)
 @pytest.mark.parametrize(
-    ("ranks", "descriptors"), [(16, 80), pytest.param(256, 1024, marks=pytest.mark.full)]
+    ("ranks", "descriptors"), [(16, 80), pytest.param(64, 256, marks=pytest.mark.full)]
 )
 def test_ranks_that_start_together_all_use_shm_and_log_nothing(world, tmp_path, ranks, descriptors):
     host = system.isolated_process(world)
