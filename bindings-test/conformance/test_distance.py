@@ -27,6 +27,7 @@ def test_a_large_message_to_a_far_peer_does_not_wait_for_its_receive(world, tran
     assert a.stats().rendezvous_sent == 0
 
 
+@pytest.mark.full
 def test_it_still_waits_if_the_peer_is_near_or_the_setting_says_so(world):
     near = connected(system.two_hosts(world), "tcp")
     bound = connected(paths.long_wire(world, 0.004, mtu=65000), "tcp", max_eager="256k")
@@ -48,6 +49,7 @@ def test_a_far_sender_keeps_to_the_receivers_budget(world):
 
 
 @pytest.mark.udp
+@pytest.mark.full
 def test_udp_runs_far_ahead_of_a_lost_packet_and_loses_nothing(world):
     hosts = paths.long_wire(world, 0.04, mtu=1280, drops_every=100)
     a, b = connected(hosts, "udp")

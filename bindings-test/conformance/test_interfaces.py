@@ -131,6 +131,7 @@ def test_interfaces_that_match_nothing_or_are_malformed_are_refused(world):
             host.worker(interfaces=typed)
 
 
+@pytest.mark.full
 def test_no_port_opens_on_an_excluded_interface(world):
     host = crowded_host(world)
     host.worker(interfaces="^docker0,lo", transports="tcp,udp")
@@ -170,7 +171,7 @@ def unwired_hosts(world):
 
 @pytest.mark.only("tcp", "udp")
 @pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.full)])
-@pytest.mark.parametrize("with_carrier", [False, True])
+@pytest.mark.parametrize("with_carrier", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_bridges_do_not_crowd_the_real_interface_out(world, transport, count, with_carrier):
     first, second = unwired_hosts(world)
     second.run(add_bridges, count, with_carrier)
@@ -180,6 +181,7 @@ def test_bridges_do_not_crowd_the_real_interface_out(world, transport, count, wi
     meet(a, b, address_now(b, lib.SENNIT_ADDRESS_COMPACT))
 
 
+@pytest.mark.full
 def test_the_default_route_and_each_interfaces_first_address_rank_high(world):
     first, second = paths.two_wires(world)
     ip(second, "address add 192.0.2.3/24 dev wire")
@@ -195,7 +197,9 @@ def test_the_default_route_and_each_interfaces_first_address_rank_high(world):
 
 
 @pytest.mark.only("tcp", "udp")
-@pytest.mark.parametrize("interfaces", ["all", "lo,192.0.2.0/24"])
+@pytest.mark.parametrize(
+    "interfaces", ["all", pytest.param("lo,192.0.2.0/24", marks=pytest.mark.full)]
+)
 def test_an_interface_that_comes_up_later_is_used(world, transport, interfaces):
     first, second = unwired_hosts(world)
     a, b = (host.worker(interfaces=interfaces, transports=transport) for host in (first, second))
@@ -352,7 +356,10 @@ def limit_files(size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(MIB, "shm"), (20 * KIB, "tcp"), (0, "tcp")])
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [(MIB, "shm"), pytest.param(20 * KIB, "tcp", marks=pytest.mark.full), (0, "tcp")],
+)
 def test_everything_works_under_a_limit_on_the_size_of_files(world, limit, expected):
     host = system.isolated_process(world)
     host.run(limit_files, limit)
