@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define PREFIX "sennit-"
@@ -79,14 +80,15 @@ static bool is_stale(int probe, const struct sn_shm_name *name)
 
 void sn_shm_sweep(const char *directory)
 {
-    _Alignas(struct dirent64) char entries[4 * SN_KIB];
+    _Alignas(struct dirent) char entries[4 * SN_KIB];
     int listing = SN_FD_OPEN(open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     int probe = SN_FD_OPEN(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    for (ssize_t size; probe >= 0 && (size = getdents64(listing, entries, sizeof entries)) > 0;) {
-        const struct dirent64 *entry;
+    for (ssize_t size;
+         probe >= 0 && (size = syscall(SYS_getdents64, listing, entries, sizeof entries)) > 0;) {
+        const struct dirent *entry;
         for (ssize_t at = 0; at < size; at += entry->d_reclen) {
             uint64_t identity;
-            entry = (const struct dirent64 *)(entries + at);
+            entry = (const struct dirent *)(entries + at);
             if (!read_identity(entry->d_name, &identity))
                 continue;
             struct sn_shm_name name = sn_shm_name(directory, identity);

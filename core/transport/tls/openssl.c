@@ -20,7 +20,13 @@
 
 struct sn_openssl sn_ssl;
 
-static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+#ifdef __GLIBC__
+#define UNLOCKED PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+#else
+#define UNLOCKED PTHREAD_RWLOCK_INITIALIZER
+#endif
+
+static pthread_rwlock_t in_use = UNLOCKED;
 static atomic_bool gone;
 static void (*_Atomic before_teardown)(void);
 /* Empty if it was loaded. */
@@ -88,7 +94,7 @@ static void before_fork(void)
 /* The lock knows its writer by a thread id, which the child does not inherit. */
 static void in_child(void)
 {
-    in_use = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    in_use = (pthread_rwlock_t)UNLOCKED;
 }
 
 #define SYMBOL(result, name, ...) {#name, &sn_ssl.name},
