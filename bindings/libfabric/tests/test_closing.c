@@ -1,6 +1,7 @@
-/* What becomes of an endpoint's sends when it is closed. The first side sends and closes. */
+/* What becomes of an endpoint's sends when it is closed, or its process exits. */
 #include "support.h"
 
+#include <pthread.h>
 #include <time.h>
 
 enum {
@@ -25,12 +26,18 @@ static void connect_sides(struct side *side)
     meet(side);
 }
 
-static void inject_many(struct side *side)
+static void inject_all(const struct side *side)
 {
     char *bytes = new_pattern(SIZE, 0);
-    for (int i = 0; i < MANY && !side->second; i++)
+    for (int i = 0; i < MANY; i++)
         INSIST(fi_inject(side->ep, bytes, SIZE, side->peer));
     free(bytes);
+}
+
+static void inject_many(struct side *side)
+{
+    if (!side->second)
+        inject_all(side);
     meet(side);
 }
 
@@ -121,7 +128,8 @@ static void a_close_does_not_wait_for_a_peer_that_has_died(struct side *side)
 
 static void a_close_does_not_wait_for_a_peer_that_closes_too(struct side *side)
 {
-    inject_many(side);
+    inject_all(side);
+    meet(side);
     close_promptly(side, 0);
 }
 
@@ -131,9 +139,111 @@ static void a_close_discards_a_send_that_has_not_completed(struct side *side)
     connect_sides(side);
     if (!side->second) {
         OK(send_with(side, 0, 0, bytes, LARGE, NULL));
+        OK(send_with(side, FI_INJECT, 0, bytes, 1, NULL));
         close_promptly(side, 0);
     }
     free(bytes);
+}
+
+static struct fid_ep *open_sharer(struct side *side, struct fid_ep *shared)
+{
+    side->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+    struct fid_ep *ep = open_endpoint(side, 0);
+    OK(fi_ep_bind(ep, &shared->fid, 0));
+    OK(fi_enable(ep));
+    return ep;
+}
+
+/* The worker of a shared receive context lives on, and must not go on with the buffer. */
+static void a_close_discards_only_its_own_sends_on_a_shared_context(struct side *side)
+{
+    char *bytes = new_pattern(LARGE, 0), *got = calloc(1, LARGE);
+    struct fid_ep *shared = NULL, *closed, *kept = NULL;
+    if (!side->second) {
+        OK(fi_srx_context(side->domain, side->info->rx_attr, &shared, NULL));
+        closed = open_sharer(side, shared);
+        kept = open_sharer(side, shared);
+        INSIST(fi_tinject(closed, "", 0, side->peer, 1));
+        OK(fi_tsend(closed, got, LARGE, NULL, side->peer, 2, &closed));
+        OK(fi_tsend(kept, bytes, LARGE, NULL, side->peer, 2, &kept));
+        OK(fi_close(&closed->fid));
+    }
+    meet(side);
+    if (side->second) {
+        OK(receive_with(side, 0, 2, got, LARGE, NULL));
+        expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+        assert_pattern(got, LARGE, 0);
+    } else {
+        expect(side->tx, &kept, FI_SEND | FI_TAGGED);
+        expect_nothing(side->tx);
+        OK(fi_close(&kept->fid));
+        OK(fi_close(&shared->fid));
+    }
+    free(bytes);
+    free(got);
+}
+
+/* ---- The second side exits with everything open. ---- */
+
+static void queued_injects_outlive_their_process(struct side *side)
+{
+    if (side->second)
+        inject_all(side);
+    meet(side);
+    if (side->second)
+        exit(0);
+    sleep_ms(50);
+    receive_all(side, MANY);
+    reap_second();
+}
+
+static pthread_barrier_t injected;
+
+static void *inject_and_go_on_polling(void *argument)
+{
+    struct side *side = argument;
+    inject_all(side);
+    meet(side);
+    pthread_barrier_wait(&injected);
+    for (;; relax())
+        fi_cq_read(side->tx, NULL, 0);
+    return NULL;
+}
+
+static void queued_injects_outlive_an_exit_by_another_thread(struct side *side)
+{
+    pthread_t thread;
+    if (side->second) {
+        OK(pthread_barrier_init(&injected, NULL, 2));
+        OK(pthread_create(&thread, NULL, inject_and_go_on_polling, side));
+        pthread_barrier_wait(&injected);
+        exit(0);
+    }
+    meet(side);
+    sleep_ms(50);
+    receive_all(side, MANY);
+    reap_second();
+}
+
+/* The two sides have not connected yet. */
+static void injected_accesses_outlive_their_process(struct side *side)
+{
+    uint64_t window[2] = {0, 1};
+    const uint64_t five = 5;
+    struct fid_mr *region;
+    OK(fi_mr_reg(side->domain, window, sizeof window, FI_REMOTE_WRITE, 0, 7, 0, &region, NULL));
+    meet_idly(side);
+    if (side->second) {
+        OK(fi_inject_write(side->ep, &five, sizeof five, side->peer, 0, 7));
+        OK(fi_inject_atomic(side->ep, &five, 1, side->peer, sizeof five, 7, FI_UINT64, FI_SUM));
+        OK(send_with(side, FI_INJECT, 1, "", 0, NULL));
+        exit(0);
+    }
+    OK(receive_with(side, 0, 1, NULL, 0, NULL));
+    expect(side->rx, NULL, FI_RECV | FI_TAGGED);
+    reap_second();
+    OK(fi_close(&region->fid));
+    assert_true(window[0] == 5 && window[1] == 6);
 }
 
 int main(int count, char **arguments)
@@ -148,6 +258,11 @@ int main(int count, char **arguments)
         PAIR(a_close_does_not_wait_for_a_peer_that_has_died, SMALL_BUDGET),
         PAIR(a_close_does_not_wait_for_a_peer_that_closes_too, SMALL_BUDGET),
         PAIR(a_close_discards_a_send_that_has_not_completed),
+        PAIR(a_close_discards_only_its_own_sends_on_a_shared_context),
+        PAIR(queued_injects_outlive_their_process, SMALL_BUDGET),
+        PAIR(queued_injects_outlive_an_exit_by_another_thread, SMALL_BUDGET,
+             .threading = FI_THREAD_SAFE),
+        PAIR(injected_accesses_outlive_their_process),
     };
     read_arguments(count, arguments);
     return cmocka_run_group_tests(tests, NULL, NULL);
