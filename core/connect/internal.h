@@ -23,6 +23,10 @@ int32_t sn_endpoint_update(struct sn_endpoint *ep, const struct sn_endpoint_opti
 /* Without memory for it, the data is only missing. */
 void sn_endpoint_keep_private_data(struct sn_endpoint *ep, const struct sn_handshake *theirs);
 
+/* Each notes the peer's "host:port", unless there is none or no memory for it. */
+void sn_endpoint_keep_address(struct sn_endpoint *ep, const char *address);
+void sn_endpoint_keep_address_of(struct sn_endpoint *ep, struct sn_link *link);
+
 /* Gives it its link. `theirs` is the peer's hello, request or welcome. */
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes);
@@ -70,6 +74,21 @@ void sn_inbound_refuse_with(struct sn_inbound *inbound, enum sn_refusal refusal,
  * is still on its way there must not pass for a new connection once that endpoint has gone.
  */
 void sn_inbound_withdraw(struct sn_worker *worker, uint64_t number);
+
+/* ---- pace.c ---- */
+
+/* A dial's place among those of its worker to the same listener. All zeros is none. */
+struct sn_turn {
+    struct sn_map_node node;
+    bool listed;
+};
+
+/* Returns whether it may start now. */
+bool sn_pace_begin(struct sn_worker *worker, struct sn_turn *turn, const struct sn_route *route);
+bool sn_pace_is_waiting(const struct sn_turn *turn);
+
+/* Gives up its place, if it has one. Returns the dial whose turn it then is, or NULL. */
+struct sn_turn *sn_pace_end(struct sn_worker *worker, struct sn_turn *turn);
 
 /* ---- dial.c ---- */
 

@@ -41,6 +41,11 @@ struct sn_request_ops {
     int32_t (*acked)(struct sn_request *request, int32_t status, uint64_t value);
     /* A native access that it posted, with its id as the cookie, has finished. */
     void (*finished)(struct sn_request *request, int32_t status, uint64_t value);
+    /*
+     * For a buffer that lies in a region: whether that is still there. If so, it stays until
+     * sn_regions_unpin; if not, the request fails. NULL for any other buffer.
+     */
+    bool (*pin)(struct sn_request *request);
     /* It is leaving its endpoint, in whatever way it has ended. May be NULL. */
     void (*detached)(struct sn_request *request);
 };
@@ -56,6 +61,8 @@ struct sn_request {
     bool outgoing;
     /* The lane that it was last put in. */
     uint8_t lane_id;
+    /* The stamp of when it was posted. */
+    uint32_t born;
     /* The rest is set only once it has an endpoint. */
     struct sn_endpoint *endpoint;
     struct sn_list lane, member;
@@ -92,6 +99,7 @@ SN_HOT_INLINE void *sn_request_create(struct sn_worker *worker, const struct sn_
     request->buffer.size = buffer->size;
     request->buffer.scatter = buffer->scatter;
     request->started = request->outgoing = false;
+    request->born = worker->host.reactor.stamp;
     request->endpoint = NULL;
     op->id = request->item.id;
     if (SN_UNLIKELY(indexed))
@@ -115,6 +123,7 @@ static inline void sn_request_attach(struct sn_request *request, struct sn_endpo
 {
     assert(!request->endpoint && !ep->ended);
     request->endpoint = ep;
+    request->born = sn_stamp_now();
     request->outgoing = outgoing;
     ep->outgoing += outgoing;
     sn_list_init(&request->lane);
@@ -165,5 +174,8 @@ void sn_request_settle(struct sn_request *request);
 
 /* See sennit_worker_cancel. */
 bool sn_request_cancel(struct sn_worker *worker, uint64_t id);
+
+/* See sennit_queue_cancel. With NULL, for every queue and none. */
+uint32_t sn_requests_cancel(struct sn_worker *worker, const struct sn_queue *queue);
 
 #endif

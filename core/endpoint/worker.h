@@ -43,6 +43,12 @@ enum sn_stat {
     SN_STAT_STALLS_CREDIT,
     SN_STAT_STALLS_CONNECTING,
     SN_STAT_DROPPED,
+    /* These come later there. */
+    SN_STAT_PATHS_LOST,
+    SN_STAT_SERVED_PUT_BYTES,
+    SN_STAT_SERVED_GET_BYTES,
+    SN_STAT_SERVED_ATOMIC_BYTES,
+    SN_STAT_CREDIT_DENIED,
     SN_STAT_COUNT
 };
 
@@ -106,6 +112,8 @@ struct sn_worker_messages {
     /* Freed small messages, chained through their objects. See sn_message_take_spare. */
     struct sn_object *spares;
     uint32_t spare_count;
+    /* What all of them take from the allocator. */
+    uint64_t memory;
     struct sn_binding *bindings[SN_BINDING_KINDS][SN_BINDING_PAGES];
     /* The setting message_limit, in bytes. */
     uint64_t limit;
@@ -275,6 +283,8 @@ struct sn_worker {
     /* NULL until the worker's first group. */
     struct sn_group_hooks *groups;
     struct sn_details details;
+    /* The failures that it has reported, at the negation of their status. */
+    uint64_t errors[64];
     uint32_t mode, flags;
     /* See sennit_stats. */
     uint64_t registrations;

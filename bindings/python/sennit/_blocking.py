@@ -10,7 +10,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 from ._buffers import Buffer, Data
 from ._counter import BaseCounter
 from ._endpoint import TAGGED, BaseEndpoint
-from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan
+from ._engine import LONGEST_SLEEP_NS, Condition, Engine, Operation, Plan, add_cause
+from ._errors import ClosedError, Error
+from ._events import BaseEvents, Event
 from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
@@ -19,7 +21,7 @@ from ._message import BaseClaim, Message
 from ._native import lib
 from ._remote import BaseKey
 from ._request import BaseRequest, published
-from ._values import ALL_BITS, Level
+from ._values import ALL_BITS, Level, deadline_after
 from ._worker import BaseWorker
 
 P = ParamSpec("P")
@@ -44,16 +46,27 @@ def _block(engine: Engine[Any], awaited: Operation | Condition, deadline: float)
             return over
 
 
+def _first_wait(timeout: float | None) -> tuple[float, int]:
+    """The deadline, and how many nanoseconds a hot path may wait."""
+    if timeout is None:
+        return inf, LONGEST_SLEEP_NS
+    return deadline_after(timeout), int(min(max(timeout * 1e9, 0), LONGEST_SLEEP_NS))
+
+
 def _run(engine: Engine[Any], plan: Plan[T]) -> T:
+    cause = ""
     try:
         wait = next(plan)
         while True:
-            wait = plan.send(_block(engine, *wait))
+            over = _block(engine, *wait)
+            cause = "" if over else engine.diagnose(wait[0])
+            wait = plan.send(over)
     except StopIteration as stop:
         result: T = stop.value
         return result
-    except BaseException:
+    except BaseException as error:
         plan.close()
+        add_cause(error, cause)
         raise
 
 
@@ -138,7 +151,23 @@ class Endpoint(BaseEndpoint):
     isend = _starting(BaseEndpoint._isend)
     send_active = _blocking(BaseEndpoint._send_active)
     isend_active = _starting(BaseEndpoint._isend_active)
-    call = _blocking(BaseEndpoint._call)
+
+    def call(
+        self, data: Data, id: int, *, header: Buffer = b"", timeout: float | None = None
+    ) -> Message["Endpoint"]:
+        engine = self._engine
+        deadline, wait_ns = _first_wait(timeout)
+        op = engine.take_spare()
+        try:
+            self._call_quickly(op, data, id, header, wait_ns)
+        except BaseException:
+            engine.cancel(op)
+            raise
+        if op.done:
+            return self._take_reply(op, id)
+        return _run(engine, self._finish_call(op, deadline))
+
+    call.__doc__ = BaseEndpoint._call.__doc__
     icall = _starting(BaseEndpoint._icall)
     write = _blocking(BaseEndpoint._write)
     iwrite = _starting(BaseEndpoint._iwrite)
@@ -171,8 +200,28 @@ class Claim(BaseClaim[Endpoint]):
 class Inbox(BaseInbox[Endpoint, Claim]):
     """The active messages, or the notifications, with one id."""
 
-    recv = _blocking(BaseInbox[Endpoint, Claim]._recv)
+    def recv(self, *, into: Data | None = None, timeout: float | None = None) -> Message[Endpoint]:
+        deadline, wait_ns = _first_wait(timeout)
+        if into is None:
+            self._engine.turn(None, 0)
+            if message := self._recv_quickly(wait_ns):
+                return message
+        left = None if timeout is None else deadline - monotonic()
+        return _run(self._engine, self._recv(into=into, timeout=left))
+
+    recv.__doc__ = BaseInbox._recv.__doc__
     claim = _blocking(BaseInbox[Endpoint, Claim]._claim)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message[Endpoint]:
+        while True:
+            try:
+                return self.recv()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopIteration from None
 
 
 class Listener(BaseListener[Endpoint]):
@@ -180,6 +229,32 @@ class Listener(BaseListener[Endpoint]):
 
     accept = _blocking(BaseListener[Endpoint]._accept)
     claim = _blocking(BaseListener[Endpoint]._claim)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Endpoint:
+        while True:
+            try:
+                return self.accept()
+            except Error as error:
+                if self._queue.ends_loop(error):
+                    raise StopIteration from None
+
+
+class Events(BaseEvents[Endpoint]):
+    """A worker's endpoints as they connect and end. A loop over it ends at the close."""
+
+    recv = _blocking(BaseEvents[Endpoint]._recv)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event[Endpoint]:
+        try:
+            return self.recv()
+        except ClosedError:
+            raise StopIteration from None
 
 
 class Group(BaseGroup):
@@ -224,7 +299,7 @@ class Worker(BaseWorker[Endpoint, Claim]):
         *,
         mask: int = ALL_BITS,
         source: Endpoint | None = None,
-        into: Buffer | None = None,
+        into: Data | None = None,
         timeout: float | None = None,
     ) -> Message[Endpoint]:
         engine = self._engine
@@ -257,6 +332,8 @@ class Worker(BaseWorker[Endpoint, Claim]):
     recv.__doc__ = BaseWorker._recv.__doc__
     irecv = _starting(BaseWorker[Endpoint, Claim]._irecv)
     claim = _blocking(BaseWorker[Endpoint, Claim]._claim)
+    wait_any = _blocking(BaseWorker[Endpoint, Claim]._wait_any)
+    wait_all = _blocking(BaseWorker[Endpoint, Claim]._wait_all)
     connect = _blocking(BaseWorker[Endpoint, Claim]._connect)
     dial = _blocking(BaseWorker[Endpoint, Claim]._dial)
     flush = _blocking(BaseWorker[Endpoint, Claim]._flush)
@@ -275,6 +352,10 @@ class Worker(BaseWorker[Endpoint, Claim]):
     def notifications(self, id: int) -> Inbox:
         """Takes the notifications with this id (0 to 65535), and those that came before."""
         return Inbox(self._engine, lib.SENNIT_KIND_NOTIFICATION, id, Claim)
+
+    def events(self) -> Events:
+        """Follows the endpoints as they connect and end, beginning with those that are open."""
+        return Events(self._engine)
 
     def counter(self, *, notify: int | None = None) -> Counter:
         """A new counter. With `notify`, it counts the notifications with that id."""

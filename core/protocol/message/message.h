@@ -123,6 +123,8 @@ struct sn_message {
     bool release_is_urgent;
     /* It is an active message that the program has asked to have again once it is whole. */
     bool prefetched;
+    /* The stamp of when it arrived. */
+    uint32_t born;
     /* Of a long eager message, the bytes that have come. */
     uint64_t filled;
     /* Its `arrival` is also its place in the line for a callback or for a binding. */
@@ -179,6 +181,12 @@ struct sn_label {
 /* Takes over the buffer if it succeeds. */
 int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
                      struct sn_op *op);
+
+/* NULL unless the request is a send that sn_send_post made. */
+const struct sn_label *sn_send_label(const struct sn_request *request);
+
+/* For such a send: a SENNIT_WAITS_. */
+uint32_t sn_send_waits_for(const struct sn_request *request);
 
 int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts);
 
@@ -261,6 +269,30 @@ SN_HOT_INLINE bool sn_send_tiny(struct sn_endpoint *ep, uint8_t type, uint16_t i
     return true;
 }
 
+/* The frame flags of a tagged message with these SENNIT_OP_ bits. */
+SN_HOT_INLINE uint32_t sn_tag_flags_for(uint32_t flags)
+{
+    return (flags & SENNIT_OP_IMMEDIATE ? SN_MESSAGE_IMMEDIATE : 0) |
+           (flags & SENNIT_OP_SECOND_SPACE ? SN_MESSAGE_SECOND_SPACE : 0);
+}
+
+/* As sn_send_tiny, for a tagged inject. */
+SN_HOT_INLINE bool sn_tag_inject_tiny(struct sn_endpoint *ep, uint64_t tag, const void *data,
+                                      uint64_t size, uint32_t flags, uint64_t immediate)
+{
+    const uint64_t trailer[] = {immediate, tag};
+    const uint64_t header = sn_header(SN_FRAME_TAG, sn_tag_flags_for(flags), 0, 0) + size;
+    if (SN_UNLIKELY(!sn_send_may_go_now(ep, 0, size) || !ep->link->out_ring))
+        return false;
+    struct sn_ring_writer *ring = ep->link->out_ring;
+    if (flags & SENNIT_OP_IMMEDIATE
+            ? !sn_ring_write_tiny_with(ring, header + sizeof trailer, data, size, trailer, 2)
+            : !sn_ring_write_tiny(ring, header + sizeof tag, data, size, tag))
+        return false;
+    sn_send_account(ep, 1, size, size);
+    return true;
+}
+
 /* ---- loan.c ---- */
 
 /* Makes a message that stands for a loan, and gives it a handle. */
@@ -291,6 +323,8 @@ struct sn_call_state {
     int32_t status;
     uint32_t detail;
     uint64_t code;
+    /* The size of the request, and where it went. */
+    uint64_t size;
     uint16_t id;
 };
 
@@ -364,6 +398,13 @@ static inline uint64_t sn_tag_source(const struct sn_endpoint *ep, bool second_s
     return (uintptr_t)ep | (second_space ? SN_SPACE_BIT : 0);
 }
 
+/* What a tagged message is matched by, besides its tag. */
+static inline uint64_t sn_envelope_source(const struct sn_envelope *envelope)
+{
+    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
+           (envelope->for_group ? SN_GROUP_SPACE : 0);
+}
+
 /* Takes over the buffer if it succeeds. */
 int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
                     struct sn_buffer *buffer, struct sn_op *op);
@@ -385,6 +426,21 @@ SN_HOT_INLINE bool sn_tag_post_fast(struct sn_worker *worker, uint64_t tag, uint
     sn_matcher_post(&worker->messages.matcher, &recv->posted, &(struct sn_pattern){tag, mask, 0});
     if (operation)
         *operation = op.id;
+    return true;
+}
+
+/* The same for a layer's receive, which has a queue of its own and may name its source. */
+SN_HOT_INLINE bool sn_tag_post_routed(struct sn_worker *worker, const struct sn_pattern *pattern,
+                                      struct sn_buffer buffer, struct sn_op *op)
+{
+    struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
+    if (SN_UNLIKELY(!sn_list_empty(&worker->messages.matcher.waiting) || !worker->requests.free ||
+                    op->ending.queue->spare == 0 || worker->tokens || (from && from->ended)))
+        return false;
+    struct sn_recv *recv = sn_recv_create(worker, op, &buffer);
+    sn_matcher_post(&worker->messages.matcher, &recv->posted, pattern);
+    if (from)
+        sn_request_attach(&recv->request, from, false);
     return true;
 }
 
@@ -494,6 +550,9 @@ void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue);
 /* Makes and delivers a notification. */
 int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate);
 
+/* Whether an active message or a notification must wait for its id to be bound. */
+bool sn_message_is_unbound(const struct sn_message *message);
+
 /* Takes the next arrival that is due for a callback, as the user is to see it. */
 bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,
                               sennit_completion *arrival);
@@ -515,6 +574,9 @@ void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call);
 
 /* Whether the peer's calls wait for it to take its replies. */
 bool sn_service_is_held_up(const struct sn_endpoint *ep);
+
+/* Whether this is such a call. */
+bool sn_service_holds_back(const struct sn_message *message);
 
 /* ---- arrival.c ---- */
 
@@ -558,6 +620,10 @@ int32_t sn_stream_send(struct sn_endpoint *ep, struct sn_buffer *buffer, struct 
 int32_t sn_stream_recv(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
 
 int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+
+/* For an endpoint that holds stream bytes: the stamp of when the first of them arrived. */
+uint32_t sn_stream_oldest(const struct sn_endpoint *ep);
+
 /* Frees the bytes that have not been received. */
 void sn_stream_drop_unread(struct sn_endpoint *ep);
 void sn_stream_free(struct sn_endpoint *ep);

@@ -304,7 +304,9 @@ static void stripe_arrived(struct sn_request *request, int32_t status, uint64_t 
 static enum sn_step resume(struct sn_request *request)
 {
     struct send *send = (struct send *)request;
-    return send->phase == QUEUED ? start(send, request->endpoint) : send_payload(send);
+    enum sn_step step = send->phase == QUEUED ? start(send, request->endpoint) : SN_STEP_MORE;
+    /* A first fragment follows at once, or a flush would give its envelope a write of its own. */
+    return step == SN_STEP_MORE ? send_payload(send) : step;
 }
 
 static void retract(struct sn_request *request)
@@ -386,6 +388,31 @@ int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_
     else
         sn_request_enqueue(&send->request, sn_lane_for(SN_LANE_REPLIES, end - start));
     return SENNIT_OK;
+}
+
+const struct sn_label *sn_send_label(const struct sn_request *request)
+{
+    return request->ops == &ops ? &((const struct send *)request)->message.label : NULL;
+}
+
+uint32_t sn_send_waits_for(const struct sn_request *request)
+{
+    const struct send *send = (const struct send *)request;
+    const struct sn_endpoint *ep = request->endpoint;
+    bool lacks_credit = ep->flow.accounts[SN_ENVELOPES].asked_for != 0 ||
+                        ep->flow.accounts[SN_BYTES].asked_for != 0;
+    switch (send->phase) {
+    case QUEUED:
+        return !ep->clear     ? SENNIT_WAITS_ROOM
+               : lacks_credit ? SENNIT_WAITS_CREDIT
+                              : SENNIT_WAITS_PEER;
+    case AWAITING_CTS:
+        return SENNIT_WAITS_RECEIVE;
+    case AWAITING_ACK:
+        return send->message.flags & SN_MESSAGE_MATCHED ? SENNIT_WAITS_RECEIVE : SENNIT_WAITS_PEER;
+    default:
+        return SENNIT_WAITS_ROOM;
+    }
 }
 
 void sn_send_drop_reply(struct sn_endpoint *ep, uint64_t call)

@@ -139,8 +139,10 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
     struct sn_refused_put *refusal = bulk->target;
     int32_t outcome = refusal ? refusal->status : SENNIT_OK;
     uint32_t flags = sn_header_flags(bulk->header);
-    if (outcome == SENNIT_OK)
+    if (outcome == SENNIT_OK) {
         sn_regions_unpin(regions_of(ep));
+        ep->stats[SN_STAT_SERVED_PUT_BYTES] += size;
+    }
     if (bulk->done + size < sn_bulk_body_size(bulk->header) || !(flags & SN_PUT_LAST))
         return SENNIT_OK;
 
@@ -216,21 +218,33 @@ static uint64_t send_reply_data(struct reply *reply)
                                  request->buffer.size - reply->sent, way);
     reply->stripes += striping && size > 0;
     reply->sent += size;
+    request->endpoint->stats[SN_STAT_SERVED_GET_BYTES] += size;
     return size;
+}
+
+static bool pin_reply(struct sn_request *request)
+{
+    struct reply *reply = (struct reply *)request;
+    struct sn_regions *regions = regions_of(request->endpoint);
+    const struct sn_region *region;
+    if (reply->outcome != SENNIT_OK ||
+        (reply->outcome =
+             sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ, &region)) != SENNIT_OK)
+        return false;
+    if (region->item.id == reply->region)
+        return true;
+    reply->outcome = SENNIT_ERR_BAD_KEY;
+    sn_regions_unpin(regions);
+    return false;
 }
 
 static enum sn_step resume_reply(struct sn_request *request)
 {
     struct reply *reply = (struct reply *)request;
-    struct sn_regions *regions = regions_of(request->endpoint);
-    const struct sn_region *region;
-    if (reply->outcome == SENNIT_OK && reply->sent < request->buffer.size &&
-        (reply->outcome = sn_regions_pin(regions, &reply->head.ticket, SENNIT_RIGHT_READ,
-                                         &region)) == SENNIT_OK) {
-        reply->outcome = region->item.id == reply->region ? SENNIT_OK : SENNIT_ERR_BAD_KEY;
-        uint64_t sent = reply->outcome == SENNIT_OK ? send_reply_data(reply) : 0;
-        sn_regions_unpin(regions);
-        if (reply->outcome == SENNIT_OK && reply->sent < request->buffer.size)
+    if (reply->sent < request->buffer.size && pin_reply(request)) {
+        uint64_t sent = send_reply_data(reply);
+        sn_regions_unpin(regions_of(request->endpoint));
+        if (reply->sent < request->buffer.size)
             return sent > 0 ? sn_step_of(sent) : SN_STEP_BLOCKED;
     }
     sn_list_remove(&request->lane);
@@ -256,8 +270,10 @@ static int32_t find_extents(struct reply *reply, struct sn_extents extents)
 
 int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
-    static const struct sn_request_ops ops = {
-        .resume = resume_reply, .abort = discard_reply, .finished = stripe_arrived};
+    static const struct sn_request_ops ops = {.resume = resume_reply,
+                                              .abort = discard_reply,
+                                              .finished = stripe_arrived,
+                                              .pin = pin_reply};
     struct sn_access_frame frame;
     struct sn_extents extents;
     uint64_t total;
@@ -311,6 +327,7 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         sn_regions_unpin(regions_of(ep));
     }
     sn_control_ack(ep, frame.operation, outcome, value);
+    ep->stats[SN_STAT_SERVED_ATOMIC_BYTES] += outcome == SENNIT_OK ? width : 0;
     if (outcome == SENNIT_OK)
         sn_serve_count(ep->worker, &frame.ticket, SN_SERVED_WRITE);
     return SENNIT_OK;
