@@ -124,6 +124,7 @@ core_sources = files(
   'connect/accept.c',
   'connect/address.c',
   'connect/dial.c',
+  'connect/early.c',
   'connect/endpoint.c',
   'connect/inbound.c',
   'connect/listener.c',

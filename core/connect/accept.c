@@ -31,6 +31,7 @@ static void send_welcome(struct sn_endpoint *ep, struct sn_link *link, const voi
     struct sn_handshake frame;
     sn_connect_start_frame(&frame, SN_WELCOME, ep->worker);
     frame.head.incarnation = ep->connect.incarnation;
+    frame.head.flags = ep->connect.sent_early ? SN_HANDSHAKE_EARLY : 0;
     frame.head.ticket = link == ep->connect.loop ? 0 : sn_dial_spoken_on(ep);
     sn_handshake_set_data(&frame, data, size);
     sn_handshake_send(link, &frame);
@@ -93,6 +94,8 @@ static bool is_duplicate(struct sn_worker *worker, const struct sn_endpoint *kno
         return true;
     if (!known)
         return false;
+    if (sn_dial_awaits_early_answer(known))
+        return true;
     /* If the peer has already welcomed this side's hello, its next endpoint must wait for that. */
     return known->connect.dialer ? hello->ticket == known->connect.incarnation
                                  : hello->incarnation == known->peer.incarnation;
@@ -113,6 +116,11 @@ static void take_hello(struct sn_inbound *inbound, const struct sn_handshake *he
     }
     if (hello->head.identity == worker->address.identity) {
         close_loop(inbound, hello->head.incarnation);
+        return;
+    }
+    if (sn_early_was_taken(worker, &hello->head)) {
+        sn_inbound_refuse(inbound, SN_REFUSED_TAKEN_EARLY,
+                          "it has already connected by a link on which it heard no answer");
         return;
     }
     struct sn_endpoint *ep = sn_endpoint_find(worker, hello->head.identity, hello->head.proof);
@@ -310,6 +318,7 @@ static void greet(struct sn_link *link)
     sn_connect_start_frame(&frame, SN_GREETING, inbound->worker);
     frame.head.incarnation = inbound->number = ++inbound->worker->connect.incarnations;
     frame.head.flags = carries_messages(inbound->worker, link) ? SN_HANDSHAKE_CARRIES : 0;
+    frame.head.flags |= link->heard_early ? SN_HANDSHAKE_EARLY : 0;
     if (inbound->listener) {
         frame.head.ticket = inbound->by_ticket.key;
         add_other_routes(inbound, &frame);

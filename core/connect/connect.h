@@ -81,6 +81,14 @@ int sn_listener_port(const struct sn_worker *worker);
 /* Opens the ports of the worker's address. Call it before the address is given out. */
 int32_t sn_connect_open_address(struct sn_worker *worker);
 
+/* ---- early.c ---- */
+
+void sn_early_init(struct sn_worker *worker);
+void sn_early_free(struct sn_worker *worker);
+
+/* For the host's `unseal_early`. */
+size_t sn_early_unseal(struct sn_host *host, char *bytes, size_t size);
+
 /* ---- inbound.c ---- */
 
 /* The host's `crowded` event: frees the descriptors of handshakes that are over a second old. */

@@ -9,6 +9,7 @@
 #include "connect/internal.h"
 
 #include "protocol/close/close.h"
+#include "protocol/message/message.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,6 +40,9 @@ struct sn_dialer {
     /* For a listener: first its host's routes, and after its greeting the faster ones. */
     struct sn_address target;
     bool to_listener, spoken;
+    /* The link that its early hello went on, until that greets; and whether the hello had come. */
+    struct attempt *early;
+    bool heard_early;
     /* In the worker's by_ticket while its hello waits for an answer. */
     struct sn_map_node hello;
     /* One for each of the target's routes; and the one that was started last, if it is alive. */
@@ -110,7 +114,7 @@ static void forget_hello(struct sn_dialer *dialer)
 {
     if (dialer->spoken && !dialer->to_listener)
         sn_multimap_remove(&worker_of(dialer)->connect.by_ticket, &dialer->hello);
-    dialer->spoken = false;
+    dialer->spoken = dialer->heard_early = false;
 }
 
 static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
@@ -149,6 +153,11 @@ uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep)
 {
     return ep->connect.dialer && ep->connect.dialer->spoken ? ep->connect.dialer->chosen->number
                                                             : 0;
+}
+
+bool sn_dial_awaits_early_answer(const struct sn_endpoint *ep)
+{
+    return ep->connect.dialer && (ep->connect.dialer->early || ep->connect.dialer->heard_early);
 }
 
 /* Frees the dialer. */
@@ -234,30 +243,48 @@ static uint64_t latest_welcomed(const struct sn_endpoint *listed)
                                     : listed->peer.incarnation;
 }
 
-static void speak(struct sn_dialer *dialer)
+static uint64_t their_proof(const struct sn_dialer *dialer)
+{
+    return sn_handshake_proof(&dialer->target, worker_of(dialer)->address.identity);
+}
+
+/* Makes the hello or the request. */
+static void compose(const struct sn_dialer *dialer, struct sn_handshake *frame)
 {
     struct sn_worker *worker = worker_of(dialer);
-    struct sn_handshake frame;
+    sn_connect_start_frame(frame, dialer->to_listener ? SN_REQUEST : SN_HELLO, worker);
+    frame->head.incarnation = dialer->endpoint->connect.incarnation;
+    frame->head.ticket = dialer->ticket;
+    frame->head.flags = dialer->endpoint->connect.sent_early ? SN_HANDSHAKE_EARLY : 0;
+    memcpy(frame->notes, dialer->notes_text, sizeof frame->notes);
+    sn_handshake_set_data(frame, dialer->private_data, dialer->private_size);
+    if (dialer->to_listener)
+        return;
+    frame->head.proof = sn_handshake_proof(&worker->address, dialer->target.identity);
+    memcpy(frame->head.secret, dialer->target.secret, SN_SECRET_SIZE);
+    /* An endpoint that replaced this one while it dialled may have welcomed one since. */
+    frame->head.ticket = sn_max(
+        dialer->ticket,
+        latest_welcomed(sn_endpoint_find(worker, dialer->target.identity, their_proof(dialer))));
+}
+
+/* From here on it keeps to the link that it has chosen. */
+static void await_answer(struct sn_dialer *dialer)
+{
     pass_over_silent(dialer);
     close_attempts(dialer, dialer->chosen);
-    sn_connect_start_frame(&frame, dialer->to_listener ? SN_REQUEST : SN_HELLO, worker);
-    frame.head.incarnation = dialer->endpoint->connect.incarnation;
-    frame.head.ticket = dialer->ticket;
-    memcpy(frame.notes, dialer->notes_text, sizeof frame.notes);
-    sn_handshake_set_data(&frame, dialer->private_data, dialer->private_size);
-    if (!dialer->to_listener) {
-        frame.head.proof = sn_handshake_proof(&worker->address, dialer->target.identity);
-        memcpy(frame.head.secret, dialer->target.secret, SN_SECRET_SIZE);
-        uint64_t their_proof = sn_handshake_proof(&dialer->target, worker->address.identity);
-        sn_multimap_insert(&worker->connect.by_ticket, &dialer->hello,
-                           dialer->target.identity ^ their_proof, HELLO_SUBKEY);
-        /* An endpoint that replaced this one while it dialled may have welcomed one since. */
-        frame.head.ticket =
-            sn_max(dialer->ticket,
-                   latest_welcomed(sn_endpoint_find(worker, dialer->target.identity, their_proof)));
-    }
+    if (!dialer->to_listener)
+        sn_multimap_insert(&worker_of(dialer)->connect.by_ticket, &dialer->hello,
+                           dialer->target.identity ^ their_proof(dialer), HELLO_SUBKEY);
     dialer->spoken = true;
     wake_at(dialer, SN_NEVER);
+}
+
+static void speak(struct sn_dialer *dialer)
+{
+    struct sn_handshake frame;
+    await_answer(dialer);
+    compose(dialer, &frame);
     if (!sn_handshake_send(dialer->chosen->link, &frame))
         give_up(dialer, SENNIT_ERR_PEER_LOST, "it hung up");
 }
@@ -317,13 +344,22 @@ static void take_greeting(struct sn_dialer *dialer, struct attempt *attempt,
                           const struct sn_handshake *greeting)
 {
     attempt->number = greeting->head.incarnation;
+    bool was_early = attempt == dialer->early;
+    if (was_early)
+        dialer->early = NULL;
     if (seeks_listener(dialer))
         take_listeners_greeting(dialer, attempt, greeting);
     else if (greeting->head.identity != dialer->target.identity)
         pass_over(dialer, attempt, SENNIT_OK, "another worker answers there");
     else
         attempt->ready = true;
-    advance(dialer);
+    if (was_early && attempt->ready && (greeting->head.flags & SN_HANDSHAKE_EARLY)) {
+        dialer->chosen = attempt;
+        dialer->heard_early = true;
+        await_answer(dialer);
+    } else {
+        advance(dialer);
+    }
 }
 
 static void take_welcome(struct sn_dialer *dialer, const struct sn_handshake *welcome)
@@ -339,6 +375,8 @@ static void take_welcome(struct sn_dialer *dialer, const struct sn_handshake *we
     if (welcome->head.ticket != 0)
         sn_inbound_withdraw(worker_of(dialer), welcome->head.ticket);
     sn_endpoint_open(dialer->endpoint, link, welcome, dialer->notes_text);
+    if (dialer->heard_early)
+        sn_send_first_arrived(dialer->endpoint);
     sn_dial_stop(dialer->endpoint);
 }
 
@@ -353,6 +391,8 @@ static const char *explain_refusal(uint32_t refusal)
         return "it does not speak this library's wire version";
     case SN_REFUSED_BUSY:
         return "it has too many requests waiting, or too little memory";
+    case SN_REFUSED_TAKEN_EARLY:
+        return "it got the first message on a faster transport, whose answers do not arrive";
     default:
         return "it refused";
     }
@@ -503,6 +543,24 @@ static bool transport_has_route(struct sn_dialer *dialer)
     return false;
 }
 
+/* It does so once, and not while a route that might be chosen in its place is being tried. */
+static void speak_early(struct sn_dialer *dialer, struct attempt *attempt)
+{
+    struct sn_endpoint *ep = dialer->endpoint;
+    struct sn_handshake hello;
+    for (const struct attempt *at = dialer->attempts; at != dialer->attempts + SN_ROUTES_MOST;
+         at++) {
+        if (at->link && at != attempt)
+            return;
+    }
+    if (dialer->to_listener || ep->connect.sent_early)
+        return;
+    compose(dialer, &hello);
+    ep->connect.sent_early =
+        sn_early_send(ep, attempt->link, &dialer->target, &hello, dialer->deadline);
+    dialer->early = ep->connect.sent_early ? attempt : NULL;
+}
+
 /* Returns false if the route is no good. */
 static bool dial_route(struct sn_dialer *dialer, uint64_t now)
 {
@@ -528,6 +586,8 @@ static bool dial_route(struct sn_dialer *dialer, uint64_t now)
         pass_over(dialer, attempt, status, sn_cause());
         return false;
     }
+    if (link->ops->send_early)
+        speak_early(dialer, attempt);
     dialer->latest = attempt;
     dialer->started_at = now;
     sn_reactor_hurry(&port->host->reactor);

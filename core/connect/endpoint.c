@@ -133,6 +133,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
     free(ep->peer.name);
     ep->peer.name = strdup(theirs->name);
     ep->link = link;
+    sn_early_note_open(ep->worker, link, &theirs->head);
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);
     sn_endpoint_has_room(ep);

@@ -11,6 +11,22 @@ static inline void sn_connect_start_frame(struct sn_handshake *frame, enum sn_ha
     sn_handshake_start(frame, type, &worker->address, sn_credit_max_eager(worker));
 }
 
+/* ---- early.c ---- */
+
+/*
+ * Sends the hello and the endpoint's first message on a link that has just been dialled, if both
+ * fit. `deadline` is the dial's. Returns whether it did.
+ */
+bool sn_early_send(struct sn_endpoint *ep, struct sn_link *link, const struct sn_address *target,
+                   struct sn_handshake *hello, uint64_t deadline);
+
+/* For the hello or welcome that opens an endpoint on this link. */
+void sn_early_note_open(struct sn_worker *worker, const struct sn_link *link,
+                        const struct sn_handshake_head *theirs);
+
+/* Whether the endpoint that says this hello has already had its early one taken. */
+bool sn_early_was_taken(const struct sn_worker *worker, const struct sn_handshake_head *hello);
+
 /* ---- endpoint.c ---- */
 
 /* With one reference for the user or, with no `options`, for the worker. NULL without memory. */
@@ -78,6 +94,9 @@ bool sn_dial_has_spoken_to(struct sn_worker *worker, uint64_t identity, uint64_t
 
 /* The peer's number for the link on which it may already have seen this endpoint's hello, or 0. */
 uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep);
+
+/* Whether its early hello may have been taken. Until that is known, it takes no other link. */
+bool sn_dial_awaits_early_answer(const struct sn_endpoint *ep);
 
 /* Gives up connecting, if it is. */
 void sn_dial_stop(struct sn_endpoint *ep);

@@ -134,6 +134,8 @@ struct sn_endpoint_connect {
     uint32_t private_size;
     /* This side made the connection, and so makes any extra path. */
     bool dialled;
+    /* It has sent a hello early. */
+    bool sent_early;
     /* It came by a listener that is bound to one address, so extra paths keep to that too. */
     bool confined;
 };

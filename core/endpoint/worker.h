@@ -167,6 +167,11 @@ struct sn_worker_connect {
     struct sn_list inbound, listeners;
     /* Handshakes that are under way, by what the next frame of each must show. */
     struct sn_multimap by_ticket;
+    /* connect/early.c: the early hellos that must not be taken again, by name and oldest first. */
+    struct sn_multimap early_by_name;
+    struct sn_list early;
+    struct sn_timer early_sweep;
+    uint64_t deaf_to_early_until;
     uint32_t inbound_count, pending_requests;
 };
 

@@ -45,18 +45,42 @@ void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t 
     frame->head.data_size = (uint16_t)size;
 }
 
-bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame)
+enum {
+    PIECES = 4
+};
+
+/* Returns the frame's header. */
+static uint64_t lay_out(struct sn_handshake *frame, struct iovec pieces[PIECES])
 {
     struct sn_handshake_head *head = &frame->head;
     head->name_size = (uint16_t)strlen(frame->name);
     head->notes_size = (uint16_t)strlen(frame->notes);
-    struct iovec pieces[] = {{head, sizeof *head},
-                             {frame->name, head->name_size},
-                             {frame->notes, head->notes_size},
-                             {frame->data, head->data_size}};
+    pieces[0] = (struct iovec){head, sizeof *head};
+    pieces[1] = (struct iovec){frame->name, head->name_size};
+    pieces[2] = (struct iovec){frame->notes, head->notes_size};
+    pieces[3] = (struct iovec){frame->data, head->data_size};
     size_t length = sizeof *head + head->name_size + head->notes_size + head->data_size;
-    return link->ops->send(link, sn_header(frame->type, 0, sizeof *head, length), pieces,
-                           SN_COUNT(pieces), 0);
+    return sn_header(frame->type, 0, sizeof *head, length);
+}
+
+size_t sn_handshake_pack(struct sn_handshake *frame, char *bytes, size_t capacity)
+{
+    struct iovec pieces[PIECES];
+    size_t size = SN_HEADER_SIZE + sn_header_length(lay_out(frame, pieces));
+    size_t excess = sn_excess(size, capacity);
+    if (excess > frame->head.notes_size)
+        return 0;
+    frame->notes[frame->head.notes_size - excess] = '\0';
+    sn_store64(bytes, lay_out(frame, pieces));
+    sn_pieces_gather(bytes + SN_HEADER_SIZE, pieces, PIECES);
+    return size - excess;
+}
+
+bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame)
+{
+    struct iovec pieces[PIECES];
+    uint64_t header = lay_out(frame, pieces);
+    return link->ops->send(link, header, pieces, PIECES, 0);
 }
 
 static const char *take_text(char *text, size_t capacity, const char *bytes, size_t size)

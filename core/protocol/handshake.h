@@ -6,6 +6,8 @@
  *     through a listener:  GREETING  <-    REQUEST  ->    WELCOME or REFUSAL  <-
  *     an extra path:       GREETING  <-    JOIN     ->    WELCOME or REFUSAL  <-
  *
+ * On a pooled transport a hello may also go early, as connect/early.c describes.
+ *
  * A listener's greeting lists its worker's faster routes, and a ticket. The client tries those
  * routes first, and makes its request, with the ticket, on the best link that it gets.
  *
@@ -48,12 +50,19 @@ enum sn_refusal {
     SN_REFUSED_BUSY,
     SN_REFUSED_NO_LISTENER,
     /* Too many handshakes were unfinished, and this was the oldest: dial again. */
-    SN_REFUSED_CROWDED
+    SN_REFUSED_CROWDED,
+    /* This endpoint's early hello was taken on another link, which the dialler never heard from. */
+    SN_REFUSED_TAKEN_EARLY
 };
 
-/* In a greeting: this link may carry messages, and is not only the way to a listener. */
 enum {
-    SN_HANDSHAKE_CARRIES = 1 << 0
+    /* In a greeting: this link may carry messages, and is not only the way to a listener. */
+    SN_HANDSHAKE_CARRIES = 1 << 0,
+    /*
+     * In a greeting: the early hello has come on this link, and its answer follows. In a hello or a
+     * welcome: the sender's endpoint has sent one, which must not be taken any more.
+     */
+    SN_HANDSHAKE_EARLY = 1 << 4
 };
 
 struct sn_handshake_head {
@@ -94,6 +103,8 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                         const struct sn_address *own, uint64_t max_eager);
 void sn_handshake_start_demand(struct sn_handshake *frame, enum sn_tls_kind own);
 void sn_handshake_set_data(struct sn_handshake *frame, const void *data, size_t size);
+/* The whole frame as bytes, with as much of its notes as fits. Returns its size, or 0. */
+size_t sn_handshake_pack(struct sn_handshake *frame, char *bytes, size_t capacity);
 bool sn_handshake_send(struct sn_link *link, struct sn_handshake *frame);
 
 /* The name and notes come out escaped. A version that is not spoken is SENNIT_ERR_UNSUPPORTED. */

@@ -40,6 +40,8 @@ struct sn_route {
 enum {
     SN_ROUTES_MOST = 32,
     SN_PATHS_MOST = 8,
+    /* What the smallest packet has room for, besides its head and a route. */
+    SN_EARLY_MOST = 448,
     SN_HOST_TEXT_SIZE = 64
 };
 
@@ -202,6 +204,11 @@ struct sn_link_ops {
      */
     bool (*send_in_place)(struct sn_link *link, uint64_t header, const struct iovec *pieces,
                           unsigned count, struct sn_registration *registration);
+    /*
+     * Straight after a dial: sends sealed frames, of up to SN_EARLY_MOST bytes, once and ahead of
+     * the call. They may be lost. NULL unless the transport is pooled.
+     */
+    void (*send_early)(struct sn_link *link, const void *bytes, size_t size);
     /* Starts an access, or returns false as a send does. NULL without a memory domain. */
     bool (*post)(struct sn_link *link, const struct sn_native *access);
     /*
@@ -258,6 +265,8 @@ struct sn_link {
     uint32_t max_frame, max_bulk;
     /* Something answered at the far end, though it may not have spoken yet. */
     bool reached;
+    /* It is inbound, and begins with the frames that its dialler sent early. */
+    bool heard_early;
     bool closed;
     /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
@@ -312,6 +321,9 @@ struct sn_host {
     const struct sn_credentials *credentials;
     /* A new inbound link, through the listener with this cookie or, with NULL, by address. */
     void (*accepted)(struct sn_host *host, struct sn_link *link, void *cookie);
+    /* Opens what a dialler has sent early, in place. Returns the frames' size, or 0 to drop them.
+     */
+    size_t (*unseal_early)(struct sn_host *host, char *bytes, size_t size);
     /* Accepting has run out of descriptors or memory. */
     void (*crowded)(struct sn_host *host);
     /* Adds a port on a further device to those that the worker progresses and closes. */

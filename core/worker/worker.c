@@ -118,11 +118,13 @@ static void init(struct sn_worker *worker, struct sn_context *context,
                                     .log = &context->log,
                                     .credentials = context->credentials,
                                     .accepted = sn_accept_link,
+                                    .unseal_early = sn_early_unseal,
                                     .crowded = sn_inbound_drop_slow,
                                     .adopt_port = adopt_port};
     pthread_cond_init(&worker->threads.call_ended, NULL);
     set_name(worker, options->name);
     init_lists(worker, seed);
+    sn_early_init(worker);
     sn_flow_init(worker);
     sn_messages_init(worker, options);
     sn_rma_init(worker);
@@ -259,6 +261,7 @@ int32_t sn_worker_destroy(struct sn_worker *worker)
         pthread_mutex_unlock(&gate->lock);
     sn_gate_unreference_and_unlock(gate);
 
+    sn_early_free(worker);
     close_ports(worker);
     sn_multimap_free(&worker->endpoints.by_address);
     sn_multimap_free(&worker->connect.by_ticket);

@@ -169,6 +169,15 @@ struct sn_label {
     void (*ended)(struct sn_request *send, uint64_t tag, int32_t refusal);
 };
 
+/*
+ * For an endpoint that is connecting: writes the whole frame of its first message, if that is an
+ * ordinary one that fits. Returns the frame's size, or 0.
+ */
+size_t sn_send_pack_first(struct sn_endpoint *ep, char *bytes, size_t capacity);
+/* That frame has left, so the message can no longer be cancelled; and later, it has been taken. */
+void sn_send_first_left(struct sn_endpoint *ep);
+void sn_send_first_arrived(struct sn_endpoint *ep);
+
 /* Takes over the buffer if it succeeds. */
 int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
                      struct sn_op *op);

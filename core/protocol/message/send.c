@@ -393,6 +393,54 @@ struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t op
     return send ? send->message.registration : NULL;
 }
 
+/* ---- A first message that travels with an early hello ---- */
+
+static struct send *first_of(struct sn_endpoint *ep)
+{
+    struct sn_list *lane = &ep->lanes[SN_LANE_MESSAGES];
+    struct send *send = SN_CONTAINER(lane->next, struct send, request.lane);
+    return !sn_list_empty(lane) && send->request.ops == &ops ? send : NULL;
+}
+
+size_t sn_send_pack_first(struct sn_endpoint *ep, char *bytes, size_t capacity)
+{
+    const struct send *send = first_of(ep);
+    if (!send)
+        return 0;
+    const struct outgoing *message = &send->message;
+    const struct sn_label *label = &message->label;
+    const struct sn_buffer *buffer = &send->request.buffer;
+    uint64_t trailer[6];
+    size_t trailer_size = write_trailer(trailer, message, message->flags, buffer->size);
+    uint64_t length = buffer->size + label->header_size + trailer_size;
+    if ((label->type != SN_FRAME_TAG && label->type != SN_FRAME_AM) || label->loan ||
+        sn_buffer_stager(buffer) || SN_HEADER_SIZE + length > capacity ||
+        choose_form(ep, message, buffer->size) != EAGER)
+        return 0;
+    const struct iovec rest[] = {{(void *)label->header, label->header_size},
+                                 {trailer, trailer_size}};
+    sn_store64(bytes, sn_header(label->type, message->flags, label->id, length));
+    sn_buffer_read(buffer, 0, bytes + SN_HEADER_SIZE, buffer->size);
+    sn_pieces_gather(bytes + SN_HEADER_SIZE + buffer->size, rest, SN_COUNT(rest));
+    return SN_HEADER_SIZE + length;
+}
+
+void sn_send_first_left(struct sn_endpoint *ep)
+{
+    first_of(ep)->request.started = true;
+}
+
+void sn_send_first_arrived(struct sn_endpoint *ep)
+{
+    struct send *send = first_of(ep);
+    uint64_t size = send->request.buffer.size;
+    sn_send_account(ep, sn_envelope_cost(send->message.label.header_size), size, size);
+    forget_header(send);
+    payload_sent(send);
+}
+
+/* ---- Posting ---- */
+
 uint64_t sn_send_await_handover(struct sn_endpoint *ep, uint64_t size, struct sn_ending ending)
 {
     static const struct sn_request_ops handover_ops = {.abort = sn_request_abort};

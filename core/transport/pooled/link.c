@@ -47,9 +47,21 @@ static uint64_t unconfirmed(struct sn_link *base)
                                                                  : sn_flight_confirmed(link));
 }
 
+static void send_early(struct sn_link *base, const void *bytes, size_t size)
+{
+    struct sn_pooled_link *link = sn_pooled_link_of(base);
+    const struct sn_route *route = &sn_pooled_iface(link)->route;
+    uint8_t body[1 + sizeof route->bytes + SN_EARLY_MOST] = {route->size};
+    static_assert(sizeof(struct sn_packet_head) + sizeof body <= SN_PACKET_SIZE_LEAST,
+                  "any packet has room for it");
+    memcpy(body + 1, route->bytes, route->size);
+    memcpy(body + 1 + route->size, bytes, size);
+    sn_pooled_tell(link, sn_pooled_head(link, SN_PACKET_EARLY), body, 1 + route->size + size);
+}
+
 #define COMMON_OPS                                                                                 \
     .send_short = sn_pooled_send_short, .send = sn_pooled_send, .check = check,                    \
-    .unconfirmed = unconfirmed, .close = close_link, .free = disown
+    .send_early = send_early, .unconfirmed = unconfirmed, .close = close_link, .free = disown
 
 static const struct sn_link_ops *ops_for(const struct sn_pooled_port *port)
 {
@@ -109,7 +121,7 @@ void sn_pooled_establish(struct sn_pooled_link *link, const struct sn_packet_hea
     link->peer_id = first->from;
     link->link.reached = true;
     set_packet_size(link, (uint16_t)sn_min(link->packet_size, first->limit));
-    if (first->kind == SN_PACKET_OPEN)
+    if (first->kind == SN_PACKET_OPEN || first->kind == SN_PACKET_EARLY)
         return;
     sn_pooled_set_state(link, SN_POOLED_OPEN);
     sn_activity_answered(link->activity, true);
@@ -128,7 +140,8 @@ int32_t sn_pooled_dial(struct sn_port *base, const struct sn_route *route, uint6
     struct sn_pooled_link *link = sn_pooled_create(iface, &to, identity, SN_POOLED_DIALLING);
     if (!link)
         return sn_fail_memory();
-    sn_pooled_signal(link, SN_PACKET_OPEN);
+    link->activity->owes_open = true;
+    sn_activity_ask_attention(link->activity);
     *result = &link->link;
     return SENNIT_OK;
 }

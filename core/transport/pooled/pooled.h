@@ -87,6 +87,8 @@ struct sn_activity {
     bool ask_is_out;
     /* It has given its slots to others, and sends nothing new until its flight has drained. */
     bool evicted;
+    /* It has just been dialled, and its first OPEN waits for the flush. */
+    bool owes_open;
     /* While it dials: what the peer's challenge said. */
     uint64_t cookie;
 

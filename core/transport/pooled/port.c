@@ -27,6 +27,9 @@ static void report_failure(struct sn_activity *activity)
 static void attend(struct sn_activity *activity)
 {
     struct sn_pooled_link *link = activity->link;
+    if (SN_UNLIKELY(activity->owes_open) && link->state == SN_POOLED_DIALLING && !link->link.closed)
+        sn_pooled_signal(link, SN_PACKET_OPEN);
+    activity->owes_open = false;
     sn_pooled_send_pending(link);
     sn_list_remove(&activity->attention);
     sn_accesses_report(link);

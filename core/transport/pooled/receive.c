@@ -1,8 +1,8 @@
 /*
  * Checks an arriving packet, which may come from anyone, and passes it to its link. A packet
  * changes something only if it names both ids of a link, or is an OPEN with this worker's identity
- * from a proven source. Answers to strangers are no longer than their packets, so the port cannot
- * be used to amplify a flood.
+ * from a proven source or under the address's seal. Answers to strangers are no longer than their
+ * packets, so the port cannot be used to amplify a flood.
  */
 #include "base/secret.h"
 #include "transport/pooled/pooled.h"
@@ -67,28 +67,60 @@ static void take_challenge(struct sn_pooled_link *link, const struct sn_packet_h
     sn_pooled_signal(link, SN_PACKET_OPEN);
 }
 
-/* A repeat that comes very late makes a second link, which the dialler turns away. */
-static void take_open(const struct arrival *arrival)
+static bool may_answer(const struct arrival *arrival)
 {
-    struct sn_pooled_port *port = arrival->iface->port;
-    struct sn_host *host = port->port.host;
+    const struct sn_multimap *answering = &arrival->iface->port->answering;
+    return !sn_multimap_find(answering, arrival->head.from, 0) && answering->keys < MOST_ANSWERING;
+}
+
+static bool is_for_this_worker(const struct arrival *arrival)
+{
+    return arrival->iface->accepting &&
+           arrival->head.to == arrival->iface->port->port.host->identity;
+}
+
+/* `early` are frames that come before all that the link's packets will carry. */
+static void accept_link(const struct arrival *arrival, const char *early, size_t early_size)
+{
+    struct sn_host *host = arrival->iface->port->port.host;
     union sn_destination to;
-    if (!arrival->iface->accepting || arrival->head.to != host->identity) {
-        answer(arrival, SN_PACKET_RESET, 0);
-        return;
-    }
-    if (sn_multimap_find(&port->answering, arrival->head.from, 0) ||
-        port->answering.keys >= MOST_ANSWERING || !proves_source(arrival) ||
-        !resolve_way_back(arrival, &to))
-        return;
     struct sn_pooled_link *link =
-        sn_pooled_create(arrival->iface, &to, arrival->head.from, SN_POOLED_ANSWERING);
+        resolve_way_back(arrival, &to)
+            ? sn_pooled_create(arrival->iface, &to, arrival->head.from, SN_POOLED_ANSWERING)
+            : NULL;
     if (!link)
         return;
     sn_pooled_establish(link, &arrival->head);
+    link->link.heard_early = early_size > 0;
     host->accepted(host, &link->link, NULL);
     if (!link->link.closed)
         link->link.events->connected(&link->link);
+    sn_pooled_take_bytes(link, early, early_size);
+}
+
+/* A repeat that comes very late makes a second link, which the dialler turns away. */
+static void take_open(const struct arrival *arrival)
+{
+    if (!is_for_this_worker(arrival))
+        answer(arrival, SN_PACKET_RESET, 0);
+    else if (may_answer(arrival) && proves_source(arrival))
+        accept_link(arrival, NULL, 0);
+}
+
+/* Its seal shows that the sender has the worker's address, so it gets no challenge. */
+static void take_early(struct arrival *arrival)
+{
+    struct sn_host *host = arrival->iface->port->port.host;
+    char frames[SN_EARLY_MOST];
+    size_t sealed_at = arrival->size > 0 ? 1 + (size_t)(uint8_t)arrival->body[0] : 0;
+    size_t size = sn_excess(arrival->size, sealed_at);
+    if (size == 0 || size > sizeof frames || !is_for_this_worker(arrival) || !may_answer(arrival))
+        return;
+    memcpy(frames, arrival->body + sealed_at, size);
+    arrival->body++;
+    arrival->size = sealed_at - 1;
+    if ((size = host->unseal_early(host, frames, size)) > 0)
+        accept_link(arrival, frames, size);
 }
 
 static void take_grant(struct sn_pooled_link *link, const struct arrival *arrival)
@@ -156,7 +188,7 @@ static bool is_well_formed(const struct arrival *arrival)
     enum sn_packet_kind kind = arrival->head.kind;
     if (kind == SN_PACKET_RESET || kind == SN_PACKET_CHALLENGE)
         return true;
-    if (kind < SN_PACKET_OPEN || kind > SN_PACKET_RESET ||
+    if (kind < SN_PACKET_OPEN || kind > SN_PACKET_EARLY ||
         arrival->head.limit < SN_PACKET_SIZE_LEAST)
         return false;
     if (kind == SN_PACKET_ACK)
@@ -199,6 +231,8 @@ void sn_iface_receive(struct sn_iface *iface, const char *bytes, size_t size,
     struct sn_pooled_link *link = find_link(&arrival);
     if (arrival.head.kind == SN_PACKET_OPEN)
         take_open(&arrival);
+    else if (arrival.head.kind == SN_PACKET_EARLY)
+        take_early(&arrival);
     else if (link && arrival.head.kind == SN_PACKET_RESET)
         take_reset(link);
     else if (link && arrival.head.kind == SN_PACKET_CHALLENGE)

@@ -31,6 +31,9 @@ enum sn_packet_kind {
     SN_PACKET_RESET,
     /* Asks for the OPEN again with this cookie, to prove that its source address is real. */
     SN_PACKET_CHALLENGE,
+    /* An OPEN that is never repeated, whose body is | route's size (1) | route | sealed frames |.
+     */
+    SN_PACKET_EARLY,
     /* This one never travels: it describes a native access to the carrier. */
     SN_PACKET_ACCESS
 };
