@@ -127,7 +127,9 @@ enum {
     LEAST_THRESHOLD = 32 * SN_KIB,
     /* From here on, copying would keep both processors busy for too long, whatever it saves. */
     MOST_THRESHOLD = 2 * SN_MIB,
-    TRIALS = 3
+    TRIALS = 3,
+    /* A real copy finds its bytes in no cache, and costs a work request for each 8 KiB. */
+    COPY_WEIGHT = 4
 };
 
 /* `memory` has twice the size. A failure counts as a win, so that a real one is reported. */
@@ -146,7 +148,7 @@ static bool registering_wins(struct sn_memory_domain *md, uint32_t access, char 
         copying = sn_min(copying, sn_now() - middle);
         registering = sn_min(registering, middle - start);
     }
-    return registering < copying;
+    return registering < COPY_WEIGHT * copying;
 }
 
 static uint64_t measure_threshold(struct sn_memory_domain *md, uint32_t access)

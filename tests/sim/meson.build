@@ -43,6 +43,7 @@ workloads = {
   'delivery': ['60'],
   'fairness': [],
   'farewells': ['100'],
+  'openings': ['200'],
   'protocols': [],
   'scale': ['2000'],
 }
