@@ -193,6 +193,13 @@ struct sn_activity *sn_pooled_wake(struct sn_pooled_link *link)
 
 /* ---- Keepalive ---- */
 
+/* After an early hello, no handshake is left whose timer would notice that the dialler has gone. */
+static bool may_have_endpoint(const struct sn_pooled_link *link)
+{
+    return !link->link.closed && (link->state == SN_POOLED_OPEN ||
+                                  (link->state == SN_POOLED_ANSWERING && link->link.heard_early));
+}
+
 /* Goes on from where the last round stopped, and probes those that were silent since its last. */
 static void keepalive_round(struct sn_timer *timer)
 {
@@ -201,7 +208,7 @@ static void keepalive_round(struct sn_timer *timer)
     for (uint32_t left = port->links.count; left > 0 && probes > 0; left--) {
         port->keepalive_cursor = (port->keepalive_cursor + 1) % port->links.count;
         struct sn_pooled_link *link = sn_ids_in_use(&port->links, port->keepalive_cursor);
-        if (!link || link->state != SN_POOLED_OPEN || link->link.closed)
+        if (!link || !may_have_endpoint(link))
             continue;
         if (!link->heard) {
             sn_pooled_probe(link);
