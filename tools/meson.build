@@ -1,6 +1,6 @@
 common = static_library(
   'tools-common',
-  ['common/json.c', 'common/tool.c'],
+  ['common/json.c', 'common/places.c', 'common/tool.c'],
   include_directories: public_include,
 )
 
@@ -8,6 +8,9 @@ tools = {
   'sennit-info': ['info.c', 'reach.c'],
   'sennit-perf': [
     'perf/catalog.c',
+    'perf/check.c',
+    'perf/child.c',
+    'perf/inventory.c',
     'perf/link.c',
     'perf/loans.c',
     'perf/main.c',

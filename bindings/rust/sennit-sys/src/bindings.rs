@@ -104,6 +104,7 @@ pub const SENNIT_FEATURE_CUDA: sennit_feature = 128;
 pub const SENNIT_FEATURE_TLS: sennit_feature = 256;
 pub const SENNIT_FEATURE_COLLECTIVES: sennit_feature = 512;
 pub const SENNIT_FEATURE_ATOMIC_ARRAYS: sennit_feature = 1024;
+pub const SENNIT_FEATURE_STRIDED: sennit_feature = 4096;
 pub const SENNIT_FEATURE_CALLS: sennit_feature = 16384;
 pub type sennit_feature = ::core::ffi::c_uint;
 #[repr(C)]
@@ -319,7 +320,14 @@ impl Default for sennit_transport_info {
     }
 }
 pub const SENNIT_DEVICE_IN_USE: sennit_device_flag = 1;
+pub const SENNIT_DEVICE_HAS_NODE: sennit_device_flag = 2;
 pub type sennit_device_flag = ::core::ffi::c_uint;
+pub const SENNIT_DISTANCE_UNKNOWN: sennit_distance = 0;
+pub const SENNIT_DISTANCE_SWITCH: sennit_distance = 1;
+pub const SENNIT_DISTANCE_BRIDGE: sennit_distance = 2;
+pub const SENNIT_DISTANCE_NODE: sennit_distance = 3;
+pub const SENNIT_DISTANCE_SYSTEM: sennit_distance = 4;
+pub type sennit_distance = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct sennit_device_info {
@@ -328,10 +336,13 @@ pub struct sennit_device_info {
     pub name: *const ::core::ffi::c_char,
     pub transport: *const ::core::ffi::c_char,
     pub address: *const ::core::ffi::c_char,
+    pub bus_address: *const ::core::ffi::c_char,
+    pub numa_node: u32,
+    pub distance: u32,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_device_info"][::core::mem::size_of::<sennit_device_info>() - 32usize];
+    ["Size of sennit_device_info"][::core::mem::size_of::<sennit_device_info>() - 48usize];
     ["Alignment of sennit_device_info"][::core::mem::align_of::<sennit_device_info>() - 8usize];
     ["Offset of field: sennit_device_info::size"]
         [::core::mem::offset_of!(sennit_device_info, size) - 0usize];
@@ -343,6 +354,12 @@ const _: () = {
         [::core::mem::offset_of!(sennit_device_info, transport) - 16usize];
     ["Offset of field: sennit_device_info::address"]
         [::core::mem::offset_of!(sennit_device_info, address) - 24usize];
+    ["Offset of field: sennit_device_info::bus_address"]
+        [::core::mem::offset_of!(sennit_device_info, bus_address) - 32usize];
+    ["Offset of field: sennit_device_info::numa_node"]
+        [::core::mem::offset_of!(sennit_device_info, numa_node) - 40usize];
+    ["Offset of field: sennit_device_info::distance"]
+        [::core::mem::offset_of!(sennit_device_info, distance) - 44usize];
 };
 impl Default for sennit_device_info {
     fn default() -> Self {
@@ -531,6 +548,8 @@ pub const SENNIT_OP_CUDA: sennit_op_flag = 524288;
 pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_STRIDED: sennit_op_flag = 134217728;
+pub const SENNIT_OP_WHOLE: sennit_op_flag = 268435456;
 pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
 pub type sennit_op_flag = ::core::ffi::c_uint;
 #[repr(C)]
@@ -545,10 +564,12 @@ pub struct sennit_op_options {
     pub min_free: u64,
     pub level: u32,
     pub notify_id: u32,
+    pub stride: i64,
+    pub count: u64,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of sennit_op_options"][::core::mem::size_of::<sennit_op_options>() - 56usize];
+    ["Size of sennit_op_options"][::core::mem::size_of::<sennit_op_options>() - 72usize];
     ["Alignment of sennit_op_options"][::core::mem::align_of::<sennit_op_options>() - 8usize];
     ["Offset of field: sennit_op_options::size"]
         [::core::mem::offset_of!(sennit_op_options, size) - 0usize];
@@ -568,6 +589,10 @@ const _: () = {
         [::core::mem::offset_of!(sennit_op_options, level) - 48usize];
     ["Offset of field: sennit_op_options::notify_id"]
         [::core::mem::offset_of!(sennit_op_options, notify_id) - 52usize];
+    ["Offset of field: sennit_op_options::stride"]
+        [::core::mem::offset_of!(sennit_op_options, stride) - 56usize];
+    ["Offset of field: sennit_op_options::count"]
+        [::core::mem::offset_of!(sennit_op_options, count) - 64usize];
 };
 impl Default for sennit_op_options {
     fn default() -> Self {
@@ -584,6 +609,7 @@ pub const SENNIT_MODE_THREADED: sennit_worker_mode = 2;
 pub type sennit_worker_mode = ::core::ffi::c_uint;
 pub const SENNIT_WORKER_REPORT_INBOUND: sennit_worker_flag = 1;
 pub const SENNIT_WORKER_HOLD_NOTIFICATIONS: sennit_worker_flag = 2;
+pub const SENNIT_WORKER_KEEP_MATCHES: sennit_worker_flag = 16;
 pub type sennit_worker_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -804,6 +830,7 @@ const _: () = {
         [::core::mem::offset_of!(sennit_stats, registrations) - 176usize];
 };
 pub const SENNIT_QUEUE_EDGE: sennit_queue_flag = 1;
+pub const SENNIT_QUEUE_FAIR: sennit_queue_flag = 2;
 pub type sennit_queue_flag = ::core::ffi::c_uint;
 pub const SENNIT_CONNECT_INTRODUCE: sennit_endpoint_option_flag = 256;
 pub type sennit_endpoint_option_flag = ::core::ffi::c_uint;
@@ -1333,6 +1360,10 @@ unsafe extern "C" {
         index: u32,
         info: *mut sennit_device_info,
     ) -> i32;
+    pub fn sennit_device_distance(
+        bus_address: *const ::core::ffi::c_char,
+        other: *const ::core::ffi::c_char,
+    ) -> i32;
     pub fn sennit_context_reach(
         context: *mut sennit_context,
         address: *const ::core::ffi::c_void,
@@ -1394,6 +1425,10 @@ unsafe extern "C" {
         count: u32,
     ) -> i32;
     pub fn sennit_worker_stats(worker: *mut sennit_worker, stats: *mut sennit_stats) -> i32;
+    pub fn sennit_worker_drop_leftovers(
+        worker: *mut sennit_worker,
+        from: *mut sennit_endpoint,
+    ) -> i32;
     pub fn sennit_queue_create(worker: *mut sennit_worker, queue: *mut *mut sennit_queue) -> i32;
     pub fn sennit_queue_set_flags(queue: *mut sennit_queue, flags: u32) -> i32;
     pub fn sennit_queue_release(queue: *mut sennit_queue) -> i32;
@@ -1535,6 +1570,7 @@ unsafe extern "C" {
         options: *const sennit_op_options,
         token: u64,
     ) -> i32;
+    pub fn sennit_tag_abandon(worker: *mut sennit_worker, operation: u64) -> i32;
     pub fn sennit_tag_probe(
         worker: *mut sennit_worker,
         from: *mut sennit_endpoint,
@@ -1569,6 +1605,7 @@ unsafe extern "C" {
         token: u64,
     ) -> i32;
     pub fn sennit_message_put_back(message: *mut sennit_message) -> i32;
+    pub fn sennit_message_prefetch(message: *mut sennit_message) -> i32;
     pub fn sennit_message_release(message: *mut sennit_message) -> i32;
     pub fn sennit_call(
         to: *mut sennit_endpoint,
