@@ -340,12 +340,12 @@ def test_dc_is_off_unless_named_and_says_that_it_has_not_run_on_hardware(context
 @pytest.mark.guest_sample
 def test_a_first_message_needs_no_answer_before_it(world, transport):
     a, b = world.strangers(transport)
-    b.process.stop()
+    b.pause()
     a.use(a.connect(b.address))
     sends = [a.send(b"first"), a.send(b"second")]
     settle(a)
     a.pause()
-    b.process.proceed()
+    b.resume()
     assert b.receive(9) == b"first"
     a.resume()
     assert b.receive(9) == b"second"
