@@ -28,6 +28,8 @@ enum sn_wire_id {
     SN_WIRE_UD = 5,
     SN_WIRE_UDP = 6,
     SN_WIRE_DC = 7,
+    /* No transport: see struct sn_port_list_ops. */
+    SN_WIRE_RC_PORT = 8,
     SN_WIRE_ID_END
 };
 
@@ -261,6 +263,8 @@ struct sn_link_ops {
      * asked. NULL if what has been taken outlasts its sender.
      */
     uint64_t (*unconfirmed)(struct sn_link *link);
+    /* The least round trip that has been seen, or 0 while that is unknown. May be NULL. */
+    uint64_t (*least_round_trip)(struct sn_link *link);
     /* The peer as "host:port". NULL if the transport has no listeners. */
     void (*name_peer)(struct sn_link *link, struct sn_text *text);
     /* Ends the connection. No event follows, and no memory of a send or an access is used again. */
@@ -288,12 +292,19 @@ struct sn_link {
     bool heard_early;
     bool closed;
     /*
+     * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
+     * native access, and its endpoint looks for no further paths.
+     */
+    bool by_other_port;
+    /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
      * any time. It also tries again when a shortage has spoilt a `share`.
      */
     bool shares_with_care;
     /* The peer maps windows, as protocol/transfer/window.c describes. */
     bool has_windows;
+    /* On datagrams: the peer keeps and lists more early packets than one of 1.0. */
+    bool has_wide_acks;
     /* Both sides may read the other's memory; and `read` has not been denied to this side. */
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
@@ -306,6 +317,16 @@ struct sn_link {
     /* NULL unless the context has credentials. */
     struct sn_link_security *security;
 };
+
+/* From this round trip on a peer counts as far, and waiting for it costs more than a copy does. */
+#define SN_FAR_ROUND_TRIP (500 * SN_MICROSECOND)
+
+/* The round trip to a peer that is far, or else 0. It may take a system call. */
+static inline uint64_t sn_link_distance(struct sn_link *link)
+{
+    uint64_t time = link->ops->least_round_trip ? link->ops->least_round_trip(link) : 0;
+    return time >= SN_FAR_ROUND_TRIP ? time : 0;
+}
 
 /* A progress has less than this only for a poll that already has a result for the program. */
 enum {
@@ -404,6 +425,18 @@ struct sn_path_ops {
     uint64_t (*round_trip)(struct sn_link *link);
 };
 
+/*
+ * The further operations of a transport whose route leads to one port of several. A full address
+ * lists them all, in routes of another kind, which `dial` and `describe_route` also take.
+ */
+struct sn_port_list_ops {
+    uint8_t wire_id;
+    /* Lets peers in by every port in use, and adds their routes, best first. */
+    void (*advertise)(struct sn_port *port, struct sn_routes *routes);
+    /* Whether dialling it could work, and would try what the transport's own route does not. */
+    bool (*is_new_way)(struct sn_port *port, const struct sn_route *route);
+};
+
 struct sn_transport {
     const char *name, *summary;
     uint8_t wire_id;
@@ -421,6 +454,7 @@ struct sn_transport {
     uint32_t max_eager;
     const struct sn_listener_ops *listeners;
     const struct sn_path_ops *paths;
+    const struct sn_port_list_ops *port_list;
 
     /* Adds its devices, and fills in the limits. Fails if it cannot work on this host. */
     int32_t (*probe)(const struct sn_settings *settings, struct sn_devices *devices,

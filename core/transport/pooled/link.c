@@ -61,7 +61,8 @@ static void send_early(struct sn_link *base, const void *bytes, size_t size)
 
 #define COMMON_OPS                                                                                 \
     .send_short = sn_pooled_send_short, .send = sn_pooled_send, .check = check,                    \
-    .send_early = send_early, .unconfirmed = unconfirmed, .close = close_link, .free = disown
+    .least_round_trip = sn_pooled_least_round_trip, .unconfirmed = unconfirmed,                    \
+    .send_early = send_early, .close = close_link, .free = disown
 
 static const struct sn_link_ops *ops_for(const struct sn_pooled_port *port)
 {
