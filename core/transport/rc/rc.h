@@ -106,7 +106,7 @@ struct sn_rc_link {
     uint32_t frames_sent, frames_received;
     /* Of the link's `taken`, what the peer's device has acknowledged. */
     uint64_t confirmed;
-    bool wants_room, peer_hung_up;
+    bool wants_room;
 
     /* Oldest first. The counts are of this pair's requests, and `wr_id` is made from `posted`. */
     struct sn_list works;
@@ -321,6 +321,7 @@ void sn_rc_discard_works(struct sn_rc_link *rc);
 void sn_rc_start_keepalive(struct sn_rc_port *port);
 enum sn_link_health sn_rc_check(struct sn_link *link);
 uint64_t sn_rc_unconfirmed(struct sn_link *link);
+struct sn_pulse sn_rc_pulse(struct sn_link *link);
 
 /* route.c */
 struct sn_route sn_rc_listed_route(const struct sn_route *route, const struct sn_location *location,
