@@ -241,7 +241,7 @@ enum sennit_feature {
     SENNIT_FEATURE_ATOMIC_ARRAYS = 1 << 10,
     /* Takes SENNIT_OP_STRIDED. */
     SENNIT_FEATURE_STRIDED = 1 << 12,
-    /* Has sennit_call. */
+    /* Has sennit_call, sennit_worker_pending and sennit_worker_diagnose. */
     SENNIT_FEATURE_CALLS = 1 << 14,
     /* An endpoint with several paths outlives the loss of any but the last. */
     SENNIT_FEATURE_FAILOVER = 1 << 15
@@ -353,7 +353,7 @@ int32_t sennit_context_create(const sennit_context_options *options, sennit_cont
 int32_t sennit_context_release(sennit_context *context);
 
 /*
- * List the SENNIT_ variables that are no setting. Each has one line, with the nearest real name.
+ * List the SENNIT_ variables that are no setting. Each has one line, with a real name that is near.
  *
  * Threads:    Any thread.
  * Errors:     Only the common ones.
@@ -1066,7 +1066,7 @@ typedef struct sennit_stats {
     uint64_t held_messages;
     uint64_t held_bytes;
 
-    /* The rest is for RDMA and the pooled transports, and is counted only for a whole worker. */
+    /* These are for RDMA and the pooled transports, and are counted only for a whole worker. */
 
     /*
      * How often sending had to wait: for an initiator, for its slots, for others after a quota, for
@@ -1085,8 +1085,31 @@ typedef struct sennit_stats {
     /* How often memory was registered with an RDMA device for a single operation. */
     uint64_t registrations;
 
-    /* How often one of an endpoint's several paths went down. Also counted for each endpoint. */
+    /* These are counted for an endpoint too. */
+
+    /* How often one of an endpoint's several paths went down. */
     uint64_t paths_lost;
+    /*
+     * The bytes that peers' puts, gets and atomics have had this worker serve. What a mapping, a
+     * read of this process's memory or an RDMA device carries passes it by, and is not counted.
+     */
+    uint64_t served_put_bytes;
+    uint64_t served_get_bytes;
+    uint64_t served_atomic_bytes;
+    /* How often a peer was told to wait, because this side's budget was spent. */
+    uint64_t credit_denied;
+
+    /* The rest is counted only for a whole worker. */
+
+    /*
+     * The memory of its operations, queues, stream bytes and messages, also of those that the user
+     * owns. The transports' rings and buffers are not included.
+     */
+    uint64_t memory_bytes;
+    /* Operations that failed and endpoints that were reported down but not closed. */
+    uint64_t errors;
+    /* The same for each status, at its negation. */
+    uint64_t errors_by_status[64];
 } sennit_stats;
 
 /*
@@ -1104,6 +1127,93 @@ int32_t sennit_worker_stats(sennit_worker *worker, sennit_stats *stats);
  * Errors:     SENNIT_ERR_INVALID: `from` has not ended.
  */
 int32_t sennit_worker_drop_leftovers(sennit_worker *worker, sennit_endpoint *from);
+
+/* What an operation or an arrival waits for. */
+enum sennit_waits {
+    /* Its endpoint to connect. */
+    SENNIT_WAITS_CONNECTION = 1,
+    /* Room in the ring, socket or device. */
+    SENNIT_WAITS_ROOM = 2,
+    /* Credit from the peer's budget. */
+    SENNIT_WAITS_CREDIT = 3,
+    /* A receive: a message that matches, or stream bytes. */
+    SENNIT_WAITS_MESSAGE = 4,
+    /* A send or an arrival: the receiving program to receive it. */
+    SENNIT_WAITS_RECEIVE = 5,
+    /* The rest of a payload that is on its way. */
+    SENNIT_WAITS_PAYLOAD = 6,
+    /* Word from the peer's worker or device. */
+    SENNIT_WAITS_PEER = 7,
+    /* A call: the peer's program to answer. */
+    SENNIT_WAITS_REPLY = 8,
+    /* A flush or a close: earlier operations to end. */
+    SENNIT_WAITS_OPERATIONS = 9,
+    /* The other members of its group. */
+    SENNIT_WAITS_MEMBERS = 10,
+    /* An arrival: its id to be bound. */
+    SENNIT_WAITS_BINDING = 11,
+    /* An arrival: to be polled, or given to its callback. */
+    SENNIT_WAITS_POLL = 12,
+    /* A call or a connection request that has arrived: this program to answer. */
+    SENNIT_WAITS_ANSWER = 13,
+    /* A call that has arrived: its caller to take earlier replies. */
+    SENNIT_WAITS_CALLER = 14
+};
+
+enum sennit_pending_flag {
+    /* It has come from a peer, and is no operation of this side's. */
+    SENNIT_PENDING_ARRIVAL = 1 << 0,
+    /* The arrival is a call. */
+    SENNIT_PENDING_CALL = 1 << 1,
+    SENNIT_PENDING_SECOND_SPACE = 1 << 2
+};
+
+/* An operation that has not ended, or an arrival that has not been received or answered. */
+typedef struct sennit_pending {
+    /* A SENNIT_KIND_. An arrival has that of the completion which would give it. */
+    uint16_t kind;
+    uint16_t flags;
+    /* A SENNIT_WAITS_. */
+    uint32_t waits_for;
+    /* Of an operation: its token, and its id for sennit_worker_cancel. */
+    uint64_t token;
+    uint64_t operation;
+    /* NULL for a receive from any source. It is not retained, so it may be stale. */
+    sennit_endpoint *endpoint;
+    /* The tag or the id; and the mask of a receive that has not matched. */
+    uint64_t tag;
+    uint64_t mask;
+    /* Of its payload or, until a receive has matched, its buffer. */
+    uint64_t size;
+    /*
+     * Since it was posted or arrived, to within some milliseconds. A receive from any source with
+     * no option counts from when the worker last progressed before it.
+     */
+    uint64_t age_ns;
+    /* As in sennit_endpoint_info. */
+    char peer_name[64];
+} sennit_pending;
+
+/*
+ * List a worker's unfinished operations and unreceived messages. Writes up to `capacity` of them,
+ * `stride` bytes apart and in no fixed order, and returns how many there are. The stride is as for
+ * completions. It does not progress the worker, and its time grows with the length of the list.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_pending(sennit_worker *worker, sennit_pending *out, uint32_t stride,
+                              uint32_t capacity);
+
+/*
+ * Give the likely reason why an operation has not ended. It is a clause to add to the message of a
+ * timeout, such as "2 messages wait from this peer with other tags, such as 7". Ask before
+ * cancelling. With 0, or an operation that has ended, it gives reasons why nothing might arrive,
+ * and may be empty. Its time is bounded, however much waits.
+ *
+ * Errors:     Only the common ones.
+ */
+int32_t sennit_worker_diagnose(sennit_worker *worker, uint64_t operation, char *text,
+                               uint32_t capacity);
 
 /* ---- Queues and counters ------------------------------------------------------------------ */
 
@@ -1400,6 +1510,12 @@ typedef struct sennit_endpoint_info {
     char transport[16];
     /* Empty until an address or the peer has told it. */
     char peer_name[64];
+    /*
+     * The numeric address and port of the other end: the listener that was dialled, the client that
+     * was accepted, or else the far end of a TCP connection. Otherwise they are empty and 0.
+     */
+    char peer_host[68];
+    uint32_t peer_port;
 } sennit_endpoint_info;
 
 /*
@@ -1779,6 +1895,7 @@ int32_t sennit_message_release(sennit_message *message);
  *               code, and sennit_worker_explain gives its text.
  *             SENNIT_ERR_DECLINED: the peer dropped the call with no answer.
  *             SENNIT_ERR_CANCELLED: the peer may have served it even so.
+ *             SENNIT_ERR_TOO_LARGE: the reply is past the setting message_limit, and is dropped.
  *             SENNIT_ERR_NO_MEMORY: the library could not provide for the reply, which is dropped.
  *             SENNIT_ERR_UNSUPPORTED: the peer runs release 1.0.
  */

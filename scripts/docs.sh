@@ -10,7 +10,7 @@ pages=build/site-pages
 rm -rf "$pages"
 mkdir "$pages"
 sources . | tar --create --files-from - | tar --extract --directory "$pages"
-RUSTDOCFLAGS='--deny warnings' in_workspace doc --quiet --no-deps --features tokio
+RUSTDOCFLAGS='--deny warnings' in_workspace doc --quiet --no-deps --features tokio,log
 cp -r "$CARGO_TARGET_DIR/doc" "$pages/rust"
 
 NO_MKDOCS_2_WARNING=1 mkdocs build --strict

@@ -83,8 +83,8 @@ def is_program(language, code):
 def test_every_program_is_an_example():
     paths = [*ROOT.glob("examples/*.*"), *ROOT.glob("bindings/rust/sennit/examples/*.rs")]
     examples = {path.read_text() for path in paths}
-    # The Python package's tests run these straight from their page.
-    in_python = BLOCK.findall((ROOT / "docs/python.md").read_text())
+    # The Python package's tests run these straight from their pages.
+    in_python = BLOCK.findall(read_all("docs/python.md") + read_all("docs/services.md"))
     examples |= {code for _, code in in_python if re.search("# prints|^from distributed", code)}
     blocks = [block for page in PAGES for block in BLOCK.findall(page.read_text())]
     programs = [(language, code) for language, code in blocks if is_program(language, code)]

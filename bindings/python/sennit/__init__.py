@@ -12,7 +12,18 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._arrays import DeviceBuffer
-from ._blocking import Claim, Counter, Endpoint, Group, Inbox, Key, Listener, Request, Worker
+from ._blocking import (
+    Claim,
+    Counter,
+    Endpoint,
+    Events,
+    Group,
+    Inbox,
+    Key,
+    Listener,
+    Request,
+    Worker,
+)
 from ._errors import (
     AbortedError,
     AddressInUseError,
@@ -44,11 +55,15 @@ from ._errors import (
     UnreachableError,
     UnsupportedError,
 )
+from ._events import Event
 from ._listener import ConnectionRequest
 from ._loan import Loan
 from ._message import Envelope, Message
 from ._native import lib as _lib
+from ._pending import Pending
 from ._remote import Region
+from ._settings import Settings
+from ._shaped import pack_array
 from ._values import Limits, Stats
 
 __all__ = [
@@ -72,6 +87,8 @@ __all__ = [
     "Endpoint",
     "Envelope",
     "Error",
+    "Event",
+    "Events",
     "Group",
     "Inbox",
     "InvalidArgumentError",
@@ -85,11 +102,13 @@ __all__ = [
     "OutOfBoundsError",
     "PartialError",
     "PeerLostError",
+    "Pending",
     "ProtocolError",
     "Region",
     "RejectedError",
     "Request",
     "ResourceError",
+    "Settings",
     "Stats",
     "TamperedError",
     "TimedOutError",
@@ -98,6 +117,7 @@ __all__ = [
     "UnreachableError",
     "UnsupportedError",
     "Worker",
+    "pack_array",
 ]
 
 __version__: str = (

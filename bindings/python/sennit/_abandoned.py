@@ -12,6 +12,7 @@ import warnings
 import weakref
 from typing import Any, Protocol
 
+from . import _log
 from ._errors import check_wait, exiting, read_text
 from ._native import ffi, lib
 from ._values import sized
@@ -88,6 +89,8 @@ def _close(natives: list[Any]) -> None:
         losses += [read_text(lib.sennit_last_error) for n in natives if lib.engine_close(n) < 0]
     finally:
         _abort(natives)
+    if exiting.is_set():
+        _log.forward()
     for loss in filter(None, losses):
         _warn(loss)
 

@@ -30,9 +30,9 @@ static void drop_reply(struct sn_recv *call)
 /* For the noted cause. */
 static void note_failure(struct sn_recv *call, int32_t status)
 {
-    drop_reply(call);
     call->call.status = status;
     call->call.detail = sn_worker_keep_cause(call->request.worker);
+    drop_reply(call);
 }
 
 /* From here on it is an ordinary receive into the library's memory. */
@@ -148,6 +148,14 @@ static void take_failure(struct sn_recv *call, struct sn_message *failure)
     sn_message_free(failure);
 }
 
+static void take_reply(struct sn_recv *call, struct sn_message *reply)
+{
+    int32_t status = reply->data ? SENNIT_OK : sn_message_check_size(reply);
+    call->call.reply = reply;
+    if (status < 0)
+        note_failure(call, status);
+}
+
 void sn_call_take_answer(struct sn_message *answer)
 {
     struct sn_endpoint *ep = answer->envelope.endpoint;
@@ -160,7 +168,7 @@ void sn_call_take_answer(struct sn_message *answer)
     if (answer->envelope.role == SN_ROLE_FAILURE)
         take_failure(call, answer);
     else
-        call->call.reply = answer;
+        take_reply(call, answer);
     conclude_if_sent(call);
 }
 
@@ -174,7 +182,7 @@ int32_t sn_call_post(struct sn_endpoint *ep, struct sn_label label, struct sn_bu
     struct sn_recv *call = sn_recv_create(ep->worker, op, &(struct sn_buffer){0});
     if (!call)
         return sn_fail_memory();
-    call->call = (struct sn_call_state){.id = label.id};
+    call->call = (struct sn_call_state){.size = buffer->size, .id = label.id};
     call->request.ops = &ops;
     call->request.started = true;
     /* It comes before its send in the endpoint's list, and so is the first to hear of an end. */

@@ -88,7 +88,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    fn of(status: i32) -> Self {
+    pub(crate) fn of(status: i32) -> Self {
         match status {
             sys::SENNIT_ERR_AGAIN => Self::Again,
             sys::SENNIT_ERR_INVALID => Self::Invalid,
@@ -205,6 +205,11 @@ impl Error {
         Self::new(status, text.unwrap_or_default())
     }
 
+    /// Adds a likely cause to the text.
+    pub(crate) fn because(self, cause: &str) -> Self {
+        Self { text: format!("{}: {cause}", self.text.trim_end_matches('.')).into(), ..self }
+    }
+
     pub(crate) fn about(mut self, envelope: Envelope) -> Self {
         self.envelope = Some(Box::new(envelope));
         self
@@ -243,6 +248,10 @@ impl<B> From<Error<B>> for io::Error {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
+            // The library has one status for every dial that fails, and quotes the system's cause.
+            ErrorKind::Unreachable if error.text.contains("Connection refused") => {
+                io::ErrorKind::ConnectionRefused
+            }
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,

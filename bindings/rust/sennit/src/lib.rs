@@ -28,6 +28,7 @@
 //! | Reach a peer's memory | [`Region`], [`Key`] |
 //! | Reduce, gather and broadcast among many | [`Group`] |
 //! | Learn of failures | Each operation's [`Error`], and [`Worker::events`] |
+//! | See what it is doing | [`Worker::pending`], [`Worker::stats`], and the feature `log` |
 //!
 //! # Operations own their buffers
 //!
@@ -97,9 +98,13 @@ mod group;
 mod group_call;
 mod in_flight;
 mod inbox;
+#[cfg(feature = "tokio")]
+mod incoming;
 mod key;
 mod listener;
 mod loan;
+#[cfg(feature = "log")]
+mod logging;
 mod memory;
 mod message;
 mod mode;
@@ -118,6 +123,7 @@ mod shutdown;
 mod stats;
 mod stream;
 mod tag;
+mod unfinished;
 mod worker;
 mod worker_state;
 
@@ -153,4 +159,5 @@ pub use region::{Region, Rights};
 pub use sharing::{Shared, Single};
 pub use stats::Stats;
 pub use stream::Stream;
+pub use unfinished::{Unfinished, UnfinishedKind, WaitsFor};
 pub use worker::{Portable, WakeHandle, Worker, WorkerBuilder, WorkerInfo};

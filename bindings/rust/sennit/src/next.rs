@@ -46,7 +46,8 @@ impl<'a, S: Source<'a>> Next<'a, S> {
 
     /// The same, but fails as [`TimedOut`](crate::ErrorKind::TimedOut) when time runs out.
     pub fn wait_timeout(self, timeout: Duration) -> Result<S::Item> {
-        self.source.block(self.threshold, Deadline::after(timeout))
+        let item = self.source.block(self.threshold, Deadline::after(timeout));
+        item.map_err(|error| self.source.worker().diagnose(error, 0))
     }
 
     /// Progresses the worker without blocking, and takes it only if it has come.
@@ -54,6 +55,9 @@ impl<'a, S: Source<'a>> Next<'a, S> {
         self.source.attempt(self.threshold)
     }
 }
+
+#[cfg(feature = "tokio")]
+pub(crate) use future::poll_source;
 
 #[cfg(feature = "tokio")]
 mod future {
@@ -69,14 +73,23 @@ mod future {
 
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let Self { source, threshold, watcher } = self.get_mut();
-            let worker = source.worker();
-            driver::poll::<S::Mode, _>(worker, watcher, cx, |watcher, waker| {
-                if !S::Mode::SINGLE {
-                    watcher.watch(&worker.reactor, waker);
-                }
-                source.attempt(*threshold)
-            })
+            poll_source(*source, *threshold, watcher, cx)
         }
+    }
+
+    pub(crate) fn poll_source<'a, S: Source<'a>>(
+        source: &'a S,
+        threshold: u64,
+        watcher: &mut Watcher,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Item>> {
+        let worker = source.worker();
+        driver::poll::<S::Mode, _>(worker, watcher, cx, |watcher, waker| {
+            if !S::Mode::SINGLE {
+                watcher.watch(&worker.reactor, waker);
+            }
+            source.attempt(threshold)
+        })
     }
 }
 
