@@ -158,22 +158,20 @@ static struct fid_ep *open_sharer(struct side *side, struct fid_ep *shared)
 static void a_close_discards_only_its_own_sends_on_a_shared_context(struct side *side)
 {
     char *bytes = new_pattern(LARGE, 0), *got = calloc(1, LARGE);
-    struct fid_ep *shared = NULL, *closed, *kept = NULL;
-    if (!side->second) {
-        OK(fi_srx_context(side->domain, side->info->rx_attr, &shared, NULL));
-        closed = open_sharer(side, shared);
-        kept = open_sharer(side, shared);
-        INSIST(fi_tinject(closed, "", 0, side->peer, 1));
-        OK(fi_tsend(closed, got, LARGE, NULL, side->peer, 2, &closed));
-        OK(fi_tsend(kept, bytes, LARGE, NULL, side->peer, 2, &kept));
-        OK(fi_close(&closed->fid));
-    }
-    meet(side);
     if (side->second) {
+        meet(side);
         OK(receive_with(side, 0, 2, got, LARGE, NULL));
         expect(side->rx, NULL, FI_RECV | FI_TAGGED);
         assert_pattern(got, LARGE, 0);
     } else {
+        struct fid_ep *shared;
+        OK(fi_srx_context(side->domain, side->info->rx_attr, &shared, NULL));
+        struct fid_ep *closed = open_sharer(side, shared), *kept = open_sharer(side, shared);
+        INSIST(fi_tinject(closed, "", 0, side->peer, 1));
+        OK(fi_tsend(closed, got, LARGE, NULL, side->peer, 2, &closed));
+        OK(fi_tsend(kept, bytes, LARGE, NULL, side->peer, 2, &kept));
+        OK(fi_close(&closed->fid));
+        meet(side);
         expect(side->tx, &kept, FI_SEND | FI_TAGGED);
         expect_nothing(side->tx);
         OK(fi_close(&kept->fid));
