@@ -30,8 +30,11 @@ check cc -std=c11 -Wall -Wextra -Werror -fsyntax-only -D_GNU_SOURCE -DSN_HAVE_VE
     -Iinclude -Icore core/transport/*/*.c
 check test "$(ldd "$TEST_BUILD_DIR/capi/libsennit.so.1" | grep -cE 'ibverbs|rdmacm')" = 0
 
-# A guest whose kernel warns must fail, though its command succeeds.
+# An endpoint outlives each of two wires. And a guest whose kernel warns must fail, though its
+# command succeeds.
 if [[ -n $FULL && $(uname -m) == x86_64 ]]; then
+    build release tests/stress/outage
+    check in_guest "$TEST_BUILD_DIR/tests/stress/outage" 8 rc
     status=0
     in_guest bash -c 'echo "WARNING: on purpose" >/dev/kmsg' 2>/dev/null || status=$?
     check test "$status" = 125

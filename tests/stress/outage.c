@@ -49,7 +49,7 @@ static struct {
 
 static struct notice *own, *other;
 static bool on_rc;
-static uint64_t largest = LARGEST;
+static uint64_t largest;
 static sennit_worker *worker;
 static sennit_queue *queue;
 static sennit_endpoint *endpoint;
@@ -225,18 +225,26 @@ static void lay_wires(pid_t child)
     }
 }
 
-/*
- * A link goes down, which both ends see; or it loses all that goes one way, and nobody is told. A
- * Soft-RoCE device's packets to itself reach no wire, so it is cut off by taking its address.
- */
+/* The guest has one wire, from rxe0 to rxe1. This lays another, from rxe2 to rxe3. */
+static void add_devices(void)
+{
+    shell("ip link add wire$n mtu 9000 type veth peer name wire$m mtu 9000", 2, 3);
+    for (int end = 1; end <= 2; end++)
+        shell("echo 1 >/proc/sys/net/ipv4/conf/wire$n/accept_local && "
+              "ip address add 198.51.100.$m/24 dev wire$n && ip link set wire$n up && "
+              "rdma link add rxe$n type rxe netdev wire$n",
+              1 + end, end);
+}
+
+/* A link goes down, which both ends see; or it loses all that goes one way, and nobody is told. */
 static void switch_link(int cut, bool is_up)
 {
     static const char *const commands[][2] = {
         {"ip link set wire$n down", "ip link set wire$n up"},
         {"ip neighbour replace 10.9.$n.2 lladdr 2:0:0:0:0:1 dev wire$n",
          "ip neighbour del 10.9.$n.2 dev wire$n"},
-        {"ip address del 192.0.2.$m/24 dev wire$n", "ip address add 192.0.2.$m/24 dev wire$n"}};
-    shell(commands[on_rc ? 2 : cut / 2 % 2][is_up], cut % 2, cut % 2 + 1);
+        {"tc qdisc add dev wire$m root netem loss 100%", "tc qdisc del dev wire$m root"}};
+    shell(commands[on_rc ? 2 : cut / 2 % 2][is_up], cut % 2, cut % 2 * 2 + cut / 2 % 2);
 }
 
 static uint64_t checked(void)
@@ -271,11 +279,11 @@ static void await(_Atomic bool *flag)
         usleep(1000);
 }
 
-static void connect_workers(void)
+static void connect_workers(const char *devices)
 {
     const sennit_setting settings[] = {{"transports", on_rc ? "rc" : "tcp"},
-                                       {"interfaces", "wire0,wire1"},
-                                       {"peer_timeout", on_rc ? "8s" : "1s"},
+                                       {on_rc ? "rdma_devices" : "interfaces", devices},
+                                       {"peer_timeout", on_rc ? "4s" : "1s"},
                                        {"stripe_threshold", on_rc ? "16k" : "256k"}};
     sennit_context_options options = {
         .size = sizeof options, .settings = settings, .setting_count = 4};
@@ -337,7 +345,7 @@ static void run_second(void)
         await(&board->wired);
         lay_wires(0);
     }
-    connect_workers();
+    connect_workers(on_rc ? "rxe1,rxe3" : "wire0,wire1");
     start_traffic();
     while (!board->stop)
         work();
@@ -352,7 +360,7 @@ static void run_first(pid_t child, uint64_t total)
         lay_wires(child);
         board->wired = true;
     }
-    connect_workers();
+    connect_workers(on_rc ? "rxe0,rxe2" : "wire0,wire1");
     start_traffic();
     int64_t start = now();
     int cuts = cut_in_turn(total, on_rc ? 0 : SECOND);
@@ -371,8 +379,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "Usage: %s MEBIBYTES [rc]\n", argv[0]);
         return 2;
     }
+    largest = on_rc ? LARGEST / 16 : LARGEST;
     if (on_rc)
-        largest = LARGEST / 8;
+        add_devices();
     else
         enter_private_network();
     for (uint64_t i = 0, bits = 1; i < sizeof pattern; i++)

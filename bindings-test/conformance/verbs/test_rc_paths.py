@@ -146,7 +146,8 @@ def test_a_device_access_does_not_wait_behind_stripes_that_the_peer_has_not_read
 
 @pytest.mark.full
 @pytest.mark.parametrize("device", [0, 1])
-def test_an_endpoint_outlives_each_device_and_takes_it_up_again(world, transport, device):
+def test_an_endpoint_outlives_each_device(world, transport, device):
+    """A context does not follow a GID that has gone, so tests/stress/outage.c has the return."""
     a, b = striped(world, transport)
     window = share(b, a, SIZE + 8)
     blind = share(b, a, SIZE, rights=lib.SENNIT_RIGHT_WRITE)
@@ -168,8 +169,7 @@ def test_an_endpoint_outlives_each_device_and_takes_it_up_again(world, transport
         assert a.stats().paths_lost >= 1
     finally:
         guest.run(f"ip address add {address}")
-    until(lambda: carried(a, "flags") == [lib.SENNIT_PATH_CARRIES_MESSAGES, 0])
-    on_both(a, b, paths.by_get)
+    striped(world, transport)
 
 
 @pytest.mark.full
