@@ -29,6 +29,7 @@ static const char option_help[] =
     "  --memory KIND     Where both sides' buffers and regions lie: host (the default) or cuda\n"
     "  --verify          Check every byte, at a cost in speed\n"
     "  --json            Print one JSON object for each size, one to a line\n"
+    "  --version         Print the library's version\n"
     "  --help            Print this text\n";
 
 static _Noreturn void print_help(void)
@@ -39,6 +40,13 @@ static _Noreturn void print_help(void)
     printf("  %-9s %s\n", "check",
            "Verified data through every transport, device and kind of memory");
     printf("\nOptions:\n%s", option_help);
+    flush_output();
+    exit(0);
+}
+
+static _Noreturn void print_version(void)
+{
+    puts(library_version());
     flush_output();
     exit(0);
 }
@@ -236,6 +244,7 @@ void parse_options(struct options *options, int argc, char **argv)
         MEMORY,
         VERIFY,
         JSON,
+        VERSION,
         LISTEN,
         CONNECT
     };
@@ -250,6 +259,7 @@ void parse_options(struct options *options, int argc, char **argv)
         {"json", no_argument, NULL, JSON},
         {"listen", required_argument, NULL, LISTEN},
         {"connect", required_argument, NULL, CONNECT},
+        {"version", no_argument, NULL, VERSION},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -290,6 +300,8 @@ void parse_options(struct options *options, int argc, char **argv)
         case CONNECT:
             parse_place(options, option == LISTEN ? SERVER : CLIENT, optarg);
             break;
+        case VERSION:
+            print_version();
         case 'h':
             print_help();
         default:

@@ -54,13 +54,6 @@ SN_HOT_INLINE void sn_envelope_describe(const struct sn_envelope *envelope,
         completion->flags |= SENNIT_COMPLETION_IMMEDIATE;
 }
 
-/* What a tagged message is matched by, besides its tag. */
-static inline uint64_t sn_envelope_source(const struct sn_envelope *envelope)
-{
-    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
-           (envelope->for_group ? SN_GROUP_SPACE : 0);
-}
-
 /* Makes room for the payload of an RTS. */
 bool sn_message_allocate_data(struct sn_message *message);
 

@@ -12,6 +12,7 @@ use crate::message::{Arrival, Message, with_envelope};
 use crate::mode::Mode;
 use crate::operation::{Call, Operation};
 use crate::worker::Worker;
+use crate::worker_state::WorkerRef;
 
 impl<M: Mode> Endpoint<M> {
     /// Sends a tagged message, and ends with the buffer. Messages match in the order sent.
@@ -36,6 +37,31 @@ impl<M: Mode> Endpoint<M> {
     pub fn drop_leftovers(&self) -> Result<usize> {
         self.worker.drop_leftovers(self.handle.0)
     }
+
+    /// [`Worker::recv`] from this endpoint alone. It fails when the endpoint ends.
+    #[inline]
+    pub fn recv(&self, filter: impl Into<Filter>) -> Operation<'_, Message<M>, (), M> {
+        recv(&self.worker, filter.into().source(self.id()))
+    }
+
+    /// [`Worker::recv_into`] from this endpoint alone. It fails when the endpoint ends.
+    #[inline]
+    pub fn recv_into<B: BufferMut>(
+        &self,
+        filter: impl Into<Filter>,
+        buffer: B,
+    ) -> Operation<'_, (B, Envelope), B, M> {
+        let call = Call::TagRecv(filter.into().source(self.id()));
+        Operation::writing(&self.worker, call, buffer, with_envelope::<B, M>)
+    }
+}
+
+#[inline]
+fn recv<M: Mode>(worker: &WorkerRef<M>, filter: Filter) -> Operation<'_, Message<M>, (), M> {
+    Operation::bare(worker, Call::TagRecv(filter), |(), completion, worker| {
+        Message::new(completion, worker)
+    })
+    .flag(sys::SENNIT_OP_ALLOCATE | sys::SENNIT_OP_WHOLE)
 }
 
 impl<M: Mode> Worker<M> {
@@ -47,11 +73,7 @@ impl<M: Mode> Worker<M> {
     /// is dropped, and fails it as [`TooLarge`](crate::ErrorKind::TooLarge).
     #[inline]
     pub fn recv(&self, filter: impl Into<Filter>) -> Operation<'_, Message<M>, (), M> {
-        let call = Call::TagRecv(filter.into());
-        Operation::bare(&self.inner, call, |(), completion, worker| {
-            Message::new(completion, worker)
-        })
-        .flag(sys::SENNIT_OP_ALLOCATE | sys::SENNIT_OP_WHOLE)
+        recv(&self.inner, filter.into())
     }
 
     /// Receives into `buffer`, and ends with that and the envelope. A longer message fills the
