@@ -144,6 +144,8 @@ core_sources = files(
   'connect/listener.c',
   'connect/pace.c',
   'connect/reach.c',
+  'worker/diagnose.c',
+  'worker/pending.c',
   'worker/progress.c',
   'worker/report.c',
   'worker/shutdown.c',

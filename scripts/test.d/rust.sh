@@ -6,7 +6,7 @@ need_apt openssl
 install_library
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-2}
 
-run_libtest in_workspace test --quiet --no-fail-fast --features tokio -- "$@"
+run_libtest in_workspace test --quiet --no-fail-fast --features tokio,log -- "$@"
 (($# == 0)) || exit 0
 # Many times, since its two threads race.
 greetings=$(for _ in {1..100}; do timeout 60 "$CARGO_TARGET_DIR/debug/examples/hello" 2>&1 || echo failed; done | sort -u)
@@ -19,7 +19,7 @@ done
 memcheck() {
     local runner="'valgrind', '--quiet', '--error-exitcode=1', '--fair-sched=yes'"
     runner+=", '--leak-check=full', '--show-leak-kinds=$2', '--errors-for-leak-kinds=$2'"
-    in_workspace test --quiet --config "target.'cfg(all())'.runner = [$runner]" --features tokio \
+    in_workspace test --quiet --config "target.'cfg(all())'.runner = [$runner]" --features tokio,log \
         --test suite -- "$1"
 }
 need_apt valgrind git

@@ -10,6 +10,7 @@
 #define SENNIT_PYTHON_ENGINE_H
 
 #include "layout.h"
+#include "log.h"
 
 #include <pthread.h>
 #include <sennit.h>
@@ -22,7 +23,7 @@ enum slot_state {
     SLOT_DEFERRED = 1,
     /* A receive that is under way, and whose message nobody wants. */
     SLOT_ABANDONED = 2,
-    /* Ended, and listed for engine_next_ended. */
+    /* Ended, and listed for engine_next_ended unless a thread waits for it. */
     SLOT_ENDED = 3,
     /* Ended, and the engine keeps no pointer to it. */
     SLOT_COLLECTED = 4
@@ -46,11 +47,14 @@ typedef struct py_slot {
     uint64_t size;
     /* If the buffer is a row, the array that gets its bytes before the slot ends. */
     const py_layout *staged;
-    /* Set by engine_claim for the commonest case: a message with no immediate value. */
+    /* The payload in the commonest case: a whole message with no immediate value. */
     uintptr_t plain_data;
     /* Set by Python once the user has a copy of that message, which must then not be put back. */
     uint32_t copied;
     uint32_t state;
+    /* The threads that are in engine_wait for it, and whether it is among the engine's `ended`. */
+    uint32_t waiters;
+    bool listed;
     struct py_slot *previous;
     struct py_slot *next;
 } py_slot;
@@ -65,10 +69,12 @@ typedef struct py_engine {
     /* NULL once the engine is closed. */
     sennit_worker *worker;
     sennit_queue *queue;
-    /* One thread polls the queue; the others sleep on `turn`, which it steps afterwards. */
+    /* One thread polls the queue, and counts its turns. The others sleep, newest first. */
     uint32_t polling;
-    uint32_t followers;
     uint32_t turn;
+    struct py_follower *followers;
+    /* A follower has been woken to poll, and has not run yet. */
+    bool has_heir;
     py_slot_list ended;
     /* Abandoned and deferred receives, oldest first. */
     py_slot_list held;
@@ -79,7 +85,7 @@ typedef struct py_engine {
 enum engine_outcome {
     /* The slot has ended and is now collected. */
     ENGINE_COLLECTED = 1 << 0,
-    /* There are ended slots or events for Python to take. */
+    /* There are ended slots, events or lines of the log for Python to take. */
     ENGINE_NEWS = 1 << 1,
     /* This very call collected it, so no other thread will. */
     ENGINE_FIRST = 1 << 2
@@ -95,6 +101,15 @@ void slot_clear(py_slot *slot);
 /* Sends a small tagged message with no completion. */
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
+
+/* The same for a reply. */
+int32_t reply_inject_at(sennit_message *call, uintptr_t address, uint64_t size);
+
+/*
+ * Moves the next arrival, if one comes in time, from an inbox's queue to a new slot. One whose
+ * payload is still at the sender is left to come again once it is whole.
+ */
+void inbox_take(sennit_queue *queue, py_slot *slot, int64_t timeout_ns);
 
 typedef struct py_loan {
     sennit_message *message;
@@ -125,7 +140,7 @@ void engine_abort(py_engine *engine);
 void engine_disown(py_engine *engine);
 
 /*
- * Takes one turn at progress unless `slot`, which may be NULL, has ended. It may return early.
+ * Progresses until `slot` has ended or there is news; with NULL, for one turn. It may return early.
  * Returns ENGINE_ bits, or a status if the worker has failed.
  */
 int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
@@ -135,6 +150,9 @@ int32_t engine_wait(py_engine *engine, py_slot *slot, int64_t timeout_ns);
  * polls. Returns a status.
  */
 int32_t engine_catch_up(py_engine *engine);
+
+/* Ends and collects a slot that was never posted, and so the waits for it. */
+void engine_end(py_engine *engine, py_slot *slot);
 
 /* Forgets the slot if it has ended. Returns 1 to the first call that does so. */
 int32_t engine_collect(py_engine *engine, py_slot *slot);
@@ -156,6 +174,11 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
  */
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask, bool fetches, int64_t timeout_ns);
+
+/* The same for a call. */
+int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint32_t id,
+                    const void *header, uint32_t header_size, const void *data, uint64_t size,
+                    uint32_t flags, int64_t timeout_ns);
 
 /* sennit_tag_probe, which finds nothing while an abandoned receive may hold an earlier match. */
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

@@ -12,8 +12,8 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from . import _abandoned, _memory
-from ._errors import CallError, Error, check, make_error, read_text
+from . import _abandoned, _log, _memory
+from ._errors import CallError, Error, TimedOutError, check, make_error, read_text
 from ._native import ffi, lib
 from ._values import query
 
@@ -33,18 +33,21 @@ _SEE_OFF_SECONDS, _SEE_OFF_TURN_NS = 1, 1_000_000
 _SLOT, _NULL, _new, _gc = ffi.typeof("py_slot *"), ffi.NULL, ffi.new, ffi.gc
 _slot_prepare, _slot_clear, _engine_wait = lib.slot_prepare, lib.slot_clear, lib.engine_wait
 _COLLECTED, _NEWS, _hold = lib.ENGINE_COLLECTED, lib.ENGINE_NEWS, _memory.hold
+_FIRST = lib.ENGINE_FIRST
 
 
 class Operation:
     """A slot for one completion, and the buffers that the library has until then."""
 
-    __slots__ = ("callbacks", "done", "pins", "slot")
+    __slots__ = ("callbacks", "done", "let_go", "pins", "slot")
 
     def __init__(self) -> None:
         self.slot: Any = _new(_SLOT)
         self.pins: list[object] = []
         self.callbacks: list[Callable[[], object]] = []
         self.done = False
+        # The thread that collected it has done with it, so it may be used again.
+        self.let_go = False
 
     def was_posted(self) -> bool:
         return bool(self.slot.options[0].size) and self.slot.operation != lib.SLOT_UNPOSTED
@@ -53,9 +56,22 @@ class Operation:
         self.pins = []
         self.done = True
         while self.callbacks:
-            callbacks, self.callbacks = self.callbacks, []
-            for callback in callbacks:
-                callback()
+            try:
+                callback = self.callbacks.pop(0)
+            except IndexError:
+                # Another thread is finishing it too.
+                break
+            callback()
+
+
+class Joint(Operation):
+    """An operation that is never posted itself, and ends when its parts have."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[Operation] = []
 
 
 class Close(Operation):
@@ -83,6 +99,12 @@ Condition: TypeAlias = Callable[[int], bool]
 """Progresses the worker for up to this many nanoseconds, and says whether the wait is over."""
 
 Plan: TypeAlias = Generator[tuple[Operation | Condition, float], bool, T]
+
+
+def add_cause(error: BaseException, cause: str) -> None:
+    """For a plan that has failed after its time ran out."""
+    if cause and isinstance(error, TimedOutError):
+        error.args = (f"{error}: {cause}",)
 
 
 def own(handle: Any, release: Callable[[Any], object], keep: object = None) -> Any:
@@ -166,6 +188,8 @@ class Engine(Generic[E]):
         self.bindings = weakref.WeakValueDictionary()
         # What waits had taken from an inbox when they ended early. It outlives a dropped inbox.
         self.taken: dict[tuple[int, int], collections.deque[Any]] = {}
+        # Those who follow the endpoints' events.
+        self.watchers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # Holds the worker's close. `setdefault` lets only one thread begin it.
         self.closing: dict[None, Operation] = {}
         _abandoned.watch(self)
@@ -210,10 +234,28 @@ class Engine(Generic[E]):
         self.pending[op.slot] = op
         return op
 
+    def take_spare(self) -> Receipt:
+        try:
+            return self.spare_claims.pop()
+        except IndexError:
+            return self.new_claim()
+
+    def keep_spare(self, op: Receipt) -> None:
+        """Lets an operation that has ended, and whose message has been copied, take another."""
+        if op.let_go:
+            op.slot.copied, op.done, op.let_go = True, False, False
+            self.pending[op.slot] = op
+            self.spare_claims.append(op)
+
     def settle(self, op: Operation) -> None:
         """Ends an operation that the library and the native engine no longer point to."""
         op.finish()
         self.pending.pop(op.slot, None)
+
+    def end(self, op: Operation) -> None:
+        """Ends an operation that was never posted, and the waits for it in any thread."""
+        op.finish()
+        lib.engine_end(self.native, op.slot)
 
     def turn(self, op: Operation | None, timeout_ns: int) -> None:
         """Progresses the worker once, or for up to this long until something ends."""
@@ -226,6 +268,8 @@ class Engine(Generic[E]):
             check(outcome)
         if op and outcome & _COLLECTED:
             self.settle(op)
+            if outcome & _FIRST:
+                op.let_go = True
         if outcome & _NEWS:
             self._take_news()
 
@@ -234,13 +278,22 @@ class Engine(Generic[E]):
             op = self.pending.get(slot)
             if op and lib.engine_collect(self.native, op.slot):
                 self.settle(op)
+                op.let_go = True
         while handle := lib.engine_next_event(self.native):
             reference = own(handle, lib.sennit_endpoint_release)
             self.retire_if_ended(self.endpoint_of(handle))
             del reference
+        _log.forward()
 
     def cancel(self, op: Operation) -> None:
         """Asks the library to stop an operation, and takes its end if that comes at once."""
+        if isinstance(op, Joint):
+            # A part that runs on may notify, and so needs those before it.
+            for part in reversed(op.parts):
+                self.cancel(part)
+                if part.slot.completion.status != lib.SENNIT_ERR_CANCELLED and part.was_posted():
+                    break
+            return
         if not op.was_posted():
             self.settle(op)
         if not op.done:
@@ -267,6 +320,13 @@ class Engine(Generic[E]):
                 return
             lib.sennit_worker_wait(self.worker, _SEE_OFF_TURN_NS)
             self.turn(op, 0)
+
+    def diagnose(self, awaited: Operation | Condition) -> str:
+        """The likely reason why a wait is not over. It must be asked before any cancellation."""
+        operation = 0
+        if isinstance(awaited, Operation) and awaited.was_posted():
+            operation = awaited.slot.operation % 2**64
+        return read_text(lib.sennit_worker_diagnose, self.worker, operation)
 
     def error(self, status: int, detail: int) -> Error:
         return make_error(status, read_text(lib.sennit_worker_explain, self.worker, status, detail))
@@ -298,6 +358,7 @@ class Engine(Generic[E]):
             reference = own(handle, lib.sennit_endpoint_release) if retained else handle
             endpoint = self.endpoints.setdefault(handle, self.endpoint_type(self, reference))
             self._known[handle] = endpoint
+            self._tell_watchers(endpoint, False)
             self.retire_if_ended(endpoint)
         return endpoint
 
@@ -313,6 +374,12 @@ class Engine(Generic[E]):
         if self.endpoints.pop(endpoint._handle, None) and not self.closed:
             self._ended.append(endpoint)
         endpoint._mark_ended()
+        self._tell_watchers(endpoint, True)
+
+    def _tell_watchers(self, endpoint: Any, has_ended: bool) -> None:
+        for reference in self.watchers.valuerefs():
+            if watcher := reference():
+                watcher._note(endpoint, has_ended)
 
     # Lifetime
 
@@ -327,11 +394,14 @@ class Engine(Generic[E]):
             self.settle(op)
         for endpoint in self.endpoints.copy().values():
             self.retire(endpoint)
+        # Their waits end even if there was no endpoint.
+        self._tell_watchers(None, True)
         self._ended.clear()
         self.taken.clear()
         for reference in self.regions.valuerefs():
             if region := reference():
                 region.close()
+        _log.forward()
 
     def disown(self) -> None:
         """For the child of a fork."""

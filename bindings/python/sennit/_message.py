@@ -2,8 +2,8 @@
 
 from typing import Any, Generic, Self, TypeVar, cast
 
-from . import _memory
-from ._buffers import Buffer, Target, address_of, lend_target, settled, writable_bytes
+from . import _memory, _shaped
+from ._buffers import Data, Target, address_of, filled, lend_target, settled
 from ._call import Answerable
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
 from ._errors import check, closed_error
@@ -16,6 +16,10 @@ E = TypeVar("E")
 
 _IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
 _READ_BY_RECEIVER = ("shm", "rc", "dc")
+_view = _memory.view
+
+# Up to here, copying a payload costs less than making an owner for it.
+MOST_COPIED = 4096
 
 
 class Envelope(Generic[E]):
@@ -53,12 +57,21 @@ class Message(Envelope[E], Answerable):
     """Its payload: writable bytes that stay valid for as long as any view of them lives.
 
     After a receive into GPU memory it is a DeviceBuffer, and after one into an array that is not
-    contiguous in C's order it is a copy.
+    contiguous in C's order it is a copy. After one into a list of buffers, it is a list with the
+    filled part of each.
     """
+
+    def array(self) -> Any:
+        """The NumPy array that the sender gave to `pack_array`, in the memory of `data`."""
+        return _shaped.to_array(self.data)
+
+    def tensor(self) -> Any:
+        """The same as a torch tensor."""
+        return _shaped.to_tensor(self.data)
 
     def _with_data(self, op: Operation, into: Target | None) -> Self:
         if into is not None:
-            self.data = writable_bytes(into)[: self.size]
+            self.data = filled(into, self.size)
         elif (completion := op.slot.completion).data:
             assert isinstance(op, Receipt)
             self.data = _memory.view(address_of(completion.data), completion.size, op.owner)
@@ -71,6 +84,22 @@ def received(engine: Engine[E], op: Operation, into: Target | None) -> Message[E
     """The message of a receive that has ended."""
     message: Message[E] = Message()
     return message._read(engine, engine.completion(op))._with_data(op, into)
+
+
+def plain_arrival(engine: Engine[E], op: Receipt, address: int) -> Message[E]:
+    """The hot path: what `inbox_take` has found to be a whole message."""
+    completion = op.slot.completion
+    message: Message[E] = Message()
+    source = completion.source
+    message.endpoint = engine.endpoints.get(source) or engine.endpoint_of(source)
+    message.tag = completion.tag
+    message.size = size = completion.size
+    message.data = _view(address, size, op.owner)
+    if completion.header_size:
+        message.header = bytes(ffi.buffer(completion.header, completion.header_size))
+    if completion.flags:
+        message._call = engine, op
+    return message
 
 
 def post_fetch(
@@ -106,9 +135,8 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
 
     def _take(self) -> Operation:
         try:
-            # Not pop, because Ctrl-C strikes after calls.
-            claim = self._claimed[0]
-            del self._claimed[0]
+            # Not a call, after which Ctrl-C could strike.
+            (claim,) = map(list.pop, (self._claimed,))
         except IndexError:
             raise closed_error() from None
         return claim
@@ -122,9 +150,7 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
             self._call = None
         return message._with_data(op, into)
 
-    def _recv(
-        self, *, into: Buffer | None = None, timeout: float | None = None
-    ) -> Plan[Message[E]]:
+    def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:
         """Receives the payload, into the caller's buffer or into new memory.
 
         If the wait ends early the transfer runs on, and the next call waits for that transfer,
@@ -132,7 +158,7 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
         """
         return (yield from self._recv_by(into, deadline_after(timeout)))
 
-    def _recv_by(self, into: Buffer | None, deadline: float) -> Plan[Message[E]]:
+    def _recv_by(self, into: Data | None, deadline: float) -> Plan[Message[E]]:
         if self._fetch is None:
             target = None if into is None else settled(into)
             op = Receipt()

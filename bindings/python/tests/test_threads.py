@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sennit
-from support import LARGE, PATIENCE, pattern, run_script
+from support import LARGE, PATIENCE, pattern, run_script, until
 
 WAITS = {
     "recv": lambda worker, endpoint: worker.recv(),
@@ -166,3 +166,42 @@ def test_a_signal_handler_may_use_the_worker_that_it_interrupts(worker):
         assert worker.recv(2, timeout=PATIENCE).data == b"from the handler"
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def test_threads_that_mix_calls_and_receives_each_get_their_own(pair):
+    """Both kinds reuse the same spare operations, and all threads but one sleep."""
+    inbox = pair.b.inbox(1)
+
+    def serve():
+        for message in inbox:
+            message.endpoint.send(message.header, message.header[0])
+            message.reply(message.data)
+
+    def ask(thread):
+        for size in [0, 1, 64, 4096, 4097, 40_000] * 3:
+            data, mark = pattern(size, thread), bytes([thread])
+            request = data if size % 2 else [bytearray(data)]
+            assert pair.to_b.call(request, 1, header=mark, timeout=PATIENCE).data == data
+            assert pair.a.recv(thread, timeout=PATIENCE).data == mark
+            with pytest.raises(OverflowError):
+                pair.to_b.call(b"", -1)
+
+    with ThreadPoolExecutor(42) as pool, inbox:
+        servers = [pool.submit(serve) for _ in range(2)]
+        list(pool.map(ask, range(40)))
+    assert [server.result() for server in servers] == [None, None]
+
+
+def test_a_calls_operation_is_not_reused_while_another_thread_is_ending_it(pair):
+    engine, inbox = pair.a._engine, pair.b.inbox(1)
+    op = engine.take_spare()
+    pair.to_b._call_quickly(op, b"", 1, b"", 0)
+    inbox.recv(timeout=PATIENCE).reply(b"reply")
+    ending, resume = threading.Event(), threading.Event()
+    op.callbacks.append(lambda: (ending.set(), resume.wait(PATIENCE)))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(until, lambda: pair.a.progress() or op.done)
+        assert ending.wait(PATIENCE)
+        reply, spares = pair.to_b._take_reply(op, 1), list(engine.spare_claims)
+        resume.set()
+    assert reply.data == b"reply" and op not in spares

@@ -123,6 +123,8 @@ struct sn_message {
     bool release_is_urgent;
     /* It is an active message that the program has asked to have again once it is whole. */
     bool prefetched;
+    /* The stamp of when it arrived. */
+    uint32_t born;
     /* Of a long eager message, the bytes that have come. */
     uint64_t filled;
     /* Its `arrival` is also its place in the line for a callback or for a binding. */
@@ -179,6 +181,12 @@ struct sn_label {
 /* Takes over the buffer if it succeeds. */
 int32_t sn_send_post(struct sn_endpoint *ep, const struct sn_label *label, struct sn_buffer *buffer,
                      struct sn_op *op);
+
+/* NULL unless the request is a send that sn_send_post made. */
+const struct sn_label *sn_send_label(const struct sn_request *request);
+
+/* For such a send: a SENNIT_WAITS_. */
+uint32_t sn_send_waits_for(const struct sn_request *request);
 
 int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts);
 
@@ -315,6 +323,8 @@ struct sn_call_state {
     int32_t status;
     uint32_t detail;
     uint64_t code;
+    /* The size of the request, and where it went. */
+    uint64_t size;
     uint16_t id;
 };
 
@@ -386,6 +396,13 @@ int32_t sn_recv_placed(const struct sn_bulk *bulk, uint32_t size);
 static inline uint64_t sn_tag_source(const struct sn_endpoint *ep, bool second_space)
 {
     return (uintptr_t)ep | (second_space ? SN_SPACE_BIT : 0);
+}
+
+/* What a tagged message is matched by, besides its tag. */
+static inline uint64_t sn_envelope_source(const struct sn_envelope *envelope)
+{
+    return sn_tag_source(envelope->endpoint, envelope->flags & SN_MESSAGE_SECOND_SPACE) |
+           (envelope->for_group ? SN_GROUP_SPACE : 0);
 }
 
 /* Takes over the buffer if it succeeds. */
@@ -533,6 +550,9 @@ void sn_bindings_leave_queue(struct sn_worker *worker, struct sn_queue *queue);
 /* Makes and delivers a notification. */
 int32_t sn_binding_notify(struct sn_endpoint *ep, uint64_t notice, uint64_t immediate);
 
+/* Whether an active message or a notification must wait for its id to be bound. */
+bool sn_message_is_unbound(const struct sn_message *message);
+
 /* Takes the next arrival that is due for a callback, as the user is to see it. */
 bool sn_binding_next_callback(struct sn_worker *worker, struct sn_binding *binding,
                               sennit_completion *arrival);
@@ -554,6 +574,9 @@ void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call);
 
 /* Whether the peer's calls wait for it to take its replies. */
 bool sn_service_is_held_up(const struct sn_endpoint *ep);
+
+/* Whether this is such a call. */
+bool sn_service_holds_back(const struct sn_message *message);
 
 /* ---- arrival.c ---- */
 
@@ -597,6 +620,10 @@ int32_t sn_stream_send(struct sn_endpoint *ep, struct sn_buffer *buffer, struct 
 int32_t sn_stream_recv(struct sn_endpoint *ep, struct sn_buffer *buffer, struct sn_op *op);
 
 int32_t sn_stream_take_frame(struct sn_endpoint *ep, uint64_t header, const char *bytes);
+
+/* For an endpoint that holds stream bytes: the stamp of when the first of them arrived. */
+uint32_t sn_stream_oldest(const struct sn_endpoint *ep);
+
 /* Frees the bytes that have not been received. */
 void sn_stream_drop_unread(struct sn_endpoint *ep);
 void sn_stream_free(struct sn_endpoint *ep);

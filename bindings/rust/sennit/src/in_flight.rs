@@ -105,6 +105,7 @@ impl<B: Send + 'static> InFlight<B> {
         finish: Finish<T, B, M>,
         error: Error,
     ) -> Result<T, Error<B>> {
+        let error = worker.diagnose(error, self.id);
         let ended = self.cancel::<M>(worker);
         let _ = worker.poll();
         if ended {
