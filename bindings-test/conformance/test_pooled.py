@@ -331,3 +331,23 @@ def test_dc_is_off_unless_named_and_says_that_it_has_not_run_on_hardware(context
     assert not dc.flags & lib.SENNIT_TRANSPORT_AVAILABLE
     assert "names it" in dc.why_unavailable
     assert "not run on hardware" in dc.summary
+
+
+# ---- A first message
+
+
+@pooled
+@pytest.mark.guest_sample
+def test_a_first_message_needs_no_answer_before_it(world, transport):
+    a, b = world.strangers(transport)
+    b.pause()
+    a.use(a.connect(b.address))
+    sends = [a.send(b"first"), a.send(b"second")]
+    settle(a)
+    a.pause()
+    b.resume()
+    assert b.receive(9) == b"first"
+    a.resume()
+    assert b.receive(9) == b"second"
+    a.all_done(sends)
+    assert b.stats().messages_received == 2

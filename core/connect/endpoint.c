@@ -153,6 +153,7 @@ void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
         sn_endpoint_keep_address_of(ep, link);
     link->has_wide_acks = theirs->head.features & SN_FEATURE_WIDE_ACKS;
     ep->link = link;
+    sn_early_note_open(ep->worker, link, &theirs->head);
     sn_dispatch_from(ep, link);
     sn_messages_open(ep, theirs->head.max_eager);
     sn_endpoint_has_room(ep);

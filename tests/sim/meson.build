@@ -46,6 +46,7 @@ workloads = {
   'fairness': [],
   'farewells': ['100'],
   'flapping': ['30'],
+  'openings': ['200'],
   'protocols': [],
   'scale': ['2000'],
 }
