@@ -59,6 +59,7 @@ core_sources = files(
   'transport/tcp/paths.c',
   'transport/tcp/port.c',
   'transport/tcp/receive.c',
+  'transport/tcp/round_trip.c',
   'transport/tcp/sealed.c',
   'transport/tcp/send.c',
   'transport/tcp/socket.c',

@@ -164,27 +164,6 @@ static int32_t port_on(struct sn_link *first, const struct sn_device *device, st
     return SENNIT_OK;
 }
 
-static uint64_t least_round_trip(struct sn_link *link, uint32_t enough_segments)
-{
-    struct tcp_info info = {0};
-    socklen_t size = sizeof info;
-    if (getsockopt(sn_tcp_link_of(link)->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0 ||
-        info.tcpi_min_rtt == UINT32_MAX || info.tcpi_delivered < enough_segments)
-        return 0;
-    return info.tcpi_min_rtt * SN_MICROSECOND;
-}
-
-/* To compare paths by: the first few, with their cold caches and address look-ups, say little. */
-static uint64_t round_trip(struct sn_link *link)
-{
-    return least_round_trip(link, 16);
-}
-
-uint64_t sn_tcp_least_round_trip(struct sn_link *link)
-{
-    return least_round_trip(link, 2);
-}
-
 /* An ack is late once the kernel has had to try again. */
 static struct sn_pulse pulse(struct sn_link *link)
 {
@@ -204,5 +183,5 @@ const struct sn_path_ops sn_tcp_path_ops = {.device_of = device_of,
                                             .affinity = affinity,
                                             .port_on = port_on,
                                             .review = review,
-                                            .round_trip = round_trip,
+                                            .round_trip = sn_tcp_settled_round_trip,
                                             .pulse = pulse};

@@ -206,6 +206,9 @@ extern const struct sn_path_ops sn_tcp_path_ops;
 /* Whether the settings and the interfaces leave a chance of a second path. */
 bool sn_tcp_is_multipath(const struct sn_port *port);
 void sn_tcp_refresh_devices(struct sn_port *port);
+
+/* round_trip.c: each gives 0 while too little has been sent */
 uint64_t sn_tcp_least_round_trip(struct sn_link *link);
+uint64_t sn_tcp_settled_round_trip(struct sn_link *link);
 
 #endif
