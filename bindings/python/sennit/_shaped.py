@@ -10,6 +10,7 @@ import functools
 import importlib
 import json
 import math
+import re
 import struct
 from typing import Any
 
@@ -22,6 +23,8 @@ _MARK = b"\x93SNA"
 _START = struct.Struct("<4sI")
 _ALIGNMENT = 64
 _LONGEST_HEAD = 1 << 16
+# NumPy reads far more than these names, and some of that kills the process, such as "M8[s/0]".
+_SIMPLE_TYPE = re.compile(r"[<>|]?[a-zA-Z]\w*(\[([1-9]\d{0,8})?[a-zA-Z]+\])?", re.ASCII)
 
 
 def pack_array(array: Any) -> list[Buffer]:
@@ -59,7 +62,30 @@ def _describe(dtype: Any) -> str:
     raise BadBufferError(f"the type {dtype} cannot be described to a peer")
 
 
+def _is_shape(shape: object) -> bool:
+    return type(shape) is list and all(type(n) is int and 0 <= n < 1 << 63 for n in shape)
+
+
+def _item_size(description: Any) -> int:
+    """Raises ValueError unless the description is of a kind that `_describe` makes."""
+    if type(description) is str and _SIMPLE_TYPE.fullmatch(description):
+        return int(importlib.import_module("numpy").dtype(description).itemsize)
+    if type(description) is not list:
+        raise ValueError(description)
+    size = 0
+    for field in description:
+        if type(field) is not list or not all(map(_is_shape, field[2:])):
+            raise ValueError(field)
+        _, inner, shape = field if len(field) == 3 else (*field, [])
+        size += _item_size(inner) * math.prod(shape)
+        # NumPy's own sum wraps around, which would put fields outside the array's memory.
+        if not 0 <= size < 1 << 31:
+            raise ValueError(size)
+    return size
+
+
 def _numpy_type(description: Any) -> Any:
+    _item_size(description)
     return importlib.import_module("numpy.lib.format").descr_to_dtype(description)
 
 
@@ -80,13 +106,13 @@ def _split(data: memoryview) -> tuple[Any, list[int], memoryview]:
     if isinstance(data, list):
         raise _not_an_array("it was received into a list of buffers")
     mark, length = _START.unpack_from(on_host(data)) if len(data) >= _START.size else (b"", 0)
-    if mark != _MARK or length > min(len(data), _LONGEST_HEAD):
+    if mark != _MARK or length % _ALIGNMENT or length > min(len(data), _LONGEST_HEAD):
         raise _not_an_array("it has no head")
     try:
         description, shape = json.loads(bytes(data[_START.size : length]))
     except (TypeError, ValueError, RecursionError):
         raise _not_an_array("its head is damaged") from None
-    if type(shape) is not list or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
+    if not _is_shape(shape):
         raise _not_an_array("its shape is damaged")
     return description, shape, data[length:]
 

@@ -131,6 +131,7 @@ ARRAYS = [
     np.zeros((0, 3), bool),
     np.array(["a", "bcd"]),
     np.array(["2020-01-01"], "datetime64[ms]"),
+    np.array([3], ">m8[25s]"),
     np.ones(2, np.dtype([("a", "i1"), ("é", "f8", (2,)), ("c", [("d", "S3")])], align=True)),
 ]
 
@@ -152,13 +153,19 @@ def test_what_is_no_plain_array_is_not_packed():
 
 
 def test_a_message_that_is_no_packed_array_is_refused(pair):
-    def packed(head, size=8):
+    def packed(head, size=8, alignment=64):
         text = head if isinstance(head, bytes) else json.dumps(head).encode()
+        text += b" " * (-(8 + len(text)) % alignment)
         return b"\x93SNA" + struct.pack("<I", 8 + len(text)) + text + bytes(size)
 
     heads = [b"", b"[" * 9999, 7, ["O", [1]], [[["a", "O"]], [1]], ["int64", [2]], ["nothing", [1]]]
     heads += [["int64", [-1]], ["int64", [1.0]], ["int64", [1] * 99], [None, [1]], [[[]], [1]]]
-    for data in [b"", b"plain bytes", packed(["int64", [1]])[:12], *map(packed, heads)]:
+    # NumPy would put these fields outside the message, and would divide by these zeros.
+    heads += [[[["a", "V2147483647"], ["b", "V2147483647"], ["c", "V10"]], [1]]]
+    heads += [["V2147483647,V2147483647,V10", [1]], ["M8[0s]", [1]], ["M8[s/0]", [1]]]
+    heads += [[[["a", "m8[Y/0]"]], [1]], [[["a", "i8", ["x", 1 << 60]]], [1]], ["T", [0]]]
+    others = [b"", b"plain bytes", packed(["int64", [1]])[:12], packed(["i8", [1]], alignment=1)]
+    for data in [*others, *map(packed, heads), packed(["T", [1]], 16)]:
         pair.to_b.send(data)
         with pytest.raises(sennit.InvalidArgumentError):
             pair.b.recv(timeout=PATIENCE).array()
