@@ -3,7 +3,8 @@
 from typing import Any, Generic, Self, TypeVar, cast
 
 from . import _memory, _shaped
-from ._buffers import Data, Target, address_of, filled, lend_target, settled
+from ._arrays import DeviceBuffer
+from ._buffers import Data, Target, address_of, fillable, filled, lend_target, settled
 from ._call import Answerable
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
 from ._errors import check, closed_error
@@ -15,7 +16,7 @@ E = TypeVar("E")
 
 
 _IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
-_READ_BY_RECEIVER = ("shm", "rc", "dc")
+_READ_BY_RECEIVER = ("rc", "dc")
 _view = _memory.view
 
 # Up to here, copying a payload costs less than making an owner for it.
@@ -185,13 +186,23 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
         self._fetch = None
         return message
 
-    def _prefetch(self, into: object) -> bool:
+    def _is_fetched_directly(self, into: Data) -> bool:
+        """Whether to save a copy, because this side reads the payload or nobody else can wait."""
+        transport = cast(Any, self.endpoint).transport
+        if transport != "shm":
+            return transport in _READ_BY_RECEIVER
+        # Whether the kernel lets this side read it is not known beforehand.
+        checked: object = fillable(into)
+        parts = checked if isinstance(checked, list) else [checked]
+        on_gpu = any(isinstance(part, DeviceBuffer) for part in parts)
+        return on_gpu or len(self._engine.endpoints) <= 1
+
+    def _prefetch(self, into: Data | None) -> bool:
         """Has an active message come to its inbox again once it is whole, if it is not yet."""
         claimed = self._claimed
         if not claimed or not claimed[0].slot.completion.flags & lib.SENNIT_COMPLETION_RENDEZVOUS:
             return False
-        # Where this side can read the payload itself, no peer holds it up, and a copy is saved.
-        if into is not None and cast(Any, self.endpoint).transport in _READ_BY_RECEIVER:
+        if into is not None and self._is_fetched_directly(into):
             return False
         status = lib.sennit_message_prefetch(claimed[0].slot.completion.message)
         if status >= 0 or (status == lib.SENNIT_ERR_TOO_LARGE and into is None):

@@ -54,6 +54,19 @@ def test_an_inbox_does_not_wait_on_a_paused_client(worker, remote, other, into):
     assert inbox.recv(into=into, timeout=PATIENCE).data == b"later"
 
 
+def test_nor_on_shm_where_the_sender_must_copy():
+    off = {"shm_single_copy": False}
+    with Pair("shm", **off) as pair, sennit.Worker(transports="shm", **off) as paused:
+        inbox, into = pair.b.inbox(3), bytearray(8 * LARGE)
+        endpoint = paused.connect(pair.b.address, timeout=PATIENCE)
+        sending = endpoint.isend_active(pattern(8 * LARGE), 3)
+        until(lambda: pair.b.stats().held_messages)
+        pair.to_b.send_active(b"whole", 3)
+        assert inbox.recv(into=into, timeout=PATIENCE).data == b"whole"
+        sending.wait(PATIENCE)
+        assert inbox.recv(into=into, timeout=PATIENCE).data == pattern(8 * LARGE)
+
+
 def test_a_message_too_large_to_allocate_is_refused_and_the_next_is_received():
     with Pair("shm", message_limit=LARGE - 1) as pair:
         inbox, data = pair.b.inbox(3), bytes(LARGE)
