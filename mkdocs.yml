@@ -48,34 +48,40 @@ plugins:
 
 nav:
   - README.md
-  - docs/api.md
-  - docs/architecture.md
-  - docs/bindings.md
-  - docs/services.md
-  - docs/collectives.md
-  - docs/compatibility.md
-  - docs/concepts.md
-  - docs/contributing.md
-  - docs/failure.md
-  - docs/gpu.md
-  - docs/libfabric.md
-  - docs/networks.md
-  - docs/one-host.md
-  - docs/packaging.md
-  - docs/paths.md
-  - docs/performance.md
-  - docs/pooled.md
-  - docs/porting.md
-  - docs/python-api.md
-  - docs/python.md
-  - docs/rdma.md
-  - docs/rust.md
-  - docs/security.md
-  - docs/settings.md
-  - docs/tools.md
-  - docs/torch.md
-  - docs/transports.md
-  - docs/troubleshooting.md
-  - docs/wire.md
-  - Rust reference: rust/sennit/index.html
-  - CHANGELOG.md
+  - docs/tutorial.md
+  - Guides:
+      - docs/python.md
+      - docs/rust.md
+      - docs/services.md
+      - docs/collectives.md
+      - docs/torch.md
+      - docs/libfabric.md
+      - docs/gpu.md
+      - docs/security.md
+      - docs/networks.md
+      - docs/troubleshooting.md
+      - docs/porting.md
+      - docs/bindings.md
+      - docs/packaging.md
+  - Reference:
+      - docs/api.md
+      - docs/python-api.md
+      - Rust reference: rust/sennit/index.html
+      - docs/settings.md
+      - docs/tools.md
+      - docs/performance.md
+      - docs/wire.md
+      - docs/compatibility.md
+      - CHANGELOG.md
+  - How it works:
+      - docs/how-it-works.md
+      - docs/concepts.md
+      - docs/glossary.md
+      - docs/transports.md
+      - docs/one-host.md
+      - docs/rdma.md
+      - docs/pooled.md
+      - docs/paths.md
+      - docs/failure.md
+      - docs/architecture.md
+      - docs/contributing.md

@@ -86,6 +86,7 @@ def test_every_program_is_an_example():
     # The Python package's tests run these straight from their pages.
     in_python = BLOCK.findall(read_all("docs/python.md") + read_all("docs/services.md"))
     examples |= {code for _, code in in_python if re.search("# prints|^from distributed", code)}
+    examples |= {code for _, code in BLOCK.findall((ROOT / "docs/tutorial.md").read_text())}
     blocks = [block for page in PAGES for block in BLOCK.findall(page.read_text())]
     programs = [(language, code) for language, code in blocks if is_program(language, code)]
     assert {language for language, _ in programs} == {"c", "python", "rust"}

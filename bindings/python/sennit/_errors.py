@@ -3,7 +3,7 @@
 import errno
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ._native import ffi, lib
 
@@ -17,7 +17,8 @@ class Error(Exception):
     """The Endpoint concerned, if an operation failed after it had begun. It is not pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return *super().__reduce__()[:2], {k: v for k, v in vars(self).items() if k != "endpoint"}
+        maker, arguments = cast("tuple[Any, ...]", super().__reduce__())[:2]
+        return maker, arguments, {k: v for k, v in vars(self).items() if k != "endpoint"}
 
 
 class InvalidArgumentError(Error, ValueError):
