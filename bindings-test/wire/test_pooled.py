@@ -1,9 +1,12 @@
 """The packets of the pooled transports, on udp. Connecting, in links.py, has the first two."""
 
+import struct
+
 import pytest
 from golden import SAMPLES
 from harness import Kind, Status, settle, until
-from peer import only, with_settings
+from harness.siphash import siphash
+from peer import ITSELF, only, proof, with_settings
 
 pytestmark = only("udp")
 
@@ -98,3 +101,60 @@ def test_a_call_for_another_worker_is_reset(worker, stranger):
 def test_a_later_kind_of_packet_is_ignored(peer, kind):
     peer.link.send("data packet", b"of a later release", kind=kind)
     peer.ping()
+
+
+def hide(data, seal, secret):
+    words = (siphash(struct.pack("<2Q", seal, at), secret) for at in range(0, len(data), 8))
+    stream = b"".join(word.to_bytes(8, "little") for word in words)
+    return bytes(a ^ b for a, b in zip(data, stream, strict=False))
+
+
+def sealed(frames, secret):
+    seal = siphash(frames, secret)
+    return hide(frames, seal, secret) + seal.to_bytes(8, "little")
+
+
+def test_an_early_message_is_sealed_and_a_peer_that_drops_it_gets_it_again(worker, stranger):
+    peer, early = stranger(), SAMPLES["early packet"]
+    peer.be_called()
+    send = worker.send(b"payload", TAG)
+    packet = until(lambda: peer.link.pump() or peer.link.heard)[0]
+    head, body = packet[: len(early.build())], packet[len(early.build()) :]
+    early.match(head, to=peer.identity)
+    assert b"payload" not in packet
+    assert ITSELF["secret"] not in packet
+    frames = hide(body[:-8], int.from_bytes(body[-8:], "little"), ITSELF["secret"])
+    assert frames.endswith(SAMPLES["tag"].build())
+    assert sealed(frames, ITSELF["secret"]) == body
+
+    peer.link.expect("open packet")
+    peer.link.to = early.read(head, "from")
+    peer.send("greeting", identity=peer.identity)
+    peer.expect("hello", head_flags=16)
+    peer.send("welcome", identity=peer.identity)
+    peer.expect("tag")
+    worker.done(send)
+
+
+def test_an_early_message_is_taken_once_and_only_under_the_secret(worker, stranger):
+    peer = stranger()
+    mine = proof(ITSELF["secret"], worker.info.identity)
+    hello = SAMPLES["hello"].build(identity=peer.identity, secret=peer.secret_of_worker, proof=mine)
+
+    def send_early(secret):
+        frames = sealed(hello + SAMPLES["tag"].build(), secret)
+        peer.link.send("early packet", frames, to=worker.info.identity, **{"from": peer.link.ID})
+        settle(worker)
+        peer.link.pump()
+
+    peer.link.aim_at(worker)
+    send_early(ITSELF["secret"])
+    assert (peer.link.heard, worker.stats().endpoints) == ([], 0)
+    send_early(peer.secret_of_worker)
+    assert worker.receive(9, tag=TAG) == b"payload"
+    peer.expect("greeting", head_flags=1 | 16)
+    peer.be_welcomed()
+    worker.abort()
+    settle(worker)
+    send_early(peer.secret_of_worker)
+    assert (worker.stats().messages_received, worker.stats().endpoints) == (1, 0)

@@ -110,6 +110,14 @@ void sn_reach_start(struct sn_reach *reach, struct sn_worker *worker,
 /* Gives up on those that are still open. */
 void sn_reach_stop(struct sn_reach *reach);
 
+/* ---- early.c ---- */
+
+void sn_early_init(struct sn_worker *worker);
+void sn_early_free(struct sn_worker *worker);
+
+/* For the host's `unseal_early`. */
+size_t sn_early_unseal(struct sn_host *host, char *bytes, size_t size);
+
 /* ---- inbound.c ---- */
 
 /* The host's `crowded` event: frees the descriptors of handshakes that are over a second old. */
