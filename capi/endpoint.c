@@ -88,7 +88,7 @@ int32_t sennit_endpoint_query(sennit_endpoint *handle, sennit_endpoint_info *inf
     if (!ep)
         return sn_bad_handle();
     sn_endpoint_query(ep, &known);
-    if (ep->flow.accounts[SN_BYTES].denied && sn_endpoint_lane_free(ep, SN_LANE_MESSAGES))
+    if (sn_credit_is_denied(ep, SN_BYTES) && sn_endpoint_lane_free(ep, SN_LANE_MESSAGES))
         known.flags |= SENNIT_ENDPOINT_ENVELOPES_ONLY;
     return sn_leave(handle, ep->worker, sn_write_info(info, &known, sizeof known));
 }

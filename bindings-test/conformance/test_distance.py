@@ -48,6 +48,18 @@ def test_a_far_sender_keeps_to_the_receivers_budget(world):
         assert b.receive(size) == pattern(size, n)
 
 
+def test_large_messages_from_afar_leave_room_for_one_that_must_be_eager(world):
+    a, b = connected(paths.long_wire(world, 0.004, mtu=65000), "tcp", receive_budget="4 MiB")
+    count = 6
+    for n in range(count):
+        a.send(pattern(MIB, n))
+    a.send(pattern(64 * KIB), tag=1, flags=lib.SENNIT_OP_EAGER)
+    assert b.receive(64 * KIB, tag=1) == pattern(64 * KIB)
+    assert 0 < a.stats().rendezvous_sent < count
+    for n in range(count):
+        assert b.receive(MIB) == pattern(MIB, n)
+
+
 @pytest.mark.udp
 @pytest.mark.full
 def test_udp_runs_far_ahead_of_a_lost_packet_and_loses_nothing(world):

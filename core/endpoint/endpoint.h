@@ -53,8 +53,10 @@ struct sn_account {
     uint64_t promised, wanted;
     /* How much credit to keep out. */
     uint32_t window;
-    /* As the sender: the peer's budget is spent. */
+    /* As the sender: the peer has refused `asked_for`. */
     bool denied;
+    /* `asked_for` and `wanted` are only wishes, for messages that can do without. */
+    bool asked_for_wish, wanted_is_wish;
 };
 
 /* protocol/flow/ */

@@ -23,7 +23,7 @@ void sn_handshake_start(struct sn_handshake *frame, enum sn_handshake_type type,
                                             .features = SN_FEATURE_TLS | SN_FEATURE_GROUPS |
                                                         SN_FEATURE_ARRAYS | SN_FEATURE_CALLS |
                                                         SN_FEATURE_RDMA | SN_FEATURE_FAILOVER |
-                                                        SN_FEATURE_WIDE_ACKS,
+                                                        SN_FEATURE_WIDE_ACKS | SN_FEATURE_WISHES,
                                             .identity = own->identity,
                                             .max_eager = max_eager}};
     /* Anyone can get a greeting or a refusal. */

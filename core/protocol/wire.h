@@ -322,6 +322,8 @@ enum {
 #define SN_FEATURE_FAILOVER (UINT64_C(1) << 44)
 /* On udp, acks that list more than 256 packets. */
 #define SN_FEATURE_WIDE_ACKS (UINT64_C(1) << 46)
+/* ASK frames that are only wishes. */
+#define SN_FEATURE_WISHES (UINT64_C(1) << 47)
 
 /* The status that a frame's handler returns for a peer that breaks the protocol. */
 static inline int32_t sn_violation(const char *what)

@@ -33,15 +33,28 @@ void sn_credit_init(struct sn_endpoint *ep)
     sn_list_init(&ep->flow.creditor);
 }
 
-void sn_credit_ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount)
+static void ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount, bool is_wish)
 {
     struct sn_account *account = &ep->flow.accounts[resource];
-    if (account->asked_for != 0 && !(account->denied && amount < account->asked_for))
-        return;
     account->asked_for = amount;
+    account->asked_for_wish = is_wish;
     account->denied = false;
     ep->stats[SN_STAT_STALLS_CREDIT]++;
-    sn_control_send(ep, SN_FRAME_ASK, resource, (struct sn_control){{amount}});
+    sn_control_send(ep, SN_FRAME_ASK, resource, (struct sn_control){{amount, is_wish}});
+}
+
+void sn_credit_ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount)
+{
+    const struct sn_account *account = &ep->flow.accounts[resource];
+    if (account->asked_for == 0 ||
+        (account->denied && (amount < account->asked_for || account->asked_for_wish)))
+        ask(ep, resource, amount, false);
+}
+
+void sn_credit_wish(struct sn_endpoint *ep, uint64_t amount)
+{
+    if (ep->flow.accounts[SN_BYTES].asked_for == 0)
+        ask(ep, SN_BYTES, amount, true);
 }
 
 /*
@@ -207,7 +220,8 @@ static bool meet_need(struct sn_endpoint *ep, enum sn_resource resource)
     const struct sn_budget *budget = sn_budget_for(ep, resource);
     uint64_t amount = window_share(ep, resource, budget->limit / 2);
     uint64_t needed = sn_excess(account->wanted, account->granted);
-    if (needed > sn_max(room_for(ep, resource, budget->limit / 2), own_share(ep, resource)))
+    uint64_t room = sn_max(room_for(ep, resource, budget->limit / 2), own_share(ep, resource));
+    if (needed > sn_excess(room, account->wanted_is_wish ? budget->limit / 4 : 0))
         return false;
     account->wanted = 0;
     grant(ep, resource, sn_max(amount, needed), SN_GRANT_ENOUGH);
@@ -226,13 +240,15 @@ void sn_credit_feed_starved(struct sn_worker *worker)
     }
 }
 
-static int32_t take_ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount)
+static int32_t take_ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount,
+                        bool is_wish)
 {
     struct sn_worker *worker = ep->worker;
     const struct sn_budget *budget = sn_budget_for(ep, resource);
     if (amount > (resource == SN_ENVELOPES ? SN_MINIMUM_ENVELOPES : sn_credit_max_eager(worker)))
         return sn_violation("a request for more credit than there can be");
     ep->flow.accounts[resource].wanted = amount;
+    ep->flow.accounts[resource].wanted_is_wish = is_wish && resource == SN_BYTES;
     if (!meet_need(ep, resource)) {
         set_starved(ep, true);
         grant(ep, resource, 0, SN_GRANT_DENIED);
@@ -297,7 +313,7 @@ int32_t sn_credit_take_frame(struct sn_endpoint *ep, uint64_t header,
     case SN_FRAME_GRANT:
         return take_grant(ep, sn_header_id(header), control->words[0], control->words[1]);
     case SN_FRAME_ASK:
-        return take_ask(ep, sn_header_id(header), control->words[0]);
+        return take_ask(ep, sn_header_id(header), control->words[0], control->words[1] == 1);
     case SN_FRAME_RETURN:
         return take_return(ep, control);
     default:

@@ -9,7 +9,8 @@
  *
  * A sender that lacks credit asks, and is granted enough or is denied. After a denial of bytes it
  * sends envelopes alone; for the other resources it waits. A denied need is remembered, and is met
- * when it can be.
+ * when it can be. For a message that would as well go by rendezvous it only wishes, and a wish must
+ * leave a quarter of the budget to those that cannot.
  */
 #ifndef SN_PROTOCOL_FLOW_FLOW_H
 #define SN_PROTOCOL_FLOW_FLOW_H
@@ -68,6 +69,14 @@ void sn_credit_end(struct sn_endpoint *ep);
 /* ---- credit.c, as the sender ---- */
 
 void sn_credit_ask(struct sn_endpoint *ep, enum sn_resource resource, uint64_t amount);
+/* For bytes, from a peer with SN_FEATURE_WISHES. Does nothing while an ask is out or denied. */
+void sn_credit_wish(struct sn_endpoint *ep, uint64_t amount);
+
+/* Whether the peer's budget is spent. */
+static inline bool sn_credit_is_denied(const struct sn_endpoint *ep, enum sn_resource resource)
+{
+    return ep->flow.accounts[resource].denied && !ep->flow.accounts[resource].asked_for_wish;
+}
 
 /* Whether there is this much credit. If not, asks for it; the answer schedules the endpoint. */
 static inline bool sn_credit_covers(struct sn_endpoint *ep, enum sn_resource resource,
@@ -82,7 +91,7 @@ static inline bool sn_credit_covers(struct sn_endpoint *ep, enum sn_resource res
 /* Whether it is no use waiting for credit, because the peer has denied it and has closed. */
 static inline bool sn_credit_hopeless(const struct sn_endpoint *ep, enum sn_resource resource)
 {
-    return ep->close.received && ep->flow.accounts[resource].denied;
+    return ep->close.received && sn_credit_is_denied(ep, resource);
 }
 
 /* ---- credit.c, as the receiver ---- */

@@ -61,10 +61,22 @@ enum form {
  */
 static bool is_eager_for_distance(struct sn_endpoint *ep, uint64_t size)
 {
-    if (ep->worker->messages.max_eager != SN_SETTING_AUTO || size > ep->messages.max_eager)
+    if (ep->worker->messages.max_eager != SN_SETTING_AUTO || size > ep->messages.max_eager ||
+        !(ep->peer.features & SN_FEATURE_WISHES))
         return false;
     uint64_t nanoseconds = sn_link_distance(ep->link);
     return nanoseconds > 0 && size <= (sn_striping(ep, size) ? nanoseconds / 8 : nanoseconds * 8);
+}
+
+static enum form choose_form_of_large(struct sn_endpoint *ep, uint64_t size)
+{
+    const struct sn_account *bytes = &ep->flow.accounts[SN_BYTES];
+    if ((bytes->denied && bytes->credit < size) || !is_eager_for_distance(ep, size))
+        return RENDEZVOUS;
+    if (bytes->credit >= size)
+        return EAGER;
+    sn_credit_wish(ep, size);
+    return WAIT_FOR_CREDIT;
 }
 
 static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *message, uint64_t size)
@@ -77,10 +89,13 @@ static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *mess
                                       : SN_WINDOW_IS_PRIVATE;
     if (window != SN_WINDOW_IS_PRIVATE)
         return window == SN_WINDOW_IS_MAPPED ? LOANED : WAIT_FOR_WINDOW;
-    if (!(message->op_flags & (SENNIT_OP_EAGER | SENNIT_OP_INJECT)) &&
-        ((message->op_flags & SENNIT_OP_RENDEZVOUS) || (bytes->denied && bytes->credit < size) ||
-         (size > sn_endpoint_eager_limit(ep) && !is_eager_for_distance(ep, size))))
-        return RENDEZVOUS;
+    if (!(message->op_flags & (SENNIT_OP_EAGER | SENNIT_OP_INJECT))) {
+        if ((message->op_flags & SENNIT_OP_RENDEZVOUS) ||
+            (sn_credit_is_denied(ep, SN_BYTES) && bytes->credit < size))
+            return RENDEZVOUS;
+        if (size > sn_endpoint_eager_limit(ep))
+            return choose_form_of_large(ep, size);
+    }
     return sn_credit_covers(ep, SN_BYTES, size) ? EAGER : WAIT_FOR_CREDIT;
 }
 
@@ -261,8 +276,9 @@ static enum sn_step start(struct send *send, struct sn_endpoint *ep)
     if (form == LOANED || !(send->message.flags & SN_MESSAGE_LONG))
         return payload_sent(send);
     /* Credit for another like it can come from afar while this one goes. */
-    if (ep->flow.accounts[SN_BYTES].credit < buffer->size && sn_link_distance(ep->link) > 0)
-        sn_credit_ask(ep, SN_BYTES, buffer->size);
+    if (ep->flow.accounts[SN_BYTES].credit < buffer->size &&
+        (ep->peer.features & SN_FEATURE_WISHES) && sn_link_distance(ep->link) > 0)
+        sn_credit_wish(ep, buffer->size);
     send->phase = SENDING_FRAGMENTS;
     send->end = buffer->size;
     return SN_STEP_MORE;
