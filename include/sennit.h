@@ -1880,7 +1880,8 @@ int32_t sennit_message_release(sennit_message *message);
  *
  * Callers take turns. A few of one endpoint's calls to an id are offered to the peer's program at a
  * time, in the order posted, so later messages may overtake the rest. None is offered while the
- * caller leaves more replies untaken than a quarter of the peer's receive_budget.
+ * caller leaves more replies untaken than a quarter of the peer's receive_budget, unless the peer
+ * has calls of its own to the caller and is refused credit.
  *
  * Cancelling a call frees both sides. The peer drops the request unless its program has taken it,
  * and sends no more of a reply. The call ends at once, or as soon as `data` is free: a large

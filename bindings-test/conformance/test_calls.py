@@ -132,6 +132,90 @@ def test_cancelled_calls_are_dropped_unseen(a, b, size, bound):
     assert b.stats().held_messages == 0
 
 
+@pytest.mark.only("shm")
+@with_settings(shm_ring_size="16 KiB")
+def test_a_cancel_may_overtake_the_rest_of_its_request(a, b):
+    a.ping()
+    b.pause()
+    call = a.request(1, pattern(100_000), flags=Op.EAGER, cancellable=True)
+    assert a.cancel(call) == 0
+    b.resume()
+    assert a.status(call) == Status.CANCELLED
+    a.ping()
+    assert (b.stats().held_messages, b.stats().dropped) == (0, 1)
+
+
+@pytest.mark.only("tcp")
+@with_settings(receive_budget="1 MiB")
+def test_calls_that_are_cancelled_while_they_are_prefetched_do_not_come_again(a, b):
+    b.bind(Kind.AM, 1)
+    calls = [a.request(1, pattern(3_000_000), cancellable=True) for _ in range(3)]
+    arrivals = b.events(Kind.AM, 3)
+    a.pause()
+    for arrival, call in zip(arrivals, calls, strict=True):
+        b.call("message_prefetch", arrival.message)
+        a.cancel(call)
+    a.resume()
+    until(lambda: b.events_left() or b.stats().dropped == 3)
+    assert not b.events_left()
+    assert a.statuses(calls) == [Status.CANCELLED] * 3
+
+
+@pytest.mark.only("tcp")
+def test_a_prefetched_call_that_is_cancelled_makes_way_for_the_next(a, b):
+    queue = b.new_queue()
+    b.bind(Kind.AM, 1, queue=queue)
+    calls = [a.request(1, pattern(300_000, n), cancellable=True) for n in range(2)]
+    for arrival in b.events(Kind.AM, 2, queue):
+        b.call("message_prefetch", arrival.message)
+    until(lambda: b.stats().held_messages == 2)
+    a.cancel(calls[0])
+    a.ping()
+    assert b.event(Kind.AM, queue).payload == pattern(300_000, 1)
+
+
+@pytest.mark.only("shm", "tcp")
+def test_a_close_may_come_between_a_large_reply_and_its_call(a, b):
+    b.bind(Kind.AM, 1)
+    # After a call that ends in this way, the close has its turn before the next call's end.
+    first = a.request(1, pattern(300_000))
+    b.reply(b.event(Kind.AM).message)
+    a.done(first)
+    call, closed = a.request(1, pattern(300_000)), a.shut()
+    message = b.event(Kind.AM).message
+    a.pause()
+    reply = b.reply(message, pattern(300_000, 1))
+    a.resume()
+    assert a.status(call) == b.status(reply) == Status.CLOSED
+    a.done(closed)
+
+
+@pytest.mark.only("shm", "tcp")
+@with_settings(**TIGHT)
+@pytest.mark.parametrize("size", [0, 4000], ids=["envelopes", "bytes"])
+def test_two_workers_may_flood_each_other_with_calls(a, b, size):
+    calls = {}
+    for side in a, b:
+        side.bind(Kind.AM, 1)
+        side.pause()
+    for side in a, b:
+        calls[side] = [side.request(1, bytes(size), flags=Op.EAGER) for _ in range(150)]
+    for side in a, b:
+        side.resume()
+
+    def serve():
+        for side in a, b:
+            for _ in side.events_left()[:]:
+                message = side.event(Kind.AM).message
+                side.reply(message, bytes(2000))
+                side.call("message_release", message)
+        return not any(side.pending(*calls[side]) for side in (a, b))
+
+    until(serve)
+    for side in a, b:
+        side.all_done(calls[side])
+
+
 def test_a_call_that_was_given_up_refuses_its_reply(a, b):
     b.bind(Kind.AM, 1)
     call = a.request(1, cancellable=True)

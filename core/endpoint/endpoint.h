@@ -85,6 +85,8 @@ struct sn_endpoint_messages {
     uint64_t passed_over;
     /* The peer's messages that are here, and whose sends wait for an answer. */
     struct sn_list awaited;
+    /* This side's calls that wait for their answers. */
+    uint32_t calls;
 };
 
 /*

@@ -29,6 +29,13 @@ static int32_t take_ack(struct sn_endpoint *ep, uint32_t id, const struct sn_con
     return request->ops->acked(request, status, ack->words[2]);
 }
 
+static int32_t take_grant(struct sn_endpoint *ep, uint64_t header, const struct sn_control *grant)
+{
+    int32_t status = sn_credit_take_frame(ep, header, grant);
+    sn_service_note_credit(ep);
+    return status;
+}
+
 static int32_t take_control(struct sn_link *link, uint64_t header, const char *bytes)
 {
     struct sn_endpoint *ep = link->owner;
@@ -42,6 +49,7 @@ static int32_t take_control(struct sn_link *link, uint64_t header, const char *b
     case SN_FRAME_CTS:
         return sn_send_take_cts(ep, sn_header_id(header), &control);
     case SN_FRAME_GRANT:
+        return take_grant(ep, header, &control);
     case SN_FRAME_ASK:
     case SN_FRAME_RECLAIM:
     case SN_FRAME_RETURN:

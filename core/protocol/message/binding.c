@@ -170,7 +170,7 @@ int32_t sn_binding_deliver(struct sn_message *message)
 {
     struct sn_binding binding = binding_for(message);
     bool closed_here = message->envelope.endpoint->close.sent;
-    bool unwanted = binding.ending.flags & SENNIT_OP_DISCARD;
+    bool unwanted = (binding.ending.flags & SENNIT_OP_DISCARD) || message->envelope.retracted;
     if (unwanted || (closed_here && !message->data) || sn_message_is_void(message)) {
         drop(message, unwanted ? SENNIT_ERR_DECLINED : SENNIT_ERR_CLOSED);
         return SENNIT_OK;

@@ -60,6 +60,10 @@ static enum sn_step conclude(struct sn_request *request)
 {
     struct sn_recv *call = (struct sn_recv *)request;
     sn_list_remove(&request->lane);
+    request->endpoint->messages.calls--;
+    /* A close that went meanwhile has given the reply's buffer back to its sender. */
+    if (call->call.reply && sn_message_is_void(call->call.reply))
+        note_failure(call, sn_endpoint_refuse(request->endpoint));
     if (call->call.reply)
         receive_reply(call);
     else
@@ -197,5 +201,6 @@ int32_t sn_call_post(struct sn_endpoint *ep, struct sn_label label, struct sn_bu
         return status;
     }
     call->call.send = sending.id;
+    ep->messages.calls++;
     return SENNIT_OK;
 }

@@ -85,7 +85,7 @@ struct sn_envelope {
      * 0 for an unsent loan.
      */
     uint8_t kind;
-    /* The sender cancelled while it was claimed. That takes effect if it is put back. */
+    /* The sender has cancelled it. If it is claimed, that takes effect when it is put back. */
     bool retracted;
     /* It is tagged, in the space of groups. */
     bool for_group;
@@ -580,6 +580,9 @@ int32_t sn_service_fail(struct sn_message *message, uint64_t code, const char *t
 
 /* For a CANCEL_CALL frame. */
 void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call);
+
+/* Call when the peer has answered a request for credit. */
+void sn_service_note_credit(struct sn_endpoint *ep);
 
 /* Whether the peer's calls wait for it to take its replies. */
 bool sn_service_is_held_up(const struct sn_endpoint *ep);

@@ -58,9 +58,20 @@ static struct sn_service *service_of(const struct duty *duty)
     return duty->message->envelope.endpoint->service;
 }
 
+/*
+ * The peer may lack room for the replies because it holds this side's calls back in the same way.
+ * Then neither could go on unless one of them serves.
+ */
+static bool may_be_deadlocked(const struct sn_endpoint *ep)
+{
+    return ep->messages.calls > 0 && !sn_list_empty(&ep->lanes[SN_LANE_MESSAGES]) &&
+           (ep->flow.accounts[SN_ENVELOPES].denied || ep->flow.accounts[SN_BYTES].denied);
+}
+
 bool sn_service_is_held_up(const struct sn_endpoint *ep)
 {
-    return ep->service && ep->service->reply_bytes > sn_credit_max_eager(ep->worker);
+    return ep->service && ep->service->reply_bytes > sn_credit_max_eager(ep->worker) &&
+           !may_be_deadlocked(ep);
 }
 
 bool sn_service_holds_back(const struct sn_message *message)
@@ -76,6 +87,12 @@ static void offer_soon(struct sn_service *service)
 {
     if (!sn_list_empty(&service->due) && !sn_list_linked(&service->request.lane))
         sn_request_enqueue(&service->request, SN_LANE_UNAIDED);
+}
+
+void sn_service_note_credit(struct sn_endpoint *ep)
+{
+    if (ep->service && may_be_deadlocked(ep))
+        offer_soon(ep->service);
 }
 
 static void review(struct sn_service *service, struct line *line)
@@ -146,21 +163,25 @@ static void decline(struct sn_attachment *attachment)
     discharge(duty);
 }
 
-/* Nobody waits for the answer any more. A call that the program has not seen is dropped. */
+/*
+ * Nobody waits for the answer any more. A call that waits for the program is dropped now, and one
+ * that is being prefetched when it has come.
+ */
 static void abandon(struct duty *duty)
 {
     struct sn_message *message = duty->message;
-    bool unseen = duty->line, offered = unseen && !sn_list_linked(&duty->parked);
+    bool parked = sn_list_linked(&duty->parked);
     discharge(duty);
     message->envelope.retracted = true;
-    if (!unseen)
+    if (!message->held)
         return;
     if (sn_list_linked(&message->waiting.arrival))
         sn_list_remove(&message->waiting.arrival);
-    else if (offered)
+    else if (!parked)
         sn_queues_withdraw(message->worker, &message->on_take);
     message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
-    sn_message_free(message);
+    /* This frees it, and lets a line go on if it is that line's gate. */
+    message->on_take.taken(&message->on_take, NULL, false);
 }
 
 static void end_service(struct sn_request *request, int32_t status)
@@ -177,6 +198,10 @@ static void end_service(struct sn_request *request, int32_t status)
 /* A caller that has cancelled fetches nothing, so a reply that waits for that can end now. */
 void sn_service_take_cancel(struct sn_endpoint *ep, uint64_t call)
 {
+    /* A cancel can overtake the last fragments of its request. */
+    struct sn_message *partial = ep->messages.partial_is_recv ? NULL : ep->messages.partial;
+    if (partial && partial->envelope.role == SN_ROLE_CALL && partial->envelope.immediate == call)
+        partial->envelope.retracted = true;
     if (!ep->service)
         return;
     struct sn_map_node *node = sn_multimap_find(&ep->service->map, call, KEY_OF_CALL);
@@ -226,6 +251,8 @@ void sn_service_keep_place(struct sn_message *message)
 int32_t sn_service_take_call(struct sn_message *message)
 {
     struct sn_envelope *envelope = &message->envelope;
+    if (envelope->retracted)
+        return sn_binding_deliver(message); /* That drops it. */
     struct sn_service *service = service_for(envelope->endpoint);
     struct duty *duty = service ? sn_malloc(sizeof *duty) : NULL;
     struct line *line = duty ? line_for(service, envelope->tag) : NULL;
