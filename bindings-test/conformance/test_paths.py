@@ -358,6 +358,18 @@ def test_an_endpoint_outlives_each_path_and_takes_it_up_again(world, wire):
     assert b.event(Kind.ENDPOINT_DOWN).status == Status.CLOSED
 
 
+def test_a_busy_peer_whose_window_is_full_loses_no_path(world):
+    """Its kernel answers only one probe of the window in half a second, and so skips the second."""
+    a, b = striped(world, peer_timeout="2s", tcp_buffer_size="16 KiB")
+    window = share(b, a, SIZE)
+    b.pause()
+    puts = [a.put(window.key, 0, pattern(15 * KIB)) for _ in range(20)]
+    loop.idle(1.2)
+    assert a.stats().paths_lost == 0
+    b.resume()
+    a.all_done(puts)
+
+
 def hang_up_on(network):
     for copy in system.own_sockets((socket.AF_INET, socket.AF_INET6), listening=False):
         with copy:
@@ -463,6 +475,22 @@ def test_messages_that_had_arrived_outlive_news_of_a_death_on_another_path(world
     b.process.kill()
     assert a.event(Kind.ENDPOINT_DOWN).status == Status.PEER_LOST
     assert [a.receive(1) for _ in range(10)] == [bytes([number]) for number in range(10)]
+
+
+@pytest.mark.parametrize("arrives", [True, False], ids=["arrives", "unread"])
+def test_with_tls_a_death_after_a_close_is_clean_only_if_nothing_was_lost(world, arrives):
+    a, b = striped(world, secrets={"key": b"the cluster's key, of 32 bytes.."})
+    if arrives:
+        b.done(b.send(b"last"))
+        assert a.receive(4) == b"last"
+    b.pause()
+    a.shut()
+    settle(a)
+    a.pause()
+    if not arrives:
+        b.done(b.send(b"last"))
+    a.process.kill()
+    assert b.event(Kind.ENDPOINT_DOWN).status == (Status.CLOSED if arrives else Status.PEER_LOST)
 
 
 def test_an_abort_needs_no_help_from_a_stuck_path(world):

@@ -185,13 +185,26 @@ uint64_t sn_tcp_least_round_trip(struct sn_link *link)
     return least_round_trip(link, 2);
 }
 
+/*
+ * A kernel answers only one probe of its closed window in half a second, so a live one skips an
+ * early probe. The next follows within a second.
+ */
+static bool has_ignored_probe(const struct tcp_info *info)
+{
+    enum {
+        EXCUSED_MILLISECONDS = 1600
+    };
+    bool is_excused = info->tcpi_snd_wnd == 0 && info->tcpi_last_ack_recv < EXCUSED_MILLISECONDS;
+    return info->tcpi_probes > (is_excused ? 1 : 0);
+}
+
 /* An ack is late once the kernel has had to try again. */
 static struct sn_pulse pulse(struct sn_link *link)
 {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     getsockopt(sn_tcp_link_of(link)->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-    bool overdue = info.tcpi_retransmits > 0 || info.tcpi_probes > 0;
+    bool overdue = info.tcpi_retransmits > 0 || has_ignored_probe(&info);
     return (struct sn_pulse){.busy = overdue || info.tcpi_unacked > 0 ||
                                      info.tcpi_notsent_bytes > 0 ||
                                      link->handed_over != link->taken,
