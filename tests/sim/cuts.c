@@ -329,6 +329,12 @@ static void leave(void)
     send_message(&sides[0], &sides[1], 4);
     sides[1].node->paused = cut_after % 2;
     run_until(first_has_finished, 60 * SN_SECOND);
+    /* A cut that has not come yet comes now, so that the worker ends before it has heard of it. */
+    if (cut_after > sim_wires.packets && cut_after % 3 == 0) {
+        cut_after = sim_wires.packets;
+        cut_if_due();
+        cut_after = 0;
+    }
     sim_ok(sim_stop(sides[0].node, take_all));
     sides[1].node->paused = false;
     run_until(all_have_finished, SN_SECOND);

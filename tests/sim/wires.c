@@ -189,6 +189,9 @@ static void fail(struct end *end, bool hung_up)
         return;
     end->failed = true;
     end->hung_up = hung_up;
+    /* As on rc, the link knows it before its owner is told. */
+    if (end->link && sim_wires.has_devices)
+        end->link->hung_up = hung_up;
     sim_network_at(&end->timer, SN_NEVER);
     wake(end);
 }

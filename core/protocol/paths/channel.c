@@ -332,7 +332,10 @@ uint64_t sn_ordered_unconfirmed(struct sn_link *link)
     struct sn_link *carrier = channel->carrier->link;
     if (!carrier)
         return paths->stranded;
-    if (carrier->hung_up || (paths->numbered && sn_journal_empty(&channel->journal)))
+    /* The peer may have hung up on this path alone, and then all that is kept goes again. */
+    if (carrier->hung_up)
+        return paths->anchored && paths->status == SENNIT_OK ? channel->journal.bytes : 0;
+    if (paths->numbered && sn_journal_empty(&channel->journal))
         return 0;
     if (!sn_journal_all_sent(&channel->journal))
         return channel->journal.bytes;
