@@ -3,11 +3,14 @@
 
 #include "protocol/gpu/gpu.h"
 #include "protocol/message/message.h"
+#include "protocol/paths/paths.h"
 
-/* The link stops first, so that no device uses a buffer that has been given back. */
+/* The links stop first, so that no device uses a buffer that has been given back. */
 static void end_requests(struct sn_endpoint *ep)
 {
-    if (ep->link)
+    if (ep->paths)
+        sn_paths_close(ep->paths);
+    else if (ep->link)
         ep->link->ops->close(ep->link);
     if (ep->connect.loop)
         ep->connect.loop->ops->close(ep->connect.loop);

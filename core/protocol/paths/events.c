@@ -140,13 +140,6 @@ static void listen_to(struct sn_paths *paths, struct sn_link *link)
     link->owner = paths->endpoint;
 }
 
-static void end_paths(struct sn_request *request, int32_t status)
-{
-    (void)status;
-    sn_paths_close(request->endpoint->paths);
-    sn_request_free(request);
-}
-
 void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_events *events)
 {
     struct sn_link *first = paths->at[0].link;
@@ -158,17 +151,10 @@ void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_even
 
 bool sn_paths_create(struct sn_endpoint *ep)
 {
-    static const struct sn_request_ops ops = {.abort = end_paths};
     uint64_t capacity = sn_worker_setting(ep->worker, SN_SETTING_MAX_PATHS);
     struct sn_paths *paths = calloc(1, sizeof *paths + capacity * sizeof *paths->at);
-    struct sn_request *request = paths ? sn_request_create_member(ep, &ops) : NULL;
-    if (!request) {
-        free(paths);
+    if (!paths)
         return false;
-    }
-    /* As the first of the requests, it stops every device before any buffer is given back. */
-    sn_list_remove(&request->member);
-    sn_list_append(ep->requests.next, &request->member);
     ep->paths = paths;
     paths->endpoint = ep;
     paths->count = paths->listed = 1;

@@ -293,8 +293,6 @@ uint32_t sn_accesses_count(const struct sn_path *path, bool *has_atomic);
 
 /* Makes it the endpoint's link. May be repeated. */
 void sn_paths_bond(struct sn_paths *paths);
-/* Closes every link, and frees all but the struct. May be repeated. */
-void sn_paths_close(struct sn_paths *paths);
 /* Fills in the device and the peer. */
 void sn_paths_describe_link(struct sn_link *link, sennit_path_info *info);
 

@@ -36,6 +36,9 @@ bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link,
 
 /* ---- events.c, links.c and health.c ---- */
 
+/* Closes every link, and frees all but the struct. May be repeated. */
+void sn_paths_close(struct sn_paths *paths);
+
 /* For a worker that is being destroyed: these events hear all that arrives from now on. */
 void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_events *events);
 
