@@ -199,6 +199,7 @@ def test_a_stopped_target_is_put_to_and_got_from(a, b, size):
     assert a.query("key_query", window.key).flags == 0
     b.process.stop()
     a.done(a.put(window.key, 0, pattern(size)))
+    a.done(a.put(window.key, 0, b"short"))
     a.put(window.key, 0, b"injected", flags=Op.INJECT)
     a.done(a.flush())
     expected = b"injected" + pattern(size)[8:]

@@ -114,7 +114,7 @@ int32_t sn_access_transfer(struct sn_key *key, uint64_t offset, struct sn_buffer
     if (!access)
         return sn_fail_memory();
     access->remote.current = (struct sn_extent){offset, buffer->size};
-    if (op->ending.kind != SENNIT_KIND_PUT || access->rkey != 0 || key->mapping ||
+    if (op->ending.kind != SENNIT_KIND_PUT || key->packed.rkey != 0 || key->mapping ||
         !sn_access_put_at_once(access))
         submit(access, key);
     return SENNIT_OK;
