@@ -1,5 +1,6 @@
 """What is particular to ud, udp and dc: their pools, their reliability and their strangers."""
 
+import binascii
 import ctypes
 import socket
 import struct
@@ -351,3 +352,28 @@ def test_a_first_message_needs_no_answer_before_it(world, transport):
     assert b.receive(9) == b"second"
     a.all_done(sends)
     assert b.stats().messages_received == 2
+
+
+def with_first_route_to(address, port):
+    """The address of a worker that has only udp, behind a route like its own to another port."""
+    start = 22
+    route = address[start : start + 2 + address[start + 1]]
+    covered = address[:start] + route[:2] + struct.pack("<H", port) + route[4:] + address[start:-2]
+    return covered + binascii.crc_hqx(covered, 0).to_bytes(2, "little")
+
+
+@udp
+def test_two_that_dial_each_other_meet_though_their_first_messages_are_lost(world, transport):
+    a, b = world.strangers(transport)
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        b.pause()
+        sends = []
+        for one, other in [(a, b), (b, a)]:
+            one.use(one.connect(with_first_route_to(other.address, silent.getsockname()[1])))
+            sends.append(one.send(b"first"))
+        b.resume()
+        assert (a.status(sends[0]), b.status(sends[1])) == (Status.OK, Status.OK)
+    assert (a.receive(9), b.receive(9)) == (b"first", b"first")
+    a.ping()
+    assert (a.stats().messages_received, b.stats().messages_received) == (1, 1)

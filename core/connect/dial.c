@@ -457,8 +457,11 @@ static bool says_dial_again(const struct sn_dialer *dialer, const struct sn_hand
                 (dialer->to_listener ? SN_REFUSED_NO_LISTENER : SN_REFUSED_DUPLICATE));
 }
 
-static void dial_again(struct sn_dialer *dialer)
+/* A peer that had taken the early hello would have said so before it called this a duplicate. */
+static void dial_again(struct sn_dialer *dialer, uint32_t refusal)
 {
+    if (refusal == SN_REFUSED_DUPLICATE)
+        dialer->early = NULL;
     rewind_routes(dialer, sn_now() + jittered(dialer, RETRY_PAUSE));
     if (!dialer->to_listener)
         return;
@@ -490,7 +493,7 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
     else if (!greeted && frame.type == SN_GREETING)
         take_greeting(dialer, attempt, &frame);
     else if (greeted && says_dial_again(dialer, &frame))
-        dial_again(dialer);
+        dial_again(dialer, frame.head.refusal);
     else if (spoken_to && frame.type == SN_WELCOME)
         take_welcome(dialer, &frame);
     else if (spoken_to && frame.type == SN_REFUSAL)
