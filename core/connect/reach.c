@@ -26,14 +26,15 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
     conclude(link->owner, status == SENNIT_ERR_PEER_LOST ? SENNIT_ERR_UNREACHABLE : status, why);
 }
 
-/* The first listener that answers has its other routes tried too. */
+/* Only the first listener that answers has its other routes tried, and its identity says so. */
 static void take_listeners_greeting(struct sn_reach_attempt *attempt,
                                     const struct sn_handshake *greeting)
 {
     struct sn_reach *reach = attempt->reach;
     struct sn_address others;
     if (greeting->head.ticket == 0 ||
-        sn_address_parse(&others, greeting->data, greeting->head.data_size) < 0) {
+        sn_address_parse(&others, greeting->data, greeting->head.data_size) < 0 ||
+        others.identity == 0) {
         conclude(attempt, SENNIT_ERR_UNREACHABLE, "what answers there is not a listener");
         return;
     }

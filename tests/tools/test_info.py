@@ -117,6 +117,20 @@ def test_reach_takes_an_address_as_hexadecimal_or_in_a_file(info, tmp_path):
         assert "damaged" in info.run("--reach", address.hex()[:-2], status=1)[1]
 
 
+@pytest.mark.parametrize(("identity", "status"), [(1, 0), (0, 1)])
+def test_reach_takes_no_listener_without_an_identity(info, identity, status):
+    offer = struct.pack("<2sQ13x", b"\x01F", identity)
+    offer += binascii.crc_hqx(offer, 0).to_bytes(2, "little")
+    head = struct.pack("<4sHH6Q12x6H", b"Snnt", 1, 1, 0, 1, 1, 0, 1, 0, 1, 0, 0, 0, len(offer), 0)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(30)
+        process = info.start("--reach", f"127.0.0.1:{server.getsockname()[1]}")
+        with server.accept()[0] as link:
+            link.sendall(struct.pack("<IBBH", len(head + offer), 0x40, 0, len(head)) + head + offer)
+            output, _ = process.communicate(timeout=30)
+    assert (process.returncode, "is not a listener" in output) == (status, identity == 0)
+
+
 @pytest.mark.parametrize("target", ["localhost", "::1:4000", "localhost:0", "localhost:4x", ""])
 def test_reach_explains_a_target_that_it_cannot_read(info, target):
     assert "port" in info.run("--reach", target, status=2)[1].lower()
