@@ -24,14 +24,16 @@ guest_pytest() {
     local report=build/rxe/report-$BASHPID.xml status=0
     # Loaded once, before the suite forks its peers, rdma-core costs each of them nothing.
     local provider=(/usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so)
-    local doubles=$TEST_BUILD_DIR/tests/dc/libmlx5.so.1:$TEST_BUILD_DIR/tests/rxe/libquirks.so
+    # Behind a library that replaces dlsym, dc's double would find itself as the next.
+    local doubles=$TEST_BUILD_DIR/tests/dc/libmlx5.so.1:${GUEST_PRELOAD:+$GUEST_PRELOAD:}
+    doubles+=$TEST_BUILD_DIR/tests/rxe/libquirks.so
     # The guest is far slower at compiling Python, so the host fills the caches.
     TEST_IN_GUEST=1 python -m pytest -q --collect-only bindings-test/conformance >/dev/null
     rm -f "$report"
     RXE_CACHE=loose in_guest env TEST_IN_GUEST=1 \
         TEST_PATIENCE=90 "TEST_TRANSPORTS=$1" "TEST_MEMORY=${TEST_MEMORY-}" \
         "TEST_SETTINGS=rdma_devices=rxe0 rc/peer_timeout=2s $2" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-        "LD_PRELOAD=${GUEST_PRELOAD:+$GUEST_PRELOAD:}$doubles:${provider[0]}" \
+        "LD_PRELOAD=$doubles:${provider[0]}" \
         python -m pytest -p pytest_timeout -p no:cacheprovider --timeout 1200 -q -rsfE \
         --junitxml "$report" ${FULL:+--full} "${@:3}" || status=$?
     tally_report junit "$report" "$status"
