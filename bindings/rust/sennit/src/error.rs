@@ -248,7 +248,7 @@ impl<B> From<Error<B>> for io::Error {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
-            // The library has one status for every dial that fails, and never translates this cause.
+            // The library has one status for every failed dial, and never translates this cause.
             ErrorKind::Unreachable if error.text.contains("Connection refused") => {
                 io::ErrorKind::ConnectionRefused
             }
