@@ -147,12 +147,17 @@ static enum sn_step offer_parked(struct sn_request *request)
 
 /* ---- The end of a duty ---- */
 
-static void discharge(struct duty *duty)
+static void detach(struct duty *duty)
 {
     leave_line(&duty->attachment);
     sn_multimap_remove(&service_of(duty)->map, &duty->node);
     sn_list_remove(&duty->member);
     duty->message->attachment = NULL;
+}
+
+static void discharge(struct duty *duty)
+{
+    detach(duty);
     free(duty);
 }
 
@@ -163,6 +168,17 @@ static void decline(struct sn_attachment *attachment)
     discharge(duty);
 }
 
+static void drop_held(struct sn_message *message, bool parked)
+{
+    if (sn_list_linked(&message->waiting.arrival))
+        sn_list_remove(&message->waiting.arrival);
+    else if (!parked)
+        sn_queues_withdraw(message->worker, &message->on_take);
+    message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
+    /* This frees it, and lets a line go on if it is that line's gate. */
+    message->on_take.taken(&message->on_take, NULL, false);
+}
+
 /*
  * Nobody waits for the answer any more. A call that waits for the program is dropped now, and one
  * that is being prefetched when it has come.
@@ -171,17 +187,11 @@ static void abandon(struct duty *duty)
 {
     struct sn_message *message = duty->message;
     bool parked = sn_list_linked(&duty->parked);
-    discharge(duty);
+    detach(duty);
     message->envelope.retracted = true;
-    if (!message->held)
-        return;
-    if (sn_list_linked(&message->waiting.arrival))
-        sn_list_remove(&message->waiting.arrival);
-    else if (!parked)
-        sn_queues_withdraw(message->worker, &message->on_take);
-    message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
-    /* This frees it, and lets a line go on if it is that line's gate. */
-    message->on_take.taken(&message->on_take, NULL, false);
+    if (message->held)
+        drop_held(message, parked);
+    free(duty);
 }
 
 static void end_service(struct sn_request *request, int32_t status)
