@@ -30,9 +30,11 @@ def strangers(world, transport):
 def test_both_forms_of_address_connect(strangers, transport, form):
     a, b = strangers
     a.use(a.connect(b.blob("worker_address", b.handle, form)))
-    a.send(b"hello")
+    send = a.send(b"hello")
     arrival = b.done(b.recv(5))
     assert arrival.payload == b"hello"
+    # A first message can arrive before its sender has been welcomed.
+    a.done(send)
     for link, peer in [(a.link(), b.info), (b.link(arrival.source), a.info)]:
         assert (link.state, link.status, link.transport) == (State.OPEN, Status.OK, transport)
         assert (link.peer_identity, link.peer_name) == (peer.identity, peer.name)

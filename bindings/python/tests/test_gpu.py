@@ -153,6 +153,7 @@ def test_a_torch_tensor_need_not_be_on_the_current_gpu(pair, monkeypatch):
         """It refuses as torch's does."""
 
         is_cuda = True
+        requires_grad = False
 
         def is_neg(self):
             return False

@@ -10,6 +10,9 @@ use sennit_sys as sys;
 use crate::checked;
 use crate::error::{Error, Result, check};
 use crate::ffi::{self, Handle, sized, string};
+use crate::log_line::{LogLevel, LogLine};
+#[cfg(feature = "log")]
+use crate::logging::Forwarder;
 
 /// Settings, devices and registered memory, which its workers share. Clones refer to the same
 /// context.
@@ -30,7 +33,7 @@ struct Inner {
     _log: Option<Arc<SyncSender<LogLine>>>,
     /// It is dropped after the channel's sender, whose end it waits for.
     #[cfg(feature = "log")]
-    _forwarder: Option<crate::logging::Forwarder>,
+    _forwarder: Option<Forwarder>,
 }
 
 /// The options of a [`Context`].
@@ -55,30 +58,6 @@ impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").finish_non_exhaustive()
     }
-}
-
-/// How much a [`LogLine`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum LogLevel {
-    /// Something failed.
-    Error,
-    /// Something is probably wrong.
-    Warning,
-    /// An event in the life of a worker or an endpoint.
-    Info,
-    /// Detail.
-    Debug,
-}
-
-/// One line of the library's log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LogLine {
-    /// How much it matters.
-    pub level: LogLevel,
-    /// With no newline, and with control characters escaped.
-    pub text: String,
 }
 
 /// Where a setting got its value.
@@ -217,10 +196,30 @@ impl ContextBuilder {
         self
     }
 
+    /// Does nothing if the program has no logger, or has its own channel for the lines.
+    #[cfg(feature = "log")]
+    fn forward_log(&mut self) -> Option<Forwarder> {
+        let level = crate::logging::wanted_level().filter(|_| self.log.is_none())?;
+        let (forwarder, sender) = Forwarder::start()?;
+        if !self.has_log_level() {
+            self.settings.push(("log_level".into(), level.into()));
+        }
+        self.log = Some(Arc::new(sender));
+        Some(forwarder)
+    }
+
+    #[cfg(feature = "log")]
+    fn has_log_level(&self) -> bool {
+        let reads_environment = self.flags & sys::SENNIT_CONTEXT_NO_ENVIRONMENT == 0;
+        self.settings.iter().any(|(name, _)| name.to_ascii_lowercase().ends_with("log_level"))
+            || (reads_environment
+                && std::env::var_os("SENNIT_LOG_LEVEL").is_some_and(|it| !it.is_empty()))
+    }
+
     /// Makes the context.
     pub fn build(mut self) -> Result<Context> {
         #[cfg(feature = "log")]
-        let _forwarder = crate::logging::Forwarder::start(&mut self);
+        let _forwarder = self.forward_log();
         let handle = self.create().inspect_err(|_| self.log = None)?;
         Ok(Context(Arc::new(Inner {
             handle,

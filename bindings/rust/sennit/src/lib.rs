@@ -103,6 +103,7 @@ mod incoming;
 mod key;
 mod listener;
 mod loan;
+mod log_line;
 #[cfg(feature = "log")]
 mod logging;
 mod memory;
@@ -130,8 +131,7 @@ mod worker_state;
 pub use binding::Binding;
 pub use buffer::{Buffer, BufferMut};
 pub use context::{
-    Context, ContextBuilder, DeviceInfo, LibraryInfo, LogLevel, LogLine, Origin, SettingInfo,
-    TransportInfo, library,
+    Context, ContextBuilder, DeviceInfo, LibraryInfo, Origin, SettingInfo, TransportInfo, library,
 };
 pub use counter::{Counter, Counts};
 pub use element::{Bf16, Element, Elements, F16, Reduction};
@@ -146,6 +146,7 @@ pub use inbox::Inbox;
 pub use key::{Atomic, Key, KeyInfo};
 pub use listener::{Listener, Request};
 pub use loan::Loan;
+pub use log_line::{LogLevel, LogLine};
 pub use memory::Memory;
 pub use message::{Arrival, Message};
 pub use mode::{Mode, Runs};
