@@ -16,6 +16,7 @@ done
 [[ -n $FULL ]] || exit 0
 
 check "$TEST_BUILD_DIR/tests/sim/sim_delivery" 5000
+check "$TEST_BUILD_DIR/tests/sim/sim_distance" all
 [[ $(uname -m) == x86_64 ]] || exit 0
 for policy in "${policies[@]}"; do
     guests_pytest 'ud dc' "pool_policy=$policy" $suite -m 'tight and not storm' "$@"

@@ -100,15 +100,15 @@ static bool holds_on(struct way way, uint64_t seconds)
            lost = (double)resent / (double)sent;
     printf("%6u %5.1f%% %5u%% %6u %5.0f%% %12.2f %9.1f%%\n", way.milliseconds, way.loss / 10.0,
            way.queue_percent, way.flows, 100 * used, share, 100 * lost);
-    return used > 0.8 && share > 0.4 && lost < way.loss / 1000.0 + 0.07;
+    return used > 0.8 && share > 0.7 && lost < way.loss / 1000.0 + 0.07;
 }
 
 /* With an argument it tries every way, for longer. */
 int main(int argc, char **argv)
 {
     static const struct way ways[] = {
-        {20, 10, 100, 1}, {10, 0, 100, 2},  {20, 0, 100, 1}, {1, 10, 400, 1}, {100, 10, 100, 1},
-        {20, 0, 100, 2},  {20, 10, 100, 2}, {20, 0, 25, 2},  {20, 0, 400, 2}, {20, 0, 100, 4}};
+        {20, 10, 100, 1}, {20, 0, 100, 4},  {20, 0, 100, 1}, {1, 10, 400, 1}, {100, 10, 100, 1},
+        {20, 0, 100, 2},  {20, 10, 100, 2}, {20, 0, 25, 2},  {20, 0, 400, 2}, {10, 0, 100, 2}};
     bool all = argc > 1, holds = true;
     (void)argv;
     puts("    ms   loss  queue  flows   used  least share     resent");

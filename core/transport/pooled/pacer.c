@@ -3,6 +3,8 @@
 /* A sender wakes about this often, and sends what has come due meanwhile. */
 #define QUANTUM SN_MILLISECOND
 #define ROUND_TRIP_LASTS (10 * SN_SECOND)
+/* About what a flow that goes by loss needs, to take up room that has been left for it. */
+#define YIELD_LASTS (2 * SN_SECOND)
 
 enum {
     FIRST_PACKETS = 32,
@@ -39,8 +41,10 @@ static uint64_t carried_in(const struct sn_pacer *pacer, uint64_t time)
 static uint64_t pace_of(const struct sn_pacer *pacer)
 {
     uint64_t rate = rate_of(pacer), place = pacer->step % ROUNDS_IN_CYCLE;
-    uint64_t extra = rate / 4 + scale((uint64_t)EXTRA_PACKETS * pacer->packet_size, SN_SECOND,
-                                      pacer->round_trip);
+    uint64_t extra =
+        scale((uint64_t)EXTRA_PACKETS * pacer->packet_size, SN_SECOND, pacer->round_trip);
+    if (pacer->round.began >= pacer->yields_until)
+        extra += rate / 4;
     if (pacer->phase == SN_PACER_DRAINING)
         return rate / 2;
     if (pacer->phase != SN_PACER_CRUISING || place > 1)
@@ -140,13 +144,17 @@ void sn_pacer_delivered(struct sn_pacer *pacer, uint32_t size)
         pacer->window += size;
 }
 
+static bool lost_in_queue(const struct sn_pacer *pacer)
+{
+    return pacer->round.lost > 0 &&
+           pacer->round.least_round_trip > pacer->round_trip + pacer->round_trip / 4 + QUANTUM;
+}
+
 static bool was_congested(const struct sn_pacer *pacer)
 {
     const struct sn_pacer_round *round = &pacer->round;
-    bool had_queue = round->least_round_trip > pacer->round_trip + pacer->round_trip / 4 + QUANTUM;
-    return (round->lost > 0 && had_queue) ||
-           (round->lost > round->delivered / HEAVY_LOSS &&
-            round->lost > (uint64_t)FEWEST_PACKETS * pacer->packet_size);
+    return lost_in_queue(pacer) || (round->lost > round->delivered / HEAVY_LOSS &&
+                                    round->lost > (uint64_t)FEWEST_PACKETS * pacer->packet_size);
 }
 
 /* What arrived in this round was sent in the one before, and cannot have gone faster than that. */
@@ -154,7 +162,15 @@ static void note_rate(struct sn_pacer *pacer, uint64_t now, bool congested)
 {
     uint64_t time = sn_max(now - pacer->round.began, pacer->round.began - pacer->previous.began);
     uint64_t rate = scale(pacer->round.delivered, SN_SECOND, time), highest = rate_of(pacer);
+    /* So the round after a yield still shows the rate from before it. */
+    if (pacer->round.began + YIELD_LASTS == pacer->yields_until)
+        return;
     if (congested) {
+        if (pacer->phase == SN_PACER_CRUISING && now >= pacer->yields_until &&
+            lost_in_queue(pacer)) {
+            pacer->yields_until = now + YIELD_LASTS;
+            rate = rate / 10 * 7;
+        }
         rate = sn_max(rate, highest / 10 * 7);
         memset(pacer->rates, 0, sizeof pacer->rates);
     } else if (pacer->previous.was_idle && rate < highest) {

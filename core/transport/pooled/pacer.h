@@ -9,6 +9,11 @@
  * eight, and drains what that queued in the next. A loss lowers the rate if a queue stood through
  * its whole round, or if many came together; other losses are taken for noise.
  *
+ * Flows that go by loss, such as CUBIC, would be crowded out by that alone. So at a loss in a
+ * standing queue the pacer also yields: it gives up three tenths of its rate as they do, and for a
+ * while grows only by a packet a round. It yields only once in that while, or a flow that ignores
+ * loss would leave it nothing.
+ *
  * It knows no packets and no clock: sizes are in bytes, and the caller gives the time.
  */
 #ifndef SN_TRANSPORT_POOLED_PACER_H
@@ -43,6 +48,7 @@ struct sn_pacer {
     uint32_t newest;
     uint64_t rates[SN_PACER_ROUNDS_REMEMBERED], rate_to_beat;
     uint64_t round_trip, round_trip_seen_at;
+    uint64_t yields_until;
     struct sn_pacer_round round, previous;
     /* What follows from those: the bytes that may be in flight, and the bytes a second. */
     uint64_t window, pace;
