@@ -93,7 +93,7 @@ SN_APART static int32_t recv_after_stream(sennit_worker *handle, struct sn_worke
 {
     struct sn_link *link = worker->host.streaming_link;
     worker->host.streaming_link = NULL;
-    if (sn_worker_is_brisk(worker) && !sn_ring_has_frame(link->in_ring))
+    if (sn_worker_is_brisk(worker) && !sn_ring_has_frame(worker->host.streaming_ring))
         link->ops->caught_up(link);
     if (recv_fast(worker, tag, mask, buffer, size, options, token))
         return SENNIT_OK;

@@ -1085,7 +1085,7 @@ typedef struct sennit_stats {
     /* How often memory was registered with an RDMA device for a single operation. */
     uint64_t registrations;
 
-    /* These are counted for an endpoint too. */
+    /* The rest is counted only for a whole worker. */
 
     /* How often one of an endpoint's several paths went down. */
     uint64_t paths_lost;
@@ -1098,9 +1098,6 @@ typedef struct sennit_stats {
     uint64_t served_atomic_bytes;
     /* How often a peer was told to wait, because this side's budget was spent. */
     uint64_t credit_denied;
-
-    /* The rest is counted only for a whole worker. */
-
     /*
      * The memory of its operations, queues, stream bytes and messages, also of those that the user
      * owns. The transports' rings and buffers are not included.

@@ -66,12 +66,8 @@ def test_a_target_counts_the_bytes_that_it_serves(a, b):
     key = a.create("key_from_name", a.endpoint, 1)
     a.all_done([a.put(key, 0, bytes(1000)), a.get(key, 0, 24), a.atomic(key, 0, Atomic.ADD, 1)])
     assert a.status(a.put(key, 1, bytes(1000))) == Status.OUT_OF_BOUNDS
-    for got in [b.stats(), b.query("endpoint_stats", b.endpoint)]:
-        assert (got.served_put_bytes, got.served_get_bytes, got.served_atomic_bytes) == (
-            1000,
-            24,
-            8,
-        )
+    got = b.stats()
+    assert (got.served_put_bytes, got.served_get_bytes, got.served_atomic_bytes) == (1000, 24, 8)
 
 
 @pytest.mark.only("shm", "tcp")

@@ -73,7 +73,9 @@ struct sn_endpoint_messages {
     /* The largest payload that the peer will ever give credit for. */
     uint64_t max_eager;
     /* The largest that is eager by default and fits one frame. */
-    uint64_t max_short;
+    uint32_t max_short;
+    /* This side's calls that wait for their answers. */
+    uint32_t calls;
     /* What the long eager message that is arriving fills: a stored message, or else a receive. */
     void *partial;
     bool partial_is_recv;
@@ -87,19 +89,15 @@ struct sn_endpoint_messages {
     uint64_t passed_over;
     /* The peer's messages that are here, and whose sends wait for an answer. */
     struct sn_list awaited;
-    /* This side's calls that wait for their answers. */
-    uint32_t calls;
 };
 
 /*
  * The puts on one link of which a frame was refused, and whose last frame has not come. A 1.0 peer
- * may mix the frames of two. A free place is all zeros.
+ * may mix the frames of two. A free place has the status 0.
  */
 struct sn_refused_puts {
-    struct sn_refused_put {
-        uint64_t operation;
-        int32_t status;
-    } at[2];
+    uint64_t operations[2];
+    int32_t statuses[2];
 };
 
 /* protocol/rma/target.c */
@@ -115,8 +113,6 @@ struct sn_endpoint_close {
     bool here;
     /* Which of the four frames of a close have passed. */
     bool sent, received, ack_sent, ack_received;
-    /* On an encrypted link, the messages and bytes that the peer had received when it closed. */
-    uint64_t peer_tally;
 };
 
 /* connect/: what the peer has said of itself. */
@@ -179,6 +175,8 @@ struct sn_endpoint {
     uint32_t headway;
     /* Steps for each part of a bulk frame that arrives. */
     uint32_t bulk_arrivals;
+    /* Whatever points to it: its handle, its connection, messages and keys. */
+    uint32_t pins;
     /* The link's `taken` after the latest send that succeeded with no ack from the peer. */
     uint64_t promised;
     uint64_t stats[SN_STAT_COUNT];
@@ -187,8 +185,6 @@ struct sn_endpoint {
     struct sn_list handing_over;
     /* Every request that its end would end, oldest first. */
     struct sn_list requests;
-    /* Whatever points to it: its handle, its connection, messages and keys. */
-    uint64_t pins;
 
     struct sn_endpoint_flow flow;
     struct sn_endpoint_messages messages;
@@ -211,7 +207,11 @@ struct sn_endpoint {
     /* Its places in the worker's endpoints. It is in `by_address` only if it is `listed`. */
     bool listed;
     struct sn_map_node by_address;
-    struct sn_list member, ready, ended_member;
+    struct sn_list member;
+    /* It leaves the first for good when it ends. */
+    union {
+        struct sn_list ready, ended_member;
+    };
     /* Where the event of its end goes, with a place reserved. NULL once it has ended. */
     struct sn_queue *event_queue;
     struct sn_take_hook event;

@@ -43,12 +43,6 @@ enum sn_stat {
     SN_STAT_STALLS_CREDIT,
     SN_STAT_STALLS_CONNECTING,
     SN_STAT_DROPPED,
-    /* These come later there. */
-    SN_STAT_PATHS_LOST,
-    SN_STAT_SERVED_PUT_BYTES,
-    SN_STAT_SERVED_GET_BYTES,
-    SN_STAT_SERVED_ATOMIC_BYTES,
-    SN_STAT_CREDIT_DENIED,
     SN_STAT_COUNT
 };
 
@@ -86,6 +80,8 @@ struct sn_worker_endpoints {
     struct sn_multimap by_address;
     /* The totals of those that have been freed. */
     uint64_t past_stats[SN_STAT_COUNT];
+    /* Of all endpoints together, which keeps an idle one small. */
+    uint64_t paths_lost, served_put_bytes, served_get_bytes, served_atomic_bytes, credit_denied;
 };
 
 /* protocol/message/: the patterns of the latest receives that were cancelled. See yield.c. */

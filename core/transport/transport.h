@@ -282,9 +282,8 @@ struct sn_link {
     const struct sn_link_ops *ops;
     const struct sn_link_events *events;
     void *owner;
-    /* The link's rings, or NULL. Its owner may write and take the smallest frames with no call. */
+    /* The ring that it writes, or NULL. Its owner may write the smallest frames with no call. */
     struct sn_ring_writer *out_ring;
-    struct sn_ring *in_ring;
     /* How many bytes sends have taken, and how many of those the kernel, ring or device has. */
     uint64_t taken, handed_over;
     /* The longest ordinary frame, and the longest body of a bulk frame. */
@@ -302,16 +301,16 @@ struct sn_link {
      * It was dialled by a listed port. Keys and registrations are for the first ports, so it has no
      * native access, and its endpoint looks for no further paths.
      */
-    bool by_other_port;
+    bool by_other_port : 1;
     /*
      * Unlike one of 1.0, the peer looks again after reading a shared region, so its pages may go at
      * any time. It also tries again when a shortage has spoilt a `share`.
      */
-    bool shares_with_care;
+    bool shares_with_care : 1;
     /* The peer maps windows, as protocol/transfer/window.c describes. */
-    bool has_windows;
+    bool has_windows : 1;
     /* On datagrams: the peer keeps and lists more early packets than one of 1.0. */
-    bool has_wide_acks;
+    bool has_wide_acks : 1;
     /* Both sides may read the other's memory; and `read` has not been denied to this side. */
     bool single_copy, can_read;
     /* What the addresses in the peer's keys are masked with. */
@@ -355,6 +354,8 @@ struct sn_host {
     uint32_t frame_budget;
     /* A link with rings that was left so while it streamed, and likely has more; or NULL. */
     struct sn_link *streaming_link;
+    /* The ring that this link reads. Its owner may take the smallest frames with no call. */
+    struct sn_ring *streaming_ring;
     /* A port needs its flush. */
     bool needs_flush;
     struct sn_list closed_links;

@@ -65,11 +65,6 @@ static void add_counts(sennit_stats *stats, const uint64_t counts[SN_STAT_COUNT]
     char *field = (char *)stats + offsetof(sennit_stats, messages_sent);
     for (enum sn_stat stat = 0; stat <= SN_STAT_DROPPED; stat++, field += sizeof(uint64_t))
         sn_store64(field, sn_load64(field) + counts[stat]);
-    stats->paths_lost += counts[SN_STAT_PATHS_LOST];
-    stats->served_put_bytes += counts[SN_STAT_SERVED_PUT_BYTES];
-    stats->served_get_bytes += counts[SN_STAT_SERVED_GET_BYTES];
-    stats->served_atomic_bytes += counts[SN_STAT_SERVED_ATOMIC_BYTES];
-    stats->credit_denied += counts[SN_STAT_CREDIT_DENIED];
 }
 
 void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
@@ -84,6 +79,11 @@ void sn_endpoint_stats(const struct sn_endpoint *ep, sennit_stats *stats)
 void sn_worker_stats(struct sn_worker *worker, sennit_stats *stats)
 {
     add_counts(stats, worker->endpoints.past_stats);
+    stats->paths_lost = worker->endpoints.paths_lost;
+    stats->served_put_bytes = worker->endpoints.served_put_bytes;
+    stats->served_get_bytes = worker->endpoints.served_get_bytes;
+    stats->served_atomic_bytes = worker->endpoints.served_atomic_bytes;
+    stats->credit_denied = worker->endpoints.credit_denied;
     stats->registrations = worker->registrations;
     stats->memory_bytes =
         worker->messages.memory + (uint64_t)worker->requests.count * SN_REQUEST_SIZE;

@@ -6,4 +6,4 @@ need_rust
 install_library
 install_python_package
 program=$(in_workspace bench --quiet --features tokio --bench service -- where)
-python bindings/python/bench/service.py --rust "$program" "$@"
+python bindings/python/bench/service_race.py --rust "$program" "$@"

@@ -262,7 +262,10 @@ void check_completion(struct actor *actor, const sennit_completion *completion)
         end_job(actor, ledger_find(&actor->ledger, completion), completion);
 }
 
-/* Each endpoint has its minimum besides, and what the user puts back is held whatever the budget.
+/*
+ * Each endpoint has its minimum besides, and what the user puts back is held whatever the budget.
+ * Several endpoints have half as much again to share, and those that have ended a budget of their
+ * own.
  */
 void check_budgets(struct actor *actor)
 {
@@ -273,7 +276,8 @@ void check_budgets(struct actor *actor)
     if (stats.held_messages == 0 && stats.held_bytes == 0)
         actor->put_back = actor->lines_gone = 0;
     uint64_t endpoints = actor->line_count + actor->lines_gone;
-    HOLDS(stats.held_messages <= TIGHT_ENVELOPES + 32 * endpoints + actor->put_back);
+    uint64_t halves = 2 + (endpoints > 1) + 2 * (stats.endpoints < endpoints);
+    HOLDS(stats.held_messages <= TIGHT_ENVELOPES * halves / 2 + 32 * endpoints + actor->put_back);
     HOLDS(stats.held_bytes <=
-          TIGHT_BYTES + 2 * 16384 * endpoints + actor->plan.largest * actor->put_back);
+          TIGHT_BYTES * halves / 2 + 2 * 16384 * endpoints + actor->plan.largest * actor->put_back);
 }

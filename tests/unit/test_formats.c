@@ -111,6 +111,8 @@ static void a_key_with_any_bit_changed_is_refused(void **state)
     sn_key_add_rkey(&key, 5);
     assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
     sn_key_add_beacon(&key, 4096);
+    assert_int_equal(sn_key_parse(&parsed, &key, sn_key_size(&key)), SENNIT_OK);
+    sn_key_add_atomic_rkey(&key, 6);
     assert_int_equal(sn_key_parse(&parsed, &key, sizeof key), SENNIT_OK);
     assert_int_equal(parsed.ticket.secret, 1);
     for (size_t bit = 0; bit < 8 * sizeof key; bit++) {

@@ -193,8 +193,10 @@ int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
     if (type == SN_FRAME_CLOSE) {
         ep->messages.detours += !ep->close.received;
         ep->close.received = true;
-        ep->close.peer_tally = control->words[0];
-        return begin(ep);
+        int32_t status = begin(ep);
+        if (status >= 0)
+            ep->close.closer->peer_tally = control->words[0];
+        return status;
     }
     if (!ep->close.sent || !ep->close.received)
         return sn_violation("an ack for a close that was not sent");

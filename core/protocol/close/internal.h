@@ -19,6 +19,8 @@ struct sn_closer {
     uint64_t in_transit, unconfirmed;
     uint32_t headway;
     struct sn_loss loss;
+    /* On an encrypted link, the messages and bytes that the peer had received when it closed. */
+    uint64_t peer_tally;
 };
 
 static_assert(sizeof(struct sn_closer) <= SN_REQUEST_SIZE, "a closer is a request");

@@ -252,7 +252,7 @@ static int32_t take_ask(struct sn_endpoint *ep, enum sn_resource resource, uint6
     if (!meet_need(ep, resource)) {
         set_starved(ep, true);
         grant(ep, resource, 0, SN_GRANT_DENIED);
-        ep->stats[SN_STAT_CREDIT_DENIED]++;
+        ep->worker->endpoints.credit_denied++;
     }
     if (budget->promised > budget->limit / 4 || ep->flow.accounts[resource].wanted != 0)
         reclaim_from_idlest(ep);

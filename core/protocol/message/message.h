@@ -488,7 +488,7 @@ SN_HOT_INLINE bool sn_tag_take_streamed(struct sn_worker *worker, uint64_t tag, 
                                         void *data, uint64_t capacity, uint64_t token)
 {
     const struct sn_matcher *matcher = &worker->messages.matcher;
-    struct sn_ring *ring = worker->host.streaming_link->in_ring;
+    struct sn_ring *ring = worker->host.streaming_ring;
     struct sn_endpoint *ep = worker->host.streaming_link->owner;
     struct sn_queue *queue = worker->queues.own;
     uint64_t header;

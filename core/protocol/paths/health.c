@@ -57,7 +57,7 @@ static void report_down(struct sn_paths *paths, struct sn_path *path)
     if (path->reported || !path->listed)
         return;
     path->reported = true;
-    paths->endpoint->stats[SN_STAT_PATHS_LOST]++;
+    paths->endpoint->worker->endpoints.paths_lost++;
     sn_log(log_of(paths), SENNIT_LOG_WARNING, "The path to %s by %s is down: %s.",
            sn_endpoint_name(paths->endpoint), path->info.device, path->why);
 }

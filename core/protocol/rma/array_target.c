@@ -137,7 +137,7 @@ int32_t sn_target_take_array(struct sn_endpoint *ep, uint64_t header, const char
     const struct sn_access_head *access = &frame.head.access;
     int32_t outcome = apply(ep, code, &frame, answer.results), status = SENNIT_OK;
     answer.head = (struct sn_results_head){access->operation, frame.head.start};
-    ep->stats[SN_STAT_SERVED_ATOMIC_BYTES] += outcome == SENNIT_OK ? frame.head.length : 0;
+    ep->worker->endpoints.served_atomic_bytes += outcome == SENNIT_OK ? frame.head.length : 0;
     if (outcome == SENNIT_OK && (flags & SN_ARRAY_RESULTS))
         status = send_results(ep, sn_buffer_of(&answer, sizeof answer.head + frame.head.length));
     else

@@ -65,23 +65,23 @@ int32_t sn_target_pin(struct sn_endpoint *ep, const struct sn_ticket *ticket, ui
 
 /* ---- Puts and notifications ---- */
 
-static struct sn_refused_put *find_refusal(struct sn_refused_puts *puts, uint64_t operation)
+/* This and the next return the place of the put's status. */
+static int32_t *find_refusal(struct sn_refused_puts *puts, uint64_t operation)
 {
-    for (size_t i = 0; i < SN_COUNT(puts->at); i++) {
-        if (puts->at[i].status != SENNIT_OK && puts->at[i].operation == operation)
-            return &puts->at[i];
+    for (size_t i = 0; i < SN_COUNT(puts->statuses); i++) {
+        if (puts->statuses[i] != SENNIT_OK && puts->operations[i] == operation)
+            return &puts->statuses[i];
     }
     return NULL;
 }
 
-static struct sn_refused_put *note_refusal(struct sn_refused_puts *puts, uint64_t operation,
-                                           int32_t status)
+static int32_t *note_refusal(struct sn_refused_puts *puts, uint64_t operation, int32_t status)
 {
-    for (size_t i = 0; i < SN_COUNT(puts->at); i++) {
-        if (puts->at[i].status == SENNIT_OK) {
-            puts->at[i].operation = operation;
-            puts->at[i].status = status;
-            return &puts->at[i];
+    for (size_t i = 0; i < SN_COUNT(puts->statuses); i++) {
+        if (puts->statuses[i] == SENNIT_OK) {
+            puts->operations[i] = operation;
+            puts->statuses[i] = status;
+            return &puts->statuses[i];
         }
     }
     return NULL;
@@ -136,12 +136,12 @@ int32_t sn_target_notify_if_done(struct sn_endpoint *ep, const struct sn_access_
 
 int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk, uint32_t size)
 {
-    struct sn_refused_put *refusal = bulk->target;
-    int32_t outcome = refusal ? refusal->status : SENNIT_OK;
+    int32_t *refusal = bulk->target;
+    int32_t outcome = refusal ? *refusal : SENNIT_OK;
     uint32_t flags = sn_header_flags(bulk->header);
     if (outcome == SENNIT_OK) {
         sn_regions_unpin(regions_of(ep));
-        ep->stats[SN_STAT_SERVED_PUT_BYTES] += size;
+        ep->worker->endpoints.served_put_bytes += size;
     }
     if (bulk->done + size < sn_bulk_body_size(bulk->header) || !(flags & SN_PUT_LAST))
         return SENNIT_OK;
@@ -149,7 +149,7 @@ int32_t sn_target_put_placed(struct sn_endpoint *ep, const struct sn_bulk *bulk,
     struct sn_access_head head;
     memcpy(&head, bulk->head, sizeof head);
     if (refusal)
-        memset(refusal, 0, sizeof *refusal);
+        *refusal = SENNIT_OK;
     /* A put may be refused after its first frames were taken for a GPU. */
     if (refusal)
         sn_staging_settle_puts(ep);
@@ -218,7 +218,7 @@ static uint64_t send_reply_data(struct reply *reply)
                                  request->buffer.size - reply->sent, way);
     reply->stripes += striping && size > 0;
     reply->sent += size;
-    request->endpoint->stats[SN_STAT_SERVED_GET_BYTES] += size;
+    request->endpoint->worker->endpoints.served_get_bytes += size;
     return size;
 }
 
@@ -327,7 +327,7 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         sn_regions_unpin(regions_of(ep));
     }
     sn_control_ack(ep, frame.operation, outcome, value);
-    ep->stats[SN_STAT_SERVED_ATOMIC_BYTES] += outcome == SENNIT_OK ? width : 0;
+    ep->worker->endpoints.served_atomic_bytes += outcome == SENNIT_OK ? width : 0;
     if (outcome == SENNIT_OK)
         sn_serve_count(ep->worker, &frame.ticket, SN_SERVED_WRITE);
     return SENNIT_OK;

@@ -41,7 +41,6 @@ static void lay_out(struct sn_shm_link *shm, uint64_t ring_size)
     shm->out.reader_state = &shm->theirs->parked;
     shm->out.state_while_polling = SN_NEVER_STATED;
     shm->link.out_ring = &shm->out;
-    shm->link.in_ring = &shm->in;
     shm->link.max_frame = sn_ring_max_frame(ring_size);
     shm->link.max_bulk = sn_ring_max_bulk(ring_size);
     sn_shm_show_witness(shm);

@@ -192,6 +192,7 @@ static void serve_link(struct sn_shm_link *shm)
         count++;
     if (!only_one && !replied && host->frame_budget == 0 && !shm->link.closed) {
         host->streaming_link = &shm->link;
+        host->streaming_ring = &shm->in;
         shm->in_at_pause = shm->in.at;
     }
     if (room_came(shm) && !shm->link.closed) {
