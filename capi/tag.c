@@ -50,6 +50,7 @@ SN_HOT_INLINE int32_t recv_routed(struct sn_worker *worker, sennit_endpoint *fro
     int32_t status = sn_find_sibling(worker, options->queue, SN_HANDLE_QUEUE, &op.ending.queue);
     if (status < 0 || (status = find_source(worker, from, options->flags, &pattern)) < 0)
         return status;
+    assert(op.ending.queue);
     if (sn_tag_post_routed(worker, &pattern, buffer, &op) ||
         sn_tag_take_fast(worker, &pattern, buffer, op.ending))
         return SENNIT_OK;

@@ -65,7 +65,8 @@ struct sn_endpoint_flow {
     /* The worker's `budgets` or, once it has ended, the worker's `leftovers`. */
     struct sn_budget *budgets;
     struct sn_list starved, creditor;
-    uint32_t queued_controls;
+    /* The answers that wait for room: control frames, and replies to one-sided accesses. */
+    uint32_t queued_controls, queued_replies;
 };
 
 /* protocol/message/ */
@@ -102,7 +103,6 @@ struct sn_refused_puts {
 
 /* protocol/rma/target.c */
 struct sn_endpoint_target {
-    uint32_t queued_replies;
     struct sn_refused_puts refused_puts;
 };
 

@@ -104,9 +104,9 @@ struct sn_rc_link {
     /* Frames that may be sent; and frames received whose credit has not gone back. */
     uint32_t credits, owed;
     uint32_t frames_sent, frames_received;
+    bool wants_room;
     /* Of the link's `taken`, what the peer's device has acknowledged. */
     uint64_t confirmed;
-    bool wants_room;
 
     /* Oldest first. The counts are of this pair's requests, and `wr_id` is made from `posted`. */
     struct sn_list works;
@@ -129,11 +129,11 @@ struct sn_rc_link {
     uint64_t identity;
     struct sn_rc_address peer;
     uint32_t peer_received;
+    /* The pair was lost to the peer's silence, and the peer has not spoken since. */
+    bool lost_to_silence;
     /* The remote key that the peer's device refused, if `was_refused`. */
     bool was_refused;
     uint64_t refused;
-    /* The pair was lost to the peer's silence, and the peer has not spoken since. */
-    bool lost_to_silence;
     /* With rdma_cm: the connection, and one that is kept until its successor is open. */
     struct rdma_cm_id *id, *former_id;
     /* Repeats a request, and ends a wait. */
