@@ -262,6 +262,7 @@ def test_nothing_is_written_after_a_receive_was_stopped(a, b, how, turns):
 @each_way_to_stop
 @each_moment
 @pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
+@pytest.mark.full_on_udp
 def test_nothing_read_after_a_put_was_stopped_reaches_the_target(a, b, how, turns, allocated):
     size = BULK // 4
     window = share(b, a, size, allocated)

@@ -25,7 +25,8 @@ def dynamic_entries(path, kind):
 @pytest.fixture(scope="module")
 def prefix(root, tmp_path_factory):
     build, prefix = tmp_path_factory.mktemp("build"), tmp_path_factory.mktemp("prefix")
-    output("meson", "setup", f"--prefix={prefix}", "--libdir=lib", "-Dtests=disabled", build, root)
+    options = "--libdir=lib", "-Dtests=disabled", "--buildtype=plain"
+    output("meson", "setup", f"--prefix={prefix}", *options, build, root)
     output("meson", "compile", "-C", build, "-j", str(os.cpu_count()))
     output("meson", "install", "-C", build)
     return prefix
