@@ -249,6 +249,21 @@ def test_a_receive_keeps_a_message_that_a_later_one_has_overtaken(world, transpo
 
 
 @needs_sender
+def test_a_receive_does_not_take_a_message_behind_one_that_a_later_receive_has(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    first, second = server.recv(LARGE, tag=1), server.recv(LARGE, tag=1)
+    service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE), tag=1))
+    other.send(b"earlier", tag=1)
+    assert server.done(second).payload == b"earlier"
+    other.send(b"later", tag=1)
+    idle(0.2)
+    paused.resume()
+    assert server.done(first).payload == pattern(LARGE)
+    assert server.receive(8, tag=1) == b"later"
+
+
+@needs_sender
 def test_every_receive_of_a_pool_leaves_a_paused_peer(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()

@@ -115,6 +115,9 @@ struct sn_worker_messages {
     uint64_t limit;
     /* The struct sn_transit that fill the program's receives, and those that are fetched ahead. */
     struct sn_list transits, ahead;
+    /* During a review: the transits that it has yet to look at, and the one that is yielding. */
+    struct sn_list unreviewed;
+    const struct sn_transit *yielding;
     uint64_t ahead_bytes;
     /* Looks for receives that should yield; and how many searches it has made. */
     struct sn_timer review;

@@ -89,6 +89,7 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
     bool detoured = ep->messages.detours != 0;
     if (detoured && sn_transit_holds_back(ep, match.order, match.pattern))
         return false;
+    sn_transit_note_taken(ep, envelope->tag, sn_envelope_source(envelope));
     if (envelope->flags & SN_MESSAGE_LONG) {
         if (!sn_recv_await_fragments(recv, envelope, match.order))
             return false;

@@ -49,8 +49,6 @@ SN_HOT_INLINE bool keep_small(const struct sn_envelope *envelope, const char *pa
     sn_matcher_stamp(&worker->messages.matcher, &message->waiting, envelope->tag,
                      sn_tag_source(ep, envelope->flags & SN_MESSAGE_SECOND_SPACE));
     sn_matcher_keep(&worker->messages.matcher, &message->waiting);
-    if (SN_UNLIKELY(!sn_list_empty(&worker->messages.transits)))
-        sn_transit_review_soon(worker);
     return true;
 }
 
@@ -65,7 +63,7 @@ bool sn_tag_take_fast(struct sn_worker *worker, const struct sn_pattern *pattern
     const struct sn_envelope *envelope = &message->envelope;
     if (!sn_matches(*pattern, message->waiting.tag, message->waiting.source) || !message->data ||
         envelope->operation != 0 || envelope->size > buffer.size ||
-        envelope->endpoint->messages.detours != 0)
+        envelope->endpoint->messages.detours != 0 || !sn_list_empty(&worker->messages.transits))
         return false;
     sn_matcher_remove(matcher, &message->waiting);
     sn_copy(buffer.data, message->data, envelope->size);

@@ -120,6 +120,11 @@ struct sn_transit {
     uint64_t size;
     /* How many later messages have gone to receives that this one matches too. */
     uint32_t overtaken;
+    /* A later receive has taken another endpoint's message that this one matches. */
+    bool outrun;
+    /* Its receive has yielded before, and so may be older than `rank` says. */
+    bool of_heir;
+    uint64_t rank;
     /* It is fetched ahead, and a receive has had to pass over a later message because of that. */
     bool has_held_back;
     /* How many bytes had come when that was last looked at, and since when. */
@@ -164,6 +169,9 @@ void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
 #define SN_STALL_TIME (20 * SN_MILLISECOND)
 /* How often receives are looked at while one may have to yield. */
 #define SN_REVIEW_TIME (2 * SN_MILLISECOND)
+
+/* Call before any receive or probe takes a tagged message. */
+void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source);
 
 /* A receive, as it was before it took a message. */
 struct sn_match {

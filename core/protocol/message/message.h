@@ -470,6 +470,7 @@ static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)
 SN_HOT_INLINE bool sn_arrival_is_routine(const struct sn_endpoint *ep, uint64_t size)
 {
     return !ep->messages.partial && ep->messages.detours == 0 &&
+           sn_list_empty(&ep->worker->messages.transits) &&
            sn_credit_is_ample(ep, SN_ENVELOPES, 1) && sn_credit_is_ample(ep, SN_BYTES, size);
 }
 

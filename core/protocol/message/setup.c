@@ -22,6 +22,7 @@ void sn_messages_init(struct sn_worker *worker, const sennit_worker_options *opt
     sn_list_init(&messages->callbacks);
     sn_list_init(&messages->unbound);
     sn_list_init(&messages->transits);
+    sn_list_init(&messages->unreviewed);
     sn_list_init(&messages->ahead);
     sn_list_init(&messages->lines);
     sn_list_init(&messages->lines_waiting);

@@ -35,6 +35,7 @@ static struct sn_recv *find_recv(struct sn_message *message)
 bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message)
 {
     struct sn_endpoint *ep = message->envelope.endpoint;
+    sn_transit_note_taken(ep, message->waiting.tag, message->waiting.source);
     if (SN_LIKELY(message->data && ep->messages.detours == 0))
         return sn_recv_take(recv, message);
     const struct sn_match match = sn_match_of(recv, pattern, ep, message->waiting.order);
@@ -125,6 +126,8 @@ bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, ui
     completion->kind = SENNIT_KIND_TAG_RECV;
     sn_message_describe(message, completion);
     if (flags != 0) {
+        sn_transit_note_taken(message->envelope.endpoint, message->waiting.tag,
+                              message->waiting.source);
         sn_transit_note_match(&(struct sn_match){.endpoint = message->envelope.endpoint,
                                                  .pattern = *pattern,
                                                  .order = message->waiting.order});

@@ -25,6 +25,8 @@ static struct sn_transit *create(struct sn_endpoint *ep, uint64_t order, sn_tran
     *transit = (struct sn_transit){.endpoint = ep,
                                    .ended = ended,
                                    .is_tagged = true,
+                                   .of_heir = ep->worker->messages.yielding != NULL,
+                                   .rank = ++ep->worker->messages.searches,
                                    .order = order,
                                    .began_at = now,
                                    .moved_at = now};
@@ -96,6 +98,31 @@ bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pat
             return transit->has_held_back = true;
     }
     return false;
+}
+
+/* Receives with one pattern match in the order of their posting. */
+static bool was_posted_after(const struct sn_transit *transit, const struct sn_transit *other)
+{
+    return !transit->of_heir && transit->rank > other->rank &&
+           memcmp(&transit->pattern, &other->pattern, sizeof other->pattern) == 0;
+}
+
+static void outrun(struct sn_list *transits, const struct sn_endpoint *from, uint64_t tag,
+                   uint64_t source)
+{
+    const struct sn_transit *taker = from->worker->messages.yielding;
+    SN_LIST_EACH (node, transits) {
+        struct sn_transit *transit = SN_CONTAINER(node, struct sn_transit, member);
+        transit->outrun |= transit->endpoint != from && sn_matches(transit->pattern, tag, source) &&
+                           !(taker && was_posted_after(transit, taker));
+    }
+}
+
+/* An earlier receive that yielded afterwards could take that endpoint's next message. */
+void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source)
+{
+    outrun(&from->worker->messages.transits, from, tag, source);
+    outrun(&from->worker->messages.unreviewed, from, tag, source);
 }
 
 /* ---- Payloads that fill the program's receives ---- */

@@ -80,18 +80,22 @@ static bool is_impatient(const struct review *review, const struct sn_transit *t
 
 static bool yield(struct sn_transit *transit, struct sn_message *rival)
 {
-    const struct sn_pattern pattern = transit->pattern;
+    const struct sn_transit before = *transit;
+    struct sn_worker_messages *messages = &rival->worker->messages;
     struct sn_recv *heir = sn_transit_part(transit, sn_tag_take_fetched);
     if (!heir)
         return false;
-    sn_matcher_remove(&rival->worker->messages.matcher, &rival->waiting);
-    return sn_tag_give(heir, pattern, rival);
+    sn_matcher_remove(&messages->matcher, &rival->waiting);
+    messages->yielding = &before;
+    bool taken = sn_tag_give(heir, before.pattern, rival);
+    messages->yielding = NULL;
+    return taken;
 }
 
 /* Returns whether another look may change something, even if no message comes until then. */
 static bool look_at(struct review *review, struct sn_transit *transit)
 {
-    if (transit->overtaken > 0 || transit->pattern.source > SN_SPACES ||
+    if (transit->overtaken > 0 || transit->outrun || transit->pattern.source > SN_SPACES ||
         (review->worker->flags & SENNIT_WORKER_KEEP_MATCHES))
         return false;
     bool moving = sn_transit_is_moving(transit, review->now);
@@ -117,11 +121,11 @@ void sn_yield_review(struct sn_timer *timer)
         review.moving += sn_transit_is_moving(transit, review.now) ? transit->size : 0;
     }
     /* A look may end other transits, so the rest wait in a list of their own. */
-    struct sn_list rest;
+    struct sn_list *rest = &worker->messages.unreviewed;
     bool again = false;
-    sn_list_take_all(&rest, &worker->messages.transits);
-    while (!sn_list_empty(&rest)) {
-        struct sn_list *node = sn_list_pop(&rest);
+    sn_list_take_all(rest, &worker->messages.transits);
+    while (!sn_list_empty(rest)) {
+        struct sn_list *node = sn_list_pop(rest);
         sn_list_append(&worker->messages.transits, node);
         again |= look_at(&review, SN_CONTAINER(node, struct sn_transit, member));
     }
