@@ -264,19 +264,21 @@ def test_a_receive_does_not_take_a_message_behind_one_that_a_later_receive_has(w
 
 
 @needs_sender
-def test_every_receive_of_a_pool_leaves_a_paused_peer(world, transport):
+def test_a_pool_of_receives_serves_others_in_order_past_a_paused_peer(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
     for number in range(3):
         paused.resume()
         service.offer_and_pause(paused, lambda n=number: paused.send(pattern(LARGE, n)))
     receives = [server.recv(flags=WHOLE) for _ in range(3)]
-    for _ in receives:
-        other.send(b"other")
-    assert [each.payload for each in server.all_done(receives)] == [b"other"] * 3
-    paused.resume()
     for number in range(3):
-        assert server.receive(flags=WHOLE) == pattern(LARGE, number)
+        other.send(bytes([number]))
+    # If the earlier receives left too, they would have the later messages.
+    assert server.done(receives[2]).payload == bytes([0])
+    assert [server.receive(flags=WHOLE) for _ in range(2)] == [bytes([1]), bytes([2])]
+    paused.resume()
+    payloads = [each.payload for each in server.all_done(receives[:2])]
+    assert [*payloads, server.receive(flags=WHOLE)] == [pattern(LARGE, n) for n in range(3)]
 
 
 @needs_sender

@@ -135,28 +135,6 @@ static struct sn_posted *posted_at(struct sn_list *place)
 }
 
 /* The receives of a run all have the same pattern, so the first speaks for them. */
-struct sn_posted *sn_matcher_find_posted_if(struct sn_matcher *matcher, uint64_t tag,
-                                            uint64_t source,
-                                            bool (*accepts)(struct sn_pattern, void *),
-                                            void *argument)
-{
-    struct sn_posted *earliest = NULL;
-    for (const struct sn_shape *group = matcher->groups; group; group = group->next) {
-        struct sn_posted *posted =
-            find_in_group(group, tag & group->mask, source & group->source_mask);
-        if (posted && (!earliest || posted->order < earliest->order) &&
-            accepts(sn_posted_pattern(posted), argument))
-            earliest = posted;
-    }
-    for (struct sn_list *place = matcher->line.next; !earliest && place != &matcher->line;
-         place = place->next) {
-        const struct sn_pattern pattern = sn_posted_pattern(posted_at(place));
-        if (sn_matches(pattern, tag, source) && accepts(pattern, argument))
-            earliest = posted_at(place);
-    }
-    return earliest;
-}
-
 /* ---- Waiting messages ---- */
 
 static void remove_entries(struct sn_waiting *waiting)

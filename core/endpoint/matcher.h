@@ -81,12 +81,6 @@ void sn_matcher_unpost(struct sn_matcher *matcher, struct sn_posted *posted);
 /* The earliest receive that such a message matches, or NULL. It stays posted. */
 struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t tag, uint64_t source);
 
-/* The same among those whose pattern `accepts`. It looks at each receive that it passes over. */
-struct sn_posted *sn_matcher_find_posted_if(struct sn_matcher *matcher, uint64_t tag,
-                                            uint64_t source,
-                                            bool (*accepts)(struct sn_pattern, void *),
-                                            void *argument);
-
 static inline bool sn_matcher_has_no_receive(const struct sn_matcher *matcher)
 {
     return sn_list_empty(&matcher->line) && matcher->grouped == 0;

@@ -4,32 +4,45 @@
 /* A program that only polls with a timeout has posted its receive again by then. */
 #define GIVEN_UP_AFTER (100 * SN_MILLISECOND)
 
-static bool may_take(struct sn_pattern pattern, void *waiting_message)
+static bool is_held_back(const struct sn_message *message, struct sn_pattern pattern)
 {
-    const struct sn_message *message = waiting_message;
     struct sn_endpoint *ep = message->envelope.endpoint;
-    return SN_LIKELY(ep->messages.detours == 0) ||
-           !sn_transit_holds_back(ep, message->waiting.order, pattern);
+    return SN_UNLIKELY(ep->messages.detours != 0) &&
+           sn_transit_holds_back(ep, message->waiting.order, pattern);
 }
 
-static struct sn_message *find_message(struct sn_matcher *matcher, const struct sn_pattern *pattern)
+static struct sn_posted *find_posted(const struct sn_message *message)
+{
+    return sn_matcher_find_posted(&message->worker->messages.matcher, message->waiting.tag,
+                                  message->waiting.source);
+}
+
+/* A message that is held back from an earlier receive stays for that one. */
+static bool may_take(const struct sn_message *message, struct sn_pattern pattern,
+                     const struct sn_posted *taker)
+{
+    if (SN_LIKELY(message->envelope.endpoint->messages.detours == 0))
+        return true;
+    const struct sn_posted *earliest = find_posted(message);
+    return (!earliest || earliest == taker) && !is_held_back(message, pattern);
+}
+
+/* `taker` is the receive with this pattern, if that is posted. */
+static struct sn_message *find_message(struct sn_matcher *matcher, const struct sn_pattern *pattern,
+                                       const struct sn_posted *taker)
 {
     if (SN_LIKELY(sn_list_empty(&matcher->waiting)))
         return NULL;
     struct sn_waiting *waiting = sn_matcher_find_waiting(matcher, pattern);
-    while (waiting && !may_take(*pattern, sn_message_at(&waiting->arrival)))
+    while (waiting && !may_take(sn_message_at(&waiting->arrival), *pattern, taker))
         waiting = sn_matcher_next_waiting(matcher, pattern, waiting);
     return waiting ? sn_message_at(&waiting->arrival) : NULL;
 }
 
 static struct sn_recv *find_recv(struct sn_message *message)
 {
-    struct sn_matcher *matcher = &message->worker->messages.matcher;
-    uint64_t tag = message->waiting.tag, source = message->waiting.source;
-    struct sn_posted *posted = sn_matcher_find_posted(matcher, tag, source);
-    if (posted && !may_take(sn_posted_pattern(posted), message))
-        posted = sn_matcher_find_posted_if(matcher, tag, source, may_take, message);
-    return posted ? sn_recv_of(posted) : NULL;
+    struct sn_posted *posted = find_posted(message);
+    return posted && !is_held_back(message, sn_posted_pattern(posted)) ? sn_recv_of(posted) : NULL;
 }
 
 bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message)
@@ -81,7 +94,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
                          struct sn_message *message, uint64_t id)
 {
     struct sn_recv *recv = sn_ids_find(&worker->requests, id);
-    for (; message; message = find_message(&worker->messages.matcher, pattern)) {
+    for (; message; message = find_message(&worker->messages.matcher, pattern, &recv->posted)) {
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
         if (!sn_tag_give(recv, *pattern, message))
             keep(message);
@@ -96,7 +109,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
                     struct sn_buffer *buffer, struct sn_op *op)
 {
     struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern);
+    struct sn_message *message = find_message(&worker->messages.matcher, pattern, NULL);
     bool source_ended = from && from->ended;
     if (SN_UNLIKELY(source_ended) && !message)
         return sn_endpoint_refuse(from);
@@ -120,7 +133,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
 bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, uint32_t flags,
                   sennit_completion *completion)
 {
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern);
+    struct sn_message *message = find_message(&worker->messages.matcher, pattern, NULL);
     if (!message)
         return false;
     completion->kind = SENNIT_KIND_TAG_RECV;
