@@ -129,11 +129,6 @@ struct sn_posted *sn_matcher_find_posted(struct sn_matcher *matcher, uint64_t ta
     return earliest ? earliest : find_in_line(matcher, tag, source);
 }
 
-static struct sn_posted *posted_at(struct sn_list *place)
-{
-    return SN_CONTAINER(place, struct sn_posted, node.run);
-}
-
 /* The receives of a run all have the same pattern, so the first speaks for them. */
 /* ---- Waiting messages ---- */
 

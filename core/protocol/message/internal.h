@@ -127,6 +127,8 @@ struct sn_transit {
     uint64_t rank;
     /* It is fetched ahead, and a receive has had to pass over a later message because of that. */
     bool has_held_back;
+    /* A later message waits for a posted receive because of that, so none may pass it. */
+    bool holds_all;
     /* How many bytes had come when that was last looked at, and since when. */
     uint64_t seen, began_at, moved_at;
 };
@@ -169,6 +171,10 @@ void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
 #define SN_STALL_TIME (20 * SN_MILLISECOND)
 /* How often receives are looked at while one may have to yield. */
 #define SN_REVIEW_TIME (2 * SN_MILLISECOND)
+
+/* Holds back the endpoint's messages from this one on, until what is fetched ahead of it has come.
+ */
+void sn_transit_hold_all(struct sn_endpoint *ep, uint64_t order);
 
 /* Call before any receive or probe takes a tagged message. */
 void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source);

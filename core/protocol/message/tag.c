@@ -11,38 +11,33 @@ static bool is_held_back(const struct sn_message *message, struct sn_pattern pat
            sn_transit_holds_back(ep, message->waiting.order, pattern);
 }
 
-static struct sn_posted *find_posted(const struct sn_message *message)
+/* A message that is held back from a posted receive may not go to a later one. */
+static bool must_wait(const struct sn_message *message, struct sn_pattern pattern)
 {
-    return sn_matcher_find_posted(&message->worker->messages.matcher, message->waiting.tag,
-                                  message->waiting.source);
+    if (!is_held_back(message, pattern))
+        return false;
+    sn_transit_hold_all(message->envelope.endpoint, message->waiting.order);
+    return true;
 }
 
-/* A message that is held back from an earlier receive stays for that one. */
-static bool may_take(const struct sn_message *message, struct sn_pattern pattern,
-                     const struct sn_posted *taker)
-{
-    if (SN_LIKELY(message->envelope.endpoint->messages.detours == 0))
-        return true;
-    const struct sn_posted *earliest = find_posted(message);
-    return (!earliest || earliest == taker) && !is_held_back(message, pattern);
-}
-
-/* `taker` is the receive with this pattern, if that is posted. */
+/* `is_kept` is for a receive, which stays posted if it finds nothing, unlike a probe. */
 static struct sn_message *find_message(struct sn_matcher *matcher, const struct sn_pattern *pattern,
-                                       const struct sn_posted *taker)
+                                       bool is_kept)
 {
     if (SN_LIKELY(sn_list_empty(&matcher->waiting)))
         return NULL;
     struct sn_waiting *waiting = sn_matcher_find_waiting(matcher, pattern);
-    while (waiting && !may_take(sn_message_at(&waiting->arrival), *pattern, taker))
+    while (waiting &&
+           (is_kept ? must_wait : is_held_back)(sn_message_at(&waiting->arrival), *pattern))
         waiting = sn_matcher_next_waiting(matcher, pattern, waiting);
     return waiting ? sn_message_at(&waiting->arrival) : NULL;
 }
 
 static struct sn_recv *find_recv(struct sn_message *message)
 {
-    struct sn_posted *posted = find_posted(message);
-    return posted && !is_held_back(message, sn_posted_pattern(posted)) ? sn_recv_of(posted) : NULL;
+    struct sn_posted *posted = sn_matcher_find_posted(
+        &message->worker->messages.matcher, message->waiting.tag, message->waiting.source);
+    return posted && !must_wait(message, sn_posted_pattern(posted)) ? sn_recv_of(posted) : NULL;
 }
 
 bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message)
@@ -94,7 +89,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
                          struct sn_message *message, uint64_t id)
 {
     struct sn_recv *recv = sn_ids_find(&worker->requests, id);
-    for (; message; message = find_message(&worker->messages.matcher, pattern, &recv->posted)) {
+    for (; message; message = find_message(&worker->messages.matcher, pattern, true)) {
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
         if (!sn_tag_give(recv, *pattern, message))
             keep(message);
@@ -109,7 +104,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
                     struct sn_buffer *buffer, struct sn_op *op)
 {
     struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern, NULL);
+    struct sn_message *message = find_message(&worker->messages.matcher, pattern, true);
     bool source_ended = from && from->ended;
     if (SN_UNLIKELY(source_ended) && !message)
         return sn_endpoint_refuse(from);
@@ -133,7 +128,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
 bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, uint32_t flags,
                   sennit_completion *completion)
 {
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern, NULL);
+    struct sn_message *message = find_message(&worker->messages.matcher, pattern, false);
     if (!message)
         return false;
     completion->kind = SENNIT_KIND_TAG_RECV;

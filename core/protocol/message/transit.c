@@ -94,10 +94,19 @@ bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pat
 {
     SN_LIST_EACH (node, &ep->messages.transits) {
         struct sn_transit *transit = transit_at(node);
-        if (transit->is_ahead && comes_first(transit, order, pattern))
+        if (transit->is_ahead && (comes_first(transit, order, pattern) ||
+                                  (transit->holds_all && transit->order < order)))
             return transit->has_held_back = true;
     }
     return false;
+}
+
+void sn_transit_hold_all(struct sn_endpoint *ep, uint64_t order)
+{
+    SN_LIST_EACH (node, &ep->messages.transits) {
+        struct sn_transit *transit = transit_at(node);
+        transit->holds_all |= transit->has_held_back && transit->order < order;
+    }
 }
 
 /* Receives with one pattern match in the order of their posting. */

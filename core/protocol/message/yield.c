@@ -60,9 +60,7 @@ static struct sn_message *find_rival(const struct sn_transit *transit)
         if (ep->messages.passed_over == messages->searches)
             continue;
         ep->messages.passed_over = messages->searches;
-        if (!fits(transit, message) ||
-            sn_matcher_find_posted(&messages->matcher, waiting->tag, waiting->source) ||
-            sn_transit_holds_back(ep, waiting->order, *pattern))
+        if (!fits(transit, message) || sn_transit_holds_back(ep, waiting->order, *pattern))
             continue;
         if (message->data)
             return message;
