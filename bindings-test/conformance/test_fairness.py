@@ -222,11 +222,28 @@ def test_later_messages_do_not_overtake_one_that_was_left(world, transport):
     other.send(b"other", tag=5)
     assert server.done(receive).payload == b"other"
     assert server.probe(mask=0) is None
-    receives = [server.recv(LARGE, mask=0), server.recv(LARGE, tag=5), server.recv(LARGE, tag=5)]
     assert server.receive(5, tag=6) == b"apart"
+    receives = [server.recv(LARGE, mask=0), server.recv(LARGE, tag=5), server.recv(LARGE, tag=5)]
     paused.send(b"third", tag=5)
     until(lambda: server.stats().messages_received == 5)
     assert server.pending(*receives) == receives
+    paused.resume()
+    payloads = [each.payload for each in server.all_done(receives)]
+    assert payloads == [pattern(LARGE), b"second", b"third"]
+
+
+@needs_sender
+def test_a_later_receive_does_not_take_what_an_earlier_one_is_held_back_from(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    paused.send(pattern(LARGE), tag=5)
+    paused.send(b"second", tag=6)
+    service.offer_and_pause(paused, lambda: paused.send(b"third", tag=6))
+    until(lambda: server.stats().messages_received == 3)
+    receive = server.recv(LARGE, tag=5)
+    other.send(b"other", tag=5)
+    assert server.done(receive).payload == b"other"
+    receives = [server.recv(LARGE, mask=0), server.recv(LARGE, mask=0), server.recv(LARGE, tag=6)]
     paused.resume()
     payloads = [each.payload for each in server.all_done(receives)]
     assert payloads == [pattern(LARGE), b"second", b"third"]
