@@ -40,9 +40,9 @@ static int32_t create_context(const struct plan *plan, sennit_context **context)
 bool actor_open(struct actor *actor, const struct plan *plan)
 {
     /* A receive that parts with its message leaves it held, which check_budgets could not see. */
-    const sennit_worker_options options = {
-        .size = sizeof options,
-        .flags = SENNIT_WORKER_REPORT_INBOUND | (plan->tight ? SENNIT_WORKER_KEEP_MATCHES : 0)};
+    const sennit_worker_options options = {.size = sizeof options,
+                                           .flags = SENNIT_WORKER_REPORT_INBOUND |
+                                                    (plan->tight ? SENNIT_WORKER_KEEP_MATCHES : 0)};
     *actor = (struct actor){.plan = *plan};
     if (judge(actor, create_context(plan, &actor->context), 0) &&
         judge(actor, sennit_worker_create(actor->context, &options, &actor->worker), 0) &&

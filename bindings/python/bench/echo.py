@@ -1,4 +1,4 @@
-"""The contenders of service_race.py: an asyncio echo server and its clients, on each of three libraries.
+"""The contenders of service_race.py: an asyncio echo server and its clients, on three libraries.
 
 Sennit's clients in one process share a worker and an endpoint. The others have a socket each. They
 know the size of a request, so they pay for no framing.

@@ -127,8 +127,10 @@ struct sn_transit {
     uint64_t rank;
     /* It is fetched ahead, and a receive has had to pass over a later message because of that. */
     bool has_held_back;
-    /* A later message waits for a posted receive because of that, so none may pass it. */
-    bool holds_all;
+    /* Posted receives wait because of that. `reserved` covers their tags, which no other may take.
+     */
+    bool reserves;
+    struct sn_pattern reserved;
     /* How many bytes had come when that was last looked at, and since when. */
     uint64_t seen, began_at, moved_at;
 };
@@ -172,9 +174,8 @@ void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
 /* How often receives are looked at while one may have to yield. */
 #define SN_REVIEW_TIME (2 * SN_MILLISECOND)
 
-/* Holds back the endpoint's messages from this one on, until what is fetched ahead of it has come.
- */
-void sn_transit_hold_all(struct sn_endpoint *ep, uint64_t order);
+/* For a posted receive that is held back: holds back those that could take its messages too. */
+void sn_transit_reserve(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
 
 /* Call before any receive or probe takes a tagged message. */
 void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source);

@@ -16,7 +16,7 @@ static bool must_wait(const struct sn_message *message, struct sn_pattern patter
 {
     if (!is_held_back(message, pattern))
         return false;
-    sn_transit_hold_all(message->envelope.endpoint, message->waiting.order);
+    sn_transit_reserve(message->envelope.endpoint, message->waiting.order, pattern);
     return true;
 }
 

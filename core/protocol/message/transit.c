@@ -90,22 +90,34 @@ static bool comes_first(const struct sn_transit *transit, uint64_t order, struct
            sn_matches(pattern, envelope->tag, sn_envelope_source(envelope));
 }
 
+static bool is_reserved(const struct sn_transit *transit, uint64_t order, struct sn_pattern pattern)
+{
+    return transit->reserves && transit->order < order &&
+           ((transit->reserved.tag ^ pattern.tag) & transit->reserved.mask & pattern.mask) == 0;
+}
+
 bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern)
 {
     SN_LIST_EACH (node, &ep->messages.transits) {
         struct sn_transit *transit = transit_at(node);
-        if (transit->is_ahead && (comes_first(transit, order, pattern) ||
-                                  (transit->holds_all && transit->order < order)))
+        transit->reserves &= !sn_matcher_has_no_receive(&ep->worker->messages.matcher);
+        if (transit->is_ahead &&
+            (comes_first(transit, order, pattern) || is_reserved(transit, order, pattern)))
             return transit->has_held_back = true;
     }
     return false;
 }
 
-void sn_transit_hold_all(struct sn_endpoint *ep, uint64_t order)
+void sn_transit_reserve(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern)
 {
     SN_LIST_EACH (node, &ep->messages.transits) {
         struct sn_transit *transit = transit_at(node);
-        transit->holds_all |= transit->has_held_back && transit->order < order;
+        if (!transit->has_held_back || transit->order >= order)
+            continue;
+        if (!transit->reserves)
+            transit->reserved = pattern;
+        transit->reserved.mask &= pattern.mask & ~(transit->reserved.tag ^ pattern.tag);
+        transit->reserves = true;
     }
 }
 
