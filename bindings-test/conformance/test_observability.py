@@ -60,6 +60,7 @@ def test_a_workers_totals_include_endpoints_that_have_gone(world, transport, a, 
 
 
 @pytest.mark.only("shm", "tcp", "udp")
+@pytest.mark.own_paths
 def test_a_target_counts_the_bytes_that_it_serves(a, b):
     region, _ = b.region(1000)
     b.call("region_publish", region, 1)

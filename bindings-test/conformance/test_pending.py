@@ -134,6 +134,7 @@ def test_a_full_budget_is_named_on_both_sides(a, b):
 
 
 @pytest.mark.only("tcp")
+@pytest.mark.own_paths
 def test_a_flush_names_the_operation_that_holds_it_up(a, b):
     key = share_by_message(b, a, BULK).key
     b.pause()
