@@ -339,7 +339,10 @@ def test_copies_overlap_the_transport_and_end_with_their_operation(a, b, side, e
 
 @needs_stand_in
 @pytest.mark.remote
-@pytest.mark.parametrize("kind", [Kind.PUT, Kind.GET], ids=["put", "get"])
+# The copies of a striped put end with each stripe, so none could be found under way.
+@pytest.mark.parametrize(
+    "kind", [pytest.param(Kind.PUT, marks=pytest.mark.own_paths), Kind.GET], ids=["put", "get"]
+)
 @always_staged
 def test_releasing_a_region_waits_for_its_copies(a, b, kind):
     place(a, b, (None, 0))
