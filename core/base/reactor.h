@@ -94,6 +94,12 @@ static inline bool sn_reactor_due(const struct sn_reactor *reactor)
     return reactor->countdown == 0 || sn_now_coarse() != reactor->polled_at_coarse;
 }
 
+/* Whether it has been ticked more than about a million times a second. */
+static inline bool sn_reactor_is_brisk(const struct sn_reactor *reactor)
+{
+    return reactor->stride >= 1024;
+}
+
 /* Makes the next progress ask the kernel. */
 static inline void sn_reactor_hurry(struct sn_reactor *reactor)
 {

@@ -47,10 +47,7 @@ enum {
 /* Whether the program has been polling so briskly that its next few polls are microseconds away. */
 SN_HOT_INLINE bool sn_worker_is_brisk(const struct sn_worker *worker)
 {
-    enum {
-        BRISK_STRIDE = 1024
-    };
-    return worker->host.reactor.stride >= BRISK_STRIDE;
+    return sn_reactor_is_brisk(&worker->host.reactor);
 }
 
 SN_HOT_INLINE bool sn_worker_progress_is_due(const struct sn_worker *worker)

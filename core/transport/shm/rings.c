@@ -190,7 +190,8 @@ static void serve_link(struct sn_shm_link *shm)
         return;
     for (uint32_t count = 1; read_frame(shm) && !only_one && count < host->frame_budget;)
         count++;
-    if (!only_one && !replied && host->frame_budget == 0 && !shm->link.closed) {
+    if (sn_reactor_is_brisk(&host->reactor) && !only_one && !replied && host->frame_budget == 0 &&
+        !shm->link.closed) {
         host->streaming_link = &shm->link;
         host->streaming_ring = &shm->in;
         shm->in_at_pause = shm->in.at;
