@@ -22,6 +22,11 @@ done
 share cwd "/host$(cat /workplace)" "rw,cache=$(cat /cache)"
 share status /status rw
 
+# On a loaded host the kernel may misjudge the TSC's rate several times over, and then does not
+# refine it. Its clock would race, and every time limit with it.
+dmesg | grep -q 'Refined TSC' ||
+    echo hpet >/host/sys/devices/system/clocksource/clocksource0/current_clocksource
+
 cp /job /host/run/job
 {
     chroot /host /bin/bash /run/job </host/dev/null 2>&1
