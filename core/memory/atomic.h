@@ -55,4 +55,17 @@ static inline uint64_t sn_atomic_apply(void *word, uint32_t code, uint64_t opera
     return sn_atomic_apply64(word, code, operand, compare);
 }
 
+/* The same for a copy of the aligned 64-bit word that holds the one at `offset`. */
+static inline uint64_t sn_atomic_apply_to_copy(uint64_t *word, uint64_t offset, uint32_t code,
+                                               uint64_t operand, uint64_t compare)
+{
+    union {
+        uint64_t whole;
+        uint32_t halves[2];
+    } copy = {*word};
+    uint64_t found = sn_atomic_apply(&copy.halves[offset % 8 / 4], code, operand, compare);
+    memcpy(word, &copy, sizeof *word);
+    return found;
+}
+
 #endif

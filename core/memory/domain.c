@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "memory/atomic.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -51,6 +52,18 @@ static int32_t enroll_gpu(struct sn_memory_domain *md, struct sn_gpu *gpu, char 
                : status;
 }
 
+static void describe(struct sn_registration *registration, struct sn_memory_domain *md, void *data,
+                     uint64_t size, uint32_t access, uint64_t base)
+{
+    registration->md = md;
+    registration->data = data;
+    registration->size = size;
+    registration->access = access;
+    registration->base = base;
+    atomic_init(&registration->references, 1);
+    atomic_init(&registration->twin, NULL);
+}
+
 static int32_t enroll(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data, uint64_t size,
                       uint32_t access, uint64_t base, struct sn_registration **result)
 {
@@ -59,14 +72,8 @@ static int32_t enroll(struct sn_memory_domain *md, struct sn_gpu *gpu, void *dat
                          : md->enroll(md, data, size, access, base, &registration);
     if (status < 0)
         return status;
-    registration->md = md;
-    registration->data = data;
-    registration->size = size;
+    describe(registration, md, data, size, access, base);
     registration->gpu = gpu;
-    registration->access = access;
-    registration->base = base;
-    atomic_init(&registration->references, 1);
-    atomic_init(&registration->twin, NULL);
     *result = registration;
     return SENNIT_OK;
 }
@@ -105,11 +112,58 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
 }
 
 int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
-                             uint64_t size, uint64_t salt, struct sn_registration **registration)
+                             uint64_t size, uint32_t rights, uint64_t salt,
+                             struct sn_registration **registration)
 {
     const uint64_t lowest = UINT64_C(1) << 46;
-    return enroll(md, gpu, data, size, SENNIT_RIGHT_READ,
+    return enroll(md, gpu, data, size, rights | SN_FOR_WINDOWS,
                   lowest + hidden_base(salt, (uintptr_t)data) % lowest, registration);
+}
+
+int32_t sn_register_window(struct sn_registration *whole, char *data, uint64_t size,
+                           struct sn_registration **window)
+{
+    uint64_t base = whole->base + (uint64_t)(data - whole->data);
+    int32_t status = whole->md->open_window(whole, base, size, window);
+    if (status < 0)
+        return status;
+    describe(*window, whole->md, data, size, SENNIT_RIGHT_READ, base);
+    (*window)->whole = sn_registration_reference(whole);
+    return SENNIT_OK;
+}
+
+/* It has a page to itself, since a child may not get the pages that are registered. */
+int32_t sn_register_word(struct sn_memory_domain *md, uint32_t access,
+                         struct sn_registration **registration)
+{
+    void *word =
+        mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (word == MAP_FAILED)
+        return sn_fail_memory();
+    uint64_t base = access & SENNIT_RIGHT_READ ? hidden_base(SN_FLUSH_WORD_SALT, (uintptr_t)word)
+                                               : (uintptr_t)word;
+    int32_t status = enroll(md, NULL, word, sizeof(uint64_t), access, base, registration);
+    if (status < 0)
+        munmap(word, sizeof(uint64_t));
+    return status;
+}
+
+void sn_unregister_word(struct sn_registration *registration)
+{
+    if (!registration)
+        return;
+    void *word = registration->data;
+    sn_registration_unreference(registration);
+    munmap(word, sizeof(uint64_t));
+}
+
+static int32_t make_twin(const struct sn_registration *held, struct sn_memory_domain *md,
+                         struct sn_registration **twin)
+{
+    if (!held->whole || !md->has_windows)
+        return enroll(md, held->gpu, held->data, held->size, held->access, held->base, twin);
+    struct sn_registration *whole = sn_registration_on(held->whole, md);
+    return whole ? sn_register_window(whole, held->data, held->size, twin) : SENNIT_ERR_NO_MEMORY;
 }
 
 /* Two threads may get here at once. */
@@ -120,12 +174,28 @@ struct sn_registration *sn_registration_on(struct sn_registration *held,
         struct sn_registration *made, *none = NULL;
         if (held->twin)
             continue;
-        if (enroll(md, held->gpu, held->data, held->size, held->access, held->base, &made) < 0)
+        if (make_twin(held, md, &made) < 0)
             return NULL;
         if (!atomic_compare_exchange_strong(&held->twin, &none, made))
             sn_registration_unreference(made);
     }
     return held;
+}
+
+/* The first try changes nothing, so that a device which does not work leaves no doubt. */
+int32_t sn_registration_atomic(struct sn_registration *memory, uint64_t offset, uint32_t code,
+                               uint64_t operand, uint64_t compare, uint64_t *found)
+{
+    uint64_t start = offset & ~UINT64_C(7), word = 0, expected;
+    if (memory->md->compare_swap(memory, start, &word, word) < 0)
+        return SENNIT_ERR_UNREACHABLE;
+    do {
+        uint64_t changed = expected = word;
+        *found = sn_atomic_apply_to_copy(&changed, offset, code, operand, compare);
+        if (changed != word && memory->md->compare_swap(memory, start, &word, changed) < 0)
+            return SENNIT_ERR_ABORTED;
+    } while (word != expected);
+    return SENNIT_OK;
 }
 
 uint64_t sn_rkey_of(const struct sn_registration *registration)

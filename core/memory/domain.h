@@ -15,7 +15,9 @@
 enum {
     SN_LOCAL_WRITE = 1 << 3,
     /* It is for the device's own work in one operation, so it need not pin the memory. */
-    SN_BRIEFLY = 1 << 4
+    SN_BRIEFLY = 1 << 4,
+    /* Memory windows may open parts of it, where the device has them. */
+    SN_FOR_WINDOWS = 1 << 5
 };
 
 enum {
@@ -41,6 +43,8 @@ struct sn_registration {
     _Atomic uint32_t references;
     uint32_t access;
     uint64_t base;
+    /* For a memory window, the registration that it is a part of and holds a reference to. */
+    struct sn_registration *whole;
     /* See sn_registration_on. This registration holds a reference to it. */
     _Atomic(struct sn_registration *) twin;
 };
@@ -56,14 +60,21 @@ struct sn_memory_domain {
     /* The same for a GPU's addresses, where a kernel module gives the device their pages. */
     int32_t (*enroll_peer)(struct sn_memory_domain *md, char *data, uint64_t size, uint32_t access,
                            uint64_t base, struct sn_registration **registration);
+    /* Sets the remote key of a memory window, which lets peers read a part of `whole`. */
+    int32_t (*open_window)(struct sn_registration *whole, uint64_t base, uint64_t size,
+                           struct sn_registration **window);
+    /* Has the device replace an aligned word if it is `*word`, and sets that to what was found. */
+    int32_t (*compare_swap)(struct sn_registration *memory, uint64_t offset, uint64_t *word,
+                            uint64_t replacement);
     /* Frees it. On return the device no longer touches the memory through it. */
     void (*withdraw)(struct sn_registration *registration);
     /* After every registration has gone. */
     void (*close)(struct sn_memory_domain *md);
     /* With global atomics, the device's are atomic against the CPU's too. */
     bool has_atomics, has_global_atomics;
-    /* The rkey of a word that any peer may read, or 0. See protocol/rma/order.c. */
-    uint64_t flush_word;
+    bool has_windows;
+    /* A word that any peer may read, or NULL. See protocol/rma/order.c. */
+    struct sn_registration *flush_word;
     /* See sn_worth_registering. Each is 0 until it is known. */
     _Atomic uint64_t thresholds[SN_REGISTRANT_COUNT];
     /* Where the device is, and the greatest SENNIT_DISTANCE_ of a GPU that it may reach, or 0. */
@@ -104,11 +115,22 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
                            struct sn_registration **registration);
 
 /*
- * Lets any peer that is told the key and an address read all of it. The addresses are from 2^46 to
+ * For the receivers of messages, which are told an address. With SENNIT_RIGHT_READ its own key lets
+ * them read all of it, and otherwise only its windows open anything. The addresses are from 2^46 to
  * 2^48, so it must be shorter than 2^47.
  */
 int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
-                             uint64_t size, uint64_t salt, struct sn_registration **registration);
+                             uint64_t size, uint32_t rights, uint64_t salt,
+                             struct sn_registration **registration);
+
+/* Lets peers read just these bytes of such host memory, with no pages to pin. See `has_windows`. */
+int32_t sn_register_window(struct sn_registration *whole, char *data, uint64_t size,
+                           struct sn_registration **window);
+
+/* Makes a new word, with SN_FLUSH_WORD_SALT if peers may read it. The second takes NULL. */
+int32_t sn_register_word(struct sn_memory_domain *md, uint32_t access,
+                         struct sn_registration **registration);
+void sn_unregister_word(struct sn_registration *registration);
 
 /*
  * The same memory, base and rights on any device of the context. It is made at first use, and lasts
@@ -126,6 +148,14 @@ static inline uint32_t sn_registration_distance(const struct sn_registration *he
 {
     return held && held->gpu ? sn_distance(&md->location, &held->gpu->location) : 0;
 }
+
+/*
+ * Applies an atomic to memory whose atomics are its device's, and gives the word's earlier value.
+ * The aligned 8 bytes around `offset` must be registered. It fails as SENNIT_ERR_UNREACHABLE if it
+ * was not applied, and as SENNIT_ERR_ABORTED if that is unknown.
+ */
+int32_t sn_registration_atomic(struct sn_registration *memory, uint64_t offset, uint32_t code,
+                               uint64_t operand, uint64_t compare, uint64_t *found);
 
 /* The first packs a registration into a remote key, which is never 0. The second unpacks it. */
 uint64_t sn_rkey_of(const struct sn_registration *registration);

@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/retry.h"
 #include "base/secret.h"
+#include "memory/atomic.h"
 
 #include <sched.h>
 #include <sys/uio.h>
@@ -301,6 +302,22 @@ uint64_t sn_region_atomic_rkey(struct sn_regions *regions, struct sn_region *reg
     return *held ? sn_rkey_of(*held) : 0;
 }
 
+int32_t sn_region_device_atomic(const struct sn_region *region, uint64_t offset, uint32_t code,
+                                uint64_t operand, uint64_t compare, uint64_t *found)
+{
+    struct sn_registration *memory = NULL;
+    for (size_t i = 0; !memory && i < SN_ALL_RIGHTS; i++)
+        memory = (i + 1) & SENNIT_RIGHT_ATOMIC ? region->remote_registrations[i] : NULL;
+    if (!memory || (offset | 7) >= region->length)
+        return SENNIT_ERR_UNSUPPORTED;
+    if (offset % sn_atomic_width(code) != 0)
+        return SENNIT_ERR_MISALIGNED;
+    if (region->gpu || !memory->md->has_global_atomics)
+        return sn_registration_atomic(memory, offset, code, operand, compare, found);
+    *found = sn_atomic_apply(region->data + offset, code, operand, compare);
+    return SENNIT_OK;
+}
+
 /* Memory that peers may only read might be mapped read-only. */
 static bool is_writable(const struct sn_region *region)
 {
@@ -312,12 +329,14 @@ static struct sn_registration *register_to_lend(struct sn_regions *regions,
                                                 struct sn_region *region, bool to_peers)
 {
     const uint64_t *secret = region->beacon.secrets;
+    uint32_t rights = region->peers_may_read || region->holds_loans ? SENNIT_RIGHT_READ : 0;
     struct sn_registration *made, *known = NULL;
     int32_t status =
-        to_peers ? sn_register_readable(regions->md, region->gpu, region->data, region->length,
-                                        sn_keyed_hash(secret, sizeof *secret, "base", 4), &made)
-                 : sn_register_on(regions->md, region->gpu, region->data, region->length,
-                                  is_writable(region), &made);
+        to_peers
+            ? sn_register_readable(regions->md, region->gpu, region->data, region->length, rights,
+                                   sn_keyed_hash(secret, sizeof *secret, "base", 4), &made)
+            : sn_register_on(regions->md, region->gpu, region->data, region->length,
+                             is_writable(region), &made);
     region->next_lending = status >= 0              ? 0
                            : sn_is_shortage(status) ? sn_now() + SN_SECOND
                                                     : SN_NEVER;
@@ -394,7 +413,22 @@ static bool may_lend_to_write(const struct sn_region *region)
 
 static bool may_lend_to_peers(const struct sn_region *region)
 {
-    return region->peers_may_read && may_lend(region) && region->length >> 47 == 0;
+    return may_lend(region) && region->length >> 47 == 0;
+}
+
+static bool holds_loans(const struct sn_region *region)
+{
+    return region->holds_loans && may_lend_to_peers(region);
+}
+
+static bool is_readable(const struct sn_region *region)
+{
+    return region->peers_may_read && may_lend_to_peers(region);
+}
+
+static bool is_on_host(const struct sn_region *region)
+{
+    return !region->gpu && may_lend_to_peers(region);
 }
 
 /* Takes a pinned region, or NULL. */
@@ -420,8 +454,10 @@ struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *
 }
 
 struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, const void *data,
-                                                 uint64_t size, bool is_loan)
+                                                 uint64_t size, enum sn_payload_home home)
 {
-    return lend(regions, pin_by_place(regions, data, size, is_loan ? may_lend : may_lend_to_peers),
-                true);
+    static region_filter *const filters[] = {[SN_IN_LOANS] = holds_loans,
+                                             [SN_IN_READABLE_REGION] = is_readable,
+                                             [SN_IN_HOST_REGION] = is_on_host};
+    return lend(regions, pin_by_place(regions, data, size, filters[home]), true);
 }

@@ -71,6 +71,8 @@ struct sn_region {
 
     /* The second is SENNIT_REGION_PEERS_MAY_READ. */
     bool device_atomics, peers_may_read;
+    /* It is a slab of one endpoint's loans, and ends with that endpoint. */
+    bool holds_loans;
     /* For peers' devices, by rights - 1. Each is made when its first key is packed. */
     struct sn_registration *remote_registrations[SN_ALL_RIGHTS];
     /* The same for atomics alone, where the device's are atomic against the CPU's. */
@@ -158,16 +160,28 @@ int32_t sn_region_rkey(struct sn_regions *regions, struct sn_region *region, uin
 uint64_t sn_region_atomic_rkey(struct sn_regions *regions, struct sn_region *region,
                                uint32_t rights);
 
+/*
+ * Applies an atomic for a peer whose own cannot reach the region's device. For a pinned region that
+ * has device atomics, and a word within it. See sn_registration_atomic.
+ */
+int32_t sn_region_device_atomic(const struct sn_region *region, uint64_t offset, uint32_t code,
+                                uint64_t operand, uint64_t compare, uint64_t *found);
+
 /* A reference to the registration of a region that has all of these bytes, or NULL. */
 struct sn_registration *sn_regions_lend(struct sn_regions *regions, const void *data, uint64_t size,
                                         bool writable);
 
-/*
- * The same, with which a peer's device can read the whole region. The region must allow that,
- * unless the bytes are a loan, whose neighbours are all meant for the same peer.
- */
+/* Which regions will do for a message's payload. */
+enum sn_payload_home {
+    /* These two have a key with which a peer can read all of the region. */
+    SN_IN_LOANS,
+    SN_IN_READABLE_REGION,
+    SN_IN_HOST_REGION
+};
+
+/* The same for a peer's reads. See sn_register_readable. */
 struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, const void *data,
-                                                 uint64_t size, bool is_loan);
+                                                 uint64_t size, enum sn_payload_home home);
 
 /* An allocated region that has all of these bytes, which stays until sn_regions_unpin; or NULL. */
 const struct sn_region *sn_regions_pin_allocated(struct sn_regions *regions, const void *data,

@@ -43,6 +43,17 @@ void sn_port_change_busy(struct sn_port *port)
     *at = port->busy ? port : port->next_busy;
 }
 
+void sn_link_close(struct sn_link *link)
+{
+    link->ops->close(link);
+}
+
+void sn_link_sever(struct sn_link *link)
+{
+    const struct sn_path_ops *paths = link->port->transport->paths;
+    (paths && paths->sever ? paths->sever : link->ops->close)(link);
+}
+
 void sn_link_mark_closed(struct sn_link *link)
 {
     link->port->host->streaming_link = NULL;

@@ -507,6 +507,10 @@ struct sn_transport {
     void (*add_stats)(const struct sn_port *port, sennit_stats *stats);
 };
 
+/* The ways to close a transport's link. After the second, no access of the peer's can reach it. */
+typedef void sn_link_closer(struct sn_link *link);
+sn_link_closer sn_link_close, sn_link_sever;
+
 /* ---- For transports ---- */
 
 int32_t sn_devices_add(struct sn_devices *devices, const struct sn_transport *transport,

@@ -26,6 +26,8 @@ EXPORTED struct {
     /* Azure's MANA; and a device that has datagram queue pairs, but cannot start them. */
     uint64_t no_datagrams, broken_datagrams;
     uint64_t broadcom, efa, sparse_gids, global_atomics, on_demand;
+    /* A device without memory windows, and one that fails to bind them. */
+    uint64_t no_windows, broken_windows;
     /* 1 for a kernel before 5.12, and 2 if something has registered memory on it already. */
     uint64_t old_kernel;
     /* How many more moves to RTR time out. */
@@ -66,6 +68,8 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
     int error = REAL(ibv_query_device)(context, device_attr);
     if (quirks.broadcom)
         device_attr->vendor_id = 0x14e4;
+    if (quirks.no_windows)
+        device_attr->max_mw = 0;
     if (quirks.global_atomics)
         device_attr->atomic_cap = IBV_ATOMIC_GLOB;
     return error;
@@ -104,6 +108,10 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t l
             abort();
         return &whole_memory;
     }
+    if (quirks.no_windows && (access & IBV_ACCESS_MW_BIND))
+        abort();
+    if (quirks.broken_windows)
+        access &= ~(unsigned)IBV_ACCESS_MW_BIND;
     bool relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
     quirks.registrations++;
     quirks.relaxed += relaxed;

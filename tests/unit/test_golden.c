@@ -264,14 +264,14 @@ static void flush_words(void **state)
     struct sample sample = load_of("1.1", "frames", "flush word");
     tap->port.transport = &native;
     tap->md.flush_word =
-        sn_rkey_of(&(struct sn_registration){.data = (char *)0x1000, .remote_key = DEVICE_KEY});
+        &(struct sn_registration){.data = (char *)0x1000, .remote_key = DEVICE_KEY};
     sn_order_open(&tap->ep);
     assert_int_equal(tap->heard.size, 0);
     tap->ep.peer.features = SN_FEATURE_RDMA;
     sn_order_open(&tap->ep);
     assert_is_sample(tap->heard.bytes, tap->heard.size, sample);
     give(tap, sample);
-    assert_int_equal(tap->link.flush_word, tap->md.flush_word);
+    assert_int_equal(tap->link.flush_word, sn_rkey_of(tap->md.flush_word));
 }
 
 /* ---- rc and ud ---- */

@@ -9,7 +9,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import join, lib
+from harness import create, join, lib, struct
 
 
 def run(command):
@@ -33,8 +33,8 @@ class Quirks(ctypes.Structure):
     """The struct of tests/rxe/quirks.c."""
 
     NAMES = """active no_datagrams broken_datagrams broadcom efa sparse_gids global_atomics
-        on_demand old_kernel slow_neighbours registrations relaxed relaxed_for_peers_writes
-        pagings_in fork_inits traffic_class writes reads most_pieces unread_writes"""
+        on_demand no_windows broken_windows old_kernel slow_neighbours registrations relaxed
+        relaxed_for_peers_writes pagings_in fork_inits traffic_class writes reads most_pieces unread_writes"""
     _fields_ = tuple((name, ctypes.c_uint64) for name in NAMES.split())
 
 
@@ -88,6 +88,17 @@ def across_the_wire(world, transport, theirs=None, **settings):
     a.use(ours)
     b.use(theirs)
     return a, b
+
+
+def register_for_device_atomics(worker, address, size=16):
+    options = struct("region_options", flags=lib.SENNIT_REGION_DEVICE_ATOMICS)
+    return create("region_register", worker.context, address, size, options)
+
+
+def device_atomic_window(owner, user):
+    address = owner.alloc(bytes(16))
+    region = owner.run(register_for_device_atomics, address)
+    return region, address, user.unpack(owner.pack(region))
 
 
 @contextlib.contextmanager

@@ -4,18 +4,8 @@ import select
 
 import guest
 import pytest
-from harness import PATIENCE, Atomic, Status, create, lib, refused, settle, share, struct, until
-
-
-def device_atomic_window(owner, user):
-    address = owner.alloc(bytes(16))
-    region = owner.run(register_for_device_atomics, address)
-    return region, address, user.unpack(owner.pack(region))
-
-
-def register_for_device_atomics(worker, address, size=16):
-    options = struct("region_options", flags=lib.SENNIT_REGION_DEVICE_ATOMICS)
-    return create("region_register", worker.context, address, size, options)
+from guest import device_atomic_window, register_for_device_atomics
+from harness import PATIENCE, Atomic, Status, lib, refused, settle, share, until
 
 
 @pytest.mark.only("rc", "dc", reason="no other transport has native access")

@@ -1,5 +1,6 @@
 """Striping over both Soft-RoCE devices. Each worker has both, and each path stays on one."""
 
+import contextlib
 from pathlib import Path
 
 import guest
@@ -11,6 +12,7 @@ from harness import (
     Op,
     Status,
     World,
+    blob,
     join,
     lib,
     loop,
@@ -144,6 +146,96 @@ def test_a_device_access_does_not_wait_behind_stripes_that_the_peer_has_not_read
     assert window.read() == pattern(SIZE)
 
 
+@contextlib.contextmanager
+def without_address(device):
+    """A device's packets to itself never reach the wire, so this is how it is cut off."""
+    address = f"192.0.2.{device + 1}/24 dev wire{device}"
+    guest.run(f"ip address del {address}")
+    try:
+        yield
+    finally:
+        guest.run(f"ip address add {address}")
+
+
+def lose_first_path(a, b):
+    a.send(b"x")
+    assert b.receive(1) == b"x"
+    until(lambda: carried(a, "flags")[0] & lib.SENNIT_PATH_DOWN)
+
+
+def check_atomics(a, b, key, address):
+    adds = a.all_done([a.atomic(key, 8, Atomic.ADD, 3) for _ in range(10)])
+    assert sorted(each.immediate for each in adds) == list(range(0, 30, 3))
+    assert a.done(a.atomic(key, 12, Atomic.XOR | lib.SENNIT_ATOMIC_32, 5)).immediate == 0
+    assert a.done(a.atomic(key, 8, Atomic.COMPARE_SWAP, 1, 2)).immediate == 5 << 32 | 30
+    assert b.read(address + 8, 8) == (5 << 32 | 30).to_bytes(8, "little")
+
+
+@pytest.mark.full
+def test_while_the_first_path_is_down_the_targets_device_still_applies_atomics(world, transport):
+    # Only the first path crosses the wire.
+    options = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+    settings = BOTH | {"transports": transport, "paths_per_device": 2}
+    a = world.worker(**settings)
+    b = world.peer(options=options, **settings | {"rdma_devices": "rxe1"})
+    for worker, endpoint in zip((a, b), join(a, b), strict=True):
+        worker.use(endpoint)
+    widen(a, b, 2, 32 * KIB)
+    assert carried(a, "device") == ["rxe0:1", "rxe1:1"]
+    region, address, key = guest.device_atomic_window(b, a)
+    with guest.losing(100):
+        lose_first_path(a, b)
+        check_atomics(a, b, key, address)
+    until(lambda: not carried(a, "flags")[0] & lib.SENNIT_PATH_DOWN)
+    b.pause()
+    assert a.done(a.atomic(key, 0, Atomic.ADD, 1)).immediate == 0
+    b.call("region_release", region)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_global", [0, 1])
+def test_without_the_targets_device_only_global_atomics_go_on(world, transport, is_global):
+    a, b = guest.quirky_pair(world, transport, {"global_atomics": is_global}, **BOTH)
+    widen(a, b, 2, 32 * KIB)
+    region, address, key = guest.device_atomic_window(b, a)
+    with without_address(0):
+        lose_first_path(a, b)
+        if is_global:
+            check_atomics(a, b, key, address)
+        else:
+            assert a.status(a.atomic(key, 8, Atomic.ADD, 1)) == Status.UNREACHABLE
+            assert b.read(address, 16) == bytes(16)
+    b.call("region_release", region)
+
+
+@pytest.mark.full
+def test_on_a_further_device_a_flush_covers_a_key_that_may_not_read(world, transport):
+    a, b = guest.quirky_pair(world, transport, **BOTH)
+    widen(a, b, 2, 32 * KIB)
+    blind = share(b, a, 8, rights=lib.SENNIT_RIGHT_WRITE)
+    with without_address(0):
+        lose_first_path(a, b)
+        writes = guest.seen(a, "writes")
+        a.all_done([a.put(blind.key, 0, b"unseen"), a.flush()])
+        assert (guest.seen(a, "writes") - writes, guest.seen(a, "unread_writes")) == (1, 0)
+    assert blind.read(0, 6) == b"unseen"
+
+
+@pytest.mark.full
+def test_a_message_from_a_region_takes_both_devices_and_registers_nothing(world, transport):
+    def by_window(a, b, size):
+        b.write(source, pattern(2 * size))
+        send = b.post(Kind.TAG_SEND, "tag_send", (b.endpoint, 0, source + size, size))
+        assert a.done(a.recv(size)).payload == pattern(2 * size)[size:]
+        b.done(send)
+        return "bytes_received"
+
+    a, b = striped(world, transport)
+    source = b.region(2 * SIZE)[1]
+    on_both(a, b, by_window)
+    assert b.stats().registrations == 0
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("device", [0, 1])
 def test_an_endpoint_outlives_each_device(world, transport, device):
@@ -152,10 +244,7 @@ def test_an_endpoint_outlives_each_device(world, transport, device):
     window = share(b, a, SIZE + 8)
     blind = share(b, a, SIZE, rights=lib.SENNIT_RIGHT_WRITE)
     on_both(a, b, paths.by_put)
-    # Its packets never reach the wire, so the device is cut off by taking its address.
-    address = f"192.0.2.{device + 1}/24 dev wire{device}"
-    guest.run(f"ip address del {address}")
-    try:
+    with without_address(device):
         sends = [a.send(bytes([number])) for number in range(10)]
         adds = [a.atomic(window.key, SIZE, Atomic.ADD, 1) for _ in range(10)]
         puts = [a.put(each.key, 0, pattern(SIZE, 9)) for each in (window, blind)]
@@ -167,9 +256,11 @@ def test_an_endpoint_outlives_each_device(world, transport, device):
             transfer(a, b, SIZE)
         until(lambda: carried(a, "flags")[device] & lib.SENNIT_PATH_DOWN)
         assert a.stats().paths_lost >= 1
-    finally:
-        guest.run(f"ip address add {address}")
     striped(world, transport)
+
+
+def compact_address(worker):
+    return blob("worker_address", worker.handle, lib.SENNIT_ADDRESS_COMPACT)
 
 
 @pytest.mark.full
@@ -180,8 +271,11 @@ def test_the_second_device_is_opened_only_when_wanted_and_all_is_given_back(tran
         settings = {"transports": transport} | BOTH | way
         a = world.worker(reachable=False, **settings)
         b = world.peer(options={"flags": lib.SENNIT_WORKER_REPORT_INBOUND}, **settings)
-        for worker, endpoint in zip((a, b), join(a, b), strict=True):
-            worker.use(endpoint)
+        # With a full address, a slow answer would have the first try its other port.
+        a.use(a.connect(b.run(compact_address)))
+        a.ping()
+        b.use(b.event(Kind.ENDPOINT_INBOUND).source)
+        b.call("endpoint_retain", b.endpoint)
         # The address of the second has opened both of its ports.
         with_one = guest.resources()
         widen(a, b, 2, 32 * KIB)

@@ -9,6 +9,8 @@ from harness import (
     KIB,
     MIB,
     Kind,
+    Op,
+    Status,
     create,
     idle,
     lib,
@@ -24,6 +26,8 @@ from harness import (
 rc = pytest.mark.only("rc")
 native = pytest.mark.only("rc", "dc", reason="no other transport has native access")
 SIZE = 100_000
+# Both go by rendezvous. From 64 KiB, a payload in any region is read through a memory window.
+MIDDLING, LONG = 50_000, 140_000
 
 
 def send_from(worker, address, size):
@@ -69,15 +73,19 @@ def test_transfers_between_regions_and_loans_register_nothing(world, transport):
 
 
 @native
-def test_only_a_region_that_allows_it_is_read_by_its_receivers(a, b):
-    readable, shown = b.run(readable_region, 2 * SIZE)
-    hidden = b.region(SIZE)[1]
-    b.write(shown + 5, pattern(SIZE))
-    sends = [send_from(b, shown + 5, SIZE), b.lend(pattern(SIZE))[0], send_from(b, hidden, SIZE)]
+def test_a_shorter_message_is_read_only_from_a_region_that_allows_it(a, b):
+    readable, shown = b.run(readable_region, 2 * MIDDLING)
+    hidden = b.region(MIDDLING)[1]
+    b.write(shown + 5, pattern(MIDDLING))
+    sends = [
+        send_from(b, shown + 5, MIDDLING),
+        b.lend(pattern(MIDDLING))[0],
+        send_from(b, hidden, MIDDLING),
+    ]
     until(lambda: a.stats().held_messages == len(sends))
     b.process.stop()
-    assert [a.receive(SIZE), a.receive(SIZE)] == [pattern(SIZE)] * 2
-    last = a.recv(SIZE)
+    assert [a.receive(MIDDLING), a.receive(MIDDLING)] == [pattern(MIDDLING)] * 2
+    last = a.recv(MIDDLING)
     idle(0.3)
     assert a.pending(last)
     b.process.proceed()
@@ -85,6 +93,67 @@ def test_only_a_region_that_allows_it_is_read_by_its_receivers(a, b):
     b.all_done(sends)
     assert b.stats().registrations == 0
     b.call("region_release", readable)
+
+
+@native
+def test_a_long_message_is_read_from_any_region_with_no_registration(a, b):
+    source = b.region(2 * LONG)[1] + 9
+    sink = a.region(LONG)[1]
+    # The second message takes the window that the first has closed.
+    for seed in (0, 1):
+        b.write(source + seed, pattern(LONG, seed))
+        send = send_from(b, source + seed, LONG)
+        until(a.probe)
+        b.process.stop()
+        a.done(receive_into(a, sink, LONG))
+        b.process.proceed()
+        b.done(send)
+        assert a.read(sink, LONG) == pattern(LONG, seed)
+    assert a.stats().registrations == b.stats().registrations == 0
+
+
+@rc
+@pytest.mark.parametrize("quirk", ["no_windows", "broken_windows"])
+@pytest.mark.full
+def test_without_memory_windows_a_region_is_sent_in_frames(world, transport, quirk):
+    a, b = quirky_pair(world, transport, {quirk: 1})
+    source = a.region(LONG)[1]
+    for seed in (0, 1):
+        a.write(source, pattern(LONG, seed))
+        send = send_from(a, source, LONG)
+        assert b.receive(LONG) == pattern(LONG, seed)
+        a.done(send)
+    assert (seen(b, "reads"), a.stats().registrations) == (0, 0)
+
+
+@native
+@pytest.mark.parametrize(
+    "home",
+    ["readable", *(pytest.param(home, marks=pytest.mark.full) for home in ("region", "loan"))],
+)
+def test_a_payload_cannot_be_read_after_an_abort(a, b, home):
+    if home == "loan":
+        # It keeps the slab mapped.
+        a.loan(b"", LONG)
+        a.lend(pattern(LONG))
+    else:
+        region, source = a.run(readable_region, LONG) if home == "readable" else a.region(LONG)
+        send_from(a, source, LONG)
+    message = b.done(b.recv(flags=Op.CLAIM)).message
+    sink = b.region(LONG)[1]
+    settle(a, b)
+    a.pause()
+    b.pause()
+    a.abort()
+    if home != "loan":
+        a.write(source, pattern(LONG, 1))
+    # It has not heard of the abort yet, so its device tries to read.
+    receive = b.post(Kind.MESSAGE_RECV, "message_recv", (message, sink, LONG))
+    idle(0.5)
+    assert b.status(receive) == Status.PEER_LOST
+    assert b.read(sink, LONG) == bytes(LONG)
+    if home == "readable":
+        a.call("region_release", region)
 
 
 @rc

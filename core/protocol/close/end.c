@@ -8,10 +8,11 @@
 /* The links stop first, so that no device uses a buffer that has been given back. */
 static void end_requests(struct sn_endpoint *ep)
 {
+    sn_link_closer *close_link = sn_sends_expose_region(ep) ? sn_link_sever : sn_link_close;
     if (ep->paths)
-        sn_paths_close(ep->paths);
+        sn_paths_close(ep->paths, close_link);
     else if (ep->link)
-        ep->link->ops->close(ep->link);
+        close_link(ep->link);
     if (ep->connect.loop)
         ep->connect.loop->ops->close(ep->connect.loop);
     ep->link = ep->connect.loop = NULL;

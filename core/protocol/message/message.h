@@ -202,6 +202,9 @@ int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_
 /* What lets the peer's device read the payload of the send with this id, or NULL. */
 struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t operation);
 
+/* Whether the peer may be reading a payload with a key that will outlast the endpoint. */
+bool sn_sends_expose_region(const struct sn_endpoint *ep);
+
 /* Makes a request for a short send that the link has taken but not handed over. Returns its id. */
 uint64_t sn_send_await_handover(struct sn_endpoint *ep, uint64_t size, struct sn_ending ending);
 

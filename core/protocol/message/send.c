@@ -451,6 +451,18 @@ struct sn_registration *sn_send_registration(struct sn_endpoint *ep, uint64_t op
     return send ? send->message.registration : NULL;
 }
 
+bool sn_sends_expose_region(const struct sn_endpoint *ep)
+{
+    SN_LIST_EACH (node, &ep->requests) {
+        const struct send *send = SN_CONTAINER(node, struct send, request.member);
+        const struct outgoing *message = &send->message;
+        if (send->request.ops == &ops && message->registration && message->address != 0 &&
+            !message->registration->whole && !message->label.loan)
+            return true;
+    }
+    return false;
+}
+
 /* ---- A first message that travels with an early hello ---- */
 
 static struct send *first_of(struct sn_endpoint *ep)

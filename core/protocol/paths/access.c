@@ -4,11 +4,12 @@
  * progress. Any other access takes the path that carries messages, and those keep their order.
  *
  * A device acks a write before it is in memory, and only what that same device does next is sure to
- * come after it. So a write on an extra path counts as arrived once its last byte was read back.
+ * come after it. So a write on an extra path counts as arrived once its last byte was read back,
+ * or the peer's flush word if its key may not read.
  *
  * The accesses of a lost link are posted again once the peer has closed its end too. Until then a
  * stray packet could land on top of a later write. An atomic is never posted twice, and never on
- * another device, against which it would not be atomic.
+ * another device, against which it would not be atomic: rma/by_rdma.c sends a frame instead.
  */
 #include "protocol/paths/internal.h"
 
@@ -38,8 +39,8 @@ struct kept {
     /* The path that it was posted on, or NULL; and its place among the accesses of that. */
     struct sn_path *path;
     struct sn_list member;
-    /* The key on that path. */
-    uint32_t key;
+    /* For a write that is read back: the byte to read, and its key on that path. */
+    struct sn_remote witness;
     bool is_stripe, is_lost;
     /* It is a write that is to be read back; and the device has acked it. */
     bool reads_back, written;
@@ -117,12 +118,28 @@ static bool post_on(struct sn_paths *paths, struct sn_path *path, const struct s
     return false;
 }
 
+/* Finds what to read behind a write. Returns SENNIT_ERR_AGAIN until its key is known. */
+static int32_t plan_read_back(struct sn_paths *paths, struct sn_path *path, struct kept *kept,
+                              const struct sn_native *write, bool is_readable)
+{
+    kept->witness = (struct sn_remote){write->address + write->size - 1, write->key, write->origin};
+    kept->reads_back = is_readable;
+    if (is_readable || paths->link.flush_word == 0)
+        return SENNIT_OK;
+    const struct sn_path_key *word = sn_path_key(paths, path, SN_FLUSH_WORD_NAME, true);
+    if (!word)
+        return SENNIT_ERR_AGAIN;
+    kept->witness = sn_remote_of(paths->link.flush_word, SN_FLUSH_WORD_SALT);
+    kept->witness.key = word->key;
+    kept->reads_back = true;
+    return word->granted ? SENNIT_OK : SENNIT_ERR_NO_MEMORY;
+}
+
 /* Gives the access the keys of an extra path. Returns SENNIT_ERR_AGAIN until they are known. */
 static int32_t translate(struct sn_paths *paths, struct sn_path *path, struct kept *kept,
                          struct sn_native *access)
 {
-    if (is_atomic(access))
-        return paths->at[0].link ? SENNIT_ERR_AGAIN : SENNIT_ERR_UNREACHABLE;
+    assert(!is_atomic(access));
     if (!access->name)
         return NEEDLESS;
     const struct sn_path_key *known = sn_path_key(paths, path, *access->name, !kept->is_stripe);
@@ -139,9 +156,10 @@ static int32_t translate(struct sn_paths *paths, struct sn_path *path, struct ke
                path->info.device);
         return SENNIT_ERR_NO_MEMORY;
     }
-    access->key = kept->key = known->key;
-    kept->reads_back = access->code == SN_NATIVE_WRITE && known->readable;
-    return SENNIT_OK;
+    access->key = known->key;
+    return access->code == SN_NATIVE_WRITE
+               ? plan_read_back(paths, path, kept, access, known->readable)
+               : SENNIT_OK;
 }
 
 /* Returns SENNIT_ERR_AGAIN to wait, or else why the access cannot be made on this path. */
@@ -169,9 +187,9 @@ static enum sn_step read_back(struct sn_paths *paths, struct kept *kept)
     struct sn_native read = {.code = SN_NATIVE_READ,
                              .size = 1,
                              .local = &kept->last_byte,
-                             .address = kept->access->address + kept->access->size - 1,
-                             .key = kept->key,
-                             .origin = kept->access->origin,
+                             .address = kept->witness.base,
+                             .key = kept->witness.key,
+                             .origin = kept->witness.origin,
                              .cookie = kept->request.item.id};
     if (!post_on(paths, kept->path, &read))
         return SN_STEP_BLOCKED;

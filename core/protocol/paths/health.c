@@ -155,12 +155,11 @@ static void note_end(struct sn_paths *paths, const struct sn_path *path, int32_t
                    paths->listed > 1 ? path->info.device : "");
 }
 
-static void close_link(struct sn_paths *paths, struct sn_path *path)
+static void close_link(struct sn_path *path)
 {
     struct sn_link *link = path->link;
-    const struct sn_path_ops *ops = sn_paths_ops(paths);
     path->link = NULL;
-    (ops->sever ? ops->sever : link->ops->close)(link);
+    sn_link_sever(link);
 }
 
 /*
@@ -180,7 +179,7 @@ static void lose_for_good(struct sn_paths *paths, struct sn_path *path, int32_t 
         sn_paths_bond(paths);
         paths->stranded = sn_ordered_unconfirmed(&paths->link);
     }
-    close_link(paths, path);
+    close_link(path);
     if (paths->graces == 0) {
         paths->graces++;
         tick_after(paths, GRACE);
@@ -210,7 +209,7 @@ static bool has_peer_gone(const struct sn_paths *paths)
 static void believe_hang_up(struct sn_paths *paths)
 {
     note_end(paths, paths->doubted, SENNIT_ERR_PEER_LOST, paths->doubted->why);
-    close_link(paths, sn_paths_carrier(paths));
+    close_link(sn_paths_carrier(paths));
     give_up(paths);
 }
 
@@ -265,7 +264,7 @@ void sn_path_lose(struct sn_paths *paths, struct sn_path *path, enum sn_loss_kin
     if (was_proved && path->listed)
         note_why(path, why);
     sn_path_retry(paths, path, why);
-    close_link(paths, path);
+    close_link(path);
     if (!paths->doubted)
         report_down(paths, path);
     sn_accesses_lose(paths, path);

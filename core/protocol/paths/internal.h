@@ -276,6 +276,9 @@ struct sn_path *sn_stripe_choose(struct sn_paths *paths, uint32_t usable, uint32
 
 /* ---- keys.c ---- */
 
+/* The name of the peer's flush word. No region that a device reaches has such a ticket. */
+#define SN_FLUSH_WORD_NAME ((struct sn_ticket){SN_REGION_BY_NAME, 1})
+
 /* What the peer has answered for this memory on this path; or NULL, and then it has been asked. */
 const struct sn_path_key *sn_path_key(struct sn_paths *paths, struct sn_path *path,
                                       struct sn_ticket name, bool may_be_spare);

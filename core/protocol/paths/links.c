@@ -21,7 +21,7 @@ static uint64_t least_round_trip(struct sn_link *link)
     return carrier && carrier->ops->least_round_trip ? carrier->ops->least_round_trip(carrier) : 0;
 }
 
-void sn_paths_close(struct sn_paths *paths)
+void sn_paths_close(struct sn_paths *paths, sn_link_closer *closer)
 {
     if (paths->link.closed)
         return;
@@ -33,7 +33,7 @@ void sn_paths_close(struct sn_paths *paths)
     for (struct sn_path *path = paths->at; path != paths->at + paths->count; path++) {
         sn_reactor_stop_timer(sn_paths_reactor(paths), &path->redial);
         if (path->link && !path->link->closed)
-            path->link->ops->close(path->link);
+            closer(path->link);
         path->link = NULL;
     }
     for (size_t i = 0; i < SN_CHANNELS; i++)
@@ -42,7 +42,7 @@ void sn_paths_close(struct sn_paths *paths)
 
 static void close_link(struct sn_link *link)
 {
-    sn_paths_close(paths_of(link));
+    sn_paths_close(paths_of(link), sn_link_close);
 }
 
 /* It sends nothing in place, since a buffer could not be given back while a silent path has it. */
@@ -73,6 +73,11 @@ void sn_paths_bond(struct sn_paths *paths)
 bool sn_paths_can_fail_over(const struct sn_endpoint *ep)
 {
     return ep->paths && ep->paths->anchored;
+}
+
+bool sn_paths_first_is_down(const struct sn_endpoint *ep)
+{
+    return ep->paths && sn_paths_carrier(ep->paths) != ep->paths->at;
 }
 
 /* ---- What the program sees ---- */

@@ -37,13 +37,16 @@ bool sn_paths_admit(struct sn_worker *worker, struct sn_link *link,
 /* ---- events.c, links.c and health.c ---- */
 
 /* Closes every link, and frees all but the struct. May be repeated. */
-void sn_paths_close(struct sn_paths *paths);
+void sn_paths_close(struct sn_paths *paths, sn_link_closer *closer);
 
 /* For a worker that is being destroyed: these events hear all that arrives from now on. */
 void sn_paths_discard_arrivals(struct sn_paths *paths, const struct sn_link_events *events);
 
 /* Whether it would outlive a path. What it has sent may then need its worker's help to arrive. */
 bool sn_paths_can_fail_over(const struct sn_endpoint *ep);
+
+/* On a transport with native access: whether accesses now take another path than the first. */
+bool sn_paths_first_is_down(const struct sn_endpoint *ep);
 
 /* See sennit_endpoint_path. Returns false past the last. */
 bool sn_paths_query(const struct sn_endpoint *ep, uint32_t index, sennit_path_info *info);

@@ -79,18 +79,17 @@ static bool read_back(struct access *access)
 static uint64_t apply_to_copy(const struct access *access, uint64_t *word)
 {
     const struct sn_atomic_args *args = &access->atomic;
-    union {
-        uint64_t whole;
-        uint32_t halves[2];
-    } copy = {*word};
-    uint64_t found = sn_atomic_apply(&copy.halves[access->remote.current.offset % 8 / 4],
-                                     args->code, args->operand, args->compare);
-    memcpy(word, &copy, sizeof *word);
-    return found;
+    return sn_atomic_apply_to_copy(word, access->remote.current.offset, args->code, args->operand,
+                                   args->compare);
 }
 
+/* Two devices are not atomic against each other, so on another path the target's worker helps. */
 static enum sn_step step_atomic(struct access *access)
 {
+    if (sn_paths_first_is_down(endpoint_of(access))) {
+        access->rkey = 0;
+        return SN_STEP_MORE;
+    }
     struct sn_remote remote = remote_at(access, access->remote.current.offset & ~UINT64_C(7));
     struct sn_native atomic = {
         .code = access->atomic.code == SENNIT_ATOMIC_ADD ? SN_NATIVE_ADD : SN_NATIVE_COMPARE_SWAP,

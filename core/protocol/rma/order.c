@@ -95,9 +95,9 @@ void sn_order_open(struct sn_endpoint *ep)
     const struct sn_port *port = ep->link->port;
     if (!port->transport->has_native_access || !(ep->peer.features & SN_FEATURE_RDMA))
         return;
+    const struct sn_registration *word = port->md ? port->md->flush_word : NULL;
     ep->link->flush_word = FLUSH_WORD_AWAITED;
-    sn_control_send(ep, SN_FRAME_FLUSH_WORD, 0,
-                    (struct sn_control){{port->md ? port->md->flush_word : 0}});
+    sn_control_send(ep, SN_FRAME_FLUSH_WORD, 0, (struct sn_control){{word ? sn_rkey_of(word) : 0}});
 }
 
 void sn_order_take_flush_word(struct sn_endpoint *ep, uint64_t rkey)

@@ -303,6 +303,26 @@ int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *
 
 /* ---- Atomics and mappings ---- */
 
+/*
+ * A region's device atomics come in frames only while the peer's first path is down. The checks of
+ * sn_target_pin have passed.
+ */
+static int32_t relay_to_device(struct sn_endpoint *ep, const struct sn_atomic_frame *frame,
+                               uint32_t code, uint64_t *value)
+{
+    const struct sn_region *region;
+    if (!ep->paths || !sn_rdma_possible(ep) || frame->ticket.region == SN_REGION_BY_NAME)
+        return SENNIT_ERR_UNSUPPORTED;
+    int32_t status = sn_regions_pin(regions_of(ep), &frame->ticket, SENNIT_RIGHT_ATOMIC, &region);
+    if (status < 0)
+        return status;
+    status = region->device_atomics ? sn_region_device_atomic(region, frame->offset, code,
+                                                              frame->operand, frame->compare, value)
+                                    : SENNIT_ERR_UNSUPPORTED;
+    sn_regions_unpin(regions_of(ep));
+    return status;
+}
+
 int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const char *bytes)
 {
     struct sn_atomic_frame frame;
@@ -325,6 +345,8 @@ int32_t sn_target_take_atomic(struct sn_endpoint *ep, uint64_t header, const cha
         else
             value = sn_atomic_apply(at, code, frame.operand, frame.compare);
         sn_regions_unpin(regions_of(ep));
+    } else if (outcome == SENNIT_ERR_UNSUPPORTED) {
+        outcome = relay_to_device(ep, &frame, code, &value);
     }
     sn_control_ack(ep, frame.operation, outcome, value);
     ep->worker->endpoints.served_atomic_bytes += outcome == SENNIT_OK ? width : 0;

@@ -228,6 +228,8 @@ static struct slab *add_slab(struct sn_loans *pool, unsigned scale, uint64_t lim
     if (regions->md)
         sn_region_create(regions, (struct sn_gpu_id){0}, slab->segment.base, bytes,
                          SENNIT_RIGHT_READ | SENNIT_RIGHT_WRITE, false, &slab->region);
+    if (slab->region)
+        slab->region->holds_loans = true;
     show(slab);
     return slab;
 }

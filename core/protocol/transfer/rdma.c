@@ -7,6 +7,10 @@
 enum {
     /* A GPU's memory takes calls into two drivers. */
     WORTH_EXPORTING = SN_MIB,
+    /* A memory window is opened and closed by a request each, and both are waited for. */
+    WORTH_A_WINDOW = 64 * SN_KIB,
+    /* Some devices have no longer window. */
+    LONGEST_WINDOW = 1024 * SN_MIB,
     /* What one operation pins at a time, so that no step takes long. */
     REGISTERED_AT_ONCE = 64 * SN_MIB,
     /* Messages that nobody receives must not use up the device's keys. */
@@ -198,6 +202,32 @@ static struct sn_registration *register_for_one_message(struct sn_request *send,
     return payload;
 }
 
+/*
+ * A sender that gives a payload up must be able to stop the reads, or they would deliver what the
+ * program writes next. A loan's key ends with its endpoint, and a window with its send. A region's
+ * own key outlasts both, so it serves only a link whose queue pair can be stopped.
+ */
+static struct sn_registration *open_in_region(const struct sn_request *send, bool is_loan)
+{
+    const struct sn_port *port = send->endpoint->link->port;
+    struct sn_regions *regions = regions_of(send->endpoint);
+    char *data = send->buffer.data;
+    uint64_t size = send->buffer.size;
+    struct sn_registration *window = NULL;
+    struct sn_registration *whole = sn_regions_lend_readable(
+        regions, data, size, is_loan ? SN_IN_LOANS : SN_IN_READABLE_REGION);
+    if (whole && (is_loan || !port->transport->pooled))
+        return whole;
+    bool possible = port->md->has_windows && size <= LONGEST_WINDOW &&
+                    port->md->open_rendezvous < MOST_OPEN_RENDEZVOUS;
+    if (!whole && possible && size >= WORTH_A_WINDOW)
+        whole = sn_regions_lend_readable(regions, data, size, SN_IN_HOST_REGION);
+    if (whole && possible && !whole->gpu && sn_register_window(whole, data, size, &window) < 0)
+        sn_domain_note_fallback(port->md);
+    sn_registration_unreference(whole);
+    return window;
+}
+
 struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool is_loan,
                                                  uint64_t *address)
 {
@@ -208,7 +238,7 @@ struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool i
     if (!sn_rdma_possible(ep) || !buffer->data || buffer->size < SN_WORTH_LENDING)
         return NULL;
     if (ep->peer.features & SN_FEATURE_RDMA)
-        payload = sn_regions_lend_readable(regions_of(ep), buffer->data, buffer->size, is_loan);
+        payload = open_in_region(send, is_loan);
     if (payload)
         *address = payload->base + (uint64_t)(buffer->data - payload->data);
     else

@@ -258,7 +258,7 @@ bool sn_rdma_send(struct sn_endpoint *ep, uint64_t header, const struct iovec *p
 
 /*
  * Lets the peer's device read a send's payload. NULL if the payload is to go by frames. `address`
- * becomes its address on the device if the registration is a region's, and otherwise 0.
+ * becomes its address on the device if it lies in a region, and otherwise 0.
  */
 struct sn_registration *sn_rdma_register_payload(struct sn_request *send, bool is_loan,
                                                  uint64_t *address);

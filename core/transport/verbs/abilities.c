@@ -83,6 +83,8 @@ void sn_verbs_learn_abilities(struct sn_verbs_domain *domain, const struct sn_se
         domain->device.atomic_cap != IBV_ATOMIC_NONE && domain->address.fabric != SN_FABRIC_IWARP;
     domain->md.has_global_atomics =
         domain->md.has_atomics && domain->device.atomic_cap == IBV_ATOMIC_GLOB;
+    domain->md.has_windows =
+        domain->device.max_mw > 0 && (domain->device.device_cap_flags & IBV_DEVICE_MEM_WINDOW);
     /* What a device says of its RC queue pairs does not hold for DC ones. */
     if (settings->number[SN_SETTING_RDMA_ON_DEMAND] &&
         !sn_settings_name(settings, SN_SETTING_TRANSPORTS, "dc"))

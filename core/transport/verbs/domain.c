@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,11 +18,6 @@ enum {
     LEAST_TO_LOCK = SN_MIB,
     /* With no more than this, libibverbs prints a warning. */
     NOISY_LOCK_LIMIT = 32 * SN_KIB
-};
-
-struct registration {
-    struct sn_registration base;
-    struct ibv_mr *region;
 };
 
 /* ---- Registration ---- */
@@ -49,12 +43,12 @@ static int32_t adopt(struct ibv_mr *region, struct sn_registration **result)
 {
     if (!region)
         return sn_verbs_fail("Cannot register memory with the RDMA device", errno);
-    struct registration *registration = malloc(sizeof *registration);
+    struct sn_verbs_registration *registration = malloc(sizeof *registration);
     if (!registration) {
         sn_ibv.dereg_mr(region);
         return sn_fail_memory();
     }
-    *registration = (struct registration){
+    *registration = (struct sn_verbs_registration){
         .base = {.local_key = region->lkey, .remote_key = region->rkey}, .region = region};
     *result = &registration->base;
     return SENNIT_OK;
@@ -68,7 +62,7 @@ static bool page_in(const struct sn_verbs_domain *domain, char *data, uint64_t s
                     struct sn_registration **result)
 {
     struct ibv_sge bytes = {(uintptr_t)data, (uint32_t)size, domain->on_demand->lkey};
-    struct registration *registration = NULL;
+    struct sn_verbs_registration *registration = NULL;
     if (size <= INT32_MAX && ibv_advise_mr(domain->pd,
                                            writable ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE
                                                     : IBV_ADVISE_MR_ADVICE_PREFETCH,
@@ -76,7 +70,8 @@ static bool page_in(const struct sn_verbs_domain *domain, char *data, uint64_t s
         registration = malloc(sizeof *registration);
     if (!registration)
         return false;
-    *registration = (struct registration){.base = {.local_key = bytes.lkey, .on_demand = true}};
+    *registration =
+        (struct sn_verbs_registration){.base = {.local_key = bytes.lkey, .on_demand = true}};
     *result = &registration->base;
     return true;
 }
@@ -107,9 +102,11 @@ static int32_t enroll(struct sn_memory_domain *md, char *data, uint64_t size, ui
         sn_log(md->log, SENNIT_LOG_WARNING,
                "This kernel is older than 5.12, and another library used RDMA first: set "
                "RDMAV_FORK_SAFE=1 if this process forks.");
+    unsigned flags = access_flags(access) |
+                     (md->has_windows && (access & SN_FOR_WINDOWS) ? IBV_ACCESS_MW_BIND : 0);
     errno = ENOMEM;
     if (leaves_room_for_queues(size))
-        region = sn_ibv.reg_mr_iova2(domain->pd, data, size, base, access_flags(access));
+        region = sn_ibv.reg_mr_iova2(domain->pd, data, size, base, flags);
     int32_t status = adopt(region, result);
     if (status >= 0)
         sn_verbs_pinned += size;
@@ -147,44 +144,27 @@ static int32_t enroll_peer(struct sn_memory_domain *md, char *data, uint64_t siz
 
 static void withdraw(struct sn_registration *base)
 {
-    struct registration *registration = SN_CONTAINER(base, struct registration, base);
+    if (base->whole) {
+        sn_verbs_close_window(base);
+        return;
+    }
     if (!base->on_demand) {
-        sn_ibv.dereg_mr(registration->region);
+        sn_ibv.dereg_mr(sn_verbs_region_of(base));
         sn_verbs_pinned -= base->gpu ? 0 : base->size;
     }
-    free(registration);
+    free(base);
 }
 
 /* ---- Opening ---- */
 
-/* It has a page to itself, since a child may not get the pages that are registered. */
-static void open_flush_word(struct sn_verbs_domain *domain)
-{
-    void *word =
-        mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (word == MAP_FAILED)
-        return;
-    if (sn_register_remote(&domain->md, NULL, word, sizeof(uint64_t), SENNIT_RIGHT_READ,
-                           SN_FLUSH_WORD_SALT, &domain->flush_page) >= 0)
-        domain->md.flush_word = sn_rkey_of(domain->flush_page);
-    else
-        munmap(word, sizeof(uint64_t));
-}
-
-static void close_flush_word(struct sn_verbs_domain *domain)
-{
-    void *word = domain->flush_page->data;
-    sn_registration_unreference(domain->flush_page);
-    munmap(word, sizeof(uint64_t));
-}
-
 static void close_domain(struct sn_memory_domain *md)
 {
     struct sn_verbs_domain *domain = SN_CONTAINER(md, struct sn_verbs_domain, md);
+    /* The further domains may have it registered too. */
+    sn_unregister_word(md->flush_word);
     if (domain->further)
         close_domain(&domain->further->md);
-    if (domain->flush_page)
-        close_flush_word(domain);
+    sn_verbs_loopback_close(&domain->loopback);
     if (domain->on_demand)
         sn_ibv.dereg_mr(domain->on_demand);
     if (domain->pd)
@@ -265,7 +245,7 @@ static int32_t set_up(struct sn_verbs_domain *domain, const struct sn_settings *
         return status;
     sn_verbs_learn_abilities(domain, settings);
     sn_domain_set_threshold(&domain->md, settings->number[SN_SETTING_RDMA_REGISTER_FROM]);
-    open_flush_word(domain);
+    sn_register_word(&domain->md, SENNIT_RIGHT_READ, &domain->md.flush_word);
     return SENNIT_OK;
 }
 
@@ -299,9 +279,12 @@ static int32_t open_domain(const struct sn_settings *settings, const char *name,
     domain->md.enroll_dmabuf = enroll_dmabuf;
     domain->md.enroll_peer = enroll_peer;
     domain->md.gpu_reach = (uint32_t)settings->number[SN_SETTING_GPU_DIRECT];
+    domain->md.open_window = sn_verbs_open_window;
+    domain->md.compare_swap = sn_verbs_compare_swap;
     domain->md.withdraw = withdraw;
     domain->md.close = close_domain;
     pthread_mutex_init(&domain->lock, NULL);
+    pthread_mutex_init(&domain->loopback.lock, NULL);
     sn_list_init(&domain->listeners);
     if ((status = set_up(domain, settings)) < 0)
         close_domain(&domain->md);

@@ -7,6 +7,7 @@ core_sources += files(
   'domain.c',
   'events.c',
   'library.c',
+  'loopback.c',
   'pool.c',
   'status.c',
 )

@@ -36,7 +36,30 @@ struct sn_verbs_address {
     uint16_t lid, fabric;
 };
 
-/* Nothing in it changes after the probe, but for the listeners and `further`. */
+/* A registration that is no memory window. */
+struct sn_verbs_registration {
+    struct sn_registration base;
+    struct ibv_mr *region;
+};
+
+static inline struct ibv_mr *sn_verbs_region_of(struct sn_registration *registration)
+{
+    return SN_CONTAINER(registration, struct sn_verbs_registration, base)->region;
+}
+
+/* See loopback.c. The lock guards the rest. */
+struct sn_verbs_loopback {
+    pthread_mutex_t lock;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    /* When the queue pair may be made again, after a failure. */
+    uint64_t next_try;
+    struct sn_verbs_window *spare_windows;
+    /* Where an atomic leaves what it has found, or NULL. */
+    struct sn_registration *result;
+};
+
+/* Nothing in it changes after the probe, but for the listeners, `loopback` and `further`. */
 struct sn_verbs_domain {
     struct sn_memory_domain md;
     struct ibv_context *context;
@@ -50,8 +73,7 @@ struct sn_verbs_domain {
     _Atomic bool warns_of_forks;
     /* The key with which the device pages all memory in on demand, or NULL. */
     struct ibv_mr *on_demand;
-    /* The page of the memory domain's flush word, or NULL. */
-    struct sn_registration *flush_page;
+    struct sn_verbs_loopback loopback;
     struct sn_verbs_address address;
     /* As "mlx5_0:1". */
     char name[sizeof(struct sn_device){0}.name];
@@ -96,6 +118,15 @@ static inline uint32_t sn_verbs_max_pieces(const struct sn_verbs_domain *domain)
 /* The domain of the port with this name, which is opened at first use. Safe from any thread. */
 int32_t sn_verbs_domain_on(const struct sn_devices *devices, const struct sn_settings *settings,
                            const char *name, struct sn_verbs_domain **domain);
+
+/* ---- loopback.c: the first three are for the memory domain's table ---- */
+
+int32_t sn_verbs_open_window(struct sn_registration *whole, uint64_t base, uint64_t size,
+                             struct sn_registration **result);
+void sn_verbs_close_window(struct sn_registration *registration);
+int32_t sn_verbs_compare_swap(struct sn_registration *memory, uint64_t offset, uint64_t *word,
+                              uint64_t replacement);
+void sn_verbs_loopback_close(struct sn_verbs_loopback *loop);
 
 /* ---- device.c ---- */
 
