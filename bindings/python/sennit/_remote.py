@@ -58,14 +58,17 @@ class Region(Closeable, Unique):
     rights: str
     """Some of the letters r (read), w (write) and a (atomic)."""
 
-    def __init__(self, engine: Engine[Any], memory: Buffer | int, rights: str) -> None:
-        options = sized("sennit_region_options", rights=rights_bits(rights))
+    def __init__(
+        self, engine: Engine[Any], memory: Buffer | int, rights: str, peers_may_read: bool
+    ) -> None:
+        flags = lib.SENNIT_REGION_PEERS_MAY_READ if peers_may_read else 0
+        options = sized("sennit_region_options", flags=flags, rights=rights_bits(rights))
         if engine.closed:
             raise closed_error()
         out = ffi.new("sennit_region **")
         self._data: memoryview | None
         if isinstance(memory, int):
-            options.flags = lib.SENNIT_REGION_INHERITABLE
+            options.flags |= lib.SENNIT_REGION_INHERITABLE
             check(lib.sennit_region_allocate(engine.context, memory, options, out))
             # Closing only revokes. The memory is released with its last view.
             pages = own(out[0], lib.sennit_region_release)
@@ -76,7 +79,7 @@ class Region(Closeable, Unique):
         else:
             pinned = pin(memory, writable=options.rights != lib.SENNIT_RIGHT_READ)
             address = pointer_to(pinned)
-            options.flags = lib.SENNIT_REGION_CUDA if isinstance(pinned, DeviceBuffer) else 0
+            options.flags |= lib.SENNIT_REGION_CUDA if isinstance(pinned, DeviceBuffer) else 0
             check(lib.sennit_region_register(engine.context, address, pinned.size, options, out))
             self._end = lib.sennit_region_release
             self._handle = own(out[0], self._end, keep=pinned)

@@ -545,22 +545,29 @@ class BaseWorker(Unique, Generic[E, C]):
 
     # One-sided access
 
-    def allocate(self, size: int, *, rights: str = "rwa") -> Region:
-        """A region of new, zeroed memory, which peers on this host reach with no help from here."""
-        return Region(self._engine, operator.index(size), rights)
+    def allocate(self, size: int, *, rights: str = "rwa", peers_may_read: bool = False) -> Region:
+        """A region of new, zeroed memory, which peers on this host reach with no help from here.
 
-    def register(self, buffer: Data, *, rights: str = "rwa") -> Region:
+        With `peers_may_read`, large messages from it cost least on RDMA. But whoever receives one
+        could then read all of the region, with no key.
+        """
+        return Region(self._engine, operator.index(size), rights, peers_may_read)
+
+    def register(
+        self, buffer: Data, *, rights: str = "rwa", peers_may_read: bool = False
+    ) -> Region:
         """Opens the caller's buffer, which must be contiguous in C's order, to peers.
 
         It cannot be resized until the region is closed. A list of buffers makes one region, with
-        one key, in which they follow each other with no gap.
+        one key, in which they follow each other with no gap. `allocate` describes `peers_may_read`.
         """
         if isinstance(buffer, list | tuple):
-            return JoinedRegion([self._register(part, rights) for part in buffer])
-        return self._register(buffer, rights)
+            return JoinedRegion([self._register(part, rights, peers_may_read) for part in buffer])
+        return self._register(buffer, rights, peers_may_read)
 
-    def _register(self, buffer: Any, rights: str) -> Region:
-        return Region(self._engine, pin(buffer, writable=set(rights) != {"r"}), rights)
+    def _register(self, buffer: Any, rights: str, peers_may_read: bool) -> Region:
+        pinned = pin(buffer, writable=set(rights) != {"r"})
+        return Region(self._engine, pinned, rights, peers_may_read)
 
     def _flush(self, *, timeout: float | None = None) -> Plan[None]:
         """Waits until their targets can see all one-sided operations that were started before."""

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 import sennit
+from sennit import _remote
 from support import LARGE, PATIENCE, Pair, pattern, resizable
 
 
@@ -144,6 +145,27 @@ def test_read_only_memory_is_opened_only_for_reading(pair):
     with pair.b.register(b"constant", rights="r") as region:
         assert pair.to_b.unpack_key(region.pack_key()).get(8) == b"constant"
         assert region.data.readonly
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_peers_may_read_reaches_the_library(pair, monkeypatch, allowed):
+    """Only an RDMA device shows a difference."""
+    made = []
+
+    def sized(name, **fields):
+        made.append(real(name, **fields))
+        return made[-1]
+
+    real = _remote.sized
+    monkeypatch.setattr(_remote, "sized", sized)
+    choice = {"peers_may_read": True} if allowed else {}
+    pair.a.register([bytearray(8), bytearray(8)], **choice).close()
+    with pair.a.allocate(8, **choice) as region:
+        flag = _remote.lib.SENNIT_REGION_PEERS_MAY_READ
+        assert [bool(options.flags & flag) for options in made] == [allowed] * 3
+        region.data[:] = b"in place"
+        pair.to_b.send(region.data)
+        assert pair.b.recv().data == b"in place"
 
 
 def test_a_direct_view_outlives_both_sides():

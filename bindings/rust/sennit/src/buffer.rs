@@ -20,7 +20,8 @@ pub trait Buffer: Readable {}
 pub trait BufferMut: Buffer + Writable {}
 
 /// # Safety
-/// The bytes stay where they are, unchanged, when the value is moved or forgotten.
+/// The bytes stay where they are when the value is moved or forgotten. Only a region's may change,
+/// so only the library may read them.
 pub unsafe trait Readable: Send + Sync + 'static {
     fn span(&self) -> Span;
 }

@@ -156,7 +156,7 @@ pub use operation::{Level, Operation};
 pub use path::PathInfo;
 pub use payload::Payload;
 pub use pending::Pending;
-pub use region::{Region, Rights};
+pub use region::{Region, RegionPart, Rights};
 pub use sharing::{Shared, Single};
 pub use stats::Stats;
 pub use stream::Stream;

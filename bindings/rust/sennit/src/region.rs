@@ -1,11 +1,12 @@
 //! Memory that peers may be given access to.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{fmt, ops};
 
 use sennit_sys as sys;
 
-use crate::buffer::{BufferMut, Lent, Span};
+use crate::buffer::{Buffer, BufferMut, Lent, Readable, Span};
 use crate::checked;
 use crate::context::Context;
 use crate::error::{Error, Result, check};
@@ -92,6 +93,12 @@ impl Context {
         self.allocate_with(size, rights, sys::SENNIT_REGION_DEVICE_ATOMICS)
     }
 
+    /// The same as [`allocate`](Self::allocate), but large messages from a [part](Region::part) of
+    /// it cost least on RDMA. Whoever receives one could then read all of the region, with no key.
+    pub fn allocate_for_peers_to_read(&self, size: usize, rights: Rights) -> Result<Region> {
+        self.allocate_with(size, rights, sys::SENNIT_REGION_PEERS_MAY_READ)
+    }
+
     fn allocate_with(&self, size: usize, rights: Rights, flags: u32) -> Result<Region> {
         let options = sized!(sennit_region_options, rights: rights.0, flags: flags);
         // SAFETY: safe from any thread.
@@ -103,7 +110,25 @@ impl Context {
 
     /// Makes a region of a buffer in one piece. [`Region::into_buffer`] gives that back.
     pub fn register<B: BufferMut>(&self, buffer: B, rights: Rights) -> Result<Region<B>, Error<B>> {
-        let options = sized!(sennit_region_options, rights: rights.0);
+        self.register_with(buffer, rights, 0)
+    }
+
+    /// The same, with the effect that [`Context::allocate_for_peers_to_read`] describes.
+    pub fn register_for_peers_to_read<B: BufferMut>(
+        &self,
+        buffer: B,
+        rights: Rights,
+    ) -> Result<Region<B>, Error<B>> {
+        self.register_with(buffer, rights, sys::SENNIT_REGION_PEERS_MAY_READ)
+    }
+
+    fn register_with<B: BufferMut>(
+        &self,
+        buffer: B,
+        rights: Rights,
+        flags: u32,
+    ) -> Result<Region<B>, Error<B>> {
+        let options = sized!(sennit_region_options, rights: rights.0, flags: flags);
         let (buffer, span) = Lent::new(buffer, B::span_mut);
         let registered = match span {
             // SAFETY: the buffer stays lent until the region is released.
@@ -140,6 +165,31 @@ impl<B> Region<B> {
     pub fn memory(&self) -> Memory<'_> {
         // SAFETY: the memory is there until the release, and a buffer is out of reach until then.
         unsafe { Memory::new(self.data.load(Ordering::Relaxed), self.len, true) }
+    }
+
+    /// Some of its bytes, as a buffer to send. An RDMA device reads them where they lie, and
+    /// registers nothing for that. The part keeps the region open.
+    ///
+    /// ```
+    /// # let worker = sennit::Worker::new()?;
+    /// # let endpoint = worker.connect(&worker.address()?)?;
+    /// use sennit::Rights;
+    /// use std::sync::Arc;
+    ///
+    /// let region = Arc::new(worker.context().allocate_for_peers_to_read(64, Rights::READ)?);
+    /// region.memory().write(10, b"hello")?;
+    ///
+    /// endpoint.send(7, region.part(10..15)?).wait()?;
+    /// assert_eq!(worker.recv(7).wait()?.data(), b"hello");
+    /// assert!(region.part(60..65).is_err());
+    /// # Ok::<(), sennit::Error>(())
+    /// ```
+    pub fn part(self: &Arc<Self>, range: ops::Range<usize>) -> Result<RegionPart<B>> {
+        if range.start > range.end || range.end > self.len {
+            let text = format!("the bytes {range:?} are not within a region of {}", self.len);
+            return Err(Error::new(sys::SENNIT_ERR_OUT_OF_BOUNDS, text));
+        }
+        Ok(RegionPart { region: Arc::clone(self), range })
     }
 
     /// The most that its keys can allow.
@@ -200,5 +250,23 @@ impl<B> Drop for Region<B> {
 impl<B> fmt::Debug for Region<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Region").field("len", &self.len).field("rights", &self.rights).finish()
+    }
+}
+
+/// A stretch of a region that a send or a put can own. See [`Region::part`].
+// It is no `BufferMut`, since a multi-receive gives plain references to its buffer.
+#[derive(Debug)]
+pub struct RegionPart<B = ()> {
+    region: Arc<Region<B>>,
+    range: ops::Range<usize>,
+}
+
+impl<B: Send + Sync + 'static> Buffer for RegionPart<B> {}
+
+// SAFETY: the range is within the region, which cannot be released while it is shared.
+unsafe impl<B: Send + Sync + 'static> Readable for RegionPart<B> {
+    fn span(&self) -> Span {
+        let data = self.region.data.load(Ordering::Relaxed);
+        Span::one(data.wrapping_add(self.range.start), self.range.len())
     }
 }
