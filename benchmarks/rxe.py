@@ -3,7 +3,10 @@
 Usage: rxe.py [ROUNDS]
 
 Emulated timings mean something only as ratios. The contenders of a row run back to back in each
-round, and a ratio is the median over the rounds. UCX_PERFTEST names another build of UCX's tool.
+round, and a ratio is the median over the rounds. By default a row has nine, or as many of
+three or more as fit its time. UCX_PERFTEST names another build of UCX's tool.
+
+UCX's tool and perftest register their buffers beforehand, as sennit-perf does with --regions.
 """
 
 import itertools
@@ -20,7 +23,8 @@ from pathlib import Path
 KIB, MIB = 1 << 10, 1 << 20
 # A shorter run times the emulator translating the code.
 PINGS, READS = 20000, 100
-PATIENCE = 300
+PATIENCE = 120
+FEWEST_ROUNDS, MOST_ROUNDS, ROW_SECONDS = 3, 9, 65
 PORTS = itertools.count(20000)
 ENVIRONMENT = os.environ | {
     "SENNIT_RDMA_DEVICES": "rxe0",
@@ -61,9 +65,13 @@ def last_figures(*command: object) -> list[float]:
     return [float(word) for word in [row for row in rows if row and row[0].isdigit()][-1]]
 
 
-def sennit(test: str, size: int, iterations: int, figure: str) -> float:
-    options = ["--transport", "rc", "--size", size, "--iters", iterations, "--cpus", "0,1"]
+def sennit(test: str, size: int, iterations: int, figure: str, *more: str) -> float:
+    options = ["--transport", "rc", "--size", size, "--iters", iterations, "--cpus", "0,1", *more]
     return float(json.loads(output_of("sennit-perf", test, *options, "--json"))[figure])
+
+
+def bandwidth(test: str, size: int, *more: str) -> float:
+    return sennit(test, size, READS * MIB // size, "mib_per_s", *more)
 
 
 def ucx(test: str, size: int, iterations: int) -> list[float]:
@@ -86,13 +94,15 @@ ROWS: dict[str, dict[str, Callable[[], float]]] = {
     },
     "64 KiB bandwidth, MiB/s": {
         "ucx_perftest tag_bw": lambda: ucx("tag_bw", 64 * KIB, 16 * READS)[5],
-        "sennit tag-bw": lambda: sennit("tag-bw", 64 * KIB, 16 * READS, "mib_per_s"),
+        "sennit tag-bw, regions": lambda: bandwidth("tag-bw", 64 * KIB, "--regions"),
+        "sennit tag-bw": lambda: bandwidth("tag-bw", 64 * KIB),
     },
     "1 MiB bandwidth, MiB/s": {
-        "ib_read_bw": lambda: perftest("ib_read_bw", MIB, READS)[3],
-        "sennit tag-bw": lambda: sennit("tag-bw", MIB, READS, "mib_per_s"),
-        "sennit get-bw": lambda: sennit("get-bw", MIB, READS, "mib_per_s"),
         "ucx_perftest tag_bw": lambda: ucx("tag_bw", MIB, READS)[5],
+        "sennit tag-bw, regions": lambda: bandwidth("tag-bw", MIB, "--regions"),
+        "sennit tag-bw": lambda: bandwidth("tag-bw", MIB),
+        "sennit get-bw, regions": lambda: bandwidth("get-bw", MIB, "--regions"),
+        "ib_read_bw": lambda: perftest("ib_read_bw", MIB, READS)[3],
     },
 }
 
@@ -108,14 +118,21 @@ def attempt(name: str, run: Callable[[], float]) -> float:
         return math.nan
 
 
+def run_rounds(contenders: dict[str, Callable[[], float]]) -> list[dict[str, float]]:
+    fewest, most = [int(sys.argv[1])] * 2 if len(sys.argv) > 1 else [FEWEST_ROUNDS, MOST_ROUNDS]
+    deadline = time.monotonic() + ROW_SECONDS
+    rounds: list[dict[str, float]] = []
+    while len(rounds) < (most if time.monotonic() < deadline else fewest):
+        rounds.append({name: attempt(name, run) for name, run in contenders.items()})
+    return rounds
+
+
 def main() -> None:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 9
     for title, contenders in ROWS.items():
-        rounds = [
-            {name: attempt(name, run) for name, run in contenders.items()} for _ in range(count)
-        ]
+        rounds = run_rounds(contenders)
         first = next(iter(contenders))
-        print(f"\n{title}\n{'':24}{'median':>10}  ratio to {first} (lowest to highest)")
+        print(f"\n{title}, {len(rounds)} rounds")
+        print(f"{'':24}{'median':>10}  ratio to {first} (lowest to highest)")
         for name in contenders:
             ratios = [each[name] / each[first] for each in rounds]
             print(

@@ -236,3 +236,9 @@ def test_a_killed_run_leaves_no_server(perf):
     client.kill()
     # The server shares these pipes, so they end only when it has gone.
     client.communicate(timeout=30)
+
+
+@pytest.mark.parametrize("test", ["tag-bw", "get-bw", "loan-lat"])
+def test_the_local_buffers_may_be_regions(perf, test):
+    (report,) = reports(perf, test, "--regions", "--size", "64k", "--iters", "3")
+    assert report["regions"]

@@ -88,7 +88,8 @@ static void tell_parent(const struct child *child, const void *data, size_t size
 static _Noreturn void run_steps(struct link *link, const struct child *child, bool cuda)
 {
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        const struct plan plan = {find_test(steps[i].test), steps[i].size, ITERATIONS, true, cuda};
+        const struct plan plan = {
+            find_test(steps[i].test), steps[i].size, ITERATIONS, true, cuda, false};
         child_extend();
         tell_parent(child, "", 1);
         run_plan(link, &plan);

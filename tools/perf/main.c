@@ -32,7 +32,9 @@ struct order {
     uint16_t verify, cuda;
     uint64_t size;
     uint64_t iterations;
-    char test[16];
+    char test[15];
+    /* A server of version 1.0 ignores it. */
+    uint8_t regions;
 };
 
 static void pin_to(int cpu)
@@ -61,8 +63,8 @@ static uint64_t choose_iterations(const struct options *options, uint64_t size)
 
 static void send_plan(struct link *link, const struct plan *plan)
 {
-    struct order order = {ORDER_VERSION, plan->verify,     plan->cuda,
-                          plan->size,    plan->iterations, ""};
+    struct order order = {ORDER_VERSION,    plan->verify, plan->cuda,   plan->size,
+                          plan->iterations, "",           plan->regions};
     snprintf(order.test, sizeof order.test, "%s", plan->test->name);
     link_send(link, &order, sizeof order);
 }
@@ -77,8 +79,8 @@ static bool receive_plan(struct link *link, struct plan *plan)
     if (length != sizeof order || order.version != ORDER_VERSION)
         fail("the client is not this version of sennit-perf");
     order.test[sizeof order.test - 1] = '\0';
-    *plan = (struct plan){find_test(order.test), order.size, order.iterations, order.verify,
-                          order.cuda};
+    *plan = (struct plan){find_test(order.test), order.size, order.iterations,
+                          order.verify,          order.cuda, order.regions};
     if (strcmp(order.test, "check") == 0)
         return true;
     if (!plan->test || !test_takes_size(plan->test, plan->size) || plan->iterations == 0 ||
@@ -110,8 +112,8 @@ static void lead(struct link *link, const struct options *options)
         report_heading(options->test, link->transport, options->verify, options->cuda);
     for (uint32_t i = 0; i < options->size_count; i++) {
         uint64_t size = options->sizes[i];
-        struct plan plan = {options->test, size, choose_iterations(options, size), options->verify,
-                            options->cuda};
+        struct plan plan = {options->test,   size,          choose_iterations(options, size),
+                            options->verify, options->cuda, options->regions};
         if (!link->is_server)
             send_plan(link, &plan);
         struct result result = run_plan(link, &plan);

@@ -27,6 +27,7 @@ static const char option_help[] =
     "  --iters N         Timed iterations for each size, after a tenth as many to warm up\n"
     "  --cpus A,B        Pin this process to CPU A, and the server that it starts to B\n"
     "  --memory KIND     Where both sides' buffers and regions lie: host (the default) or cuda\n"
+    "  --regions         Make regions of the local buffers, which RDMA then registers once\n"
     "  --verify          Check every byte, at a cost in speed\n"
     "  --json            Print one JSON object for each size, one to a line\n"
     "  --version         Print the library's version\n"
@@ -213,12 +214,14 @@ static void settle(struct options *options, bool sweep)
         fail_usage("self joins a process only to itself: leave out --listen and --connect");
     if (options->role == SERVER) {
         if (options->test || options->size_count || sweep || options->iterations ||
-            options->verify || options->cuda)
-            fail_usage("the client chooses the test, its sizes, --iters, --memory and --verify");
+            options->verify || options->cuda || options->regions)
+            fail_usage("the client chooses the test, its sizes, --iters, --memory, --regions and "
+                       "--verify");
         return;
     }
     if (options->check) {
-        if (options->size_count || sweep || options->iterations || options->cuda || options->json)
+        if (options->size_count || sweep || options->iterations || options->cuda ||
+            options->regions || options->json)
             fail_usage("check chooses its own sizes, iterations and memory, and prints only text");
         if (options->transport && strcasecmp(options->transport, "self") == 0)
             fail_usage("check runs between two processes, which self cannot join");
@@ -242,6 +245,7 @@ void parse_options(struct options *options, int argc, char **argv)
         ITERS,
         CPUS,
         MEMORY,
+        REGIONS,
         VERIFY,
         JSON,
         VERSION,
@@ -255,6 +259,7 @@ void parse_options(struct options *options, int argc, char **argv)
         {"iters", required_argument, NULL, ITERS},
         {"cpus", required_argument, NULL, CPUS},
         {"memory", required_argument, NULL, MEMORY},
+        {"regions", no_argument, NULL, REGIONS},
         {"verify", no_argument, NULL, VERIFY},
         {"json", no_argument, NULL, JSON},
         {"listen", required_argument, NULL, LISTEN},
@@ -289,6 +294,9 @@ void parse_options(struct options *options, int argc, char **argv)
             options->cuda = strcasecmp(optarg, "cuda") == 0;
             if (!options->cuda && strcasecmp(optarg, "host") != 0)
                 fail_usage("--memory takes host or cuda, not '%s'", optarg);
+            break;
+        case REGIONS:
+            options->regions = true;
             break;
         case VERIFY:
             options->verify = true;

@@ -36,6 +36,7 @@ struct options {
     bool json;
     bool verify;
     bool cuda;
+    bool regions;
 };
 
 /* Exits after --help, and for a command line that is wrong. */

@@ -55,6 +55,7 @@ void report_json(const struct plan *plan, const char *transport, const struct re
     json_string(&json, "memory", plan->cuda ? "cuda" : "host");
     json_integer(&json, "size", plan->size);
     json_integer(&json, "iters", plan->iterations);
+    json_bool(&json, "regions", plan->regions);
     json_bool(&json, "verified", plan->verify);
     json_number(&json, "latency_us", result->mean_ns / 1e3);
     json_number(&json, "median_us", result->median_ns / 1e3);

@@ -29,6 +29,17 @@ static uint64_t choose_window(const struct plan *plan)
     return window;
 }
 
+static void register_buffers(struct run *run, uint64_t size)
+{
+    const sennit_region_options options = {.size = sizeof options,
+                                           .flags = run->cuda ? SENNIT_REGION_CUDA : 0};
+    unsigned char *const buffers[] = {run->outgoing, run->incoming};
+    for (size_t i = 0; i < 2 && buffers[i]; i++)
+        must(sennit_region_register(run->link->context, buffers[i], size, &options,
+                                    &run->local_regions[i]),
+             "make a region");
+}
+
 static struct run set_up(struct link *link, const struct plan *plan)
 {
     static const sennit_op_options on_gpu = {.size = sizeof on_gpu, .flags = SENNIT_OP_CUDA};
@@ -38,8 +49,8 @@ static struct run set_up(struct link *link, const struct plan *plan)
                       .cuda = plan->cuda,
                       .options = plan->cuda ? &on_gpu : NULL,
                       .window = choose_window(plan)};
+    uint64_t room = run.size * (run.verify && plan->test->one_sided ? run.window : 1);
     if (plan->test->one_sided) {
-        uint64_t room = run.size * (run.verify ? run.window : 1);
         /* It puts from and gets into the same memory. */
         run.outgoing = memory_allocate(run.cuda, room, FILLING);
         open_regions(&run, room);
@@ -47,6 +58,8 @@ static struct run set_up(struct link *link, const struct plan *plan)
         run.outgoing = memory_allocate(run.cuda, run.size, FILLING);
         run.incoming = memory_allocate(run.cuda, run.size, FILLING);
     }
+    if (plan->regions)
+        register_buffers(&run, room);
     if (plan->test->contiguous)
         run.extents = scatter_blocks(run.size / BATCH_BLOCK);
     return run;
@@ -57,6 +70,8 @@ static void tear_down(struct run *run)
     link_barrier(run->link);
     if (run->region)
         close_regions(run);
+    for (size_t i = 0; i < 2 && run->local_regions[i]; i++)
+        must(sennit_region_release(run->local_regions[i]), "release a region");
     memory_free(run->cuda, run->outgoing);
     memory_free(run->cuda, run->incoming);
     free(run->extents);

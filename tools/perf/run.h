@@ -48,7 +48,7 @@ struct plan {
     const struct test *test;
     uint64_t size;
     uint64_t iterations;
-    bool verify, cuda;
+    bool verify, cuda, regions;
 };
 
 /* Times are for one message or operation: for a ping-pong, one way. */
@@ -81,6 +81,8 @@ struct run {
     unsigned char *incoming;
     unsigned char *exposed;
     sennit_region *region;
+    /* With --regions, those of `outgoing` and `incoming`. */
+    sennit_region *local_regions[2];
     sennit_key *key;
     sennit_extent *extents;
 
