@@ -1,5 +1,7 @@
 """The fixtures of the conformance suite. See harness/__init__.py for how a test reads."""
 
+import collections
+
 import pytest
 from harness import CHOSEN_TRANSPORTS, LOOPBACK_ONLY, TRANSPORTS, World
 
@@ -26,11 +28,28 @@ def pytest_generate_tests(metafunc):
 
 def pytest_itemcollected(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    for sample in list(item.iter_markers("guest_sample")):
-        if all(parameters[name] == value for name, value in sample.kwargs.items()):
-            item.add_marker("guest_core")
+    for source, marker in [("guest_sample", "guest_core"), ("guest_full_sample", "guest_full")]:
+        for sample in list(item.iter_markers(source)):
+            if all(parameters[name] == value for name, value in sample.kwargs.items()):
+                item.add_marker(marker)
 
 
+def share_out_tight_cases(items):
+    """The guest is too slow to run every variant of a tight case on every transport. So the
+    variants take the transports in turn, until each of either has had a run."""
+    cases = collections.defaultdict(lambda: collections.defaultdict(list))
+    for item in items:
+        if item.get_closest_marker("tight"):
+            cases[item.function][item.callspec.params["transport"]].append(item)
+    for by_transport in cases.values():
+        rows = list(by_transport.values())
+        for turn in range(max(len(rows), *map(len, rows))):
+            row = rows[turn % len(rows)]
+            row[turn % len(row)].add_marker("guest_full")
+
+
+# The markers must be there before -m selects by them.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def concerns_a_chosen_transport(item):
         return hasattr(item, "callspec") and item.callspec.params.get("transport") in TRANSPORTS
@@ -40,6 +59,7 @@ def pytest_collection_modifyitems(config, items):
             items=[item for item in items if not concerns_a_chosen_transport(item)]
         )
         items[:] = filter(concerns_a_chosen_transport, items)
+        share_out_tight_cases(items)
 
 
 @pytest.fixture

@@ -228,6 +228,7 @@ def test_a_call_that_was_given_up_refuses_its_reply(a, b):
 
 
 @pytest.mark.only("shm", "tcp")
+@pytest.mark.guest_full_sample(transport="rc")
 def test_a_large_reply_ends_when_its_caller_gives_up_and_goes_away(a, b):
     b.bind(Kind.AM, 1)
     call = a.request(1, cancellable=True)

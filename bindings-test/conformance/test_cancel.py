@@ -222,6 +222,7 @@ def take_turns(a, b, turns):
 @each_way_to_stop
 @each_moment
 @pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
+@pytest.mark.guest_full_sample(transport="dc", turns=1, how="abort")
 def test_nothing_read_after_a_send_was_stopped_is_delivered(a, b, how, turns):
     size = BULK // 4
     # At the usual level it could succeed meanwhile, and destroying would then wait for the peer.
@@ -242,6 +243,7 @@ def test_nothing_read_after_a_send_was_stopped_is_delivered(a, b, how, turns):
 @each_way_to_stop
 @each_moment
 @pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
+@pytest.mark.guest_full_sample(transport="dc", turns=1, how="abort")
 def test_nothing_is_written_after_a_receive_was_stopped(a, b, how, turns):
     size = BULK // 4
     window = share(b, a, size)
@@ -263,6 +265,7 @@ def test_nothing_is_written_after_a_receive_was_stopped(a, b, how, turns):
 @each_moment
 @pytest.mark.guest_sample(transport="rc", turns=1, how="abort")
 @pytest.mark.full_on_udp
+@pytest.mark.guest_full_sample(transport="dc", turns=1, how="abort", allocated=False)
 def test_nothing_read_after_a_put_was_stopped_reaches_the_target(a, b, how, turns, allocated):
     size = BULK // 4
     window = share(b, a, size, allocated)

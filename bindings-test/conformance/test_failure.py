@@ -38,6 +38,7 @@ live_kernel = pytest.mark.not_on(*DATAGRAMS, reason="there only the peer's worke
 @under_pressure
 @pytest.mark.guest_sample(transport="rc", limits=TIGHT)
 @pytest.mark.guest_sample(transport="dc", limits=TIGHT)
+@pytest.mark.guest_policy
 def test_a_killed_peer_fails_every_operation_and_then_raises_one_event(a, b):
     key = share_by_message(b, a, BULK).key
     b.process.stop()

@@ -45,6 +45,7 @@ def test_the_forger_reproduces_a_real_key(worker):
     assert forge(packed) == packed
 
 
+@pytest.mark.guest_full_sample(transport="rc", allocated=False)
 def test_claiming_more_rights_gains_none(a, b, allocated):
     region, address = b.region(8, allocated)
     packed = b.pack(region, Right.READ)
@@ -54,6 +55,7 @@ def test_claiming_more_rights_gains_none(a, b, allocated):
 
 
 @pytest.mark.parametrize("offset", [64, 4096, 2**62])
+@pytest.mark.guest_full_sample(transport="rc", allocated=False)
 def test_claiming_a_greater_length_reaches_no_further(a, b, allocated, offset):
     memory = None if allocated else b.alloc(bytes(8192))
     region, address = b.region(64, allocated, address=memory)

@@ -429,6 +429,7 @@ def copy_calls(worker):
 @needs_stand_in
 @pytest.mark.only("udp", "rc", "ud", "dc", reason="their frames are short")
 @always_staged
+@pytest.mark.guest_full_sample
 def test_short_frames_reach_a_gpu_in_large_copies(a, b):
     place(a, b, (None, 0))
     data, window = pattern(MIB), share(b, a, MIB)
@@ -706,6 +707,7 @@ def test_a_host_only_peer_is_never_made_to_load_the_driver(a, b):
 
 @needs_stand_in
 @pytest.mark.only("rc", reason="it needs a device that moves bytes by itself")
+@pytest.mark.guest_full_sample
 def test_an_rdma_device_reaches_a_gpu_through_dma_buf_or_else_bytes_are_staged(a, b):
     place(a, b)
     size, before = MIB + 13, traffic(a, b)[0]

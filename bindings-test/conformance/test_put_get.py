@@ -56,6 +56,7 @@ def test_scatter_and_gather(a, b, allocated, size):
 
 
 @under_pressure
+@pytest.mark.guest_policy
 def test_many_accesses_at_once_in_both_directions(a, b, allocated):
     block, count = 20_000, 60
     tokens = []
@@ -122,6 +123,7 @@ def test_a_refused_injected_put_fails_the_next_flush_only(a, b, flush):
 @under_pressure
 @pytest.mark.guest_sample(transport="rc", allocated=False, limits=TIGHT)
 @pytest.mark.guest_sample(transport="dc", allocated=False)
+@pytest.mark.guest_policy
 def test_a_fence_orders_what_is_posted_around_it(a, b, allocated):
     window = share(b, a, MIB, allocated)
     last = MIB - 8

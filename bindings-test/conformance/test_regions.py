@@ -155,6 +155,7 @@ def test_unpacking_causes_no_traffic(a, b, allocated):
 
 @pytest.mark.parametrize("used", [False, True], ids=["unused", "used"])
 @pytest.mark.guest_sample(transport="rc", allocated=False, used=True)
+@pytest.mark.guest_full_sample(transport="dc", allocated=False, used=True)
 def test_a_revoked_key_fails_each_operation_and_the_endpoint_goes_on(a, b, allocated, used):
     window = share(b, a, 64, allocated)
     if used:

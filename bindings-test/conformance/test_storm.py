@@ -187,6 +187,9 @@ def excused():
 @pytest.mark.storm
 @pytest.mark.full_on_udp
 @pytest.mark.full_under_asan
+@pytest.mark.guest_full_sample(transport="rc", seed=0)
+@pytest.mark.guest_full_sample(transport="ud", seed=1)
+@pytest.mark.guest_full_sample(transport="dc", seed=2)
 def test_a_storm_leaves_nothing_behind(world, transport, seed):
     rng = random.Random(seed)
     settings = {"transports": transport} | (TIGHT if seed % 2 else {})

@@ -82,6 +82,7 @@ def test_every_operation_packs_and_unpacks(a, b, shape, device):
         assert window.read() == data and sink.holds_only(data)
 
 
+@pytest.mark.guest_full_sample(transport="rc")
 def test_the_two_sides_may_have_any_layouts_and_sizes(a, b):
     choices = random.Random(1)
 

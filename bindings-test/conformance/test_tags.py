@@ -94,6 +94,7 @@ def test_by_default_rendezvous_begins_where_it_pays_on_the_transport(a, b, trans
 
 @under_pressure
 @pytest.mark.fast_path
+@pytest.mark.guest_policy
 def test_messages_match_in_the_order_sent_whatever_their_sizes(a, b):
     rng = random.Random(5)
     sizes = [rng.choice([0, 8, 100, 5000, 32_768, 32_769, 200_000]) for _ in range(150)]
@@ -109,6 +110,7 @@ def test_messages_match_in_the_order_sent_whatever_their_sizes(a, b):
 @pytest.mark.guest_sample(transport="rc", limits=TIGHT)
 @pytest.mark.guest_sample(transport="ud", limits=TIGHT)
 @pytest.mark.guest_sample(transport="dc", limits=TIGHT)
+@pytest.mark.guest_policy
 def test_large_transfers_cross_in_both_directions(a, b):
     sides = [(a, 1), (b, 2)]
     size = 1_500_000

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The conformance suite with its buffers and regions on a GPU: the real one if there is one, or else
 # the stand-in of tests/cuda. By default a few files on shm, with both sides there. With --full all
-# of it, with each side and both, and then rc in the Soft-RoCE guest. Arguments select cases.
+# of it, with each side and both, and then a part of it on rc in the Soft-RoCE guest, which --whole
+# makes larger. Other arguments select cases.
 source tests/rxe/guest.sh
 suite=bindings-test/conformance
 need_apt binutils iproute2 libatomic1
@@ -23,7 +24,9 @@ for memory in ${TEST_MEMORY:-both here there}; do
 done
 [[ -n $with_guest ]] || exit 0
 
-# The part rxe runs test_gpu.py with no dma-buf, so that it is staged.
+# The part rxe runs cases of test_gpu.py with no dma-buf, so that it is staged.
 export GUEST_PRELOAD=$TEST_BUILD_DIR/tests/cuda/libdmabuf.so RXE_SECONDS=3600
 guest_pytest rc '' "$suite"/{test_gpu,verbs/test_distances}.py
-FULL='' TEST_MEMORY=both guest_pytest rc '' "$suite"/test_{batches,cancel,put_get,tags}.py -m 'not roomy'
+chosen=guest_core
+[[ -z $WHOLE ]] || chosen='not roomy'
+FULL='' TEST_MEMORY=both guest_pytest rc '' "$suite"/test_{batches,cancel,put_get,tags}.py -m "$chosen"

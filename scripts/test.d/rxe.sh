@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# The verbs transports, or TEST_TRANSPORTS, on Soft-RoCE: the cases marked guest_core, those that
-# the arguments select, or with --full the whole conformance suite. On the host: the library without
-# rdma-core.
+# The verbs transports, or TEST_TRANSPORTS, on Soft-RoCE: the cases marked guest_core, and with
+# --full also guest_full. Arguments select from the whole conformance suite, and --whole runs all of
+# it. On the host: the library without rdma-core.
 source tests/rxe/guest.sh
 suite=bindings-test/conformance
 transports=${TEST_TRANSPORTS:-rc ud dc}
@@ -20,8 +20,10 @@ else
         guest_pytest "$transports" '' "${files[@]}" "$suite/verbs" -m guest_core
     elif (($# > 0)); then
         RXE_SECONDS=${RXE_SECONDS:-14400} guest_pytest "$transports" '' "$suite" "$@"
-    else
+    elif [[ -n $WHOLE ]]; then
         guests_pytest "$transports" '' "$suite"
+    else
+        RXE_SECONDS=${RXE_SECONDS:-5400} guest_pytest "$transports" '' "$suite" -m 'guest_core or guest_full'
     fi
 fi
 

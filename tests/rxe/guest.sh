@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # For ./dev and its parts: the Soft-RoCE guest.
 
+# A part's first argument may be --whole. That is --full, but its guests run all that they can and
+# not a selection, which takes hours.
+# shellcheck disable=SC2034 # The parts use it.
+if [[ ${1-} == --whole ]]; then WHOLE=1 FULL=1 && shift; else WHOLE=; fi
+
 # need_guest: installs what the guest needs, and what makes the library build its verbs transports.
 need_guest() {
     [[ $(uname -m) == x86_64 ]] || die "the Soft-RoCE guest runs this host's programs, so it needs x86-64"
