@@ -42,7 +42,7 @@
  *     user, mapped access is checked by the initiator, a large send from an allocated region lets
  *     such a peer map that region, and RDMA trusts its fabric. The wire is encrypted only if the
  *     context has a key or certificates. Each peer must then prove itself, and nothing crosses a
- *     network in the clear but on the setting trusted_fabrics.
+ *     network in the clear, except on transports that the setting trusted_fabrics names.
  *  9. A good guest. No constructors, signal handlers, allocator hooks, exit or abort. No thread
  *     and no output unless asked for. No SIGPIPE, no descriptor kept across exec or in a forked
  *     child, and no file left behind (but after a kill, a socket in the setting shm_directory). No
@@ -114,13 +114,13 @@ extern "C" {
 typedef struct sennit_context sennit_context;
 /* A progress engine with an address, a tag space and one wait descriptor. */
 typedef struct sennit_worker sennit_worker;
-/* The way to one peer worker. */
+/* A connection to one peer worker. */
 typedef struct sennit_endpoint sennit_endpoint;
 /* A host and port that yields connection requests. */
 typedef struct sennit_listener sennit_listener;
-/* Where operations end, as records. */
+/* Holds the completions of operations, and events. */
 typedef struct sennit_queue sennit_queue;
-/* Where operations end, as numbers. */
+/* Counts the operations that have succeeded and failed. */
 typedef struct sennit_counter sennit_counter;
 /* A message or a connection request that the library holds for the user. */
 typedef struct sennit_message sennit_message;
@@ -275,7 +275,7 @@ int32_t sennit_library_query(sennit_library_info *info);
 int32_t sennit_status_name(int32_t status, char *text, uint32_t capacity);
 
 /*
- * Give the cause and cure of the calling thread's latest failed call. Successes leave it unchanged.
+ * Give the error message of the calling thread's latest failed call. Successes leave it unchanged.
  *
  * Threads:    Any thread. Each has its own.
  * Errors:     Only the common ones.
@@ -353,7 +353,7 @@ int32_t sennit_context_create(const sennit_context_options *options, sennit_cont
 int32_t sennit_context_release(sennit_context *context);
 
 /*
- * List the SENNIT_ variables that are no setting. Each has one line, with a real name that is near.
+ * List the SENNIT_ variables that name no setting. Each has a line, which may suggest a real name.
  *
  * Threads:    Any thread.
  * Errors:     Only the common ones.
@@ -426,7 +426,7 @@ enum sennit_device_flag {
     SENNIT_DEVICE_HAS_NODE = 1 << 1
 };
 
-/* What the way between two places in a machine passes through, nearest first. */
+/* What lies between two devices in a machine, from nearest to farthest. */
 enum sennit_distance {
     SENNIT_DISTANCE_UNKNOWN = 0,
     /* Only PCIe switches. */
@@ -976,7 +976,7 @@ int32_t sennit_worker_wake(sennit_worker *worker);
  * Cancel an operation by its id. One that has had no effect ends as SENNIT_ERR_CANCELLED. Returns 1
  * if the operation has now ended, or 0 if it had ended before, is under way, or never was.
  *
- * Four that are under way may still end early. A tagged send that waits for its match is cancelled
+ * Four kinds may end early even when under way. A tagged send that waits for its match is cancelled
  * if the peer finds it unmatched. A multi-receive takes no more messages. A batch stops as
  * SENNIT_ERR_PARTIAL. A call is given up: see sennit_call.
  *
@@ -1090,8 +1090,8 @@ typedef struct sennit_stats {
     /* How often one of an endpoint's several paths went down. */
     uint64_t paths_lost;
     /*
-     * The bytes that peers' puts, gets and atomics have had this worker serve. What a mapping, a
-     * read of this process's memory or an RDMA device carries passes it by, and is not counted.
+     * The bytes that this worker has served for peers' puts, gets and atomics. Those moved through
+     * a mapping, by a read of this process's memory or by an RDMA device are not counted.
      */
     uint64_t served_put_bytes;
     uint64_t served_get_bytes;
@@ -1105,7 +1105,7 @@ typedef struct sennit_stats {
     uint64_t memory_bytes;
     /* Operations that failed and endpoints that were reported down but not closed. */
     uint64_t errors;
-    /* The same for each status, at its negation. */
+    /* The same for each status, at the index -status. */
     uint64_t errors_by_status[64];
 } sennit_stats;
 
@@ -1283,7 +1283,7 @@ int32_t sennit_queue_poll(sennit_queue *queue, sennit_completion *out, uint32_t 
                           uint32_t capacity);
 
 /*
- * Wait for at least one entry of a queue. Otherwise it is sennit_queue_poll.
+ * Wait for at least one entry of a queue. It then acts as sennit_queue_poll.
  *
  * Ownership:  Gives the `message` of each entry that has one.
  * Threads:    As for sennit_worker_wait.
@@ -1946,7 +1946,7 @@ int32_t sennit_call_fail(sennit_message *call, uint64_t code, const char *text);
  *             after the worker is gone.
  * Errors:     The endpoint's status, once it is closing or has ended.
  *             SENNIT_ERR_TOO_LARGE: `size` is past the setting loan_limit.
- *             SENNIT_ERR_NO_RESOURCE: so are the endpoint's loans that are unsent or being sent.
+ *             SENNIT_ERR_NO_RESOURCE: the loans that are unsent or being sent would exceed it.
  */
 int32_t sennit_endpoint_loan(sennit_endpoint *endpoint, uint64_t size, sennit_message **loan,
                              void **data);
@@ -2328,7 +2328,7 @@ enum sennit_atomic_code {
     SENNIT_ATOMIC_SWAP = 5,
     /* Stores `operand` if the word equals `compare`. */
     SENNIT_ATOMIC_COMPARE_SWAP = 6,
-    /* Or this into any of the above for a 32-bit word. Its operands are cut to 32 bits. */
+    /* Add this to any of the above for a 32-bit word. Its operands are cut to 32 bits. */
     SENNIT_ATOMIC_32 = 1 << 8
 };
 
@@ -2401,7 +2401,7 @@ enum sennit_operator {
     /* A read has no operands, and needs the read right in place of the atomic. */
     SENNIT_OPERATOR_READ = 12,
     SENNIT_OPERATOR_WRITE = 13,
-    /* The rest have compare values. These store the operand if that value is so to the element. */
+    /* The rest take a compare value, and swap if it is equal to the element, or less, and so on. */
     SENNIT_OPERATOR_SWAP_IF_EQUAL = 14,
     SENNIT_OPERATOR_SWAP_IF_UNEQUAL = 15,
     /* Not for complex numbers. */
