@@ -6,12 +6,15 @@ import argparse
 import re
 import shutil
 import sys
+import textwrap
+from itertools import groupby
 from pathlib import Path
 
 from reference import (
     FIELDS,
     Call,
     Item,
+    Members,
     Reference,
     Type,
     Undescribed,
@@ -31,14 +34,40 @@ SIGNS = {
     "Blobs": r"\*blob,\s+uint32_t capacity",
     "Time": "timeout_ns",
 }
+# A manual page stands alone, but the Markdown is one page. So it leaves out what a call's fields
+# only repeat of the promises, the conventions, or the rules of all collectives.
+SAID_ABOVE = re.compile(
+    r"^Only the common ones\.$|^Follows the worker's mode\. |^As for sennit_barrier\.$"
+    r"|^The library has (`\w+`|the buffers) until the completion\. ?| It gives no buffer back\."
+    r"|^The buffer comes back with the completion, as always\.$"
+    r"|^`capacity` is less than its length\.$"
+    r"|(?<=^The endpoint's status), once it is closing or has ended"
+)
 NOTICE = "Generated from sennit.h by man/generate.py. Edit the header, and not this file."
+
+
+def is_handle(item: Type) -> bool:
+    return item.code == f"typedef struct {item.name} {item.name};"
+
+
+def declare(members: Members) -> list[str]:
+    """Constants have their values unless they are flags, and fields of one type share it."""
+    if all(" = " in each for each in members.declarations):
+        pairs = [each.split(" = ") for each in members.declarations]
+        return [f"`{name}`" if "<<" in value else f"`{name}` ({value})" for name, value in pairs]
+    fields = [each.rpartition(" ") for each in members.declarations]
+    return [
+        f"`{kind} {', '.join(name for _, _, name in alike)}`"
+        for kind, alike in groupby(fields, key=lambda field: field[0])
+    ]
 
 
 class Markdown:
     def __init__(self, reference: Reference) -> None:
         types = [each for section in reference.sections for each in section.types]
         types += [each for call in reference.calls for each in call.types]
-        self.anchors = {each.name for each in types} | {call.name for call in reference.calls}
+        self.anchors = {each.name for each in types if not is_handle(each)}
+        self.anchors |= {call.name for call in reference.calls}
 
     def name(self, name: str) -> str:
         return f"[`{name}`](#{name})" if name in self.anchors else f"`{name}`"
@@ -53,39 +82,50 @@ class Markdown:
         return self.text(f"{term}: {text}" if term else text)
 
     def declaration(self, item: Call | Type) -> list[str]:
-        return [f"### {item.name}", f"```c\n{item.code}\n```", *map(self.text, item.prose)]
+        # Continuation lines move left with the first, which loses the result that all calls share.
+        code = re.sub(r"\Aint32_t |^ {8}", "", item.code, flags=re.MULTILINE)
+        return [f"### {item.name}", textwrap.indent(code, "    "), *map(self.text, item.prose)]
+
+    def members(self, members: Members) -> str:
+        if not members.declarations:
+            return f"\n{self.text(members.text)}\n"
+        declared = ", ".join(declare(members))
+        return f"- {declared}: {self.text(members.text)}" if members.text else f"- {declared}"
 
     def type(self, item: Type) -> list[str]:
-        rows = [
-            f"| {', '.join(map(self.name, names.split(', '))) if names else ''} "
-            f"| {self.text(text)} |"
-            for names, text in item.members
-        ]
-        table = ["\n".join(["| Member | Meaning |", "|---|---|", *rows])] if rows else []
-        return self.declaration(item) + table
+        if is_handle(item):
+            return [f"- `{item.name}`: {self.text(item.prose[0])}"]
+        if not item.members:
+            return self.declaration(item)
+        members = "\n".join(map(self.members, item.members)).strip()
+        return [f"### {item.name}", *map(self.text, item.prose), members]
 
-    def field(self, label: str, items: list[Item]) -> str:
-        lead = "" if items[0][0] else f" {self.item(*items[0])}"
-        nested = [f"\n  - {self.item(term, text)}" for term, text in items if term]
-        return f"- **{label}:**{lead}{''.join(nested)}"
+    def field(self, label: str, items: list[Item]) -> list[str]:
+        kept = [(term, SAID_ABOVE.sub("", text)) for term, text in items]
+        lines = [self.item(term, text) for term, text in kept if text]
+        # Two spaces end a line within a paragraph.
+        return [f"**{label}:** " + "  \n".join(lines)] if lines else []
 
     def call(self, call: Call) -> list[str]:
         types = [block for each in call.types for block in self.type(each)]
-        fields = "\n".join(self.field(*field) for field in call.fields.items())
-        return [*types, *self.declaration(call), fields]
+        fields = [block for field in call.fields.items() for block in self.field(*field)]
+        return [*types, *self.declaration(call), *fields]
 
     def document(self, reference: Reference) -> str:
         contents = [
-            f"| [{section.title}](#{section.title.lower().replace(' ', '-')}) "
-            f"| {', '.join(self.name(call.name) for call in section.calls)} |"
+            f"- [{section.title}](#{section.title.lower().replace(' ', '-')}): "
+            + ", ".join(self.name(call.name) for call in section.calls)
             for section in reference.sections
+            if section.calls
         ]
         blocks = [
-            f"<!-- {NOTICE} -->",
-            "# API reference",
-            "The text of [`sennit.h`](../include/sennit.h), which is also installed as `sennit(7)` "
-            "and a manual page for each call.",
-            "\n".join(["| Section | Calls |", "|---|---|", *contents]),
+            "<!-- Edit the header, and run man/generate.py. -->",
+            "# C reference",
+            "This is the text of [`sennit.h`](../include/sennit.h), which is also installed as "
+            "manual pages: see `sennit(7)`. Every call returns an `int32_t`, and follows the "
+            "[conventions](#conventions). A list of constants is an `enum`, and a list of fields a "
+            "`struct`. The header has the values of flags.",
+            "\n".join(contents),
             "## Promises",
             "These hold on every transport.",
             "\n".join(f"{number}. {self.text(text)}" for number, text in reference.promises),
@@ -126,7 +166,8 @@ class Roff:
         ]
 
     def type(self, item: Type) -> list[str]:
-        body = self.prose(item.prose) + self.code(item.code) + self.items(item.members)
+        described = [(", ".join(each.names), each.text) for each in item.members if each.text]
+        body = self.prose(item.prose) + self.code(item.code) + self.items(described)
         return [f".SS {item.name}", *body]
 
     def page(self, name: str, number: int, summary: str, parts: dict[str, list[str]]) -> str:

@@ -25,12 +25,24 @@ class Undescribed(Exception):
 
 
 @dataclass
+class Members:
+    """Neighbours in a struct or an enum, and the comment that they share. Either may be empty."""
+
+    declarations: list[str]
+    text: str
+
+    @property
+    def names(self) -> list[str]:
+        return [re.findall(r"(\w+)(?:\[\d+\]| = .*)?$", each)[0] for each in self.declarations]
+
+
+@dataclass
 class Type:
     name: str
     prose: list[str]
     # Without comments.
     code: str
-    members: list[Item]
+    members: list[Members]
 
 
 @dataclass
@@ -96,12 +108,14 @@ def read_items(label: str, text: str) -> list[Item]:
     return [(one_line(term), one_line(body)) for term, body in items if body.strip()]
 
 
-def read_members(body: str) -> list[Item]:
-    members = []
-    for comment, lines in re.findall(rf"({COMMENT})\n((?: +\w[^\n]*\n)*)", body, re.DOTALL):
-        names = re.findall(r"(\w+)(?:\[\d+\];|;| = .*)$", lines, re.MULTILINE)
-        members.append((", ".join(names), one_line(uncomment(comment))))
-    return members
+def read_members(declaration: str) -> list[Members]:
+    body = declaration.partition("{\n")[2].rpartition("}")[0]
+    runs = re.findall(rf"(?: *({COMMENT})\n)?((?: +\w[^\n]*\n)*)", body, re.DOTALL)
+    return [
+        Members([line.strip(" ,;") for line in lines.splitlines()], one_line(uncomment(comment)))
+        for comment, lines in runs
+        if comment or lines
+    ]
 
 
 def read_type(text: str, declaration: str) -> Type:
