@@ -50,7 +50,7 @@ sennit = both_libraries(
   pic: true,
   # A subproject would otherwise be held to its parent's standard.
   override_options: 'c_std=c11',
-  version: '1.0.0',
+  version: meson.project_version(),
   link_args: [
     '-Wl,--version-script=' + version_script,
     '-Wl,--no-undefined-version',

@@ -211,7 +211,7 @@ enum sennit_status {
 enum sennit_constant {
     /* The version of this header; sennit_library_query gives that of the library. */
     SENNIT_VERSION_MAJOR = 1,
-    SENNIT_VERSION_MINOR = 0,
+    SENNIT_VERSION_MINOR = 1,
     SENNIT_VERSION_PATCH = 0,
     /* A timeout with no limit. */
     SENNIT_FOREVER = -1,
