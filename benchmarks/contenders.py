@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -45,7 +47,9 @@ def output(command: list[str], env: dict[str, str] | None = None) -> str:
     return subprocess.check_output(command, env=env, text=True, timeout=120)
 
 
-def last_client_line(server: list[str], client: list[str], port: int, more: dict[str, str]) -> str:
+def client_lines(
+    server: list[str], client: list[str], port: int, more: dict[str, str]
+) -> list[str]:
     env = os.environ | more
     with subprocess.Popen(
         ["taskset", "-c", "0", *server], env=env, stdout=subprocess.DEVNULL
@@ -53,7 +57,7 @@ def last_client_line(server: list[str], client: list[str], port: int, more: dict
         try:
             while it.poll() is None and not output(["ss", "-Hltn", f"sport = {port}"]):
                 time.sleep(0.01)
-            return output(["taskset", "-c", "1", *client], env).splitlines()[-1]
+            return output(["taskset", "-c", "1", *client], env).splitlines()
         finally:
             it.kill()
 
@@ -82,18 +86,26 @@ class Contenders:
         return float(report[test.figure])
 
     def ucx(self, test: Test, tuning: str = "") -> float:
+        return self.ucx_series([test], tuning)[0]
+
+    def ucx_series(self, tests: Sequence[Test], tuning: str = "") -> list[float]:
+        """Runs tests of one transport in one batch, since UCX takes a second to start."""
         settings = {
             "UCX_NET_DEVICES": "lo",
-            "UCX_TLS": "tcp" if test.transport == "tcp" else "sm,self",
+            "UCX_TLS": "tcp" if tests[0].transport == "tcp" else "sm,self",
             "UCX_WARN_UNUSED_ENV_VARS": "n",
         }
         settings |= dict(item.split("=") for item in tuning.split())
         port = next(PORTS)
-        server = [str(self.peers / "bin/ucx_perftest"), "-p", str(port)]
-        client = [*server, "127.0.0.1", "-t", UCX_TESTS[test.name], "-s", str(test.size)]
-        client += ["-n", str(test.iters), "-w", str(max(1, test.iters // 10)), "-f", "-v"]
-        line = last_client_line(server, client, port, settings)
-        return float(line.split(",")[UCX_COLUMNS[test.figure]])
+        with tempfile.NamedTemporaryFile("w") as batch:
+            for test in tests:
+                counts = f"-n {test.iters} -w {max(1, test.iters // 10)}"
+                print(f"row -t {UCX_TESTS[test.name]} -s {test.size} {counts}", file=batch)
+            batch.flush()
+            server = [str(self.peers / "bin/ucx_perftest"), "-p", str(port), "-b", batch.name]
+            lines = client_lines(server, [*server, "127.0.0.1", "-f", "-v"], port, settings)
+        rows = [line.split(",")[1:] for line in lines if line.startswith("row,")]
+        return [float(row[UCX_COLUMNS[test.figure]]) for row, test in zip(rows, tests, strict=True)]
 
     def libfabric(self, test: Test) -> float:
         """Only for tag-lat."""
@@ -101,7 +113,7 @@ class Contenders:
         both = ["fi_pingpong", "-p", test.transport, "-e", "rdm", "-m", "tagged"]
         both += ["-S", str(test.size), "-I", str(test.iters)]
         server, client = [*both, "-B", str(port)], [*both, "-P", str(port), "127.0.0.1"]
-        line = last_client_line(server, client, port, self.fabric_settings())
+        line = client_lines(server, client, port, self.fabric_settings())[-1]
         return float(line.split()[-2])
 
     def bare(self, name: str) -> float:

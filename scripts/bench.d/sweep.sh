@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Latency and bandwidth from 1 byte to 64 MiB beside the rivals, drawn in build/performance.svg.
+# Latency and bandwidth against size beside the rivals, drawn in docs/speed.svg or at --plot FILE.
 source benchmarks/dev.sh
 need_pip benchmarks/requirements.txt
 against_rivals benchmarks/sweep.py "$@"
