@@ -33,7 +33,7 @@ TICKS = {
     "tag-bw": {KIB: "1 KiB", 16 * KIB: "16 KiB", 256 * KIB: "256 KiB", 4 * MIB: "4 MiB"},
 }
 TRANSPORTS = {"shm": "Shared memory", "tcp": "TCP on loopback"}
-STYLES = {
+STYLES: dict[str, dict[str, str | float]] = {
     "Sennit": {"color": "#0b61a4", "marker": "o", "linewidth": 2.2, "zorder": 3},
     "UCX": {"color": "#d9822b", "marker": "s", "linestyle": "--"},
     "libfabric": {"color": "#5c940d", "marker": "^", "linestyle": ":"},
