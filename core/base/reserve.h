@@ -2,6 +2,10 @@
  * Memory for what has already been promised. A worker that has granted credit cannot refuse the
  * messages, so the process holds some address space back. An allocation that fails gives that to
  * the system and tries again, and little credit is granted until the reserve has been regained.
+ *
+ * Use sn_malloc and its kin wherever a frame is taken. The reserve is never touched, so it costs
+ * real memory only under mlockall or strict overcommit. It covers what one peer can have in flight
+ * and not what many can, and it helps only where allocations fail, which a cgroup's do not.
  */
 #ifndef SN_BASE_RESERVE_H
 #define SN_BASE_RESERVE_H

@@ -6,6 +6,10 @@
  *     through a listener:  GREETING  <-    REQUEST  ->    WELCOME or REFUSAL  <-
  *     an extra path:       GREETING  <-    JOIN     ->    WELCOME or REFUSAL  <-
  *
+ * A hello also has the peer's identity, hashed with the dialler's own secret. Whoever holds the
+ * dialler's address can check that, so a later connect in the other direction finds the same
+ * endpoint, and no secret is given away.
+ *
  * On a pooled transport a hello may also go early, as connect/early.c describes.
  *
  * A listener's greeting lists its worker's faster routes, and a ticket. The client tries those

@@ -1,6 +1,9 @@
 /*
  * One round of progress. The usual round finds nothing to do but poll the busy ports, so that much
  * is inline. A callback may run in it, so any object but the worker may be gone after it.
+ *
+ * A round frees what was released, asks epoll if that is due, polls the busy ports, runs timers,
+ * gives ready endpoints a turn, and runs callbacks last, outside all transport code.
  */
 #ifndef SN_WORKER_PROGRESS_H
 #define SN_WORKER_PROGRESS_H

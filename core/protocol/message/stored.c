@@ -1,4 +1,9 @@
-/* Messages that wait in the library's memory: making them, answering for them, freeing them. */
+/*
+ * Messages that wait in the library's memory: making them, answering for them, freeing them.
+ *
+ * Every active message is stored, so that a payload which the user keeps holds no ring space, and
+ * no peer can still write it, unless it was a loan.
+ */
 #include "protocol/message/internal.h"
 
 #include "base/reserve.h"

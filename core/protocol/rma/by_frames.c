@@ -1,4 +1,7 @@
-/* Puts, gets and atomics that travel as PUT, GET and ATOMIC frames, for target.c to serve. */
+/*
+ * Puts, gets and atomics that travel as PUT, GET and ATOMIC frames, for target.c to serve. A put
+ * ends only when the target has answered, because a revoked key must fail that very operation.
+ */
 #include "protocol/rma/internal.h"
 
 #include "protocol/flow/flow.h"

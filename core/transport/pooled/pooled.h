@@ -1,7 +1,7 @@
 /*
  * The pooled core, which ud, udp and dc share. It cuts each link's frames into packets, lends a few
  * send queues to many links (scheduler.h), and adds reliability where the network has none. A
- * carrier (carrier.h) moves the packets. docs/pooled.md explains the design.
+ * carrier (carrier.h) moves the packets. README.md explains the design.
  *
  * This header has the state that the core's files share, and what each gives the others.
  */
