@@ -6,7 +6,9 @@ use_directory_urls: false
 not_in_nav: |
   /abi/
   /bindings/
+  /core/
   /rust/
+  /tests/
 
 theme:
   name: material
@@ -60,7 +62,6 @@ nav:
       - docs/security.md
       - docs/networks.md
       - docs/troubleshooting.md
-      - docs/porting.md
       - docs/bindings.md
       - docs/packaging.md
   - Reference:
@@ -75,13 +76,8 @@ nav:
       - CHANGELOG.md
   - How it works:
       - docs/how-it-works.md
-      - docs/concepts.md
       - docs/glossary.md
       - docs/transports.md
-      - docs/one-host.md
-      - docs/rdma.md
-      - docs/pooled.md
-      - docs/paths.md
       - docs/failure.md
       - docs/architecture.md
       - docs/contributing.md
