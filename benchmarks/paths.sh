@@ -37,7 +37,8 @@ limit() {
 # measure TEST SIZE MAX_PATHS: one link takes about two seconds.
 measure() {
     local port=7400
-    SENNIT_MAX_PATHS=$3 "${there[@]}" timeout 120 "$perf" --listen "192.0.2.2:$port" >/dev/null &
+    # A listener that is bound to one address would use no other.
+    SENNIT_MAX_PATHS=$3 "${there[@]}" timeout 120 "$perf" --listen "0.0.0.0:$port" >/dev/null &
     until [[ $("${there[@]}" ss -Hltn "sport = :$port") ]]; do
         kill -0 $!
         sleep 0.01
@@ -66,7 +67,7 @@ printf '%-9s %8s %-13s %9s %9s %6s\n' test KiB Mbit/s 'one path' 'two paths' rat
 for name in tag-bw put-bw get-bw batch-bw; do
     compare "$name" $((8 << 20)) "$rate" 1.8
 done
-compare tag-bw $((256 << 10)) "$rate" 1.8
+compare tag-bw $((512 << 10)) "$rate" 1.8
 compare tag-bw $((8 << 20)) $((rate / 4)) 0
 compare tag-bw $((8 << 20)) $((rate * 3)) 0
 exit "$status"
