@@ -97,6 +97,7 @@ core_sources = files(
   'protocol/message/leftovers.c',
   'protocol/message/line.c',
   'protocol/message/loan.c',
+  'protocol/message/order.c',
   'protocol/message/pull.c',
   'protocol/message/recv.c',
   'protocol/message/send.c',

@@ -1703,10 +1703,11 @@ int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uin
  * buffer. The first goes on arriving in the library's memory, and then waits in its place; a later
  * one of its endpoint does not overtake it. With SENNIT_OP_WHOLE and no buffer, the receive does so
  * after 2 ms, even if the payload moves. It keeps a message that does not fit its buffer, that goes
- * to a GPU, or that has been overtaken by one of the same endpoint.
+ * to a GPU, that a probe has reported, or that a later receive or probe has gone past.
  *
  * A large message that comes for a cancelled receive, and that no other takes within 100 ms, is
- * fetched if receive_budget has room. So its send ends, and it waits here to be received.
+ * fetched if receive_budget has room. So its send ends, and it waits here to be received. While a
+ * message is fetched in either way, receives and probes act as if it had not arrived.
  *
  * Ownership:  The library has `buffer` until the completion. With SENNIT_OP_CLAIM or
  *             SENNIT_OP_ALLOCATE, the completion gives a message.
@@ -1736,7 +1737,8 @@ int32_t sennit_tag_abandon(sennit_worker *worker, uint64_t operation);
 /*
  * Look for a tagged message. Progresses the worker, and looks for the message that such a receive
  * would take. Returns 1 and describes it in `out`, or returns 0. `flags` may have
- * SENNIT_OP_SECOND_SPACE, and one of SENNIT_OP_CLAIM and SENNIT_OP_DISCARD.
+ * SENNIT_OP_SECOND_SPACE, and one of SENNIT_OP_CLAIM and SENNIT_OP_DISCARD. With neither, such a
+ * receive that comes next takes that very message, however slowly its payload comes.
  *
  * Ownership:  With SENNIT_OP_CLAIM, gives the `message` in `out`.
  * Errors:     SENNIT_ERR_INVALID: there are other flags, or a claim's stride does not include

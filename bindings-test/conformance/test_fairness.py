@@ -249,6 +249,19 @@ def test_a_later_receive_does_not_take_what_an_earlier_one_is_held_back_from(wor
     assert payloads == [pattern(LARGE), b"second", b"third"]
 
 
+@one_transport
+def test_a_receive_that_has_ended_holds_nothing_back(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    server.recv(8, tag=99)
+    paused.send(pattern(LARGE), tag=5)
+    paused.done(paused.send(b"apart", tag=6, level=Level.DELIVERED))
+    paused.pause()
+    other.all_done([other.send(b"other", tag=5, level=Level.DELIVERED) for _ in range(2)])
+    assert [server.receive(LARGE, tag=5), server.receive(LARGE, mask=0)] == [b"other"] * 2
+    assert server.receive(5, tag=6) == b"apart"
+
+
 @needs_sender
 def test_a_receive_keeps_a_message_that_a_later_one_has_overtaken(world, transport):
     service = Service(world, transport)
@@ -308,6 +321,73 @@ def test_a_worker_may_ask_that_receives_keep_their_matches(world, transport):
     idle(0.05)
     paused.resume()
     assert server.done(receive).payload == pattern(LARGE)
+
+
+# ---- A probe, and then a receive
+
+
+@needs_sender
+@pytest.mark.parametrize("flags", [0, WHOLE], ids=["buffer", "whole"])
+def test_a_receive_keeps_the_message_that_a_probe_has_reported(world, transport, flags):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE)))
+    other.done(other.send(b"other", level=Level.DELIVERED))
+    assert server.probe().size == LARGE
+    receive = server.recv(0 if flags else LARGE, flags=flags)
+    idle(0.05)
+    paused.resume()
+    assert server.done(receive).payload == pattern(LARGE)
+
+
+@one_transport
+def test_a_reported_message_stays_in_sight_after_a_cancelled_receive(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    server.cancel(server.recv(8, cancellable=True))
+    paused.send(pattern(LARGE))
+    assert until(server.probe).size == LARGE
+    paused.pause()
+    other.done(other.send(b"other", level=Level.DELIVERED))
+    idle(0.15)
+    assert server.probe().size == LARGE
+
+
+@one_transport
+@pytest.mark.parametrize("probes_again", [False, True])
+def test_a_message_that_was_left_comes_back_behind_a_reported_one(world, transport, probes_again):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    paused.send(pattern(LARGE))
+    paused.done(paused.send(b"behind", level=Level.DELIVERED))
+    paused.pause()
+    other.all_done([other.send(text, level=Level.DELIVERED) for text in (b"first", b"reported")])
+    assert server.receive(LARGE) == b"first"
+    assert server.probe().size == 8
+    paused.resume()
+    until(lambda: server.stats().held_bytes > LARGE)
+    if probes_again:
+        assert server.probe(source=paused.far_end).size == LARGE
+    assert server.receive(8) == b"reported"
+    assert [server.receive(LARGE) for _ in range(2)] == [pattern(LARGE), b"behind"]
+
+
+@one_transport
+@pytest.mark.parametrize("probed_tag", [1, 2], ids=["its rival", "behind its message"])
+def test_an_earlier_receive_does_not_change_what_a_probe_has_reported(world, transport, probed_tag):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    send = service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE), tag=1))
+    other.done(other.send(b"reported", tag=probed_tag, level=Level.DELIVERED))
+    other.done(other.send(b"rival", tag=1, level=Level.DELIVERED))
+    earlier = server.recv(LARGE, tag=1)
+    reported = server.probe(mask=0)
+    idle(0.05)
+    paused.resume()
+    paused.done(send)
+    settle(server, paused)
+    server.done(earlier)
+    assert server.done(server.recv(LARGE, mask=0)).size == reported.size
 
 
 # ---- Receives that are given up

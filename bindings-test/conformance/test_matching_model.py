@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from harness import (
@@ -36,6 +37,9 @@ class Message:
     size: int
     sender: object
     token: int
+    # Its payload may still be at its sender, and a probe has reported it.
+    at_sender: bool
+    probed: bool = False
 
 
 @dataclass
@@ -54,8 +58,9 @@ class Receive:
 class Trial:
     """Applies each random step to the library and to the model, and compares the results."""
 
-    def __init__(self, rng, receiver, senders):
+    def __init__(self, rng, receiver, senders, keeps_matches):
         self.rng = rng
+        self.keeps_matches = keeps_matches
         self.receiver = receiver
         # Maps the receiver's endpoints to the workers behind them.
         self.senders = senders
@@ -64,6 +69,8 @@ class Trial:
         self.held = []
         self.expected_ends = []
         self.sent = 0
+        # The latest message that a probe has reported in place of an earlier one.
+        self.promised = 0
 
     def any_tag(self):
         return sum(bit for bit in BITS if self.rng.random() < 0.5)
@@ -72,15 +79,28 @@ class Trial:
         mask = self.rng.choice([ALL_BITS, ALL_BITS, self.rng.choice(MASKS), self.rng.choice(MASKS)])
         return Receive(self.any_tag(), mask, self.rng.choice([None, None, *self.senders]))
 
-    def first_waiting(self, receive):
-        return next((message for message in self.waiting if receive.takes(message)), None)
+    def choices(self, receive):
+        """What it may take: the earliest, and another endpoint's first if that one can be left."""
+        matching = [message for message in self.waiting if receive.takes(message)]
+        if not matching or self.keeps_matches:
+            return matching[:1]
+        earliest = matching[0]
+        other = next((each for each in matching if each.source != earliest.source), None)
+        may_be_fetched = earliest.at_sender and not earliest.probed
+        if other and (may_be_fetched or (other.probed and other.number <= self.promised)):
+            return [earliest, other]
+        return [earliest]
+
+    def chosen(self, completion, choices):
+        return next((each for each in choices if each.number == completion.immediate), choices[0])
 
     def compare(self, completion, message):
         seen = (completion.immediate, completion.tag, completion.source, completion.size)
         assert seen == (message.number, message.tag, message.source, message.size)
 
-    def expect_match(self, receive, message):
+    def expect_match(self, receive, choices):
         end = self.receiver.wait(receive.token)
+        message = self.chosen(end, choices)
         self.compare(end, message)
         fits = receive.flags or message.size <= receive.room
         assert end.status == (Status.OK if fits else Status.TRUNCATED)
@@ -90,12 +110,13 @@ class Trial:
             self.held.append((message, end.message))
         else:
             self.expected_ends.append((message, {Status.OK}))
+        return message
 
     def arrive(self, message):
         receive = next((each for each in self.posted if each.takes(message)), None)
         if receive:
             self.posted.remove(receive)
-            self.expect_match(receive, message)
+            self.expect_match(receive, [message])
         else:
             self.waiting.append(message)
             self.waiting.sort(key=lambda each: each.number)
@@ -108,10 +129,11 @@ class Trial:
         data = pattern(size, self.sent)
         token = sender.send(data, tag, flags=flags, immediate=self.sent, cancellable=True)
         until(lambda: self.receiver.stats().messages_received == self.sent)
+        at_sender = bool(sender.pending(token))
         sender.ping()
-        self.arrive(Message(self.sent, tag, source, size, sender, token))
+        self.arrive(Message(self.sent, tag, source, size, sender, token, at_sender))
 
-    def post(self, receive=None):
+    def post(self, receive=None, reported=None):
         receive = receive or self.any_receive()
         receive.flags = self.rng.choice([0, 0, 0, Op.CLAIM, Op.ALLOCATE])
         receive.room = 0 if receive.flags else self.rng.choice([LARGEST, LARGEST, 100])
@@ -123,25 +145,38 @@ class Trial:
             flags=receive.flags,
             cancellable=True,
         )
-        if message := self.first_waiting(receive):
-            self.waiting.remove(message)
-            self.expect_match(receive, message)
+        if choices := [reported] if reported else self.choices(receive):
+            self.waiting.remove(self.expect_match(receive, choices))
         else:
             self.posted.append(receive)
 
     def probe(self):
         which, flags = self.any_receive(), self.rng.choice([0, 0, Op.CLAIM, Op.DISCARD])
-        found = self.receiver.probe(which.tag, which.mask, which.source, flags)
-        message = self.first_waiting(which)
-        assert (found is None) == (message is None)
-        if message:
-            self.compare(found, message)
-            if flags:
-                self.waiting.remove(message)
-            if flags == Op.CLAIM:
-                self.held.append((message, found.message))
-            elif flags == Op.DISCARD:
-                self.expected_ends.append((message, {Status.OK, Status.DECLINED}))
+        choices = self.choices(which)
+        look = partial(self.receiver.probe, which.tag, which.mask, which.source, flags)
+        found = look()
+        if not found and not self.keeps_matches and choices:
+            # Only a message that is being fetched is out of sight.
+            assert all(each.at_sender and not each.probed for each in choices)
+            found = until(look)
+        assert bool(found) == bool(choices)
+        receives_it = self.rng.random() < 0.3
+        if not found:
+            return
+        message = self.chosen(found, choices)
+        self.compare(found, message)
+        if flags:
+            self.waiting.remove(message)
+        if flags == Op.CLAIM:
+            self.held.append((message, found.message))
+        elif flags == Op.DISCARD:
+            self.expected_ends.append((message, {Status.OK, Status.DECLINED}))
+        else:
+            message.probed = True
+            if message is not choices[0]:
+                self.promised = max(self.promised, message.number)
+            if receives_it:
+                self.post(which, message)
 
     def pick(self, items):
         return items.pop(self.rng.randrange(len(items)))
@@ -200,7 +235,9 @@ class Trial:
 def test_matching_agrees_with_the_model(world, transport, seed):
     # Odd seeds run out of budget, so that small messages also wait at their senders.
     settings = {"receive_budget": "128 KiB"} if seed % 2 else {}
-    listening = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND}
+    keeps_matches = seed % 4 in (1, 2)
+    flags = lib.SENNIT_WORKER_KEEP_MATCHES if keeps_matches else 0
+    listening = {"flags": lib.SENNIT_WORKER_REPORT_INBOUND | flags}
     receiver = world.worker(options=listening, transports=f"all,{transport}", **settings)
     process = world.process()
     first = receiver if transport == "self" else process.worker(transports=transport)
@@ -212,7 +249,7 @@ def test_matching_agrees_with_the_model(world, transport, seed):
         sender.use(ours)
         senders[theirs] = sender
     assert first.link().transport == transport
-    trial = Trial(random.Random(seed), receiver, senders)
+    trial = Trial(random.Random(seed), receiver, senders, keeps_matches)
     while len(trial.waiting) < 100:
         trial.run(20, sends=12, posts=1)
     trial.run(200, sends=4, posts=4)

@@ -86,7 +86,7 @@ struct sn_endpoint_messages {
     /* Its transits and lines, and the peer's close. Any of them keeps it off the fast paths. */
     uint32_t detours;
     struct sn_list transits, lines;
-    /* The latest search for a rival that has passed it over. See yield.c. */
+    /* The latest search among waiting messages that is done with it. See order.c. */
     uint64_t passed_over;
     /* The peer's messages that are here, and whose sends wait for an answer. */
     struct sn_list awaited;

@@ -122,6 +122,8 @@ struct sn_worker_messages {
     /* Looks for receives that should yield; and how many searches it has made. */
     struct sn_timer review;
     uint64_t searches;
+    /* Past the latest message that a probe has reported in place of an earlier one. */
+    uint64_t promised_until;
     /* Every line of active messages, and those that wait for memory. See line.c. */
     struct sn_list lines, lines_waiting;
     struct sn_timer lines_timer;

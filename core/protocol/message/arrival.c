@@ -87,9 +87,9 @@ static inline bool deliver_directly(const struct sn_envelope *envelope, const ch
     const struct sn_match match = sn_match_of(recv, sn_posted_pattern(&recv->posted), ep,
                                               ep->worker->messages.matcher.next_order++);
     bool detoured = ep->messages.detours != 0;
-    if (detoured && sn_transit_holds_back(ep, match.order, match.pattern))
+    if (detoured && sn_order_holds_back(envelope, match.order, match.pattern))
         return false;
-    sn_transit_note_taken(ep, envelope->tag, sn_envelope_source(envelope));
+    sn_order_note_taken(ep, envelope->tag, sn_envelope_source(envelope));
     if (envelope->flags & SN_MESSAGE_LONG) {
         if (!sn_recv_await_fragments(recv, envelope, match.order))
             return false;

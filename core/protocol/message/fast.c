@@ -62,8 +62,8 @@ bool sn_tag_take_fast(struct sn_worker *worker, const struct sn_pattern *pattern
         SN_CONTAINER(matcher->waiting.next, struct sn_message, waiting.arrival);
     const struct sn_envelope *envelope = &message->envelope;
     if (!sn_matches(*pattern, message->waiting.tag, message->waiting.source) || !message->data ||
-        envelope->operation != 0 || envelope->size > buffer.size ||
-        envelope->endpoint->messages.detours != 0 || !sn_list_empty(&worker->messages.transits))
+        envelope->operation != 0 || envelope->size > buffer.size || !sn_order_is_plain(message) ||
+        !sn_list_empty(&worker->messages.transits))
         return false;
     sn_matcher_remove(matcher, &message->waiting);
     sn_copy(buffer.data, message->data, envelope->size);

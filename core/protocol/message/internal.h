@@ -120,17 +120,15 @@ struct sn_transit {
     uint64_t size;
     /* How many later messages have gone to receives that this one matches too. */
     uint32_t overtaken;
-    /* A later receive has taken another endpoint's message that this one matches. */
+    /*
+     * A later receive has taken another endpoint's message that this one matches, or a probe has
+     * reported what came after this one's.
+     */
     bool outrun;
-    /* Its receive has yielded before, and so may be older than `rank` says. */
-    bool of_heir;
+    /* Grows in the order of matching. */
     uint64_t rank;
     /* It is fetched ahead, and a receive has had to pass over a later message because of that. */
     bool has_held_back;
-    /* Posted receives wait because of that. `reserved` covers their tags, which no other may take.
-     */
-    bool reserves;
-    struct sn_pattern reserved;
     /* How many bytes had come when that was last looked at, and since when. */
     uint64_t seen, began_at, moved_at;
 };
@@ -174,17 +172,10 @@ void sn_recv_fragment_placed(struct sn_recv *recv, uint32_t size);
 /* How often receives are looked at while one may have to yield. */
 #define SN_REVIEW_TIME (2 * SN_MILLISECOND)
 
-/* For a posted receive that is held back: holds back those that could take its messages too. */
-void sn_transit_reserve(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
-
-/* Call before any receive or probe takes a tagged message. */
-void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source);
-
 /* A receive, as it was before it took a message. */
 struct sn_match {
     struct sn_endpoint *endpoint;
     struct sn_pattern pattern;
-    /* The id is 0 for a probe. */
     uint64_t id, room, order;
 };
 
@@ -197,9 +188,6 @@ static inline struct sn_match sn_match_of(const struct sn_recv *recv, struct sn_
 
 /* Call after a match, unless the payload was here and the endpoint has no detour. */
 void sn_transit_note_match(const struct sn_match *match);
-
-/* Whether a receive must pass over a message, because it matches an earlier one that is coming. */
-bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
 
 /* Whether bytes have come lately. */
 bool sn_transit_is_moving(struct sn_transit *transit, uint64_t now);
@@ -226,6 +214,48 @@ void sn_transit_free(struct sn_transit *transit);
 
 /* Has the receives that wait for a payload looked at soon, if one could have a rival. */
 void sn_transit_review_soon(struct sn_worker *worker);
+
+/* ---- order.c ---- */
+
+/* Whether a waiting message surely goes to a receive for which it is the earliest. */
+static inline bool sn_order_is_plain(const struct sn_message *message)
+{
+    return message->envelope.endpoint->messages.detours == 0 &&
+           message->waiting.order >= message->worker->messages.promised_until;
+}
+
+/* What a receive takes in any case, or NULL. `posted` is that receive, if it is posted already. */
+struct sn_message *sn_order_find(struct sn_worker *worker, struct sn_pattern pattern,
+                                 const struct sn_posted *posted);
+
+/* Goes through the messages that such a receive could take: at most one of each endpoint. */
+struct sn_search {
+    struct sn_worker_messages *messages;
+    struct sn_pattern pattern;
+    const struct sn_posted *posted;
+    uint64_t number;
+    struct sn_waiting *at;
+};
+
+struct sn_search sn_search_begin(struct sn_worker *worker, struct sn_pattern pattern,
+                                 const struct sn_posted *posted);
+
+/* In the order of arrival. NULL ends the search. */
+struct sn_message *sn_search_next(struct sn_search *search);
+
+/* Whether a posted receive must leave this message, for an earlier one of the same endpoint. */
+bool sn_order_holds_back(const struct sn_envelope *envelope, uint64_t order,
+                         struct sn_pattern pattern);
+
+/* Call before any receive or probe takes a tagged message. */
+void sn_order_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source);
+
+/* For the endpoint's earlier transits, when a receive takes a message and when it parts with it. */
+void sn_order_overtake(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
+void sn_order_undo_overtake(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern);
+
+/* Call when a probe reports a message and leaves it waiting. */
+void sn_order_note_probed(struct sn_message *message, struct sn_pattern pattern);
 
 /* ---- tag.c ---- */
 

@@ -86,7 +86,9 @@ struct sn_envelope {
      */
     uint8_t kind;
     /* The sender has cancelled it. If it is claimed, that takes effect when it is put back. */
-    bool retracted;
+    bool retracted : 1;
+    /* A probe has reported it; and it goes before what a probe could not see. See order.c. */
+    bool probed : 1, promised : 1;
     /* It is tagged, in the space of groups. */
     bool for_group;
     /* The payload lies in the sender's pool, and takes nothing of this side's budget. */

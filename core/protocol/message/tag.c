@@ -4,46 +4,37 @@
 /* A program that only polls with a timeout has posted its receive again by then. */
 #define GIVEN_UP_AFTER (100 * SN_MILLISECOND)
 
-static bool is_held_back(const struct sn_message *message, struct sn_pattern pattern)
+/* `posted` is the receive that asks, if it is posted already. */
+static struct sn_message *find_message(struct sn_worker *worker, const struct sn_pattern *pattern,
+                                       const struct sn_posted *posted)
 {
-    struct sn_endpoint *ep = message->envelope.endpoint;
-    return SN_UNLIKELY(ep->messages.detours != 0) &&
-           sn_transit_holds_back(ep, message->waiting.order, pattern);
-}
-
-/* A message that is held back from a posted receive may not go to a later one. */
-static bool must_wait(const struct sn_message *message, struct sn_pattern pattern)
-{
-    if (!is_held_back(message, pattern))
-        return false;
-    sn_transit_reserve(message->envelope.endpoint, message->waiting.order, pattern);
-    return true;
-}
-
-/* `is_kept` is for a receive, which stays posted if it finds nothing, unlike a probe. */
-static struct sn_message *find_message(struct sn_matcher *matcher, const struct sn_pattern *pattern,
-                                       bool is_kept)
-{
+    struct sn_matcher *matcher = &worker->messages.matcher;
     if (SN_LIKELY(sn_list_empty(&matcher->waiting)))
         return NULL;
     struct sn_waiting *waiting = sn_matcher_find_waiting(matcher, pattern);
-    while (waiting &&
-           (is_kept ? must_wait : is_held_back)(sn_message_at(&waiting->arrival), *pattern))
-        waiting = sn_matcher_next_waiting(matcher, pattern, waiting);
-    return waiting ? sn_message_at(&waiting->arrival) : NULL;
+    if (!waiting)
+        return NULL;
+    struct sn_message *message = sn_message_at(&waiting->arrival);
+    return SN_LIKELY(sn_order_is_plain(message)) ? message
+                                                 : sn_order_find(worker, *pattern, posted);
 }
 
+/* A message that is held back from a posted receive may not go to a later one. */
 static struct sn_recv *find_recv(struct sn_message *message)
 {
-    struct sn_posted *posted = sn_matcher_find_posted(
-        &message->worker->messages.matcher, message->waiting.tag, message->waiting.source);
-    return posted && !must_wait(message, sn_posted_pattern(posted)) ? sn_recv_of(posted) : NULL;
+    const struct sn_waiting *waiting = &message->waiting;
+    struct sn_posted *posted =
+        sn_matcher_find_posted(&message->worker->messages.matcher, waiting->tag, waiting->source);
+    return posted && !sn_order_holds_back(&message->envelope, waiting->order,
+                                          sn_posted_pattern(posted))
+               ? sn_recv_of(posted)
+               : NULL;
 }
 
 bool sn_tag_give(struct sn_recv *recv, struct sn_pattern pattern, struct sn_message *message)
 {
     struct sn_endpoint *ep = message->envelope.endpoint;
-    sn_transit_note_taken(ep, message->waiting.tag, message->waiting.source);
+    sn_order_note_taken(ep, message->waiting.tag, message->waiting.source);
     if (SN_LIKELY(message->data && ep->messages.detours == 0))
         return sn_recv_take(recv, message);
     const struct sn_match match = sn_match_of(recv, pattern, ep, message->waiting.order);
@@ -89,7 +80,7 @@ static bool take_waiting(struct sn_worker *worker, const struct sn_pattern *patt
                          struct sn_message *message, uint64_t id)
 {
     struct sn_recv *recv = sn_ids_find(&worker->requests, id);
-    for (; message; message = find_message(&worker->messages.matcher, pattern, true)) {
+    for (; message; message = find_message(worker, pattern, &recv->posted)) {
         sn_matcher_remove(&worker->messages.matcher, &message->waiting);
         if (!sn_tag_give(recv, *pattern, message))
             keep(message);
@@ -104,7 +95,7 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
                     struct sn_buffer *buffer, struct sn_op *op)
 {
     struct sn_endpoint *from = (struct sn_endpoint *)(pattern->source & ~(uint64_t)SN_SPACES);
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern, true);
+    struct sn_message *message = find_message(worker, pattern, NULL);
     bool source_ended = from && from->ended;
     if (SN_UNLIKELY(source_ended) && !message)
         return sn_endpoint_refuse(from);
@@ -128,20 +119,19 @@ int32_t sn_tag_post(struct sn_worker *worker, const struct sn_pattern *pattern,
 bool sn_tag_probe(struct sn_worker *worker, const struct sn_pattern *pattern, uint32_t flags,
                   sennit_completion *completion)
 {
-    struct sn_message *message = find_message(&worker->messages.matcher, pattern, false);
+    struct sn_message *message = find_message(worker, pattern, NULL);
     if (!message)
         return false;
     completion->kind = SENNIT_KIND_TAG_RECV;
     sn_message_describe(message, completion);
-    if (flags != 0) {
-        sn_transit_note_taken(message->envelope.endpoint, message->waiting.tag,
-                              message->waiting.source);
-        sn_transit_note_match(&(struct sn_match){.endpoint = message->envelope.endpoint,
-                                                 .pattern = *pattern,
-                                                 .order = message->waiting.order});
-        sn_matcher_remove(&worker->messages.matcher, &message->waiting);
-        sn_message_hand_over(message, completion, flags & SENNIT_OP_CLAIM);
+    if (flags == 0) {
+        sn_order_note_probed(message, *pattern);
+        return true;
     }
+    sn_order_note_taken(message->envelope.endpoint, message->waiting.tag, message->waiting.source);
+    sn_order_overtake(message->envelope.endpoint, message->waiting.order, *pattern);
+    sn_matcher_remove(&worker->messages.matcher, &message->waiting);
+    sn_message_hand_over(message, completion, flags & SENNIT_OP_CLAIM);
     return true;
 }
 

@@ -1,11 +1,9 @@
 /*
- * Keeps track of payloads that are on their way, and of the order that their messages must keep.
+ * Keeps track of payloads that are on their way.
  *
  * A receive that has matched a large message may part with it again, if it is from any source or
  * has SENNIT_OP_WHOLE. The payload is then fetched ahead, and its message goes back to matching
- * once it is whole. Two rules keep an endpoint's messages in order. A receive does not part with a
- * message that has been overtaken, by a later one going to a receive that both match. And while a
- * message is fetched ahead, the receives that match it pass over its endpoint's later ones.
+ * once it is whole. What that must not do to the order of matching is in order.c.
  */
 #include "protocol/message/internal.h"
 
@@ -25,7 +23,6 @@ static struct sn_transit *create(struct sn_endpoint *ep, uint64_t order, sn_tran
     *transit = (struct sn_transit){.endpoint = ep,
                                    .ended = ended,
                                    .is_tagged = true,
-                                   .of_heir = ep->worker->messages.yielding != NULL,
                                    .rank = ++ep->worker->messages.searches,
                                    .order = order,
                                    .began_at = now,
@@ -75,77 +72,6 @@ void sn_transit_review_soon(struct sn_worker *worker)
                                sn_now() + SN_REVIEW_TIME);
 }
 
-/* ---- Order ---- */
-
-static struct sn_transit *transit_at(struct sn_list *node)
-{
-    return SN_CONTAINER(node, struct sn_transit, by_endpoint);
-}
-
-/* Whether a receive with this pattern should have had the transit's message before this one. */
-static bool comes_first(const struct sn_transit *transit, uint64_t order, struct sn_pattern pattern)
-{
-    const struct sn_envelope *envelope = &transit->recv->fetch.envelope;
-    return transit->is_tagged && transit->order < order &&
-           sn_matches(pattern, envelope->tag, sn_envelope_source(envelope));
-}
-
-static bool is_reserved(const struct sn_transit *transit, uint64_t order, struct sn_pattern pattern)
-{
-    return transit->reserves && transit->order < order &&
-           ((transit->reserved.tag ^ pattern.tag) & transit->reserved.mask & pattern.mask) == 0;
-}
-
-bool sn_transit_holds_back(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern)
-{
-    SN_LIST_EACH (node, &ep->messages.transits) {
-        struct sn_transit *transit = transit_at(node);
-        transit->reserves &= !sn_matcher_has_no_receive(&ep->worker->messages.matcher);
-        if (transit->is_ahead &&
-            (comes_first(transit, order, pattern) || is_reserved(transit, order, pattern)))
-            return transit->has_held_back = true;
-    }
-    return false;
-}
-
-void sn_transit_reserve(struct sn_endpoint *ep, uint64_t order, struct sn_pattern pattern)
-{
-    SN_LIST_EACH (node, &ep->messages.transits) {
-        struct sn_transit *transit = transit_at(node);
-        if (!transit->has_held_back || transit->order >= order)
-            continue;
-        if (!transit->reserves)
-            transit->reserved = pattern;
-        transit->reserved.mask &= pattern.mask & ~(transit->reserved.tag ^ pattern.tag);
-        transit->reserves = true;
-    }
-}
-
-/* Receives with one pattern match in the order of their posting. */
-static bool was_posted_after(const struct sn_transit *transit, const struct sn_transit *other)
-{
-    return !transit->of_heir && transit->rank > other->rank &&
-           memcmp(&transit->pattern, &other->pattern, sizeof other->pattern) == 0;
-}
-
-static void outrun(struct sn_list *transits, const struct sn_endpoint *from, uint64_t tag,
-                   uint64_t source)
-{
-    const struct sn_transit *taker = from->worker->messages.yielding;
-    SN_LIST_EACH (node, transits) {
-        struct sn_transit *transit = SN_CONTAINER(node, struct sn_transit, member);
-        transit->outrun |= transit->endpoint != from && sn_matches(transit->pattern, tag, source) &&
-                           !(taker && was_posted_after(transit, taker));
-    }
-}
-
-/* An earlier receive that yielded afterwards could take that endpoint's next message. */
-void sn_transit_note_taken(struct sn_endpoint *from, uint64_t tag, uint64_t source)
-{
-    outrun(&from->worker->messages.transits, from, tag, source);
-    outrun(&from->worker->messages.unreviewed, from, tag, source);
-}
-
 /* ---- Payloads that fill the program's receives ---- */
 
 static void stop_watching(struct sn_transit *transit, struct sn_message *message, int32_t status)
@@ -153,6 +79,19 @@ static void stop_watching(struct sn_transit *transit, struct sn_message *message
     (void)message, (void)status;
     transit->recv->fetch.transit = NULL;
     sn_transit_free(transit);
+}
+
+static void limit_watching(struct sn_endpoint *ep)
+{
+    struct sn_transit *oldest = NULL;
+    uint32_t watched = 0;
+    SN_LIST_EACH (node, &ep->messages.transits) {
+        struct sn_transit *transit = SN_CONTAINER(node, struct sn_transit, by_endpoint);
+        if (!transit->is_ahead && watched++ == 0)
+            oldest = transit;
+    }
+    if (watched > MOST_WATCHED)
+        stop_watching(oldest, NULL, SENNIT_OK);
 }
 
 /* A payload that this side reads for itself comes whatever its sender does. */
@@ -176,16 +115,7 @@ static bool may_have_to_part(const struct sn_recv *recv, struct sn_pattern patte
 void sn_transit_note_match(const struct sn_match *match)
 {
     struct sn_endpoint *ep = match->endpoint;
-    struct sn_transit *oldest = NULL;
-    uint32_t watched = 0;
-    SN_LIST_EACH (node, &ep->messages.transits) {
-        struct sn_transit *transit = transit_at(node);
-        if (transit->is_ahead)
-            continue;
-        transit->overtaken += comes_first(transit, match->order, match->pattern);
-        if (watched++ == 0)
-            oldest = transit;
-    }
+    sn_order_overtake(ep, match->order, match->pattern);
     struct sn_recv *recv = sn_ids_find(&ep->worker->requests, match->id);
     if (!recv || !may_have_to_part(recv, match->pattern) ||
         !(recv->fetch.transit = create(ep, match->order, stop_watching)))
@@ -193,8 +123,7 @@ void sn_transit_note_match(const struct sn_match *match)
     recv->fetch.transit->recv = recv;
     recv->fetch.transit->pattern = match->pattern;
     recv->fetch.transit->room = match->room;
-    if (watched == MOST_WATCHED)
-        stop_watching(oldest, NULL, SENNIT_OK);
+    limit_watching(ep);
     sn_transit_review_soon(ep->worker);
 }
 
@@ -206,11 +135,7 @@ struct sn_recv *sn_transit_part(struct sn_transit *transit, sn_transit_end *ende
     struct sn_recv *heir = sn_recv_part(transit->recv, transit->room);
     if (!heir)
         return NULL;
-    SN_LIST_EACH (node, &ep->messages.transits) {
-        struct sn_transit *other = transit_at(node);
-        other->overtaken -=
-            other->overtaken > 0 && comes_first(other, before.order, before.pattern);
-    }
+    sn_order_undo_overtake(ep, before.order, before.pattern);
     /* Fragments need no receive, so that has ended, and the transit with it. */
     if (!in_fragments) {
         transit->ended = ended;

@@ -46,21 +46,14 @@ static bool fits(const struct sn_transit *transit, const struct sn_message *mess
            (message->data || message->envelope.size <= message->worker->messages.limit);
 }
 
-/* The earliest rival that is whole, or else the earliest. Only each endpoint's first can be one. */
+/* The earliest rival that is whole, or else the earliest. */
 static struct sn_message *find_rival(const struct sn_transit *transit)
 {
-    struct sn_worker_messages *messages = &transit->endpoint->worker->messages;
-    const struct sn_pattern *pattern = &transit->pattern;
+    struct sn_search search = sn_search_begin(transit->endpoint->worker, transit->pattern, NULL);
     struct sn_message *earliest = NULL;
-    transit->endpoint->messages.passed_over = ++messages->searches;
-    for (struct sn_waiting *waiting = sn_matcher_find_waiting(&messages->matcher, pattern); waiting;
-         waiting = sn_matcher_next_waiting(&messages->matcher, pattern, waiting)) {
-        struct sn_message *message = sn_message_at(&waiting->arrival);
-        struct sn_endpoint *ep = message->envelope.endpoint;
-        if (ep->messages.passed_over == messages->searches)
-            continue;
-        ep->messages.passed_over = messages->searches;
-        if (!fits(transit, message) || sn_transit_holds_back(ep, waiting->order, *pattern))
+    transit->endpoint->messages.passed_over = search.number;
+    for (struct sn_message *message; (message = sn_search_next(&search));) {
+        if (message->envelope.probed || !fits(transit, message))
             continue;
         if (message->data)
             return message;
@@ -96,6 +89,7 @@ static bool yield(struct sn_transit *transit, struct sn_message *rival)
 static bool look_at(struct review *review, struct sn_transit *transit)
 {
     if (transit->overtaken > 0 || transit->outrun || transit->pattern.source > SN_SPACES ||
+        transit->recv->fetch.envelope.probed ||
         (review->worker->flags & SENNIT_WORKER_KEEP_MATCHES))
         return false;
     bool moving = sn_transit_is_moving(transit, review->now);
@@ -152,8 +146,9 @@ static struct sn_message *find_unfetched(struct sn_matcher *matcher,
 {
     struct sn_waiting *waiting = sn_matcher_find_waiting(matcher, pattern);
     for (int i = 0; waiting && i < MOST_LOOKED_AT; i++) {
-        if (!sn_message_at(&waiting->arrival)->data)
-            return sn_message_at(&waiting->arrival);
+        struct sn_message *message = sn_message_at(&waiting->arrival);
+        if (!message->data && !message->envelope.probed)
+            return message;
         waiting = sn_matcher_next_waiting(matcher, pattern, waiting);
     }
     return NULL;
