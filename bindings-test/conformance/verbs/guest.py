@@ -34,7 +34,8 @@ class Quirks(ctypes.Structure):
 
     NAMES = """active no_datagrams broken_datagrams broadcom efa sparse_gids global_atomics
         on_demand no_windows broken_windows old_kernel slow_neighbours registrations relaxed
-        relaxed_for_peers_writes pagings_in fork_inits traffic_class writes reads most_pieces unread_writes"""
+        relaxed_for_peers_writes pagings_in fork_inits traffic_class writes reads most_pieces
+        unread_writes"""
     _fields_ = tuple((name, ctypes.c_uint64) for name in NAMES.split())
 
 

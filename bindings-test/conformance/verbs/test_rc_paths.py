@@ -157,6 +157,15 @@ def without_address(device):
         guest.run(f"ip address add {address}")
 
 
+@pytest.fixture
+def gids_put_back():
+    """An address that returns while a worker still holds its old GID gets another index."""
+    yield
+    for device in (0, 1):
+        with without_address(device):
+            pass
+
+
 def lose_first_path(a, b):
     a.send(b"x")
     assert b.receive(1) == b"x"
@@ -194,6 +203,7 @@ def test_while_the_first_path_is_down_the_targets_device_still_applies_atomics(w
 
 @pytest.mark.full
 @pytest.mark.parametrize("is_global", [0, 1])
+@pytest.mark.usefixtures("gids_put_back")
 def test_without_the_targets_device_only_global_atomics_go_on(world, transport, is_global):
     a, b = guest.quirky_pair(world, transport, {"global_atomics": is_global}, **BOTH)
     widen(a, b, 2, 32 * KIB)
@@ -209,6 +219,7 @@ def test_without_the_targets_device_only_global_atomics_go_on(world, transport, 
 
 
 @pytest.mark.full
+@pytest.mark.usefixtures("gids_put_back")
 def test_on_a_further_device_a_flush_covers_a_key_that_may_not_read(world, transport):
     a, b = guest.quirky_pair(world, transport, **BOTH)
     widen(a, b, 2, 32 * KIB)
@@ -238,6 +249,7 @@ def test_a_message_from_a_region_takes_both_devices_and_registers_nothing(world,
 
 @pytest.mark.full
 @pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.usefixtures("gids_put_back")
 def test_an_endpoint_outlives_each_device(world, transport, device):
     """A context does not follow a GID that has gone, so tests/stress/outage.c has the return."""
     a, b = striped(world, transport)

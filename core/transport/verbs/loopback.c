@@ -97,9 +97,10 @@ static int32_t make_ready(struct sn_verbs_domain *domain)
         .sq_sig_all = 1};
     loop->qp = loop->cq ? sn_ibv.create_qp(domain->pd, &attributes) : NULL;
     int error = loop->qp ? connect_to_itself(domain, loop->qp) : errno;
-    return loop->qp && error == 0
-               ? SENNIT_OK
-               : give_up(loop, sn_verbs_fail("Cannot connect a queue pair to itself", error));
+    if (loop->qp && error == 0)
+        return SENNIT_OK;
+    sn_verbs_fail("Cannot connect a queue pair to itself", error);
+    return give_up(loop, SENNIT_ERR_UNREACHABLE);
 }
 
 /* Waits for the request whose posting has returned `error`. */
