@@ -5,8 +5,11 @@ site_dir: build/site
 use_directory_urls: false
 not_in_nav: |
   /abi/
+  /benchmarks/
   /bindings/
+  /core/
   /rust/
+  /tests/
 
 theme:
   name: material
@@ -48,40 +51,34 @@ plugins:
 
 nav:
   - README.md
-  - docs/tutorial.md
+  - Tutorial: docs/tutorial.md
   - Guides:
       - docs/python.md
       - docs/rust.md
       - docs/services.md
-      - docs/collectives.md
-      - docs/torch.md
-      - docs/libfabric.md
-      - docs/gpu.md
+      - docs/tensors.md
+      - docs/training.md
+      - docs/mpi.md
+      - docs/dask.md
       - docs/security.md
-      - docs/networks.md
       - docs/troubleshooting.md
-      - docs/porting.md
       - docs/bindings.md
-      - docs/packaging.md
   - Reference:
       - docs/api.md
       - docs/python-api.md
       - Rust reference: rust/sennit/index.html
       - docs/settings.md
       - docs/tools.md
-      - docs/performance.md
       - docs/wire.md
+      - docs/performance.md
       - docs/compatibility.md
+      - docs/packaging.md
       - CHANGELOG.md
   - How it works:
       - docs/how-it-works.md
-      - docs/concepts.md
-      - docs/glossary.md
       - docs/transports.md
-      - docs/one-host.md
-      - docs/rdma.md
-      - docs/pooled.md
-      - docs/paths.md
+      - docs/networks.md
       - docs/failure.md
+      - docs/glossary.md
       - docs/architecture.md
       - docs/contributing.md

@@ -1,6 +1,9 @@
 /*
  * What a GPU vendor's driver does for the library. Each vendor fills in one table, and gpu.h builds
  * the rest on it. All of this is safe from any thread.
+ *
+ * To add a vendor, fill in the table as cuda.c does, and list it in gpu.c. Detection then finds its
+ * memory. To let callers name it, add a flag like SENNIT_OP_CUDA.
  */
 #ifndef SN_MEMORY_GPU_DRIVER_H
 #define SN_MEMORY_GPU_DRIVER_H

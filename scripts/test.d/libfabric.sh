@@ -15,6 +15,7 @@ if (($# == 0)); then
     fi
 fi
 build release
+(($# > 0)) || run_pytest tests/manual -m mpi
 isolate_network
 run_pytest bindings/libfabric/tests "$@"
 [[ -z ${LIBFABRIC_SOURCE-} ]] ||

@@ -28,3 +28,4 @@ run_libtest memcheck forgetting:: none
 run_libtest memcheck callback definite,indirect
 
 run_pytest bindings-test/rust
+[[ -z $FULL ]] || run_pytest tests/manual -m rust

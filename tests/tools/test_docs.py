@@ -1,4 +1,4 @@
-"""The manual names only what exists, and its programs are those that the tests run."""
+"""The manual names only what exists. tests/manual runs its examples."""
 
 import json
 import re
@@ -72,29 +72,3 @@ def test_troubleshooting_quotes_real_messages():
     assert quotes
     parts = [part for quote in quotes for part in quote.split("…")]
     assert [part for part in parts if part not in source] == []
-
-
-def is_program(language, code):
-    return re.search(
-        r"^import |^from " if language == "python" else r"\bmain\(", code, re.MULTILINE
-    )
-
-
-def test_every_program_is_an_example():
-    paths = [*ROOT.glob("examples/*.*"), *ROOT.glob("bindings/rust/sennit/examples/*.rs")]
-    examples = {path.read_text() for path in paths}
-    # The Python package's tests run these straight from their pages.
-    in_python = BLOCK.findall(read_all("docs/python.md") + read_all("docs/services.md"))
-    examples |= {code for _, code in in_python if re.search("# prints|^from distributed", code)}
-    examples |= {code for _, code in BLOCK.findall((ROOT / "docs/tutorial.md").read_text())}
-    blocks = [block for page in PAGES for block in BLOCK.findall(page.read_text())]
-    programs = [(language, code) for language, code in blocks if is_program(language, code)]
-    assert {language for language, _ in programs} == {"c", "python", "rust"}
-    assert [code for _, code in programs if code not in examples] == []
-
-
-def test_every_c_example_is_run():
-    tests = read_all("tests/tools/test_examples.py")
-    assert [
-        path for path in ROOT.glob("examples/*.c") if f'"examples/{path.stem}"' not in tests
-    ] == []

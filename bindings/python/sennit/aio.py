@@ -6,6 +6,10 @@
         message = await worker.recv(tag=7, timeout=5)
 
 Exceptions, messages, regions and statistics are those of `sennit`.
+
+A receive that is awaited after `task.cancel()` first lets that task give back its message. `irecv`
+cannot, so await the task before it. To keep hold of a transfer across a cancellation, start it with
+`irecv` or `isend`. Only `dial` uses a thread, from the loop's executor, to look up a host's name.
 """
 
 import asyncio

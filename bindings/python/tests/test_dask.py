@@ -1,6 +1,5 @@
 import asyncio
 import errno
-import functools
 import gc
 import os
 import re
@@ -50,20 +49,6 @@ def test_a_head_is_as_released():
     (small, place), (buffer,) = backend._unpack(memoryview(head))
     assert (small, len(place), len(buffer)) == (b"small", len(large), len(large))
     assert (backend._HEAD, backend._BUFFER) == (0, 1)
-
-
-def test_the_manuals_example_runs(monkeypatch, capsys):
-    page = (ROOT / "docs/python.md").read_text()
-    (example,) = re.findall(
-        r"^```python\n(from distributed.*?)^```", page, re.MULTILINE | re.DOTALL
-    )
-    small = {"n_workers": 1, "processes": False, "host": "127.0.0.1"}
-    dashboards = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    monkeypatch.setattr(
-        "distributed.LocalCluster", functools.partial(LocalCluster, **small, **dashboards)
-    )
-    exec(example, {"__name__": "__main__"})
-    assert capsys.readouterr().out == "3\n"
 
 
 def test_both_sides_write_before_either_reads(transport, monkeypatch):

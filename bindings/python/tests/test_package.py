@@ -23,23 +23,14 @@ def run_program(source, directory):
     return done.stdout
 
 
-def python_blocks(path):
-    return re.findall(r"^```python\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
-
-
 def test_the_readme_example_runs(tmp_path):
-    example = python_blocks(ROOT / "README.md")[0]
+    readme = (ROOT / "README.md").read_text()
+    (example,) = re.findall(r"^```python\n(.*?)^```", readme, re.MULTILINE | re.DOTALL)
     assert run_program(example, tmp_path) == "HELLO over shm\n"
-    assert example == (ROOT / "examples/hello.py").read_text()
 
 
-def test_the_manuals_examples_run(tmp_path):
-    pages = [ROOT / "docs/python.md", ROOT / "docs/services.md"]
-    blocks = [block for page in pages for block in python_blocks(page) if "# prints" in block]
-    assert blocks
-    for block in blocks:
-        expected = re.findall(r"# prints (.*)", block)
-        assert run_program(block, tmp_path).splitlines() == expected
+def test_the_example_of_two_processes_runs(tmp_path):
+    assert run_program((ROOT / "examples/hello.py").read_text(), tmp_path) == "HELLO over shm\n"
 
 
 def test_the_installed_files_are_the_package_alone():

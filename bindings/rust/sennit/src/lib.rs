@@ -37,6 +37,22 @@
 //! `mem::forget` or panic can free or expose memory that a transfer still uses. Memory that peers
 //! can write is a [`Memory`], never a slice.
 //!
+//! # Dropping
+//!
+//! | What is dropped | What happens |
+//! |---|---|
+//! | An operation that has had no effect | It is cancelled. |
+//! | An operation under way | It runs on, and the worker frees its buffer when it ends. |
+//! | `recv`, `recv_into` or `claim` | Its message goes back to its place. A later one can overtake it only if an RDMA device is writing it into your buffer. |
+//! | `stream_recv`, `recv_many` or `fetch` | What it had taken is dropped with its buffer. |
+//! | An [`Inbox`] or a [`Binding`] | Arrivals wait for the next one with that id. |
+//! | An [`Arrival`] or a connection [`Request`] | It is declined or rejected. |
+//! | The last clone of an [`Endpoint`] | It closes gracefully, unless the peer made it by address. |
+//! | A [`Region`] | Its keys are revoked. |
+//!
+//! `mem::forget` leaks the buffer and the worker. A panic in a callback stops only that callback,
+//! and [`Binding::finish`] returns the panic.
+//!
 //! # Closing
 //!
 //! Once a send has succeeded, a peer that goes on receiving gets it. Dropping the last object of a
