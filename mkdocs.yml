@@ -17,11 +17,7 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy]
 
 markdown_extensions:
-  - pymdownx.superfences:
-      custom_fences:
-        - name: mermaid
-          class: mermaid
-          format: !!python/name:pymdownx.superfences.fence_code_format
+  - pymdownx.superfences
   - toc:
       permalink: true
       # The same anchors as the plain files have on a code host.

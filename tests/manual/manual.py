@@ -9,10 +9,10 @@
                              and the parts package and python-install try them.
     Any other `text` block   A diagram or a format.
 
-In a console block, the word before each `$` names a terminal. `node2` is on a second host. A command
-runs on if it prints "listening", or if it prints nothing and the block's next command is in another
-terminal. A later `^C` may end it. In what is printed, `…` stands for part of a line, and by itself
-for any lines.
+In a console block, the word before each `$` names a terminal. `node2` is on a second host. A
+command runs on if it prints "listening", or if it prints nothing and the block's next command is in
+another terminal. A later `^C` may end it. In what is printed, `…` stands for part of a line, and by
+itself for any lines.
 """
 
 import dataclasses
@@ -29,8 +29,8 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"^(\w*)\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
 SETS_UP = re.compile(
-    r"(\./dev|scripts/\S+|meson|ninja|pip|sudo|dpkg-buildpackage|git|export|python3 (-m venv|man/\S+)"
-    r"|\. \S+/activate)( |$)"
+    r"(\./dev|scripts/\S+|meson|ninja|pip|sudo|dpkg-buildpackage|git|export"
+    r"|python3 (-m venv|man/\S+)|\. \S+/activate)( |$)"
 )
 
 
