@@ -111,8 +111,10 @@ def furnish(home, node2):
         (home / name).mkdir()
     (home / "sennit").symlink_to(ROOT)
     (home / "work/examples").symlink_to(ROOT / "examples")
-    names = "".join(f"{address} {name}\n" for name, address in ADDRESSES.items())
-    (home / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
+    # Torch warns unless it finds a name for each address, in its IPv6 form.
+    known = {"localhost": "127.0.0.1", **ADDRESSES}
+    names = "".join(f"{ip} {name}\n::ffff:{ip} {name}\n" for name, ip in known.items())
+    (home / "hosts").write_text(f"{names}::1 localhost\n")
     (home / "bin/ssh").write_text(
         '#!/bin/sh\nwhile [ "$1" != node2 ]; do shift; done\nshift\n'
         f'exec nsenter --target={node2} --net --uts sh -c "$*"\n'

@@ -553,7 +553,8 @@ class BaseWorker(Unique, Generic[E, C]):
         """Opens the caller's buffer, which must be contiguous in C's order, to peers.
 
         It cannot be resized until the region is closed. A list of buffers makes one region, with
-        one key, in which they follow each other with no gap.
+        one key, in which they follow each other with no gap. A transfer may cross from one into the
+        next, but an atomic's word must be aligned within its own buffer.
         """
         if isinstance(buffer, list | tuple):
             return JoinedRegion([self._register(part, rights) for part in buffer])
