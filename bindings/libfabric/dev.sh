@@ -2,7 +2,7 @@
 # What the provider's test, lint and bench parts share.
 
 need_fabric() {
-    need_apt libfabric-dev libfabric-bin libopenmpi-dev openmpi-bin iproute2 binutils hostname
+    need_apt libfabric-dev libfabric-bin libopenmpi-dev openmpi-bin iproute2 binutils hostname mount
 }
 
 # Puts conda-forge's MPICH and libfabric 2 in build/mpich, if there is a micromamba to do it.

@@ -28,4 +28,10 @@ run_libtest memcheck forgetting:: none
 run_libtest memcheck callback definite,indirect
 
 run_pytest bindings-test/rust
-[[ -z $FULL ]] || run_pytest tests/manual -m rust
+
+if [[ -n $FULL ]]; then
+    # The manual's own crate is built with no network.
+    need_apt iproute2 hostname mount
+    in_workspace fetch --quiet
+    run_pytest tests/manual -m rust
+fi
