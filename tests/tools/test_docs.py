@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 DOCS = sorted(ROOT.glob("docs/*.md"))
 FOLDERS = ["abi", "benchmarks", "bindings", "bindings-test", "core", "tests"]
-READMES = sorted(page for folder in FOLDERS for page in ROOT.glob(f"{folder}/**/README.md"))
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *READMES, *DOCS]
+NOTES = sorted(page for folder in FOLDERS for page in ROOT.glob(f"{folder}/**/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *NOTES, *DOCS]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NAME = re.compile(r"\b(?:sennit_[a-z0-9_]*|SENNIT_[A-Z0-9_]*)\b")
 
