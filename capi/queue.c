@@ -120,6 +120,7 @@ static int32_t take(struct sn_worker *worker, void *argument)
     if (SN_UNLIKELY(!sn_slot_holds(taking->slot, taking->handle)))
         return refuse_released();
     struct sn_queue *queue = taking->slot->object;
+    sn_queue_settle(queue);
     return queue->count == 0 ? 0
                              : sn_queue_take(queue, taking->out, taking->stride, taking->capacity);
 }
@@ -134,6 +135,7 @@ SN_APART static int32_t poll_generally(sennit_queue *handle, sennit_completion *
     if (!sn_completions_fit(out, stride) && capacity > 0)
         return sn_leave(handle, worker, sn_check_completions(out, stride));
     struct taking taking = taking_from(queue, out, stride, capacity);
+    sn_queue_settle(queue);
     sn_worker_progress_by(worker, frame_budget(queue, capacity));
     return sn_leave(handle, worker, take(worker, &taking));
 }
@@ -195,10 +197,20 @@ SN_HOT_INLINE int32_t take_entries(struct sn_queue *queue, void *out, uint32_t s
     return sn_direct_poll_add_entries(&(struct sn_direct_poll){queue, out, stride, capacity});
 }
 
+/* For a queue that is not empty: whether it has only a lone entry, and that is wanted whole. */
+SN_HOT_INLINE bool has_only_lone(const struct sn_queue *queue, uint32_t stride)
+{
+    return SN_LIKELY(stride == sizeof(sennit_completion)) && SN_LIKELY(queue->count == 0);
+}
+
 SN_APART static int32_t poll_by_the_clock(struct sn_queue *queue, void *out, uint32_t stride,
                                           uint32_t capacity)
 {
-    if (sn_worker_put_off_progress(queue->worker, true))
+    bool is_put_off = sn_worker_put_off_progress(queue->worker, true);
+    if (is_put_off && has_only_lone(queue, stride))
+        return sn_queue_take_lone(queue, out);
+    sn_queue_settle(queue);
+    if (is_put_off)
         return take_entries(queue, out, stride, capacity);
     return poll_directly(queue, out, stride, capacity);
 }
@@ -210,6 +222,12 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     struct sn_queue *queue = find_for_direct_poll(handle, out, stride, capacity);
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
+    if (queue->lone.kind != 0) {
+        if (SN_LIKELY(has_only_lone(queue, stride) &&
+                      sn_worker_put_off_progress(queue->worker, false)))
+            return sn_queue_take_lone(queue, out);
+        return poll_by_the_clock(queue, out, stride, capacity);
+    }
     if (queue->count == 0)
         return poll_directly(queue, out, stride, capacity);
     if (SN_LIKELY(sn_worker_put_off_progress(queue->worker, false)))
@@ -254,10 +272,12 @@ int32_t sennit_queue_wait(sennit_queue *handle, sennit_completion *out, uint32_t
     if (SN_UNLIKELY(!queue))
         return wait_generally(handle, out, stride, capacity, timeout_ns);
     struct sn_worker *worker = queue->worker;
-    if (queue->count > 0 && sn_worker_put_off_progress(worker, true))
-        return take_entries(queue, out, stride, capacity);
+    /* Progress may take entries back, so that a queue which had some can still give none. */
+    int32_t result = sn_queue_is_empty(queue) ? 0 : poll_by_the_clock(queue, out, stride, capacity);
+    if (result != 0)
+        return result;
     worker->queues.poll = (struct sn_direct_poll){queue, (char *)out, stride, capacity};
-    int32_t result = poll_briefly(worker, capacity, timeout_ns);
+    result = poll_briefly(worker, capacity, timeout_ns);
     if (result == 0)
         result = sn_result(sn_worker_wait(worker, timeout_ns, has_polled, &(uint32_t){capacity}));
     worker->queues.poll.queue = NULL;

@@ -138,7 +138,7 @@ SN_APART static int32_t tell_reader(struct sn_link *link)
 
 SN_HOT_INLINE int32_t finish_tiny(const struct sn_endpoint *to)
 {
-    return sn_ring_is_polled(to->link->out_ring) ? SENNIT_OK : tell_reader(to->link);
+    return SN_LIKELY(sn_ring_is_polled(to->link->out_ring)) ? SENNIT_OK : tell_reader(to->link);
 }
 
 /* The usual send of a layer. */
@@ -151,8 +151,9 @@ SN_APART static int32_t tag_inject(sennit_endpoint *handle, uint64_t tag, const 
     return tag_send(handle, tag, data, size, options, 0);
 }
 
-int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
-                        const sennit_op_options *options, uint64_t token)
+SN_APART static int32_t tag_send_with_options(sennit_endpoint *handle, uint64_t tag,
+                                              const void *data, uint64_t size,
+                                              const sennit_op_options *options, uint64_t token)
 {
     struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
     if (SN_LIKELY(to && send_tiny(to, SN_FRAME_TAG, 0, tag, data, size, options, token)))
@@ -160,6 +161,17 @@ int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data,
     if (to && is_simple_inject(data, options))
         return tag_inject(handle, tag, data, size, options, to);
     return tag_send(handle, tag, data, size, options, token);
+}
+
+int32_t sennit_tag_send(sennit_endpoint *handle, uint64_t tag, const void *data, uint64_t size,
+                        const sennit_op_options *options, uint64_t token)
+{
+    if (SN_UNLIKELY(options))
+        return tag_send_with_options(handle, tag, data, size, options, token);
+    struct sn_endpoint *to = sn_enter_unshared(handle, SN_HANDLE_ENDPOINT);
+    if (SN_LIKELY(to && send_tiny(to, SN_FRAME_TAG, 0, tag, data, size, NULL, token)))
+        return finish_tiny(to);
+    return tag_send(handle, tag, data, size, NULL, token);
 }
 
 int32_t sennit_am_send(sennit_endpoint *handle, uint32_t id, const void *header,

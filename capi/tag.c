@@ -105,32 +105,50 @@ SN_APART static int32_t recv_after_stream(sennit_worker *handle, struct sn_worke
  * In a loop that receives one message at a time, the next is waiting where the last one was. Before
  * each full progress the receive is posted all the same, so that other links have their turn.
  */
-SN_APART static int32_t recv_streamed(sennit_worker *handle, struct sn_worker *worker, uint64_t tag,
-                                      uint64_t mask, void *buffer, uint64_t size,
-                                      const sennit_op_options *options, uint64_t token)
+SN_HOT_INLINE bool take_streamed(struct sn_worker *worker, uint64_t tag, uint64_t mask,
+                                 void *buffer, uint64_t size, const sennit_op_options *options,
+                                 uint64_t token)
 {
-    if (SN_UNLIKELY(!sn_worker_is_brisk(worker) || sn_worker_progress_is_due(worker) ||
-                    !is_simple(buffer, size, options) ||
-                    !sn_tag_take_streamed(worker, tag, mask, buffer, size, token)))
-        return recv_after_stream(handle, worker, tag, mask, buffer, size, options, token);
+    if (SN_UNLIKELY(!sn_worker_is_brisk(worker)) ||
+        SN_UNLIKELY(sn_worker_progress_is_due(worker)) ||
+        SN_UNLIKELY(!is_simple(buffer, size, options)) ||
+        SN_UNLIKELY(!sn_tag_take_streamed(worker, tag, mask, buffer, size, token)))
+        return false;
     if (options && options->operation)
         *options->operation = 0;
-    return SENNIT_OK;
+    return true;
 }
 
-/* The simplest case makes no call, and so needs no stack frame. */
+SN_APART static int32_t recv_with_options(sennit_worker *handle, struct sn_worker *worker,
+                                          uint64_t tag, uint64_t mask, void *buffer, uint64_t size,
+                                          const sennit_op_options *options, uint64_t token)
+{
+    if (worker->host.streaming_link)
+        return take_streamed(worker, tag, mask, buffer, size, options, token)
+                   ? SENNIT_OK
+                   : recv_after_stream(handle, worker, tag, mask, buffer, size, options, token);
+    if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, options, token)))
+        return SENNIT_OK;
+    return tag_recv(handle, NULL, tag, mask, buffer, size, options, token);
+}
+
+/* The simplest cases make no call. */
 int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t tag, uint64_t mask,
                         void *buffer, uint64_t size, const sennit_op_options *options,
                         uint64_t token)
 {
     struct sn_worker *worker = sn_enter_unshared(handle, SN_HANDLE_WORKER);
-    if (SN_FAST_PATHS && SN_LIKELY(worker && !from)) {
-        if (worker->host.streaming_link)
-            return recv_streamed(handle, worker, tag, mask, buffer, size, options, token);
-        if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, options, token)))
-            return SENNIT_OK;
-    }
-    return tag_recv(handle, from, tag, mask, buffer, size, options, token);
+    if (SN_UNLIKELY(!SN_FAST_PATHS || !worker || from))
+        return tag_recv(handle, from, tag, mask, buffer, size, options, token);
+    if (SN_UNLIKELY(options))
+        return recv_with_options(handle, worker, tag, mask, buffer, size, options, token);
+    if (worker->host.streaming_link)
+        return take_streamed(worker, tag, mask, buffer, size, NULL, token)
+                   ? SENNIT_OK
+                   : recv_after_stream(handle, worker, tag, mask, buffer, size, NULL, token);
+    if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, NULL, token)))
+        return SENNIT_OK;
+    return tag_recv(handle, NULL, tag, mask, buffer, size, NULL, token);
 }
 
 int32_t sennit_tag_abandon(sennit_worker *handle, uint64_t operation)

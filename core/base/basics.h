@@ -16,8 +16,9 @@
 
 #define SN_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define SN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define SN_LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define SN_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* The odds are long so that the end of a path with twenty such tests still counts as hot. */
+#define SN_LIKELY(condition) __builtin_expect_with_probability(!!(condition), 1, 0.99)
+#define SN_UNLIKELY(condition) __builtin_expect_with_probability(!!(condition), 0, 0.99)
 #define SN_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define SN_COLD __attribute__((cold, noinline))
 #define SN_APART __attribute__((noinline))

@@ -77,8 +77,12 @@ SN_HOT_INLINE struct sn_slot *sn_slot_of(uint64_t handle)
 /* The slot that holds this value, or NULL. The caller has seen that its kind is not 0. */
 SN_HOT_INLINE struct sn_slot *sn_slot_find_any(uint64_t handle)
 {
-    struct sn_slot *slot = sn_slot_of(handle);
-    return SN_LIKELY(slot && sn_slot_holds(slot, handle)) ? slot : NULL;
+    /* A slot that holds the value has its index, so a match needs no test of the chunk. */
+    struct sn_slot *slot = &sn_first_slots[handle % SN_SLOTS_PER_CHUNK];
+    if (SN_LIKELY(sn_slot_holds(slot, handle)))
+        return slot;
+    slot = sn_slot_of(handle);
+    return slot && sn_slot_holds(slot, handle) ? slot : NULL;
 }
 
 /* The gate that the handle's slot had last, whether or not the handle is valid; or NULL. */

@@ -7,6 +7,7 @@ void sn_endpoint_set_value(struct sn_endpoint *ep, uint64_t value)
     ep->value = value;
     SN_LIST_EACH (node, &ep->worker->queues.open) {
         struct sn_queue *queue = SN_CONTAINER(node, struct sn_queue, member);
+        sn_queue_settle(queue);
         for (uint64_t i = 0; i < queue->count; i++) {
             sennit_completion *completion = &sn_queue_at(queue, i)->completion;
             if ((uint64_t)completion->source == ep->object.handle)

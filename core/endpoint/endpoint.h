@@ -251,7 +251,7 @@ int32_t sn_endpoint_refuse(const struct sn_endpoint *ep) __attribute__((cold));
 /* Whether a frame for this lane may go straight to the link, overtaking nothing. */
 static inline bool sn_endpoint_lane_free(const struct sn_endpoint *ep, enum sn_lane lane)
 {
-    return ep->clear && sn_list_empty(&ep->lanes[lane]);
+    return SN_LIKELY(ep->clear) && SN_LIKELY(sn_list_empty(&ep->lanes[lane]));
 }
 
 static inline bool sn_endpoint_lane_runs(const struct sn_endpoint *ep, enum sn_lane lane)

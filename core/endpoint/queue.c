@@ -65,10 +65,22 @@ void sn_queues_sweep(struct sn_worker *worker)
     }
 }
 
+void sn_queue_move_lone(struct sn_queue *queue)
+{
+    queue->first--;
+    queue->count++;
+    ++*queue->tally;
+    struct sn_entry *entry = sn_queue_at(queue, 0);
+    sn_completion_copy_prefix((char *)&entry->completion, &queue->lone, sizeof queue->lone);
+    entry->on_take = NULL;
+    queue->lone.kind = 0;
+}
+
 void sn_queue_extract(struct sn_queue *queue,
                       bool (*takes)(const struct sn_entry *entry, void *argument), void *argument)
 {
     uint64_t taken = 0;
+    sn_queue_settle(queue);
     for (uint64_t i = queue->count; i-- > 0;) {
         const struct sn_entry *entry = sn_queue_at(queue, i);
         if (takes(entry, argument)) {

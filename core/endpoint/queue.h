@@ -35,6 +35,12 @@ struct sn_queue {
     struct sn_list member;
     /* SENNIT_QUEUE_FAIR. */
     bool fair;
+    /*
+     * A loop that waits for each operation would spend much of its time on the ring. So one that
+     * ends in its call, while the queue is empty, leaves its entry here for the next poll. It is
+     * there if `kind` is not 0, and is the oldest. It has a reservation, but is not counted.
+     */
+    sennit_completion lone;
 };
 
 int32_t sn_queue_create(struct sn_worker *worker, struct sn_queue **queue);
@@ -91,6 +97,42 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
     entry->on_take = on_take;
     queue->hooks += on_take != NULL;
     return completion;
+}
+
+static inline bool sn_queue_is_empty(const struct sn_queue *queue)
+{
+    return (queue->count | queue->lone.kind) == 0;
+}
+
+/* As sn_queue_push, for a success in an empty queue. Set `size`, the source, `data` and `tag`. */
+SN_HOT_INLINE sennit_completion *sn_queue_push_lone(struct sn_queue *queue, uint64_t token,
+                                                    uint16_t kind)
+{
+    queue->lone.token = token;
+    sn_store64((char *)&queue->lone + offsetof(sennit_completion, status), (uint64_t)kind << 32);
+    return &queue->lone;
+}
+
+/* Word by word as far as it has just been written: wider loads would wait for those stores. */
+SN_HOT_INLINE int32_t sn_queue_take_lone(struct sn_queue *queue, sennit_completion *out)
+{
+    const size_t written = offsetof(sennit_completion, message);
+#pragma GCC unroll 8
+    for (size_t at = 0; at < written; at += 8)
+        sn_store64((char *)out + at, sn_load64((const char *)&queue->lone + at));
+    memset((char *)out + written, 0, sizeof *out - written);
+    queue->lone.kind = 0;
+    queue->spare++;
+    return 1;
+}
+
+void sn_queue_move_lone(struct sn_queue *queue);
+
+/* Makes a lone entry an ordinary one. Call this before looking at the entries or their count. */
+SN_HOT_INLINE void sn_queue_settle(struct sn_queue *queue)
+{
+    if (queue->lone.kind != 0)
+        sn_queue_move_lone(queue);
 }
 
 /*

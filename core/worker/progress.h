@@ -40,8 +40,8 @@ SN_HOT_INLINE bool sn_worker_progress_by(struct sn_worker *worker, uint32_t fram
 }
 
 enum {
-    SN_POLLS_PER_PROGRESS = 64,
-    SN_POLLS_PER_CLOCK_READ = 8
+    SN_POLLS_PER_PROGRESS = 128,
+    SN_POLLS_PER_CLOCK_READ = 16
 };
 
 /* Whether the program has been polling so briskly that its next few polls are microseconds away. */
@@ -63,9 +63,9 @@ SN_HOT_INLINE bool sn_worker_progress_is_due(const struct sn_worker *worker)
 SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker, bool may_read_clock)
 {
     struct sn_reactor *reactor = &worker->host.reactor;
-    if (!sn_worker_is_brisk(worker) || sn_worker_has_sending(worker))
+    if (SN_UNLIKELY(!sn_worker_is_brisk(worker) || sn_worker_has_sending(worker)))
         return false;
-    if (reactor->countdown % SN_POLLS_PER_CLOCK_READ == 1 &&
+    if (SN_UNLIKELY(reactor->countdown % SN_POLLS_PER_CLOCK_READ == 1) &&
         (!may_read_clock || sn_worker_progress_is_due(worker) || sn_reactor_due(reactor)))
         return false;
     reactor->countdown--;

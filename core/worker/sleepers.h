@@ -28,8 +28,8 @@ static inline bool sn_worker_has_cleaning(struct sn_worker *worker)
 
 static inline bool sn_worker_has_sending(struct sn_worker *worker)
 {
-    return !sn_list_empty(&worker->endpoints.ready) || worker->host.needs_flush ||
-           worker->flow.budget_freed;
+    return SN_UNLIKELY(!sn_list_empty(&worker->endpoints.ready)) ||
+           SN_UNLIKELY(worker->host.needs_flush) || SN_UNLIKELY(worker->flow.budget_freed);
 }
 
 /* Hands over the frames that the transports have gathered. */

@@ -1,6 +1,8 @@
 /* Waiting: a spin that progresses the worker, and then a sleep until there is more to do. */
 #include "worker/wait.h"
 
+#include "endpoint/queue.h"
+
 #include <errno.h>
 #include <linux/futex.h>
 #include <poll.h>
@@ -106,6 +108,7 @@ static bool take_wake(struct sn_worker *worker, uint32_t known_wakes)
 int32_t sn_worker_has_news(struct sn_worker *worker, void *argument)
 {
     uint64_t *known_news = argument;
+    sn_queue_settle(worker->queues.own);
     if (worker->queues.entries_made == worker->queues.entries_taken &&
         worker->queues.news == *known_news)
         return 0;

@@ -264,7 +264,7 @@ static bool runs(const struct sim_node *node)
 
 bool sim_poll(struct sim_node *node, sennit_completion *completion)
 {
-    return runs(node) && node->inside->queues.own->count > 0 &&
+    return runs(node) && !sn_queue_is_empty(node->inside->queues.own) &&
            sim_ok(sennit_queue_poll(node->queue, completion, sizeof *completion, 1)) == 1;
 }
 

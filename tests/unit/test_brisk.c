@@ -205,9 +205,86 @@ static void the_end_of_the_streaming_link_is_safe(void **state)
     assert_null(make_brisk()->host.streaming_link);
 }
 
+/* ---- The entry that an operation leaves in an empty queue when it ends in its call ---- */
+
+static struct sn_queue *leave_lone_entry(char bytes[8])
+{
+    struct sn_queue *queue = make_brisk()->queues.own;
+    stream_from_first_sender();
+    for (;;) {
+        make_brisk();
+        assert_int_equal(sennit_tag_recv(receiver.worker, NULL, 0, 0, bytes, 8, NULL, 5), 0);
+        if (queue->lone.kind != 0)
+            return queue;
+        assert_int_equal(next_receive().tag, senders[0].received++);
+    }
+}
+
+static void a_lone_entry_is_whole_at_any_stride(void **state)
+{
+    char bytes[8];
+    (void)state;
+    for (uint32_t stride = 16; stride <= sizeof(sennit_completion) + 8; stride += 8) {
+        sennit_completion done[2], wanted[2] = {0};
+        wanted[0] = leave_lone_entry(bytes)->lone;
+        assert_int_equal(wanted[0].tag, senders[0].received++);
+        assert_ptr_equal(wanted[0].data, bytes);
+        memset(done, 0x5a, sizeof done);
+        memset((char *)wanted + stride, 0x5a, sizeof wanted - stride);
+        assert_int_equal(stride % 32 == 16 ? sennit_queue_wait(receiver.queue, done, stride, 1, 0)
+                                           : sennit_queue_poll(receiver.queue, done, stride, 1),
+                         1);
+        assert_memory_equal(done, wanted, sizeof done);
+        assert_int_equal(sennit_queue_poll(receiver.queue, done, stride, 1), 0);
+        while (senders[0].received < senders[0].sent)
+            receive_in_order(8, done);
+    }
+}
+
+static void a_lone_entry_comes_before_later_ones(void **state)
+{
+    char bytes[8];
+    sennit_completion done[64];
+    (void)state;
+    leave_lone_entry(bytes);
+    /* Enough to make the ring grow. */
+    for (uint64_t token = 6; token < 45; token++)
+        assert_int_equal(
+            sennit_queue_add(receiver.queue, &(sennit_completion){.token = token}, sizeof *done),
+            0);
+    assert_int_equal(sennit_queue_poll(receiver.queue, done, sizeof *done, 64), 40);
+    for (uint64_t i = 0; i < 40; i++)
+        assert_int_equal(done[i].token, 5 + i);
+}
+
+static void a_lone_entry_keeps_its_worker_awake(void **state)
+{
+    sennit_completion done;
+    (void)state;
+    struct sn_queue *queue = sn_slot_find((uint64_t)senders[0].queue, SN_HANDLE_QUEUE)->object;
+    while (sennit_worker_arm(senders[0].worker) != SENNIT_OK)
+        sennit_queue_poll(senders[0].queue, &done, sizeof done, 1);
+    assert_int_equal(sennit_tag_send(senders[0].peer, 0, "x", 1, NULL, 1), SENNIT_OK);
+    assert_int_equal(queue->lone.kind, SENNIT_KIND_TAG_SEND);
+    assert_int_equal(sennit_worker_arm(senders[0].worker), SENNIT_ERR_AGAIN);
+}
+
+static void a_lone_entry_has_its_endpoints_latest_value(void **state)
+{
+    char bytes[8];
+    (void)state;
+    assert_int_equal(sennit_endpoint_set_value(leave_lone_entry(bytes)->lone.source, 99), 0);
+    assert_int_equal(next_receive().source_value, 99);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_lone_entry_is_whole_at_any_stride, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_lone_entry_comes_before_later_ones, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_lone_entry_keeps_its_worker_awake, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_lone_entry_has_its_endpoints_latest_value, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(messages_of_any_size_keep_their_order_and_bytes, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_receive_passes_over_another_tag, set_up, tear_down),

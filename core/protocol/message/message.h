@@ -218,9 +218,9 @@ static inline void sn_send_account(struct sn_endpoint *ep, uint64_t envelopes, u
 SN_HOT_INLINE bool sn_send_may_go_now(const struct sn_endpoint *ep, uint32_t header_size,
                                       uint64_t size)
 {
-    return sn_endpoint_lane_free(ep, SN_LANE_MESSAGES) && !ep->closing &&
-           ep->flow.accounts[SN_ENVELOPES].credit >= sn_envelope_cost(header_size) &&
-           ep->flow.accounts[SN_BYTES].credit >= size;
+    return SN_LIKELY(sn_endpoint_lane_free(ep, SN_LANE_MESSAGES)) && SN_LIKELY(!ep->closing) &&
+           SN_LIKELY(ep->flow.accounts[SN_ENVELOPES].credit >= sn_envelope_cost(header_size)) &&
+           SN_LIKELY(ep->flow.accounts[SN_BYTES].credit >= size);
 }
 
 /*
@@ -256,6 +256,21 @@ SN_HOT_INLINE bool sn_send_short(struct sn_endpoint *ep, uint8_t type, uint16_t 
     return true;
 }
 
+/* Reports an operation that has ended in its call, to the worker's own queue, which has room. */
+SN_HOT_INLINE void sn_report_at_once(const struct sn_endpoint *ep, struct sn_queue *queue,
+                                     uint64_t token, uint16_t kind, uint64_t size, void *data,
+                                     uint64_t tag)
+{
+    queue->spare--;
+    sennit_completion *completion = SN_LIKELY(sn_queue_is_empty(queue))
+                                        ? sn_queue_push_lone(queue, token, kind)
+                                        : sn_queue_push(queue, token, SENNIT_OK, kind, NULL);
+    completion->size = size;
+    completion->data = data;
+    completion->tag = tag;
+    sn_endpoint_sign(ep, completion);
+}
+
 /*
  * The same for a payload that fits one line of the link's ring, and a report to the worker's own
  * queue. It makes no call. The caller must then see to it that the reader learns of the frame.
@@ -272,9 +287,8 @@ SN_HOT_INLINE bool sn_send_tiny(struct sn_endpoint *ep, uint8_t type, uint16_t i
                                         data, size, tag)))
         return false;
     sn_send_account(ep, 1, size, size);
-    queue->spare--;
     uint16_t kind = tagged ? SENNIT_KIND_TAG_SEND : SENNIT_KIND_AM_SEND;
-    sn_endpoint_sign(ep, sn_queue_push(queue, token, SENNIT_OK, kind, NULL))->size = size;
+    sn_report_at_once(ep, queue, token, kind, size, NULL, 0);
     return true;
 }
 
@@ -469,8 +483,8 @@ static inline void sn_arrival_count(struct sn_endpoint *ep, uint64_t size)
  */
 SN_HOT_INLINE bool sn_arrival_is_routine(const struct sn_endpoint *ep, uint64_t size)
 {
-    return !ep->messages.partial && ep->messages.detours == 0 &&
-           sn_list_empty(&ep->worker->messages.transits) &&
+    return !ep->messages.partial && SN_LIKELY(ep->messages.detours == 0) &&
+           SN_LIKELY(sn_list_empty(&ep->worker->messages.transits)) &&
            sn_credit_is_ample(ep, SN_ENVELOPES, 1) && sn_credit_is_ample(ep, SN_BYTES, size);
 }
 
@@ -493,24 +507,19 @@ SN_HOT_INLINE bool sn_tag_take_streamed(struct sn_worker *worker, uint64_t tag, 
     struct sn_endpoint *ep = worker->host.streaming_link->owner;
     struct sn_queue *queue = worker->queues.own;
     uint64_t header;
-    if (!sn_matcher_has_no_receive(matcher) || !sn_list_empty(&matcher->waiting) ||
-        !sn_ring_peek_tiny(ring, &header) || (uint16_t)(header >> 32) != SN_FRAME_TAG)
+    if (SN_UNLIKELY(!sn_matcher_has_no_receive(matcher)) ||
+        SN_UNLIKELY(!sn_list_empty(&matcher->waiting) || !sn_ring_peek_tiny(ring, &header) ||
+                    (uint16_t)(header >> 32) != SN_FRAME_TAG))
         return false;
     uint64_t size = sn_header_length(header) - sizeof tag;
-    if (size > SN_RING_TINY || size > capacity || !sn_arrival_is_routine(ep, size) ||
-        queue->spare == 0)
+    if (SN_UNLIKELY(size > SN_RING_TINY || size > capacity || !sn_arrival_is_routine(ep, size) ||
+                    queue->spare == 0))
         return false;
     uint64_t its_tag = sn_load64(ring->at + SN_HEADER_SIZE + size);
-    if (!sn_matches((struct sn_pattern){tag, mask, 0}, its_tag, 0))
+    if (SN_UNLIKELY(!sn_matches((struct sn_pattern){tag, mask, 0}, its_tag, 0)))
         return false;
     sn_arrival_admit(ep, size);
-    queue->spare--;
-    sennit_completion *completion =
-        sn_queue_push(queue, token, SENNIT_OK, SENNIT_KIND_TAG_RECV, NULL);
-    completion->size = size;
-    completion->data = data;
-    completion->tag = its_tag;
-    sn_endpoint_sign(ep, completion);
+    sn_report_at_once(ep, queue, token, SENNIT_KIND_TAG_RECV, size, data, its_tag);
     sn_copy_tiny(data, sn_ring_take_tiny(ring), size);
     return true;
 }
