@@ -197,18 +197,13 @@ SN_HOT_INLINE int32_t take_entries(struct sn_queue *queue, void *out, uint32_t s
     return sn_direct_poll_add_entries(&(struct sn_direct_poll){queue, out, stride, capacity});
 }
 
-/* For a queue that is not empty: whether it has only a lone entry, and that is wanted whole. */
-SN_HOT_INLINE bool has_only_lone(const struct sn_queue *queue, uint32_t stride)
-{
-    return SN_LIKELY(stride == sizeof(sennit_completion)) && SN_LIKELY(queue->count == 0);
-}
-
+/* For a queue that is not empty. */
 SN_APART static int32_t poll_by_the_clock(struct sn_queue *queue, void *out, uint32_t stride,
                                           uint32_t capacity)
 {
     bool is_put_off = sn_worker_put_off_progress(queue->worker, true);
-    if (is_put_off && has_only_lone(queue, stride))
-        return sn_queue_take_lone(queue, out);
+    if (is_put_off && queue->count == 0)
+        return sn_queue_take_lone(queue, out, stride);
     sn_queue_settle(queue);
     if (is_put_off)
         return take_entries(queue, out, stride, capacity);
@@ -223,9 +218,8 @@ int32_t sennit_queue_poll(sennit_queue *handle, sennit_completion *out, uint32_t
     if (SN_UNLIKELY(!queue))
         return poll_generally(handle, out, stride, capacity);
     if (queue->lone.kind != 0) {
-        if (SN_LIKELY(has_only_lone(queue, stride) &&
-                      sn_worker_put_off_progress(queue->worker, false)))
-            return sn_queue_take_lone(queue, out);
+        if (SN_LIKELY(queue->count == 0 && sn_worker_put_off_progress(queue->worker, false)))
+            return sn_queue_take_lone(queue, (char *)out, stride);
         return poll_by_the_clock(queue, out, stride, capacity);
     }
     if (queue->count == 0)

@@ -113,19 +113,6 @@ SN_HOT_INLINE sennit_completion *sn_queue_push_lone(struct sn_queue *queue, uint
     return &queue->lone;
 }
 
-/* Word by word as far as it has just been written: wider loads would wait for those stores. */
-SN_HOT_INLINE int32_t sn_queue_take_lone(struct sn_queue *queue, sennit_completion *out)
-{
-    const size_t written = offsetof(sennit_completion, message);
-#pragma GCC unroll 8
-    for (size_t at = 0; at < written; at += 8)
-        sn_store64((char *)out + at, sn_load64((const char *)&queue->lone + at));
-    memset((char *)out + written, 0, sizeof *out - written);
-    queue->lone.kind = 0;
-    queue->spare++;
-    return 1;
-}
-
 void sn_queue_move_lone(struct sn_queue *queue);
 
 /* Makes a lone entry an ordinary one. Call this before looking at the entries or their count. */
@@ -156,7 +143,21 @@ SN_HOT_INLINE void sn_completion_copy_prefix(char *out, const sennit_completion 
     }
 }
 
-/* The same for any longer stride too. */
+SN_HOT_INLINE int32_t sn_queue_take_lone(struct sn_queue *queue, char *out, uint32_t stride)
+{
+    const uint32_t written = offsetof(sennit_completion, message);
+    if (SN_LIKELY(stride == sizeof queue->lone)) {
+        sn_completion_copy_prefix(out, &queue->lone, written);
+        memset(out + written, 0, sizeof queue->lone - written);
+    } else {
+        sn_completion_copy_prefix(out, &queue->lone, stride);
+    }
+    queue->lone.kind = 0;
+    queue->spare++;
+    return 1;
+}
+
+/* As sn_completion_copy_prefix, for any longer stride too. */
 SN_HOT_INLINE void sn_completion_copy_out(void *out, const sennit_completion *completion,
                                           uint32_t stride)
 {

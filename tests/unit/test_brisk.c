@@ -4,6 +4,7 @@
  */
 #include "support.h"
 
+#include "endpoint/queue.h"
 #include "worker/progress.h"
 
 #include <sennit.h>
