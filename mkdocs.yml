@@ -3,6 +3,8 @@ site_name: Sennit
 docs_dir: build/site-pages
 site_dir: build/site
 use_directory_urls: false
+# This links to core/, which the site has already.
+exclude_docs: /bindings/rust/sennit-sys/vendor/
 not_in_nav: |
   /abi/
   /benchmarks/
