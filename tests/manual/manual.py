@@ -5,8 +5,8 @@
     "Save this as `NAME`:"   The block after that line becomes a file of the session.
     `python`, then `text`    A whole program, and what it prints.
     Any other code           An excerpt of a file that another test runs or builds.
-    An `sh` block            Commands that install, build or test. They would change this machine,
-                             and the parts package and python-install try them.
+    An `sh` block            Only commands that install, build or test. They are not typed, since
+                             they would change this machine or start these tests again.
     Any other `text` block   A diagram or a format.
 
 In a console block, the word before each `$` names a terminal. `node2` is on a second host. A
