@@ -77,11 +77,10 @@ static void take_notification(struct side *side, const sennit_completion *notifi
     memset(side->memory.put[index], 0, LARGEST);
 }
 
-/* A device's atomic cannot go by another device, so it alone may fail. */
+/* A device's atomic that was under way cannot go again, so it alone may fail. */
 static void take_device_atomic(struct side *side, int32_t status)
 {
-    SIM_CHECK(status == SENNIT_OK || status == SENNIT_ERR_ABORTED ||
-              status == SENNIT_ERR_UNREACHABLE);
+    SIM_CHECK(status == SENNIT_OK || status == SENNIT_ERR_ABORTED);
     side->device_atomics += status == SENNIT_OK;
     side->device_atomics_in_doubt += status == SENNIT_ERR_ABORTED;
 }

@@ -140,6 +140,15 @@ static void withdraw(struct sn_registration *registration)
     free(registration);
 }
 
+/* A device reaches itself whatever becomes of its wire. */
+static int32_t compare_swap(struct sn_registration *memory, uint64_t offset, uint64_t *word,
+                            uint64_t replacement)
+{
+    SIM_CHECK(memory->access & SENNIT_RIGHT_ATOMIC);
+    *word = sn_atomic_apply(memory->data + offset, SENNIT_ATOMIC_COMPARE_SWAP, replacement, *word);
+    return SENNIT_OK;
+}
+
 static void close_domain(struct sn_memory_domain *md)
 {
     (void)md;
@@ -525,8 +534,12 @@ static int32_t probe(const struct sn_settings *settings, struct sn_devices *list
     (void)settings, (void)info;
     for (uint32_t wire = 0; wire < sim_wires.count; wire++) {
         sim_ok(sn_devices_add(list, &transport, (char[]){'w', (char)('0' + wire), 0}, "", true));
-        devices[sim_starting->index][wire].md = (struct sn_memory_domain){
-            .enroll = enroll, .withdraw = withdraw, .close = close_domain, .has_atomics = true};
+        devices[sim_starting->index][wire].md =
+            (struct sn_memory_domain){.enroll = enroll,
+                                      .compare_swap = compare_swap,
+                                      .withdraw = withdraw,
+                                      .close = close_domain,
+                                      .has_atomics = true};
     }
     list->md = sim_wires.has_devices ? &devices[sim_starting->index][0].md : NULL;
     return SENNIT_OK;
