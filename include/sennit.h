@@ -1487,7 +1487,9 @@ enum sennit_endpoint_flag {
      */
     SENNIT_ENDPOINT_ENVELOPES_ONLY = 1 << 0,
     /* It has connected, and its bytes travel in TLS. On shm they need not, and this is not set. */
-    SENNIT_ENDPOINT_ENCRYPTED = 1 << 1
+    SENNIT_ENDPOINT_ENCRYPTED = 1 << 1,
+    /* It failed as SENNIT_ERR_UNREACHABLE, and the host said that nothing listens at a TCP port. */
+    SENNIT_ENDPOINT_PORT_CLOSED = 1 << 2
 };
 
 typedef struct sennit_endpoint_info {
@@ -1882,10 +1884,12 @@ int32_t sennit_message_release(sennit_message *message);
  * caller leaves more replies untaken than a quarter of the peer's receive_budget, unless the peer
  * has calls of its own to the caller and is refused credit.
  *
- * Cancelling a call frees both sides. The peer drops the request unless its program has taken it,
- * and sends no more of a reply. The call ends at once, or as soon as `data` is free: a large
- * request waits for the peer's worker to drop or fetch it. A reply that has begun to arrive runs
- * on. The end of the endpoint does the same as cancelling, and a close does not wait for a reply.
+ * Cancelling a call frees both sides. The peer drops the request unless its program has taken it.
+ * A large request or reply stops where it is, and the peer's fetch or reply fails as
+ * SENNIT_ERR_CANCELLED. The call ends at once, or as soon as its buffers are free: a request that
+ * the peer can read for itself, as on shm and RDMA, waits for the peer's worker, and what a device
+ * or a path has begun runs on. The end of the endpoint does the same as cancelling, and a close
+ * does not wait for a reply.
  *
  * Ownership:  The library has `data` until the completion, which gives the reply as a message. The
  *             header is copied.

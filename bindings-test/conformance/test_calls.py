@@ -16,6 +16,7 @@ from harness import (
     pattern,
     refused,
     seeds,
+    take_turns_until,
     under_pressure,
     until,
     with_settings,
@@ -245,6 +246,87 @@ def test_a_large_reply_ends_when_its_caller_gives_up_and_goes_away(a, b):
     assert a.stats().held_messages == 0
 
 
+def assert_both_sides_are_free(a, b):
+    """Whatever was on its way for the cancelled call must also do no harm."""
+    a.resume()
+    b.resume()
+    call = a.request(1, pattern(300_000))
+    echo(b)
+    assert a.done(call).payload == pattern(300_000)
+    until(lambda: not (a.unfinished() or b.unfinished()))
+
+
+def move_a_little(a, b):
+    a.pause()
+    b.pause()
+    for _ in range(3):
+        a.progress()
+        b.progress()
+
+
+@pytest.mark.remote
+def test_a_call_ends_though_the_server_keeps_its_request_unfetched(a, b):
+    b.bind(Kind.AM, 1)
+    call = a.request(1, pattern(300_000), flags=Op.RENDEZVOUS, cancellable=True)
+    message = b.event(Kind.AM).message
+    a.cancel(call)
+    assert a.status(call) == Status.CANCELLED
+    a.ping()
+    with refused(Status.CANCELLED, saying="given the call up"):
+        b.fetch(message, 300_000)
+    b.call("message_release", message)
+    assert_both_sides_are_free(a, b)
+
+
+needs_frames = with_settings(
+    shm_single_copy="off", shm_ring_size="16 KiB", tcp_buffer_size="16 KiB"
+)
+
+
+@pytest.mark.only("shm", "tcp", "udp")
+@needs_frames
+@pytest.mark.parametrize("begun", [False, True], ids=["asked", "begun"])
+@pytest.mark.parametrize("flags", [Op.KEEP, Op.ALLOCATE], ids=["keep", "allocate"])
+def test_a_request_that_is_being_fetched_stops_when_it_is_cancelled(a, b, flags, begun):
+    b.bind(Kind.AM, 1)
+    call = a.request(1, bytes(BULK), cancellable=True)
+    message = b.event(Kind.AM).message
+    a.pause()
+    fetch = b.fetch(message, BULK if flags == Op.KEEP else 0, flags=flags)
+    if begun:
+        move_a_little(a, b)
+    assert a.cancel(call) == 1
+    a.resume()
+    b.resume()
+    end = b.wait(fetch)
+    assert (end.status, b.explain(end)) == (Status.CANCELLED, "The caller has given the call up.")
+    if flags == Op.KEEP:
+        b.call("message_release", message)
+    assert a.status(call) == Status.CANCELLED
+    assert_both_sides_are_free(a, b)
+
+
+@pytest.mark.only("shm", "tcp", "udp")
+@pytest.mark.parametrize("single_copy", ["off", "auto"])
+def test_a_reply_that_has_begun_stops_when_its_call_is_cancelled(world, transport, single_copy):
+    a, b = world.pair(transport, shm_single_copy=single_copy, tcp_buffer_size="16 KiB")
+    b.bind(Kind.AM, 1)
+    call = a.request(1, cancellable=True)
+    message = take(b).message
+    a.pause()
+    reply = b.reply(message, bytes(4 * BULK))
+    b.call("message_release", message)
+    b.pause()
+    take_turns_until(b, a, lambda: a.stats().messages_received == 1)
+    move_a_little(a, b)
+    assert a.cancel(call) == 1
+    assert "was served" in a.explain(a.wait(call))
+    a.progress()
+    b.resume()
+    assert b.status(reply) == Status.CANCELLED
+    assert_both_sides_are_free(a, b)
+
+
 @pytest.mark.only("shm", "tcp")
 def test_callers_take_turns(world, transport, a, b):
     other = world.worker(transports=transport)
@@ -296,6 +378,17 @@ def test_the_end_of_the_endpoint_ends_calls_on_both_sides(a, b, graceful):
         b.reply(message)
 
 
+def fetch_unless_given_up(server, message):
+    try:
+        end = server.wait(server.fetch(message, flags=Op.ALLOCATE))
+    except Refused as refusal:
+        assert refusal.status == Status.CANCELLED
+        server.call("message_release", message)
+        return None
+    assert end.status in (Status.OK, Status.CANCELLED)
+    return end if end.status == Status.OK else None
+
+
 def answer_somehow(server, dice, message, payload):
     """Returns the reply's operation, if there is one."""
     try:
@@ -324,8 +417,9 @@ def test_random_calls_and_cancels_leave_nothing_behind(a, b, seed):
         for _ in range(round(share * len(taken))):
             call = taken.pop()
             if call.flags & Flag.RENDEZVOUS:
-                call = b.done(b.fetch(call.message, flags=Op.ALLOCATE))
-            replies.append(answer_somehow(b, dice, call.message, call.payload))
+                call = fetch_unless_given_up(b, call.message)
+            if call:
+                replies.append(answer_somehow(b, dice, call.message, call.payload))
 
     for number in range(60):
         payload = pattern(dice.choice([8, 3000, 20_000, 70_000]), number)

@@ -11,6 +11,7 @@ from harness import (
     Status,
     beside_tcp,
     ffi,
+    lib,
     pattern,
     refused,
     settle,
@@ -210,6 +211,7 @@ def test_dialling_a_port_where_nobody_listens_is_unreachable(a):
         down = a.event(Kind.ENDPOINT_DOWN)
     assert down.status == Status.UNREACHABLE
     assert str(port) in a.explain(down)
+    assert a.link(down.source).flags == lib.SENNIT_ENDPOINT_PORT_CLOSED
 
 
 def test_a_port_out_of_range_is_refused(worker):

@@ -95,9 +95,6 @@ int32_t sn_fail_status(int32_t status)
 /* glibc has its own form of strerror_r. */
 const char *sn_errno_text(int number, char *buffer, size_t size)
 {
-    /* Rust's binding tells a refused dial by these words, so no locale may translate them. */
-    if (number == ECONNREFUSED)
-        return "Connection refused";
 #ifdef __GLIBC__
     return strerror_r(number, buffer, size);
 #else

@@ -143,6 +143,7 @@ static void rewind_routes(struct sn_dialer *dialer, uint64_t start_at)
     dialer->route = 0;
     dialer->started_at = start_at;
     dialer->failure = SENNIT_ERR_UNREACHABLE;
+    dialer->endpoint->connect.found_port_closed = false;
     dialer->distrust[0] = '\0';
     dialer->notes = sn_text_on(dialer->notes_text, sizeof dialer->notes_text);
     wake_at(dialer, start_at);
@@ -335,6 +336,7 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
 {
     struct sn_dialer *dialer = link->owner;
     struct attempt *attempt = attempt_on(dialer, link);
+    dialer->endpoint->connect.found_port_closed |= link->port_closed;
     if (dialer->spoken && attempt != dialer->chosen) {
         close_attempt(dialer, attempt);
     } else if (dialer->spoken || attempt == &dialer->listener_link) {

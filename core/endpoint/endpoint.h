@@ -65,6 +65,8 @@ struct sn_endpoint_flow {
     /* The worker's `budgets` or, once it has ended, the worker's `leftovers`. */
     struct sn_budget *budgets;
     struct sn_list starved, creditor;
+    /* The stamp of the latest grant to it. */
+    uint32_t granted_at;
     /* The answers that wait for room: control frames, and replies to one-sided accesses. */
     uint32_t queued_controls, queued_replies;
 };
@@ -83,6 +85,8 @@ struct sn_endpoint_messages {
     uint8_t reads;
     /* This side has read a payload straight from the peer's memory. */
     bool has_pulled;
+    /* A transfer has ended early for a cancelled call, so its frames may still come. */
+    bool has_called_off;
     /* Its transits and lines, and the peer's close. Any of them keeps it off the fast paths. */
     uint32_t detours;
     struct sn_list transits, lines;
@@ -149,6 +153,8 @@ struct sn_endpoint_connect {
     bool sent_early;
     /* It came by a listener that is bound to one address, so extra paths keep to that too. */
     bool confined;
+    /* A route of the latest round of dials led to a port where nothing listens. */
+    bool found_port_closed;
 };
 
 /* What each message touches comes first. */

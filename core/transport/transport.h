@@ -292,6 +292,8 @@ struct sn_link {
     bool reached;
     /* It has failed because the peer's host has no record of it, or no longer answers for it. */
     bool forgotten;
+    /* It failed because nothing listens at the port that was dialled. */
+    bool port_closed;
     /* It is inbound, and begins with the frames that its dialler sent early. */
     bool heard_early;
     bool closed;
@@ -342,8 +344,8 @@ enum {
 /* The part of a worker that its ports may use. */
 struct sn_host {
     struct sn_reactor reactor;
-    /* Counts progress calls. */
-    uint64_t round;
+    /* Counts progress calls; and the latest of them that has asked epoll. */
+    uint64_t round, epoll_round;
     /* The worker is progressing, so a flush follows every send. */
     bool progressing;
     /*

@@ -28,9 +28,16 @@ static void split_address(const char *address, sennit_endpoint_info *info)
     info->peer_port = (uint32_t)strtoul(colon + 1, NULL, 10);
 }
 
+static uint32_t flags_of(const struct sn_endpoint *ep)
+{
+    bool port_closed = ep->status == SENNIT_ERR_UNREACHABLE && ep->connect.found_port_closed;
+    return (is_encrypted(ep) ? SENNIT_ENDPOINT_ENCRYPTED : 0) |
+           (port_closed ? SENNIT_ENDPOINT_PORT_CLOSED : 0);
+}
+
 void sn_endpoint_query(const struct sn_endpoint *ep, sennit_endpoint_info *info)
 {
-    *info = (sennit_endpoint_info){.flags = is_encrypted(ep) ? SENNIT_ENDPOINT_ENCRYPTED : 0,
+    *info = (sennit_endpoint_info){.flags = flags_of(ep),
                                    .state = state_of(ep),
                                    .status = ep->ended ? ep->status : SENNIT_OK,
                                    .detail = ep->detail,

@@ -1,6 +1,7 @@
 """Where active messages and notifications wait for the user."""
 
 import collections
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
@@ -8,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 from ._buffers import Data
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
 from ._errors import (
+    CancelledError,
     Error,
     InvalidArgumentError,
     TimedOutError,
@@ -191,6 +193,12 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         declined, and raises TooLargeError.
         """
         deadline = deadline_after(timeout)
+        while True:
+            # A call may be given up while its payload is fetched, and is then passed over.
+            with contextlib.suppress(CancelledError):
+                return (yield from self._recv_next(into, deadline))
+
+    def _recv_next(self, into: Data | None, deadline: float) -> Plan[Message[E]]:
         claim = yield from self._claim_by(deadline)
         try:
             while claim._prefetch(into):
@@ -198,7 +206,7 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
             return (yield from claim._recv_by(into, deadline))
         except BaseException as error:
             # A payload that has gone with its sender would fail every later call too.
-            is_lost = isinstance(error, ConnectionError) or self._engine.closed
+            is_lost = isinstance(error, ConnectionError | CancelledError) or self._engine.closed
             if (claim._claimed or claim._fetch) and not is_lost:
                 self._queue.taken.appendleft(claim)
             raise

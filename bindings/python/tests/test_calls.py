@@ -52,6 +52,30 @@ def test_a_call_that_times_out_frees_both_sides(pair, size):
     assert pair.b.stats().held_messages == 0
 
 
+def test_a_call_that_times_out_is_freed_from_a_claim(pair):
+    request, inbox = bytearray(LARGE), pair.b.inbox(1)
+    call = pair.to_b.icall(request, 1)
+    claim = inbox.claim(timeout=PATIENCE)
+    call.cancel()
+    until(lambda: pair.a.progress() or resizable(request))
+    pair.to_b.check(level="delivered")
+    with pytest.raises(sennit.CancelledError, match="given the call up"):
+        claim.recv()
+
+
+def test_an_inbox_passes_over_a_call_that_is_given_up_while_it_is_fetched():
+    settings = {"transports": "shm", "shm_single_copy": False}
+    with sennit.Worker(threaded=True, **settings) as server, sennit.Worker(**settings) as client:
+        inbox, endpoint = server.inbox(1), client.connect(server.address)
+        call = endpoint.icall(bytes(LARGE), 1)
+        until(lambda: server.stats().messages_received == 1)
+        with pytest.raises(TimeoutError):
+            inbox.recv(into=bytearray(LARGE), timeout=0)
+        call.cancel()
+        endpoint.send_active(b"next", 1)
+        assert inbox.recv(timeout=PATIENCE).data == b"next"
+
+
 def test_a_reply_to_a_caller_that_gave_up_or_went_is_dropped(pair):
     inbox = pair.b.inbox(1)
     calls = [pair.to_b.icall(b"", 1) for _ in range(4)]

@@ -1,9 +1,6 @@
 import errno
 import gc
-import os
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -157,29 +154,3 @@ def test_settings(monkeypatch):
     monkeypatch.setenv("SENNIT_TRANSPROTS", "tcp")
     with pytest.warns(RuntimeWarning, match="SENNIT_TRANSPROTS"):
         sennit.Worker().close()
-
-
-REFUSED_IN_GERMAN = """
-import errno, locale, os, socket, sennit
-try:
-    locale.setlocale(locale.LC_ALL, "C.UTF-8")
-except locale.Error:
-    pass
-print(os.strerror(errno.ECONNREFUSED))
-with socket.socket() as deaf, sennit.Worker() as worker:
-    deaf.bind(("127.0.0.1", 0))
-    try:
-        worker.dial(*deaf.getsockname())
-    except sennit.UnreachableError as error:
-        print(error)
-"""
-
-
-def test_a_refused_dial_says_so_in_the_same_words_in_any_locale():
-    """Rust's ConnectionRefused depends on them."""
-    command, german = [sys.executable, "-c", REFUSED_IN_GERMAN], {**os.environ, "LANGUAGE": "de"}
-    output = subprocess.check_output(command, env=german, text=True, timeout=PATIENCE)
-    system, library = output.splitlines()
-    if system == "Connection refused":
-        pytest.skip("the C library has no German here")
-    assert "Connection refused" in library

@@ -107,18 +107,18 @@ static void cancel(struct sn_request *request)
 {
     struct sn_recv *call = (struct sn_recv *)request;
     struct sn_request *send = request_of(call);
-    if (call->call.status != SENNIT_OK)
-        return;
     if (send && !send->started) {
         send->ops->abort(send, SENNIT_ERR_CANCELLED);
         sn_endpoint_schedule(request->endpoint);
         note_failure(call, sn_fail_status(SENNIT_ERR_CANCELLED));
-    } else {
+    } else if (call->call.status == SENNIT_OK) {
         sn_control_send(request->endpoint, SN_FRAME_CANCEL_CALL, 0,
                         (struct sn_control){{request->item.id}});
         note_failure(call, SN_FAIL(SENNIT_ERR_CANCELLED, "The call was cancelled after its request "
                                                          "had left, so it may have been served."));
     }
+    if ((send = request_of(call)))
+        sn_send_call_off(send);
     conclude_if_sent(call);
 }
 

@@ -79,12 +79,17 @@ void sn_message_hand_over(struct sn_message *message, sennit_completion *complet
 /* Fails its send. Unless that was cancelled, a payload that is here stays receivable. */
 void sn_message_give_up(struct sn_message *message, int32_t status);
 
+/* Each frees what is kept for reuse: the blocks of large messages, or all of it. */
+void sn_messages_free_blocks(struct sn_worker *worker);
 void sn_messages_free_spares(struct sn_worker *worker);
 
 /* ---- send.c ---- */
 
 /* Ends the reply to this call as cancelled, unless its payload is on its way. */
 void sn_send_drop_reply(struct sn_endpoint *ep, uint64_t call);
+
+/* For a call's request that has left. It ends now unless the peer or a link may read its buffer. */
+void sn_send_call_off(struct sn_request *request);
 
 /* ---- pull.c ---- */
 
@@ -145,6 +150,9 @@ bool sn_recv_take(struct sn_recv *recv, struct sn_message *message);
 
 /* Fetches an RTS, which has memory for its payload. The worker must have a free request. */
 void sn_recv_fetch_ahead(struct sn_message *message, struct sn_transit *transit);
+
+/* Stops the fetch of the request that the peer's operation sends, if there is one. */
+void sn_recv_call_off(struct sn_endpoint *ep, uint64_t operation);
 
 /* Whether the payload that is coming could go elsewhere from now on. */
 bool sn_recv_can_part(const struct sn_recv *recv);
@@ -316,6 +324,9 @@ static inline const struct sn_binding *sn_binding_of_am(const struct sn_worker *
 
 void sn_call_take_answer(struct sn_message *answer);
 int32_t sn_service_take_call(struct sn_message *message);
+
+/* Fails as SENNIT_ERR_CANCELLED, since the caller no longer waits. */
+int32_t sn_service_fail_given_up(void);
 
 /* For a call that is to come again, so that its peer gets no further turn meanwhile. */
 void sn_service_keep_place(struct sn_message *message);

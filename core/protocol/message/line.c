@@ -148,19 +148,21 @@ static void put_last(struct line *line, struct sn_message *message)
     sn_list_append(&line->messages, &message->waiting.arrival);
 }
 
-/* A fetch fails only with its endpoint, and the line may have ended by then. */
+/* A fetch fails if its call is given up; or with its endpoint, and the line may have ended then. */
 static void fetched(struct sn_transit *transit, struct sn_message *message, int32_t status)
 {
+    struct line *line = find_line(message);
     sn_transit_free(transit);
-    if (status < 0) {
-        message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
-        sn_message_free(message);
+    if (line) {
+        line->fetching = false;
+        schedule(line);
+    }
+    if (status >= 0) {
+        put_first(line, message);
         return;
     }
-    struct line *line = find_line(message);
-    line->fetching = false;
-    put_first(line, message);
-    schedule(line);
+    message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
+    sn_message_free(message);
 }
 
 static int32_t fetch(struct line *line, struct sn_message *message)

@@ -82,9 +82,9 @@ SN_COLD static void describe_failure(const struct sn_recv *recv, const struct sn
     if (status != SENNIT_ERR_TRUNCATED) {
         const struct sn_endpoint *ep = envelope->endpoint;
         bool gpu_failed = sn_buffer_failed(&recv->request.buffer) && status != ep->status;
-        completion->detail = gpu_failed || status == SENNIT_ERR_TOO_LARGE
-                                 ? sn_worker_keep_cause(recv->request.worker)
-                                 : ep->detail;
+        bool is_noted = status == SENNIT_ERR_TOO_LARGE || status == SENNIT_ERR_CANCELLED;
+        completion->detail =
+            gpu_failed || is_noted ? sn_worker_keep_cause(recv->request.worker) : ep->detail;
         return;
     }
     sn_note_cause("A message of %" PRIu64 " bytes was cut to the %" PRIu64
@@ -204,10 +204,51 @@ static void abort_recv(struct sn_request *request, int32_t status)
     }
 }
 
+static bool is_fetching(const struct sn_request *request)
+{
+    return request->ops == &sn_recv_ops && request->started &&
+           !(request->ending.flags & SENNIT_OP_MULTI);
+}
+
+static bool is_read_by_device(const struct sn_recv *recv)
+{
+    return recv->fetch.envelope.rkey != 0 && recv->fetch.pull.way == SN_PULL_NONE;
+}
+
+/* Ends the fetch of a call's payload, for the noted cause. A device needs nobody to finish one. */
+static void call_off(struct sn_recv *recv)
+{
+    const struct sn_envelope envelope = recv->fetch.envelope;
+    if (is_read_by_device(recv))
+        return;
+    envelope.endpoint->messages.has_called_off = true;
+    abort_recv(&recv->request, SENNIT_ERR_CANCELLED);
+    sn_control_ack(envelope.endpoint, envelope.operation, SENNIT_ERR_CANCELLED, 0);
+    sn_endpoint_schedule(envelope.endpoint);
+}
+
 static void cancel(struct sn_request *request)
 {
-    if (request->ending.flags & SENNIT_OP_MULTI)
-        stop_multi((struct sn_recv *)request, SENNIT_ERR_CANCELLED);
+    struct sn_recv *recv = (struct sn_recv *)request;
+    if (request->ending.flags & SENNIT_OP_MULTI) {
+        stop_multi(recv, SENNIT_ERR_CANCELLED);
+    } else if (recv->fetch.envelope.role == SN_ROLE_REPLY) {
+        sn_note_cause("The call was served, and was cancelled while its reply was arriving.");
+        call_off(recv);
+    }
+}
+
+void sn_recv_call_off(struct sn_endpoint *ep, uint64_t operation)
+{
+    SN_LIST_EACH (node, &ep->requests) {
+        struct sn_recv *recv = SN_CONTAINER(node, struct sn_recv, request.member);
+        if (is_fetching(&recv->request) && recv->fetch.envelope.role == SN_ROLE_CALL &&
+            recv->fetch.envelope.operation == operation) {
+            sn_service_fail_given_up();
+            call_off(recv);
+            return;
+        }
+    }
 }
 
 /* ---- Rendezvous. A payload that has an rkey may be read; any other gets a CTS. ---- */
@@ -338,17 +379,18 @@ static bool is_due(const struct sn_recv *recv, const struct sn_bulk *bulk, uint6
 
 /*
  * What a pull has read for itself may still come in frames, even after it has ended. After a
- * read that failed, frames may also come from further on, until the sender has heard of that.
+ * read that failed, frames may also come from further on, until the sender has heard of that. The
+ * same goes for a fetch that was called off.
  */
 int32_t sn_recv_place(struct sn_endpoint *ep, struct sn_bulk *bulk)
 {
     struct sn_data_head head = sn_data_head_of(bulk);
     struct sn_recv *recv = sn_request_find(ep, head.operation, &sn_recv_ops);
-    bool fetching = recv && recv->request.started &&
-                    !(recv->request.ending.flags & SENNIT_OP_MULTI) && ep->messages.partial != recv;
+    bool fetching = recv && is_fetching(&recv->request) && ep->messages.partial != recv;
     bool pulled = fetching && recv->fetch.pull.way != SN_PULL_NONE;
     uint64_t start = head.offset + bulk->done;
-    if (recv ? pulled && start != recv->fetch.received : ep->link->single_copy) {
+    if (recv ? pulled && start != recv->fetch.received
+             : ep->link->single_copy || ep->messages.has_called_off) {
         sn_data_drop(bulk, recv && start < recv->fetch.received ? recv->fetch.received - start
                                                                 : UINT64_MAX);
         return SENNIT_OK;
@@ -461,8 +503,7 @@ bool sn_recv_can_part(const struct sn_recv *recv)
 {
     return recv->fetch.message ||
            (recv->fetch.expected == recv->fetch.envelope.size &&
-            !sn_buffer_stager(&recv->request.buffer) &&
-            (recv->fetch.envelope.rkey == 0 || recv->fetch.pull.way != SN_PULL_NONE));
+            !sn_buffer_stager(&recv->request.buffer) && !is_read_by_device(recv));
 }
 
 /* A message that has memory for the payload, and is not the one to answer the sender. */
@@ -639,6 +680,9 @@ int32_t sn_recv_message(struct sn_message *message, struct sn_buffer *buffer, st
         return SN_FAIL(SENNIT_ERR_INVALID, "A connection request is accepted or rejected.");
     if (sn_message_recover(message) < 0)
         return SENNIT_ERR_NO_MEMORY;
+    if (sn_message_is_void(message) && message->envelope.retracted && !ep->closing &&
+        message->envelope.role == SN_ROLE_CALL)
+        return sn_service_fail_given_up();
     if (sn_message_is_void(message))
         return ep->closing
                    ? sn_endpoint_refuse(ep)

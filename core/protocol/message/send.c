@@ -79,6 +79,19 @@ static enum form choose_form_of_large(struct sn_endpoint *ep, uint64_t size)
     return WAIT_FOR_CREDIT;
 }
 
+/* A call and its reply go to the library's memory anyway, so a rendezvous would save no copy. */
+static uint64_t eager_limit(const struct sn_endpoint *ep, uint8_t type)
+{
+    enum {
+        MOST_FOR_CALLS = 256 * SN_KIB
+    };
+    uint64_t limit = sn_endpoint_eager_limit(ep);
+    if ((type != SN_FRAME_CALL && type != SN_FRAME_REPLY) || !ep->link->single_copy ||
+        ep->worker->messages.max_eager != SN_SETTING_AUTO)
+        return limit;
+    return sn_max(limit, sn_min(MOST_FOR_CALLS, ep->messages.max_eager));
+}
+
 static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *message, uint64_t size)
 {
     const struct sn_account *bytes = &ep->flow.accounts[SN_BYTES];
@@ -93,7 +106,7 @@ static enum form choose_form(struct sn_endpoint *ep, const struct outgoing *mess
         if ((message->op_flags & SENNIT_OP_RENDEZVOUS) ||
             (sn_credit_is_denied(ep, SN_BYTES) && bytes->credit < size))
             return RENDEZVOUS;
-        if (size > sn_endpoint_eager_limit(ep))
+        if (size > eager_limit(ep, message->label.type))
             return choose_form_of_large(ep, size);
     }
     return sn_credit_covers(ep, SN_BYTES, size) ? EAGER : WAIT_FOR_CREDIT;
@@ -338,6 +351,34 @@ static void retract(struct sn_request *request)
                     (struct sn_control){{request->item.id}});
 }
 
+/* Sends no more of a payload that nobody will read. What a link has borrowed must still leave. */
+static void break_off(struct send *send)
+{
+    struct sn_endpoint *ep = send->request.endpoint;
+    bool is_lent = send->stripes > 0 || (send->offset > 0 && ep->link->ops->send_in_place);
+    ep->messages.has_called_off = true;
+    sn_endpoint_schedule(ep);
+    send->awaits_reader = false;
+    send->striped = send->stripes > 0;
+    if (!is_lent)
+        abort_send(&send->request, SENNIT_ERR_CANCELLED);
+    else if (send->phase == SENDING_DATA)
+        payload_sent(send);
+}
+
+void sn_send_call_off(struct sn_request *request)
+{
+    struct send *send = (struct send *)request;
+    if (!(send->message.flags & SN_MESSAGE_RTS) || send->retracting)
+        return;
+    send->retracting = true;
+    sn_control_send(request->endpoint, SN_FRAME_RETRACT, 0,
+                    (struct sn_control){{request->item.id}});
+    /* A reader must stop first, or it could serve bytes that the program has changed since. */
+    if (!send->awaits_reader)
+        break_off(send);
+}
+
 /* On one host, the receiver may have all of the payload before this side has sent it. */
 static bool may_be_acked(const struct send *send, int32_t status)
 {
@@ -350,7 +391,13 @@ static bool may_be_acked(const struct send *send, int32_t status)
 static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
 {
     struct send *send = (struct send *)request;
+    uint8_t type = send->message.label.type;
     (void)value;
+    if (status == SENNIT_ERR_CANCELLED && (send->message.flags & SN_MESSAGE_RTS) &&
+        (type == SN_FRAME_CALL || type == SN_FRAME_REPLY)) {
+        break_off(send);
+        return SENNIT_OK;
+    }
     if (!may_be_acked(send, status))
         return sn_violation("an ack for a message that it cannot have");
     if (status == SENNIT_OK && send->awaits_reader && !sn_is_window_place(send->message.rkey))
@@ -384,6 +431,8 @@ static const struct sn_request_ops ops = {.resume = resume,
 int32_t sn_send_take_cts(struct sn_endpoint *ep, uint32_t kind, const struct sn_control *cts)
 {
     struct send *send = sn_request_find(ep, cts->words[0], &ops);
+    if (!send && ep->messages.has_called_off)
+        return SENNIT_OK;
     bool pulled = send && send->awaits_reader && ep->link->single_copy;
     uint64_t start = pulled ? cts->words[3] : 0, end = cts->words[2];
     if (!send || (send->phase != AWAITING_CTS && !pulled) || end > send->request.buffer.size ||

@@ -181,7 +181,7 @@ static void drop_held(struct sn_message *message, bool parked)
 
 /*
  * Nobody waits for the answer any more. A call that waits for the program is dropped now, and one
- * that is being prefetched when it has come.
+ * that is being prefetched when that has ended.
  */
 static void abandon(struct duty *duty)
 {
@@ -300,6 +300,11 @@ static void answer_ended(struct sn_request *send, uint64_t call, int32_t refusal
     offer_soon(ep->service);
 }
 
+int32_t sn_service_fail_given_up(void)
+{
+    return SN_FAIL(SENNIT_ERR_CANCELLED, "The caller has given the call up.");
+}
+
 static int32_t check_answerable(const struct sn_message *message)
 {
     const struct sn_envelope *envelope = &message->envelope;
@@ -309,8 +314,7 @@ static int32_t check_answerable(const struct sn_message *message)
         return SN_FAIL(SENNIT_ERR_INVALID, "The call has been answered already.");
     if (envelope->endpoint->closing)
         return sn_endpoint_refuse(envelope->endpoint);
-    return envelope->retracted ? SN_FAIL(SENNIT_ERR_CANCELLED, "The caller has given the call up.")
-                               : SENNIT_OK;
+    return envelope->retracted ? sn_service_fail_given_up() : SENNIT_OK;
 }
 
 static int32_t answer(struct sn_message *message, uint8_t type, struct sn_buffer *buffer,

@@ -210,7 +210,14 @@ static struct sn_message *find_awaited(struct sn_endpoint *ep, uint64_t operatio
 void sn_tag_take_retraction(struct sn_endpoint *ep, uint64_t operation)
 {
     struct sn_message *message = find_awaited(ep, operation);
-    if (!message || message->envelope.kind != SENNIT_KIND_TAG_RECV)
+    if (!message) {
+        if (ep->service)
+            sn_recv_call_off(ep, operation);
+        return;
+    }
+    if (message->envelope.role == SN_ROLE_CALL)
+        sn_message_answer(message, SENNIT_ERR_CANCELLED);
+    if (message->envelope.kind != SENNIT_KIND_TAG_RECV)
         return;
     message->envelope.retracted = true;
     if (sn_list_linked(&message->waiting.arrival))

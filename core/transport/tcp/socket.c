@@ -45,6 +45,7 @@ void sn_tcp_fail(struct sn_tcp_link *tcp, int error)
     char buffer[128];
     const char *why = sn_errno_text(error, buffer, sizeof buffer);
     tcp->link.forgotten = error == ECONNRESET || (error == ETIMEDOUT && tcp->link.reached);
+    tcp->link.port_closed = error == ECONNREFUSED;
     tcp->link.hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
     if (tcp->link.hung_up)
         why = "the other side exited or aborted the connection";

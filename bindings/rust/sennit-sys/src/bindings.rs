@@ -987,6 +987,7 @@ pub const SENNIT_STATE_ENDED: sennit_endpoint_state = 3;
 pub type sennit_endpoint_state = ::core::ffi::c_uint;
 pub const SENNIT_ENDPOINT_ENVELOPES_ONLY: sennit_endpoint_flag = 1;
 pub const SENNIT_ENDPOINT_ENCRYPTED: sennit_endpoint_flag = 2;
+pub const SENNIT_ENDPOINT_PORT_CLOSED: sennit_endpoint_flag = 4;
 pub type sennit_endpoint_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

@@ -211,7 +211,7 @@ impl<M: Mode> Endpoint<M> {
     /// One-sided operations posted after this take effect after those posted before it.
     pub fn fence(&self) -> Result<()> {
         // SAFETY: the worker is held.
-        self.worker.done(unsafe { sys::sennit_endpoint_fence(self.handle.0) }).map(drop)
+        self.done(unsafe { sys::sennit_endpoint_fence(self.handle.0) })
     }
 
     /// Ends when the one-sided operations posted before it have ended and their target can see
@@ -247,7 +247,8 @@ impl<M: Mode> Endpoint<M> {
                 sys::SENNIT_STATE_CLOSING => EndpointState::Closing,
                 _ => EndpointState::Ended,
             },
-            error: (info.status < 0).then(|| self.worker.explain(info.status, info.detail)),
+            error: (info.status < 0)
+                .then(|| self.worker.explain(info.status, info.detail).on(self.handle.0)),
             value: info.value,
             transport: ffi::array_string(&info.transport),
             peer_identity: info.peer_identity,
@@ -292,8 +293,14 @@ impl<M: Mode> Endpoint<M> {
                 self.worker.wake_tasks();
                 Err(Error::new(status, "no room now: progress the worker and try again"))
             }
-            status => self.worker.done(status).map(drop),
+            status => self.done(status),
         }
+    }
+
+    /// Checks the result of a call that fails if the endpoint has.
+    #[inline]
+    pub(crate) fn done(&self, status: i32) -> Result<()> {
+        self.worker.done(status).map(drop).map_err(|error| error.on(self.handle.0))
     }
 }
 

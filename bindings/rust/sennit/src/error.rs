@@ -6,7 +6,7 @@ use std::{fmt, io};
 use sennit_sys as sys;
 
 use crate::envelope::Envelope;
-use crate::ffi;
+use crate::ffi::{self, sized};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -145,6 +145,8 @@ impl ErrorKind {
 #[derive(Clone)]
 pub struct Error<B = ()> {
     status: i32,
+    /// Nothing listened at the port that was dialled.
+    port_closed: bool,
     text: Cow<'static, str>,
     envelope: Option<Box<Envelope>>,
     buffer: Option<B>,
@@ -180,13 +182,14 @@ impl<B> Error<B> {
     }
 
     pub(crate) fn with<C>(self, buffer: Option<C>) -> Error<C> {
-        Error { status: self.status, text: self.text, envelope: self.envelope, buffer }
+        let Self { status, port_closed, text, envelope, .. } = self;
+        Error { status, port_closed, text, envelope, buffer }
     }
 }
 
 impl Error {
     pub(crate) fn new(status: i32, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, text: text.into(), envelope: None, buffer: None }
+        Self { status, port_closed: false, text: text.into(), envelope: None, buffer: None }
     }
 
     pub(crate) fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
@@ -208,6 +211,18 @@ impl Error {
     /// Adds a likely cause to the text.
     pub(crate) fn because(self, cause: &str) -> Self {
         Self { text: format!("{}: {cause}", self.text.trim_end_matches('.')).into(), ..self }
+    }
+
+    /// Adds what the endpoint knows of its failure. The caller holds that endpoint's worker.
+    #[cold]
+    pub(crate) fn on(mut self, endpoint: *mut sys::sennit_endpoint) -> Self {
+        if self.status == sys::SENNIT_ERR_UNREACHABLE {
+            let mut info = sized!(sennit_endpoint_info);
+            // SAFETY: the worker is held, the library checks the handle, and `info` states its size.
+            unsafe { sys::sennit_endpoint_query(endpoint, &mut info) };
+            self.port_closed = info.flags & sys::SENNIT_ENDPOINT_PORT_CLOSED != 0;
+        }
+        self
     }
 
     pub(crate) fn about(mut self, envelope: Envelope) -> Self {
@@ -248,10 +263,7 @@ impl<B> From<Error<B>> for io::Error {
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Aborted => io::ErrorKind::ConnectionAborted,
             ErrorKind::Closed => io::ErrorKind::BrokenPipe,
-            // The library has one status for every failed dial, and never translates this cause.
-            ErrorKind::Unreachable if error.text.contains("Connection refused") => {
-                io::ErrorKind::ConnectionRefused
-            }
+            ErrorKind::Unreachable if error.port_closed => io::ErrorKind::ConnectionRefused,
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,

@@ -38,7 +38,8 @@ impl<M: Mode> Endpoint<M> {
     pub fn loan(&self, len: usize) -> Result<Loan<M>> {
         let (mut message, mut data, size) = (ptr::null_mut(), ptr::null_mut(), len as u64);
         // SAFETY: the worker is held, and the pointers are valid for the call.
-        check(unsafe { sys::sennit_endpoint_loan(self.handle.0, size, &mut message, &mut data) })?;
+        check(unsafe { sys::sennit_endpoint_loan(self.handle.0, size, &mut message, &mut data) })
+            .map_err(|error| error.on(self.handle.0))?;
         let fields = sys::sennit_completion { message, data, size, ..Default::default() };
         // SAFETY: a loan is a message with that many writable bytes, and nothing else owns it.
         let message = Box::new(unsafe { Completion::new(fields) });

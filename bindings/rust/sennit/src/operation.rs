@@ -350,6 +350,23 @@ impl<'a, T, B: Send + 'static, M: Mode> Operation<'a, T, B, M> {
 }
 
 impl Call<'_> {
+    /// The endpoint that it names, or null.
+    #[inline(always)]
+    fn endpoint(&self) -> *mut sys::sennit_endpoint {
+        match self {
+            Self::TagRecv(filter) => filter.arguments().0,
+            Self::TagSend { to, .. }
+            | Self::ActiveSend { to, .. }
+            | Self::Request { to, .. }
+            | Self::StreamSend(to)
+            | Self::StreamRecv(to)
+            | Self::Flush(to)
+            | Self::Check(to)
+            | Self::Close { endpoint: to, .. } => to.0,
+            _ => ptr::null_mut(),
+        }
+    }
+
     /// # Safety
     /// The caller holds `worker`, and lends `data` until the operation ends.
     #[inline(always)]
@@ -361,6 +378,7 @@ impl Call<'_> {
         options: &sys::sennit_op_options,
         token: u64,
     ) -> Result<()> {
+        let endpoint = self.endpoint();
         // SAFETY: the caller's promise. Headers and extents are copied before the call returns.
         let status = unsafe {
             match self {
@@ -432,7 +450,7 @@ impl Call<'_> {
                 Self::Refused(error) => return Err(*error),
             }
         };
-        check(status).map(drop)
+        check(status).map(drop).map_err(|error| error.on(endpoint))
     }
 }
 

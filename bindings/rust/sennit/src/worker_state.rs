@@ -197,7 +197,8 @@ impl<M: Sharing> WorkerState<M> {
     #[cold]
     pub(crate) fn failure(&self, completion: &Completion) -> Error {
         let fields = completion.fields();
-        self.explain(fields.status, fields.detail).about(completion.envelope(self.serial))
+        let error = self.explain(fields.status, fields.detail);
+        error.on(fields.source).about(completion.envelope(self.serial))
     }
 
     /// For a completion that nobody waits for.

@@ -58,8 +58,17 @@ fn a_port_where_nothing_listens_is_a_refused_connection() {
     on_each_transport(|context| {
         let worker = context.worker().single().unwrap();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let error = worker.dial("127.0.0.1", port).unwrap().check().wait().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unreachable);
-        assert_eq!(io::Error::from(error).kind(), io::ErrorKind::ConnectionRefused);
+        let endpoint = worker.dial("127.0.0.1", port).unwrap();
+        let errors = [
+            endpoint.check().wait().unwrap_err(),
+            endpoint.send(7, "late").wait().unwrap_err().into(),
+            endpoint.recv(7).wait().unwrap_err(),
+            endpoint.fence().unwrap_err(),
+            endpoint.info().unwrap().error.unwrap(),
+        ];
+        for error in errors {
+            assert_eq!(error.kind(), ErrorKind::Unreachable);
+            assert_eq!(io::Error::from(error).kind(), io::ErrorKind::ConnectionRefused);
+        }
     });
 }
