@@ -125,6 +125,16 @@ static int32_t take(struct sn_worker *worker, void *argument)
                              : sn_queue_take(queue, taking->out, taking->stride, taking->capacity);
 }
 
+/* A server that takes its requests one by one need not ask the kernel for more before each. */
+static int32_t take_from_backlog(struct sn_queue *queue, struct taking *taking)
+{
+    struct sn_worker *worker = queue->worker;
+    if (!queue->fair || taking->capacity == 0 || queue->count < taking->capacity)
+        return 0;
+    bool is_put_off = sn_worker_put_off_sockets(worker);
+    return is_put_off || !sn_slot_holds(taking->slot, taking->handle) ? take(worker, taking) : 0;
+}
+
 SN_APART static int32_t poll_generally(sennit_queue *handle, sennit_completion *out,
                                        uint32_t stride, uint32_t capacity)
 {
@@ -136,6 +146,9 @@ SN_APART static int32_t poll_generally(sennit_queue *handle, sennit_completion *
         return sn_leave(handle, worker, sn_check_completions(out, stride));
     struct taking taking = taking_from(queue, out, stride, capacity);
     sn_queue_settle(queue);
+    int32_t result = take_from_backlog(queue, &taking);
+    if (result != 0)
+        return sn_leave(handle, worker, result);
     sn_worker_progress_by(worker, frame_budget(queue, capacity));
     return sn_leave(handle, worker, take(worker, &taking));
 }
@@ -150,7 +163,7 @@ SN_APART static int32_t wait_generally(sennit_queue *handle, sennit_completion *
     struct taking taking = taking_from(queue, out, stride, capacity);
     int32_t result = capacity == 0 ? SN_FAIL(SENNIT_ERR_INVALID, "A wait needs room for an entry.")
                                    : sn_check_completions(out, stride);
-    if (result >= 0)
+    if (result >= 0 && (result = take_from_backlog(queue, &taking)) == 0)
         result = sn_worker_wait(worker, timeout_ns, take, &taking);
     return sn_leave(handle, worker, result);
 }

@@ -250,6 +250,22 @@ def test_a_later_receive_does_not_take_what_an_earlier_one_is_held_back_from(wor
 
 
 @one_transport
+def test_the_others_keep_their_order_of_arrival_among_a_flood_that_is_held_back(world, transport):
+    service = Service(world, transport)
+    server, flooder, others = service.server, service.client(), [service.client() for _ in range(3)]
+    flooder.send(pattern(LARGE))
+    for number in range(6):
+        flooder.all_done([flooder.send(b"flood", level=Level.DELIVERED) for _ in range(20)])
+        other = others[-number % 3]
+        other.done(other.send(bytes([number]), level=Level.DELIVERED))
+    flooder.pause()
+    assert [server.receive(LARGE) for _ in range(6)] == [bytes([n]) for n in range(6)]
+    assert server.probe() is None
+    flooder.resume()
+    assert server.receive(LARGE) == pattern(LARGE)
+
+
+@one_transport
 def test_a_receive_that_has_ended_holds_nothing_back(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()

@@ -108,6 +108,9 @@ struct sn_worker_messages {
     /* Freed small messages, chained through their objects. See sn_message_take_spare. */
     struct sn_object *spares;
     uint32_t spare_count;
+    /* The blocks of freed large messages, and their total size. See stored.c. */
+    uint32_t spare_block_bytes;
+    struct sn_spare_block *spare_blocks;
     /* What all of them take from the allocator. */
     uint64_t memory;
     struct sn_binding *bindings[SN_BINDING_KINDS][SN_BINDING_PAGES];

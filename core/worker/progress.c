@@ -138,7 +138,12 @@ bool sn_worker_begin_round(struct sn_worker *worker, bool ask_kernel)
     clean(worker);
     sn_worker_flush_ports(worker);
     atomic_store_explicit(&worker->gate->latest_thread, sn_thread_id(), memory_order_relaxed);
-    return (ask_kernel && sn_reactor_poll(&host->reactor)) || worked;
+    if (!ask_kernel)
+        return worked;
+    worked |= sn_reactor_poll(&host->reactor);
+    if (!host->reactor.guessed)
+        host->epoll_round = host->round;
+    return worked;
 }
 
 bool sn_worker_end_round(struct sn_worker *worker)
@@ -153,6 +158,19 @@ bool sn_worker_end_round(struct sn_worker *worker)
     }
     host->progressing = false;
     return (!sn_list_empty(&worker->messages.callbacks) && run_callbacks(worker)) || worked;
+}
+
+bool sn_worker_put_off_sockets(struct sn_worker *worker)
+{
+    enum {
+        LONGEST_UNASKED_NS = 250000
+    };
+    const struct sn_reactor *reactor = &worker->host.reactor;
+    if (reactor->data_sockets == 0 || worker->messages.has_callbacks || worker->threads.dying ||
+        sn_now() - reactor->polled_at >= LONGEST_UNASKED_NS)
+        return false;
+    sn_worker_collect(worker);
+    return !sn_worker_has_sending(worker);
 }
 
 bool sn_worker_progress(struct sn_worker *worker)

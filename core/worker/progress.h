@@ -75,6 +75,12 @@ SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker, bool may
     return true;
 }
 
+/*
+ * The same for any caller, if a progress would take system calls and the latest was a moment ago.
+ * It frees what was released, as a progress would.
+ */
+bool sn_worker_put_off_sockets(struct sn_worker *worker);
+
 bool sn_worker_progress(struct sn_worker *worker);
 
 /* Frees what the user has released, unless a progress is under way. */

@@ -140,6 +140,14 @@ void sn_worker_step_out(struct sn_worker *worker)
     sn_worker_unlock(worker);
 }
 
+void sn_worker_step_out_settled(struct sn_worker *worker)
+{
+    if (!sn_worker_is_shared(worker))
+        return;
+    worker->threads.absent_calls++;
+    pthread_mutex_unlock(&worker->gate->lock);
+}
+
 void sn_worker_step_in(struct sn_worker *worker)
 {
     if (!sn_worker_is_shared(worker))

@@ -65,4 +65,7 @@ static inline void sn_worker_unlock(struct sn_worker *worker)
 void sn_worker_step_out(struct sn_worker *worker);
 void sn_worker_step_in(struct sn_worker *worker);
 
+/* For a leader that has just settled the worker and shared its news, and so need alert nobody. */
+void sn_worker_step_out_settled(struct sn_worker *worker);
+
 #endif

@@ -30,12 +30,12 @@ static bool sleep_as_leader(struct sn_worker *worker, uint64_t deadline, bool is
     sn_worker_share_news(worker);
     sleepers->leader = true;
     sleepers->leader_is_own_thread = is_own_thread;
-    sn_worker_step_out(worker);
+    sn_worker_step_out_settled(worker);
     bool interrupted = ppoll(&ready, 1, time_until(deadline, &storage), NULL) < 0 && errno == EINTR;
     sn_worker_step_in(worker);
     sleepers->leader = false;
-    /* Other threads may have polled since the worker settled. */
-    if (sn_worker_is_shared(worker))
+    /* Other threads may have polled since the worker settled, but then its guess is spent. */
+    if (sn_worker_is_shared(worker) && !reactor->guess.watch)
         sn_reactor_hurry(reactor);
     return !interrupted;
 }
@@ -189,6 +189,9 @@ int32_t sn_worker_wait(struct sn_worker *worker, int64_t timeout, sn_wait_condit
     /* A wait that will not sleep must still see what the kernel has had for a while. */
     if (timeout >= 0 && (uint64_t)timeout <= spin_time && sn_reactor_due(reactor))
         sn_reactor_hurry(reactor);
+    /* In a round this would count as work, and put the sleep off for another. */
+    if (sn_worker_has_cleaning(worker) && !worker->threads.dying)
+        sn_worker_collect(worker);
     for (uint32_t polls = 1;; polls++) {
         bool worked = !worker->threads.dying && sn_worker_progress(worker);
         if (worked && wait.spun_idly)

@@ -201,6 +201,15 @@ def compare_rates(style: str, transport: str, size: int, options: argparse.Names
     return median >= target
 
 
+def compute(_place: Any) -> None:
+    """Takes a core as the greedy client does, but leaves the server alone.
+
+    With few cores, this shows how much of a longer tail is only the wait for one.
+    """
+    while True:
+        pass
+
+
 def compare_tails(style: str, transport: str, options: argparse.Namespace) -> bool:
     contender = Sennit(transport, 64)
 
@@ -209,11 +218,13 @@ def compare_tails(style: str, transport: str, options: argparse.Namespace) -> bo
         return statistics.quantiles(times, n=100)[-1] * 1e3
 
     bad = contender.be_greedy, contender.stop, contender.keep_dying
-    alone, beside = in_rounds([tail, lambda: tail(*bad)], options.rounds)
+    alone, busy, beside = in_rounds(
+        [tail, lambda: tail(compute), lambda: tail(*bad)], options.rounds
+    )
     median, text = ratio(beside, alone)
-    times = (f"{statistics.median(each):.2f} ms" for each in (alone, beside))
+    times = (f"{statistics.median(each):.2f} ms" for each in (alone, busy, beside))
     verdict = f"{MOST_SLOWDOWN}{', missed' * (median > MOST_SLOWDOWN)}"
-    print_row(STYLES[style], f"`{transport}`", *times, text, verdict)
+    print_row(STYLES[style], f"`{transport}`", *times, ratio(beside, busy)[1], text, verdict)
     return median <= MOST_SLOWDOWN
 
 
@@ -248,8 +259,8 @@ def main() -> None:
         rows = itertools.product(styles, transports, options.size or [64, 65536])
         met += [compare_rates(style, way, size, options) for style, way, size in rows]
     if "tail" in options.rows:
-        tails = "99th percentile alone", "Beside three bad clients", "Ratio"
-        print_head("Clients", "Transport", *tails, "At most")
+        tails = "99th percentile alone", "Beside a busy process", "Beside three bad clients"
+        print_head("Clients", "Transport", *tails, "Over busy", "Over alone", "At most")
         pairs = itertools.product(["tasks", "processes"], transports)
         met += [compare_tails(style, way, options) for style, way in pairs]
     if not all(met):

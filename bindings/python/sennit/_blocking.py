@@ -159,10 +159,13 @@ class Endpoint(BaseEndpoint):
         deadline, wait_ns = _first_wait(timeout)
         op = engine.take_spare()
         try:
-            self._call_quickly(op, data, id, header, wait_ns)
+            reply = self._call_quickly(op, data, id, header, wait_ns)
         except BaseException:
             engine.cancel(op)
             raise
+        if reply is not None:
+            engine.spare_claims.append(op)
+            return reply
         if op.done:
             return self._take_reply(op, id)
         return _run(engine, self._finish_call(op, deadline))

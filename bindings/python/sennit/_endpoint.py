@@ -29,6 +29,7 @@ from ._values import (
 
 _inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
 _inject_loan, _engine_call, _copy = lib.loan_inject, lib.engine_call, _memory.copy
+_ENDED_HERE = lib.ENGINE_COLLECTED | lib.ENGINE_FIRST
 # The calls that send a buffer and a loan.
 TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
 _ACTIVE = lib.sennit_am_send, lib.sennit_loan_am_send
@@ -257,9 +258,14 @@ class BaseEndpoint(Unique):
         engine.post(op, lib.sennit_call, arguments, flags)
         return request(engine, op, lambda op: received(engine, op, None))
 
-    def _call_quickly(self, op: Receipt, data: Data, id: int, header: Buffer, wait_ns: int) -> None:
-        """The hot path: posts a call with a spare operation, and waits for up to this long."""
-        engine = self._engine
+    def _call_quickly(
+        self, op: Receipt, data: Data, id: int, header: Buffer, wait_ns: int
+    ) -> Message[Self] | None:
+        """The hot path: posts a call with a spare operation, and waits for up to this long.
+
+        It returns a small reply that comes in time. Then `op` is as it was, and is spare again.
+        """
+        engine, slot = self._engine, op.slot
         copied = header if type(header) is bytes else bytes_of(header)
         # Closing the worker in another thread must not unpin the buffers during the call.
         pins = op.pins
@@ -268,9 +274,9 @@ class BaseEndpoint(Unique):
             pointer, size, flags = data, len(data), 0
         else:
             pointer, size, flags = lend_data(pins, data)
-        if outcome := _engine_call(
+        outcome = _engine_call(
             engine.native,
-            op.slot,
+            slot,
             self._handle,
             id,
             copied,
@@ -279,8 +285,22 @@ class BaseEndpoint(Unique):
             size,
             flags,
             wait_ns,
-        ):
+        )
+        if outcome == _ENDED_HERE and (address := slot.plain_data):
+            size = slot.completion.size
+            if size <= MOST_COPIED:
+                pins.clear()
+                slot.copied = True
+                return self._copy_reply(address, size, id)
+        if outcome:
             engine.digest(op, outcome)
+        return None
+
+    def _copy_reply(self, address: int, size: int, id: int) -> Message[Self]:
+        message: Message[Self] = Message()
+        message.endpoint, message.tag, message.size = self, id, size
+        message.data = _copy(address, size)
+        return message
 
     def _take_reply(self, op: Receipt, id: int) -> Message[Self]:
         """The result of such a call. A small reply is copied, and `op` is then spare again."""
@@ -288,9 +308,7 @@ class BaseEndpoint(Unique):
         address, size = slot.plain_data, slot.completion.size
         if not address or size > MOST_COPIED:
             return received(engine, op, None)
-        message: Message[Self] = Message()
-        message.endpoint, message.tag, message.size = self, id, size
-        message.data = _copy(address, size)
+        message = self._copy_reply(address, size, id)
         engine.keep_spare(op)
         return message
 

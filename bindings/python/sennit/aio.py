@@ -138,12 +138,15 @@ class Endpoint(BaseEndpoint):
             await engine.breathe()
         deadline, op = deadline_after(timeout), engine.take_spare()
         try:
-            self._call_quickly(op, data, id, header, engine.spin_ns())
-            if not op.done:
+            reply = self._call_quickly(op, data, id, header, engine.spin_ns())
+            if reply is None and not op.done:
                 await engine.sleep_on(op, deadline)
         except BaseException:
             engine.cancel(op)
             raise
+        if reply is not None:
+            engine.spare_claims.append(op)
+            return reply
         if op.done:
             return self._take_reply(op, id)
         return await engine.resume(self._finish_call(op, deadline))

@@ -3,6 +3,8 @@
 
 #include "base/reserve.h"
 
+#define IDLE_AFTER (250 * SN_MILLISECOND)
+
 /* A window starts at `first` and doubles, up to `most`, each time that half of it is used. */
 static const struct {
     uint32_t minimum, first, most;
@@ -76,6 +78,7 @@ static void grant(struct sn_endpoint *ep, enum sn_resource resource, uint64_t am
     ep->flow.accounts[resource].granted += amount;
     update_promise(ep, resource);
     if (ep->flow.accounts[resource].promised > 0) {
+        ep->flow.granted_at = sn_stamp_now();
         sn_list_remove(&ep->flow.creditor);
         sn_list_append(&ep->worker->flow.creditors, &ep->flow.creditor);
     }
@@ -151,14 +154,21 @@ static void set_starved(struct sn_endpoint *ep, bool starved)
         sn_list_remove(&ep->flow.starved);
 }
 
-/* Idle peers would otherwise keep their windows for ever. */
+/*
+ * Idle peers would otherwise keep their windows for ever. A busy one is left alone unless a need is
+ * unmet, since it would have to ask at once, and so take another's window in turn.
+ */
 static void reclaim_from_idlest(struct sn_endpoint *needy)
 {
     struct sn_list *creditors = &needy->worker->flow.creditors;
     if (sn_list_empty(creditors) || creditors->next == &needy->flow.creditor)
         return;
-    struct sn_endpoint *idlest =
-        SN_CONTAINER(sn_list_pop(creditors), struct sn_endpoint, flow.creditor);
+    struct sn_endpoint *idlest = SN_CONTAINER(creditors->next, struct sn_endpoint, flow.creditor);
+    bool is_busy = idlest->stats[SN_STAT_MESSAGES_RECEIVED] > 0 &&
+                   sn_stamp_age(idlest->flow.granted_at, sn_now()) < IDLE_AFTER;
+    if (is_busy && !sn_list_linked(&needy->flow.starved))
+        return;
+    sn_list_remove(&idlest->flow.creditor);
     sn_control_send(idlest, SN_FRAME_RECLAIM, 0, (struct sn_control){0});
 }
 

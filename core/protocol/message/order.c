@@ -10,6 +10,11 @@
  */
 #include "protocol/message/internal.h"
 
+enum {
+    /* Up to here the matcher surely has room for an index by source. */
+    FEW_INDEXES = 8
+};
+
 static struct sn_transit *transit_at(struct sn_list *node)
 {
     return SN_CONTAINER(node, struct sn_transit, by_endpoint);
@@ -89,14 +94,45 @@ static struct sn_waiting *advance(struct sn_search *search)
     return search->at = sn_matcher_next_waiting(matcher, &search->pattern, search->at);
 }
 
+/* The earliest message of the endpoints that the search has not met, by asking for each one's. */
+static struct sn_waiting *leap(struct sn_search *search, struct sn_list *endpoints)
+{
+    struct sn_waiting *earliest = NULL;
+    SN_LIST_EACH (node, endpoints) {
+        struct sn_endpoint *ep = SN_CONTAINER(node, struct sn_endpoint, member);
+        struct sn_pattern from_it = search->pattern;
+        from_it.source |= sn_tag_source(ep, false);
+        struct sn_waiting *first =
+            ep->messages.passed_over == search->number
+                ? NULL
+                : sn_matcher_find_waiting(&search->messages->matcher, &from_it);
+        if (first && (!earliest || first->order < earliest->order))
+            earliest = first;
+    }
+    return search->at = earliest;
+}
+
+/* One peer's flood must not slow every search, so it passes no more messages than there are peers.
+ */
+static struct sn_message *next_of_another(struct sn_search *search)
+{
+    struct sn_list *endpoints =
+        &SN_CONTAINER(search->messages, struct sn_worker, messages)->endpoints.all;
+    const struct sn_list *counter = endpoints;
+    struct sn_waiting *waiting = advance(search);
+    while (waiting && sn_message_at(&waiting->arrival)->envelope.endpoint->messages.passed_over ==
+                          search->number) {
+        counter = counter->next;
+        bool is_flood = counter == endpoints && search->messages->matcher.index_count < FEW_INDEXES;
+        waiting = is_flood ? leap(search, endpoints) : advance(search);
+    }
+    return waiting ? sn_message_at(&waiting->arrival) : NULL;
+}
+
 struct sn_message *sn_search_next(struct sn_search *search)
 {
-    for (struct sn_waiting *waiting; (waiting = advance(search));) {
-        struct sn_message *message = sn_message_at(&waiting->arrival);
-        struct sn_endpoint *ep = message->envelope.endpoint;
-        if (ep->messages.passed_over == search->number)
-            continue;
-        ep->messages.passed_over = search->number;
+    for (struct sn_message *message; (message = next_of_another(search));) {
+        message->envelope.endpoint->messages.passed_over = search->number;
         if (is_available(search, message))
             return message;
     }

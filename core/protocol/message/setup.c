@@ -72,4 +72,5 @@ void sn_messages_end(struct sn_endpoint *ep)
         ep->messages.partial = NULL;
     }
     sn_messages_give_up_awaited(ep, SENNIT_ERR_CLOSED);
+    sn_messages_free_blocks(ep->worker);
 }

@@ -14,6 +14,8 @@
 enum {
     MALLOC_ALIGNMENT = 16,
     MOST_SPARES = 256,
+    LEAST_SPARE_BLOCK = 32 * SN_KIB,
+    MOST_SPARE_BLOCK_BYTES = 4 * SN_MIB,
     /* A smaller payload would hold far more of a receive buffer than the budget counts. */
     WORTH_BORROWING = 4 * SN_KIB
 };
@@ -23,13 +25,62 @@ void sn_message_taken(struct sn_take_hook *on_take, sennit_completion *completio
     sn_message_hand_over(SN_CONTAINER(on_take, struct sn_message, on_take), completion, seen);
 }
 
+/*
+ * After a burst of large messages the allocator gives their pages back to the kernel, and faulting
+ * them in for the next burst costs more than the copy does. So some are kept until an endpoint
+ * ends.
+ */
+struct sn_spare_block {
+    struct sn_spare_block *next;
+};
+
+static void *pop_block(struct sn_worker_messages *messages)
+{
+    struct sn_spare_block *block = messages->spare_blocks;
+    messages->spare_blocks = block->next;
+    messages->spare_block_bytes -= (uint32_t)malloc_usable_size(block);
+    return block;
+}
+
+/* The budgets count only the payload, so a block that is much larger will not do. */
+static void *get_block(struct sn_worker_messages *messages, size_t size)
+{
+    if (size < LEAST_SPARE_BLOCK || !messages->spare_blocks)
+        return sn_malloc(size);
+    void *block = pop_block(messages);
+    size_t room = malloc_usable_size(block);
+    if (size <= room && room <= size + size / 4)
+        return block;
+    free(block);
+    return sn_malloc(size);
+}
+
+static bool keep_block(struct sn_worker_messages *messages, void *memory)
+{
+    struct sn_spare_block *block = memory;
+    size_t size = malloc_usable_size(block);
+    if (size < LEAST_SPARE_BLOCK || messages->spare_block_bytes + size > MOST_SPARE_BLOCK_BYTES)
+        return false;
+    block->next = messages->spare_blocks;
+    messages->spare_blocks = block;
+    messages->spare_block_bytes += (uint32_t)size;
+    return true;
+}
+
+void sn_messages_free_blocks(struct sn_worker *worker)
+{
+    while (worker->messages.spare_blocks)
+        free(pop_block(&worker->messages));
+}
+
 static struct sn_message *allocate(struct sn_worker *worker, uint32_t header_size, bool has_data,
                                    uint64_t size)
 {
     size_t header_at = sn_align_up(sizeof(struct sn_message), MALLOC_ALIGNMENT);
     size_t data_at = sn_align_up(header_at + header_size, MALLOC_ALIGNMENT);
     char *block =
-        sn_malloc(data_at + (has_data ? worker->messages.alignment - MALLOC_ALIGNMENT + size : 0));
+        get_block(&worker->messages,
+                  data_at + (has_data ? worker->messages.alignment - MALLOC_ALIGNMENT + size : 0));
     struct sn_message *message = (struct sn_message *)block;
     if (!message || !sn_object_prepare(&message->object, worker->gate)) {
         free(block);
@@ -242,7 +293,7 @@ void sn_message_free_memory(struct sn_message *message)
     free(message);
 }
 
-static void discard(struct sn_message *message)
+static void discard(struct sn_message *message, bool more_may_come)
 {
     if (message->lease)
         message->lease->end(message->lease, message->data, true);
@@ -251,7 +302,9 @@ static void discard(struct sn_message *message)
     message->worker->messages.memory -=
         malloc_usable_size(message) + (message->data_apart ? malloc_usable_size(message->data) : 0);
     sn_object_finish(&message->object, message->worker->gate);
-    sn_message_free_memory(message);
+    if (!more_may_come || message->data_apart || message->landed ||
+        !keep_block(&message->worker->messages, message))
+        sn_message_free_memory(message);
 }
 
 void sn_message_free(struct sn_message *message)
@@ -268,7 +321,7 @@ void sn_message_free(struct sn_message *message)
         worker->messages.spares = &message->object;
         worker->messages.spare_count++;
     } else {
-        discard(message);
+        discard(message, ep && !ep->ended);
     }
     if (ep)
         sn_endpoint_unpin(ep);
@@ -277,7 +330,8 @@ void sn_message_free(struct sn_message *message)
 void sn_messages_free_spares(struct sn_worker *worker)
 {
     while (worker->messages.spares)
-        discard(sn_message_take_spare(worker));
+        discard(sn_message_take_spare(worker), false);
+    sn_messages_free_blocks(worker);
 }
 
 void sn_message_describe(const struct sn_message *message, sennit_completion *completion)

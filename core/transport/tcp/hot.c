@@ -33,11 +33,15 @@ void sn_tcp_note_heard(struct sn_tcp_link *tcp)
         port->hot_read_in_round = port->port.host->round;
 }
 
-/* A link that sends a burst in every round, and hears nothing, is read in only some of them. */
+/*
+ * There is no need to read a link of which epoll has just said nothing. One that sends a burst in
+ * every round, and hears nothing, is read in only some of them.
+ */
 static bool may_skip_read(const struct sn_tcp_port *port)
 {
-    return port->hot->gathering_round == port->port.host->round &&
-           port->hot_misses % BURSTS_PER_READ != 0;
+    const struct sn_host *host = port->port.host;
+    return (host->epoll_round == host->round && (port->hot->socket.events & EPOLLIN)) ||
+           (port->hot->gathering_round == host->round && port->hot_misses % BURSTS_PER_READ != 0);
 }
 
 /* A program that has a result will soon poll again, and a read would only hold it up. */

@@ -4,11 +4,12 @@
 //! - `call KIND TRANSPORT SIZE PLACE CLIENTS SECONDS` prints the requests per second.
 //! - `where` prints the program's own path.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io, process};
 
 use bytes::Bytes;
-use sennit::{Context, Shared, Worker};
+use sennit::{Context, Message, Shared, Worker};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
@@ -50,8 +51,17 @@ async fn serve_calls(worker: Worker<Shared>) -> io::Result<()> {
     println!("{}", listener.port());
     let _client = listener.request().await?.accept()?;
     loop {
-        let call = inbox.recv().await?;
-        call.reply(call.data().to_vec())?;
+        let call = Arc::new(inbox.recv().await?);
+        call.reply(Bytes::from_owner(Echo(call.clone())))?;
+    }
+}
+
+/// A request's own bytes as its reply, since the sockets' server makes no copy either.
+struct Echo(Arc<Message<Shared>>);
+
+impl AsRef<[u8]> for Echo {
+    fn as_ref(&self) -> &[u8] {
+        self.0.data()
     }
 }
 
