@@ -23,7 +23,7 @@ for memory in ${TEST_MEMORY:-both here there}; do
 done
 [[ -n $with_guest ]] || exit 0
 
-# The part rxe runs test_gpu.py with no dma-buf, so that it is staged.
+# The part rxe runs the same cases with no dma-buf, so that they are staged.
 export GUEST_PRELOAD=$TEST_BUILD_DIR/tests/cuda/libdmabuf.so RXE_SECONDS=3600
-guest_pytest rc '' "$suite"/{test_gpu,verbs/test_distances}.py
+guest_pytest rc '' "$suite"/{test_gpu*,verbs/test_distances}.py
 FULL='' TEST_MEMORY=both guest_pytest rc '' "$suite"/test_{batches,cancel,put_get,tags}.py -m 'not roomy'
