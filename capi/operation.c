@@ -44,6 +44,8 @@ static int32_t check_options(const sennit_op_options *options, uint32_t allowed)
         return SN_FAIL(SENNIT_ERR_INVALID, "A notification's size must be below 2^48.");
     if ((flags & SN_QUIET_FLAGS) && !options->counter)
         return SN_FAIL(SENNIT_ERR_INVALID, "An operation that may make no entry needs a counter.");
+    if ((flags & SENNIT_OP_IF_NO_ERRORS) && !options->counter)
+        return SN_FAIL(SENNIT_ERR_INVALID, "SENNIT_OP_IF_NO_ERRORS needs a counter.");
     if ((flags & SENNIT_OP_INJECT) && (options->queue || options->counter || options->level != 0))
         return SN_FAIL(SENNIT_ERR_INVALID, "An inject takes no queue, counter or level.");
     return check_combination(flags);

@@ -717,6 +717,12 @@ enum sennit_op_flag {
      */
     SENNIT_OP_NOTIFY_SIZE = 1 << 25,
     /*
+     * The same calls, with a `counter`: if that has any error when the operation is due to start,
+     * it does nothing and ends as SENNIT_ERR_CANCELLED. Behind a fence, the last part of an access
+     * thus goes only if the other parts, which step the same counter, have succeeded.
+     */
+    SENNIT_OP_IF_NO_ERRORS = 1 << 26,
+    /*
      * Wherever a vector applies, but not for array atomics: the buffer is the first of `count`
      * blocks, and the size is that of each. They start `stride` bytes apart, and travel as one run
      * of bytes, so the peer may use any layout. Blocks that are to be filled must not overlap. On a

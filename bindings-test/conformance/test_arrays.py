@@ -3,16 +3,16 @@
 import struct
 
 import pytest
-from harness import Kind, Op, Right, Status, abi, lib, pattern, refused, share
+from harness import MIB, Kind, Op, Right, Status, abi, lib, pattern, refused, share
 
 SUM, MIN = lib.SENNIT_OPERATOR_SUM, lib.SENNIT_OPERATOR_MIN
 INT16, DOUBLE = lib.SENNIT_TYPE_INT16, lib.SENNIT_TYPE_FLOAT64
 NAME = 77
 
 
-def apply(worker, key, offset, element, code, count, data, results=(None, 0)):
+def apply(worker, key, offset, element, code, count, data, results=(None, 0), **options):
     before = (key, offset, element, code, count, worker.alloc(data), len(data), *results)
-    return worker.post(Kind.ATOMIC, "atomic_array", before)
+    return worker.post(Kind.ATOMIC, "atomic_array", before, **options)
 
 
 def named_window(owner, user, size):
@@ -76,6 +76,38 @@ def test_a_message_that_is_ordered_finds_the_put_in_place(a, b):
     assert b.receive(4) == b"done"
     assert window.read() == data
     a.all_done([put, send])
+
+
+def test_an_access_can_depend_on_those_before_it(a, b, allocated):
+    window, counter = share(b, a, 2, allocated), a.new_counter()
+    guarded = {"flags": Op.IF_NO_ERRORS, "counter": counter}
+    a.done(a.put(window.key, 0, b"ok", **guarded))
+    failure = a.put(a.create("key_from_name", a.endpoint, NAME), 0, b"no", counter=counter)
+    a.call("endpoint_fence", a.endpoint)
+    assert a.status(a.put(window.key, 0, b"no", **guarded)) == Status.CANCELLED
+    assert a.status(failure) == Status.BAD_KEY
+    later = [
+        a.put(window.key, 0, b"no", **guarded),
+        a.get(window.key, 0, 2, **guarded),
+        apply(a, window.key, 0, INT16, SUM, 1, b"no", **guarded),
+    ]
+    assert [a.status(each) for each in later] == [Status.CANCELLED] * 3
+    assert window.read() == b"ok"
+
+
+@pytest.mark.only("shm", reason="the target's ring holds only the start of the array")
+def test_an_array_whose_start_was_refused_is_not_counted(a, b):
+    window, writes = share(b, a, MIB), b.new_counter()
+    b.run(serve, writes=writes)
+    a.pause()
+    b.pause()
+    key = a.create("key_from_name", a.endpoint, NAME)
+    array = apply(a, key, 0, INT16, SUM, MIB // 2, pattern(MIB))
+    b.progress()
+    b.call("region_publish", window.region, NAME)
+    b.resume()
+    assert a.status(array) == Status.BAD_KEY
+    assert (b.counts(writes), window.read()) == ((0, 0), bytes(MIB))
 
 
 def test_a_worker_counts_what_it_serves_and_can_refuse_it(a, b):

@@ -119,7 +119,7 @@ def test_a_stopped_receiver_cannot_hold_a_relayed_buffer(a, b):
     whole, cut = b.recv(MIB), b.recv(len(data))
     b.pause()
     sends = [a.send(data[:MIB]), a.send(data)]
-    until(lambda: b.progress() or b.stats().messages_received == 4)
+    until(lambda: b.progress() >= 0 and b.stats().messages_received == 4)
     b.process.stop()
     a.done(sends[0])
     a.abort()

@@ -218,7 +218,7 @@ COUNTED = Op.COUNTER_ONLY | Op.ERRORS_ONLY
 LAYOUT = Op.VECTOR | Op.STRIDED
 SENDING = LAYOUT | Op.INJECT | Op.COPY | Op.ASSURED | Op.MORE
 MESSAGE = SENDING | Op.IMMEDIATE | Op.EAGER | Op.RENDEZVOUS
-ACCESS = Op.NOTIFY | Op.NOTIFY_SIZE | Op.PART
+ACCESS = Op.NOTIFY | Op.NOTIFY_SIZE | Op.PART | Op.IF_NO_ERRORS
 
 # For each operation: how to post it, the flags that apply, and the highest level.
 OPERATIONS = {
@@ -254,7 +254,7 @@ def test_flags_and_levels_that_do_not_apply_are_refused(local, name):
         applicable |= Op.CUDA | Op.DETECT_MEMORY
     for flag in Op:
         # The flags that need a counter get none here.
-        if flag & COUNTED or not flag & (applicable | Op.MARK):
+        if flag & (COUNTED | Op.IF_NO_ERRORS) or not flag & (applicable | Op.MARK):
             with refused(*BAD_OPTION):
                 post(local, key, flags=flag)
     with refused(*BAD_OPTION):

@@ -11,6 +11,8 @@ struct piece {
     struct fi_rma_iov remote;
     struct snf_buffer buffer, results;
     bool is_last;
+    /* It is the last of several, from which the target hears of the whole. */
+    bool concludes;
     /* It may use a card that is out of date. */
     bool can_be_repeated;
 };
@@ -31,12 +33,17 @@ static int32_t post_atomic(sennit_key *key, const struct snf_transfer *transfer,
                                token);
 }
 
+static bool reads_unaided(const struct snf_key *key, const struct piece *piece)
+{
+    return key->packed && (key->is_final || piece->can_be_repeated);
+}
+
 /* What the packed key refuses at once goes by name, and so fails as it always does. */
 static int32_t post_read(struct snf_worker *worker, struct snf_key *key, const struct piece *piece,
                          const sennit_op_options *options, uint64_t token)
 {
     const struct snf_buffer *buffer = &piece->buffer;
-    if (key->packed && (key->is_final || piece->can_be_repeated) &&
+    if (reads_unaided(key, piece) &&
         sennit_get(key->packed, piece->remote.addr - key->base, buffer->data, buffer->size, options,
                    token) == SENNIT_OK)
         return SENNIT_OK;
@@ -50,15 +57,16 @@ static int32_t post_piece(struct snf_endpoint *endpoint, struct snf_peer *peer,
 {
     const struct snf_buffer *buffer = &piece->buffer;
     const bool reads = transfer->kind == SENNIT_KIND_GET;
-    /* The target hears of a split access from its last piece, which must be the last to land. */
-    const bool follows = piece->is_last && transfer->remote_count > 1 && !reads;
     struct snf_key *key;
-    int32_t status = snf_order_access(endpoint, peer, transfer, piece->remote.len, follows);
-    if (status < 0 ||
-        (status = snf_key_find(endpoint->worker, peer->link, piece->remote.key, &key)) < 0)
+    int32_t status = snf_key_find(endpoint->worker, peer->link, piece->remote.key, &key);
+    if (status < 0)
+        return status;
+    /* The target must not count an access, or get its data, unless every piece has succeeded. */
+    const bool follows = piece->concludes && !(reads && reads_unaided(key, piece));
+    if ((status = snf_order_access(endpoint, peer, transfer, piece->remote.len, follows)) < 0)
         return status;
     options.flags |= transfer->op_flags | buffer->flags | piece->results.flags |
-                     (piece->is_last ? 0 : SENNIT_OP_PART);
+                     (piece->is_last ? 0 : SENNIT_OP_PART) | (follows ? SENNIT_OP_IF_NO_ERRORS : 0);
     if (reads)
         return post_read(endpoint->worker, key, piece, &options, token);
     if (piece->is_last && (transfer->flags & FI_REMOTE_CQ_DATA)) {
@@ -215,19 +223,23 @@ static struct piece cut(const struct snf_transfer *transfer, struct fi_rma_iov r
 static int32_t post_split(struct snf_endpoint *endpoint, struct snf_peer *peer,
                           const struct snf_transfer *transfer, const sennit_op_options *options)
 {
-    const sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
+    sennit_op_options own = {.size = sizeof own, .flags = endpoint->memory_flags};
     struct watched *watched = watch(endpoint, transfer, options);
     if (!watched)
         return SENNIT_ERR_NO_MEMORY;
     sennit_iovec *room =
         calloc(2 * pieces_in(&transfer->buffer) + pieces_in(&transfer->results), sizeof *room);
-    int32_t status = room ? SENNIT_OK : SENNIT_ERR_NO_MEMORY;
+    int32_t status =
+        room ? sennit_counter_create(endpoint->worker->handle, &own.counter) : SENNIT_ERR_NO_MEMORY;
     struct piece piece = {0};
     for (uint64_t done = 0; status >= 0 && !piece.is_last; done += piece.remote.len) {
         piece = cut(transfer, transfer->remote[watched->unfinished], done, room);
+        piece.concludes = piece.is_last && watched->unfinished > 0;
         status = post_piece(endpoint, peer, transfer, &piece, own, (uintptr_t)watched);
         watched->unfinished += status >= 0;
     }
+    if (own.counter)
+        sennit_counter_release(own.counter);
     free(room);
     return finish_posting(endpoint->worker, watched, status);
 }

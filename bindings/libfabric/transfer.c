@@ -43,8 +43,8 @@ int32_t snf_order_access(const struct snf_endpoint *endpoint, struct snf_peer *p
     int32_t status = SENNIT_OK;
     if (endpoint->order & (FI_ORDER_RAS | FI_ORDER_WAS))
         status = sennit_endpoint_order(peer->link, SENNIT_ORDER_ACCESSES);
-    if (status >= 0 && (loose || peer->loose) &&
-        (follows || (endpoint->order & SNF_ORDERS_AMONG_ACCESSES)))
+    if (status >= 0 &&
+        (follows || ((loose || peer->loose) && (endpoint->order & SNF_ORDERS_AMONG_ACCESSES))))
         status = fence(peer);
     peer->loose |= loose;
     peer->accessed |= !reads || (endpoint->order & FI_ORDER_SAR);

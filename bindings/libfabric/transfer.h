@@ -119,7 +119,7 @@ SNF_INLINE int snf_posted(struct snf_endpoint *endpoint, fi_addr_t index, int32_
 int32_t snf_order_message(const struct snf_endpoint *endpoint, struct snf_peer *peer,
                           uint64_t flags);
 
-/* For one piece of an access. With `follows` it takes effect after all that went before. */
+/* For one piece of an access. With `follows` it starts when all that went before has ended. */
 int32_t snf_order_access(const struct snf_endpoint *endpoint, struct snf_peer *peer,
                          const struct snf_transfer *transfer, uint64_t size, bool follows);
 

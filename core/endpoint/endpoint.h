@@ -101,9 +101,11 @@ struct sn_refused_puts {
     int32_t statuses[2];
 };
 
-/* protocol/rma/target.c */
+/* protocol/rma/target.c and array_target.c */
 struct sn_endpoint_target {
     struct sn_refused_puts refused_puts;
+    /* The outcome so far of the latest array atomic, whose frames mix with no other's. */
+    int32_t array_status;
 };
 
 /* protocol/close/ */

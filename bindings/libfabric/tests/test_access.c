@@ -164,7 +164,7 @@ static void a_key_belongs_to_one_region_at_a_time(struct side *side)
         .mr_iov = pieces, .iov_count = 1, .access = BOTH_WAYS, .requested_key = 9};
     OK(fi_mr_regattr(side->domain, &attr, 0, &first));
     assert_int_equal(fi_mr_key(first), 9);
-    assert_int_equal(fi_mr_regattr(side->domain, &attr, 0, &second), -FI_ENOKEY);
+    assert_int_equal(fi_mr_regattr(side->domain, &attr, 0, &second), -FI_EKEYREJECTED);
     OK(fi_mr_reg(side->domain, bytes, 8, FI_SEND | FI_RECV, 0, 9, 0, &local, NULL));
     OK(fi_close(&first->fid));
     assert_int_equal(fi_mr_regv(side->domain, pieces, 2, BOTH_WAYS, 0, 9, 0, &second, NULL),
@@ -422,21 +422,40 @@ static void later_reads_on_one_host_need_no_call_at_the_target(struct side *side
     close_window(&window);
 }
 
+/* A second endpoint, which counts the accesses that it serves. */
+struct target {
+    struct fid_ep *ep;
+    struct fid_cntr *written, *read;
+    fi_addr_t address;
+};
+
+static struct target open_target(const struct side *side)
+{
+    struct target target = {open_endpoint(side, 0), open_counter(side), open_counter(side), 0};
+    OK(fi_ep_bind(target.ep, &target.written->fid, FI_REMOTE_WRITE));
+    OK(fi_ep_bind(target.ep, &target.read->fid, FI_REMOTE_READ));
+    OK(fi_enable(target.ep));
+    target.address = insert_address(side, target.ep);
+    return target;
+}
+
+static void close_target(const struct target *target)
+{
+    OK(fi_close(&target->ep->fid));
+    OK(fi_close(&target->written->fid));
+    OK(fi_close(&target->read->fid));
+}
+
 static void a_write_to_two_regions_ends_and_is_counted_once(struct side *side)
 {
-    struct side own = *side;
-    struct fid_cntr *written = open_counter(side), *served = open_counter(side);
-    own.ep = open_endpoint(side, 0);
-    OK(fi_ep_bind(own.ep, &written->fid, FI_REMOTE_WRITE));
-    OK(fi_ep_bind(own.ep, &served->fid, FI_REMOTE_READ));
-    OK(fi_enable(own.ep));
+    const struct target target = open_target(side);
     struct fid_mr *regions[2];
     char halves[2][4] = {0}, back[4];
     for (size_t i = 0; i < 2; i++)
         OK(fi_mr_reg(side->domain, halves[i], 4, BOTH_WAYS, 0, i, 0, &regions[i], NULL));
     const struct fi_rma_iov pieces[] = {{1, 2, 1}, {0, 2, 0}};
     struct fi_msg_rma msg = {
-        &(struct iovec){"abcd", 4}, NULL, 1, insert_address(side, own.ep), pieces, 2, &msg, 0};
+        &(struct iovec){"abcd", 4}, NULL, 1, target.address, pieces, 2, &msg, 0};
     OK(fi_writemsg(side->ep, &msg, 0));
     expect(side->tx, &msg, WROTE);
     assert_memory_equal(halves, "cd\0\0\0ab", 8);
@@ -445,11 +464,63 @@ static void a_write_to_two_regions_ends_and_is_counted_once(struct side *side)
     expect(side->tx, &msg, READ);
     assert_memory_equal(back, "abcd", 4);
     expect_nothing(side->tx);
-    assert_int_equal(fi_cntr_read(written), 1);
-    assert_int_equal(fi_cntr_read(served), 1);
-    void *objects[] = {own.ep, written, served, regions[0], regions[1]};
-    for (size_t i = 0; i < COUNT(objects); i++)
-        OK(fi_close(objects[i]));
+    assert_int_equal(fi_cntr_read(target.written), 1);
+    assert_int_equal(fi_cntr_read(target.read), 1);
+    close_target(&target);
+    for (size_t i = 0; i < 2; i++)
+        OK(fi_close(&regions[i]->fid));
+}
+
+/* The first of its two pieces has `size` bytes, and names a region that does not exist. */
+static void fail_at_the_first_piece(const struct side *side, fi_addr_t to, size_t size)
+{
+    char *bytes = new_pattern(size + 1, 1);
+    const struct fi_rma_iov pieces[] = {{0, size, 7}, {0, 1, 1}};
+    const struct fi_rma_ioc elements[] = {{0, size, 7}, {0, 1, 1}};
+    const struct fi_msg_rma msg = {
+        &(struct iovec){bytes, size + 1}, NULL, 1, to, pieces, 2, bytes, DATA};
+    const struct fi_msg_atomic sum = {
+        &(struct fi_ioc){bytes, size + 1}, NULL, 1, to, elements, 2, FI_UINT8, FI_SUM, bytes, DATA};
+    OK(fi_writemsg(side->ep, &msg, FI_REMOTE_CQ_DATA));
+    OK(fi_atomicmsg(side->ep, &sum, FI_REMOTE_CQ_DATA));
+    OK(fi_readmsg(side->ep, &msg, 0));
+    for (int i = 0; i < 3; i++)
+        expect_failure(side->tx, bytes, FI_EKEYREJECTED);
+    free(bytes);
+}
+
+static void a_target_hears_nothing_of_an_access_whose_first_piece_failed(struct side *side)
+{
+    const struct target target = open_target(side);
+    struct fid_mr *region;
+    char byte = 0;
+    OK(fi_mr_reg(side->domain, &byte, 1, BOTH_WAYS, 0, 1, 0, &region, NULL));
+    fail_at_the_first_piece(side, target.address, 1);
+    fail_at_the_first_piece(side, target.address, LARGE);
+    expect_nothing(side->rx);
+    assert_int_equal(fi_cntr_read(target.written) + fi_cntr_read(target.read) + (size_t)byte, 0);
+    close_target(&target);
+    OK(fi_close(&region->fid));
+}
+
+/* Sennit asks for 4 MiB at a time, so this read ends with a part that could pass the first. */
+static void a_region_may_change_once_its_read_is_counted(struct side *side)
+{
+    const size_t size = (4 << 20) + 1;
+    const struct target target = open_target(side);
+    struct fid_mr *region;
+    char *bytes = new_pattern(size, 1), *copy = malloc(size);
+    OK(fi_mr_reg(side->domain, bytes, size, BOTH_WAYS, 0, 1, 0, &region, NULL));
+    OK(fi_read(side->ep, copy, size, NULL, target.address, 0, 1, copy));
+    while (fi_cntr_read(target.read) == 0)
+        fi_cq_read(side->tx, NULL, 0);
+    memset(bytes, 0, size);
+    expect(side->tx, copy, READ);
+    assert_pattern(copy, size, 1);
+    close_target(&target);
+    OK(fi_close(&region->fid));
+    free(bytes);
+    free(copy);
 }
 
 static void send_after_a_large_write(struct side *side, uint64_t flags)
@@ -578,6 +649,9 @@ int main(int count, char **arguments)
         PAIR(later_reads_on_one_host_need_no_call_at_the_target),
         PAIR(later_reads_on_one_host_need_no_call_at_the_target, .mr_mode = FI_MR_PROV_KEY),
         LONE(a_write_to_two_regions_ends_and_is_counted_once, .caps = FI_RMA | FI_RMA_EVENT),
+        LONE(a_target_hears_nothing_of_an_access_whose_first_piece_failed,
+             .caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT),
+        LONE(a_region_may_change_once_its_read_is_counted, .caps = FI_RMA | FI_RMA_EVENT),
         PAIR(a_fenced_send_follows_a_write, .caps = FI_TAGGED | FI_RMA | FI_FENCE),
         PAIR(a_send_follows_a_write_in_that_order, .order = FI_ORDER_SAW),
         PAIR(a_first_send_follows_an_injected_write),

@@ -127,6 +127,8 @@ static enum sn_step send_stretch(struct array *array)
 static enum sn_step resume(struct sn_request *request)
 {
     struct array *array = (struct array *)request;
+    if (sn_ordered_is_called_off(request))
+        array->status = SENNIT_ERR_CANCELLED;
     if (array->status != SENNIT_OK)
         return stop_sending(array);
     if (request->endpoint->rma->unanswered >= SN_MOST_UNANSWERED)

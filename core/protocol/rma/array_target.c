@@ -135,7 +135,9 @@ int32_t sn_target_take_array(struct sn_endpoint *ep, uint64_t header, const char
     if (ep->flow.queued_replies == SN_MOST_UNANSWERED || ep->close.received)
         return sn_violation("an array out of turn");
     const struct sn_access_head *access = &frame.head.access;
-    int32_t outcome = apply(ep, code, &frame, answer.results), status = SENNIT_OK;
+    if (frame.head.start == 0 || ep->target.array_status == SENNIT_OK)
+        ep->target.array_status = apply(ep, code, &frame, answer.results);
+    int32_t outcome = ep->target.array_status, status = SENNIT_OK;
     answer.head = (struct sn_results_head){access->operation, frame.head.start};
     ep->worker->endpoints.served_atomic_bytes += outcome == SENNIT_OK ? frame.head.length : 0;
     if (outcome == SENNIT_OK && (flags & SN_ARRAY_RESULTS))

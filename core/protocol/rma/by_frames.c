@@ -131,6 +131,10 @@ static enum sn_step step_get(struct access *access)
         (struct sn_access_head){access->ticket, request->item.id, access->transfer.issued, 0};
     uint64_t size = sn_min(bytes_left(access), GET_PART);
     unsigned count = sn_extents_take_many(&remote, &size, frame.extents, SN_FRAME_EXTENTS);
+    /* The target counts a get by name at its last part, so the others must have been served. */
+    if (access->ticket.region == SN_REGION_BY_NAME && size == bytes_left(access) &&
+        access->unanswered > 0)
+        return SN_STEP_BLOCKED;
     struct iovec piece = head_of(&frame, count);
     uint32_t flags =
         sn_stripes_wanted(endpoint_of(access), request->buffer.size) ? SN_GET_LARGE : 0;
@@ -189,7 +193,7 @@ bool sn_access_put_at_once(struct access *access)
     if (!SN_FAST_PATHS || !sn_endpoint_lane_free(ep, SN_LANE_ONE_SIDED) || ep->paths ||
         ep->rma->open_put != 0 || ep->rma->unanswered >= SN_MOST_UNANSWERED || buffer->scatter ||
         buffer->size == 0 || buffer->size > sn_min(SN_FRAME_LEAST_LIMIT, ep->link->max_bulk) ||
-        (request->ending.flags & SENNIT_OP_NOTIFY))
+        (request->ending.flags & (SENNIT_OP_NOTIFY | SENNIT_OP_IF_NO_ERRORS)))
         return false;
     struct sn_access_frame frame;
     frame.head = (struct sn_access_head){access->ticket, request->item.id, 0, 0};

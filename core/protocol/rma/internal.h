@@ -34,6 +34,15 @@ void sn_ordered_finish(struct sn_ordered *ordered, int32_t status, uint64_t size
 /* Ends the request that stands for injected puts. If one failed, so does the next flush. */
 void sn_order_end_injected(struct sn_ordered *put, int32_t status);
 
+/* Decides on SENNIT_OP_IF_NO_ERRORS, once, at the first step of a request. */
+static inline bool sn_ordered_is_called_off(struct sn_request *request)
+{
+    if (SN_LIKELY(!(request->ending.flags & SENNIT_OP_IF_NO_ERRORS)))
+        return false;
+    request->ending.flags &= ~(uint32_t)SENNIT_OP_IF_NO_ERRORS;
+    return request->ending.counter->errors > 0;
+}
+
 /* ---- target.c ---- */
 
 /* A pinned region's memory, from which offsets count. The stager is NULL unless it is a GPU's. */

@@ -23,6 +23,8 @@ static bool should_step_aside(const struct sn_request *request)
 static enum sn_step resume(struct sn_request *request)
 {
     struct access *access = (struct access *)request;
+    if (sn_ordered_is_called_off(request))
+        return sn_access_finish(access, SENNIT_ERR_CANCELLED, 0);
     if (access->notifying)
         return sn_access_step_notify(access);
     if (access->read.address == 0 && should_step_aside(request))

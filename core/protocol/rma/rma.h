@@ -264,7 +264,7 @@ SN_HOT_INLINE bool sn_access_direct(struct sn_key *key, uint64_t offset, void *d
     char *region = sn_key_direct(key);
     if (SN_UNLIKELY(
             !SN_FAST_PATHS || !region || size > SN_ACCESS_SLICE ||
-            (ending->flags & SENNIT_OP_NOTIFY) ||
+            (ending->flags & (SENNIT_OP_NOTIFY | SENNIT_OP_IF_NO_ERRORS)) ||
             !sn_key_allows(key, put ? SENNIT_RIGHT_WRITE : SENNIT_RIGHT_READ, offset, size) ||
             !sn_ending_reserve(ending)))
         return false;
