@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import MIB, Kind, Op, Right, Status, abi, lib, pattern, refused, share
+from harness import MIB, Kind, Op, Right, Status, abi, lib, pattern, refused, share, until
 
 SUM, MIN = lib.SENNIT_OPERATOR_SUM, lib.SENNIT_OPERATOR_MIN
 INT16, DOUBLE = lib.SENNIT_TYPE_INT16, lib.SENNIT_TYPE_FLOAT64
@@ -99,12 +99,14 @@ def test_an_access_can_depend_on_those_before_it(a, b, allocated):
 def test_an_array_whose_start_was_refused_is_not_counted(a, b):
     window, writes = share(b, a, MIB), b.new_counter()
     b.run(serve, writes=writes)
+    a.ping()
     a.pause()
     b.pause()
     key = a.create("key_from_name", a.endpoint, NAME)
     array = apply(a, key, 0, INT16, SUM, MIB // 2, pattern(MIB))
-    b.progress()
+    until(b.progress)
     b.call("region_publish", window.region, NAME)
+    a.progress()
     b.resume()
     assert a.status(array) == Status.BAD_KEY
     assert (b.counts(writes), window.read()) == ((0, 0), bytes(MIB))

@@ -164,7 +164,7 @@ static void a_key_belongs_to_one_region_at_a_time(struct side *side)
         .mr_iov = pieces, .iov_count = 1, .access = BOTH_WAYS, .requested_key = 9};
     OK(fi_mr_regattr(side->domain, &attr, 0, &first));
     assert_int_equal(fi_mr_key(first), 9);
-    assert_int_equal(fi_mr_regattr(side->domain, &attr, 0, &second), -FI_EKEYREJECTED);
+    assert_int_equal(fi_mr_regattr(side->domain, &attr, 0, &second), -FI_ENOKEY);
     OK(fi_mr_reg(side->domain, bytes, 8, FI_SEND | FI_RECV, 0, 9, 0, &local, NULL));
     OK(fi_close(&first->fid));
     assert_int_equal(fi_mr_regv(side->domain, pieces, 2, BOTH_WAYS, 0, 9, 0, &second, NULL),
