@@ -47,6 +47,34 @@ void sn_endpoint_keep_address_of(struct sn_endpoint *ep, struct sn_link *link);
 void sn_endpoint_open(struct sn_endpoint *ep, struct sn_link *link,
                       const struct sn_handshake *theirs, const char *notes);
 
+/* ---- greeting.c ---- */
+
+struct sn_seeker {
+    const struct sn_link_events *events;
+    void *owner;
+    /* The peer's identity, or 0; and the name that its certificate must have, or NULL. */
+    uint64_t identity;
+    const char *host;
+};
+
+/* Whether the route lists a further port of the peer's that this one, which may be NULL, can try.
+ */
+bool sn_greeting_is_by_listed_port(struct sn_port *port, const struct sn_route *route);
+
+/* Dials a route. If it sets `link`, the caller must close that, even after a failure. */
+int32_t sn_greeting_seek(struct sn_port *port, const struct sn_route *route,
+                         struct sn_seeker seeker, struct sn_link **link);
+
+/* Each is NULL if the right peer has greeted. A listener's greeting names `others` of its routes.
+ */
+const char *sn_greeting_why_not_worker(const struct sn_handshake *greeting, uint64_t identity);
+const char *sn_greeting_why_not_listener(const struct sn_handshake *greeting,
+                                         struct sn_address *others);
+const char *sn_greeting_why_silent(const struct sn_link *link);
+
+/* Adds what became of a route, less any full stop. */
+void sn_greeting_add_outcome(struct sn_text *text, const char *outcome);
+
 /* ---- inbound.c ---- */
 
 /* An inbound link that is not an endpoint yet. */
@@ -106,7 +134,7 @@ bool sn_pace_is_waiting(const struct sn_turn *turn);
 /* Gives up its place, if it has one. Returns the dial whose turn it then is, or NULL. */
 struct sn_turn *sn_pace_end(struct sn_worker *worker, struct sn_turn *turn);
 
-/* ---- dial.c ---- */
+/* ---- hello.c ---- */
 
 /* Whether a hello to this peer waits for its answer, even that of an endpoint which is closing. */
 bool sn_dial_has_spoken_to(struct sn_worker *worker, uint64_t identity, uint64_t proof);
@@ -116,6 +144,8 @@ uint64_t sn_dial_spoken_on(const struct sn_endpoint *ep);
 
 /* Whether its early hello may have been taken. Until that is known, it takes no other link. */
 bool sn_dial_awaits_early_answer(const struct sn_endpoint *ep);
+
+/* ---- dialer.c ---- */
 
 /* Gives up connecting, if it is. */
 void sn_dial_stop(struct sn_endpoint *ep);

@@ -10,11 +10,10 @@ static void try_routes(struct sn_reach *reach, const struct sn_routes *routes, b
 
 static void conclude(struct sn_reach_attempt *attempt, int32_t status, const char *outcome)
 {
-    size_t length = strlen(outcome);
+    struct sn_text text = sn_text_on(attempt->info.outcome, sizeof attempt->info.outcome);
     attempt->info.status = status;
     attempt->info.time_ns = sn_now() - attempt->started_at;
-    (void)snprintf(attempt->info.outcome, sizeof attempt->info.outcome, "%.*s",
-                   (int)(length - (length > 0 && outcome[length - 1] == '.')), outcome);
+    sn_greeting_add_outcome(&text, outcome);
     if (attempt->link)
         attempt->link->ops->close(attempt->link);
     attempt->link = NULL;
@@ -32,10 +31,9 @@ static void take_listeners_greeting(struct sn_reach_attempt *attempt,
 {
     struct sn_reach *reach = attempt->reach;
     struct sn_address others;
-    if (greeting->head.ticket == 0 ||
-        sn_address_parse(&others, greeting->data, greeting->head.data_size) < 0 ||
-        others.identity == 0) {
-        conclude(attempt, SENNIT_ERR_UNREACHABLE, "what answers there is not a listener");
+    const char *why = sn_greeting_why_not_listener(greeting, &others);
+    if (why) {
+        conclude(attempt, SENNIT_ERR_UNREACHABLE, why);
         return;
     }
     conclude(attempt, SENNIT_OK, "a listener answers");
@@ -43,6 +41,13 @@ static void take_listeners_greeting(struct sn_reach_attempt *attempt,
         reach->identity = others.identity;
         try_routes(reach, &others.routes, false);
     }
+}
+
+static void take_workers_greeting(struct sn_reach_attempt *attempt,
+                                  const struct sn_handshake *greeting)
+{
+    const char *why = sn_greeting_why_not_worker(greeting, attempt->reach->identity);
+    conclude(attempt, why ? SENNIT_ERR_UNREACHABLE : SENNIT_OK, why ? why : "the worker answers");
 }
 
 static void received(struct sn_link *link, uint64_t header, const char *bytes)
@@ -58,31 +63,18 @@ static void received(struct sn_link *link, uint64_t header, const char *bytes)
         conclude(attempt, SENNIT_ERR_REJECTED, "it refused");
     else if (attempt->to_listener)
         take_listeners_greeting(attempt, &frame);
-    else if (frame.head.identity != attempt->reach->identity)
-        conclude(attempt, SENNIT_ERR_UNREACHABLE, "another worker answers there");
     else
-        conclude(attempt, SENNIT_OK, "the worker answers");
+        take_workers_greeting(attempt, &frame);
 }
 
 static int32_t dial(struct sn_reach_attempt *attempt, struct sn_port *port,
                     const struct sn_route *route)
 {
-    static const struct sn_link_events events = {.connected = sn_handshake_ignore,
-                                                 .received = received,
-                                                 .place = sn_handshake_refuse_bulk,
-                                                 .sent = sn_handshake_ignore,
-                                                 .room = sn_handshake_ignore,
-                                                 .shared = sn_handshake_ignore_shared,
-                                                 .failed = failed};
-    struct sn_link *link;
-    int32_t status = port->transport->dial(port, route, attempt->reach->identity, &link);
-    if (status < 0)
-        return status;
-    link->events = &events;
-    link->owner = attempt;
-    attempt->link = link;
-    sn_reactor_hurry(&port->host->reactor);
-    return sn_authenticate_dialled(link, attempt->reach->host[0] ? attempt->reach->host : NULL);
+    static const struct sn_link_events events = SN_HANDSHAKE_EVENTS(received, failed);
+    const struct sn_reach *reach = attempt->reach;
+    const struct sn_seeker seeker = {&events, attempt, reach->identity,
+                                     reach->host[0] ? reach->host : NULL};
+    return sn_greeting_seek(port, route, seeker, &attempt->link);
 }
 
 static void try_route(struct sn_reach *reach, int place, const struct sn_route *route,
@@ -108,20 +100,13 @@ static void try_route(struct sn_reach *reach, int place, const struct sn_route *
         conclude(attempt, status, sn_cause());
 }
 
-static bool is_listed_port(const struct sn_reach *reach, int place, const struct sn_route *route)
-{
-    struct sn_port *port = reach->worker->ports[place];
-    const struct sn_port_list_ops *list = port ? port->transport->port_list : NULL;
-    return list && route->wire_id == list->wire_id && list->is_new_way(port, route);
-}
-
 static void try_routes(struct sn_reach *reach, const struct sn_routes *routes, bool to_listener)
 {
     for (int place = 0; place < SN_TRANSPORT_COUNT; place++) {
         const struct sn_transport *transport = reach->worker->context->transports[place].transport;
         for (uint32_t i = 0; !transport->own_worker_only && i < routes->count; i++) {
             if (routes->at[i].wire_id == transport->wire_id ||
-                is_listed_port(reach, place, &routes->at[i]))
+                sn_greeting_is_by_listed_port(reach->worker->ports[place], &routes->at[i]))
                 try_route(reach, place, &routes->at[i], to_listener);
         }
     }
@@ -144,7 +129,6 @@ void sn_reach_stop(struct sn_reach *reach)
     for (struct sn_reach_attempt *at = reach->attempts; at != reach->attempts + reach->count;
          at++) {
         if (at->link)
-            conclude(at, SENNIT_ERR_TIMED_OUT,
-                     at->link->reached ? "connected, but no worker spoke" : "no answer");
+            conclude(at, SENNIT_ERR_TIMED_OUT, sn_greeting_why_silent(at->link));
     }
 }

@@ -120,4 +120,12 @@ void sn_handshake_ignore(struct sn_link *link);
 bool sn_handshake_refuse_bulk(struct sn_link *link, struct sn_bulk *bulk);
 void sn_handshake_ignore_shared(struct sn_link *link, uint64_t cookie, int fd);
 
+/* The events of a link whose owner only reads frames of the handshake. */
+#define SN_HANDSHAKE_EVENTS(on_frame, on_failure)                                                  \
+    {                                                                                              \
+        .connected = sn_handshake_ignore, .received = (on_frame),                                  \
+        .place = sn_handshake_refuse_bulk, .sent = sn_handshake_ignore,                            \
+        .room = sn_handshake_ignore, .shared = sn_handshake_ignore_shared, .failed = (on_failure)  \
+    }
+
 #endif
