@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import MIB, Kind, Op, Right, Status, abi, lib, pattern, refused, share, until
+from harness import MIB, Kind, Op, Right, Status, abi, lib, pattern, refused, settle, share
 
 SUM, MIN = lib.SENNIT_OPERATOR_SUM, lib.SENNIT_OPERATOR_MIN
 INT16, DOUBLE = lib.SENNIT_TYPE_INT16, lib.SENNIT_TYPE_FLOAT64
@@ -104,7 +104,7 @@ def test_an_array_whose_start_was_refused_is_not_counted(a, b):
     b.pause()
     key = a.create("key_from_name", a.endpoint, NAME)
     array = apply(a, key, 0, INT16, SUM, MIB // 2, pattern(MIB))
-    until(b.progress)
+    settle(b)
     b.call("region_publish", window.region, NAME)
     a.progress()
     b.resume()
