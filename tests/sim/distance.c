@@ -8,6 +8,7 @@
 
 enum {
     MOST_FLOWS = 4,
+    PACKET_SIZE = 1232,
     MESSAGE_SIZE = 256 * SN_KIB,
     LINK_RATE = 16 * SN_MIB
 };
@@ -61,7 +62,7 @@ static void pass(uint64_t time)
 static void start_flows(struct way way)
 {
     sim_network.routed = true;
-    sim_network.packet_size = 1232;
+    sim_network.packet_size = PACKET_SIZE;
     sim_network.delay = way.milliseconds * SN_MILLISECOND / 2;
     sim_network.loss = way.loss;
     sim_network.narrow_bytes_per_second = LINK_RATE;
@@ -74,6 +75,17 @@ static void start_flows(struct way way)
         post_send(started++);
         pass(SN_SECOND / 2);
     }
+}
+
+/*
+ * What may be sent again besides what the way drops by chance. A window that doubles learns of the
+ * limit a round late, and so loses once what the way and its queue hold, as TCP's slow start does.
+ * After that, to lose more than 2% is to overload the link: BBR's later versions draw that line.
+ */
+static double most_resent(struct way way, uint64_t sent)
+{
+    double held = LINK_RATE * (way.milliseconds / 1000.0) * (1 + way.queue_percent / 100.0);
+    return held / PACKET_SIZE + (way.loss / 1000.0 + 0.02) * (double)sent;
 }
 
 static bool holds_on(struct way way, uint64_t seconds)
@@ -100,7 +112,7 @@ static bool holds_on(struct way way, uint64_t seconds)
            lost = (double)resent / (double)sent;
     printf("%6u %5.1f%% %5u%% %6u %5.0f%% %12.2f %9.1f%%\n", way.milliseconds, way.loss / 10.0,
            way.queue_percent, way.flows, 100 * used, share, 100 * lost);
-    return used > 0.8 && share > 0.7 && lost < way.loss / 1000.0 + 0.07;
+    return used > 0.8 && share > 0.7 && (double)resent < most_resent(way, sent);
 }
 
 /* With an argument it tries every way, for longer. */

@@ -133,21 +133,24 @@ void sn_pacer_lost(struct sn_pacer *pacer, uint32_t size)
     pacer->round.lost += size;
 }
 
-/* The rate is known a round late, so a window that doubles may be four times what it shows. */
+static bool lost_in_queue(const struct sn_pacer *pacer)
+{
+    return pacer->round.lost > 0 &&
+           pacer->round.least_round_trip > pacer->round_trip + pacer->round_trip / 8 + QUANTUM;
+}
+
+/*
+ * The rate is known a round late, so a window that doubles may be four times what it shows. Once a
+ * queue has overflowed, all that it grew by would be lost.
+ */
 void sn_pacer_delivered(struct sn_pacer *pacer, uint32_t size)
 {
     pacer->in_flight -= size;
     pacer->round.delivered += size;
-    if (pacer->phase == SN_PACER_STARTING &&
+    if (pacer->phase == SN_PACER_STARTING && !lost_in_queue(pacer) &&
         pacer->window < carried_in(pacer, 4 * pacer->round_trip + 2 * QUANTUM) +
                             UINT64_C(4) * FIRST_PACKETS * pacer->packet_size)
         pacer->window += size;
-}
-
-static bool lost_in_queue(const struct sn_pacer *pacer)
-{
-    return pacer->round.lost > 0 &&
-           pacer->round.least_round_trip > pacer->round_trip + pacer->round_trip / 4 + QUANTUM;
 }
 
 static bool was_congested(const struct sn_pacer *pacer)
