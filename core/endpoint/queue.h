@@ -35,6 +35,12 @@ struct sn_queue {
     struct sn_list member;
     /* SENNIT_QUEUE_FAIR. */
     bool fair;
+    /*
+     * A loop that waits for each operation would spend much of its time on the ring. So one that
+     * ends in its call, while the queue is empty, leaves its entry here for the next poll. It is
+     * there if `kind` is not 0, and is the oldest. It has a reservation, but is not counted.
+     */
+    sennit_completion lone;
 };
 
 int32_t sn_queue_create(struct sn_worker *worker, struct sn_queue **queue);
@@ -93,6 +99,29 @@ SN_HOT_INLINE sennit_completion *sn_queue_push(struct sn_queue *queue, uint64_t 
     return completion;
 }
 
+static inline bool sn_queue_is_empty(const struct sn_queue *queue)
+{
+    return (queue->count | queue->lone.kind) == 0;
+}
+
+/* As sn_queue_push, for a success in an empty queue. Set `size`, the source, `data` and `tag`. */
+SN_HOT_INLINE sennit_completion *sn_queue_push_lone(struct sn_queue *queue, uint64_t token,
+                                                    uint16_t kind)
+{
+    queue->lone.token = token;
+    sn_store64((char *)&queue->lone + offsetof(sennit_completion, status), (uint64_t)kind << 32);
+    return &queue->lone;
+}
+
+void sn_queue_move_lone(struct sn_queue *queue);
+
+/* Makes a lone entry an ordinary one. Call this before looking at the entries or their count. */
+SN_HOT_INLINE void sn_queue_settle(struct sn_queue *queue)
+{
+    if (queue->lone.kind != 0)
+        sn_queue_move_lone(queue);
+}
+
 /*
  * Copies a record for a caller whose stride is a multiple of 8, from 16 to the record's size. It
  * goes word by word, as it was just written: wider loads would have to wait for those stores.
@@ -114,7 +143,21 @@ SN_HOT_INLINE void sn_completion_copy_prefix(char *out, const sennit_completion 
     }
 }
 
-/* The same for any longer stride too. */
+SN_HOT_INLINE int32_t sn_queue_take_lone(struct sn_queue *queue, char *out, uint32_t stride)
+{
+    const uint32_t written = offsetof(sennit_completion, message);
+    if (SN_LIKELY(stride == sizeof queue->lone)) {
+        sn_completion_copy_prefix(out, &queue->lone, written);
+        memset(out + written, 0, sizeof queue->lone - written);
+    } else {
+        sn_completion_copy_prefix(out, &queue->lone, stride);
+    }
+    queue->lone.kind = 0;
+    queue->spare++;
+    return 1;
+}
+
+/* As sn_completion_copy_prefix, for any longer stride too. */
 SN_HOT_INLINE void sn_completion_copy_out(void *out, const sennit_completion *completion,
                                           uint32_t stride)
 {
