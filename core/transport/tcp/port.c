@@ -55,6 +55,7 @@ static void close_port(struct sn_port *base)
         sn_tcp_listener_ops.close(port->listeners[--port->listener_count]);
     sn_reactor_stop_timer(&base->host->reactor, &port->keepalive);
     free(port->scratch);
+    sn_run_clear(&port->spare_out);
     free(port->records_in);
     sn_run_clear(&port->records_out);
     free(port);

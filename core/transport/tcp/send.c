@@ -59,12 +59,34 @@ static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsign
     return (size_t)written;
 }
 
+/*
+ * An idle link holds no buffer, but the port keeps the largest. Freed after each burst, that would
+ * go back to the kernel, and the next burst would fault all its pages in again.
+ */
+static void give_up_buffer(struct sn_tcp_link *tcp)
+{
+    struct sn_run *spare = &sn_tcp_port_of(tcp->link.port)->spare_out;
+    if (tcp->out.capacity > spare->capacity) {
+        struct sn_run smaller = *spare;
+        *spare = (struct sn_run){.data = tcp->out.data, .capacity = tcp->out.capacity};
+        tcp->out = smaller;
+    }
+    sn_run_clear(&tcp->out);
+}
+
+static void take_buffer(struct sn_tcp_link *tcp)
+{
+    struct sn_run *spare = &sn_tcp_port_of(tcp->link.port)->spare_out;
+    tcp->out = *spare;
+    *spare = (struct sn_run){0};
+}
+
 static void spend_gathered(struct sn_tcp_link *tcp, size_t size)
 {
     tcp->out_written += (uint32_t)size;
     if (gathered(tcp) > 0)
         return;
-    sn_run_clear(&tcp->out);
+    give_up_buffer(tcp);
     tcp->out_written = 0;
 }
 
@@ -79,6 +101,8 @@ void sn_tcp_write_gathered(struct sn_tcp_link *tcp)
 /* Copies the pieces, less their first `skip` bytes, to the bytes that wait. */
 static void gather(struct sn_tcp_link *tcp, const struct iovec *pieces, unsigned count, size_t skip)
 {
+    if (!tcp->out.data)
+        take_buffer(tcp);
     for (unsigned i = 0; i < count; i++) {
         size_t skipped = sn_min(skip, pieces[i].iov_len);
         skip -= skipped;

@@ -91,6 +91,8 @@ struct sn_tcp_port {
     /* When it was last read in spite of a result that waited. */
     uint64_t hot_read_at;
     char *scratch;
+    /* An empty buffer, for the next link that gathers frames. */
+    struct sn_run spare_out;
     /* For the records of whichever link is being read, or written. */
     char *records_in;
     struct sn_run records_out;
