@@ -154,6 +154,7 @@ def copy_calls(worker):
 @needs_stand_in
 @pytest.mark.only("udp", "rc", "ud", "dc", reason="their frames are short")
 @always_staged
+@pytest.mark.guest_full_sample
 def test_short_frames_reach_a_gpu_in_large_copies(a, b):
     place(a, b, (None, 0))
     data, window = pattern(MIB), share(b, a, MIB)
