@@ -105,11 +105,18 @@ for part; do
     sharing)
         echo "MiB/s of two flows on one link of 200 Mbit/s and 20 ms"
         lay 20 0 1500 200
+        available=$(</proc/sys/net/ipv4/tcp_available_congestion_control)
         for other in udp bbr cubic; do
-            if [[ "udp $(</proc/sys/net/ipv4/tcp_available_congestion_control)" == *$other* ]]; then
+            if [[ "udp $available" == *$other* ]]; then
                 share udp "$other"
             fi
         done
+        # For comparison only: what BBR leaves to the kernel's usual congestion control.
+        if [[ $available == *bbr* && $available == *cubic* ]]; then
+            verdict=$status
+            share cubic bbr
+            status=$verdict
+        fi
         ;;
     *)
         echo "distance.sh: there is no part '$part'" >&2

@@ -550,6 +550,7 @@ pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_ASSURED: sennit_op_flag = 2097152;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_IF_NO_ERRORS: sennit_op_flag = 67108864;
 pub const SENNIT_OP_STRIDED: sennit_op_flag = 134217728;
 pub const SENNIT_OP_WHOLE: sennit_op_flag = 268435456;
 pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
