@@ -3,8 +3,11 @@ site_name: Sennit
 docs_dir: build/site-pages
 site_dir: build/site
 use_directory_urls: false
+# This links to core/, which the site has already.
+exclude_docs: /bindings/rust/sennit-sys/vendor/
 not_in_nav: |
   /abi/
+  /benchmarks/
   /bindings/
   /core/
   /rust/
@@ -16,11 +19,7 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy]
 
 markdown_extensions:
-  - pymdownx.superfences:
-      custom_fences:
-        - name: mermaid
-          class: mermaid
-          format: !!python/name:pymdownx.superfences.fence_code_format
+  - pymdownx.superfences
   - toc:
       permalink: true
       # The same anchors as the plain files have on a code host.
@@ -50,34 +49,34 @@ plugins:
 
 nav:
   - README.md
-  - docs/tutorial.md
+  - Tutorial: docs/tutorial.md
   - Guides:
       - docs/python.md
       - docs/rust.md
       - docs/services.md
-      - docs/collectives.md
-      - docs/torch.md
-      - docs/libfabric.md
-      - docs/gpu.md
+      - docs/tensors.md
+      - docs/training.md
+      - docs/mpi.md
+      - docs/dask.md
       - docs/security.md
-      - docs/networks.md
       - docs/troubleshooting.md
       - docs/bindings.md
-      - docs/packaging.md
   - Reference:
       - docs/api.md
       - docs/python-api.md
       - Rust reference: rust/sennit/index.html
       - docs/settings.md
       - docs/tools.md
-      - docs/performance.md
       - docs/wire.md
+      - docs/performance.md
       - docs/compatibility.md
+      - docs/packaging.md
       - CHANGELOG.md
   - How it works:
       - docs/how-it-works.md
-      - docs/glossary.md
       - docs/transports.md
+      - docs/networks.md
       - docs/failure.md
+      - docs/glossary.md
       - docs/architecture.md
       - docs/contributing.md
