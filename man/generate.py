@@ -40,6 +40,8 @@ SAID_ABOVE = re.compile(
     r"^Only the common ones\.$|^Follows the worker's mode\. |^As for sennit_barrier\.$"
     r"|^The library has (`\w+`|the buffers) until the completion\. ?| It gives no buffer back\."
     r"|^The buffer comes back with the completion, as always\.$"
+    r"|^The handle must still be released\.$"
+    r"|^The request stays the caller's\.$"
     r"|^`capacity` is less than its length\.$"
     r"|(?<=^The endpoint's status), once it is closing or has ended"
 )
@@ -113,7 +115,7 @@ class Markdown:
 
     def document(self, reference: Reference) -> str:
         contents = [
-            f"- [{section.title}](#{section.title.lower().replace(' ', '-')}): "
+            f"[{section.title}](#{section.title.lower().replace(' ', '-')}): "
             + ", ".join(self.name(call.name) for call in section.calls)
             for section in reference.sections
             if section.calls
@@ -121,11 +123,10 @@ class Markdown:
         blocks = [
             "<!-- Edit the header, and run man/generate.py. -->",
             "# C reference",
-            "This is the text of [`sennit.h`](../include/sennit.h), which is also installed as "
-            "manual pages: see `sennit(7)`. Every call returns an `int32_t`, and follows the "
-            "[conventions](#conventions). A list of constants is an `enum`, and a list of fields a "
-            "`struct`. The header has the values of flags.",
-            "\n".join(contents),
+            "This is [`sennit.h`](../include/sennit.h), which also has the values of flags. "
+            "Every call returns an `int32_t`, follows the [conventions](#conventions), and has a "
+            "manual page. Constants are listed by `enum`, and fields by `struct`.",
+            *contents,
             "## Promises",
             "These hold on every transport.",
             "\n".join(f"{number}. {self.text(text)}" for number, text in reference.promises),
