@@ -116,15 +116,15 @@ static void plan_for_team(struct sn_run *run)
     static const struct {
         int32_t (*round)(struct sn_run *run, const struct sn_phase *phase);
         bool from_root, to_root;
-    } ways[] = {[SN_BARRIER] = {sn_team_meet},
-                [SN_BROADCAST] = {sn_team_broadcast, .from_root = true},
-                [SN_REDUCE] = {sn_team_reduce, .to_root = true},
-                [SN_ALL_REDUCE] = {sn_team_reduce},
-                [SN_GATHER] = {sn_team_gather, .to_root = true},
-                [SN_SCATTER] = {sn_team_scatter, .from_root = true},
-                [SN_ALL_GATHER] = {sn_team_gather},
-                [SN_REDUCE_SCATTER] = {sn_team_scatter},
-                [SN_ALL_TO_ALL] = {sn_team_scatter}};
+    } ways[] = {[SN_BARRIER] = {.round = sn_team_meet},
+                [SN_BROADCAST] = {.round = sn_team_broadcast, .from_root = true},
+                [SN_REDUCE] = {.round = sn_team_reduce, .to_root = true},
+                [SN_ALL_REDUCE] = {.round = sn_team_reduce},
+                [SN_GATHER] = {.round = sn_team_gather, .to_root = true},
+                [SN_SCATTER] = {.round = sn_team_scatter, .from_root = true},
+                [SN_ALL_GATHER] = {.round = sn_team_gather},
+                [SN_REDUCE_SCATTER] = {.round = sn_team_scatter},
+                [SN_ALL_TO_ALL] = {.round = sn_team_scatter}};
     const struct sn_task *task = run->task;
     uint32_t kind = task->terms.kind, root = task->terms.root;
     sn_run_add(run, (struct sn_phase){.round = ways[kind].round,

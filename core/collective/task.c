@@ -25,7 +25,7 @@ static const struct {
     enum extent input, output;
     bool reduces, rooted, has_blocks;
 } kinds[] = {
-    [SN_BARRIER] = {"a barrier", NOTHING, NOTHING},
+    [SN_BARRIER] = {"a barrier", .input = NOTHING, .output = NOTHING},
     [SN_BROADCAST] = {"a broadcast", WHOLE_AT_ROOT, WHOLE_BUT_AT_ROOT, .rooted = true},
     [SN_REDUCE] = {"a reduce", WHOLE, WHOLE_AT_ROOT, .reduces = true, .rooted = true},
     [SN_ALL_REDUCE] = {"an all-reduce", WHOLE, WHOLE, .reduces = true},
