@@ -212,6 +212,20 @@ def test_a_worker_reclaims_for_a_peer_in_need(peer, stranger):
     peer.expect("reclaim")
 
 
+@only("tcp")
+def test_a_wish_is_denied_before_an_ask_is(stranger):
+    enough = SAMPLES["grant"].answer
+    for number in range(4):
+        peer = stranger()
+        peer.identity += number
+        peer.connect().send("wish")
+        if SAMPLES["grant"].read(peer.next_frame(), "answer") != enough:
+            break
+    assert number > 0
+    assert peer.credit[BYTES] < SAMPLES["wish"].amount
+    peer.ask_for(BYTES, SAMPLES["wish"].amount)
+
+
 # ---- One-sided access
 
 
@@ -284,6 +298,10 @@ def test_array_atomics(worker, stranger):
     peer.send("landed", region=0)
     peer.ping()
     assert worker.counts(writes) == (1, 0)
+
+    peer.send("put, part", region=0, secret=SAMPLES["landed"].secret)
+    peer.expect("ack", operation=OPERATION)
+    assert (worker.read(address + 0x100, 7), worker.counts(writes)) == (PAYLOAD, (1, 0))
 
 
 def test_an_array_is_not_sent_to_a_peer_that_has_none(worker, peer):

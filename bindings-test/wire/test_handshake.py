@@ -32,6 +32,13 @@ def test_a_hello_is_welcomed(worker, peer, transport):
     )
 
 
+@only("tcp")
+def test_a_worker_offers_the_features_of_1_1(stranger):
+    peer, released = stranger().call(), SAMPLES["features of 1.1"].offered
+    peer.say_hello()
+    assert peer.expect("welcome").features & released == released
+
+
 def test_a_worker_says_hello(worker, stranger, transport):
     assert_knows_the_peer(worker, stranger().accept(), transport)
 

@@ -50,7 +50,8 @@ def test_a_probe_is_answered(link):
     link.expect("ack of a probe", **state_of(link))
 
 
-def test_only_what_an_answer_lacks_is_sent_again(worker, link):
+@pytest.mark.parametrize("ack", ["ack packet", "wide ack packet"])
+def test_only_what_an_answer_lacks_is_sent_again(worker, link, ack):
     def data_heard():
         link.pump()
         data = [packet for packet in link.heard if DATA.read(packet, "kind") == DATA.kind]
@@ -61,7 +62,7 @@ def test_only_what_an_answer_lacks_is_sent_again(worker, link):
     sizes = [(0, DATA.limit), (1, DATA.limit), (2, 3016 + 3 * 32 - 2 * DATA.limit)]
     assert data_heard() == sizes
     link.heard.clear()
-    link.send("ack packet", flags=SAMPLES["ack of a probe"].flags)
+    link.send(ack, flags=SAMPLES["ack of a probe"].flags)
     until(lambda: len(data_heard()) >= 2)
     assert data_heard() == sizes[:2]
 

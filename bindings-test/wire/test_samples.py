@@ -53,6 +53,12 @@ def test_every_type_has_a_sample(tag, file, field):
     assert not {name for name, value in known.items() if value not in sampled} - EXEMPT
 
 
+def test_every_feature_has_a_sample():
+    source = (ROOT / "core/protocol/wire.h").read_text()
+    bits = re.findall(r"SN_FEATURE_\w+ (?:= 1|\(UINT64_C\(1\)) << (\d+)", source)
+    assert sum(1 << int(bit) for bit in bits) == SAMPLES["features of 1.1"].offered
+
+
 def test_every_sample_has_a_test():
     tests = [*Path(__file__).parent.glob("*.py"), ROOT / "tests/unit/test_golden.c"]
     tests.append(ROOT / "bindings/python/tests/test_dask.py")
