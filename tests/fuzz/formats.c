@@ -3,6 +3,7 @@
  * settings. The first byte chooses one. What is accepted must survive being written and read again.
  */
 #include "base/error.h"
+#include "connect/connect.h"
 #include "fuzz.h"
 #include "memory/packed_key.h"
 #include "protocol/handshake.h"
