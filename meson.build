@@ -30,6 +30,8 @@ if not get_option('fast_paths')
 endif
 
 threads = dependency('threads')
+# Like the threads, this is a library of its own before glibc 2.34.
+dl = dependency('dl')
 public_include = include_directories('include')
 
 if get_option('system_library')

@@ -44,7 +44,7 @@ sennit = both_libraries(
   'sennit',
   core_sources + capi_sources,
   include_directories: [public_include, core_include],
-  dependencies: threads,
+  dependencies: [threads, dl],
   c_args: cc.get_supported_arguments(tuning),
   gnu_symbol_visibility: 'hidden',
   pic: true,
@@ -67,7 +67,7 @@ sennit_dep = declare_dependency(
 sennit_static_dep = declare_dependency(
   link_with: sennit.get_static_lib(),
   include_directories: public_include,
-  dependencies: threads,
+  dependencies: [threads, dl],
 )
 
 # A parent project that does not say which kind it wants gets the first.

@@ -79,6 +79,16 @@ need_pip() {
     export PATH=$VENV/bin:$PATH VIRTUAL_ENV=$VENV
 }
 
+# need_conda DIRECTORY PACKAGE...: an environment there with these packages of conda-forge.
+need_conda() {
+    [[ $(cat "$1/dev-packages" 2>/dev/null) != "${*:2}" ]] || return 0
+    command -v micromamba >/dev/null || die "install micromamba, which is to fetch: ${*:2}"
+    echo "dev: installing from conda-forge: ${*:2}" >&2
+    rm -rf "$1"
+    micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+    echo "${*:2}" >"$1/dev-packages"
+}
+
 # set_up_build DIRECTORY OPTION...: unless it has these options already.
 set_up_build() {
     local dir=$1 again=() log

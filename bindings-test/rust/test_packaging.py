@@ -1,10 +1,9 @@
-"""The crates as users get them: from git or from `cargo package`, in a new crate elsewhere."""
+"""The crates as users get them: from git, in a new crate elsewhere."""
 
 import json
 import os
 import shutil
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -49,12 +48,12 @@ def git_url(tmp_path_factory):
     return copy.as_uri()
 
 
-def new_crate(folder, source, features=(), rest=""):
+def new_crate(folder, source, features=()):
     (folder / "src").mkdir(parents=True)
     shutil.copy(WORKSPACE / "sennit/examples/ping_pong.rs", folder / "src/main.rs")
     dependency = f"sennit = {{ {source}, features = {json.dumps(list(features))} }}"
     package = '[package]\nname = "user"\nedition = "2024"\n[workspace]\n'
-    (folder / "Cargo.toml").write_text(f"{package}[dependencies]\n{dependency}\n{rest}")
+    (folder / "Cargo.toml").write_text(f"{package}[dependencies]\n{dependency}\n")
     return folder
 
 
@@ -75,22 +74,6 @@ def test_git_dependency_vendored_unless_that_is_forbidden(git_url, target, tmp_p
     must(["cargo", "fetch"], crate)
     check_ping_pong(crate, target | NO_LIBRARY | {"CARGO_NET_OFFLINE": "true"}, linked=False)
     check_ping_pong(crate, target | {"LIBSENNIT_NO_VENDOR": "1"}, linked=True)
-
-
-@pytest.mark.full
-def test_the_packages_build_by_themselves(target, tmp_path):
-    if int(must(["cargo", "--version"], ROOT).split(".")[1]) < 90:
-        pytest.skip("cargo packages two crates that depend on each other only from 1.90 on")
-    must(["cargo", "package", "--locked", "--allow-dirty", "--no-verify"], WORKSPACE, target)
-    for package in Path(target["CARGO_TARGET_DIR"]).glob("package/*.crate"):
-        with tarfile.open(package) as archive:
-            assert all(member.isfile() for member in archive)
-        must(["tar", "--extract", "--file", package], tmp_path)
-    (safe,), (raw,) = tmp_path.glob("sennit-[0-9]*"), tmp_path.glob("sennit-sys-*")
-    assert (safe / "LICENSE").exists() and (raw / "LICENSE").exists()
-    patch = f'[patch.crates-io]\nsennit-sys = {{ path = "{raw}" }}\n'
-    crate = new_crate(tmp_path / "user", f'path = "{safe}"', ["vendored", "tokio"], patch)
-    check_ping_pong(crate, target | NO_LIBRARY, linked=False)
 
 
 @pytest.mark.parametrize(

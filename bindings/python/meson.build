@@ -14,6 +14,12 @@ native_source = custom_target(
   command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@', '@INPUT3@', '@INPUT4@'],
 )
 
+# The stable ABI needs Meson 1.3, and a Python with a GIL.
+stable_abi = {}
+if meson.version().version_compare('>=1.3.0') and python.get_variable('Py_GIL_DISABLED', 0) != 1
+  stable_abi = {'limited_api': '3.11'}
+endif
+
 python.extension_module(
   '_native',
   native_source,
@@ -29,6 +35,7 @@ python.extension_module(
   subdir: 'sennit',
   install: true,
   install_tag: 'python-runtime',
+  kwargs: stable_abi,
 )
 
 python.extension_module(
@@ -38,6 +45,7 @@ python.extension_module(
   subdir: 'sennit',
   install: true,
   install_tag: 'python-runtime',
+  kwargs: stable_abi,
 )
 
 python.install_sources(

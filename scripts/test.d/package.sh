@@ -9,7 +9,7 @@ if [[ ${1-} == --update ]]; then
 fi
 check_records
 
-[[ -z $FULL ]] || (($# > 0)) || set -- compilers musl subproject aarch64 debian newcomer
+[[ -z $FULL ]] || (($# > 0)) || set -- compilers musl subproject aarch64 crates debian newcomer
 for name; do
     [[ -f tests/package/$name.sh ]] || die "there is no tests/package/$name.sh"
     started=$SECONDS

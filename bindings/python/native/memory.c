@@ -6,9 +6,16 @@
  * type here is hidden from the collector, so what it holds lives until its last view is gone.
  */
 
+/* One wheel serves every CPython that has a GIL, so every build keeps to the limited API. */
+#include <pyconfig.h>
+#if !defined(Py_LIMITED_API) && !defined(Py_GIL_DISABLED)
+#define Py_LIMITED_API 0x030b0000
+#endif
+
 #include <Python.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <string.h>
 #include <structmember.h>
 #include <sys/mman.h>
 
@@ -26,6 +33,9 @@ typedef struct {
     /* The views of it, or SEALED. It is atomic because there may be no GIL. */
     _Atomic Py_ssize_t exports;
 } Memory;
+
+static PyTypeObject *memory_type;
+static PyObject *base_name, *numpy_name, *obj_name;
 
 static int memory_export(PyObject *object, Py_buffer *view, int flags)
 {
@@ -63,6 +73,7 @@ static void memory_free(PyObject *object)
     PyBuffer_Release(&self->pin);
     Py_XDECREF(self->owner);
     PyObject_Free(object);
+    Py_DECREF(memory_type);
 }
 
 static PyMemberDef memory_members[] = {
@@ -71,27 +82,39 @@ static PyMemberDef memory_members[] = {
     {0},
 };
 
-static PyBufferProcs memory_buffer = {.bf_getbuffer = memory_export,
-                                      .bf_releasebuffer = memory_end_export};
+static PyType_Slot memory_slots[] = {
+    {Py_tp_doc, "Bytes that stay in place for as long as this object lives."},
+    {Py_tp_dealloc, memory_free},
+    {Py_tp_members, memory_members},
+    {Py_tp_methods, memory_methods},
+    {Py_bf_getbuffer, memory_export},
+    {Py_bf_releasebuffer, memory_end_export},
+    {0},
+};
 
-static PyTypeObject memory_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "sennit._memory.Memory",
-    .tp_doc = "Bytes that stay in place for as long as this object lives.",
-    .tp_basicsize = sizeof(Memory),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .tp_dealloc = memory_free,
-    .tp_members = memory_members,
-    .tp_methods = memory_methods,
-    .tp_as_buffer = &memory_buffer,
+static PyType_Spec memory_spec = {
+    .name = "sennit._memory.Memory",
+    .basicsize = sizeof(Memory),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = memory_slots,
 };
 
 static Memory *memory_new(void)
 {
-    return (Memory *)PyType_GenericAlloc(&memory_type, 0);
+    return (Memory *)PyType_GenericAlloc(memory_type, 0);
 }
 
 /* ---- The caller's buffers ----------------------------------------------------------------- */
+
+/* What is behind any memoryviews. They keep it alive, so the reference is a borrowed one. */
+static PyObject *behind_views(PyObject *object)
+{
+    while (object && PyMemoryView_Check(object)) {
+        object = PyObject_GetAttr(object, obj_name);
+        Py_XDECREF(object);
+    }
+    return object;
+}
 
 /* In a struct format, field names stand between colons. */
 static bool format_has_objects(const char *format)
@@ -110,11 +133,12 @@ static bool format_has_objects(const char *format)
  * A format does not tell all. NumPy has none for dates or for its strings, which hold pointers, and
  * a view of some of a record's fields shows the others as padding.
  */
-static int dtype_has_objects(PyObject *array)
+static int dtype_has_objects(PyObject *exporter)
 {
-    while (array && PyMemoryView_Check(array))
-        array = PyMemoryView_GET_BUFFER(array)->obj;
-    if (!array || !PyObject_HasAttrString(array, "dtype"))
+    PyObject *array = behind_views(exporter);
+    if (!array)
+        return -1;
+    if (!PyObject_HasAttrString(array, "dtype"))
         return 0;
     PyObject *dtype = PyObject_GetAttrString(array, "dtype");
     PyObject *flag = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
@@ -149,16 +173,29 @@ static const char *why_unusable(const Py_buffer *view, bool has_objects, bool wr
     return NULL;
 }
 
-static PyObject *base_name;
+/* NumPy is never imported here: until the program has done so, nothing is an array. */
+static PyTypeObject *find_array_type(void)
+{
+    PyObject *numpy = PyDict_GetItem(PyImport_GetModuleDict(), numpy_name);
+    PyObject *type = numpy ? PyObject_GetAttrString(numpy, "ndarray") : NULL;
+    if (type && !PyType_Check(type))
+        Py_CLEAR(type);
+    PyErr_Clear();
+    return (PyTypeObject *)type;
+}
 
 static bool is_numpy_array(PyObject *object)
 {
     static PyTypeObject *_Atomic array_type;
-    for (PyTypeObject *type = Py_TYPE(object); type && !array_type; type = type->tp_base) {
-        if (type->tp_name[0] == 'n' && strcmp(type->tp_name, "numpy.ndarray") == 0)
-            array_type = (PyTypeObject *)Py_NewRef(type);
+    if (PyBytes_CheckExact(object) || PyByteArray_CheckExact(object))
+        return false;
+    if (!array_type) {
+        PyTypeObject *found = find_array_type();
+        if (!found)
+            return false;
+        array_type = found;
     }
-    return array_type && PyObject_TypeCheck(object, array_type);
+    return PyObject_TypeCheck(object, array_type);
 }
 
 /*
@@ -168,26 +205,28 @@ static bool is_numpy_array(PyObject *object)
 static int stop_resizing(Memory *self)
 {
     PyObject *object = self->pin.obj;
-    /* The pin keeps the whole chain alive, and bytes and bytearrays leave at the first test. */
-    while (object && Py_TYPE(object)->tp_weaklistoffset) {
-        if (PyMemoryView_Check(object)) {
-            object = PyMemoryView_GET_BUFFER(object)->obj;
-            continue;
-        }
-        if (!is_numpy_array(object))
-            break;
-        PyObject *base = PyObject_GetAttr(object, base_name);
-        if (!base)
+    /* The pin keeps the whole chain alive. */
+    while (object) {
+        PyObject *array = behind_views(object);
+        if (!array || !is_numpy_array(array))
+            return array ? 0 : -1;
+        object = PyObject_GetAttr(array, base_name);
+        PyObject *held = self->owner;
+        self->owner = object == Py_None ? PyWeakref_NewRef(array, NULL) : Py_XNewRef(object);
+        Py_XDECREF(held);
+        Py_XDECREF(object);
+        if (!self->owner)
             return -1;
-        bool is_owner = base == Py_None;
-        Py_XSETREF(self->owner, base);
-        if (is_owner) {
-            Py_SETREF(self->owner, PyWeakref_NewRef(object, NULL));
-            return self->owner ? 0 : -1;
-        }
-        object = base;
     }
     return 0;
+}
+
+static void refuse(PyObject *error, PyObject *exporter, const char *why)
+{
+    PyObject *name = PyType_GetName(Py_TYPE(exporter));
+    if (name)
+        PyErr_Format(error, "this %U buffer %s", name, why);
+    Py_XDECREF(name);
 }
 
 static bool has_arguments(Py_ssize_t count, Py_ssize_t wanted)
@@ -206,7 +245,7 @@ static Memory *pin_any(PyObject *const *args, Py_ssize_t count)
     int has_objects = get_buffer(args[0], &self->pin);
     const char *why = has_objects < 0 ? NULL : why_unusable(&self->pin, has_objects, writable);
     if (why)
-        PyErr_Format(args[2], "this %s buffer %s", Py_TYPE(args[0])->tp_name, why);
+        refuse(args[2], args[0], why);
     if (has_objects < 0 || why || stop_resizing(self) < 0) {
         Py_DECREF(self);
         return NULL;
@@ -233,9 +272,7 @@ static PyObject *tuple_of(const Py_ssize_t *numbers, int count)
     PyObject *tuple = PyTuple_New(numbers ? count : 0);
     for (int i = 0; numbers && tuple && i < count; i++) {
         PyObject *number = PyLong_FromSsize_t(numbers[i]);
-        if (number)
-            PyTuple_SET_ITEM(tuple, i, number);
-        else
+        if (!number || PyTuple_SetItem(tuple, i, number) < 0)
             Py_CLEAR(tuple);
     }
     return tuple;
@@ -335,8 +372,13 @@ PyMODINIT_FUNC PyInit__memory(void);
 PyMODINIT_FUNC PyInit__memory(void)
 {
     base_name = PyUnicode_InternFromString("base");
-    PyObject *module = base_name ? PyModule_Create(&definition) : NULL;
-    if (module && PyModule_AddType(module, &memory_type) < 0)
+    numpy_name = PyUnicode_InternFromString("numpy");
+    obj_name = PyUnicode_InternFromString("obj");
+    if (!base_name || !numpy_name || !obj_name)
+        return NULL;
+    memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec);
+    PyObject *module = memory_type ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddType(module, memory_type) < 0)
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)

@@ -68,6 +68,7 @@ mod vendored {
             .define("NDEBUG", None)
             .flag_if_supported("-fvisibility=hidden")
             .flag_if_supported("-fno-tree-slp-vectorize")
+            .flag_if_supported("-mstringop-strategy=libcall")
             .flag_if_supported("-mno-outline-atomics")
             .warnings(false)
             .try_compile("sennit")
