@@ -9,7 +9,7 @@ machine=$(uname -m)
 platform=linux-${machine/x86_64/64}
 
 need_conda "$tools" python=3.11 "gcc_$platform=14" "sysroot_$platform=$glibc" rdma-core \
-    pkg-config python-build auditwheel patchelf
+    pkg-config python-build auditwheel patchelf wheel
 
 built=$(mktemp -d)
 trap 'rm -rf "$built"' EXIT
@@ -20,5 +20,10 @@ export CFLAGS="-isystem $tools/include"
 python -m build --wheel --outdir "$built" -Csetup-args=-Dpython.allow_limited_api=true \
     -Csetup-args=-Drdma=enabled -Ccompile-args="-j$(nproc)" >"$built/log" 2>&1 ||
     die "$(tail -n 60 "$built/log")"
+
+# This compiler always adds a search path into its environment, where users' hosts must not look.
+wheel unpack --dest "$built/files" "$built"/*.whl >/dev/null
+patchelf --remove-rpath "$built"/files/*/sennit/*.so
+wheel pack --dest-dir "$built" "$built"/files/* >/dev/null
 auditwheel repair --plat "manylinux_${glibc/./_}_$machine" --only-plat \
     --wheel-dir dist "$built"/*.whl

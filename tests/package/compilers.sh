@@ -7,8 +7,8 @@ need_apt clang llvm make
 # try_build COMPILER LTO
 try_build() {
     local dir=$ROOT/build/package/$1-lto-$2
-    CC=$1 set_up_build "$dir" -Dwerror=true -Db_lto="$2" -Db_lto_threads="$(nproc)" -Drdma=enabled \
-        -Dlibfabric=enabled
+    CC=$1 set_up_build "$dir" -Dwerror=true -Db_lto="$2" -Db_lto_threads="$(nproc)" -Ddebug=false \
+        -Drdma=enabled -Dlibfabric=enabled
     build_cleanly "$dir"
     try_transports "$dir/tools/sennit-perf"
 }

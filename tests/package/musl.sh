@@ -8,7 +8,7 @@ mkdir -p "$headers"
 ln -sfn /usr/include/linux /usr/include/asm-generic "/usr/include/$(gcc -print-multiarch)/asm" "$headers"
 
 dir=$ROOT/build/package/musl
-CC=musl-gcc set_up_build "$dir" -Dwerror=true -Dc_args="-isystem$headers" -Dtests=disabled \
-    -Dlibfabric=disabled
+CC=musl-gcc set_up_build "$dir" -Dwerror=true -Ddebug=false -Dc_args="-isystem$headers" \
+    -Dtests=disabled -Dlibfabric=disabled
 build_cleanly "$dir"
 try_transports "$dir/tools/sennit-perf"
