@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import subprocess
 import sys
 import textwrap
@@ -84,5 +85,7 @@ def run_script(source, *arguments):
         text=True,
         timeout=50,
     )
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    # On a busy machine, asyncio's debug mode remarks on any step that was kept waiting.
+    said = re.sub(r"(?m)^Executing <.*> took [\d.]+ seconds\n", "", done.stderr)
+    assert (done.returncode, said) == (0, ""), done.stderr
     return done.stdout
