@@ -4,7 +4,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from ._engine import Close, Engine, Operation, Plan, Unique
 from ._errors import TimedOutError
@@ -106,6 +106,7 @@ class BaseRequest(Unique, Generic[T]):
 
     def _timed_out(self) -> TimedOutError:
         if self._was_cancelled():
+            self._let_go_of_target()
             if self._op.slot.completion.detail:
                 return TimedOutError("time ran out, and the call may have been served")
             return TimedOutError("time ran out, and the operation had no effect")
@@ -113,8 +114,14 @@ class BaseRequest(Unique, Generic[T]):
         error.request = self
         return error
 
+    def _let_go_of_target(self) -> None:
+        """An error's traceback keeps this request, and must not keep a tensor from moving."""
+        self._build = cast("Callable[[Operation], T]", nothing)
+
     def _take(self) -> T:
         if not self._result:
+            if self._op.slot.completion.status < 0:
+                self._let_go_of_target()
             self._engine.completion(self._op)
             if self._unwanted:
                 self._unwanted.op = None

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar, Unpack
 
 from . import _log, _memory, _waiting
-from ._buffers import Buffer, Data, bytes_of, fillable, lend_target, pin, read_blob
+from ._buffers import Buffer, Data, Target, bytes_of, fillable, lend_target, pin, read_blob
 from ._counter import BaseCounter, handle_for
 from ._endpoint import BaseEndpoint, close_after, is_interruption
 from ._engine import Engine, Operation, Plan, Receipt, Unique, own
@@ -103,6 +103,10 @@ def source_handle(source: BaseEndpoint | None) -> Any:
     if not isinstance(source, BaseEndpoint):
         raise TypeError(f"source must be an Endpoint, not {type(source).__name__}")
     return source._handle
+
+
+def _filling(engine: Engine[E], op: Operation, target: Target | None) -> BaseRequest[Message[E]]:
+    return request(engine, op, lambda op: received(engine, op, target))
 
 
 def _filter(source: BaseEndpoint | None, tag: int | None, mask: int) -> tuple[Any, int, int]:
@@ -447,11 +451,8 @@ class BaseWorker(Unique, Generic[E, C]):
         if into is not None:
             into = fillable(into)
         deadline = deadline_after(timeout)
-        if into is not None and source is None:
-            filling = Receipt()
-            lent = lend_target(filling, into)
-            if not lent[2] & lib.SENNIT_OP_CUDA:
-                return (yield from self._fill_from_any(filling, tag, mask, lent, deadline))
+        if into is not None and source is None and (filling := self._prepare_fill(tag, mask, into)):
+            return (yield from self._fill_from_any(*filling, deadline))
         op = self._engine.new_claim()
         try:
             self._post_claim(op, tag, mask, source, into is None)
@@ -460,13 +461,26 @@ class BaseWorker(Unique, Generic[E, C]):
             self._engine.abandon(op)
             raise
 
+    def _prepare_fill(
+        self, tag: int | None, mask: int, into: Data
+    ) -> tuple[BaseRequest[Message[E]], tuple[Any, ...], int] | None:
+        """It is no plan, since an error's traceback would keep a plan's hold on the buffer."""
+        engine, op = self._engine, Receipt()
+        pointer, size, flags, target = lend_target(op, into)
+        if flags & lib.SENNIT_OP_CUDA:
+            return None
+        arguments = (engine.native, *_filter(None, tag, mask), pointer, size)
+        return _filling(engine, op, target), arguments, flags
+
     def _fill_from_any(
-        self, op: Receipt, tag: int | None, mask: int, lent: tuple[Any, ...], deadline: float
+        self,
+        filling: BaseRequest[Message[E]],
+        arguments: tuple[Any, ...],
+        flags: int,
+        deadline: float,
     ) -> Plan[Message[E]]:
         """It claims nothing first, since a claim could not leave a paused peer for another."""
-        engine, (pointer, size, flags, target) = self._engine, lent
-        arguments = (engine.native, *_filter(None, tag, mask), pointer, size)
-        filling = request(engine, op, lambda op: received(engine, op, target))
+        engine, op = self._engine, filling._op
         try:
             engine.post(op, lib.engine_recv, arguments, flags | lib.SENNIT_OP_WHOLE)
             return (yield from filling._finish(deadline))
@@ -489,8 +503,7 @@ class BaseWorker(Unique, Generic[E, C]):
             return received(engine, claim, None)
         op = Receipt()
         if into is not None:
-            target = post_fetch(engine, op, claim, into)
-            filling = request(engine, op, lambda op: received(engine, op, target))
+            filling = _filling(engine, op, post_fetch(engine, op, claim, into))
             return (yield from filling._wait(deadline - deadline_after(0)))
         try:
             post_fetch(engine, op, claim, None)
@@ -519,7 +532,7 @@ class BaseWorker(Unique, Generic[E, C]):
             op = Operation()
             pointer, size, flags, target = lend_target(op, into)
         arguments = (engine.native, *_filter(source, tag, mask), pointer, size)
-        started = request(engine, op, lambda op: received(engine, op, target))
+        started = _filling(engine, op, target)
         if into is None:
             started._unwanted = PutBack(engine, op)
         counted = _NULL if counter is None else handle_for(counter, op)

@@ -137,3 +137,14 @@ def test_tensors_arrive_with_their_type_and_shape(pair):
         assert (got.dtype, got.shape) == (tensor.dtype, tensor.shape) and torch.equal(got, tensor)
     pair.to_b.send(sennit.pack_array(weight))
     assert pair.b.recv(timeout=PATIENCE).array().tolist() == weight.tolist()
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["any-source", "one-source"])
+def test_an_error_does_not_hold_the_tensor_of_a_failed_receive(pair, named):
+    tensor = torch.zeros(1)
+    pair.to_b.send(b"")
+    source = pair.b.recv(timeout=PATIENCE).endpoint
+    pair.to_b.send(bytes(8))
+    with pytest.raises(sennit.TruncatedError) as caught:
+        pair.b.recv(into=tensor, source=source if named else None, timeout=PATIENCE)
+    assert caught.tb and tensor.untyped_storage().resizable()
