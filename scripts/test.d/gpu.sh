@@ -24,9 +24,9 @@ for memory in ${TEST_MEMORY:-both here there}; do
 done
 [[ -n $with_guest ]] || exit 0
 
-# The part rxe runs cases of test_gpu.py with no dma-buf, so that it is staged.
+# The part rxe runs some of these with no dma-buf, so that they are staged.
 export GUEST_PRELOAD=$TEST_BUILD_DIR/tests/cuda/libdmabuf.so RXE_SECONDS=3600
-guest_pytest rc '' "$suite"/{test_gpu,verbs/test_distances}.py
+guest_pytest rc '' "$suite"/{test_gpu*,verbs/test_distances}.py
 chosen=guest_core
 [[ -z $WHOLE ]] || chosen='not roomy'
 FULL='' TEST_MEMORY=both guest_pytest rc '' "$suite"/test_{batches,cancel,put_get,tags}.py -m "$chosen"
