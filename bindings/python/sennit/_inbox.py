@@ -1,7 +1,6 @@
 """Where active messages and notifications wait for the user."""
 
 import collections
-import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
@@ -194,22 +193,19 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         """
         deadline = deadline_after(timeout)
         while True:
-            # A call may be given up while its payload is fetched, and is then passed over.
-            with contextlib.suppress(CancelledError):
-                return (yield from self._recv_next(into, deadline))
-
-    def _recv_next(self, into: Data | None, deadline: float) -> Plan[Message[E]]:
-        claim = yield from self._claim_by(deadline)
-        try:
-            while claim._prefetch(into):
-                claim = yield from self._claim_by(deadline)
-            return (yield from claim._recv_by(into, deadline))
-        except BaseException as error:
-            # A payload that has gone with its sender would fail every later call too.
-            is_lost = isinstance(error, ConnectionError | CancelledError) or self._engine.closed
-            if (claim._claimed or claim._fetch) and not is_lost:
-                self._queue.taken.appendleft(claim)
-            raise
+            claim = yield from self._claim_by(deadline)
+            try:
+                if not claim._prefetch(into):
+                    return (yield from claim._recv_by(into, deadline))
+            except CancelledError:
+                # Its caller gave it up while the payload was being fetched.
+                continue
+            except BaseException as error:
+                # A payload that has gone with its sender would fail every later call too.
+                is_lost = isinstance(error, ConnectionError) or self._engine.closed
+                if (claim._claimed or claim._fetch) and not is_lost:
+                    self._queue.taken.appendleft(claim)
+                raise
 
     def close(self) -> None:
         """Declines what is waiting, and later arrivals until the id has an inbox again."""
