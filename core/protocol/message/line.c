@@ -152,6 +152,7 @@ static void put_last(struct line *line, struct sn_message *message)
 static void fetched(struct sn_transit *transit, struct sn_message *message, int32_t status)
 {
     struct line *line = find_line(message);
+    assert(line || status < 0);
     sn_transit_free(transit);
     if (line) {
         line->fetching = false;
