@@ -62,8 +62,7 @@ try_wheel() {
 }
 
 try_git_url() {
-    install_with /usr/bin/python3 0 "sennit[dask] @ git+file://$scratch/clone"
-    check "$environment/bin/python" -I -c 'import sennit.dask'
+    install_with /usr/bin/python3 0 "git+file://$scratch/clone"
 }
 
 try_system_library() {
@@ -73,7 +72,8 @@ try_system_library() {
     pc=$(find "$scratch/root" -name sennit.pc)
     PKG_CONFIG_PATH=${pc%/*} PKG_CONFIG_SYSROOT_DIR=$scratch/root LD_LIBRARY_PATH=${pc%/*/*} \
         install_with /usr/bin/python3 1 --config-settings=setup-args=-Dsystem_library=true \
-        "$scratch/clone"
+        "$scratch/clone[dask]"
+    LD_LIBRARY_PATH=${pc%/*/*} check "$environment/bin/python" -I -c 'import sennit.dask'
 }
 
 (($# > 0)) || set -- wheel git_url system_library
