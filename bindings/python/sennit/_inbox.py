@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 from ._buffers import Data
 from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
 from ._errors import (
+    CancelledError,
     Error,
     InvalidArgumentError,
     TimedOutError,
@@ -191,17 +192,20 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         declined, and raises TooLargeError.
         """
         deadline = deadline_after(timeout)
-        claim = yield from self._claim_by(deadline)
-        try:
-            while claim._prefetch(into):
-                claim = yield from self._claim_by(deadline)
-            return (yield from claim._recv_by(into, deadline))
-        except BaseException as error:
-            # A payload that has gone with its sender would fail every later call too.
-            is_lost = isinstance(error, ConnectionError) or self._engine.closed
-            if (claim._claimed or claim._fetch) and not is_lost:
-                self._queue.taken.appendleft(claim)
-            raise
+        while True:
+            claim = yield from self._claim_by(deadline)
+            try:
+                if not claim._prefetch(into):
+                    return (yield from claim._recv_by(into, deadline))
+            except CancelledError:
+                # Its caller gave it up while the payload was being fetched.
+                continue
+            except BaseException as error:
+                # A payload that has gone with its sender would fail every later call too.
+                is_lost = isinstance(error, ConnectionError) or self._engine.closed
+                if (claim._claimed or claim._fetch) and not is_lost:
+                    self._queue.taken.appendleft(claim)
+                raise
 
     def close(self) -> None:
         """Declines what is waiting, and later arrivals until the id has an inbox again."""

@@ -550,6 +550,7 @@ pub const SENNIT_OP_DETECT_MEMORY: sennit_op_flag = 1048576;
 pub const SENNIT_OP_ASSURED: sennit_op_flag = 2097152;
 pub const SENNIT_OP_PART: sennit_op_flag = 16777216;
 pub const SENNIT_OP_NOTIFY_SIZE: sennit_op_flag = 33554432;
+pub const SENNIT_OP_IF_NO_ERRORS: sennit_op_flag = 67108864;
 pub const SENNIT_OP_STRIDED: sennit_op_flag = 134217728;
 pub const SENNIT_OP_WHOLE: sennit_op_flag = 268435456;
 pub const SENNIT_OP_KEEP: sennit_op_flag = 536870912;
@@ -987,6 +988,7 @@ pub const SENNIT_STATE_ENDED: sennit_endpoint_state = 3;
 pub type sennit_endpoint_state = ::core::ffi::c_uint;
 pub const SENNIT_ENDPOINT_ENVELOPES_ONLY: sennit_endpoint_flag = 1;
 pub const SENNIT_ENDPOINT_ENCRYPTED: sennit_endpoint_flag = 2;
+pub const SENNIT_ENDPOINT_PORT_CLOSED: sennit_endpoint_flag = 4;
 pub type sennit_endpoint_flag = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
