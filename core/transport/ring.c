@@ -35,7 +35,7 @@ static void open_ring(struct sn_ring *ring, char *base, uint64_t size, uint64_t 
     ring->base = base;
     ring->at = ring->limit = base + start;
     ring->size = size;
-    ring->lap_start = 0;
+    ring->lap_start = ring->last_span = 0;
     ring->consumed = consumed;
     ring->mark = mark_for(ring, 0);
 }

@@ -36,6 +36,8 @@ struct sn_ring {
     uint64_t mark;
     char *base;
     uint64_t size, lap_start;
+    /* Of the last frame that the reader took in the usual way. */
+    uint64_t last_span;
     _Atomic uint64_t *consumed;
 };
 
@@ -177,6 +179,18 @@ static inline bool sn_ring_has_frame(const struct sn_ring *ring)
     return sn_ring_peek_at(ring, ring->at, &header);
 }
 
+/*
+ * For a reader that has found no frame. The next is likely to be as long as the last. If its later
+ * lines are polled too, they come from the writer's cache beside the first, and not after it.
+ */
+SN_HOT_INLINE void sn_ring_expect_frame(const struct sn_ring *ring)
+{
+    if (ring->last_span > SN_RING_PREFETCH)
+        return;
+    for (uint64_t ahead = SN_CACHE_LINE; ahead < ring->last_span; ahead += SN_CACHE_LINE)
+        __builtin_prefetch(ring->at + ahead);
+}
+
 /* Whether the next frame has come, fits one line, and is not due to be reported. */
 SN_HOT_INLINE bool sn_ring_peek_tiny(const struct sn_ring *ring, uint64_t *header)
 {
@@ -213,6 +227,7 @@ SN_HOT_INLINE enum sn_ring_result sn_ring_read(struct sn_ring *ring, struct sn_l
         return SN_RING_READ_AND_REPORTED;
     }
     ring->at = (char *)next;
+    ring->last_span = sn_ring_span(header);
     link->events->received(link, header, frame + SN_HEADER_SIZE);
     return SN_RING_READ;
 }

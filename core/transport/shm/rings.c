@@ -210,6 +210,7 @@ SN_HOT_INLINE struct sn_shm_link *find_work(struct sn_shm_port *port, struct sn_
         if (sn_ring_has_frame(&shm->in) || room_came(shm))
             return shm;
         shm->was_empty = true;
+        sn_ring_expect_frame(&shm->in);
     }
     return NULL;
 }
