@@ -120,6 +120,8 @@ int32_t sn_fail_errno(const char *what)
     case EADDRINUSE:
         return SN_FAIL(SENNIT_ERR_ADDRESS_IN_USE, "%s: %s; choose another port, or 0.", what, text);
     case EADDRNOTAVAIL:
+        return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "%s: %s; is it an address of this host?", what,
+                       text);
     case EAFNOSUPPORT:
         return SN_FAIL(SENNIT_ERR_BAD_ADDRESS, "%s: %s.", what, text);
     default:

@@ -1,5 +1,6 @@
 """The caller's buffers, and views of the library's memory."""
 
+import operator
 import sys
 from array import array
 from collections.abc import Callable, Sequence
@@ -223,6 +224,13 @@ def filled(target: Target, size: int = sys.maxsize) -> memoryview:
 def destination(size: int | None, into: Data | None) -> Data:
     """Where a call that takes either a size or a buffer puts its bytes."""
     if size is not None and into is None:
+        try:
+            size = operator.index(size)
+        except TypeError:
+            kind = type(size).__name__
+            raise TypeError(
+                f"size must be an integer, not {kind}; pass a buffer as into="
+            ) from None
         if size < 0:
             raise InvalidArgumentError(f"size is {size}, but must not be negative")
         return bytearray(size)

@@ -93,5 +93,10 @@ def list_pending(engine: Engine[Any]) -> list[Pending[Any]]:
         # More may come before the next try.
         items = ffi.new("sennit_pending[]", 2 * count)
     endpoints = {endpoint._handle: endpoint for endpoint in engine.known_endpoints()}
+    # The program may not have met every peer yet.
+    for handle in {item.endpoint for item in items[0:count]} - endpoints.keys():
+        if handle and lib.sennit_endpoint_retain(handle) >= 0:
+            endpoints[handle] = engine.endpoint_of(handle)
+            lib.sennit_endpoint_release(handle)
     listed = [_describe(item, endpoints) for item in items[0:count]]
     return sorted(listed, key=lambda pending: -pending.age)

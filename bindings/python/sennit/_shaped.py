@@ -107,7 +107,7 @@ def _split(data: memoryview) -> tuple[Any, list[int], memoryview]:
         raise _not_an_array("it was received into a list of buffers")
     mark, length = _START.unpack_from(on_host(data)) if len(data) >= _START.size else (b"", 0)
     if mark != _MARK or length % _ALIGNMENT or length > min(len(data), _LONGEST_HEAD):
-        raise _not_an_array("it has no head")
+        raise _not_an_array("it does not begin with a type and a shape")
     try:
         description, shape = json.loads(bytes(data[_START.size : length]))
     except (TypeError, ValueError, RecursionError):

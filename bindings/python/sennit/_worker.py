@@ -245,6 +245,10 @@ class BaseWorker(Unique, Generic[E, C]):
         There is one endpoint for each pair of workers: connecting again returns it. The default
         timeout is the setting connect_timeout.
         """
+        if isinstance(address, str):
+            raise TypeError(
+                "connect takes the bytes of worker.address; for a host and port, use dial"
+            )
         blob = bytes_of(address)
         call = lib.sennit_endpoint_connect
         return (yield from self._open(call, (blob, len(blob)), b"", timeout))

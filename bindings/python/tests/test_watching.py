@@ -154,3 +154,18 @@ def test_the_example_exports_the_statistics():
         'sennit_errors_total{status="cancelled"} 1.0',
         'sennit_pending{kind="message",waits_for="receive"} 1.0',
     } <= set(lines.splitlines())
+
+
+def test_a_pending_message_names_a_peer_that_the_program_has_not_met():
+    with sennit.Worker(threaded=True) as server, sennit.Worker() as client:
+        client.connect(server.address).send(b"x", tag=1, level="delivered", timeout=PATIENCE)
+        (pending,) = server.pending()
+        assert pending.endpoint is server.recv(timeout=PATIENCE).endpoint
+
+
+def test_a_newcomers_mistakes_name_the_right_call(pair):
+    with pytest.raises(TypeError, match="use dial"):
+        pair.a.connect("127.0.0.1:7400")
+    region = pair.b.allocate(8)
+    with pytest.raises(TypeError, match="not bytearray; pass a buffer as into="):
+        pair.to_b.unpack_key(region.pack_key()).get(bytearray(8))
