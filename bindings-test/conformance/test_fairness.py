@@ -373,6 +373,35 @@ def test_a_message_that_was_left_comes_back_behind_a_reported_one(world, transpo
 
 
 @one_transport
+def test_an_abandoned_message_comes_back_behind_one_reported_since(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE)))
+    assert server.probe().size == LARGE
+    receive = server.recv(LARGE, flags=Op.WHOLE, cancellable=True)
+    assert server.call("tag_abandon", server.handle, server.operation_id(receive)) == 1
+    assert server.status(receive) == Status.CANCELLED
+    other.done(other.send(b"reported", level=Level.DELIVERED))
+    assert server.probe().size == 8
+    paused.resume()
+    until(lambda: server.stats().held_bytes > LARGE)
+    assert server.receive(8) == b"reported"
+    assert server.receive(LARGE) == pattern(LARGE)
+
+
+@one_transport
+def test_a_receive_yields_to_a_reported_message_that_was_put_back(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE)))
+    other.done(other.send(b"other", level=Level.DELIVERED))
+    assert server.probe(source=other.far_end).size == 5
+    claim = server.recv(source=other.far_end, flags=Op.CLAIM)
+    server.call("message_put_back", server.done(claim).message)
+    assert server.receive(LARGE) == b"other"
+
+
+@one_transport
 @pytest.mark.parametrize("probed_tag", [1, 2], ids=["its rival", "behind its message"])
 def test_an_earlier_receive_does_not_change_what_a_probe_has_reported(world, transport, probed_tag):
     service = Service(world, transport)

@@ -257,6 +257,12 @@ void sn_order_undo_overtake(struct sn_endpoint *ep, uint64_t order, struct sn_pa
 /* Call when a probe reports a message and leaves it waiting. */
 void sn_order_note_probed(struct sn_message *message, struct sn_pattern pattern);
 
+/* Call when a message comes back to matching. What a probe promised of it has been kept by then. */
+static inline void sn_order_forget_probe(struct sn_message *message)
+{
+    message->envelope.probed = message->envelope.promised = false;
+}
+
 /* ---- tag.c ---- */
 
 /* Gives a message, which is in no list, to a receive with this pattern. See sn_recv_take. */

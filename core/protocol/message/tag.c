@@ -166,6 +166,7 @@ void sn_tag_take_fetched(struct sn_transit *transit, struct sn_message *message,
     bool has_held_back = transit->has_held_back;
     sn_transit_free(transit);
     if (status >= 0) {
+        sn_order_forget_probe(message);
         sn_tag_match_message(message);
     } else {
         ep->stats[SN_STAT_DROPPED]++;
@@ -188,6 +189,7 @@ int32_t sn_tag_put_back(struct sn_message *message)
         message->envelope.endpoint->stats[SN_STAT_DROPPED]++;
         sn_message_free(message);
     } else {
+        sn_order_forget_probe(message);
         sn_tag_match_message(message);
     }
     return SENNIT_OK;
