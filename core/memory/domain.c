@@ -112,12 +112,12 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
 }
 
 int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
-                             uint64_t size, uint32_t rights, uint64_t salt,
+                             uint64_t size, uint32_t access, uint64_t salt,
                              struct sn_registration **registration)
 {
     const uint64_t lowest = UINT64_C(1) << 46;
-    return enroll(md, gpu, data, size, rights | SN_FOR_WINDOWS,
-                  lowest + hidden_base(salt, (uintptr_t)data) % lowest, registration);
+    return enroll(md, gpu, data, size, access, lowest + hidden_base(salt, (uintptr_t)data) % lowest,
+                  registration);
 }
 
 int32_t sn_register_window(struct sn_registration *whole, char *data, uint64_t size,

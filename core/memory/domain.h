@@ -16,7 +16,7 @@ enum {
     SN_LOCAL_WRITE = 1 << 3,
     /* It is for the device's own work in one operation, so it need not pin the memory. */
     SN_BRIEFLY = 1 << 4,
-    /* Memory windows may open parts of it, where the device has them. */
+    /* Memory windows may open parts of it, where the device has them. It must be writable. */
     SN_FOR_WINDOWS = 1 << 5
 };
 
@@ -116,11 +116,11 @@ int32_t sn_register_remote(struct sn_memory_domain *md, struct sn_gpu *gpu, void
 
 /*
  * For the receivers of messages, which are told an address. With SENNIT_RIGHT_READ its own key lets
- * them read all of it, and otherwise only its windows open anything. The addresses are from 2^46 to
+ * them read all of it, and with SN_FOR_WINDOWS it can have windows. The addresses are from 2^46 to
  * 2^48, so it must be shorter than 2^47.
  */
 int32_t sn_register_readable(struct sn_memory_domain *md, struct sn_gpu *gpu, void *data,
-                             uint64_t size, uint32_t rights, uint64_t salt,
+                             uint64_t size, uint32_t access, uint64_t salt,
                              struct sn_registration **registration);
 
 /* Lets peers read just these bytes of such host memory, with no pages to pin. See `has_windows`. */

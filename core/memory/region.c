@@ -324,19 +324,34 @@ static bool is_writable(const struct sn_region *region)
     return region->fd >= 0 || region->rights != SENNIT_RIGHT_READ;
 }
 
+/*
+ * The kernel pins memory for windows as if it were to be written, which a read-only mapping
+ * refuses. Such a region does without them, and then `made` is set only if peers may read it.
+ */
+static int32_t register_for_peers(struct sn_memory_domain *md, struct sn_region *region,
+                                  struct sn_registration **made)
+{
+    const uint64_t *secret = region->beacon.secrets;
+    uint64_t salt = sn_keyed_hash(secret, sizeof *secret, "base", 4);
+    uint32_t rights = region->peers_may_read || region->holds_loans ? SENNIT_RIGHT_READ : 0;
+    int32_t status = sn_register_readable(md, region->gpu, region->data, region->length,
+                                          rights | SN_FOR_WINDOWS, salt, made);
+    if (status >= 0 || sn_is_shortage(status) || is_writable(region) || region->gpu)
+        return status;
+    region->refuses_windows = true;
+    return rights == 0
+               ? SENNIT_OK
+               : sn_register_readable(md, NULL, region->data, region->length, rights, salt, made);
+}
+
 /* Two threads may get here at once. */
 static struct sn_registration *register_to_lend(struct sn_regions *regions,
                                                 struct sn_region *region, bool to_peers)
 {
-    const uint64_t *secret = region->beacon.secrets;
-    uint32_t rights = region->peers_may_read || region->holds_loans ? SENNIT_RIGHT_READ : 0;
-    struct sn_registration *made, *known = NULL;
-    int32_t status =
-        to_peers
-            ? sn_register_readable(regions->md, region->gpu, region->data, region->length, rights,
-                                   sn_keyed_hash(secret, sizeof *secret, "base", 4), &made)
-            : sn_register_on(regions->md, region->gpu, region->data, region->length,
-                             is_writable(region), &made);
+    struct sn_registration *made = NULL, *known = NULL;
+    int32_t status = to_peers ? register_for_peers(regions->md, region, &made)
+                              : sn_register_on(regions->md, region->gpu, region->data,
+                                               region->length, is_writable(region), &made);
     region->next_lending = status >= 0              ? 0
                            : sn_is_shortage(status) ? sn_now() + SN_SECOND
                                                     : SN_NEVER;
@@ -426,9 +441,9 @@ static bool is_readable(const struct sn_region *region)
     return region->peers_may_read && may_lend_to_peers(region);
 }
 
-static bool is_on_host(const struct sn_region *region)
+static bool may_have_windows(const struct sn_region *region)
 {
-    return !region->gpu && may_lend_to_peers(region);
+    return !region->gpu && !region->refuses_windows && may_lend_to_peers(region);
 }
 
 /* Takes a pinned region, or NULL. */
@@ -458,6 +473,6 @@ struct sn_registration *sn_regions_lend_readable(struct sn_regions *regions, con
 {
     static region_filter *const filters[] = {[SN_IN_LOANS] = holds_loans,
                                              [SN_IN_READABLE_REGION] = is_readable,
-                                             [SN_IN_HOST_REGION] = is_on_host};
+                                             [SN_IN_HOST_REGION] = may_have_windows};
     return lend(regions, pin_by_place(regions, data, size, filters[home]), true);
 }

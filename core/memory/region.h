@@ -84,6 +84,8 @@ struct sn_region {
     _Atomic(struct sn_registration *) local, readable;
     /* When to try again if one of those has failed, or 0. */
     _Atomic uint64_t next_lending;
+    /* It could not be registered for memory windows. */
+    _Atomic bool refuses_windows;
     bool placed;
     struct sn_map_node place;
 };

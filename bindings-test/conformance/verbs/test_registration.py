@@ -1,6 +1,7 @@
 """When memory is registered for one operation, and how its pieces reach the device."""
 
 import ctypes
+import mmap
 
 import pytest
 from guest import quirky_pair, seen
@@ -12,6 +13,7 @@ from harness import (
     Op,
     Status,
     create,
+    ffi,
     idle,
     lib,
     pattern,
@@ -110,6 +112,33 @@ def test_a_long_message_is_read_from_any_region_with_no_registration(a, b):
         b.done(send)
         assert a.read(sink, LONG) == pattern(LONG, seed)
     assert a.stats().registrations == b.stats().registrations == 0
+
+
+def read_only_region(worker, flags):
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    data = libc.mmap(None, LONG, mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    ctypes.memmove(data, pattern(LONG), LONG)
+    assert libc.mprotect(ctypes.c_void_p(data), LONG, mmap.PROT_READ) == 0
+    options = struct("region_options", flags=flags, rights=lib.SENNIT_RIGHT_READ)
+    return create("region_register", worker.context, ffi.cast("void *", data), LONG, options), data
+
+
+@native
+@pytest.mark.parametrize("flags", [0, lib.SENNIT_REGION_PEERS_MAY_READ], ids=["plain", "readable"])
+@pytest.mark.full
+def test_read_only_memory_is_sent_where_it_lies_though_it_can_have_no_window(
+    world, transport, flags
+):
+    a, b = quirky_pair(world, transport, rdma_register_from="32k")
+    region, source = a.run(read_only_region, flags)
+    for _ in range(2):
+        send = send_from(a, source, LONG)
+        assert b.receive(LONG) == pattern(LONG)
+        a.done(send)
+    assert a.stats().registrations == 0
+    assert (seen(b, "reads") > 0) == (flags != 0 and transport == "rc")
+    a.call("region_release", region)
 
 
 @rc

@@ -222,7 +222,8 @@ static struct sn_registration *open_in_region(const struct sn_request *send, boo
                     port->md->open_rendezvous < MOST_OPEN_RENDEZVOUS;
     if (!whole && possible && size >= WORTH_A_WINDOW)
         whole = sn_regions_lend_readable(regions, data, size, SN_IN_HOST_REGION);
-    if (whole && possible && !whole->gpu && sn_register_window(whole, data, size, &window) < 0)
+    if (whole && possible && !whole->gpu && (whole->access & SN_FOR_WINDOWS) &&
+        sn_register_window(whole, data, size, &window) < 0)
         sn_domain_note_fallback(port->md);
     sn_registration_unreference(whole);
     return window;
