@@ -59,6 +59,7 @@ void sn_dialer_rewind(struct sn_dialer *dialer, uint64_t start_at)
     dialer->route = 0;
     dialer->started_at = start_at;
     dialer->failure = SENNIT_ERR_UNREACHABLE;
+    dialer->endpoint->connect.found_port_closed = false;
     dialer->distrust[0] = '\0';
     dialer->notes = sn_text_on(dialer->notes_text, sizeof dialer->notes_text);
     sn_dialer_wake_at(dialer, start_at);

@@ -46,6 +46,7 @@ static void failed(struct sn_link *link, int32_t status, const char *why)
 {
     struct sn_dialer *dialer = link->owner;
     struct attempt *attempt = attempt_on(dialer, link);
+    dialer->endpoint->connect.found_port_closed |= link->port_closed;
     if (dialer->spoken && attempt != dialer->chosen) {
         sn_dialer_close_attempt(dialer, attempt);
     } else if (dialer->spoken || attempt == &dialer->listener_link) {
