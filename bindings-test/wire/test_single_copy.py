@@ -60,6 +60,21 @@ def test_a_worker_lets_its_payload_be_read_until_it_closes(worker, peer):
     assert witness_of(peer).witness == 0
 
 
+@pytest.mark.parametrize("narrowed", [False, True])
+def test_a_payload_that_was_read_does_not_leave_its_link_full(worker, peer, narrowed):
+    size = 8 << 20
+    send = worker.send(bytes(size), TAG)
+    operation = peer.expect("tag, readable", size=size).operation
+    peer.send("cts while reading", sender=operation, end=size)
+    until(lambda: worker.stats().stalls_room)
+    if narrowed:
+        peer.send("cts while reading", sender=operation, start=size, end=size)
+    peer.send("ack", operation=operation)
+    worker.done(send)
+    # The peer has what it wanted, and takes nothing more from the ring.
+    worker.done(worker.send(PAYLOAD, TAG))
+
+
 @pytest.mark.parametrize("as_list", [False, True])
 def test_a_worker_reads_a_payload_that_does_not_come(worker, peer, as_list):
     rkey = worker.alloc(PAYLOAD)

@@ -403,6 +403,10 @@ static int32_t acked(struct sn_request *request, int32_t status, uint64_t value)
     if (status == SENNIT_OK && send->awaits_reader && !sn_is_window_place(send->message.rkey))
         sn_pull_note_peer(request->endpoint, request->buffer.size,
                           send->phase == AWAITING_CTS ? SN_PULL_ALONE : SN_PULL_HELPED);
+    /* The link may have refused a frame that is now not needed, and still take a smaller one. */
+    if (!request->endpoint->clear && send->message.rkey != 0 &&
+        request->endpoint->link->single_copy)
+        sn_endpoint_has_room(request->endpoint);
     sn_rdma_release_payload(&send->message.registration);
     if (status == SENNIT_OK)
         sn_request_succeed(request);

@@ -72,8 +72,10 @@ fn a_future_forgotten_after_a_poll_harms_no_other() {
                 sent = pair.from_peer.send(1, pattern(LARGE)) => assert!(sent.is_ok()),
                 error = pair.worker.run() => panic!("{error}"),
             }
-            pair.from_peer.send(1, "after").await.unwrap();
+            // The ring may be full, and then the send needs the receiver to progress.
+            let sent = pair.from_peer.send(1, "after").post();
             assert_eq!(pair.worker.recv(1).await.unwrap().data(), b"after");
+            sent.await.unwrap();
         });
     });
 }
