@@ -67,8 +67,8 @@ struct sn_endpoint_flow {
     struct sn_list starved, creditor;
     /* The stamp of the latest grant to it. */
     uint32_t granted_at;
-    /* The answers that wait for room: control frames, and replies to one-sided accesses. */
-    uint32_t queued_controls, queued_replies;
+    /* The control frames that wait for room. */
+    uint32_t queued_controls;
 };
 
 /* protocol/message/ */
@@ -110,15 +110,16 @@ struct sn_endpoint_target {
     struct sn_refused_puts refused_puts;
     /* The outcome so far of the latest array atomic, whose frames mix with no other's. */
     int32_t array_status;
+    /* The replies that wait for room. */
+    uint32_t queued_replies;
 };
 
 /* protocol/close/ */
 struct sn_endpoint_close {
-    struct sn_closer *closer;
     /* This side's program began the close, or aborted. */
-    bool here;
+    bool here : 1;
     /* Which of the four frames of a close have passed. */
-    bool sent, received, ack_sent, ack_received;
+    bool sent : 1, received : 1, ack_sent : 1, ack_received : 1;
 };
 
 /* connect/: what the peer has said of itself. */
@@ -196,7 +197,6 @@ struct sn_endpoint {
 
     struct sn_endpoint_flow flow;
     struct sn_endpoint_messages messages;
-    struct sn_endpoint_close close;
     struct sn_endpoint_target target;
     struct sn_endpoint_peer peer;
     struct sn_endpoint_connect connect;
@@ -208,12 +208,14 @@ struct sn_endpoint {
     struct sn_windows *windows;
     struct sn_loans *loans;
     struct sn_service *service;
+    struct sn_closer *closer;
 
     /* Guarded by the gate's mailbox: the user's references, and the worker's own. */
     uint32_t references;
     bool worker_owned;
     /* Its places in the worker's endpoints. It is in `by_address` only if it is `listed`. */
     bool listed;
+    struct sn_endpoint_close close;
     struct sn_map_node by_address;
     struct sn_list member;
     /* It leaves the first for good when it ends. */

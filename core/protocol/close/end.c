@@ -58,7 +58,7 @@ static void report(struct sn_endpoint *ep)
 
 void sn_endpoint_end(struct sn_endpoint *ep, int32_t status)
 {
-    struct sn_closer *closer = ep->close.closer;
+    struct sn_closer *closer = ep->closer;
     if (ep->ended)
         return;
     if (closer && status != SENNIT_ERR_CLOSED && status != SENNIT_ERR_ABORTED)

@@ -23,10 +23,10 @@ static void look_after(struct sn_closer *closer, uint64_t pause)
 /* The peer is told of the close and given its answers if there is room, but is not waited for. */
 static bool has_reached_goal(const struct sn_endpoint *ep)
 {
-    if (ep->close.closer->unconfirmed > 0 || ep->close.closer->goal == SN_CLOSE_ACKNOWLEDGED)
+    if (ep->closer->unconfirmed > 0 || ep->closer->goal == SN_CLOSE_ACKNOWLEDGED)
         return false;
     bool has_told = ep->close.sent && sn_list_empty(&ep->lanes[SN_LANE_CONTROL]);
-    if (ep->close.closer->goal == SN_CLOSE_CONFIRMED)
+    if (ep->closer->goal == SN_CLOSE_CONFIRMED)
         return !sn_endpoint_has_assured(ep);
     return ep->outgoing == 0 && (has_told || !ep->clear);
 }
@@ -36,7 +36,7 @@ static void time_out(struct sn_endpoint *ep)
     const char *name = ep->peer.name ? ep->peer.name : "the peer";
     if (sn_close_is_all_but_done(ep))
         sn_endpoint_end_closed(ep);
-    else if (ep->close.closer->deadline != 0)
+    else if (ep->closer->deadline != 0)
         sn_endpoint_end(ep, SN_FAIL(SENNIT_ERR_TIMED_OUT,
                                     "The close ran out of time: %s did not finish receiving within "
                                     "the timeout.",
@@ -80,15 +80,15 @@ static void finish(struct sn_request *request, int32_t status)
 {
     struct sn_endpoint *ep = request->endpoint;
     struct sn_worker *worker = ep->worker;
-    const struct sn_loss loss = ep->close.closer->loss;
-    bool is_part = ep->close.closer->is_part;
+    const struct sn_loss loss = ep->closer->loss;
+    bool is_part = ep->closer->is_part;
     /* In the background each operation reports its own failure, but a sent byte has nobody to. */
     if (is_part)
         sn_loss_keep(ep, &loss);
     else if (request->ending.kind == 0)
         sn_loss_keep(ep, &(struct sn_loss){.unconfirmed = loss.unconfirmed});
-    sn_reactor_stop_timer(&request->worker->host.reactor, &ep->close.closer->timer);
-    ep->close.closer = NULL;
+    sn_reactor_stop_timer(&request->worker->host.reactor, &ep->closer->timer);
+    ep->closer = NULL;
     sn_request_finish(request, status == SENNIT_ERR_CLOSED ? SENNIT_OK : status)->size =
         loss.bytes + loss.unconfirmed;
     worker->close.parts -= is_part;
@@ -117,8 +117,8 @@ static enum sn_step resume(struct sn_request *request)
             return SN_STEP_BLOCKED;
         ep->close.sent = true;
         sn_messages_give_up_awaited(ep, SENNIT_ERR_CLOSED);
-        if (ep->close.closer->goal != SN_CLOSE_ACKNOWLEDGED)
-            look_after(ep->close.closer, 0);
+        if (ep->closer->goal != SN_CLOSE_ACKNOWLEDGED)
+            look_after(ep->closer, 0);
         return SN_STEP_MORE;
     }
     if (!ep->close.ack_sent) {
@@ -127,7 +127,7 @@ static enum sn_step resume(struct sn_request *request)
         ep->close.ack_sent = true;
         /* Until now it was for the side that began the close to decide how long it may take. */
         if (!ep->close.here || sn_paths_can_fail_over(ep))
-            look_after(ep->close.closer, SN_MILLISECOND);
+            look_after(ep->closer, SN_MILLISECOND);
     }
     if (!ep->close.ack_received || !is_last_word_out(ep))
         return SN_STEP_BLOCKED;
@@ -138,24 +138,24 @@ static enum sn_step resume(struct sn_request *request)
 static int32_t begin(struct sn_endpoint *ep)
 {
     static const struct sn_request_ops ops = {.resume = resume, .abort = finish};
-    if (ep->close.closer)
+    if (ep->closer)
         return SENNIT_OK;
     if (!sn_order_cover_injected(ep) ||
-        !(ep->close.closer = sn_request_create_zeroed(ep->worker, &ops, NULL, NULL)))
+        !(ep->closer = sn_request_create_zeroed(ep->worker, &ops, NULL, NULL)))
         return sn_fail_memory();
-    ep->close.closer->timer.expire = look;
-    ep->close.closer->goal = SN_CLOSE_ACKNOWLEDGED;
-    ep->close.closer->request.started = true;
+    ep->closer->timer.expire = look;
+    ep->closer->goal = SN_CLOSE_ACKNOWLEDGED;
+    ep->closer->request.started = true;
     ep->closing = true;
-    sn_request_attach(&ep->close.closer->request, ep, false);
-    sn_request_enqueue(&ep->close.closer->request, SN_LANE_CLOSE);
+    sn_request_attach(&ep->closer->request, ep, false);
+    sn_request_enqueue(&ep->closer->request, SN_LANE_CLOSE);
     return SENNIT_OK;
 }
 
 /* Of two timeouts that were given, the earlier holds. */
 static void start_here(struct sn_endpoint *ep, int64_t timeout)
 {
-    struct sn_closer *closer = ep->close.closer;
+    struct sn_closer *closer = ep->closer;
     if (timeout != 0)
         closer->deadline =
             sn_min(sn_deadline(timeout), closer->deadline ? closer->deadline : SN_NEVER);
@@ -175,13 +175,13 @@ int32_t sn_close_post(struct sn_endpoint *ep, int64_t timeout, struct sn_op *op)
         sn_ending_unreserve(&ending);
         return status;
     }
-    ep->close.closer->request.ending = ending;
+    ep->closer->request.ending = ending;
     if (ep->worker->tokens)
-        sn_tokens_note(&ep->close.closer->request);
+        sn_tokens_note(&ep->closer->request);
     if (ending.flags & SENNIT_OP_CANCEL_UNSENT)
-        ep->close.closer->goal = SN_CLOSE_CONFIRMED;
+        ep->closer->goal = SN_CLOSE_CONFIRMED;
     if (op)
-        op->id = ep->close.closer->request.item.id;
+        op->id = ep->closer->request.item.id;
     start_here(ep, timeout);
     return SENNIT_OK;
 }
@@ -195,7 +195,7 @@ int32_t sn_close_take_frame(struct sn_endpoint *ep, enum sn_frame_type type,
         ep->close.received = true;
         int32_t status = begin(ep);
         if (status >= 0)
-            ep->close.closer->peer_tally = control->words[0];
+            ep->closer->peer_tally = control->words[0];
         return status;
     }
     if (!ep->close.sent || !ep->close.received)
@@ -235,9 +235,9 @@ void sn_close_as_part(struct sn_endpoint *ep, int64_t timeout, enum sn_close_goa
     }
     /* A peer that has not been reached has nothing to acknowledge. */
     bool pointless = !ep->link && ep->outgoing == 0;
-    ep->close.closer->goal = pointless ? SN_CLOSE_CONFIRMED : goal;
-    ep->worker->close.parts += !ep->close.closer->is_part;
-    ep->close.closer->is_part = true;
+    ep->closer->goal = pointless ? SN_CLOSE_CONFIRMED : goal;
+    ep->worker->close.parts += !ep->closer->is_part;
+    ep->closer->is_part = true;
     start_here(ep, timeout);
 }
 

@@ -52,7 +52,7 @@ uint64_t sn_close_tally(const struct sn_endpoint *ep)
 
 bool sn_close_peer_has_all(const struct sn_endpoint *ep)
 {
-    const struct sn_closer *closer = ep->close.closer;
+    const struct sn_closer *closer = ep->closer;
     uint64_t sent = ep->stats[SN_STAT_MESSAGES_SENT] + ep->stats[SN_STAT_BYTES_SENT];
     return sn_endpoint_unconfirmed(ep) == 0 &&
            (!needs_proof(ep) || (closer && closer->peer_tally == sent));

@@ -87,7 +87,7 @@ static bool try_results(struct sn_endpoint *ep, const struct sn_buffer *frame)
 static void discard_results(struct sn_request *request, int32_t status)
 {
     (void)status;
-    request->endpoint->flow.queued_replies--;
+    request->endpoint->target.queued_replies--;
     sn_request_free(request);
 }
 
@@ -112,7 +112,7 @@ static int32_t send_results(struct sn_endpoint *ep, struct sn_buffer frame)
         sn_buffer_free(&frame);
         return sn_fail_memory();
     }
-    ep->flow.queued_replies++;
+    ep->target.queued_replies++;
     sn_request_attach(request, ep, false);
     sn_request_enqueue(request, SN_LANE_REPLIES);
     return SENNIT_OK;
@@ -132,7 +132,7 @@ int32_t sn_target_take_array(struct sn_endpoint *ep, uint64_t header, const char
     struct results_frame answer;
     if (!read_frame(&frame, header, bytes))
         return sn_violation("a malformed array");
-    if (ep->flow.queued_replies == SN_MOST_UNANSWERED || ep->close.received)
+    if (ep->target.queued_replies == SN_MOST_UNANSWERED || ep->close.received)
         return sn_violation("an array out of turn");
     const struct sn_access_head *access = &frame.head.access;
     if (frame.head.start == 0 || ep->target.array_status == SENNIT_OK)

@@ -180,7 +180,7 @@ struct reply {
 static void discard_reply(struct sn_request *request, int32_t status)
 {
     (void)status;
-    request->endpoint->flow.queued_replies--;
+    request->endpoint->target.queued_replies--;
     sn_request_free(request);
 }
 
@@ -280,7 +280,7 @@ int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *
     int32_t status = read_frame(&frame, bytes, sn_header_length(header), &extents, &total);
     if (status < 0)
         return status;
-    if (ep->flow.queued_replies == SN_MOST_UNANSWERED || ep->close.received)
+    if (ep->target.queued_replies == SN_MOST_UNANSWERED || ep->close.received)
         return sn_violation("a get out of turn");
 
     struct sn_buffer buffer;
@@ -291,7 +291,7 @@ int32_t sn_target_take_get(struct sn_endpoint *ep, uint64_t header, const char *
         sn_buffer_free(&buffer);
         return sn_fail_memory();
     }
-    ep->flow.queued_replies++;
+    ep->target.queued_replies++;
     sn_request_attach(&reply->request, ep, false);
     reply->head = frame.head;
     reply->may_stripe = sn_header_flags(header) & SN_GET_LARGE;
