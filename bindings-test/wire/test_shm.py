@@ -3,6 +3,7 @@
 import select
 import struct
 
+import pytest
 from golden import SAMPLES, key_as_1_0_reads_it
 from harness import KIB, Kind, Op, Status, pattern, refused, settle, until
 from links import make_segment
@@ -120,12 +121,17 @@ def test_a_region_keeps_its_pages_for_a_peer_that_would_take_zeros_for_data(work
     assert peer.link.map(fd)[:7] == b"payload"
 
 
-def test_a_good_key_whose_mapping_was_refused_asks_again(worker, peer):
+@pytest.mark.parametrize("answer", ["no map", "no map, for now"])
+def test_a_good_key_whose_mapping_was_refused_asks_again(worker, peer, answer):
     key = worker.unpack(SAMPLES["key, allocated"].build())
     put = worker.put(key, 0, b"")
-    peer.send("no map", cookie=peer.expect("map").cookie)
-    peer.send("ack", operation=SAMPLES["put"].read(peer.next_frame(), "operation"))
-    worker.done(put)
+    peer.send(answer, cookie=peer.expect("map").cookie)
+    # A peer of 1.0 shows that the key is good only by serving it.
+    if answer == "no map":
+        peer.send("ack", operation=SAMPLES["put"].read(peer.next_frame(), "operation"))
+        worker.done(put)
+    else:
+        peer.next_frame()
 
     def asks():
         with refused(Status.AGAIN):

@@ -5,6 +5,7 @@
 #include "connect/connect.h"
 #include "memory/packed_key.h"
 #include "protocol/dispatch.h"
+#include "protocol/message/message.h"
 #include "protocol/paths/internal.h"
 #include "protocol/rma/rma.h"
 #include "support.h"
@@ -274,6 +275,52 @@ static void flush_words(void **state)
     assert_int_equal(tap->link.flush_word, sn_rkey_of(tap->md.flush_word));
 }
 
+static struct sn_endpoint *connect_to_self(sennit_worker *worker)
+{
+    char address[2048];
+    sennit_endpoint *handle;
+    int32_t length = sennit_worker_address(worker, 0, address, sizeof address);
+    assert_int_equal(sennit_endpoint_connect(worker, address, (uint32_t)length, NULL, &handle), 0);
+    struct sn_endpoint *ep = sn_slot_find((uint64_t)handle, SN_HANDLE_ENDPOINT)->object;
+    while (!ep->clear)
+        sennit_worker_progress(worker);
+    return ep;
+}
+
+/* A real worker takes the frame, on a link that passes for one with a device. */
+static void a_payloads_address_on_a_device(void **state)
+{
+    const sennit_context_options options = {.size = sizeof options,
+                                            .settings = &(sennit_setting){"transports", "self"},
+                                            .setting_count = 1};
+    struct sample frame = load_of("1.1", "frames", "tag, addressed");
+    sennit_context *context;
+    sennit_worker *worker;
+    (void)state;
+    assert_int_equal(sennit_context_create(&options, &context), SENNIT_OK);
+    assert_int_equal(sennit_worker_create(context, NULL, &worker), SENNIT_OK);
+    struct sn_endpoint *ep = connect_to_self(worker);
+    const struct sn_transport *real = ep->link->port->transport;
+    struct sn_transport native = *real;
+    native.has_native_access = true;
+    ep->link->port->transport = &native;
+    ep->link->events->received(ep->link, sn_load64(frame.bytes),
+                               (char *)frame.bytes + SN_HEADER_SIZE);
+    ep->link->port->transport = real;
+
+    const struct sn_list *waiting = &ep->worker->messages.matcher.waiting;
+    assert_false(sn_list_empty(waiting));
+    const struct sn_envelope *envelope =
+        &SN_CONTAINER(waiting->next, struct sn_message, waiting.arrival)->envelope;
+    assert_int_equal(envelope->size, 7);
+    assert_int_equal(envelope->rkey >> 32, DEVICE_KEY);
+    assert_int_equal((uint64_t)envelope->address_high << 32 | (uint32_t)envelope->rkey,
+                     0x7f7574737271);
+    sennit_worker_abort(worker);
+    sennit_worker_destroy(worker);
+    sennit_context_release(context);
+}
+
 /* ---- rc and ud ---- */
 
 #if SN_HAVE_VERBS
@@ -338,6 +385,9 @@ static void setup_messages_of_rc(void **state)
     assert_is_sample(&request, sizeof request, load("rc", "rc request"));
     assert_is_sample(&reply, sizeof reply, load("rc", "rc reply"));
     assert_is_sample(&refusal, sizeof refusal, load("rc", "rc refusal"));
+    rc.link.by_other_port = true;
+    request = sn_rc_setup_of(&rc, SN_RC_REQUEST);
+    assert_is_sample(&request, sizeof request, load_of("1.1", "rc", "rc request, by another port"));
 }
 
 #endif
@@ -360,6 +410,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(asking_for_a_paths_key, open_wiretap, close_wiretap),
         cmocka_unit_test_setup_teardown(telling_a_paths_key, open_wiretap, close_wiretap),
         cmocka_unit_test_setup_teardown(flush_words, open_wiretap, close_wiretap),
+        cmocka_unit_test(a_payloads_address_on_a_device),
 #if SN_HAVE_VERBS
         cmocka_unit_test(routes_to_devices),
         cmocka_unit_test(a_port_with_its_place),
