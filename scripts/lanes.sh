@@ -10,7 +10,7 @@ SECOND_LANE=(abi cost cross python released rust-sys rust tls tools wire)
 
 # These share nothing with another part, so the lane that is free first takes the next of them.
 # They are long with --full, and the longest come first so that the lanes end close together.
-EITHER_LANE=(package python-install stress fuzz)
+EITHER_LANE=(package python-install general stress fuzz striped)
 
 # Each of these needs one more build of the library, so they run only with --full or by name.
 ONLY_IN_FULL=(fuzz python-install released)
