@@ -1711,7 +1711,8 @@ int32_t sennit_tag_send(sennit_endpoint *to, uint64_t tag, const void *data, uin
  * buffer. The first goes on arriving in the library's memory, and then waits in its place; a later
  * one of its endpoint does not overtake it. With SENNIT_OP_WHOLE and no buffer, the receive does so
  * after 2 ms, even if the payload moves. It keeps a message that does not fit its buffer, that goes
- * to a GPU, that a probe has reported, or that a later receive or probe has gone past.
+ * to a GPU, or that a later receive or probe has gone past. It also keeps one that a probe has
+ * reported, unless it has SENNIT_OP_WHOLE and no buffer, and the payload stands still.
  *
  * A large message that comes for a cancelled receive, and that no other takes within 100 ms, is
  * fetched if receive_budget has room. So its send ends, and it waits here to be received. While a

@@ -343,17 +343,28 @@ def test_a_worker_may_ask_that_receives_keep_their_matches(world, transport):
 
 
 @needs_sender
-@pytest.mark.parametrize("flags", [0, WHOLE], ids=["buffer", "whole"])
-def test_a_receive_keeps_the_message_that_a_probe_has_reported(world, transport, flags):
+def test_a_receive_with_a_buffer_keeps_the_message_that_a_probe_has_reported(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
     service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE)))
     other.done(other.send(b"other", level=Level.DELIVERED))
     assert server.probe().size == LARGE
-    receive = server.recv(0 if flags else LARGE, flags=flags)
+    receive = server.recv(LARGE)
     idle(0.05)
     paused.resume()
     assert server.done(receive).payload == pattern(LARGE)
+
+
+@one_transport
+def test_a_probe_does_not_tie_a_receive_that_allocates_to_a_paused_peer(world, transport):
+    service = Service(world, transport)
+    server, paused, other = service.server, service.client(), service.client()
+    service.offer_and_pause(paused, lambda: paused.send(pattern(LARGE)))
+    other.done(other.send(b"other", level=Level.DELIVERED))
+    assert server.probe().size == LARGE
+    assert server.done(server.recv(0, flags=WHOLE)).payload == b"other"
+    paused.resume()
+    assert server.receive(LARGE) == pattern(LARGE)
 
 
 @one_transport

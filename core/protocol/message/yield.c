@@ -62,13 +62,24 @@ static struct sn_message *find_rival(const struct sn_transit *transit)
     return earliest;
 }
 
+static bool allocates_whole(const struct sn_recv *recv)
+{
+    return (recv->request.ending.flags & SENNIT_OP_WHOLE) && recv->fetch.message;
+}
+
 /* Parting costs a receive nothing if the payload goes to the library's memory anyway. */
 static bool is_impatient(const struct review *review, const struct sn_transit *transit)
 {
     const struct sn_recv *recv = transit->recv;
-    return (recv->request.ending.flags & SENNIT_OP_WHOLE) && recv->fetch.message &&
+    return allocates_whole(recv) && !recv->fetch.envelope.probed &&
            review->now >= transit->began_at + SN_REVIEW_TIME &&
            may_fetch_ahead(review, recv->fetch.expected);
+}
+
+/* A buffer may have been made for the very message that a probe reported. */
+static bool is_bound_by_probe(const struct sn_recv *recv)
+{
+    return recv->fetch.envelope.probed && !allocates_whole(recv);
 }
 
 static bool yield(struct sn_transit *transit, struct sn_message *rival)
@@ -89,8 +100,7 @@ static bool yield(struct sn_transit *transit, struct sn_message *rival)
 static bool look_at(struct review *review, struct sn_transit *transit)
 {
     if (transit->overtaken > 0 || transit->outrun || transit->pattern.source > SN_SPACES ||
-        transit->recv->fetch.envelope.probed ||
-        (review->worker->flags & SENNIT_WORKER_KEEP_MATCHES))
+        is_bound_by_probe(transit->recv) || (review->worker->flags & SENNIT_WORKER_KEEP_MATCHES))
         return false;
     bool moving = sn_transit_is_moving(transit, review->now);
     struct sn_message *rival = find_rival(transit);
