@@ -287,6 +287,7 @@ needs_frames = with_settings(
 @needs_frames
 @pytest.mark.parametrize("begun", [False, True], ids=["asked", "begun"])
 @pytest.mark.parametrize("flags", [Op.KEEP, Op.ALLOCATE], ids=["keep", "allocate"])
+@pytest.mark.own_paths
 def test_a_request_that_is_being_fetched_stops_when_it_is_cancelled(a, b, flags, begun):
     b.bind(Kind.AM, 1)
     call = a.request(1, bytes(BULK), cancellable=True)
@@ -308,6 +309,7 @@ def test_a_request_that_is_being_fetched_stops_when_it_is_cancelled(a, b, flags,
 
 @pytest.mark.only("shm", "tcp", "udp")
 @pytest.mark.parametrize("single_copy", ["off", "auto"])
+@pytest.mark.own_paths
 def test_a_reply_that_has_begun_stops_when_its_call_is_cancelled(world, transport, single_copy):
     a, b = world.pair(transport, shm_single_copy=single_copy, tcp_buffer_size="16 KiB")
     b.bind(Kind.AM, 1)
@@ -324,6 +326,30 @@ def test_a_reply_that_has_begun_stops_when_its_call_is_cancelled(world, transpor
     a.progress()
     b.resume()
     assert b.status(reply) == Status.CANCELLED
+    assert_both_sides_are_free(a, b)
+
+
+@pytest.mark.only("tcp")
+@pytest.mark.own_paths
+@pytest.mark.parametrize("large", ["request", "reply"])
+def test_a_striped_call_frees_both_sides_once_its_stripes_have_left(world, transport, large):
+    a, b = world.pair(transport, paths_per_device=3, stripe_threshold="4k", tcp_buffer_size="16k")
+    b.bind(Kind.AM, 1)
+    call = a.request(1, bytes(4 * BULK if large == "request" else 1), cancellable=True)
+    message = (b.event(Kind.AM) if large == "request" else take(b)).message
+    a.pause()
+    if large == "request":
+        served = b.fetch(message, 0, flags=Op.ALLOCATE)
+    else:
+        served = b.reply(message, bytes(4 * BULK))
+        b.call("message_release", message)
+        b.pause()
+        take_turns_until(b, a, lambda: a.stats().messages_received == 1)
+    move_a_little(a, b)
+    a.cancel(call)
+    a.resume()
+    b.resume()
+    assert a.status(call) == b.status(served) == Status.CANCELLED
     assert_both_sides_are_free(a, b)
 
 
