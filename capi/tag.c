@@ -119,9 +119,9 @@ SN_HOT_INLINE bool take_streamed(struct sn_worker *worker, uint64_t tag, uint64_
     return true;
 }
 
-SN_APART static int32_t recv_with_options(sennit_worker *handle, struct sn_worker *worker,
-                                          uint64_t tag, uint64_t mask, void *buffer, uint64_t size,
-                                          const sennit_op_options *options, uint64_t token)
+SN_HOT_INLINE int32_t recv_from_any(sennit_worker *handle, struct sn_worker *worker, uint64_t tag,
+                                    uint64_t mask, void *buffer, uint64_t size,
+                                    const sennit_op_options *options, uint64_t token)
 {
     if (worker->host.streaming_link)
         return take_streamed(worker, tag, mask, buffer, size, options, token)
@@ -130,6 +130,13 @@ SN_APART static int32_t recv_with_options(sennit_worker *handle, struct sn_worke
     if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, options, token)))
         return SENNIT_OK;
     return tag_recv(handle, NULL, tag, mask, buffer, size, options, token);
+}
+
+SN_APART static int32_t recv_with_options(sennit_worker *handle, struct sn_worker *worker,
+                                          uint64_t tag, uint64_t mask, void *buffer, uint64_t size,
+                                          const sennit_op_options *options, uint64_t token)
+{
+    return recv_from_any(handle, worker, tag, mask, buffer, size, options, token);
 }
 
 /* The simplest cases make no call. */
@@ -142,13 +149,7 @@ int32_t sennit_tag_recv(sennit_worker *handle, sennit_endpoint *from, uint64_t t
         return tag_recv(handle, from, tag, mask, buffer, size, options, token);
     if (SN_UNLIKELY(options))
         return recv_with_options(handle, worker, tag, mask, buffer, size, options, token);
-    if (worker->host.streaming_link)
-        return take_streamed(worker, tag, mask, buffer, size, NULL, token)
-                   ? SENNIT_OK
-                   : recv_after_stream(handle, worker, tag, mask, buffer, size, NULL, token);
-    if (SN_LIKELY(recv_fast(worker, tag, mask, buffer, size, NULL, token)))
-        return SENNIT_OK;
-    return tag_recv(handle, NULL, tag, mask, buffer, size, NULL, token);
+    return recv_from_any(handle, worker, tag, mask, buffer, size, NULL, token);
 }
 
 int32_t sennit_tag_abandon(sennit_worker *handle, uint64_t operation)
