@@ -1921,6 +1921,10 @@ int32_t sennit_call(sennit_endpoint *to, uint32_t id, const void *header, uint32
  * A large reply ends only when the caller's worker has taken it or given the call up, so a server
  * should go on without waiting for it.
  *
+ * A server that is sure to progress again soon, as an event loop is, can give SENNIT_OP_MORE to
+ * every reply. Small replies to one peer's run of calls then share writes, all but the first. Polls
+ * of a queue with SENNIT_QUEUE_FAIR may leave them waiting for as long as they find entries.
+ *
  * Ownership:  The call stays the caller's, and must still be released. The library has `data` until
  *             the completion.
  * Errors:     The endpoint's status, once it is closing or has ended.

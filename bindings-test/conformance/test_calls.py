@@ -101,6 +101,21 @@ def test_a_reply_past_the_limit_is_refused(a, b):
     assert (a.status(call), b.status(reply)) == (Status.TOO_LARGE, Status.DECLINED)
 
 
+@pytest.mark.only("tcp")
+@pytest.mark.own_paths
+def test_neither_the_first_nor_the_last_of_a_run_of_replies_waits_for_more(a, b):
+    b.bind(Kind.AM, 1)
+    calls = [a.request(1) for _ in range(4)]
+    messages = [arrival.message for arrival in b.events(Kind.AM, 4)]
+    b.pause()
+    for message in messages[:3]:
+        b.reply(message, b"x", flags=Op.INJECT | Op.MORE)
+    a.done(calls[0])
+    assert a.pending(*calls[1:])
+    b.reply(messages[3], b"x", flags=Op.INJECT | Op.MORE)
+    assert [end.payload for end in a.all_done(calls[1:])] == [b"x"] * 3
+
+
 @pytest.mark.only("self")
 def test_only_a_call_takes_an_answer(a):
     a.bind(Kind.AM, 1)

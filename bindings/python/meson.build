@@ -26,6 +26,7 @@ python.extension_module(
   'native/engine.c',
   'native/layout.c',
   'native/log.c',
+  'native/quick.c',
   # For the code that cffi writes.
   c_args: cc.get_supported_arguments('-Wno-missing-prototypes', '-Wno-unused-parameter'),
   # Another copy of Sennit in the process must not meet this one's symbols.
@@ -73,6 +74,8 @@ python.install_sources(
   'sennit/_message.py',
   'sennit/_native.pyi',
   'sennit/_pending.py',
+  'sennit/_quick.py',
+  'sennit/_quick.pyi',
   'sennit/_reactor.py',
   'sennit/_remote.py',
   'sennit/_request.py',

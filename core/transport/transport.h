@@ -341,6 +341,11 @@ enum {
     SN_FULL_FRAME_BUDGET = 32
 };
 
+/* As `needs_flush`: only replies wait, which were allowed to until the next progress. */
+enum {
+    SN_FLUSH_MAY_WAIT = 2
+};
+
 /* The part of a worker that its ports may use. */
 struct sn_host {
     struct sn_reactor reactor;
@@ -358,8 +363,8 @@ struct sn_host {
     struct sn_link *streaming_link;
     /* The ring that this link reads. Its owner may take the smallest frames with no call. */
     struct sn_ring *streaming_ring;
-    /* A port needs its flush. */
-    bool needs_flush;
+    /* Not 0 if a port needs its flush. A port sets it to true. */
+    uint8_t needs_flush;
     struct sn_list closed_links;
     /* The ports that are busy. The fastest is last, so that least follows its messages. */
     struct sn_port *busy_ports;

@@ -170,7 +170,11 @@ bool sn_worker_put_off_sockets(struct sn_worker *worker)
         sn_now() - reactor->polled_at >= LONGEST_UNASKED_NS)
         return false;
     sn_worker_collect(worker);
-    return !sn_worker_has_sending(worker);
+    /* These turns offer the next calls of those peers whose earlier ones have been taken. */
+    if (!worker->host.progressing)
+        run_endpoints(worker);
+    return sn_list_empty(&worker->endpoints.ready) && !worker->flow.budget_freed &&
+           !(worker->host.needs_flush & ~SN_FLUSH_MAY_WAIT);
 }
 
 bool sn_worker_progress(struct sn_worker *worker)

@@ -77,7 +77,7 @@ SN_HOT_INLINE bool sn_worker_put_off_progress(struct sn_worker *worker, bool may
 
 /*
  * The same for any caller, if a progress would take system calls and the latest was a moment ago.
- * It frees what was released, as a progress would.
+ * It frees what was released and gives endpoints their turns, as a progress would.
  */
 bool sn_worker_put_off_sockets(struct sn_worker *worker);
 

@@ -117,11 +117,6 @@ int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address,
     return endpoint_inject(to, tag, (const void *)address, size);
 }
 
-int32_t reply_inject_at(sennit_message *call, uintptr_t address, uint64_t size)
-{
-    return sennit_call_reply(call, (const void *)address, size, &inject, 0);
-}
-
 int32_t loan_take(py_loan *loan, sennit_endpoint *from, uint64_t size)
 {
     void *data = NULL;
@@ -281,9 +276,7 @@ int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint3
                     uint32_t flags, int64_t timeout_ns)
 {
     uint64_t token = slot_prepare(slot, flags, 0, 0, NULL, 0);
-    slot_clear(slot);
     slot->plain_data = 0;
-    slot->copied = false;
     slot->state = SLOT_OPEN;
     int32_t status = sennit_call(to, id, header, header_size, data, size, slot->options, token);
     if (status < 0) {
@@ -295,19 +288,18 @@ int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint3
     return outcome < 0 ? 0 : outcome;
 }
 
-void inbox_take(sennit_queue *queue, py_slot *slot, int64_t timeout_ns)
+bool inbox_take(sennit_queue *queue, sennit_completion *arrival, int64_t timeout_ns)
 {
-    sennit_completion *arrival = &slot->completion;
     for (int i = 0; i < BATCH; i++) {
         if (sennit_queue_wait(queue, arrival, sizeof *arrival, 1, i == 0 ? timeout_ns : 0) != 1)
-            return;
-        if (arrival->status == SENNIT_OK && (arrival->flags & ~SENNIT_COMPLETION_CALL) == 0)
-            slot->plain_data = (uintptr_t)arrival->data;
+            return false;
         if (!(arrival->flags & SENNIT_COMPLETION_RENDEZVOUS) ||
             sennit_message_prefetch(arrival->message) < 0)
-            return;
+            return arrival->status == SENNIT_OK && arrival->data &&
+                   (arrival->flags & ~SENNIT_COMPLETION_CALL) == 0;
         *arrival = (sennit_completion){0};
     }
+    return false;
 }
 
 int32_t engine_probe(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,

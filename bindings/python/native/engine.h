@@ -102,14 +102,12 @@ void slot_clear(py_slot *slot);
 int32_t endpoint_inject(sennit_endpoint *to, uint64_t tag, const void *data, uint64_t size);
 int32_t endpoint_inject_at(sennit_endpoint *to, uint64_t tag, uintptr_t address, uint64_t size);
 
-/* The same for a reply. */
-int32_t reply_inject_at(sennit_message *call, uintptr_t address, uint64_t size);
-
 /*
- * Moves the next arrival, if one comes in time, from an inbox's queue to a new slot. One whose
- * payload is still at the sender is left to come again once it is whole.
+ * Takes the next arrival from an inbox's queue, if one comes in time. One whose payload is still at
+ * the sender is left to come again once it is whole. Returns whether it has taken a whole message
+ * with no immediate value.
  */
-void inbox_take(sennit_queue *queue, py_slot *slot, int64_t timeout_ns);
+bool inbox_take(sennit_queue *queue, sennit_completion *arrival, int64_t timeout_ns);
 
 typedef struct py_loan {
     sennit_message *message;
@@ -175,7 +173,7 @@ int32_t engine_recv(py_engine *engine, sennit_endpoint *source, uint64_t tag, ui
 int32_t engine_claim(py_engine *engine, py_slot *slot, sennit_endpoint *source, uint64_t tag,
                      uint64_t mask, bool fetches, int64_t timeout_ns);
 
-/* The same for a call. */
+/* The same for a call, with a slot that holds no message. */
 int32_t engine_call(py_engine *engine, py_slot *slot, sennit_endpoint *to, uint32_t id,
                     const void *header, uint32_t header_size, const void *data, uint64_t size,
                     uint32_t flags, int64_t timeout_ns);

@@ -6,15 +6,9 @@
  * type here is hidden from the collector, so what it holds lives until its last view is gone.
  */
 
-/* One wheel serves every CPython that has a GIL, so every build keeps to the limited API. */
-#include <pyconfig.h>
-#if !defined(Py_LIMITED_API) && !defined(Py_GIL_DISABLED)
-#define Py_LIMITED_API 0x030b0000
-#endif
+#include "limited_api.h"
 
-#include <Python.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <string.h>
 #include <structmember.h>
 #include <sys/mman.h>
@@ -229,13 +223,6 @@ static void refuse(PyObject *error, PyObject *exporter, const char *why)
     Py_XDECREF(name);
 }
 
-static bool has_arguments(Py_ssize_t count, Py_ssize_t wanted)
-{
-    if (count != wanted)
-        PyErr_Format(PyExc_TypeError, "expected %zd arguments", wanted);
-    return count == wanted;
-}
-
 static Memory *pin_any(PyObject *const *args, Py_ssize_t count)
 {
     Memory *self = has_arguments(count, 3) ? memory_new() : NULL;
@@ -377,12 +364,5 @@ PyMODINIT_FUNC PyInit__memory(void)
     if (!base_name || !numpy_name || !obj_name)
         return NULL;
     memory_type = (PyTypeObject *)PyType_FromSpec(&memory_spec);
-    PyObject *module = memory_type ? PyModule_Create(&definition) : NULL;
-    if (module && PyModule_AddType(module, memory_type) < 0)
-        Py_CLEAR(module);
-#ifdef Py_GIL_DISABLED
-    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
-        Py_CLEAR(module);
-#endif
-    return module;
+    return create_module(&definition, memory_type);
 }

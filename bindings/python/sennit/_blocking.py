@@ -17,7 +17,7 @@ from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
 from ._loan import Loan
-from ._message import BaseClaim, Message
+from ._message import BaseClaim, Message, received
 from ._native import lib
 from ._remote import BaseKey
 from ._request import BaseRequest, published
@@ -157,17 +157,16 @@ class Endpoint(BaseEndpoint):
     ) -> Message["Endpoint"]:
         engine = self._engine
         deadline, wait_ns = _first_wait(timeout)
-        op = engine.take_spare()
+        op = engine.take_call()
         try:
             reply = self._call_quickly(op, data, id, header, wait_ns)
         except BaseException:
             engine.cancel(op)
             raise
         if reply is not None:
-            engine.spare_claims.append(op)
-            return reply
+            return self._take_reply(op, reply, id)
         if op.done:
-            return self._take_reply(op, id)
+            return received(engine, op, None)
         return _run(engine, self._finish_call(op, deadline))
 
     call.__doc__ = BaseEndpoint._call.__doc__

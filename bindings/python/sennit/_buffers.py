@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 from . import _memory, _torch
 from ._arrays import DeviceBuffer, adopt, is_array
-from ._engine import Operation
+from ._engine import Operation, address_of
 from ._errors import BadBufferError, InvalidArgumentError, UnsupportedError, check
 from ._layout import Layout, Scattered, Staged, out_of_order, unusable
 from ._native import ffi, lib
@@ -39,7 +39,6 @@ Target: TypeAlias = Buffer | Staged | Sequence[Buffer | Staged]
 
 _cast = ffi.cast
 _POINTER = ffi.typeof("void *")
-_UINTPTR = ffi.typeof("uintptr_t")
 
 
 def _locate(buffer: Buffer, writable: bool) -> Pinned | Scattered:
@@ -93,10 +92,6 @@ def _target(buffer: Any) -> Pinned | Staged:
 
 def pointer_to(memory: Pinned) -> Any:
     return ffi.cast(_POINTER, memory.address)
-
-
-def address_of(pointer: Any) -> int:
-    return int(ffi.cast(_UINTPTR, pointer))
 
 
 def lend(pins: list[object], buffer: Buffer) -> tuple[Any, int, int]:

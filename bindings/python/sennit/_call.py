@@ -1,8 +1,8 @@
 """Answering a call."""
 
-from typing import Any
+from typing import Any, NoReturn
 
-from . import _memory
+from . import _memory, _quick
 from ._buffers import Data, bytes_of, lend_data
 from ._engine import Engine, Operation
 from ._errors import BadBufferError, CancelledError, InvalidArgumentError, check
@@ -10,7 +10,8 @@ from ._native import ffi, lib
 from ._request import BaseRequest, nothing, request
 from ._values import unsigned
 
-_inject_at, _pin = lib.reply_inject_at, _memory.pin
+_inject, _pin = _quick.reply, _memory.pin
+_MESSAGE = ffi.typeof("sennit_message *")
 _call_reply, _AGAIN = lib.sennit_call_reply, lib.SENNIT_ERR_AGAIN
 
 # These say that nobody waits for the answer any more, which is no fault of the server's.
@@ -31,11 +32,15 @@ def _frozen(data: Data) -> bytes:
     return bytes_of(data)  # type: ignore[arg-type]
 
 
+def _refuse_answer() -> NoReturn:
+    raise InvalidArgumentError("this message did not come by `call`, so it takes no answer")
+
+
 class Answerable:
     """A message that may be a call. If one is dropped unanswered, its caller gets DeclinedError."""
 
-    # The worker's engine, and the operation that owns the call's message.
-    _call: tuple[Engine[Any], Operation] | None = None
+    # The worker's engine, the handle of the call's message, and what owns that.
+    _call: tuple[Engine[Any], int, object] | None = None
 
     @property
     def is_call(self) -> bool:
@@ -43,10 +48,8 @@ class Answerable:
         return self._call is not None
 
     def _require_call(self) -> tuple[Engine[Any], Any]:
-        if self._call is None:
-            raise InvalidArgumentError("this message did not come by `call`, so it takes no answer")
-        engine, op = self._call
-        return engine, op.slot.completion.message
+        engine, handle, _ = self._call or _refuse_answer()
+        return engine, ffi.cast(_MESSAGE, handle)
 
     def reply(self, data: Data = b"") -> Any:
         """Answers the call with a buffer's `tobytes()`, or those of a list of buffers.
@@ -55,22 +58,25 @@ class Answerable:
         background, from a copy unless it is `bytes`, and is dropped if the caller has given up or
         gone. With asyncio the result may be awaited, and need not be.
         """
-        engine, call = self._require_call()
+        engine, handle, _ = self._call or _refuse_answer()
         try:
             memory = _pin(data, False, BadBufferError)
         except (TypeError, BufferError):
             data = _frozen(data)
             memory = _pin(data, False, BadBufferError)
         size = memory.size
-        status = _inject_at(call, memory.address, size) if size <= engine.max_inject else _AGAIN
+        status = (
+            _inject(handle, memory, engine.reply_flags) if size <= engine.max_inject else _AGAIN
+        )
         if status != _AGAIN:
             if status < 0:
                 _check_answer(status)
+            engine.touch()
             return engine.answered
         op, payload = Operation(), data if type(data) is bytes else bytes(memory)
         op.pins.append(payload)
         try:
-            engine.post(op, _call_reply, (call, payload, size))
+            engine.post(op, _call_reply, (ffi.cast(_MESSAGE, handle), payload, size))
         except _CALLER_GONE:
             if engine.closed:
                 raise

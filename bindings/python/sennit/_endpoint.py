@@ -4,13 +4,13 @@ import math
 import warnings
 from typing import Any, Self
 
-from . import _memory
+from . import _memory, _quick
 from ._buffers import Buffer, Data, bytes_of, destination, lend_data, read_blob, settled
 from ._counter import BaseCounter, handle_of
-from ._engine import Close, Engine, Operation, Plan, Receipt, Unique
+from ._engine import Call, Close, Engine, Operation, Plan, Receipt, Unique, address_of
 from ._errors import BadBufferError, Error, TimedOutError, check, closed_error, decode, read_text
 from ._loan import Loan
-from ._message import MOST_COPIED, Message, received
+from ._message import Message, received
 from ._native import ffi, lib
 from ._request import BaseRequest, WarnOfLoss, nothing, request
 from ._stream import StreamReader
@@ -28,8 +28,7 @@ from ._values import (
 )
 
 _inject, _inject_at, _pin = lib.endpoint_inject, lib.endpoint_inject_at, _memory.pin
-_inject_loan, _engine_call, _copy = lib.loan_inject, lib.engine_call, _memory.copy
-_ENDED_HERE = lib.ENGINE_COLLECTED | lib.ENGINE_FIRST
+_inject_loan, _call = lib.loan_inject, _quick.call
 # The calls that send a buffer and a loan.
 TAGGED = lib.sennit_tag_send, lib.sennit_loan_tag_send
 _ACTIVE = lib.sennit_am_send, lib.sennit_loan_am_send
@@ -39,6 +38,7 @@ class BaseEndpoint(Unique):
     def __init__(self, engine: Engine[Any], handle: Any) -> None:
         self._engine = engine
         self._handle = handle
+        self._address = address_of(handle)
         self._max_inject = engine.max_inject
         self._reader = StreamReader(engine, handle)
         self._closing: Close | None = None
@@ -259,57 +259,35 @@ class BaseEndpoint(Unique):
         return request(engine, op, lambda op: received(engine, op, None))
 
     def _call_quickly(
-        self, op: Receipt, data: Data, id: int, header: Buffer, wait_ns: int
-    ) -> Message[Self] | None:
-        """The hot path: posts a call with a spare operation, and waits for up to this long.
-
-        It returns a small reply that comes in time. Then `op` is as it was, and is spare again.
-        """
-        engine, slot = self._engine, op.slot
+        self, op: Call, data: Data, id: int, header: Buffer, wait_ns: int
+    ) -> memoryview | None:
+        """The hot path: posts a call, and returns a plain reply that comes in time."""
+        engine = self._engine
         copied = header if type(header) is bytes else bytes_of(header)
         # Closing the worker in another thread must not unpin the buffers during the call.
         pins = op.pins
+        where: bytes | int
         if type(data) is bytes:
             pins.append(data)
-            pointer, size, flags = data, len(data), 0
+            where, size, flags = data, len(data), 0
         else:
             pointer, size, flags = lend_data(pins, data)
-        outcome = _engine_call(
-            engine.native,
-            slot,
-            self._handle,
-            id,
-            copied,
-            len(copied),
-            pointer,
-            size,
-            flags,
-            wait_ns,
+            where = address_of(pointer)
+        outcome = _call(
+            engine.address, op.address, self._address, id, copied, where, size, flags, wait_ns
         )
-        if outcome == _ENDED_HERE and (address := slot.plain_data):
-            size = slot.completion.size
-            if size <= MOST_COPIED:
-                pins.clear()
-                slot.copied = True
-                return self._copy_reply(address, size, id)
+        if type(outcome) is memoryview:
+            return outcome
         if outcome:
-            engine.digest(op, outcome)
+            engine.digest(op, outcome)  # type: ignore[arg-type]
         return None
 
-    def _copy_reply(self, address: int, size: int, id: int) -> Message[Self]:
+    def _take_reply(self, op: Call, data: memoryview, id: int) -> Message[Self]:
+        """Makes a message of such a reply, and `op` spare again."""
+        op.pins.clear()
+        self._engine.spare_calls.append(op)
         message: Message[Self] = Message()
-        message.endpoint, message.tag, message.size = self, id, size
-        message.data = _copy(address, size)
-        return message
-
-    def _take_reply(self, op: Receipt, id: int) -> Message[Self]:
-        """The result of such a call. A small reply is copied, and `op` is then spare again."""
-        engine, slot = self._engine, op.slot
-        address, size = slot.plain_data, slot.completion.size
-        if not address or size > MOST_COPIED:
-            return received(engine, op, None)
-        message = self._copy_reply(address, size, id)
-        engine.keep_spare(op)
+        message.endpoint, message.tag, message.size, message.data = self, id, len(data), data
         return message
 
     def _finish_call(self, op: Receipt, deadline: float) -> Plan[Message[Self]]:

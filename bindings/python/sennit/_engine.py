@@ -32,22 +32,24 @@ _SEE_OFF_SECONDS, _SEE_OFF_TURN_NS = 1, 1_000_000
 # Looking these up for each operation would cost as much as calling them.
 _SLOT, _NULL, _new, _gc = ffi.typeof("py_slot *"), ffi.NULL, ffi.new, ffi.gc
 _slot_prepare, _slot_clear, _engine_wait = lib.slot_prepare, lib.slot_clear, lib.engine_wait
+_UINTPTR = ffi.typeof("uintptr_t")
 _COLLECTED, _NEWS, _hold = lib.ENGINE_COLLECTED, lib.ENGINE_NEWS, _memory.hold
-_FIRST = lib.ENGINE_FIRST
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast(_UINTPTR, pointer))
 
 
 class Operation:
     """A slot for one completion, and the buffers that the library has until then."""
 
-    __slots__ = ("callbacks", "done", "let_go", "pins", "slot")
+    __slots__ = ("callbacks", "done", "pins", "slot")
 
     def __init__(self) -> None:
         self.slot: Any = _new(_SLOT)
         self.pins: list[object] = []
         self.callbacks: list[Callable[[], object]] = []
         self.done = False
-        # The thread that collected it has done with it, so it may be used again.
-        self.let_go = False
 
     def was_posted(self) -> bool:
         return bool(self.slot.options[0].size) and self.slot.operation != lib.SLOT_UNPOSTED
@@ -93,6 +95,16 @@ class Receipt(Operation):
         super().__init__()
         # Releases the message once no view of its payload is left, even one that a finalizer made.
         self.owner: object = _hold(_gc(self.slot, _slot_clear))
+
+
+class Call(Receipt):
+    """A call on the hot path. If it gets a plain reply there, it stays pending for the next."""
+
+    __slots__ = ("address",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.address = address_of(self.slot)
 
 
 Condition: TypeAlias = Callable[[int], bool]
@@ -156,6 +168,8 @@ class Engine(Generic[E]):
 
     answered: object = None
     """What the answer to a call returns."""
+    reply_flags: int = lib.SENNIT_OP_INJECT
+    """Those of a small reply."""
 
     def __init__(
         self,
@@ -172,7 +186,9 @@ class Engine(Generic[E]):
         self.pending: dict[Any, Operation] = {}
         # Claims that took a small message and can take another. They stay pending meanwhile.
         self.spare_claims: list[Receipt] = []
+        self.spare_calls: list[Call] = []
         self.native = ffi.new("py_engine *")
+        self.address = address_of(self.native)
         self._closer = own(self.native, lib.engine_close, keep=self.pending)
         check(lib.engine_open(self.native, context, options))
         self.worker = self.native.worker
@@ -234,18 +250,13 @@ class Engine(Generic[E]):
         self.pending[op.slot] = op
         return op
 
-    def take_spare(self) -> Receipt:
+    def take_call(self) -> Call:
         try:
-            return self.spare_claims.pop()
+            return self.spare_calls.pop()
         except IndexError:
-            return self.new_claim()
-
-    def keep_spare(self, op: Receipt) -> None:
-        """Lets an operation that has ended, and whose message has been copied, take another."""
-        if op.let_go:
-            op.slot.copied, op.done, op.let_go = True, False, False
+            op = Call()
             self.pending[op.slot] = op
-            self.spare_claims.append(op)
+            return op
 
     def settle(self, op: Operation) -> None:
         """Ends an operation that the library and the native engine no longer point to."""
@@ -268,8 +279,6 @@ class Engine(Generic[E]):
             check(outcome)
         if op and outcome & _COLLECTED:
             self.settle(op)
-            if outcome & _FIRST:
-                op.let_go = True
         if outcome & _NEWS:
             self._take_news()
 
@@ -278,7 +287,6 @@ class Engine(Generic[E]):
             op = self.pending.get(slot)
             if op and lib.engine_collect(self.native, op.slot):
                 self.settle(op)
-                op.let_go = True
         while handle := lib.engine_next_event(self.native):
             reference = own(handle, lib.sennit_endpoint_release)
             self.retire_if_ended(self.endpoint_of(handle))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 from ._buffers import Data
-from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, own
+from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, address_of, own
 from ._errors import (
     CancelledError,
     Error,
@@ -19,12 +19,12 @@ from ._errors import (
 )
 from ._message import BaseClaim, Message, plain_arrival
 from ._native import ffi, lib
+from ._quick import Arrival
 from ._values import deadline_after, sized
 
 E = TypeVar("E")
 C = TypeVar("C", bound=BaseClaim[Any])
 
-_inbox_take = lib.inbox_take
 _RECORD_SIZE = ffi.sizeof("sennit_completion")
 
 
@@ -35,6 +35,7 @@ class Queue:
         out = ffi.new("sennit_queue **")
         check(lib.sennit_queue_create(engine.worker, out))
         self.handle = own(out[0], lib.sennit_queue_release)
+        self.address = address_of(self.handle)
         flags = lib.SENNIT_QUEUE_EDGE | lib.SENNIT_QUEUE_FAIR
         check(lib.sennit_queue_set_flags(self.handle, flags))
         self.closed = False
@@ -72,6 +73,16 @@ class Queue:
                 self.taken.append(op)
             raise
         return op
+
+    def keep(self, arrival: Arrival) -> None:
+        """Leaves its entry, if it has one, for `take`."""
+        if arrival.kind:
+            op = Receipt()
+            address = address_of(op.slot)
+            try:
+                arrival.move_to(address)
+            finally:
+                self.taken.append(op)
 
     def give_back(self, item: object, error: BaseException) -> None:
         """Keeps an item whose handling was interrupted, but not one that itself failed."""
@@ -170,18 +181,14 @@ class BaseInbox(Closeable, Unique, Generic[E, C]):
         queue = self._queue
         if queue.taken:
             return None
-        op = Receipt()
-        slot = op.slot
+        arrival = Arrival()
         try:
-            _inbox_take(queue.handle, slot, wait_ns)
-            if address := slot.plain_data:
-                return plain_arrival(self._engine, op, address)
+            if arrival.take(queue.address, wait_ns):
+                return plain_arrival(self._engine, arrival)
+            queue.keep(arrival)
         except BaseException:
-            if slot.completion.kind:
-                queue.taken.append(op)
+            queue.keep(arrival)
             raise
-        if slot.completion.kind:
-            queue.taken.append(op)
         return None
 
     def _recv(self, *, into: Data | None = None, timeout: float | None = None) -> Plan[Message[E]]:

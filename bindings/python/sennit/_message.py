@@ -4,11 +4,12 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from . import _memory, _shaped
 from ._arrays import DeviceBuffer
-from ._buffers import Data, Target, address_of, fillable, filled, lend_target, settled
+from ._buffers import Data, Target, fillable, filled, lend_target, settled
 from ._call import Answerable
-from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique
+from ._engine import Closeable, Engine, Operation, Plan, Receipt, Unique, address_of
 from ._errors import check, closed_error
 from ._native import ffi, lib
+from ._quick import Arrival
 from ._request import BaseRequest, request
 from ._values import ALL_BITS, deadline_after
 
@@ -17,7 +18,7 @@ E = TypeVar("E")
 
 _IMMEDIATE, _CALL = lib.SENNIT_COMPLETION_IMMEDIATE, lib.SENNIT_COMPLETION_CALL
 _READ_BY_RECEIVER = ("rc", "dc")
-_view = _memory.view
+_ENDPOINT, _cast = ffi.typeof("sennit_endpoint *"), ffi.cast
 
 # Up to here, copying a payload costs less than making an owner for it.
 MOST_COPIED = 4096
@@ -87,20 +88,23 @@ def received(engine: Engine[E], op: Operation, into: Target | None) -> Message[E
     return message._read(engine, engine.completion(op))._with_data(op, into)
 
 
-def plain_arrival(engine: Engine[E], op: Receipt, address: int) -> Message[E]:
-    """The hot path: what `inbox_take` has found to be a whole message."""
-    completion = op.slot.completion
+def plain_arrival(engine: Engine[E], arrival: Arrival) -> Message[E]:
+    """The hot path: what `Arrival.take` has found to be a whole message."""
     message: Message[E] = Message()
-    source = completion.source
+    source = _cast(_ENDPOINT, arrival.source)
     message.endpoint = engine.endpoints.get(source) or engine.endpoint_of(source)
-    message.tag = completion.tag
-    message.size = size = completion.size
-    message.data = _view(address, size, op.owner)
-    if completion.header_size:
-        message.header = bytes(ffi.buffer(completion.header, completion.header_size))
-    if completion.flags:
-        message._call = engine, op
+    message.tag = arrival.tag
+    message.size = arrival.size
+    if arrival.header_size:
+        message.header = arrival.header()
+    if arrival.flags:
+        message._call = engine, arrival.message, arrival
+    message.data = memoryview(arrival)
     return message
+
+
+def _call_of(engine: Engine[Any], op: Operation) -> tuple[Engine[Any], int, object]:
+    return engine, address_of(op.slot.completion.message), op
 
 
 def post_fetch(
@@ -129,7 +133,7 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
         self._engine = engine
         self._read(engine, engine.completion(op))
         if op.slot.completion.flags & _CALL:
-            self._call = engine, op
+            self._call = _call_of(engine, op)
         # Whichever thread takes the operation has the message.
         self._claimed = [op]
         self._fetch: BaseRequest[Message[E]] | None = None
@@ -147,7 +151,7 @@ class BaseClaim(Envelope[E], Answerable, Closeable, Unique):
         message.endpoint, message.tag, message.size = self.endpoint, self.tag, self.size
         message.immediate, message.header = self.immediate, self.header
         if self._call:
-            message._call = (self._engine, op) if into is None else self._call
+            message._call = _call_of(self._engine, op) if into is None else self._call
             self._call = None
         return message._with_data(op, into)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, TypeVar
 
-from ._engine import Condition, Engine, Operation, Plan, add_cause
+from . import _quick
+from ._engine import Call, Condition, Engine, Operation, Plan, add_cause
 from ._errors import Error, UnsupportedError, closed_error
 from ._native import lib
 
@@ -43,6 +44,8 @@ class _Answered:
 
 class Reactor(Engine[E]):
     answered = _Answered()
+    # The loop progresses the worker before it sleeps, so replies may wait to share a write.
+    reply_flags = lib.SENNIT_OP_INJECT | lib.SENNIT_OP_MORE
 
     def __init__(self, owner: object, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -53,6 +56,8 @@ class Reactor(Engine[E]):
         self._spin_until = 0.0
         self._turns = 0
         self._waiting_operations = 0
+        # What the tasks in `call` wait on, by the address of each one's slot.
+        self.callers: dict[int, asyncio.Future[memoryview | None]] = {}
         self._watchers: dict[asyncio.Future[bool], Condition] = {}
         # Their tasks have yet to give back what they took, and later calls must not overtake that.
         self._cancelled_sleeps: set[_Sleep] = set()
@@ -67,24 +72,15 @@ class Reactor(Engine[E]):
                 raise UnsupportedError("this worker belongs to another loop: give each its own")
             self._loop, self._scheduled = loop, False
             self._watchers.clear()
+            self.callers.clear()
             self._cancelled_sleeps.clear()
             loop.add_reader(self.descriptor, self._pump)
             self._schedule()
         return loop
 
-    def _in_loop(self, callback: Callable[..., object], *arguments: object) -> None:
-        """Calls it now in the loop's own thread, and soon from any other."""
-        loop = self._loop
-        if loop is None or loop.is_closed():
-            return
-        if asyncio._get_running_loop() is loop:
-            callback(*arguments)
-        else:
-            try:
-                loop.call_soon_threadsafe(callback, *arguments)
-            except RuntimeError:
-                if not loop.is_closed():
-                    raise
+    def _in_loop(self, callback: Callable[[], object]) -> None:
+        if self._loop:
+            _call_in(self._loop, callback)
 
     def touch(self) -> None:
         if not self._scheduled:
@@ -130,7 +126,7 @@ class Reactor(Engine[E]):
         """How long a task may hold up the loop for an answer: not at all if others wait too."""
         if not self._scheduled:
             self._schedule()
-        return 0 if self._waiting_operations else _TASK_SPIN_NS
+        return 0 if self.callers or self._waiting_operations else _TASK_SPIN_NS
 
     async def run(self, plan: Plan[T]) -> T:
         if self.must_breathe():
@@ -183,7 +179,7 @@ class Reactor(Engine[E]):
         timer = deadline < math.inf and loop.call_later(deadline - now, _resolve, future, False)
         op = awaited if isinstance(awaited, Operation) else None
         if op:
-            wake = functools.partial(self._wake, future)
+            wake = functools.partial(_wake, future, True)
             op.callbacks.append(wake)
             self._waiting_operations += 1
             # Another thread may have ended it meanwhile.
@@ -208,11 +204,33 @@ class Reactor(Engine[E]):
             else:
                 self._watchers.pop(future, None)
 
-    def _wake(self, future: _Sleep) -> None:
-        if asyncio._get_running_loop() is not self._loop:
-            self._in_loop(_resolve, future, True)
-        elif not future.done():
-            future.set_result(True)
+    def expect_reply(
+        self, op: Call, deadline: float
+    ) -> tuple[asyncio.Future[memoryview | None], asyncio.TimerHandle | None]:
+        """A leaner `sleep_on`: a future, and the timer that the caller must cancel.
+
+        The future gets a plain reply, or None at any other end or at the deadline.
+        """
+        loop, now = self._loop, monotonic()
+        if self.closed or not loop:
+            raise closed_error()
+        self.callers[op.address] = future = asyncio.Future(loop=loop)
+        if not op.callbacks:
+            op.callbacks.append(functools.partial(_wake_caller, self.callers, op.address))
+        # Another thread may have ended it meanwhile.
+        if op.done:
+            _resolve(future, None)
+        self._turns = 0
+        self._spin_until = now + _LOOP_SPIN_SECONDS
+        if deadline == math.inf:
+            return future, None
+        return future, loop.call_later(deadline - now, _resolve, future, None)
+
+    def _take_news(self) -> None:
+        if self.callers and asyncio._get_running_loop() is self._loop:
+            self._spin_until = 0
+            _quick.hand_out_replies(self.address, self.callers)
+        super()._take_news()
 
     def close(self) -> None:
         loop = self._loop
@@ -232,9 +250,32 @@ class Reactor(Engine[E]):
         self._loop = None
 
 
-def _resolve(future: asyncio.Future[bool], over: bool) -> None:
+def _call_in(
+    loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *arguments: object
+) -> None:
+    """Calls it now in the loop's own thread, and soon from any other."""
+    if asyncio._get_running_loop() is loop:
+        callback(*arguments)
+        return
+    try:
+        loop.call_soon_threadsafe(callback, *arguments)
+    except RuntimeError:
+        if not loop.is_closed():
+            raise
+
+
+def _resolve(future: asyncio.Future[T], result: T) -> None:
     if not future.done():
-        future.set_result(over)
+        future.set_result(result)
+
+
+def _wake(future: asyncio.Future[T], result: T) -> None:
+    _call_in(future.get_loop(), _resolve, future, result)
+
+
+def _wake_caller(callers: dict[int, asyncio.Future[memoryview | None]], address: int) -> None:
+    if future := callers.get(address):
+        _wake(future, None)
 
 
 def _test(future: asyncio.Future[bool], condition: Condition) -> None:

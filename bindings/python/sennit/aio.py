@@ -15,6 +15,7 @@ cannot, so await the task before it. To keep hold of a transfer across a cancell
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Generator
+from math import inf
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
@@ -28,7 +29,7 @@ from ._group import BaseGroup
 from ._inbox import BaseInbox
 from ._listener import BaseListener
 from ._loan import Loan
-from ._message import BaseClaim, Message
+from ._message import BaseClaim, Message, received
 from ._native import lib
 from ._reactor import Reactor
 from ._remote import BaseKey
@@ -136,19 +137,24 @@ class Endpoint(BaseEndpoint):
         engine = self._engine
         if engine.must_breathe():
             await engine.breathe()
-        deadline, op = deadline_after(timeout), engine.take_spare()
+        deadline, timer = inf if timeout is None else deadline_after(timeout), None
+        op = engine.take_call()
         try:
             reply = self._call_quickly(op, data, id, header, engine.spin_ns())
             if reply is None and not op.done:
-                await engine.sleep_on(op, deadline)
+                future, timer = engine.expect_reply(op, deadline)
+                reply = await future
         except BaseException:
             engine.cancel(op)
             raise
+        finally:
+            engine.callers.pop(op.address, None)
+            if timer:
+                timer.cancel()
         if reply is not None:
-            engine.spare_claims.append(op)
-            return reply
+            return self._take_reply(op, reply, id)
         if op.done:
-            return self._take_reply(op, id)
+            return received(engine, op, None)
         return await engine.resume(self._finish_call(op, deadline))
 
     call.__doc__ = BaseEndpoint._call.__doc__

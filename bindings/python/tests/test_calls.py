@@ -133,3 +133,47 @@ def test_tasks_call_serve_and_cancel(transport):
             serving.cancel()
 
     asyncio.run(asyncio.wait_for(main(), PATIENCE))
+
+
+def test_tasks_that_wait_together_get_every_kind_of_answer(transport):
+    async def main():
+        async with (
+            sennit.aio.Worker(transports=transport) as server,
+            sennit.aio.Worker(transports=transport) as client,
+        ):
+            endpoint, inbox = await client.connect(server.address), server.inbox(1)
+            calls = [asyncio.create_task(endpoint.call(bytearray([n]), 1)) for n in range(7)]
+            late = asyncio.create_task(endpoint.call(b"", 2, timeout=0.02))
+            messages = [await inbox.recv() for _ in calls]
+            calls[0].cancel()
+            messages[1].fail("no")
+            # Nothing follows these but the loop's own progress, while one call stays unanswered.
+            for message in messages[0], *messages[2:6]:
+                message.reply(message.data)
+            replies = await asyncio.gather(*calls[2:6])
+            with pytest.raises(sennit.CallError):
+                await calls[1]
+            with pytest.raises(sennit.TimedOutError):
+                await late
+            client.abort()
+            with pytest.raises(sennit.Error):
+                await calls[6]
+            assert calls[0].cancelled()
+        return replies
+
+    replies = asyncio.run(asyncio.wait_for(main(), PATIENCE))
+    assert [bytes(reply.data) for reply in replies] == [bytes([n]) for n in range(2, 6)]
+
+
+def test_a_reply_stays_as_it_is_when_later_calls_are_made(pair):
+    def serve():
+        for message in inbox:
+            message.reply(message.data)
+
+    with pair.b.inbox(1) as inbox:
+        server = threading.Thread(target=serve)
+        server.start()
+        requests = [pattern(n * 700, n) for n in range(20)]
+        views = [pair.to_b.call(data, 1, timeout=PATIENCE).data for data in requests]
+    server.join()
+    assert views == requests

@@ -190,18 +190,3 @@ def test_threads_that_mix_calls_and_receives_each_get_their_own(pair):
         servers = [pool.submit(serve) for _ in range(2)]
         list(pool.map(ask, range(40)))
     assert [server.result() for server in servers] == [None, None]
-
-
-def test_a_calls_operation_is_not_reused_while_another_thread_is_ending_it(pair):
-    engine, inbox = pair.a._engine, pair.b.inbox(1)
-    op = engine.take_spare()
-    pair.to_b._call_quickly(op, b"", 1, b"", 0)
-    inbox.recv(timeout=PATIENCE).reply(b"reply")
-    ending, resume = threading.Event(), threading.Event()
-    op.callbacks.append(lambda: (ending.set(), resume.wait(PATIENCE)))
-    with ThreadPoolExecutor() as pool:
-        pool.submit(until, lambda: pair.a.progress() or op.done)
-        assert ending.wait(PATIENCE)
-        reply, spares = pair.to_b._take_reply(op, 1), list(engine.spare_claims)
-        resume.set()
-    assert reply.data == b"reply" and op not in spares

@@ -45,6 +45,8 @@ struct sn_service {
     /* Every duty; and the lines that have a parked call and a free place. */
     struct sn_list duties, due;
     uint64_t reply_bytes;
+    /* Of the latest reply. */
+    uint64_t round;
 };
 static_assert(sizeof(struct sn_service) <= SN_REQUEST_SIZE, "a service is a request");
 
@@ -320,15 +322,13 @@ static int32_t check_answerable(const struct sn_message *message)
 static int32_t answer(struct sn_message *message, uint8_t type, struct sn_buffer *buffer,
                       struct sn_op *op)
 {
-    int32_t status = check_answerable(message);
-    if (status < 0)
-        return status;
     struct sn_endpoint *ep = message->envelope.endpoint;
     struct duty *duty = duty_of(message->attachment);
     const struct sn_label label = {.type = type, .tag = duty->node.key, .ended = answer_ended};
     uint64_t cost = op->ending.flags & SENNIT_OP_INJECT ? 0 : buffer->size + REPLY_OVERHEAD;
     ep->service->reply_bytes += cost;
-    if ((status = sn_send_post(ep, &label, buffer, op)) < 0) {
+    int32_t status = sn_send_post(ep, &label, buffer, op);
+    if (status < 0) {
         ep->service->reply_bytes -= cost;
         return status;
     }
@@ -339,9 +339,33 @@ static int32_t answer(struct sn_message *message, uint8_t type, struct sn_buffer
     return SENNIT_OK;
 }
 
+/*
+ * A small reply waits for the next only if the server is quick, having replied to this peer since
+ * the latest progress, and the peer has another call to be answered.
+ */
+static bool is_worth_gathering(const struct sn_endpoint *ep, uint64_t size)
+{
+    const struct sn_service *service = ep->service;
+    return service && size <= SN_MAX_INJECT && service->round == ep->worker->host.round &&
+           service->duties.next != service->duties.prev;
+}
+
 int32_t sn_service_reply(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op)
 {
-    return answer(message, SN_FRAME_REPLY, buffer, op);
+    int32_t status = check_answerable(message);
+    if (status < 0)
+        return status;
+    struct sn_endpoint *ep = message->envelope.endpoint;
+    struct sn_host *host = &ep->worker->host;
+    bool may_wait = (op->ending.flags & SENNIT_OP_MORE) && is_worth_gathering(ep, buffer->size);
+    bool flush_was_due = host->needs_flush & ~SN_FLUSH_MAY_WAIT;
+    if (!may_wait)
+        op->ending.flags &= ~(uint32_t)SENNIT_OP_MORE;
+    ep->service->round = host->round;
+    status = answer(message, SN_FRAME_REPLY, buffer, op);
+    if (may_wait && !flush_was_due && host->needs_flush)
+        host->needs_flush = SN_FLUSH_MAY_WAIT;
+    return status;
 }
 
 /* The length of as many whole UTF-8 characters as may be sent. */
@@ -357,8 +381,9 @@ int32_t sn_service_fail(struct sn_message *message, uint64_t code, const char *t
 {
     struct sn_op op = {.ending.flags = SENNIT_OP_EAGER | SENNIT_OP_IMMEDIATE, .immediate = code};
     struct sn_buffer buffer = sn_buffer_of(text, cut(text));
-    int32_t status = sn_buffer_own(&buffer);
-    if (status >= 0 && (status = answer(message, SN_FRAME_FAILURE, &buffer, &op)) < 0)
+    int32_t status = check_answerable(message);
+    if (status >= 0 && (status = sn_buffer_own(&buffer)) >= 0 &&
+        (status = answer(message, SN_FRAME_FAILURE, &buffer, &op)) < 0)
         sn_buffer_free(&buffer);
     return status;
 }
