@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sennit
-from support import LARGE, PATIENCE, pattern, run_script, until
+from support import LARGE, PATIENCE, pattern, run_script
 
 WAITS = {
     "recv": lambda worker, endpoint: worker.recv(),
