@@ -279,7 +279,7 @@ class BaseEndpoint(Unique):
         if type(outcome) is memoryview:
             return outcome
         if outcome:
-            engine.digest(op, outcome)  # type: ignore[arg-type]
+            engine.digest(op, outcome)
         return None
 
     def _take_reply(self, op: Call, data: memoryview, id: int) -> Message[Self]:

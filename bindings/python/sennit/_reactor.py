@@ -214,7 +214,8 @@ class Reactor(Engine[E]):
         loop, now = self._loop, monotonic()
         if self.closed or not loop:
             raise closed_error()
-        self.callers[op.address] = future = asyncio.Future(loop=loop)
+        future: asyncio.Future[memoryview | None] = asyncio.Future(loop=loop)
+        self.callers[op.address] = future
         if not op.callbacks:
             op.callbacks.append(functools.partial(_wake_caller, self.callers, op.address))
         # Another thread may have ended it meanwhile.

@@ -8,7 +8,6 @@ from ._buffers import (
     Buffer,
     Data,
     Extents,
-    address_of,
     bytes_of,
     destination,
     extent_table,
@@ -23,7 +22,7 @@ from ._buffers import (
     view_of,
 )
 from ._counter import BaseCounter, handle_for, handle_of
-from ._engine import Closeable, Engine, Joint, Operation, Plan, Unique, own
+from ._engine import Closeable, Engine, Joint, Operation, Plan, Unique, address_of, own
 from ._errors import (
     InvalidArgumentError,
     TimedOutError,
