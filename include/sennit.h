@@ -1922,8 +1922,9 @@ int32_t sennit_call(sennit_endpoint *to, uint32_t id, const void *header, uint32
  * should go on without waiting for it.
  *
  * A server that is sure to progress again soon, as an event loop is, can give SENNIT_OP_MORE to
- * every reply. Small replies to one peer's run of calls then share writes, all but the first. Polls
- * of a queue with SENNIT_QUEUE_FAIR may leave them waiting for as long as they find entries.
+ * every reply. Small replies to one peer that follow each other quickly then share writes. A poll
+ * of a queue with SENNIT_QUEUE_FAIR leaves them waiting if it finds an entry, and the latest
+ * progress was less than 250 microseconds ago.
  *
  * Ownership:  The call stays the caller's, and must still be released. The library has `data` until
  *             the completion.

@@ -1,6 +1,7 @@
 """Calls: each gets one answer, and one that is given up frees both sides."""
 
 import random
+import time
 
 import pytest
 from harness import (
@@ -103,17 +104,15 @@ def test_a_reply_past_the_limit_is_refused(a, b):
 
 @pytest.mark.only("tcp")
 @pytest.mark.own_paths
-def test_neither_the_first_nor_the_last_of_a_run_of_replies_waits_for_more(a, b):
+def test_a_first_reply_a_slow_one_and_a_last_one_do_not_wait_for_more(a, b):
     b.bind(Kind.AM, 1)
     calls = [a.request(1) for _ in range(4)]
     messages = [arrival.message for arrival in b.events(Kind.AM, 4)]
     b.pause()
-    for message in messages[:3]:
+    for call, message in zip(calls, messages, strict=True):
         b.reply(message, b"x", flags=Op.INJECT | Op.MORE)
-    a.done(calls[0])
-    assert a.pending(*calls[1:])
-    b.reply(messages[3], b"x", flags=Op.INJECT | Op.MORE)
-    assert [end.payload for end in a.all_done(calls[1:])] == [b"x"] * 3
+        assert a.done(call).payload == b"x"
+        time.sleep(0.002)
 
 
 @pytest.mark.only("self")

@@ -100,6 +100,12 @@ static inline bool sn_reactor_is_brisk(const struct sn_reactor *reactor)
     return reactor->stride >= 1024;
 }
 
+/* Whether the kernel was asked within the time for which a server may put off its system calls. */
+static inline bool sn_reactor_polled_lately(const struct sn_reactor *reactor)
+{
+    return sn_now() - reactor->polled_at < 250 * SN_MICROSECOND;
+}
+
 /* Makes the next progress ask the kernel. */
 static inline void sn_reactor_hurry(struct sn_reactor *reactor)
 {

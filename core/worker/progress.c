@@ -162,12 +162,9 @@ bool sn_worker_end_round(struct sn_worker *worker)
 
 bool sn_worker_put_off_sockets(struct sn_worker *worker)
 {
-    enum {
-        LONGEST_UNASKED_NS = 250000
-    };
     const struct sn_reactor *reactor = &worker->host.reactor;
     if (reactor->data_sockets == 0 || worker->messages.has_callbacks || worker->threads.dying ||
-        sn_now() - reactor->polled_at >= LONGEST_UNASKED_NS)
+        !sn_reactor_polled_lately(reactor))
         return false;
     sn_worker_collect(worker);
     /* These turns offer the next calls of those peers whose earlier ones have been taken. */

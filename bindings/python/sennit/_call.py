@@ -56,7 +56,8 @@ class Answerable:
 
         The caller cannot hold it up or make it fail. What cannot leave at once goes on in the
         background, from a copy unless it is `bytes`, and is dropped if the caller has given up or
-        gone. With asyncio the result may be awaited, and need not be.
+        gone. With asyncio the result may be awaited, and need not be. There, replies in quick
+        succession may wait for the loop's next turn: before blocking it, `await asyncio.sleep(0)`.
         """
         engine, handle, _ = self._call or _refuse_answer()
         try:
@@ -65,13 +66,11 @@ class Answerable:
             data = _frozen(data)
             memory = _pin(data, False, BadBufferError)
         size = memory.size
-        status = (
-            _inject(handle, memory, engine.reply_flags) if size <= engine.max_inject else _AGAIN
-        )
+        is_small = size <= engine.max_inject
+        status = _inject(handle, memory, engine.reply_flags()) if is_small else _AGAIN
         if status != _AGAIN:
             if status < 0:
                 _check_answer(status)
-            engine.touch()
             return engine.answered
         op, payload = Operation(), data if type(data) is bytes else bytes(memory)
         op.pins.append(payload)

@@ -33,6 +33,7 @@ _SEE_OFF_SECONDS, _SEE_OFF_TURN_NS = 1, 1_000_000
 _SLOT, _NULL, _new, _gc = ffi.typeof("py_slot *"), ffi.NULL, ffi.new, ffi.gc
 _slot_prepare, _slot_clear, _engine_wait = lib.slot_prepare, lib.slot_clear, lib.engine_wait
 _UINTPTR = ffi.typeof("uintptr_t")
+_INJECT: int = lib.SENNIT_OP_INJECT
 _COLLECTED, _NEWS, _hold = lib.ENGINE_COLLECTED, lib.ENGINE_NEWS, _memory.hold
 
 
@@ -168,8 +169,6 @@ class Engine(Generic[E]):
 
     answered: object = None
     """What the answer to a call returns."""
-    reply_flags: int = lib.SENNIT_OP_INJECT
-    """Those of a small reply."""
 
     def __init__(
         self,
@@ -212,6 +211,10 @@ class Engine(Generic[E]):
 
     def touch(self) -> None:
         """Called after a call that may have made work, or done some, outside a wait."""
+
+    def reply_flags(self) -> int:
+        """Those of a small reply."""
+        return _INJECT
 
     # Operations
 

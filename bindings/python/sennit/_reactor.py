@@ -16,6 +16,9 @@ from ._native import lib
 E = TypeVar("E")
 T = TypeVar("T")
 
+_INJECT: int = lib.SENNIT_OP_INJECT
+_MORE: int = lib.SENNIT_OP_MORE
+
 # An answer that comes soon costs no wake-up: first the task spins for it, and then the loop polls
 # the worker between its other work.
 _TASK_SPIN_NS = 25_000
@@ -44,8 +47,6 @@ class _Answered:
 
 class Reactor(Engine[E]):
     answered = _Answered()
-    # The loop progresses the worker before it sleeps, so replies may wait to share a write.
-    reply_flags = lib.SENNIT_OP_INJECT | lib.SENNIT_OP_MORE
 
     def __init__(self, owner: object, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -85,6 +86,13 @@ class Reactor(Engine[E]):
     def touch(self) -> None:
         if not self._scheduled:
             self._in_loop(self._schedule)
+
+    def reply_flags(self) -> int:
+        """A running loop will soon progress the worker, so a reply may wait to share a write."""
+        if self._loop is None or asyncio._get_running_loop() is not self._loop:
+            return _INJECT
+        self._schedule()
+        return _INJECT | _MORE
 
     def see_off(self, op: Operation) -> None:
         self.touch()

@@ -177,3 +177,23 @@ def test_a_reply_stays_as_it_is_when_later_calls_are_made(pair):
         views = [pair.to_b.call(data, 1, timeout=PATIENCE).data for data in requests]
     server.join()
     assert views == requests
+
+
+def test_replies_that_are_made_while_the_loop_is_stopped_need_no_progress():
+    async def take(count):
+        return [await inbox.recv() for _ in range(count)]
+
+    server = sennit.aio.Worker(transports="tcp")
+    with asyncio.Runner() as runner, sennit.Worker(transports="tcp", threaded=True) as client:
+        inbox = server.inbox(1)
+        runner.run(server.flush())
+        endpoint = runner.run(asyncio.to_thread(client.connect, server.address))
+        for _ in range(20):
+            calls = [endpoint.icall(b"", 1) for _ in range(4)]
+            messages = runner.run(take(4))
+            server.progress()
+            for message in messages[:3]:
+                message.reply(b"r")
+            assert [call.wait(PATIENCE).data for call in calls[:3]] == [b"r"] * 3
+            messages[3].reply()
+        runner.run(server.close())

@@ -340,14 +340,15 @@ static int32_t answer(struct sn_message *message, uint8_t type, struct sn_buffer
 }
 
 /*
- * A small reply waits for the next only if the server is quick, having replied to this peer since
- * the latest progress, and the peer has another call to be answered.
+ * A small reply waits for the next only if it follows another to this peer, soon after the latest
+ * progress, and the peer has a further call to be answered.
  */
 static bool is_worth_gathering(const struct sn_endpoint *ep, uint64_t size)
 {
     const struct sn_service *service = ep->service;
-    return service && size <= SN_MAX_INJECT && service->round == ep->worker->host.round &&
-           service->duties.next != service->duties.prev;
+    return size <= SN_MAX_INJECT && service->round == ep->worker->host.round &&
+           service->duties.next != service->duties.prev &&
+           sn_reactor_polled_lately(&ep->worker->host.reactor);
 }
 
 int32_t sn_service_reply(struct sn_message *message, struct sn_buffer *buffer, struct sn_op *op)

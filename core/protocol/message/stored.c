@@ -110,7 +110,7 @@ static struct sn_message *fill(struct sn_message *message, const struct sn_envel
     message->envelope = *envelope;
     message->filled = 0;
     message->born = sn_stamp_now();
-    if (message->header)
+    if (header && message->header)
         memcpy(message->header, header, message->header_size);
     if (envelope->endpoint)
         envelope->endpoint->pins++;

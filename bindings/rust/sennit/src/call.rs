@@ -73,6 +73,7 @@ impl<M: Mode> Message<M> {
 
     /// Answers a call. The caller cannot hold this up or make it fail: what cannot leave at once
     /// goes on as the worker progresses, and is dropped if the caller has given up or gone.
+    /// On Tokio, replies in quick succession may wait for the runtime's next turn.
     pub fn reply<B: Buffer>(&self, data: B) -> Result<()> {
         // A task is about to progress the worker, so the reply may wait to share a write.
         let more = if self.worker.reactor.is_driven() { sys::SENNIT_OP_MORE } else { 0 };
