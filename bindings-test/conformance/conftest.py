@@ -3,7 +3,7 @@
 import collections
 
 import pytest
-from harness import CHOSEN_TRANSPORTS, LOOPBACK_ONLY, TRANSPORTS, World
+from harness import CHOSEN_TRANSPORTS, LOOPBACK_ONLY, TRANSPORTS, World, cuda
 
 
 def pytest_configure(config):
@@ -27,6 +27,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_itemcollected(item):
+    if cuda.CHOSEN and (on_host := item.get_closest_marker("on_host")):
+        item.add_marker(pytest.mark.skip(**on_host.kwargs))
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     for source, marker in [("guest_sample", "guest_core"), ("guest_full_sample", "guest_full")]:
         for sample in list(item.iter_markers(source)):

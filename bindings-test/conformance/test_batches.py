@@ -133,7 +133,10 @@ def test_a_large_batch_returns_early_and_a_cancel_stops_it_part_of_the_way(a, b,
     b.pause()
     token = transfer.post(extents, flags=Op.NOTIFY, cancellable=True)
     first = transfer.spans(extents[:1])[0][1]
-    take_turns_until(a, b, lambda: any(transfer.sink(first, block)))
+    # A GPU gets its bytes in large copies, and by the first a whole get may have been asked for.
+    take_turns_until(
+        a, b, lambda: any(transfer.sink(first, block)) or b.stats().served_get_bytes > 8
+    )
     a.cancel(token)
     b.resume()
     end = a.wait(token)

@@ -32,6 +32,7 @@ WHOLE = Op.ALLOCATE | Op.WHOLE
 needs_sender = pytest.mark.only(
     "shm", "tcp", reason="elsewhere a pause is fatal, or stalls nothing"
 )
+leaves_a_message = pytest.mark.on_host(reason="a receive into a GPU never leaves its message")
 one_transport = pytest.mark.only("shm", reason="it is the same on every transport")
 
 
@@ -165,6 +166,7 @@ def test_unbound_notifications_take_nobodys_room_and_none_is_lost(world, transpo
 @needs_sender
 @pytest.mark.parametrize("size", [5, LARGE], ids=["whole", "large"])
 @pytest.mark.parametrize("flags", [0, Op.ALLOCATE, WHOLE], ids=["buffer", "allocate", "whole"])
+@leaves_a_message
 def test_a_receive_leaves_a_paused_peer_for_another(world, transport, flags, size):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -211,6 +213,7 @@ def test_a_half_filled_buffer_shows_nothing_of_the_message_that_it_left(
 
 
 @needs_sender
+@leaves_a_message
 def test_later_messages_do_not_overtake_one_that_was_left(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -233,6 +236,7 @@ def test_later_messages_do_not_overtake_one_that_was_left(world, transport):
 
 
 @needs_sender
+@leaves_a_message
 def test_a_later_receive_does_not_take_what_an_earlier_one_is_held_back_from(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -250,6 +254,7 @@ def test_a_later_receive_does_not_take_what_an_earlier_one_is_held_back_from(wor
 
 
 @one_transport
+@leaves_a_message
 def test_the_others_keep_their_order_of_arrival_among_a_flood_that_is_held_back(world, transport):
     service = Service(world, transport)
     server, flooder, others = service.server, service.client(), [service.client() for _ in range(3)]
@@ -266,6 +271,7 @@ def test_the_others_keep_their_order_of_arrival_among_a_flood_that_is_held_back(
 
 
 @one_transport
+@leaves_a_message
 def test_a_receive_that_has_ended_holds_nothing_back(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -382,6 +388,7 @@ def test_a_reported_message_stays_in_sight_after_a_cancelled_receive(world, tran
 
 @one_transport
 @pytest.mark.parametrize("probes_again", [False, True])
+@leaves_a_message
 def test_a_message_that_was_left_comes_back_behind_a_reported_one(world, transport, probes_again):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -400,6 +407,7 @@ def test_a_message_that_was_left_comes_back_behind_a_reported_one(world, transpo
 
 
 @one_transport
+@leaves_a_message
 def test_an_abandoned_message_comes_back_behind_one_reported_since(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -417,6 +425,7 @@ def test_an_abandoned_message_comes_back_behind_one_reported_since(world, transp
 
 
 @one_transport
+@leaves_a_message
 def test_a_receive_yields_to_a_reported_message_that_was_put_back(world, transport):
     service = Service(world, transport)
     server, paused, other = service.server, service.client(), service.client()
@@ -452,6 +461,7 @@ def test_an_earlier_receive_does_not_change_what_a_probe_has_reported(world, tra
 @needs_sender
 @pytest.mark.parametrize("room", [0, LARGE, [LARGE - 9, 9]], ids=["allocate", "buffer", "vector"])
 @pytest.mark.parametrize("ending", ["resume", "abort"])
+@leaves_a_message
 def test_an_abandoned_receive_loses_and_reorders_nothing(world, transport, room, ending):
     service = Service(world, transport)
     server, client = service.server, service.client()

@@ -339,6 +339,7 @@ def test_dc_is_off_unless_named_and_says_that_it_has_not_run_on_hardware(context
 
 @pooled
 @pytest.mark.guest_sample
+@pytest.mark.on_host(reason="a hello carries no bytes from a GPU")
 def test_a_first_message_needs_no_answer_before_it(world, transport):
     a, b = world.strangers(transport)
     b.pause()

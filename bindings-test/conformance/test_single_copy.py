@@ -18,6 +18,7 @@ from harness import (
 
 pytestmark = pytest.mark.only("shm")
 
+must_be_read = pytest.mark.on_host(reason="the kernel neither reads nor fills a GPU's memory")
 each_choice = pytest.mark.parametrize(
     "limits", [{}, {"shm_single_copy": "always"}], ids=["auto", "always"]
 )
@@ -36,6 +37,7 @@ def pieces_of(data, size):
 @pytest.mark.parametrize(
     ("sent_as", "received_as"), [(None, None), (5000, None), (None, 999), (7001, 3000)]
 )
+@must_be_read
 def test_a_message_arrives_while_its_sender_is_stopped(a, b, sent_as, received_as):
     data = pattern(3 * MIB + 5)
     b.pause()
@@ -48,6 +50,7 @@ def test_a_message_arrives_while_its_sender_is_stopped(a, b, sent_as, received_a
 
 
 @each_choice
+@must_be_read
 def test_gets_end_while_the_owner_is_stopped(a, b):
     data = pattern(3 * MIB)
     window = share(b, a, len(data))
@@ -115,6 +118,7 @@ def test_a_message_arrives_from_a_sender_that_will_not_help_and_sends_other_thin
 
 
 @each_choice
+@must_be_read
 def test_a_get_delivers_nothing_from_a_region_that_was_revoked(a, b):
     window = share(b, a, MIB)
     a.done(a.get(window.key, 0, MIB))
@@ -161,6 +165,7 @@ def test_transfers_go_through_the_ring_where_reading_is_denied(a, b):
     a.all_done(sends)
 
 
+@must_be_read
 def test_a_message_from_an_allocated_region_needs_no_system_call(a, b):
     b.process.run(system.deny_reading_processes)
     address = a.region(2 * MIB, allocated=True)[1]

@@ -362,9 +362,13 @@ static enum sn_setting nearest(struct sn_span name)
         if (sn_parse_is(name, rows[which].name))
             return which;
     }
-    for (enum sn_setting which = 1; which < SN_SETTING_COUNT; which++) {
-        if (sn_parse_distance(name, rows[which].name) < sn_parse_distance(name, rows[best].name))
-            best = which;
+    /* A longer name is near none, and comparing all of it would take long. */
+    name.size = sn_min(name.size, 64);
+    size_t least = SIZE_MAX;
+    for (enum sn_setting which = 0; which < SN_SETTING_COUNT; which++) {
+        size_t distance = sn_parse_distance(name, rows[which].name);
+        best = distance < least ? which : best;
+        least = sn_min(least, distance);
     }
     return best;
 }

@@ -70,7 +70,9 @@ try_system_library() {
     build release
     meson install -C "$TEST_BUILD_DIR" --quiet --no-rebuild --destdir "$scratch/root"
     pc=$(find "$scratch/root" -name sennit.pc)
-    PKG_CONFIG_PATH=${pc%/*} PKG_CONFIG_SYSROOT_DIR=$scratch/root LD_LIBRARY_PATH=${pc%/*/*} \
+    # A sysroot would move Python's headers too.
+    sed -i "s|^prefix=|&$scratch/root|" "$pc"
+    PKG_CONFIG_PATH=${pc%/*} LD_LIBRARY_PATH=${pc%/*/*} \
         install_with /usr/bin/python3 1 --config-settings=setup-args=-Dsystem_library=true \
         "$scratch/clone[dask]"
     LD_LIBRARY_PATH=${pc%/*/*} check "$environment/bin/python" -I -c 'import sennit.dask'
