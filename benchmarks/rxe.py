@@ -21,8 +21,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 KIB, MIB = 1 << 10, 1 << 20
-# A shorter run times the emulator translating the code.
-PINGS, READS = 20000, 100
+# A shorter run times the emulator translating the code. The warm-up of the largest messages, which
+# is a tenth of them, must fill the window of 32.
+PINGS, SMALL, LARGE = 20000, 1600, 320
 PATIENCE = 120
 FEWEST_ROUNDS, MOST_ROUNDS, ROW_SECONDS = 3, 9, 65
 PORTS = itertools.count(20000)
@@ -71,7 +72,7 @@ def sennit(test: str, size: int, iterations: int, figure: str, *more: str) -> fl
 
 
 def bandwidth(test: str, size: int, *more: str) -> float:
-    return sennit(test, size, READS * MIB // size, "mib_per_s", *more)
+    return sennit(test, size, LARGE if size == MIB else SMALL, "mib_per_s", *more)
 
 
 def ucx(test: str, size: int, iterations: int) -> list[float]:
@@ -93,16 +94,16 @@ ROWS: dict[str, dict[str, Callable[[], float]]] = {
         "ib_send_lat": lambda: perftest("ib_send_lat", 8, PINGS)[5],
     },
     "64 KiB bandwidth, MiB/s": {
-        "ucx_perftest tag_bw": lambda: ucx("tag_bw", 64 * KIB, 16 * READS)[5],
+        "ucx_perftest tag_bw": lambda: ucx("tag_bw", 64 * KIB, SMALL)[5],
         "sennit tag-bw, regions": lambda: bandwidth("tag-bw", 64 * KIB, "--regions"),
         "sennit tag-bw": lambda: bandwidth("tag-bw", 64 * KIB),
     },
     "1 MiB bandwidth, MiB/s": {
-        "ucx_perftest tag_bw": lambda: ucx("tag_bw", MIB, READS)[5],
+        "ucx_perftest tag_bw": lambda: ucx("tag_bw", MIB, LARGE)[5],
         "sennit tag-bw, regions": lambda: bandwidth("tag-bw", MIB, "--regions"),
         "sennit tag-bw": lambda: bandwidth("tag-bw", MIB),
         "sennit get-bw, regions": lambda: bandwidth("get-bw", MIB, "--regions"),
-        "ib_read_bw": lambda: perftest("ib_read_bw", MIB, READS)[3],
+        "ib_read_bw": lambda: perftest("ib_read_bw", MIB, LARGE)[3],
     },
 }
 
