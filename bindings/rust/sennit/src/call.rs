@@ -77,7 +77,10 @@ impl<M: Mode> Message<M> {
     pub fn reply<B: Buffer>(&self, data: B) -> Result<()> {
         // A task is about to progress the worker, so the reply may wait to share a write.
         let more = if self.worker.reactor.is_driven() { sys::SENNIT_OP_MORE } else { 0 };
-        self.send_reply(data).flag(more).detach().or_else(|error| unless_caller_is_gone(error.into()))
+        self.send_reply(data)
+            .flag(more)
+            .detach()
+            .or_else(|error| unless_caller_is_gone(error.into()))
     }
 
     /// The same as an operation, which ends with the buffer. A large one ends only when the caller
