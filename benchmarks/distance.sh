@@ -17,7 +17,7 @@ fi
 unshare --net sleep 3600 &
 far=$!
 results=$(mktemp -d)
-trap 'jobs -p | xargs -r kill 2>/dev/null; rm -r "$results"' EXIT
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; rm -r "$results"' EXIT
 until [[ $(readlink "/proc/$far/ns/net") != "$(readlink /proc/self/ns/net)" ]]; do sleep 0.01; done
 there=(nsenter --target "$far" --net)
 wire='' port=7400 status=0

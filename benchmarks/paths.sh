@@ -14,7 +14,7 @@ fi
 
 unshare --net sleep 3600 &
 far=$!
-trap 'jobs -p | xargs -r kill' EXIT
+trap 'jobs -p | xargs -r kill 2>/dev/null || true' EXIT
 until [[ $(readlink "/proc/$far/ns/net") != "$(readlink /proc/self/ns/net)" ]]; do sleep 0.01; done
 there=(nsenter --target "$far" --net)
 
