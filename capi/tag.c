@@ -94,8 +94,8 @@ SN_APART static int32_t recv_after_stream(sennit_worker *handle, struct sn_worke
 {
     struct sn_link *link = worker->host.streaming_link;
     worker->host.streaming_link = NULL;
-    if (sn_worker_is_brisk(worker) && !sn_ring_has_frame(worker->host.streaming_ring))
-        link->ops->caught_up(link);
+    if (sn_worker_is_brisk(worker))
+        link->ops->keep_distance(link);
     if (recv_fast(worker, tag, mask, buffer, size, options, token))
         return SENNIT_OK;
     return tag_recv(handle, NULL, tag, mask, buffer, size, options, token);

@@ -24,6 +24,8 @@ enum {
     SN_RING_FREE_REACH = 256 * SN_KIB,
     SN_RING_ALLOWANCE = 16 * SN_MIB,
     SN_RING_PREFETCH = 8 * SN_CACHE_LINE,
+    /* A stream of tiny frames takes this much from the reader's cache at a time. */
+    SN_RING_CLAIM = 16 * SN_CACHE_LINE,
     /* The longest payload that fits one line with its header and tail. */
     SN_RING_TINY = SN_CACHE_LINE - 2 * SN_HEADER_SIZE
 };
@@ -55,6 +57,8 @@ struct sn_ring_writer {
     uint64_t reach, consumed_seen;
     /* Where it stood when it was opened, trimmed, or last asked whether it is quiet. */
     uint64_t rested_at;
+    /* Where it stood when frames last came the other way. In a dialogue that is just behind. */
+    const char *at_last_read;
     struct sn_ring_share *share;
     struct sn_copier copier;
     /* At this reach. */
@@ -124,6 +128,25 @@ SN_HOT_INLINE void sn_ring_publish(char *frame, uint64_t marked_header, const ch
 }
 
 /*
+ * Some processors ignore a prefetch for writing if they already share the line, and a stream of
+ * tiny frames would then wait for each line in turn. Stores that follow one another fetch their
+ * lines together. They would only delay a writer that awaits a reply.
+ */
+SN_HOT_INLINE void sn_ring_claim_ahead(const struct sn_ring_writer *writer, char *frame)
+{
+    enum {
+        SHORTEST_STREAM = 4 * SN_CACHE_LINE
+    };
+    if (SN_LIKELY((uintptr_t)frame % SN_RING_CLAIM != 0) || !writer->grown ||
+        (uintptr_t)frame - (uintptr_t)writer->at_last_read < SHORTEST_STREAM ||
+        writer->ring.limit - frame < SN_RING_CLAIM + SN_RING_CLAIM)
+        return;
+    char *first = frame + SN_RING_CLAIM;
+    for (char *line = first; line < first + SN_RING_CLAIM; line += SN_CACHE_LINE)
+        atomic_store_explicit((_Atomic uint64_t *)line, 0, memory_order_relaxed);
+}
+
+/*
  * The usual case of sn_ring_write_short, with no call in it. Returns false, having done nothing,
  * in any other. The stores to the frame follow one another, because the reader is polling that
  * line and would take it back in any gap between them.
@@ -144,6 +167,7 @@ SN_HOT_INLINE bool sn_ring_write_tiny_with(struct sn_ring_writer *writer, uint64
         sn_store64(frame + SN_HEADER_SIZE + size + i * sizeof *tail, tail[i]);
     sn_copy_tiny(frame + SN_HEADER_SIZE, payload, size);
     sn_ring_publish(frame, header, next);
+    sn_ring_claim_ahead(writer, frame);
     return true;
 }
 
@@ -179,6 +203,19 @@ static inline bool sn_ring_has_frame(const struct sn_ring *ring)
     return sn_ring_peek_at(ring, ring->at, &header);
 }
 
+/* Whether no frame waits, or so few tiny ones that the reader is among the writer's lines. */
+static inline bool sn_ring_is_near_writer(const struct sn_ring *ring)
+{
+    enum {
+        DISTANCE = 4 * SN_RING_CLAIM
+    };
+    uint64_t header;
+    if (!sn_ring_peek_at(ring, ring->at, &header))
+        return true;
+    return sn_ring_span(header) == SN_CACHE_LINE && ring->base + ring->size - ring->at > DISTANCE &&
+           !sn_ring_peek_at(ring, ring->at + DISTANCE, &header);
+}
+
 /*
  * For a reader that has found no frame. The next is likely to be as long as the last. If its later
  * lines are polled too, they come from the writer's cache beside the first, and not after it.
@@ -202,12 +239,9 @@ SN_HOT_INLINE bool sn_ring_peek_tiny(const struct sn_ring *ring, uint64_t *heade
 /* Passes that frame, and returns its bytes. They stay valid until the ring is next read. */
 SN_HOT_INLINE const char *sn_ring_take_tiny(struct sn_ring *ring)
 {
-    enum {
-        AHEAD = 4 * SN_CACHE_LINE
-    };
     const char *frame = ring->at;
     ring->at += SN_CACHE_LINE;
-    __builtin_prefetch(frame + AHEAD);
+    __builtin_prefetch(frame + SN_RING_PREFETCH);
     return frame + SN_HEADER_SIZE;
 }
 

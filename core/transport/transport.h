@@ -253,8 +253,8 @@ struct sn_link_ops {
     bool (*spares_room)(struct sn_link *link);
     /* With rings: the owner has written a frame itself, and its reader may have to be told. */
     void (*wrote)(struct sn_link *link);
-    /* With rings: the owner has taken a stream's frames itself, and has found no more. */
-    void (*caught_up)(struct sn_link *link);
+    /* With rings: the owner has taken a stream's frames itself, and now stops doing so. */
+    void (*keep_distance)(struct sn_link *link);
     /*
      * Within `received`: all bytes after that frame, and after those sent so far, are the session's
      * records. Returns false without memory. NULL unless the transport `encrypts`.

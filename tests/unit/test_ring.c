@@ -113,6 +113,36 @@ static void a_full_ring_loses_nothing_and_gets_room_again(void **state)
     }
 }
 
+/* The reader stops just where it has reported, so its next frame lies at the writer's limit. */
+static void lines_claimed_ahead_hold_no_unread_frame(void **state)
+{
+    (void)state;
+    for (uint64_t start = 0; start < SN_RING_CLAIM; start += SN_CACHE_LINE) {
+        set_up(SMALL, start);
+        for (int round = 0; round < 20; round++) {
+            while (write_frame(8)) {
+            }
+            while (sn_ring_read(&rig.reader, &rig.link) == SN_RING_READ) {
+            }
+        }
+        read_all();
+    }
+}
+
+static void only_a_short_run_of_tiny_frames_puts_a_reader_near_its_writer(void **state)
+{
+    (void)state;
+    set_up(SMALL, 0);
+    assert_true(sn_ring_is_near_writer(&rig.reader));
+    assert_true(write_frame(1000));
+    assert_false(sn_ring_is_near_writer(&rig.reader));
+    read_all();
+    for (int i = 0; i < 100; i++) {
+        assert_true(write_frame(8));
+        assert_int_equal(sn_ring_is_near_writer(&rig.reader), i < 64);
+    }
+}
+
 static void write_long_frames(void)
 {
     for (int i = 0; i < 2000; i++) {
@@ -217,6 +247,8 @@ int main(void)
         cmocka_unit_test(old_payload_never_passes_for_a_frame),
         cmocka_unit_test(a_header_that_short_laps_left_behind_never_passes_for_a_frame),
         cmocka_unit_test(a_full_ring_loses_nothing_and_gets_room_again),
+        cmocka_unit_test(lines_claimed_ahead_hold_no_unread_frame),
+        cmocka_unit_test(only_a_short_run_of_tiny_frames_puts_a_reader_near_its_writer),
         cmocka_unit_test(long_frames_reach_as_far_as_the_allowance_lets_them),
         cmocka_unit_test(no_frame_waits_for_a_reader_that_has_read_everything),
         cmocka_unit_test(trimming_at_any_moment_loses_no_frame),

@@ -146,17 +146,18 @@ SN_HOT_INLINE bool read_frame(struct sn_shm_link *shm)
 }
 
 /*
- * A reader that has caught up with a stream would take each line from its writer as that fills it,
+ * A reader that is close behind a stream would take each line from its writer as that fills it,
  * and halve its rate. So it stays away for a moment. One that has replied awaits an answer instead.
  */
-void sn_shm_caught_up(struct sn_link *link)
+void sn_shm_keep_distance(struct sn_link *link)
 {
     enum {
         SHORTEST_STREAM = 3 * SN_CACHE_LINE,
         LAG_NS = 2000
     };
     const struct sn_shm_link *shm = sn_shm_link_of(link);
-    if (shm->in.at - shm->in_at_pause < SHORTEST_STREAM || shm->out.ring.at != shm->out_at_read)
+    if (shm->in.at - shm->in_at_pause < SHORTEST_STREAM ||
+        shm->out.ring.at != shm->out.at_last_read || !sn_ring_is_near_writer(&shm->in))
         return;
     for (uint64_t end = sn_now() + LAG_NS; sn_now() < end;) {
     }
@@ -180,10 +181,10 @@ static void serve_link(struct sn_shm_link *shm)
     /* A frame after a silence is awaited, and looking for another would cost a cache miss. */
     bool only_one = shm->was_empty;
     /* A reply is likely, and fetching its line now overlaps that with the work in between. */
-    bool replied = shm->out.ring.at != shm->out_at_read;
+    bool replied = shm->out.ring.at != shm->out.at_last_read;
     if (only_one && replied)
         sn_prefetch_for_write(shm->out.ring.at);
-    shm->out_at_read = shm->out.ring.at;
+    shm->out.at_last_read = shm->out.ring.at;
     shm->was_empty = false;
     shm->used_since_sweep = true;
     if (SN_UNLIKELY(shm->link.closed))

@@ -81,8 +81,6 @@ struct sn_shm_link {
     uint64_t reports_since_parked;
     /* Where the latest poll stopped reading. */
     const char *in_at_pause;
-    /* Tells whether this side has written since it last read, as it does in a dialogue. */
-    const char *out_at_read;
     /* What each side calls this link in its own bell. */
     uint32_t number, peer_number;
     pid_t peer_process;
@@ -143,7 +141,7 @@ bool sn_shm_send(struct sn_link *link, uint64_t header, const struct iovec *piec
                  uint32_t flags);
 void sn_shm_activate(struct sn_shm_link *shm);
 void sn_shm_wrote(struct sn_link *link);
-void sn_shm_caught_up(struct sn_link *link);
+void sn_shm_keep_distance(struct sn_link *link);
 void sn_shm_drain(struct sn_shm_link *shm);
 bool sn_shm_progress(struct sn_port *port);
 bool sn_shm_arm(struct sn_port *port);
