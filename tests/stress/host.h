@@ -1,4 +1,4 @@
-/* What the test programs ask of the kernel for themselves. */
+/* What the test programs ask of the system for themselves. */
 #ifndef TESTS_STRESS_HOST_H
 #define TESTS_STRESS_HOST_H
 
@@ -21,5 +21,8 @@ pid_t fork_bound_child(void);
 
 /* How many the process has open. */
 int count_descriptors(void);
+
+/* In bytes, with ASan's allocator or with the C library's. */
+uint64_t heap_in_use(void);
 
 #endif

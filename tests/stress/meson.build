@@ -12,7 +12,7 @@ stress_dep = declare_dependency(
   dependencies: sennit_static_dep,
 )
 
-foreach name : ['deaths', 'outage', 'soak']
+foreach name : ['burst', 'deaths', 'outage', 'soak']
   executable(name, name + '.c', dependencies: stress_dep, build_by_default: false)
 endforeach
 

@@ -13,7 +13,6 @@
 #include "host.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -59,16 +58,6 @@ static const char *transports;
 static bool is_elder;
 
 /* ---- An actor's process ---- */
-
-size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
-
-static uint64_t heap_in_use(void)
-{
-    if (__sanitizer_get_current_allocated_bytes)
-        return __sanitizer_get_current_allocated_bytes();
-    struct mallinfo2 heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
-}
 
 static uint64_t resident_bytes(void)
 {

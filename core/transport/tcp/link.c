@@ -54,6 +54,7 @@ static void close_link(struct sn_link *link)
     sn_tcp_end_backlog(tcp);
     tcp->backlog_check_due = SN_NEVER;
     sn_tcp_write_gathered(tcp);
+    sn_run_clear(&port->spare_out);
     sn_tcp_leave_to_kernel(tcp->socket.fd);
     sn_reactor_discard(&port->port.host->reactor, &tcp->socket);
     port->port.host->reactor.data_sockets--;

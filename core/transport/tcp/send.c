@@ -60,8 +60,8 @@ static size_t write_pieces(struct sn_tcp_link *tcp, struct iovec *pieces, unsign
 }
 
 /*
- * An idle link holds no buffer, but the port keeps the largest. Freed after each burst, that would
- * go back to the kernel, and the next burst would fault all its pages in again.
+ * An idle link holds no buffer, but the port keeps the largest until a link closes. Freed after
+ * each burst, that would go back to the kernel, and the next burst would fault its pages in again.
  */
 static void give_up_buffer(struct sn_tcp_link *tcp)
 {
