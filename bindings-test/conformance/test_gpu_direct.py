@@ -11,6 +11,7 @@ from harness import (
     cuda,
     pattern,
     share,
+    take_turns_until,
     until,
     with_settings,
 )
@@ -117,10 +118,13 @@ def test_a_stopped_receiver_cannot_hold_a_relayed_buffer(a, b):
     open_relay(a, b)
     data = pattern(2 * LONG)
     whole, cut = b.recv(MIB), b.recv(len(data))
+    # If both ran at once, one progress of the receiver could last for the whole transfer.
+    a.pause()
     b.pause()
     sends = [a.send(data[:MIB]), a.send(data)]
-    until(lambda: b.progress() >= 0 and b.stats().messages_received == 4)
+    take_turns_until(a, b, lambda: b.stats().messages_received == 4)
     b.process.stop()
+    a.resume()
     a.done(sends[0])
     a.abort()
     assert a.status(sends[1]) == Status.ABORTED
