@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sennit
-from support import LARGE, PATIENCE, pattern, run_script
+from support import LARGE, PATIENCE, pattern, run_script, until
 
 WAITS = {
     "recv": lambda worker, endpoint: worker.recv(),
@@ -81,20 +81,23 @@ def test_waits_release_the_gil_and_end_when_the_worker_closes(worker, silent):
             assert isinstance(wait.exception(PATIENCE), sennit.ClosedError)
 
 
-def test_other_threads_run_during_one_long_native_call(worker):
-    ticks, stop = [], threading.Event()
+def test_other_threads_run_during_one_long_native_call(worker, monkeypatch):
+    # One native call posts the receive and waits. If it kept the GIL, the other thread could not
+    # answer before the timeout.
+    monkeypatch.setattr("sennit._blocking.LONGEST_SLEEP_NS", PATIENCE * 10**9)
+    endpoint = worker.connect(worker.address)
 
-    def tick():
-        while not stop.wait(0.001):
-            ticks.append(None)
+    def answer():
+        until(worker.pending)
+        time.sleep(0.05)  # The wait's spin ends, and it sleeps.
+        endpoint.send(b"ran")
 
     with ThreadPoolExecutor() as pool:
-        pool.submit(tick)
-        with pytest.raises(TimeoutError):
-            worker.recv(timeout=0.5)
-        stop.set()
-    # A wait that kept the GIL would let go of it only about five times.
-    assert len(ticks) > 20
+        answered = pool.submit(answer)
+        deadline = time.monotonic() + PATIENCE
+        assert worker.recv(timeout=PATIENCE).data == b"ran"
+        assert time.monotonic() < deadline
+        answered.result()
 
 
 @pytest.mark.parametrize("transport", ["shm"])
