@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,11 @@ BUILD = ROOT / os.environ.get("TEST_BUILD_DIR", "build/release")
 ADDRESSES = {"node1": "192.0.2.1", "node2": "192.0.2.2"}
 PATIENCE = 240
 ENTER = ["--user", "--preserve-credentials", "--net", "--uts", "--mount"]
+# After the program has ended, the first host's torchrun may close its store before the other's has
+# left the last barrier. That one then reports this, and still succeeds.
+TORCHRUN_EXIT_RACE = re.compile(
+    r"^\[W[^\n]* TCPStore\.cpp:.*Error waiting on exit barrier.*", re.DOTALL | re.MULTILINE
+)
 
 
 def environment(home):
@@ -79,7 +85,7 @@ class Terminal:
         self.stack.callback(end, self.process)
 
     def printed(self):
-        return Path(self.screen.name).read_text()
+        return TORCHRUN_EXIT_RACE.sub("", Path(self.screen.name).read_text())
 
     def finish(self, statuses=(0,)):
         """Waits for the command that runs, if any, and compares all that it has printed."""
